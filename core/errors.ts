@@ -1,0 +1,33 @@
+/** A mistake in what the user gave us. It is never retried, and a command exits with 2. Name the place and the fix. */
+export class InputError extends Error {
+  override name = 'InputError';
+}
+
+/** The engine could not allocate memory. Retrying the same settings would fail again. */
+export class OutOfMemoryError extends Error {
+  override name = 'OutOfMemoryError';
+}
+
+/** The store cannot be reached or is full. The work waits for it, and uses up no retry. */
+export class StoreUnavailableError extends Error {
+  override name = 'StoreUnavailableError';
+}
+
+/** A stored file is missing or does not match its checksum. */
+export class DamagedError extends Error {
+  override name = 'DamagedError';
+}
+
+/** Another attempt owns the stage now, so this one must write nothing more. */
+export class FencedError extends Error {
+  override name = 'FencedError';
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The `code` of a Node system error, such as ENOENT. */
+export function codeOf(error: unknown): string | undefined {
+  return (error as { code?: string } | null | undefined)?.code;
+}

@@ -1,0 +1,3 @@
+export interface Method {
+  name: string;
+}

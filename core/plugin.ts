@@ -1,0 +1,10 @@
+import type { Environment } from './environment.ts';
+import type { Method } from './method.ts';
+import type { Verifier } from './verifier.ts';
+
+/** The default export of a plug-in file. */
+export interface Plugin {
+  verifiers?: Verifier[];
+  environments?: Environment[];
+  methods?: Method[];
+}

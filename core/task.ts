@@ -1,0 +1,32 @@
+import { seedOf } from './random.ts';
+
+export interface Message {
+  role: string;
+  content: string;
+}
+
+/** One problem, whatever file or generator it came from. */
+export interface Task {
+  /** Unique in its dataset, and independent of the path that the data was read from. */
+  id: string;
+  prompt: Message[];
+  /** The final answer alone; empty where the verifier needs none. */
+  answer: string;
+  /** Worked responses that a distill stage can train on. */
+  traces: string[];
+  /** Every column of the source row. It must survive a trip through JSON. */
+  row: Record<string, unknown>;
+}
+
+export type Split = 'train' | 'validation' | 'test';
+
+/** The prompt as duplicates share it: no system turn, letter case or spacing. */
+export function normalisedPrompt(prompt: readonly Message[]): string {
+  const turns = prompt.filter((message) => message.role !== 'system').map((message) => message.content);
+  return turns.join(' ').normalize('NFKC').toLowerCase().replace(/\s+/g, ' ').trim();
+}
+
+/** Whether a prompt is in the held-back share. A hash decides, so no problem changes sides as the data grows. */
+export function isHeldBack(prompt: readonly Message[], share: number, purpose: Split): boolean {
+  return share > 0 && seedOf(purpose, normalisedPrompt(prompt)) / 2 ** 53 < share;
+}

@@ -1,0 +1,46 @@
+import { z } from 'zod';
+import type { Message } from './task.ts';
+
+export interface Verdict {
+  /** `error` means that the check itself failed. It is counted apart, and never becomes a reward of zero. */
+  verdict: 'correct' | 'wrong' | 'error';
+  reward: number;
+  parts?: Record<string, number>;
+  reason?: string;
+  /** The answer found in the response, in a form that equal answers share: maj@k votes on it. */
+  extracted?: string;
+  /** Set when a wall clock decided the verdict, so that another run might decide otherwise. */
+  timed?: boolean;
+}
+
+export interface VerifierInput<Options = Record<string, unknown>> {
+  /** What follows the thinking block, if the model wrote one. */
+  response: string;
+  answer: string;
+  prompt: Message[];
+  row: Record<string, unknown>;
+  options: Options;
+}
+
+export type VerifierFunction<Options = Record<string, unknown>> = (
+  input: VerifierInput<Options>,
+) => Verdict | Promise<Verdict>;
+
+export interface Verifier<Options = Record<string, unknown>> {
+  name: string;
+  summary: string;
+  options?: z.ZodType<Options>;
+  verify: VerifierFunction<Options>;
+}
+
+/** A verifier's name, with its options beside it. The option `folder` is a location, like a dataset's `path`. */
+const verifierUse = z.looseObject({ name: z.string(), weight: z.number().positive().optional() });
+const nameOrUse = z.union([z.string(), verifierUse]);
+
+export const verifierSchema = z.union([z.string(), verifierUse, z.array(nameOrUse).min(1)]);
+export type VerifierSpec = z.infer<typeof verifierSchema>;
+export type VerifierUse = z.infer<typeof verifierUse>;
+
+export function verifierUses(spec: VerifierSpec): VerifierUse[] {
+  return (Array.isArray(spec) ? spec : [spec]).map((use) => (typeof use === 'string' ? { name: use } : use));
+}

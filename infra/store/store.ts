@@ -1,0 +1,29 @@
+import type { Readable } from 'node:stream';
+
+/**
+ * Where runs live: a folder or an S3 prefix. Keys use `/`. A key is never overwritten, and a write is all or nothing.
+ * A store that is out of reach or full throws StoreUnavailableError, after which a write may or may not have landed.
+ */
+export interface Store {
+  /** An absolute folder or an s3:// URL. */
+  readonly location: string;
+  /** False if the key exists. Of several racing writers exactly one gets true. */
+  putIfAbsent(key: string, body: Uint8Array): Promise<boolean>;
+  /** Streams a local file of any size to a key that nobody else writes. */
+  putFile(key: string, file: string, signal?: AbortSignal): Promise<void>;
+  get(key: string): Promise<Uint8Array | undefined>;
+  read(key: string): Promise<Readable | undefined>;
+  /**
+   * A local file with the key's content, which the caller must not change. Throws DamagedError if the key is missing
+   * or its content has another SHA-256.
+   */
+  localFile(key: string, sha256: string, signal?: AbortSignal): Promise<string>;
+  /** Every key under a prefix that ends in `/`, sorted. */
+  list(prefix: string): Promise<{ key: string; size: number }[]>;
+  /** The names directly under a prefix that ends in `/` which have keys below them, sorted. */
+  folders(prefix: string): Promise<string[]>;
+  /** Deleting a missing key is no error. */
+  delete(key: string): Promise<void>;
+  /** Writes under a prefix that were begun and never finished. A live writer whose write is discarded gets an error. */
+  unfinished(prefix: string): Promise<{ key: string; discard(): Promise<void> }[]>;
+}

@@ -1,0 +1,85 @@
+/** An answer that the writer marked as one, and where the mark stands in the response. */
+export interface MarkedAnswer {
+  mark: 'box' | 'hashes' | 'tag';
+  text: string;
+  start: number;
+  end: number;
+}
+
+/** The index of the brace that closes the one at `open`, or -1. Escaped braces are text. */
+export function closingBrace(text: string, open: number): number {
+  let depth = 0;
+  for (let i = open; i < text.length; i++) {
+    if (text[i] === '\\') i++;
+    else if (text[i] === '{') depth++;
+    else if (text[i] === '}' && --depth === 0) return i;
+  }
+  return -1;
+}
+
+/** The outermost boxes, in order. A box that never closes was cut short, and holds the empty answer. */
+export function boxes(text: string): MarkedAnswer[] {
+  const found: MarkedAnswer[] = [];
+  const opening = /\\(?:boxed|fbox|framebox)(?:\s*\{| +([^\s${}]+))/g;
+  for (let match = opening.exec(text); match; match = opening.exec(text)) {
+    if (match[1] !== undefined) {
+      found.push({ mark: 'box', text: match[1], start: match.index, end: opening.lastIndex });
+      continue;
+    }
+    const close = closingBrace(text, opening.lastIndex - 1);
+    const end = close < 0 ? text.length : close + 1;
+    const inside = close < 0 ? '' : text.slice(opening.lastIndex, close);
+    found.push({ mark: 'box', text: inside.trim(), start: match.index, end });
+    opening.lastIndex = end;
+  }
+  return found;
+}
+
+function lastTag(text: string): MarkedAnswer | undefined {
+  let open: RegExpExecArray | undefined;
+  let found: MarkedAnswer | undefined;
+  for (const tag of text.matchAll(/<(\/?)(?:final_)?answer>/gi)) {
+    if (tag[1] && open) {
+      const inside = text.slice(open.index + open[0].length, tag.index).trim();
+      found = { mark: 'tag', text: inside, start: open.index, end: tag.index + tag[0].length };
+    }
+    open = tag[1] ? undefined : tag;
+  }
+  return found;
+}
+
+/** `####` is also a Markdown heading. It marks an answer on the last line, or where a bare number follows it. */
+function lastHashes(text: string): MarkedAnswer | undefined {
+  const length = text.trimEnd().length;
+  let found: MarkedAnswer | undefined;
+  for (const match of text.matchAll(/(?<!#)####(?!#)\s*([^\n#][^\n]*?)(?=####|\n|$)/g)) {
+    const end = match.index + match[0].length;
+    const line = match[1]!.trim();
+    if (line && (end >= length || /^[-$]{0,2}\d[\d,./]*%?$/.test(line))) {
+      found = { mark: 'hashes', text: line, start: match.index, end };
+    }
+  }
+  return found;
+}
+
+/** The mark that ends last, and so the outer one where they nest. */
+export function lastMarked(response: string): MarkedAnswer | undefined {
+  let last: MarkedAnswer | undefined;
+  for (const found of [boxes(response).at(-1), lastHashes(response), lastTag(response)]) {
+    if (found && (!last || found.end >= last.end)) last = found;
+  }
+  return last;
+}
+
+const MAX_NESTED_MARKS = 4;
+
+/** What the last box, `####` line or answer tag holds; undefined if the response marks no answer. */
+export function finalAnswer(response: string): string | undefined {
+  let answer: string | undefined;
+  for (let depth = 0; depth < MAX_NESTED_MARKS; depth++) {
+    const inner = lastMarked(answer ?? response);
+    if (!inner) break;
+    answer = inner.text;
+  }
+  return answer;
+}

@@ -1,0 +1,16 @@
+import { z } from 'zod';
+import { InputError } from './errors.ts';
+
+/** Checks the options of something that a recipe names. Without a schema they pass as they are. */
+export function parseOptions<Options>(
+  schema: z.ZodType<Options> | undefined,
+  given: Record<string, unknown>,
+  owner: string,
+): Options {
+  if (!schema) return given as Options;
+  const parsed = schema.safeParse(given);
+  if (parsed.success) return parsed.data;
+  const problems = parsed.error.issues.map(({ path, message }) => [path.join('.'), message].filter(Boolean).join(': '));
+  const known = schema instanceof z.ZodObject ? ` Its options: ${Object.keys(schema.shape).join(', ') || 'none'}.` : '';
+  throw new InputError(`Bad options for ${owner}: ${problems.join('; ')}.${known}`);
+}

@@ -1,0 +1,64 @@
+import { z } from 'zod';
+import type { DatasetSpec } from '../../core/dataset-spec.ts';
+import type { Environment, Problem } from '../../core/environment.ts';
+import { InputError } from '../../core/errors.ts';
+import { parseOptions } from '../../core/options.ts';
+import { Random } from '../../core/random.ts';
+import { isHeldBack, type Message, type Task } from '../../core/task.ts';
+import { environments } from './registry.ts';
+
+const defaultSize = 1000;
+/** The share of all possible prompts that belongs to the test split. */
+const testShare = 0.2;
+const maxDraws = 500;
+
+const problemSchema = z.object({
+  prompt: z.string().min(1),
+  answer: z.string(),
+  trace: z.string().optional(),
+  data: z.record(z.string(), z.unknown()).optional(),
+});
+
+const asPrompt = (problem: Problem): Message[] => [{ role: 'user', content: problem.prompt }];
+
+async function findEnvironment(name: string | undefined, plugins: readonly string[]): Promise<Environment> {
+  const all = await environments(plugins);
+  const found = all.find((environment) => environment.name === name);
+  if (found) return found;
+  throw new InputError(`There is no environment "${name}". There are: ${all.map((each) => each.name).join(', ')}.`);
+}
+
+function checked(environment: Environment, problem: unknown): Problem {
+  const parsed = problemSchema.safeParse(problem);
+  if (parsed.success) return parsed.data;
+  throw new InputError(`The environment ${environment.name} made a bad problem: ${z.prettifyError(parsed.error)}`);
+}
+
+/** The tasks of an `env` dataset. A hash of the prompt decides its split, so the splits never overlap. */
+export async function* generateTasks(spec: DatasetSpec, plugins: readonly string[]): AsyncIterable<Task> {
+  const environment = await findEnvironment(spec.env, plugins);
+  const options = parseOptions(environment.options, spec.options ?? {}, `the environment ${environment.name}`);
+  const { seed = 0, split = 'train', difficulty = 0, size = defaultSize, limit = size } = spec;
+
+  function draw(index: number): Problem {
+    for (let attempt = 0; attempt < maxDraws; attempt++) {
+      const random = new Random(environment.name, seed, split, index, attempt);
+      const problem = checked(environment, environment.generate({ random, difficulty, options }));
+      if (isHeldBack(asPrompt(problem), testShare, 'test') === (split === 'test')) return problem;
+    }
+    throw new InputError(
+      `The environment ${environment.name} has too few different prompts for a ${split} split. Raise its difficulty.`,
+    );
+  }
+
+  for (let index = 0; index < Math.min(size, limit); index++) {
+    const problem = draw(index);
+    yield {
+      id: `${environment.name}-${split}-${index}`,
+      prompt: asPrompt(problem),
+      answer: problem.answer,
+      traces: problem.trace === undefined ? [] : [problem.trace],
+      row: { ...problem.data, prompt: problem.prompt, answer: problem.answer },
+    };
+  }
+}

@@ -1,0 +1,179 @@
+import { availableParallelism } from 'node:os';
+import { type Verdict, type VerifierSpec, type VerifierUse, verifierUses } from '../core/verifier.ts';
+import { combine } from './combine.ts';
+import { type Case, errorVerdict } from './grade.ts';
+import { type Outcome, WorkerHandle } from './worker-handle.ts';
+
+export type { Case };
+
+/** A batch is sized to take about this long, so that trivial checks travel together and slow ones spread out. */
+const batchMilliseconds = 25;
+const maxBatch = 256;
+/** Another worker starts only once work has waited this long. */
+const growMilliseconds = 100;
+/** A process may be killed from outside, so a case is blamed only for taking down several. */
+const maxDeaths = 3;
+
+/** One verifier's share of one call. */
+interface Job {
+  use: VerifierUse;
+  key: string;
+  /** The next to run is last. */
+  waiting: Item[];
+  verdicts: Verdict[];
+  left: number;
+  resolve(verdicts: Verdict[]): void;
+  reject(error: unknown): void;
+}
+
+interface Item {
+  index: number;
+  input: Case;
+  timeouts: number;
+  deaths: number;
+}
+
+/** Runs verifiers in child processes, so that a stuck or crashing check costs one verdict and nothing more. */
+export class VerifierPool {
+  readonly #plugins: readonly string[];
+  readonly #size: number;
+  readonly #workers = new Map<WorkerHandle, Job | 'starting' | 'idle'>();
+  readonly #jobs = new Set<Job>();
+  /** The recent milliseconds per check of each use. */
+  readonly #pace = new Map<string, number>();
+  #growth: NodeJS.Timeout | undefined;
+  #failedStarts = 0;
+  #closed = false;
+
+  constructor({ plugins, size }: { plugins: readonly string[]; size?: number }) {
+    this.#plugins = plugins;
+    this.#size = size ?? Math.min(availableParallelism(), 16);
+  }
+
+  /** A verdict for each case, in order. Rejects on an unknown verifier, bad options, or a sandbox that does not work. */
+  async verify(spec: VerifierSpec, cases: readonly Case[], signal?: AbortSignal): Promise<Verdict[]> {
+    signal?.throwIfAborted();
+    if (this.#closed) throw new Error('The verifier pool is closed.');
+    if (cases.length === 0) return [];
+    const uses = verifierUses(spec);
+    const jobs: Job[] = [];
+    const abandon = (): void => this.#fail(jobs, signal?.reason);
+    signal?.addEventListener('abort', abandon);
+    try {
+      const results = uses.map((use) => this.#enqueue(use, cases, jobs));
+      this.#dispatch();
+      const byUse = await Promise.all(results);
+      const verdictsOf = (index: number): Verdict[] => byUse.map((verdicts) => verdicts[index]!);
+      return cases.map((_, index) => combine(uses, verdictsOf(index)));
+    } finally {
+      signal?.removeEventListener('abort', abandon);
+      abandon();
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    clearTimeout(this.#growth);
+    this.#fail([...this.#jobs], new Error('The verifier pool is closed.'));
+    await Promise.all([...this.#workers.keys()].map((worker) => worker.kill()));
+  }
+
+  #enqueue(use: VerifierUse, cases: readonly Case[], jobs: Job[]): Promise<Verdict[]> {
+    const waiting = cases.map(({ response, answer, prompt, row }, index) => {
+      return { index, input: { response, answer, prompt, row }, timeouts: 0, deaths: 0 };
+    });
+    waiting.reverse();
+    return new Promise((resolve, reject) => {
+      const job = { use, key: JSON.stringify(use), waiting, verdicts: [], left: cases.length, resolve, reject };
+      jobs.push(job);
+      this.#jobs.add(job);
+    });
+  }
+
+  /** Ends those of the jobs that are unfinished, and the checks that are running for them. */
+  #fail(jobs: readonly Job[], error: unknown): void {
+    for (const job of jobs) {
+      if (!this.#jobs.delete(job)) continue;
+      job.reject(error);
+      for (const [worker, state] of this.#workers) if (state === job) void worker.kill();
+    }
+  }
+
+  #nextJob(): Job | undefined {
+    for (const job of this.#jobs) if (job.waiting.length > 0) return job;
+    return undefined;
+  }
+
+  #dispatch(): void {
+    for (const [worker, state] of this.#workers) {
+      if (!worker.alive) this.#workers.delete(worker);
+      const job = worker.alive && state === 'idle' && this.#nextJob();
+      if (job) void this.#run(worker, job);
+    }
+    if (!this.#nextJob()) {
+      clearTimeout(this.#growth);
+      this.#growth = undefined;
+    } else if (this.#workers.size === 0) {
+      void this.#start();
+    } else if (this.#mayGrow()) {
+      this.#growth ??= setTimeout(() => {
+        this.#growth = undefined;
+        if (this.#nextJob() && this.#mayGrow()) void this.#start();
+      }, growMilliseconds);
+    }
+  }
+
+  #mayGrow(): boolean {
+    return this.#workers.size < this.#size && ![...this.#workers.values()].includes('starting');
+  }
+
+  async #start(): Promise<void> {
+    const worker = new WorkerHandle(this.#plugins);
+    this.#workers.set(worker, 'starting');
+    this.#release(worker, await worker.ready);
+  }
+
+  async #run(worker: WorkerHandle, job: Job): Promise<void> {
+    this.#workers.set(worker, job);
+    const pace = this.#pace.get(job.key) ?? batchMilliseconds;
+    const items = job.waiting.splice(-Math.min(maxBatch, Math.ceil(batchMilliseconds / pace))).reverse();
+    let done = 0;
+    const outcome = await worker.run({ use: job.use, cases: items.map(({ input }) => input) }, (verdict, time) => {
+      this.#pace.set(job.key, 0.7 * (this.#pace.get(job.key) ?? time) + 0.3 * time);
+      this.#failedStarts = 0;
+      this.#record(job, items[done++]!, verdict);
+    });
+    if (outcome.kind === 'failed') {
+      this.#workers.set(worker, 'idle');
+      this.#fail([job], outcome.error);
+    } else if (outcome.kind === 'lost') {
+      const unfinished = items.slice(done);
+      const current = outcome.checking ? unfinished.shift() : undefined;
+      job.waiting.push(...unfinished.reverse());
+      if (current && outcome.timed) this.#record(job, current, { ...errorVerdict(outcome.reason), timed: true });
+      else if (current && ++current.deaths < maxDeaths) job.waiting.push(current);
+      else if (current) this.#record(job, current, errorVerdict(outcome.reason));
+    }
+    this.#release(worker, this.#jobs.has(job) ? outcome : { kind: 'done' });
+  }
+
+  #release(worker: WorkerHandle, outcome: Outcome): void {
+    this.#workers.set(worker, 'idle');
+    if (outcome.kind === 'lost' && !outcome.checking && ++this.#failedStarts >= maxDeaths) {
+      this.#failedStarts = 0;
+      this.#fail([...this.#jobs], new Error(`The verifiers do not load: ${outcome.reason}.`));
+    }
+    this.#dispatch();
+  }
+
+  #record(job: Job, item: Item, verdict: Verdict): void {
+    if (verdict.verdict === 'error' && verdict.timed && item.timeouts++ === 0) {
+      job.waiting.push(item);
+      return;
+    }
+    job.verdicts[item.index] = verdict;
+    if (--job.left > 0) return;
+    this.#jobs.delete(job);
+    job.resolve(job.verdicts);
+  }
+}

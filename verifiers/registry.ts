@@ -1,0 +1,62 @@
+import type { Environment } from '../core/environment.ts';
+import { InputError } from '../core/errors.ts';
+import { parseOptions } from '../core/options.ts';
+import { type Verifier, type VerifierSpec, type VerifierUse, verifierUses } from '../core/verifier.ts';
+import { environments } from '../datasets/environments/registry.ts';
+import { loadPlugins } from '../infra/plugins.ts';
+import { type Check, commonOptions } from './grade.ts';
+
+// Options differ between verifiers, and each is only ever called with what its own schema parsed.
+type Loader = () => Promise<Verifier<never> | Omit<Verifier<never>, 'options'>>;
+
+// Loaded on demand: a pool's worker imports only the verifiers that it is asked for.
+const ours = {
+  exact: async () => (await import('./exact.ts')).exact,
+  math: async () => (await import('./math/math.ts')).math,
+  choice: async () => (await import('./choice.ts')).choice,
+  instructions: async () => (await import('./instructions/instructions.ts')).instructions,
+} satisfies Record<string, Loader>;
+
+async function checkerOf({ name, summary, check }: Environment): Promise<Omit<Verifier<never>, 'options'>> {
+  return { ...(check ? { verify: check } : await ours.exact()), name, summary: `Checks the environment: ${summary}` };
+}
+
+async function loaders(plugins: readonly string[]): Promise<Map<string, Loader>> {
+  const all = new Map<string, Loader>(Object.entries(ours));
+  const add = (name: string, loader: Loader): void => {
+    if (all.has(name)) throw new InputError(`The verifier "${name}" is defined twice. Rename the plug-in's.`);
+    all.set(name, loader);
+  };
+  for (const environment of await environments(plugins)) add(environment.name, () => checkerOf(environment));
+  for (const verifier of (await loadPlugins(plugins)).verifiers) {
+    if (typeof verifier?.name !== 'string' || typeof verifier.verify !== 'function') {
+      throw new InputError(`Each verifier in ${plugins.join(', ')} must be an object with name, summary and verify.`);
+    }
+    add(verifier.name, async () => verifier);
+  }
+  return all;
+}
+
+/** Ours, each environment's checker under the environment's name, and those that the plug-in files define. */
+export async function verifiers(plugins: readonly string[]): Promise<Verifier[]> {
+  return (await Promise.all([...(await loaders(plugins)).values()].map((load) => load()))) as Verifier[];
+}
+
+/** The verifier that a use names, with its options checked. */
+export async function loadCheck(use: VerifierUse, plugins: readonly string[]): Promise<Check> {
+  const { name, weight: _weight, format, timeLimit, ...options } = use;
+  const all = await loaders(plugins);
+  const load = all.get(name);
+  if (!load) throw new InputError(`There is no verifier "${name}". There are: ${[...all.keys()].join(', ')}.`);
+  const verifier = (await load()) as Check['verifier'];
+  const owner = `the verifier ${name}`;
+  const common = parseOptions(commonOptions, { format, timeLimit: timeLimit ?? verifier.timeLimit }, owner);
+  const check = { verifier, options: parseOptions(verifier.options, options, owner), ...common };
+  await verifier.prepare?.(check.options);
+  return check;
+}
+
+/** Throws an InputError for an unknown name, bad options, or code to run where there is no sandbox. */
+export async function checkVerifier(spec: VerifierSpec, plugins: readonly string[]): Promise<void> {
+  for (const use of verifierUses(spec)) await loadCheck(use, plugins);
+}

@@ -1,0 +1,121 @@
+import { type ChildProcess, fork } from 'node:child_process';
+import { codeOf, InputError } from '../core/errors.ts';
+import type { Verdict } from '../core/verifier.ts';
+import { ownExecArgv, ownModule } from '../infra/own-modules.ts';
+import { SandboxError } from './sandbox/error.ts';
+import type { Batch, Reply } from './worker.ts';
+
+/** For starting the process, and for loading a verifier in it. */
+const loadingSeconds = 120;
+
+export type Outcome =
+  | { kind: 'done' }
+  | { kind: 'failed'; error: Error }
+  /** The process is gone. If `checking`, that happened during the first case that has no verdict. */
+  | { kind: 'lost'; checking: boolean; timed: boolean; reason: string };
+
+function revive({ name, message }: { name: string; message: string }): Error {
+  return new (name === 'InputError' ? InputError : name === 'SandboxError' ? SandboxError : Error)(message);
+}
+
+/** The pool's end of one worker process. */
+export class WorkerHandle {
+  readonly ready: Promise<Outcome>;
+  readonly exited: Promise<void>;
+  readonly #child: ChildProcess;
+  #alive = true;
+  #checking = false;
+  #timer: NodeJS.Timeout | undefined;
+  #heard = 0;
+  #onReply: (reply: Reply) => void = () => this.#finish({ kind: 'done' });
+  #resolve: (outcome: Outcome) => void = () => {};
+
+  constructor(plugins: readonly string[]) {
+    // What a verifier prints goes to our stderr. In a group of its own, whatever it starts is killed with it.
+    this.#child = fork(ownModule('verifiers/worker'), [String(process.pid), ...plugins], {
+      execArgv: ownExecArgv(),
+      stdio: ['ignore', 2, 2, 'ipc'],
+      detached: true,
+    });
+    this.#child.on('message', (reply: Reply) => {
+      this.#heard++;
+      if (this.#alive) this.#onReply(reply);
+    });
+    this.exited = new Promise((resolve) => {
+      const end = (how: string): void => {
+        this.#lose(false, `the verifier's process ended (${how})`);
+        resolve();
+      };
+      this.#child.on('close', (code, signal) => end(signal ?? `exit code ${code}`));
+      this.#child.on('error', (error) => end(error.message));
+    });
+    this.ready = this.#outcome();
+  }
+
+  get alive(): boolean {
+    return this.#alive;
+  }
+
+  run(batch: Batch, onVerdict: (verdict: Verdict, milliseconds: number) => void): Promise<Outcome> {
+    let left = batch.cases.length;
+    this.#onReply = (reply) => {
+      if (reply.kind === 'failed') this.#finish({ kind: 'failed', error: revive(reply) });
+      if (reply.kind === 'began') {
+        this.#checking = true;
+        this.#limit(reply.timeLimit);
+      }
+      if (reply.kind === 'verdict') {
+        this.#timer?.refresh();
+        onVerdict(reply.verdict, reply.milliseconds);
+        if (--left === 0) this.#finish({ kind: 'done' });
+      }
+    };
+    // A failed write means that the process has gone, which `close` reports.
+    this.#child.send(batch, () => {});
+    return this.#outcome();
+  }
+
+  /** Resolves once the process has gone. */
+  kill(): Promise<void> {
+    this.#lose(false, 'the pool stopped the worker');
+    return this.exited;
+  }
+
+  #outcome(): Promise<Outcome> {
+    this.#limit(loadingSeconds);
+    return new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+  }
+
+  #limit(seconds: number): void {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => {
+      // If this process was the busy one, the reply may be waiting unread. Read first.
+      const heard = this.#heard;
+      setImmediate(() => heard === this.#heard && this.#lose(true, `no verdict within the time limit of ${seconds} s`));
+    }, seconds * 1000);
+  }
+
+  #finish(outcome: Outcome): void {
+    clearTimeout(this.#timer);
+    this.#checking = false;
+    // Only the timer of running work keeps us alive: a pool that nobody closes does not.
+    this.#child.unref();
+    this.#child.channel?.unref();
+    this.#resolve(outcome);
+  }
+
+  #lose(timed: boolean, reason: string): void {
+    if (!this.#alive) return;
+    this.#alive = false;
+    this.#finish({ kind: 'lost', checking: this.#checking, timed, reason });
+    this.#child.ref();
+    try {
+      if (this.#child.pid) process.kill(-this.#child.pid, 'SIGKILL');
+    } catch (error) {
+      // The group is empty already. macOS says EPERM of one that holds only zombies.
+      if (codeOf(error) !== 'ESRCH' && codeOf(error) !== 'EPERM') throw error;
+    }
+  }
+}

@@ -1,0 +1,51 @@
+/** The process in which a pool's checks run, one at a time. Its arguments are its parent's id and the plug-in files. */
+import { Worker } from 'node:worker_threads';
+import { messageOf } from '../core/errors.ts';
+import type { Verdict, VerifierUse } from '../core/verifier.ts';
+import { type Case, type Check, grade } from './grade.ts';
+import { loadCheck } from './registry.ts';
+
+export interface Batch {
+  use: VerifierUse;
+  cases: Case[];
+}
+
+/** `ready` comes once. A batch then gets `began` and a `verdict` for each case, unless `failed` cuts it short. */
+export type Reply =
+  | { kind: 'ready' }
+  | { kind: 'began'; timeLimit: number }
+  | { kind: 'verdict'; verdict: Verdict; milliseconds: number }
+  | { kind: 'failed'; name: string; message: string };
+
+const [parent, ...plugins] = process.argv.slice(2);
+const checks = new Map<string, Check>();
+
+// A plug-in's libraries must not take this process for one that reports to them.
+const channel = process.send!.bind(process);
+process.send = undefined;
+
+/** Waits for the write, so that the pool knows which case is running if the next one never yields. */
+const send = (reply: Reply): Promise<unknown> => new Promise((resolve) => channel(reply, resolve));
+
+async function work({ use, cases }: Batch): Promise<void> {
+  try {
+    const key = JSON.stringify(use);
+    const check = checks.get(key) ?? (await loadCheck(use, plugins));
+    checks.set(key, check);
+    await send({ kind: 'began', timeLimit: check.timeLimit });
+    for (const input of cases) {
+      const start = performance.now();
+      const verdict = await grade(check, input);
+      await send({ kind: 'verdict', verdict, milliseconds: performance.now() - start });
+    }
+  } catch (error) {
+    await send({ kind: 'failed', name: error instanceof Error ? error.name : 'Error', message: messageOf(error) });
+  }
+}
+
+// A check in a synchronous loop never sees `disconnect`, so a thread also watches for the parent's death.
+const watchdog = `setInterval(() => process.ppid === ${Number(parent)} || process.kill(-process.pid, 'SIGKILL'), 250)`;
+new Worker(watchdog, { eval: true, execArgv: [] }).unref();
+process.on('disconnect', () => process.kill(-process.pid, 'SIGKILL'));
+process.on('message', work);
+await send({ kind: 'ready' });

@@ -1,0 +1,59 @@
+/** Conversions between fp32 and the floating-point types of safetensors. Narrowing rounds to nearest, ties to even. */
+export type FloatType = 'F32' | 'F16' | 'BF16';
+
+export function isFloatType(dtype: string): dtype is FloatType {
+  return dtype === 'F32' || dtype === 'F16' || dtype === 'BF16';
+}
+
+export function bytesOf(view: ArrayBufferView): Uint8Array {
+  return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
+}
+
+const bitsOf = (values: Float32Array): Uint32Array => new Uint32Array(values.buffer, values.byteOffset, values.length);
+
+function halfValue(half: number): number {
+  const sign = half & 0x8000 ? -1 : 1;
+  const exponent = (half >>> 10) & 0x1f;
+  const fraction = half & 0x3ff;
+  if (exponent === 0) return sign * fraction * 2 ** -24;
+  if (exponent === 31) return fraction ? Number.NaN : sign * Number.POSITIVE_INFINITY;
+  return sign * (1024 + fraction) * 2 ** (exponent - 25);
+}
+
+let halfValues: Float32Array | undefined;
+
+/** `source` may lie in the upper half of `target`'s own memory: each value is read before it is overwritten. */
+export function widen(source: Uint16Array, dtype: 'F16' | 'BF16', target: Float32Array): void {
+  if (dtype === 'BF16') {
+    const bits = bitsOf(target);
+    for (let i = 0; i < source.length; i++) bits[i] = source[i]! << 16;
+    return;
+  }
+  halfValues ??= Float32Array.from({ length: 0x10000 }, (_, half) => halfValue(half));
+  const table = halfValues;
+  for (let i = 0; i < source.length; i++) target[i] = table[source[i]!]!;
+}
+
+function shiftToEven(value: number, shift: number): number {
+  return (value + (1 << (shift - 1)) - 1 + ((value >>> shift) & 1)) >>> shift;
+}
+
+function halfMagnitude(magnitude: number): number {
+  if (magnitude > 0x7f800000) return 0x7e00;
+  if (magnitude >= 0x47800000) return 0x7c00;
+  if (magnitude >= 0x38800000) return shiftToEven(magnitude - 0x38000000, 13);
+  if (magnitude < 0x33000000) return 0;
+  return shiftToEven((magnitude & 0x7fffff) | 0x800000, 126 - (magnitude >>> 23));
+}
+
+export function narrow(values: Float32Array, dtype: 'F16' | 'BF16'): Uint16Array {
+  const bits = bitsOf(values);
+  const result = new Uint16Array(values.length);
+  for (let i = 0; i < bits.length; i++) {
+    const sign = (bits[i]! >>> 16) & 0x8000;
+    const magnitude = bits[i]! & 0x7fffffff;
+    if (dtype === 'F16') result[i] = sign | halfMagnitude(magnitude);
+    else result[i] = sign | (magnitude > 0x7f800000 ? 0x7fc0 : shiftToEven(magnitude, 16));
+  }
+  return result;
+}

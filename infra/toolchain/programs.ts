@@ -21,7 +21,7 @@ export interface RunOptions {
   cwd?: string;
   /** Added to this process's environment. */
   env?: Record<string, string>;
-  timeoutMs?: number;
+  signal?: AbortSignal;
 }
 
 /** Runs a program to its end and returns its stdout. A failure's message holds the end of what it printed. */
@@ -29,7 +29,7 @@ export function runProgram(program: string, args: string[], options: RunOptions 
   const child = spawn(program, args, {
     cwd: options.cwd,
     env: { ...process.env, ...options.env },
-    timeout: options.timeoutMs,
+    signal: options.signal,
     killSignal: 'SIGKILL',
     stdio: ['ignore', 'pipe', 'pipe'],
   });
@@ -41,7 +41,7 @@ export function runProgram(program: string, args: string[], options: RunOptions 
     child.on('error', fail);
     child.on('close', (code, signal) => {
       if (code === 0) return done(stdout);
-      const outcome = child.killed ? 'timed out' : `ended with ${signal ?? `status ${code}`}`;
+      const outcome = `ended with ${signal ?? `status ${code}`}`;
       const tail = (stderr.trim() || stdout.trim()).split('\n').slice(-12).join('\n');
       fail(new Error(`${basename(program)} ${outcome}${tail && `:\n${tail}`}`));
     });

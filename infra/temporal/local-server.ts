@@ -1,0 +1,83 @@
+import { mkdir } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { codeOf, InputError, messageOf } from '../../core/errors.ts';
+import { isListening, LOOPBACK, tryPort } from '../ports.ts';
+import { spawnTethered, type Tethered } from '../tethered.ts';
+import { ensureTemporalCli } from '../toolchain/temporal-cli.ts';
+
+export interface LocalServerOptions {
+  /** Default: a free one. */
+  port?: number;
+  /** Default: a free one. */
+  uiPort?: number;
+  /** Default: only if `uiPort` is given. */
+  ui?: boolean;
+  /** An SQLite file, with which the server's state outlives it. */
+  database?: string;
+}
+
+export interface LocalServer {
+  address: string;
+  uiUrl?: string;
+  pid: number;
+  stop(): Promise<void>;
+}
+
+async function checkedPort(port: number | undefined, purpose: string): Promise<number> {
+  try {
+    return await tryPort(port ?? 0);
+  } catch (error) {
+    const reason = codeOf(error) === 'EADDRINUSE' ? 'is in use' : `cannot be used (${messageOf(error)})`;
+    throw new InputError(`Port ${port}, for ${purpose}, ${reason}. Stop what holds it, or choose another port.`);
+  }
+}
+
+async function untilUsable(server: Tethered, port: number): Promise<void> {
+  const { Connection } = await import('@temporalio/client');
+  // gRPC backs off for a second after a refused connection, so knock first.
+  await server.until(() => isListening(port));
+  const connection = Connection.lazy({ address: `${LOOPBACK}:${port}`, interceptors: [] });
+  const describe = () => connection.workflowService.describeNamespace({ namespace: 'default' });
+  try {
+    await server.until(() => connection.withDeadline(Date.now() + 2000, describe).then(Boolean, () => false));
+  } finally {
+    await connection.close();
+  }
+}
+
+async function start(options: LocalServerOptions): Promise<LocalServer> {
+  const program = await ensureTemporalCli();
+  const port = await checkedPort(options.port, 'Temporal');
+  const wantsUi = options.ui ?? options.uiPort !== undefined;
+  const uiPort = wantsUi ? await checkedPort(options.uiPort, "Temporal's UI") : undefined;
+  if (port === uiPort) throw new InputError(`Temporal and its UI cannot share port ${port}. Choose another for one.`);
+  if (options.database) await mkdir(dirname(options.database), { recursive: true });
+
+  const server = spawnTethered(program, [
+    ...['server', 'start-dev', '--ip', LOOPBACK, '--port', String(port), '--log-level', 'error'],
+    ...(uiPort ? ['--ui-ip', LOOPBACK, '--ui-port', String(uiPort)] : ['--headless']),
+    ...(options.database ? ['--db-filename', options.database] : []),
+    ...['--dynamic-config-value', 'frontend.enableServerVersionCheck=false'],
+  ]);
+  await untilUsable(server, port);
+  if (uiPort) await server.until(() => isListening(uiPort));
+  return {
+    address: `${LOOPBACK}:${port}`,
+    ...(uiPort && { uiUrl: `http://${LOOPBACK}:${uiPort}` }),
+    pid: server.pid,
+    // What it has acknowledged is in SQLite already, so there is nothing to wait for.
+    stop: () => server.kill(),
+  };
+}
+
+/** Temporal's development server, on loopback. It dies with this process, and Ctrl-C does not reach it. */
+export async function startLocalServer(options: LocalServerOptions = {}): Promise<LocalServer> {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await start(options);
+    } catch (error) {
+      // Another process can take a free port, ours or one that the server picks, before the server binds it.
+      if (attempt === 3 || !messageOf(error).includes('address already in use')) throw error;
+    }
+  }
+}

@@ -1,0 +1,48 @@
+import { spawn } from 'node:child_process';
+import { basename } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+/** A server of someone else's making, which cannot outlive this process. */
+export interface Tethered {
+  readonly pid: number;
+  /** Polls until `isReady`. If the server ends or time runs out first, kills it and throws what it printed. */
+  until(isReady: () => Promise<boolean>): Promise<void>;
+  /** Resolves once it has ended. */
+  kill(signal?: NodeJS.Signals): Promise<void>;
+}
+
+// The server gets a process group of its own, so Ctrl-C does not reach it. A shell in that group waits on a pipe from
+// us, and kills the group when the pipe closes, which the kernel sees to however we end.
+const TETHER = 'exec 3<&0; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-';
+const START_TIMEOUT_MS = 60_000;
+
+export function spawnTethered(program: string, args: string[], env: NodeJS.ProcessEnv = process.env): Tethered {
+  const child = spawn('/bin/sh', ['-c', TETHER, 'sh', program, ...args], { detached: true, env });
+  let output = '';
+  const keepTail = (chunk: unknown): void => {
+    output = (output + chunk).slice(-2000);
+  };
+  child.stdout.on('data', keepTail);
+  child.stderr.on('data', keepTail);
+  child.on('error', keepTail);
+  let running = true;
+  const ended = new Promise<void>((resolve) => child.once('close', () => resolve())).then(() => {
+    running = false;
+  });
+
+  const kill = (signal: NodeJS.Signals = 'SIGKILL'): Promise<void> => {
+    child.kill(signal);
+    return ended;
+  };
+  async function until(isReady: () => Promise<boolean>): Promise<void> {
+    const deadline = performance.now() + START_TIMEOUT_MS;
+    while (running && performance.now() < deadline) {
+      if ((await isReady()) && running) return;
+      await sleep(20);
+    }
+    const outcome = running ? `was not ready after ${START_TIMEOUT_MS / 1000} s` : 'ended while starting';
+    await kill();
+    throw new Error(`${basename(program)} ${outcome}:\n${output.trim()}`);
+  }
+  return { pid: child.pid!, until, kill };
+}

@@ -1,0 +1,80 @@
+import type { ChatSpec } from './chat-spec.ts';
+import type { PinnedDataset } from './dataset-spec.ts';
+import type { InitSpec } from './model-spec.ts';
+import type { PinnedModel } from './pinned-model.ts';
+import type { Recipe } from './recipe.ts';
+import type { SpecOf } from './stage-specs.ts';
+import type { StoredModel } from './stored-model.ts';
+
+/** The name of the stage that brings the starting model into the store. */
+export const BASE = 'base';
+
+type With<Spec, Keys extends keyof Spec> = Omit<Spec, Keys> & { [Key in Keys]-?: NonNullable<Spec[Key]> };
+type Sized = 'maxTokens' | 'sampleBatch';
+type Trained = Sized | 'learningRate' | 'microBatch' | 'maxLength';
+
+/** Which problems of which dataset, and the budget for each. */
+export interface ProblemSet {
+  dataset: string;
+  split: 'all' | 'train' | 'validation';
+  samples: number;
+  maxTokens: number;
+  limit?: number;
+}
+
+export type ModelOrigin = { pinned: PinnedModel } | { init: InitSpec } | { stored: StoredModel; ref: string };
+
+export type ImportSettings = { kind: 'import'; origin: ModelOrigin };
+export type CurateStage = SpecOf<'curate'>;
+export type DistillSettings = With<SpecOf<'distill'>, Trained> & { snapshots: boolean };
+export type RlSettings = With<SpecOf<'rl'>, Trained> & { snapshots: boolean };
+export type TrainingSettings = DistillSettings | RlSettings;
+export type ExtrapolateSettings = With<SpecOf<'extrapolate'>, Sized> & { problems: ProblemSet };
+export type EvaluateSettings = With<SpecOf<'evaluate'>, Sized | 'models'> & { problems: ProblemSet[] };
+/** The first problem set decides; the others are guards. */
+export type PromoteSettings = With<SpecOf<'promote'>, Sized | 'margin'> & { problems: ProblemSet[] };
+
+export type StageSettings =
+  ImportSettings | CurateStage | TrainingSettings | ExtrapolateSettings | EvaluateSettings | PromoteSettings;
+
+export interface PlannedStage<Settings extends StageSettings = StageSettings> {
+  name: string;
+  /** With every size and default fixed. */
+  settings: Settings;
+  /** The stages whose models it reads, by role: `start`, `teacher`, or the names that evaluate scores. */
+  models: Record<string, string>;
+  /** The datasets that it reads, each with the curate stage that supplies it, or null for its source. */
+  data: Record<string, string | null>;
+  /** Hashes of the plug-ins that it uses, by `kind:name`. */
+  plugins: Record<string, string>;
+  /** Take the result of this run's stage of the same name. */
+  adopt?: string;
+  /** Replay so many steps from this run's journal, under the settings that it had. */
+  fork?: { run: string; step: number; seed: number; settings: TrainingSettings };
+  /** Changed midway, so that its result is not what its settings alone would give. */
+  changed?: boolean;
+}
+
+/** All that a run will do, fixed before any of it starts. */
+export interface Plan {
+  recipe: Recipe;
+  threads: number;
+  /** Sources, and the outputs of curate stages that mix them. Each has its verifier and validation share filled in. */
+  datasets: Record<string, PinnedDataset>;
+  /** Hashes of the folders that verifiers read, by dataset. */
+  folders: Record<string, string>;
+  stages: PlannedStage[];
+  /** Things that the user should know before the run. */
+  notes: string[];
+}
+
+export function isTraining(settings: StageSettings): settings is TrainingSettings {
+  return settings.kind === 'distill' || settings.kind === 'rl';
+}
+
+/** The stage's chat settings override the dataset's, which override the recipe's. */
+export function chatFor(plan: Plan, settings: StageSettings, dataset?: string): ChatSpec {
+  const ofDataset = dataset === undefined ? undefined : plan.datasets[dataset]?.spec.chat;
+  const layers = [plan.recipe.chat, ofDataset, 'chat' in settings ? settings.chat : undefined];
+  return Object.assign({}, ...layers, { templateArgs: Object.assign({}, ...layers.map((l) => l?.templateArgs)) });
+}

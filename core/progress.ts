@@ -1,0 +1,37 @@
+/** What a stage is doing now. It is the activity's heartbeat, so it shows in the Temporal UI. */
+export interface Progress {
+  stage: string;
+  /** Such as `training`, `replaying` or `scoring rl on test`. */
+  doing: string;
+  step?: number;
+  steps?: number;
+  reward?: number;
+  loss?: number;
+  gradNorm?: number;
+  /** The share of groups whose rewards differ. */
+  signal?: number;
+  tokensPerSecond?: number;
+  secondsLeft?: number;
+  warnings?: string[];
+}
+
+export function formatDuration(seconds: number): string {
+  const whole = Math.round(seconds);
+  if (whole < 60) return `${whole}s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)}m ${whole % 60}s`;
+  return `${Math.floor(whole / 3600)}h ${Math.floor((whole % 3600) / 60)}m`;
+}
+
+export function describeProgress(progress: Progress): string {
+  const { doing, step, steps, reward, loss, gradNorm, signal, tokensPerSecond, secondsLeft } = progress;
+  const parts = [
+    step === undefined ? doing : `${doing} ${step}${steps === undefined ? '' : `/${steps}`}`,
+    reward !== undefined && `reward ${reward.toFixed(3)}`,
+    reward === undefined && loss !== undefined && `loss ${loss.toFixed(3)}`,
+    signal !== undefined && `signal ${Math.round(signal * 100)}%`,
+    gradNorm !== undefined && `grad ${gradNorm.toPrecision(2)}`,
+    tokensPerSecond !== undefined && `${Math.round(tokensPerSecond)} tokens/s`,
+    secondsLeft !== undefined && `${formatDuration(secondsLeft)} left`,
+  ];
+  return parts.filter(Boolean).join('  ');
+}

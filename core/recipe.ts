@@ -1,0 +1,56 @@
+import { z } from 'zod';
+import { chatSchema } from './chat-spec.ts';
+import { datasetSchema } from './dataset-spec.ts';
+import { InputError } from './errors.ts';
+import { engineSchema, loraSchema } from './model-spec.ts';
+import { explainIssues } from './schema-issues.ts';
+import { modelSchema, nameSchema, type StageSpec, stageSchema } from './stage-specs.ts';
+
+/** How hard a run tries. None of it changes a result. */
+export const durabilitySchema = z.strictObject({
+  maxErrors: z.int().positive().default(3).describe('Real errors after which a stage fails'),
+  maxIdleDeaths: z.int().positive().default(10).describe('Deaths in a row with no progress after which it fails'),
+  hangSeconds: z.number().positive().default(1800).describe('A stage that reports nothing for so long is hung'),
+  heartbeatSeconds: z.number().min(2).default(15).describe('A worker that is silent for so long is lost'),
+  outageSeconds: z.number().positive().default(3600).describe('How long to wait for a store that is down or full'),
+  checkpointSeconds: z
+    .number()
+    .min(0)
+    .optional()
+    .describe('Training time between checkpoints (default: 50 times what one takes, from 2 s to 10 min)'),
+});
+export type Durability = z.infer<typeof durabilitySchema>;
+
+export const recipeSchema = z.strictObject({
+  $schema: z.string().optional(),
+  name: z.string().min(1).max(100).default('run'),
+  seed: z.int().default(1),
+  model: modelSchema.optional(),
+  engine: engineSchema.prefault({}),
+  chat: chatSchema.optional(),
+  lora: loraSchema.nullish().describe('Absent: train every weight'),
+  datasets: z.record(nameSchema, datasetSchema).default({}),
+  stages: z.array(stageSchema).min(1),
+  notify: z.array(nameSchema).default([]).describe("Names of the worker's webhooks"),
+  durability: durabilitySchema.prefault({}),
+});
+
+/** A recipe as a person writes it. */
+export type RecipeInput = z.input<typeof recipeSchema>;
+export type Recipe = z.output<typeof recipeSchema>;
+
+export function parseRecipe(input: unknown): Recipe {
+  const parsed = recipeSchema.safeParse(input);
+  if (parsed.success) return parsed.data;
+  throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
+}
+
+/** A stage is named after its kind; a repeated kind goes on as `rl-2`, `rl-3`. */
+export function stageNames(stages: readonly Pick<StageSpec, 'name' | 'kind'>[]): string[] {
+  const seen = new Map<string, number>();
+  return stages.map(({ name, kind }) => {
+    if (name !== undefined) return name;
+    seen.set(kind, (seen.get(kind) ?? 0) + 1);
+    return seen.get(kind) === 1 ? kind : `${kind}-${seen.get(kind)}`;
+  });
+}

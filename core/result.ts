@@ -1,0 +1,108 @@
+import type { Message } from './task.ts';
+import type { Verdict } from './verifier.ts';
+
+/** An estimate with its 95% interval over problems. */
+export interface Interval {
+  value: number;
+  low: number;
+  high: number;
+}
+
+export interface Evaluation {
+  /** The stage whose model was scored, or `base`. */
+  stage: string;
+  dataset: string;
+  problems: number;
+  samples: number;
+  /** `pass@K`, `maj@K`, `greedy` and `reward`. */
+  metrics: Record<string, Interval>;
+  meanLength: number;
+  cutOffShare: number;
+  /** Tokens sampled for this score. */
+  tokens: number;
+  /** Verdicts that were errors. They are left out of the metrics. */
+  errors: number;
+  /** Verdicts that a wall clock decided. */
+  timed: number;
+  /** Of the test questions whose first half the model was shown, how many it went on with word for word. */
+  probe?: { asked: number; completed: number };
+}
+
+/** A paired difference between two models, on the same problems and budget. */
+export interface Comparison {
+  dataset: string;
+  from: string;
+  to: string;
+  metric: string;
+  difference: Interval;
+  verdict: 'better' | 'worse' | 'within noise';
+  /** Problems solved at least once by `to` alone, and by `from` alone. */
+  gained: number;
+  lost: number;
+}
+
+export interface Answer {
+  text: string;
+  length: number;
+  cutOff: boolean;
+  verdict: Verdict;
+}
+
+/** What one model wrote for one problem of an evaluation. */
+export interface AnsweredProblem {
+  id: string;
+  prompt: Message[];
+  answer: string;
+  samples: Answer[];
+  greedy?: Answer;
+}
+
+export interface ModelPointer {
+  ref: string;
+  sha256: string;
+}
+
+export interface StageResult {
+  name: string;
+  kind: string;
+  status: 'completed' | 'cached' | 'skipped';
+  interruptions: number;
+  model?: ModelPointer;
+  summary: Record<string, unknown>;
+}
+
+/** `waiting`: a scheduled run has left its promotion to wait for approval, so that the next one can start. */
+export type Ending = 'completed' | 'failed' | 'cancelled' | 'waiting';
+
+export interface RunResult {
+  id: string;
+  status: Ending;
+  model?: ModelPointer;
+  /** Where the HTML report is. */
+  report: string;
+  stages: StageResult[];
+  evaluations: Evaluation[];
+  comparisons: Comparison[];
+  warnings: string[];
+  error?: string;
+}
+
+export type ExtrapolateSummary = {
+  method: string;
+  dataset: string;
+  problems: number;
+  trained: { step: number; score: Interval };
+  candidates: { factor: number; step: number; score: Interval; gain: number; standardError: number }[];
+  /** The factor kept, or null for the trained model. */
+  chosen: number | null;
+  explained?: number;
+};
+
+export type PromoteSummary = {
+  promoted: boolean;
+  reason: string;
+  alias: string;
+  previous: ModelPointer | null;
+  difference: Interval | null;
+  guards?: Comparison[];
+};

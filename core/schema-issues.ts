@@ -1,0 +1,61 @@
+import { z } from 'zod';
+import { suggestion } from './suggestion.ts';
+
+type Issue = z.core.$ZodIssue;
+type Path = readonly PropertyKey[];
+
+const child = (value: unknown, key: PropertyKey): unknown => (value as Record<PropertyKey, unknown> | undefined)?.[key];
+
+/** The keys that the schema allows at a path of the value. */
+function keysAt(schema: z.core.$ZodType, value: unknown, path: Path): string[] {
+  const [key, ...rest] = path;
+  if (schema instanceof z.ZodUnion) {
+    const fits = (option: z.core.$ZodType): boolean =>
+      !(option instanceof z.ZodObject && option.shape.kind) ||
+      option.shape.kind.safeParse(child(value, 'kind')).success;
+    return schema.options.filter(fits).flatMap((option) => keysAt(option, value, path));
+  }
+  if (schema instanceof z.ZodObject) {
+    if (key === undefined) return Object.keys(schema.shape);
+    const inner = schema.shape[key as string];
+    return inner ? keysAt(inner, child(value, key), rest) : [];
+  }
+  if (schema instanceof z.ZodArray) return key === undefined ? [] : keysAt(schema.element, child(value, key), rest);
+  if (schema instanceof z.ZodRecord) return key === undefined ? [] : keysAt(schema.valueType, child(value, key), rest);
+  const { innerType } = schema._zod.def as { innerType?: z.core.$ZodType };
+  return innerType ? keysAt(innerType, value, path) : [];
+}
+
+/** Of a union's branches, report the one that the value came closest to. */
+function closest(issue: Issue): Issue[] {
+  if (issue.code !== 'invalid_union') return [issue];
+  const ofOtherType = (branch: Issue[]): boolean =>
+    branch.some((inner) => inner.path.length === 0 && ['invalid_type', 'invalid_union'].includes(inner.code));
+  const [best] = issue.errors.filter((branch) => !ofOtherType(branch)).sort((a, b) => a.length - b.length);
+  return best?.flatMap((inner) => closest({ ...inner, path: [...issue.path, ...inner.path] })) ?? [issue];
+}
+
+function place(path: Path): string {
+  const steps = path.map((key) => (typeof key === 'number' ? `[${key}]` : `.${String(key)}`));
+  return steps.join('').replace(/^\./, '') || '(top level)';
+}
+
+function sentences(issue: Issue, schema: z.ZodType, input: unknown): string[] {
+  const value = issue.path.reduce(child, input);
+  if (issue.code === 'unrecognized_keys') {
+    const known = [...new Set(keysAt(schema, input, issue.path))];
+    return issue.keys.map((key) => `unknown key "${key}". ${suggestion(key, known)}`);
+  }
+  if (value === undefined) return ['is missing.'];
+  if (issue.code === 'invalid_key') return issue.issues.map((inner) => `${inner.message}.`);
+  const message = issue.message.replace(/^Invalid input:? ?/, '') || 'this form is not accepted';
+  return [`${message}${typeof value === 'object' ? '' : ` (got ${JSON.stringify(value)})`}.`];
+}
+
+/** One indented line per mistake, with its place and the fix. */
+export function explainIssues(error: z.ZodError, schema: z.ZodType, input: unknown): string {
+  return error.issues
+    .flatMap(closest)
+    .flatMap((issue) => sentences(issue, schema, input).map((sentence) => `  ${place(issue.path)}: ${sentence}`))
+    .join('\n');
+}

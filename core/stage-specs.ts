@@ -1,0 +1,139 @@
+import { z } from 'zod';
+import { chatSchema } from './chat-spec.ts';
+import { curateSettings } from './curate-spec.ts';
+import { initSchema } from './model-spec.ts';
+
+export const nameSchema = z
+  .string()
+  .regex(/^[A-Za-z0-9][\w-]{0,63}$/, 'use letters, digits, - and _, at most 64 of them');
+
+const count = z.int().positive();
+const share = z.number().min(0).max(1);
+const oneOrMore = <T extends z.ZodType>(item: T) => z.union([item, z.array(item).min(1)]);
+
+const plainModel = z.union([z.string().min(1), z.strictObject({ init: initSchema })]);
+export const modelSchema = z
+  .union([...plainModel.options, z.strictObject({ alias: nameSchema, fallback: plainModel.optional() })])
+  .describe('A hub id, folder, s3:// URL, alias:NAME, run:ID/STAGE, { alias, fallback } or { init }');
+export type ModelSpec = z.infer<typeof modelSchema>;
+
+const common = {
+  name: nameSchema.optional().describe('Default: the kind'),
+  taskQueue: z.string().min(1).optional().describe('Run this stage on the workers of another task queue'),
+  chat: chatSchema.optional(),
+};
+
+const sampling = {
+  maxTokens: count.optional().describe('New tokens per answer (default: 512, or half of what the model holds)'),
+  temperature: z.number().min(0).default(1),
+  sampleBatch: count.optional().describe('Answers decoded together'),
+};
+
+const grading = {
+  maxErrorShare: share.default(0.5).describe('Fail when more than this share of a batch of verdicts are errors'),
+};
+
+const scoring = {
+  ...sampling,
+  ...grading,
+  samples: count.default(4),
+  topP: z.number().positive().max(1).optional(),
+  topK: count.optional(),
+  cutOff: z.enum(['wrong', 'graded']).default('wrong').describe('What an answer that reaches maxTokens counts as'),
+};
+
+const methodUse = z.union([z.string(), z.looseObject({ name: z.string() })]);
+export type MethodUse = z.infer<typeof methodUse>;
+
+const training = {
+  ...common,
+  ...sampling,
+  data: z.string(),
+  steps: count.optional(),
+  epochs: z.number().positive().optional().describe('In place of steps (default: 1)'),
+  learningRate: z.number().positive().optional(),
+  warmup: z.int().min(0).default(0).describe('Steps over which the learning rate rises'),
+  decay: z.enum(['none', 'linear', 'cosine']).default('none'),
+  beta1: z.number().min(0).lt(1).default(0.9),
+  beta2: z.number().min(0).lt(1).default(0.999),
+  weightDecay: z.number().min(0).default(0),
+  maxGradNorm: z.number().min(0).default(1).describe('0 turns clipping off'),
+  microBatch: count.optional().describe('Sequences per forward and backward pass'),
+  maxLength: count.optional().describe('Tokens of prompt and answer together'),
+  snapshotEvery: count
+    .optional()
+    .describe('Steps between the snapshots that extrapolation reads (default: ten in all)'),
+  methods: z.array(methodUse).default([]),
+};
+
+const curate = z.strictObject({ kind: z.literal('curate'), ...common, ...curateSettings });
+
+const distill = z.strictObject({
+  kind: z.literal('distill'),
+  ...training,
+  batchSize: count.default(8),
+  teacher: modelSchema.optional().describe("Sample the traces from this model, or from an earlier stage's"),
+  samples: count.default(1).describe('Traces that the teacher writes per prompt'),
+});
+
+const rl = z.strictObject({
+  kind: z.literal('rl'),
+  ...training,
+  ...grading,
+  temperature: z.number().positive().default(1),
+  prompts: count.default(8),
+  samples: count.default(8),
+  cutOff: z.enum(['wrong', 'graded']).default('graded').describe('What an answer that reaches maxTokens counts as'),
+});
+
+export const EXTRAPOLATIONS = ['relex', 'linear-extrapolate'] as const;
+
+const extrapolate = z.strictObject({
+  kind: z.literal('extrapolate'),
+  ...common,
+  ...scoring,
+  method: z.enum(EXTRAPOLATIONS).default('relex'),
+  factors: z.array(z.number().positive()).min(1).default([2, 4, 8]).describe('Multiples of the last step to try'),
+  data: z.string().optional().describe('Default: the validation share of the data last trained on'),
+  limit: count.optional().describe('Score at most so many problems'),
+});
+
+const evaluatedData = z.strictObject({
+  name: z.string(),
+  samples: count.optional(),
+  maxTokens: count.optional(),
+  split: z.enum(['all', 'train', 'validation']).optional(),
+});
+
+const evaluate = z.strictObject({
+  kind: z.literal('evaluate'),
+  ...common,
+  ...scoring,
+  data: oneOrMore(z.union([z.string(), evaluatedData])),
+  models: z.array(z.string()).min(1).optional().describe('Names of stages, and "base" (default: all)'),
+  greedy: z.boolean().default(true).describe('Also score one greedy answer per problem'),
+  probe: z.boolean().default(true).describe('Ask the model to complete test questions, to find contamination'),
+});
+
+const promote = z.strictObject({
+  kind: z.literal('promote'),
+  ...common,
+  ...scoring,
+  alias: nameSchema,
+  data: z.string().optional().describe('Default: the validation share of the data last trained on'),
+  limit: count.optional().describe('Score at most so many problems of each dataset'),
+  metric: z
+    .string()
+    .regex(/^(pass|maj)@[1-9]\d*$/, 'use pass@K or maj@K')
+    .default('pass@1'),
+  guards: z.array(z.string()).default([]).describe('Datasets on which the model must not get worse'),
+  rule: z.enum(['better', 'not-worse']).default('better'),
+  margin: share.optional().describe('better: the gain to pass (default 0). not-worse: the loss allowed (default 0.02)'),
+  approval: z.boolean().default(false).describe('Wait for a person before the alias moves'),
+  approvalHours: z.number().positive().default(168).describe('An approval not given by then is a refusal'),
+});
+
+export const stageSchema = z.discriminatedUnion('kind', [curate, distill, rl, extrapolate, evaluate, promote]);
+export type StageSpec = z.infer<typeof stageSchema>;
+export type StageKind = StageSpec['kind'];
+export type SpecOf<Kind extends StageKind> = Extract<StageSpec, { kind: Kind }>;

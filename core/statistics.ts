@@ -1,0 +1,75 @@
+import { Random } from './random.ts';
+import type { Interval } from './result.ts';
+
+const Z_95 = 1.959964;
+const RESAMPLES = 10_000;
+
+export function sum(values: readonly number[]): number {
+  return values.reduce((total, value) => total + value, 0);
+}
+
+/** Zero for no values. */
+export function mean(values: readonly number[]): number {
+  return values.length === 0 ? 0 : sum(values) / values.length;
+}
+
+/** With Bessel's correction. */
+export function standardDeviation(values: readonly number[]): number {
+  if (values.length < 2) return 0;
+  const centre = mean(values);
+  return Math.sqrt(sum(values.map((value) => (value - centre) ** 2)) / (values.length - 1));
+}
+
+export function standardError(values: readonly number[]): number {
+  return standardDeviation(values) / Math.sqrt(Math.max(1, values.length));
+}
+
+/** The unbiased chance that at least one of k answers is correct, from n answers. */
+export function passAtK(n: number, correct: number, k: number): number {
+  if (k > n) throw new RangeError(`pass@${k} needs at least ${k} samples, not ${n}`);
+  if (n - correct < k) return 1;
+  let allWrong = 1;
+  for (let j = n - correct + 1; j <= n; j++) allWrong *= 1 - k / j;
+  return 1 - allWrong;
+}
+
+export function meanInterval(values: readonly number[]): Interval {
+  const [value, half] = [mean(values), Z_95 * standardError(values)];
+  return { value, low: value - half, high: value + half };
+}
+
+/**
+ * Wilson's interval for the mean of per-problem scores in [0, 1], at the number of coin flips that would have their
+ * variance. Unlike a bootstrap, it does not shrink to a point when every problem scores 0 or 1.
+ */
+export function scoreInterval(scores: readonly number[]): Interval {
+  const value = mean(scores);
+  if (scores.length === 0) return { value, low: 0, high: 1 };
+  const error = standardError(scores);
+  const flips = error > 1e-9 ? (value * (1 - value)) / error ** 2 : scores.length;
+  const pull = Z_95 ** 2 / flips;
+  const centre = (value + pull / 2) / (1 + pull);
+  const half = Math.sqrt(pull * value * (1 - value) + pull ** 2 / 4) / (1 + pull);
+  return { value, low: Math.max(0, Math.min(value, centre - half)), high: Math.min(1, Math.max(value, centre + half)) };
+}
+
+/** The percentile bootstrap of paired differences in [-1, 1], one per problem. One problem proves nothing. */
+export function pairedInterval(differences: readonly number[]): Interval {
+  const [value, n] = [mean(differences), differences.length];
+  if (n < 2) return { value, low: -1, high: 1 };
+  const random = new Random('bootstrap');
+  const means = Float64Array.from({ length: RESAMPLES }, () => {
+    let total = 0;
+    for (let i = 0; i < n; i++) total += differences[Math.floor(random.uniform() * n)]!;
+    return total / n;
+  }).sort();
+  return { value, low: means[RESAMPLES * 0.025]!, high: means[RESAMPLES * 0.975 - 1]! };
+}
+
+/**
+ * The true gain that a paired test finds four times in five, if the two models' errors are unrelated and each problem
+ * is a coin flip. Real problems are less noisy, so this is the cautious figure.
+ */
+export function detectableGain(problems: number, samples: number): number {
+  return Math.min(1, (Z_95 + 0.8416) * Math.sqrt(0.5 / (problems * samples)));
+}

@@ -1,0 +1,72 @@
+import { DamagedError, InputError } from '../../core/errors.ts';
+import type { AliasRecord } from '../../core/records.ts';
+import { modelRef, parseModelRef, type StoredModel } from '../../core/stored-model.ts';
+import { suggestion } from '../../core/suggestion.ts';
+import { aliasPrefix, unescapeName } from '../store/keys.ts';
+import type { Store } from '../store/store.ts';
+import { CommitLog, type Numbered, seal } from './commit-log.ts';
+import { stageState } from './log-state.ts';
+import { requireRun } from './run-log.ts';
+
+/** An alias is its own log: record n is version n, and the last one is the model that the alias names. */
+export const aliasLog = (store: Store, alias: string): CommitLog<AliasRecord> =>
+  new CommitLog(store, aliasPrefix(alias));
+
+export async function aliasNames(store: Store): Promise<string[]> {
+  return (await store.folders('aliases/')).map(unescapeName);
+}
+
+export async function aliasVersion(store: Store, alias: string, version: number): Promise<Numbered<AliasRecord>> {
+  const record = await aliasLog(store, alias).read(version);
+  if (record) return record;
+  throw new DamagedError(
+    `Version ${version} of the alias ${alias} is damaged. Go back with temper alias rollback --to.`,
+  );
+}
+
+export async function currentAlias(store: Store, alias: string): Promise<Numbered<AliasRecord> | undefined> {
+  const version = await aliasLog(store, alias).length();
+  return version === 0 ? undefined : aliasVersion(store, alias, version);
+}
+
+export async function requireAlias(store: Store, alias: string): Promise<Numbered<AliasRecord>> {
+  const current = await currentAlias(store, alias);
+  if (current) return current;
+  throw new InputError(
+    `There is no alias "${alias}" in ${store.location}. ${suggestion(alias, await aliasNames(store))}`,
+  );
+}
+
+/** Adds a version that repeats an earlier one. By default that is the one before, so repeated roll-backs walk back. */
+export async function rollBackAlias(store: Store, alias: string, to?: number): Promise<Numbered<AliasRecord>> {
+  const log = aliasLog(store, alias);
+  const length = await log.length();
+  const current = to === undefined || length === 0 ? await requireAlias(store, alias) : undefined;
+  const version = to ?? (current!.restores ?? current!.number) - 1;
+  if (!(Number.isInteger(version) && version >= 1 && version < length)) {
+    throw new InputError(`The alias ${alias} has no earlier version${to === undefined ? '' : ` ${to}`} to go back to.`);
+  }
+  const { model, ref, restores = version } = await aliasVersion(store, alias, version);
+  const record = seal({ model, ref, reason: `rolled back to version ${version}`, restores });
+  if (await log.put(length + 1, record)) return { ...record, number: length + 1 };
+  throw new InputError(`The alias ${alias} has just moved. Look at its history, and roll back again.`);
+}
+
+/** The model behind `alias:NAME`, `run:ID/STAGE` or `run:ID` (the last model that the run has made). */
+export async function resolveModel(store: Store, ref: string): Promise<{ model: StoredModel; ref: string }> {
+  const parsed = parseModelRef(ref);
+  if (parsed === undefined) throw new InputError(`"${ref}" is not a model ref. Use run:ID/STAGE or alias:NAME.`);
+  if ('alias' in parsed) {
+    const { model, ref: origin } = await requireAlias(store, parsed.alias);
+    return { model, ref: origin };
+  }
+  const names = (await requireRun(store, parsed.run)).plan.stages.map((stage) => stage.name);
+  if (parsed.stage !== undefined && !names.includes(parsed.stage)) {
+    throw new InputError(`The run ${parsed.run} has no stage "${parsed.stage}". ${suggestion(parsed.stage, names)}`);
+  }
+  for (const stage of parsed.stage === undefined ? names.toReversed() : [parsed.stage]) {
+    const model = (await stageState(store, { run: parsed.run, stage })).outcome?.output.model;
+    if (model) return { model, ref: modelRef(parsed.run, stage) };
+  }
+  throw new InputError(`${ref} has no model: the stage makes none, or has not finished.`);
+}

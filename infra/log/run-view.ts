@@ -1,0 +1,101 @@
+/** A run as people look at it, from the store alone. */
+import { BASE, type PlannedStage } from '../../core/plan.ts';
+import type { Cause, LogState, Metrics, StageAddress, StepEntry } from '../../core/records.ts';
+import type { Ending, RunResult, StageResult } from '../../core/result.ts';
+import { modelRef } from '../../core/stored-model.ts';
+import type { Store } from '../store/store.ts';
+import { stageLog, stageState } from './log-state.ts';
+import { type RunState, requireRun } from './run-log.ts';
+
+export interface StageView extends PlannedStage {
+  status: StageResult['status'] | 'started' | 'pending';
+  state: LogState;
+  /** Whose journal holds its steps: its own, unless it took another stage's result. */
+  journal: StageAddress;
+}
+
+export interface RunView extends RunState {
+  /** `unfinished`: running, paused or killed. The store cannot tell which. */
+  status: Ending | 'unfinished';
+  /** The recipe's stages and those that import models. */
+  stages: StageView[];
+}
+
+export interface Journal {
+  /** `metrics` holds what collecting and learning measured. */
+  steps: (StepEntry & { at: string })[];
+  /** Each attempt after the first, with the last step journalled before it. */
+  restarts: { step: number; cause: Cause; at: string }[];
+}
+
+export async function viewRun(store: Store, id: string): Promise<RunView> {
+  const run = await requireRun(store, id);
+  const skipped = run.opens.at(-1)!.sameAs !== undefined;
+  const stages = await Promise.all(
+    run.plan.stages.map(async (stage): Promise<StageView> => {
+      const address = { run: id, stage: stage.name };
+      const state = await stageState(store, address);
+      const done = state.outcome && (state.outcome.from ? 'cached' : 'completed');
+      const status = done ?? (skipped ? 'skipped' : state.claim ? 'started' : 'pending');
+      return { ...stage, status, state, journal: state.outcome?.from ?? address };
+    }),
+  );
+  return { ...run, status: run.close?.ending ?? 'unfinished', stages };
+}
+
+export async function readJournal(store: Store, address: StageAddress): Promise<Journal> {
+  const steps = new Map<number, Journal['steps'][number]>();
+  const learned = new Map<number, Metrics>();
+  const restarts: Journal['restarts'] = [];
+  let [claims, lastStep] = [0, 0];
+  for (const record of await stageLog(store, address).readAll()) {
+    for (const { step, metrics } of record.learned ?? []) learned.set(step, metrics);
+    if (record.type === 'claim' && claims++ > 0) restarts.push({ step: lastStep, cause: record.cause, at: record.at });
+    if (record.type !== 'step') continue;
+    const { step, blob, learningRate, metrics, at } = record;
+    steps.set(step, { step, blob, learningRate, metrics, at });
+    lastStep = Math.max(lastStep, step);
+  }
+  const ordered = [...steps.values()].sort((a, b) => a.step - b.step);
+  return {
+    steps: ordered.map((entry) => ({ ...entry, metrics: { ...entry.metrics, ...learned.get(entry.step) } })),
+    restarts,
+  };
+}
+
+export function stageResultOf(id: string, { name, settings, status, state }: StageView): StageResult {
+  const { model, summary = {} } = state.outcome?.output ?? {};
+  return {
+    name,
+    kind: settings.kind,
+    status: status === 'started' || status === 'pending' ? 'skipped' : status,
+    interruptions: state.interruptions,
+    model: model && { ref: modelRef(id, name), sha256: model.sha256 },
+    summary,
+  };
+}
+
+export function warningsOf(view: RunView): string[] {
+  return view.stages.flatMap(({ name, state }) => {
+    const moved = state.fingerprints.length > 1;
+    const note = 'resumed on another engine build, device or CPU, so its bytes may differ from an undisturbed run';
+    return [...(state.outcome?.warnings ?? []), ...(moved ? [note] : [])].map((warning) => `${name}: ${warning}`);
+  });
+}
+
+export function resultOf(view: RunView, ending: { ending: Ending; report: string; error?: string }): RunResult {
+  const outputs = view.stages.flatMap((stage) => stage.state.outcome?.output ?? []);
+  const own = view.stages.filter((stage) => stage.settings.kind !== 'import');
+  const makers = [...view.stages.filter((stage) => stage.name === BASE), ...own];
+  return {
+    id: view.id,
+    status: ending.ending,
+    model: makers.map((stage) => stageResultOf(view.id, stage).model).findLast(Boolean),
+    report: ending.report,
+    stages: own.map((stage) => stageResultOf(view.id, stage)),
+    evaluations: outputs.flatMap((output) => output.evaluations ?? []),
+    comparisons: outputs.flatMap((output) => output.comparisons ?? []),
+    warnings: warningsOf(view),
+    error: ending.error,
+  };
+}

@@ -1,6 +1,6 @@
 import { z } from 'zod';
+import { finalAnswer } from '../core/extract.ts';
 import type { Verifier } from '../core/verifier.ts';
-import { finalAnswer } from './extract.ts';
 
 const options = z.strictObject({ ignoreCase: z.boolean().default(false) });
 

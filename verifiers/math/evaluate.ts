@@ -1,0 +1,121 @@
+import { seedOf } from '../../core/random.ts';
+import { add, type Complex, divide, exp, isReal, ln, modulus, multiply, opposite, power, real } from './complex.ts';
+import type { Expression, Operation } from './expression.ts';
+import { attempt, Undefined } from './limits.ts';
+import { decimalValue, fallingProduct, fraction, type Rational, whole } from './rational.ts';
+import { isExact, negated, ONE, type Real, type RealFunction, type Reals, ZERO } from './reals.ts';
+
+function realOf(z: Complex): Real {
+  if (!isReal(z)) throw new Undefined('a function that takes a real number is given a complex one');
+  return z.re;
+}
+
+function naturalOf(r: Reals, z: Complex): bigint {
+  const x = r.simplest(realOf(z));
+  if (!isExact(x) || x.d !== 1n || x.n < 0n) throw new Undefined('a factorial is not of a natural number');
+  return x.n;
+}
+
+function binomial(r: Reals, n: bigint, k: bigint): Rational {
+  if (k > n) return ZERO;
+  const fewer = k < n - k ? k : n - k;
+  return whole(fallingProduct(n, fewer, 1n, r.work) / fallingProduct(fewer, fewer, 1n, r.work));
+}
+
+type Rule = (r: Reals, a: Complex, b: Complex) => Complex;
+const onReals =
+  (name: RealFunction): Rule =>
+  (r, a) =>
+    real(r.apply(name, realOf(a)));
+const quotient =
+  (top: RealFunction | undefined, bottom: RealFunction): Rule =>
+  (r, a) =>
+    real(r.divide(top ? r.apply(top, realOf(a)) : ONE, r.apply(bottom, realOf(a))));
+
+const RULES: Record<Operation, Rule> = {
+  add,
+  multiply,
+  divide,
+  power,
+  exp,
+  ln,
+  negate: (_, a) => opposite(a),
+  log: (r, a, base) => divide(r, ln(r, a), ln(r, base)),
+  abs: (r, a) => real(modulus(r, a)),
+  floor: (r, a) => real(whole(r.floor(realOf(a)))),
+  ceil: (r, a) => real(whole(-r.floor(negated(realOf(a))))),
+  max: (r, a, b) => (r.compare(realOf(a), realOf(b)) < 0 ? b : a),
+  min: (r, a, b) => (r.compare(realOf(a), realOf(b)) > 0 ? b : a),
+  factorial: (r, a) => real(whole(fallingProduct(naturalOf(r, a), naturalOf(r, a), 1n, r.work))),
+  doubleFactorial: (r, a) => real(whole(fallingProduct(naturalOf(r, a), (naturalOf(r, a) + 1n) / 2n, 2n, r.work))),
+  binomial: (r, n, k) => real(binomial(r, naturalOf(r, n), naturalOf(r, k))),
+  sin: onReals('sin'),
+  cos: onReals('cos'),
+  tan: quotient('sin', 'cos'),
+  cot: quotient('cos', 'sin'),
+  sec: quotient(undefined, 'cos'),
+  csc: quotient(undefined, 'sin'),
+  arcsin: onReals('asin'),
+  arccos: onReals('acos'),
+  arctan: onReals('atan'),
+  sinh: onReals('sinh'),
+  cosh: onReals('cosh'),
+  tanh: quotient('sinh', 'cosh'),
+};
+
+export type Point = (variable: string) => Rational;
+
+export function evaluate(r: Reals, expression: Expression, point: Point = () => ZERO): Complex {
+  r.work.spend(1);
+  switch (expression.kind) {
+    case 'number':
+      return real(decimalValue(expression.digits, expression.repeating ?? '', r.work));
+    case 'variable':
+      return real(point(expression.name));
+    case 'constant':
+      if (expression.name === 'i') return { re: ZERO, im: ONE };
+      return real(expression.name === 'pi' ? r.pi() : r.apply('exp', ONE));
+    default: {
+      const [a, b] = expression.operands.map((operand) => evaluate(r, operand, point));
+      return RULES[expression.kind](r, a!, b ?? a!);
+    }
+  }
+}
+
+export function nodesOf(expression: Expression, nodes: Expression[] = []): Expression[] {
+  nodes.push(expression);
+  if ('operands' in expression) for (const operand of expression.operands) nodesOf(operand, nodes);
+  return nodes;
+}
+
+export function variablesOf(expression: Expression): string[] {
+  return [...new Set(nodesOf(expression).flatMap((node) => (node.kind === 'variable' ? [node.name] : [])))].sort();
+}
+
+/**
+ * Where expressions are compared. Smooth ones that agree at a few arbitrary points agree everywhere. Those with steps
+ * or corners get more points: integers where they count things, and both signs where they take absolute values.
+ */
+function pointsFor(r: Reals, expressions: Expression[]): Point[] {
+  const kinds = new Set<string>(expressions.flatMap((expression) => nodesOf(expression).map((node) => node.kind)));
+  if (!kinds.has('variable')) return [() => ZERO];
+  const counting = ['factorial', 'doubleFactorial', 'binomial'].some((kind) => kinds.has(kind));
+  const stepped = kinds.has('floor') || kinds.has('ceil');
+  const cornered = ['abs', 'max', 'min'].some((kind) => kinds.has(kind));
+  return Array.from({ length: counting || stepped || cornered ? 16 : 3 }, (_, index) => (variable) => {
+    const draw = seedOf(variable, index);
+    if (counting || (stepped && /^[kmn]$/i.test(variable))) return whole(1 + (draw % 30));
+    if (cornered || stepped) return fraction(BigInt((draw % 2003) - 1001) * 4n ** BigInt(index % 4), 499n, r.work);
+    return fraction(BigInt(1 + (draw % 996)) * 4n ** BigInt(index), 997n, r.work);
+  });
+}
+
+/** For each point at which all are defined, the values of the expressions. */
+export function sampled(r: Reals, expressions: Expression[]): Complex[][] {
+  const points = pointsFor(r, expressions);
+  const at = (point: Point): Complex[] => expressions.map((expression) => evaluate(r, expression, point));
+  if (points.length === 1) return points.map(at);
+  const rows = points.map((point) => attempt(() => at(point))).filter((row) => row !== undefined);
+  if (rows.length === 0) throw new Undefined('its value is undefined');
+  return rows;
+}

@@ -1,0 +1,145 @@
+import { boxes, lastMarked } from '../../core/extract.ts';
+import { readAnswer } from './answer.ts';
+import { clean } from './clean.ts';
+import { attempt, BeyondLimit, LIMITS } from './limits.ts';
+
+/** Prose is searched only near its end. */
+const PROSE_CHARACTERS = 4000;
+const CUE =
+  /\b(?:answers?|result)\b[* ]*(?:(?:to|for|of) [^\n.:=]{1,60}? )?(?:(?:is|are|would be|will be|should be|must be)\b[*: ]*|[:=][* ]*)|^ ?A:|答案[是为:：]+/gim;
+const HEDGE = /\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b/i;
+const CORRECTION =
+  /\b(?:wait|actually|sorry|correction|mistake|instead|rather|no|so|therefore|thus|hence|final|gives)\b/i;
+const CONNECTIVE = /^(?:[\s,;$*]|\\[()[\],; ]|\\q?quad|\\text|[{}]|and|or)*$/;
+const DELIMITED = /\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$((?:\\.|[^$\\\n])+)\$(?!\d)/gs;
+const NUMBER = String.raw`(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)`;
+const GROUP = String.raw`\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}`;
+const FACTOR = String.raw`(?:${NUMBER}(?:e[-+]?\d+)?|\\[dt]?frac${GROUP}${GROUP}|\\sqrt${GROUP}|(?:√|sqrt)\(?\d+\)?|\\pi\b|π)`;
+const BARE = new RegExp(
+  String.raw`[([]-?[\d./]+(?:, ?-?[\d./]+)+[)\]]|(?<![\w.^])(?:(?<![)%] ?|\d )[-−])?(?:\\?[$£€])?-?(?:\d+ (?=\d+/\d))?${FACTOR}` +
+    String.raw`(?:(?: ?[-+*/×^] ?|:|(?=[\\√π]|sqrt))${FACTOR}|\^${GROUP}|[²³½¼¾])*(?: ?\\?%|°|[a-z]\b| (?:percent|thousand|million|billion)\b)?`,
+  'g',
+);
+
+interface Span {
+  text: string;
+  start: number;
+  end: number;
+}
+
+function readsAsMath(text: string): boolean {
+  if (text.length > LIMITS.characters) return false;
+  try {
+    const answer = attempt(() => readAnswer(clean(text)));
+    const items = answer?.kind === 'list' ? answer.items : [answer];
+    return items.every((item) => item && (item.kind !== 'text' || /[∞∅]/.test(item.text)));
+  } catch (error) {
+    if (error instanceof BeyondLimit) return true;
+    throw error;
+  }
+}
+
+/** The stretches of mathematics in prose. Two prices are not a pair of dollar delimiters. */
+function spansIn(prose: string): Span[] {
+  const spans: Span[] = [];
+  const outside = prose.replace(DELIMITED, (match: string, ...groups: unknown[]) => {
+    const text = groups.slice(0, 4).join('');
+    if (groups[3] && /^\d[\d,.]* [a-z]{2,}[ ,.]/.test(text)) return match;
+    spans.push({ text, start: groups[4] as number, end: (groups[4] as number) + match.length });
+    return '\0'.repeat(match.length);
+  });
+  for (const match of outside.matchAll(BARE)) {
+    spans.push({ text: match[0], start: match.index, end: match.index + match[0].length });
+  }
+  return spans.sort((a, b) => a.start - b.start);
+}
+
+/** The first span with those that it is listed with, which then stand or fall together. */
+function listedWith(text: string, spans: Span[], joins: (gap: string) => boolean): string {
+  const run = [spans[0]!];
+  for (const span of spans.slice(1)) {
+    const last = run.at(-1)!;
+    if (!joins(text.slice(Math.min(span.end, last.end), Math.max(span.start, last.start)))) break;
+    run.push(span);
+  }
+  return [...new Set(run.sort((a, b) => a.start - b.start).map((span) => span.text))].join(' ; ');
+}
+
+const joinsInProse = (gap: string): boolean => gap.length < 40 && (CONNECTIVE.test(gap) || HEDGE.test(gap));
+
+function joinsBoxes(gap: string): boolean {
+  if (gap.length > 60) return false;
+  return (
+    CONNECTIVE.test(gap) ||
+    HEDGE.test(gap) ||
+    !(/[.!?]\s|\n\n/.test(gap) || CORRECTION.test(gap) || /^\W*(?:=|\\approx)\W*$/.test(gap))
+  );
+}
+
+function fromSentence(sentence: string, pick: 'first' | 'last'): string | undefined {
+  const spans = spansIn(sentence);
+  const bold = spans.filter((span) => sentence.slice(0, span.start).split('**').length % 2 === 0);
+  const ordered = bold.length > 0 && !HEDGE.test(sentence) ? bold : spans;
+  // In "the answer is 3 + 4 = 7" the answer follows the last sign.
+  const results = ordered.filter((span) => !/^[^,;=]{0,20}=/.test(sentence.slice(span.end)) || HEDGE.test(sentence));
+  const candidates = results.length > 0 ? results : ordered;
+  if (pick === 'last') candidates.reverse();
+  if (!candidates[0] || /(?:\bnot|n't)(?: be| equal(?: to)?)? ?$/.test(sentence.slice(0, candidates[0].start)))
+    return undefined;
+  return listedWith(sentence, candidates, joinsInProse);
+}
+
+/** The text up to the end of the first sentence; displayed mathematics may run over several lines. */
+function firstSentence(text: string): string {
+  const masked = text.replace(/\$\$.+?\$\$|\\\[.+?\\\]|\b[ap]\.m\./gs, (match) => 'x'.repeat(match.length));
+  const end = /\n(?!\s*or\b)|[.。](?=\s|$)(?!\s*(?:or|maybe)\b)/i.exec(masked);
+  return text.slice(0, end?.index).replace(/\.? ?I hope it is correct$/, '');
+}
+
+function afterCue(prose: string): string | undefined {
+  const cue = [...prose.matchAll(CUE)].at(-1);
+  if (!cue) return undefined;
+  const sentence = firstSentence(prose.slice(cue.index + cue[0].length).trimStart()).trim();
+  const phrase = sentence.replace(/^\*+|[*!]+$/g, (marks) => (marks === '!' ? marks : ''));
+  if (readsAsMath(phrase)) return phrase;
+  return (
+    fromSentence(sentence, 'first') ??
+    (/answer|^ ?A:/i.test(cue[0]) && phrase.split(' ').length <= 4 ? phrase || undefined : undefined)
+  );
+}
+
+function fromProse(response: string): string | undefined {
+  const whole = response.trim();
+  const prose = whole.length > PROSE_CHARACTERS ? whole.slice(-PROSE_CHARACTERS).replace(/^\S*/, '') : whole;
+  const cued = afterCue(prose);
+  if (cued !== undefined) return cued;
+  const isOneStatement = !whole.includes('\n') || /^(?:\$|\\\[|\\begin)/.test(whole);
+  const hasWords = /(?<![\\{\w])[A-Za-z]{2,}\b/.test(
+    whole.replace(/\\(?:text\w*|mbox)\{[^{}]*\}|sqrt|sin|cos|log|ln|pi/g, ''),
+  );
+  if (isOneStatement && (!hasWords || readsAsMath(whole))) return whole;
+  const masked = prose.replace(/\$\$.+?\$\$|\\\[.+?\\\]/gs, (match) => match.replace(/\s/g, ' '));
+  // Lines that hold only a number stay together, as the list that they are.
+  const sentences = masked.split(/(?<!^[-\d., $]+)\n|(?<=[.?!])\s+(?=[A-Z])(?!Or\b|Maybe\b)/m);
+  const last = sentences.findLast((sentence) => /\d|\$.+\$|\\[([]|π/.test(sentence));
+  return last === undefined ? whole : fromSentence(last, 'last');
+}
+
+/** The final answer of a response, found without looking at the gold answer. Several answers come back as a list. */
+export function findAnswer(response: string, depth = 0): string | undefined {
+  const marked = lastMarked(response);
+  if (!marked || depth > 3) return depth > 0 && readsAsMath(response) ? response : fromProse(response);
+  if (marked.mark !== 'box') return findAnswer(marked.text, depth + 1);
+  const listed = listedWith(response, boxes(response).reverse(), joinsBoxes);
+  const rival = /^[\s$)\]\\,(]*or (?:maybe |possibly )?\$?(-?\d+(?:[./]\d+)?%?)\$?\)?\.?\s*$/.exec(
+    response.slice(marked.end, marked.end + 80),
+  );
+  return rival ? `${listed} ; ${rival[1]}` : listed;
+}
+
+/** A gold answer is the whole text, unless that is a worked solution or a sentence around one formula. */
+export function findGold(answer: string): string {
+  if (lastMarked(answer)) return findAnswer(answer) ?? '';
+  if (!/[A-Za-z]{2} |^A:/m.test(answer) || readsAsMath(answer)) return answer;
+  return afterCue(answer.slice(-PROSE_CHARACTERS)) ?? answer;
+}

@@ -2,12 +2,42 @@ import { z } from 'zod';
 import { chatSchema } from './chat-spec.ts';
 import { verifierSchema } from './verifier.ts';
 
+const column = z.string().min(1);
+
+/** A dot reaches into a column, as in `reward_model.ground_truth` or `answers.0`. */
+const columnsSchema = z.strictObject({
+  id: column.optional(),
+  prompt: z
+    .union([column, z.array(column).min(1)])
+    .optional()
+    .describe('Text or messages. Several columns are joined'),
+  system: column.optional(),
+  answer: column.optional(),
+  trace: column.optional().describe('A worked response, or a list of them'),
+  choices: z
+    .union([column, z.array(column).min(2)])
+    .optional()
+    .describe('A list of options, or one column for each'),
+});
+
 export const datasetSchema = z
   .strictObject({
     path: z
       .union([z.string(), z.array(z.string()).min(1)])
       .optional()
       .describe('Files, folders, globs, s3:// or hf://datasets/ URLs'),
+    format: z.enum(['jsonl', 'json', 'csv', 'tsv', 'parquet']).optional().describe('Default: by name and content'),
+    encoding: z.string().optional().describe('Such as windows-1252 (default: UTF-8 or UTF-16)'),
+    delimiter: z.string().min(1).optional().describe('Between the cells of a table (default: by the header)'),
+    decimal: z.enum(['.', ',']).optional().describe("The decimal mark of a table's answers"),
+    columns: columnsSchema.optional().describe('Where the layout is not recognised'),
+    template: z.string().optional().describe('The prompt, with {{column}} for a value of the row'),
+    choiceAnswer: z
+      .enum(['from-0', 'from-1', 'text'])
+      .optional()
+      .describe("Whether a number that answers a multiple choice is a position or an option's text"),
+    maxBadRows: z.number().min(0).max(1).optional().describe('The share of rows that may be bad (default 0.1)'),
+    maxRowSize: z.int().positive().optional().describe('In characters (default 16,000,000)'),
     env: z.string().optional().describe('A generated environment, in place of path'),
     size: z.int().positive().optional().describe('How many problems env generates (default 1000)'),
     split: z.enum(['train', 'test']).optional().describe("Which of env's two disjoint sets of problems"),

@@ -16,6 +16,8 @@ export interface Task {
   traces: string[];
   /** Every column of the source row. It must survive a trip through JSON. */
   row: Record<string, unknown>;
+  /** In a mixture, the dataset that the task came from: its verifier and chat settings still apply. */
+  source?: string;
 }
 
 export type Split = 'train' | 'validation' | 'test';

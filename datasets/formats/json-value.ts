@@ -1,0 +1,55 @@
+import { messageOf } from '../../core/errors.ts';
+import { RowError } from '../row.ts';
+import { maxNesting, tooDeep } from './record.ts';
+
+const stringOrBare = /"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|-?Infinity|NaN|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/gs;
+
+/** Quotes integers that a double would round, and turns Python's NaN and Infinity into null. */
+function protectNumbers(text: string): string {
+  return text.replace(stringOrBare, (token) => {
+    if (/^-?[IN]/.test(token)) return 'null';
+    const [, integer] = /^(-?\d{16,})(?:\.0+)?$/.exec(token) ?? [];
+    return integer && !Number.isSafeInteger(Number(integer)) ? `"${integer}"` : token;
+  });
+}
+
+export function nestsDeeperThan(value: unknown, levels: number): boolean {
+  if (typeof value !== 'object' || value === null) return false;
+  return levels === 0 || Object.values(value).some((inner) => nestsDeeperThan(inner, levels - 1));
+}
+
+/** JSON, in which an integer beyond 2^53 becomes a string of its digits. */
+export function parseJson(text: string): unknown {
+  let value: unknown;
+  try {
+    value = JSON.parse(/\d{16}|NaN|Infinity/.test(text) ? protectNumbers(text) : text);
+  } catch (error) {
+    throw new RowError(`not valid JSON (${messageOf(error)})`);
+  }
+  if (nestsDeeperThan(value, maxNesting)) throw new RowError(tooDeep);
+  return value;
+}
+
+const pythonToken = /'[^'\\]*(?:\\.[^'\\]*)*(?:'|$)|"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|True|False|None/gs;
+const pythonWords: Record<string, string> = { True: 'true', False: 'false', None: 'null' };
+const pythonEscapes: Record<string, string> = { n: '\n', r: '\r', t: '\t', '\\': '\\', "'": "'", '"': '"' };
+
+function unescapePython(text: string): string {
+  return text.replace(/\\(x[\da-f]{2}|u[\da-f]{4}|U000[\da-f]{5}|.)/gs, (whole, code: string) =>
+    code.length > 1 ? String.fromCodePoint(Number.parseInt(code.slice(1), 16)) : (pythonEscapes[code] ?? whole),
+  );
+}
+
+/** A list or an object that was saved as text, in JSON or as Python prints it. Anything else is returned as it is. */
+export function structured(value: unknown): unknown {
+  if (typeof value !== 'string' || !/^\s*[[{]/.test(value)) return value;
+  const asJson = (token: string): string => pythonWords[token] ?? JSON.stringify(unescapePython(token.slice(1, -1)));
+  for (const spell of [() => value, () => value.replace(pythonToken, asJson)]) {
+    try {
+      return parseJson(spell());
+    } catch (error) {
+      if (!(error instanceof RowError)) throw error;
+    }
+  }
+  return value;
+}

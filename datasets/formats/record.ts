@@ -1,0 +1,18 @@
+import type { DatasetSpec } from '../../core/dataset-spec.ts';
+import type { Row } from '../row.ts';
+
+/** A row of a file, or the reason why it is none. In Parquet, `line` counts rows. */
+export type FileRecord = { line: number; row: Row } | { line: number; reason: string };
+
+export type FileSpec = Pick<
+  DatasetSpec,
+  'format' | 'encoding' | 'delimiter' | 'decimal' | 'columns' | 'template' | 'maxRowSize'
+>;
+
+export const maxNesting = 64;
+
+export const rowSizeLimit = (spec: FileSpec): number => spec.maxRowSize ?? 16_000_000;
+
+export const tooLarge = (limit: number): string => `the row has more than ${limit} characters; raise maxRowSize`;
+
+export const tooDeep = `the row nests more than ${maxNesting} levels deep`;

@@ -1,0 +1,50 @@
+import type { Task } from '../../core/task.ts';
+import { verifierUses } from '../../core/verifier.ts';
+import { hashText } from '../hashing.ts';
+import { isRow, type Row, RowError, textOf } from '../row.ts';
+import { answerAndTraces, expectsAnswer } from './answer.ts';
+import { choicesOf } from './choices.ts';
+import { Columns, type LayoutSpec } from './columns.ts';
+import { noPromptError, promptOf } from './prompt.ts';
+
+function comparesAnswers({ verifier = 'exact' }: LayoutSpec): boolean {
+  return verifierUses(verifier).some(({ name }) => ['exact', 'math', 'choice'].includes(name));
+}
+
+/** The task of a row in any known layout. Its id is the row's own, or else a hash of its prompt and answer. */
+export function taskFromRow(row: Row, spec: LayoutSpec = {}): Task {
+  const columns = new Columns(row, spec);
+  const choices = choicesOf(columns);
+  const prompt = promptOf(columns, choices);
+  if (prompt.length === 0) throw noPromptError(columns);
+  const { answer, traces } = answerAndTraces(columns, choices);
+  if (answer === '' && expectsAnswer(columns) && comparesAnswers(spec)) throw new RowError('the answer is empty');
+  const ownId = textOf(columns.find('id', (value) => typeof value !== 'object')).trim();
+  const id = ownId || hashText([...prompt.map(({ content }) => content), answer].join('\n')).toString(36);
+  return { id, prompt, answer, traces, row };
+}
+
+/** The final answer of a row that need not have a prompt. Its `response` is what is being graded, never the answer. */
+export function answerOfRow(row: Row, spec: LayoutSpec = {}): string {
+  const { response: _, ...rest } = row;
+  const columns = new Columns(rest, spec);
+  return answerAndTraces(columns, choicesOf(columns)).answer;
+}
+
+/** The verifier that a task's layout implies. */
+export function defaultVerifier(task: Task): string {
+  const columns = new Columns(task.row);
+  const has = (...keys: string[]): boolean => keys.some((key) => columns.get(key) !== undefined);
+  if (has('instructionidlist')) return 'instructions';
+  if (has('entrypoint', 'testlist', 'inputoutput')) {
+    return /^(js|javascript)$/i.test(textOf(columns.get('language'))) ? 'javascript' : 'python';
+  }
+  const asked = task.prompt.at(-1)?.content ?? '';
+  if (/^[A-Z]$/.test(task.answer) && (/\nA\. .*\nB\. /s.test(asked) || choicesOf(columns))) return 'choice';
+  const isMath =
+    (has('problem') && has('solution', 'answer', 'expectedanswer')) ||
+    (isRow(columns.get('rewardmodel')) && /math/i.test(`${columns.get('ability')} ${columns.get('datasource')}`)) ||
+    task.traces.some((trace) => /\\boxed|#### *-?\d/.test(trace)) ||
+    /^-?\$?[\d.,/]*\d%?$|\\[a-z]{2}/.test(task.answer);
+  return isMath ? 'math' : 'exact';
+}

@@ -1,0 +1,39 @@
+import { InputError } from '../core/errors.ts';
+import type { Message } from '../core/task.ts';
+
+export type Row = Record<string, unknown>;
+
+/** One row is unusable and is set aside. Any other InputError casts doubt on the whole file, and stops the reading. */
+export class RowError extends InputError {}
+
+export function isRow(value: unknown): value is Row {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+export function isBlank(value: unknown): boolean {
+  return value === undefined || value === null || (typeof value === 'string' && value.trim() === '');
+}
+
+/** A column's name as its spellings share it: `Final Answer`, `final_answer` and `finalAnswer` are one. */
+export function columnKey(name: string): string {
+  return name.toLowerCase().replace(/[\s_-]+/g, '');
+}
+
+function plainNumber(value: number): string {
+  if (Number.isInteger(value)) return BigInt(value).toString();
+  const [, sign, digit, rest, exponent] = /^(-?)(\d)\.?(\d*)e-(\d+)$/.exec(String(value)) ?? [];
+  return exponent ? `${sign}0.${'0'.repeat(Number(exponent) - 1)}${digit}${rest}` : String(value);
+}
+
+/** A value as a prompt or an answer spells it. */
+export function textOf(value: unknown): string {
+  if (typeof value === 'string') return value.includes('\r') ? value.replace(/\r\n?/g, '\n') : value;
+  if (typeof value === 'number') return plainNumber(value);
+  return value === undefined || value === null ? '' : JSON.stringify(value);
+}
+
+/** The start of a text on one line, to quote in a message. */
+export function excerpt(text: string | readonly Message[], length = 80): string {
+  const whole = typeof text === 'string' ? text : (text.findLast(({ role }) => role === 'user')?.content ?? '');
+  return JSON.stringify(whole.length > length ? `${whole.slice(0, length)}…` : whole);
+}

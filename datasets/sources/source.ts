@@ -1,0 +1,79 @@
+import { randomUUID } from 'node:crypto';
+import { createWriteStream } from 'node:fs';
+import { mkdir, rename, rm, stat } from 'node:fs/promises';
+import { dirname, posix } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import picomatch from 'picomatch';
+import type { PinnedFile } from '../../core/dataset-spec.ts';
+import { InputError } from '../../core/errors.ts';
+import type { Access } from '../../infra/access.ts';
+import { cachePath, sha256 } from '../../infra/files.ts';
+
+/** A place that holds data files. */
+export interface Source {
+  /** The files that a file name, a folder or a glob stands for. */
+  list(pattern: string, access: Access): Promise<PinnedFile[]>;
+  /** The path of a local file with exactly the pinned content. */
+  fetch(file: PinnedFile, signal?: AbortSignal): Promise<string>;
+}
+
+export function changedError(file: PinnedFile): InputError {
+  return new InputError(
+    `${file.location} has changed or gone since the run was planned. Put it back, or start a new run.`,
+  );
+}
+
+/** What comes before the first folder or name with a wildcard in it. */
+export function fixedPart(pattern: string): string {
+  const wildcard = pattern.search(/[*?[{]/);
+  return wildcard < 0 ? pattern : pattern.slice(0, Math.max(0, pattern.lastIndexOf('/', wildcard)));
+}
+
+/** Whether a file found in a folder is data, and not a README, a hidden file or the hub's own description. */
+export function isDataFile(relativePath: string): boolean {
+  if (/(^|\/)(\.|__)|(^|\/)(dataset_infos?|dataset_dict|state)\.json$/.test(relativePath)) return false;
+  return /\.(jsonl|ndjson|json|csv|tsv|parquet)(\.gz)?$/i.test(relativePath);
+}
+
+/** The entries of a remote listing that a pattern stands for. */
+export function matching<Entry extends { path: string }>(entries: Entry[], pattern: string): Entry[] {
+  const named = entries.filter(({ path }) => path === pattern);
+  if (named.length > 0) return named;
+  if (fixedPart(pattern) !== pattern) {
+    const matches = picomatch(pattern);
+    return entries.filter(({ path }) => matches(path) && !path.endsWith('/'));
+  }
+  const folder = pattern === '' ? '' : posix.join(pattern, '/');
+  return entries.filter(({ path }) => path.startsWith(folder) && isDataFile(path.slice(folder.length)));
+}
+
+/** Downloads a file once: a slow reader would outlast a connection, and Parquet is read from its end. */
+export async function cachedDownload(
+  file: PinnedFile,
+  open: () => Promise<AsyncIterable<Uint8Array>>,
+  isIntact: (path: string) => Promise<boolean> = async () => true,
+): Promise<string> {
+  const path = cachePath('datasets', sha256(`${file.location}\n${file.version}`));
+  const isWhole = async (copy: string): Promise<boolean> =>
+    (await stat(copy).catch(() => undefined))?.size === file.size && (await isIntact(copy));
+  if (await isWhole(path)) return path;
+  await mkdir(dirname(path), { recursive: true });
+  const partial = `${path}.${randomUUID()}.partial`;
+  try {
+    await pipeline(await open(), createWriteStream(partial));
+    if (!(await isWhole(partial))) throw new Error(`The download of ${file.location} is damaged.`);
+    await rename(partial, path);
+  } finally {
+    await rm(partial, { force: true });
+  }
+  return path;
+}
+
+/** Loaded on demand, since the S3 and hub clients are slow to import. */
+export async function sourceOf(location: string): Promise<Source> {
+  if (location.startsWith('hf://')) return (await import('./hub.ts')).hubSource;
+  if (/^[a-z][a-z0-9+.-]*:\/\//i.test(location)) {
+    throw new InputError(`${location} cannot be read. Give a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME/PATH.`);
+  }
+  return (await import('./local.ts')).localSource;
+}

@@ -5,6 +5,14 @@ export function isFloatType(dtype: string): dtype is FloatType {
   return dtype === 'F32' || dtype === 'F16' || dtype === 'BF16';
 }
 
+/** The types as the command line names them, and as safetensors and config.json do. */
+export const dtypes = {
+  fp32: { stored: 'F32', config: 'float32' },
+  fp16: { stored: 'F16', config: 'float16' },
+  bf16: { stored: 'BF16', config: 'bfloat16' },
+} as const;
+export type Dtype = keyof typeof dtypes;
+
 export function bytesOf(view: ArrayBufferView): Uint8Array {
   return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
 }
@@ -56,4 +64,14 @@ export function narrow(values: Float32Array, dtype: 'F16' | 'BF16'): Uint16Array
     else result[i] = sign | (magnitude > 0x7f800000 ? 0x7fc0 : shiftToEven(magnitude, 16));
   }
   return result;
+}
+
+/** The least magnitude that rounds to infinity. */
+const overflows = { F32: Number.POSITIVE_INFINITY, F16: 65_520, BF16: (2 - 2 ** -8) * 2 ** 127 };
+
+/** Whether every value is a number, and stays finite as `dtype`. */
+export function fitsIn(values: Float32Array, dtype: FloatType): boolean {
+  const overflow = overflows[dtype];
+  for (let i = 0; i < values.length; i++) if (!(Math.abs(values[i]!) < overflow)) return false;
+  return true;
 }

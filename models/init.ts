@@ -59,10 +59,12 @@ export async function initModel(spec: InitSpec, seed: number, folder: string, { 
   check(spec);
   const config = configOf(spec);
   const shapes = tensorShapes(architectureOf(config, 'model.init'));
+  // transformers normalises the text of every Qwen2 model, whatever its files say.
+  const normalizer = spec.architecture === 'qwen2' ? { type: 'NFC' } : null;
   await mkdir(folder, { recursive: true });
   await writeJson(join(folder, 'config.json'), config);
   await writeJson(join(folder, 'generation_config.json'), { eos_token_id: endToken, pad_token_id: endToken });
-  await writeJson(join(folder, 'tokenizer.json'), byteTokenizer());
+  await writeJson(join(folder, 'tokenizer.json'), { ...byteTokenizer(), normalizer });
   await writeJson(join(folder, 'tokenizer_config.json'), byteTokenizerConfig(spec.context));
   await writeFile(join(folder, 'chat_template.jinja'), byteChatTemplate);
   if (!weights) return;

@@ -1,0 +1,85 @@
+import { createHash, randomUUID } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { mkdir, open, readdir, rename, rm, stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { PinnedFile } from '../core/dataset-spec.ts';
+import { codeOf, InputError, messageOf } from '../core/errors.ts';
+import { changedMessage, type OpenRemote } from './origin.ts';
+
+/** Attempts in a row that bring the file no further. */
+const maxAttempts = 3;
+const abandonedAfterMs = 30 * 60_000;
+
+/** The hub names a large file by its SHA-256 and a small one by its Git object id. An ETag is no checksum. */
+async function matches(path: string, file: PinnedFile, signal?: AbortSignal): Promise<boolean> {
+  if ((await stat(path).catch(() => undefined))?.size !== file.size) return false;
+  if (!file.location.startsWith('hf://')) return true;
+  const hash = file.version.length === 40 ? createHash('sha1').update(`blob ${file.size}\0`) : createHash('sha256');
+  for await (const chunk of createReadStream(path, { highWaterMark: 1 << 20, signal })) hash.update(chunk);
+  return hash.digest('hex') === file.version;
+}
+
+/** A live download touches its file all the time, so an old one was left by a killed process. */
+async function removeAbandoned(folder: string): Promise<void> {
+  for (const name of await readdir(folder)) {
+    if (!name.endsWith('.partial')) continue;
+    const found = await stat(join(folder, name)).catch(() => undefined);
+    if (found && Date.now() - found.mtimeMs > abandonedAfterMs) await rm(join(folder, name), { force: true });
+  }
+}
+
+interface Download {
+  file: PinnedFile;
+  openRemote: OpenRemote;
+  signal?: AbortSignal;
+  onBytes?(bytes: number): void;
+}
+
+/** A broken connection carries on from where it stopped. */
+async function transfer({ file, openRemote, signal, onBytes }: Download, path: string): Promise<void> {
+  const handle = await open(path, 'wx');
+  let [position, furthest, failures] = [0, 0, 0];
+  try {
+    while (position < file.size) {
+      try {
+        const { offset, body } = await openRemote(file, position, signal);
+        position = offset;
+        for await (const chunk of body) {
+          if (position + chunk.length > file.size) throw new InputError(changedMessage(file.location));
+          await handle.write(chunk, 0, chunk.length, position);
+          position += chunk.length;
+          onBytes?.(position);
+        }
+        if (position < file.size) throw new InputError(changedMessage(file.location));
+      } catch (error) {
+        signal?.throwIfAborted();
+        if (error instanceof InputError || codeOf(error) === 'ENOSPC') throw error;
+        failures = position > furthest ? 1 : failures + 1;
+        furthest = Math.max(furthest, position);
+        const why = codeOf((error as Error).cause) ?? messageOf(error);
+        if (failures === maxAttempts) throw new Error(`Cannot download ${file.location} (${why}). Check the network.`);
+        await sleep(250 * failures, undefined, { signal });
+      }
+    }
+    await handle.sync();
+  } finally {
+    await handle.close();
+  }
+}
+
+/** Makes `path` hold the pinned file. Only a whole, checked file gets that name, so kills and rivals do no harm. */
+export async function ensureDownloaded(download: Download, path: string): Promise<void> {
+  const { file, signal } = download;
+  await mkdir(dirname(path), { recursive: true });
+  await removeAbandoned(dirname(path));
+  if (await matches(path, file, signal)) return;
+  const partial = `${path}.${randomUUID()}.partial`;
+  try {
+    await transfer(download, partial);
+    if (!(await matches(partial, file, signal))) throw new InputError(changedMessage(file.location));
+    await rename(partial, path);
+  } finally {
+    await rm(partial, { force: true });
+  }
+}

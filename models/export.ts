@@ -1,0 +1,145 @@
+import { readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { ChatSpec } from '../core/chat-spec.ts';
+import { InputError } from '../core/errors.ts';
+import { adapterConfigFile, adapterWeightsFile } from './adapter.ts';
+import { loadChatFormat } from './chat.ts';
+import { templateSource } from './chat-template.ts';
+import { readValues } from './chunks.ts';
+import { type Dtype, dtypes, fitsIn, narrow, widen } from './floats.ts';
+import { type JsonObject, readOptionalJson, writeJson } from './json-file.ts';
+import { openMerged } from './merge-adapter.ts';
+import { writeFolder } from './output-folder.ts';
+import { openSafetensors, type Weights, weightsFile, writeSafetensors } from './safetensors.ts';
+import { loadTokenizer, templateFile } from './tokenizer.ts';
+
+export interface ExportOptions {
+  dtype?: Dtype;
+  /** Used without `dtype`. Without either, config.json decides. */
+  defaultDtype?: Dtype;
+  /** Writes the adapter alone, for PEFT. It belongs on the weights that lie beside it in `folder`. */
+  adapter?: boolean;
+  /** What the adapter's config names as its base. */
+  baseName?: string;
+  chat?: ChatSpec;
+  /** The content of README.md. */
+  card?: string;
+  signal?: AbortSignal;
+}
+
+export interface Exported {
+  dtype: Dtype;
+  files: string[];
+  /** What rounding to `dtype` did to the weights: the norm of the error over their norm, and the largest error. */
+  castError: { relative: number; max: number };
+}
+
+/** The type that a config.json gives, under the key of transformers 5 or the older one. */
+export function dtypeOfConfig(config: JsonObject): Dtype | undefined {
+  const given = config.dtype ?? config.torch_dtype;
+  return (Object.keys(dtypes) as Dtype[]).find((dtype) => dtypes[dtype].config === given);
+}
+
+export function withDtype(config: JsonObject, dtype: Dtype): JsonObject {
+  const name = dtypes[dtype].config;
+  return { ...config, dtype: name, ...('torch_dtype' in config && { torch_dtype: name }) };
+}
+
+class Rounding {
+  #squares = 0;
+  #errorSquares = 0;
+  #max = 0;
+
+  add(values: Float32Array, halves: Uint16Array, dtype: 'F16' | 'BF16'): void {
+    const rounded = new Float32Array(values.length);
+    widen(halves, dtype, rounded);
+    let [squares, errorSquares, max] = [0, 0, this.#max];
+    for (let i = 0; i < values.length; i++) {
+      const error = Math.abs(rounded[i]! - values[i]!);
+      squares += values[i]! * values[i]!;
+      errorSquares += error * error;
+      if (error > max) max = error;
+    }
+    this.#squares += squares;
+    this.#errorSquares += errorSquares;
+    this.#max = max;
+  }
+
+  get error(): Exported['castError'] {
+    return { relative: Math.sqrt(this.#errorSquares / (this.#squares || 1)), max: this.#max };
+  }
+}
+
+async function writeCast(weights: Weights, file: string, dtype: Dtype, rounding: Rounding, signal?: AbortSignal) {
+  const { stored } = dtypes[dtype];
+  async function* cast(name: string): AsyncIterable<Float32Array | Uint8Array> {
+    for await (const values of readValues(weights, name, signal)) {
+      if (!fitsIn(values, stored)) {
+        throw new InputError(`${name} holds NaN or a value too large for ${dtype}. For the latter, use --dtype bf16.`);
+      }
+      if (stored === 'F32') {
+        yield values;
+        continue;
+      }
+      const halves = narrow(values, stored);
+      rounding.add(values, halves, stored);
+      yield new Uint8Array(halves.buffer);
+    }
+  }
+  const tensors = [...weights.tensors].map(([name, { shape }]) => ({
+    name,
+    shape,
+    dtype: stored,
+    data: () => cast(name),
+  }));
+  await writeSafetensors(file, tensors).finally(weights.close);
+}
+
+/** The tokenizer, with the template and the stop tokens that training used. */
+async function writeTextFiles(folder: string, out: string, config: JsonObject, chat: ChatSpec): Promise<void> {
+  const read = (name: string) => readOptionalJson(join(folder, name));
+  const { stopTokens } = await loadChatFormat(folder, chat);
+  const template = templateSource(await loadTokenizer(folder), chat);
+  await writeFile(join(out, 'tokenizer.json'), await readFile(join(folder, 'tokenizer.json')));
+  const specialTokens = await read('special_tokens_map.json');
+  if (specialTokens) await writeJson(join(out, 'special_tokens_map.json'), specialTokens);
+  // Older loaders look for the template in the config, and newer ones in its own file.
+  await writeJson(join(out, 'tokenizer_config.json'), {
+    ...(await read('tokenizer_config.json')),
+    chat_template: template,
+  });
+  await writeFile(join(out, templateFile), template);
+  // With this flag set, transformers may build the generation config afresh from config.json.
+  const { _from_model_config, ...generation } = (await read('generation_config.json')) ?? {};
+  await writeJson(join(out, 'generation_config.json'), {
+    bos_token_id: config.bos_token_id ?? undefined,
+    pad_token_id: config.pad_token_id ?? stopTokens[0],
+    ...generation,
+    eos_token_id: stopTokens.length === 1 ? stopTokens[0] : stopTokens,
+  });
+}
+
+/** Writes a folder that transformers loads, with any adapter merged; or the adapter alone, for PEFT. */
+export async function exportModel(folder: string, outFolder: string, options: ExportOptions = {}): Promise<Exported> {
+  const { _name_or_path, ...config } = (await readOptionalJson(join(folder, 'config.json'))) ?? {};
+  const dtype = options.dtype ?? options.defaultDtype ?? dtypeOfConfig(config) ?? 'fp32';
+  if (!Object.hasOwn(dtypes, dtype)) throw new InputError(`There is no dtype ${dtype}. Choose from fp32, fp16, bf16.`);
+  const adapter = options.adapter ? await readOptionalJson(join(folder, adapterConfigFile)) : undefined;
+  if (options.adapter && !adapter) {
+    throw new InputError('This model has full weights and no adapter. Export it without --adapter.');
+  }
+  const rounding = new Rounding();
+  const files = await writeFolder(outFolder, async (out) => {
+    await writeTextFiles(folder, out, config, options.chat ?? {});
+    if (options.card !== undefined) await writeFile(join(out, 'README.md'), options.card);
+    if (adapter) {
+      const base_model_name_or_path = options.baseName ?? adapter.base_model_name_or_path;
+      await writeJson(join(out, adapterConfigFile), { ...adapter, base_model_name_or_path });
+    } else {
+      await writeJson(join(out, 'config.json'), withDtype(config, dtype));
+    }
+    const weights = await (adapter ? openSafetensors(join(folder, adapterWeightsFile)) : openMerged(folder));
+    await writeCast(weights, join(out, adapter ? adapterWeightsFile : weightsFile), dtype, rounding, options.signal);
+  });
+  return { dtype, files, castError: rounding.error };
+}

@@ -1,0 +1,106 @@
+/** Row-major, in fp64. JavaScript fixes the order and rounding of each operation, so every machine gets equal bits. */
+export interface Matrix {
+  rows: number;
+  columns: number;
+  values: Float64Array;
+}
+
+export function zeros(rows: number, columns: number): Matrix {
+  return { rows, columns, values: new Float64Array(rows * columns) };
+}
+
+/** Eight sums at a time, so that each value loaded is used several times. Rows past the edge repeat the last one. */
+function addTile(sums: Matrix, left: Matrix, right: Matrix, row: number, column: number): void {
+  const { values: a, columns: length } = left;
+  const b = right.values;
+  const a0 = row * length;
+  const a1 = Math.min(row + 1, left.rows - 1) * length;
+  const b0 = column * length;
+  const b1 = Math.min(column + 1, right.rows - 1) * length;
+  const b2 = Math.min(column + 2, right.rows - 1) * length;
+  const b3 = Math.min(column + 3, right.rows - 1) * length;
+  // biome-ignore format: the tile's shape
+  let s00 = 0, s01 = 0, s02 = 0, s03 = 0,
+      s10 = 0, s11 = 0, s12 = 0, s13 = 0;
+  for (let k = 0; k < length; k++) {
+    const x0 = a[(a0 + k) | 0]!;
+    const x1 = a[(a1 + k) | 0]!;
+    let y = b[(b0 + k) | 0]!;
+    s00 += x0 * y;
+    s10 += x1 * y;
+    y = b[(b1 + k) | 0]!;
+    s01 += x0 * y;
+    s11 += x1 * y;
+    y = b[(b2 + k) | 0]!;
+    s02 += x0 * y;
+    s12 += x1 * y;
+    y = b[(b3 + k) | 0]!;
+    s03 += x0 * y;
+    s13 += x1 * y;
+  }
+  addFour(sums, row, column, s00, s01, s02, s03);
+  if (row + 1 < left.rows) addFour(sums, row + 1, column, s10, s11, s12, s13);
+}
+
+function addFour(sums: Matrix, row: number, column: number, s0: number, s1: number, s2: number, s3: number): void {
+  const { values, columns } = sums;
+  const at = row * columns + column;
+  values[at]! += s0;
+  if (column + 1 < columns) values[at + 1]! += s1;
+  if (column + 2 < columns) values[at + 2]! += s2;
+  if (column + 3 < columns) values[at + 3]! += s3;
+}
+
+/** left · rightᵀ. */
+export function rowProducts(left: Matrix, right: Matrix): Matrix {
+  const sums = zeros(left.rows, right.rows);
+  for (let column = 0; column < right.rows; column += 4) {
+    for (let row = 0; row < left.rows; row += 2) addTile(sums, left, right, row, column);
+  }
+  return sums;
+}
+
+/** Adds rows · rowsᵀ to the lower triangle of `gram`. What lies above it is undefined. */
+export function addGram(gram: Matrix, rows: Matrix): void {
+  for (let row = 0; row < rows.rows; row += 2) {
+    for (let column = 0; column <= row; column += 4) addTile(gram, rows, rows, row, column);
+  }
+}
+
+/** A Jacobi rotation of two lines of `values`: rows when `stride` is 1, else columns. */
+function rotate(values: Float64Array, p: number, q: number, stride: number, size: number, cos: number, sin: number) {
+  for (let k = 0; k < size * stride; k += stride) {
+    const [x, y] = [values[p + k]!, values[q + k]!];
+    values[p + k] = cos * x - sin * y;
+    values[q + k] = sin * x + cos * y;
+  }
+}
+
+/** The largest eigenvalue of a Gram matrix, given by its lower triangle, with a unit eigenvector and the trace. */
+export function topEigenpair({ rows: size, values }: Matrix): { value: number; vector: number[]; trace: number } {
+  const a = values.map((_, at) => {
+    const [row, column] = [Math.floor(at / size), at % size];
+    return values[Math.max(row, column) * size + Math.min(row, column)]!;
+  });
+  const vectors = values.map((_, at) => Number(at % (size + 1) === 0));
+  const diagonal = () => Array.from({ length: size }, (_, i) => a[i * size + i]!);
+  const trace = diagonal().reduce((sum, value) => sum + value, 0);
+  for (let sweep = 0, settled = false; sweep < 100 && !settled; sweep++) {
+    settled = true;
+    for (let p = 0; p < size; p++) {
+      for (let q = p + 1; q < size; q++) {
+        if (!(Math.abs(a[p * size + q]!) > 1e-15 * trace)) continue;
+        settled = false;
+        const cotangent = (a[q * size + q]! - a[p * size + p]!) / (2 * a[p * size + q]!);
+        const tan = (cotangent < 0 ? -1 : 1) / (Math.abs(cotangent) + Math.sqrt(cotangent * cotangent + 1));
+        const cos = 1 / Math.sqrt(tan * tan + 1);
+        rotate(a, p * size, q * size, 1, size, cos, tan * cos);
+        rotate(a, p, q, size, size, cos, tan * cos);
+        rotate(vectors, p * size, q * size, 1, size, cos, tan * cos);
+      }
+    }
+  }
+  const value = Math.max(...diagonal());
+  const top = diagonal().indexOf(value);
+  return { value, vector: [...vectors.subarray(top * size, (top + 1) * size)], trace };
+}

@@ -3,6 +3,7 @@ import { defineConfig } from 'vitest/config';
 export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
+    globalSetup: ['test/support/global-setup.ts'],
     env: { AWS_EC2_METADATA_DISABLED: 'true' },
     pool: 'forks',
     maxWorkers: 2,

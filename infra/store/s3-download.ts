@@ -32,8 +32,8 @@ export async function download(
   const first = await get();
   if (!first) return undefined;
   let body = first.Body as Readable;
-  // SeaweedFS answers for a mere prefix, too. Every real object has an ETag.
-  if (!first.ETag) {
+  // SeaweedFS answers for a mere prefix, too. Only that has an empty ETag.
+  if (first.ETag === '""') {
     body.destroy();
     return undefined;
   }

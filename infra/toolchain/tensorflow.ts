@@ -77,12 +77,16 @@ async function compile(folder: string, prefix: string, route: TensorflowInstall[
 
 function stockRoute({ stockFolder, gpu }: TensorflowHost, needsGpu: boolean): Route<TensorflowInstall> {
   const binding = stockFolder ? [join(stockFolder, BINDING)] : [];
-  return cachedRoute(`npm's ${TFJS_PACKAGE}`, cacheName(needsGpu ? 'stock-gpu' : 'stock', gpu, binding), async () => {
-    if (!stockFolder || !existsSync(binding[0]!)) throw new Error('its install script failed or was not run');
-    const probe = await probeBinding(stockFolder, {});
-    if (needsGpu && !probe.gpu) throw new Error('it does not find the GPU (it needs CUDA 11 and cuDNN 8)');
-    return { packageFolder: stockFolder, env: {}, route: 'stock', version: probe.version, cuda: probe.gpu };
-  });
+  return cachedRoute(
+    `npm's ${TFJS_PACKAGE}${needsGpu ? ', on the GPU' : ''}`,
+    cacheName(needsGpu ? 'stock-gpu' : 'stock', gpu, binding),
+    async () => {
+      if (!stockFolder || !existsSync(binding[0]!)) throw new Error('its install script failed or was not run');
+      const probe = await probeBinding(stockFolder, {});
+      if (needsGpu && !probe.gpu) throw new Error('it does not find the GPU (it needs CUDA 11 and cuDNN 8)');
+      return { packageFolder: stockFolder, env: {}, route: 'stock', version: probe.version, cuda: probe.gpu };
+    },
+  );
 }
 
 function namedRoute(prefix: string, gpu: boolean): Route<TensorflowInstall> {
@@ -106,9 +110,10 @@ function condaRoute(build: 'cpu' | 'cuda'): Route<TensorflowInstall> {
 }
 
 function routesFor(host: TensorflowHost): Route<TensorflowInstall>[] {
+  // Naming a library is the only way to replace one that works, so the name wins, and nothing stands in for it.
   if (host.named) return [namedRoute(resolve(host.named), host.gpu)];
-  if (host.gpu) return [stockRoute(host, true), condaRoute('cuda'), stockRoute(host, false)];
-  return [stockRoute(host, false), condaRoute('cpu')];
+  const anyDevice = [stockRoute(host, false), condaRoute('cpu')];
+  return host.gpu ? [stockRoute(host, true), condaRoute('cuda'), ...anyDevice] : anyDevice;
 }
 
 /** What `ensureTensorflow` would return at once, if anything. Installs nothing. */

@@ -35,17 +35,20 @@ export async function ensureSeaweed(): Promise<string> {
   }
 }
 
-async function portFlags(): Promise<{ s3Port: number; flags: string[] }> {
-  const names = ['s3', 'master', 'volume', 'filer'].flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
+async function portFlags(): Promise<{ s3Port: number; flags: string[]; sockets: string[] }> {
+  const parts = ['s3', 'master', 'volume', 'filer'];
+  const names = parts.flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
   const found = new Set<number>();
   while (found.size < names.length) found.add(await freePort());
   const ports = [...found];
-  return { s3Port: ports[0]!, flags: names.map((name, index) => `-${name}=${ports[index]}`) };
+  // It makes these whatever it is told, and a kill leaves them behind.
+  const sockets = parts.map((part, index) => `/tmp/seaweedfs-${part}-grpc-${ports[2 * index + 1]}.sock`);
+  return { s3Port: ports[0]!, sockets, flags: names.map((name, index) => `-${name}=${ports[index]}`) };
 }
 
-/** Up means that it stores new data and serves old data, which both come a while after it listens. */
+/** Up means that it takes writes. It holds them back for its first 15 s, all but the very first. */
 async function untilServing(server: Tethered, port: number, isNew: boolean): Promise<void> {
-  const { CreateBucketCommand, GetObjectCommand, PutObjectCommand } = await import('@aws-sdk/client-s3');
+  const { CreateBucketCommand, DeleteObjectCommand, PutObjectCommand } = await import('@aws-sdk/client-s3');
   const endpoint = `http://${LOOPBACK}:${port}`;
   const client = await createS3Client({ endpoint, forcePathStyle: true, credentials, maxAttempts: 1 });
   const until = (request: () => Promise<unknown>) =>
@@ -55,13 +58,11 @@ async function untilServing(server: Tethered, port: number, isNew: boolean): Pro
         () => false,
       ),
     );
-  const probe = { Bucket: 'readiness', Key: 'probe' };
+  const probe = { Bucket: BUCKET, Key: 'readiness-probe' };
   await server.until(() => isListening(port));
-  if (isNew) {
-    for (const Bucket of [BUCKET, probe.Bucket]) await until(() => client.send(new CreateBucketCommand({ Bucket })));
-    await until(() => client.send(new PutObjectCommand({ ...probe, Body: 'ready' })));
-  }
-  await until(async () => (await client.send(new GetObjectCommand(probe))).Body!.transformToString());
+  if (isNew) await until(() => client.send(new CreateBucketCommand({ Bucket: BUCKET })));
+  for (const Body of ['first', 'second']) await until(() => client.send(new PutObjectCommand({ ...probe, Body })));
+  await until(() => client.send(new DeleteObjectCommand(probe)));
   client.destroy();
 }
 
@@ -71,13 +72,13 @@ export async function startSeaweed(): Promise<Seaweed> {
   const folder = await mkdtemp(join(tmpdir(), 'temper-s3-'));
   const dataFolder = join(folder, 'data');
   await mkdir(dataFolder);
-  const { s3Port, flags } = await portFlags();
+  const { s3Port, flags, sockets } = await portFlags();
   const args = [
     ...[`-logdir=${folder}`, 'server', `-dir=${dataFolder}`, `-ip=${LOOPBACK}`, '-master.telemetry=false', ...flags],
     ...['-s3', '-s3.port.iceberg=0', `-s3.localSocket=${folder}/s3.sock`, `-filer.localSocket=${folder}/filer.sock`],
-    ...['-master.volumeSizeLimitMB=256', '-volume.max=400', '-volume.minFreeSpace=100MiB'],
+    ...['-master.peers=none', '-master.volumeSizeLimitMB=256', '-volume.max=400', '-volume.minFreeSpace=100MiB'],
   ];
-  const launch = () => spawnTethered(program, args, { ...process.env, ...keys });
+  const launch = () => spawnTethered(program, args, { ...process.env, ...keys, WEED_MASTER_VOLUME_GROWTH_COPY_1: '1' });
   let server = launch();
   await untilServing(server, s3Port, true);
 
@@ -104,7 +105,7 @@ export async function startSeaweed(): Promise<Seaweed> {
     },
     async stop() {
       await server.kill();
-      await rm(folder, { recursive: true, force: true });
+      for (const path of [folder, ...sockets]) await rm(path, { recursive: true, force: true });
     },
   };
 }

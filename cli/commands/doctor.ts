@@ -1,0 +1,32 @@
+import type { Command } from 'commander';
+import type { Finding } from '../checkup.ts';
+import { jsonOption, storeOption } from '../options.ts';
+
+interface Flags {
+  store: string;
+  install?: boolean;
+  json?: boolean;
+}
+
+function describe({ name, ok, required, detail, fix }: Finding): string {
+  const lead = `${(ok ? 'ok' : required ? 'MISSING' : 'absent').padEnd(9)}${name.padEnd(12)}`;
+  return lead + [detail, ...(fix ? [fix] : [])].join('\n').replaceAll('\n', `\n${' '.repeat(lead.length)}`);
+}
+
+async function doctor({ store, install = false, json }: Flags): Promise<void> {
+  const { checkUp } = await import('../checkup.ts');
+  const checks = await checkUp({ store, install });
+  const ok = checks.every((check) => check.ok || !check.required);
+  console.log(json ? JSON.stringify({ ok, checks }, null, 2) : checks.map(describe).join('\n'));
+  if (!ok) process.exitCode = 1;
+}
+
+export function register(program: Command): void {
+  program
+    .command('doctor')
+    .description('say what is installed and what is missing, with the fix')
+    .option('--install', 'first install the Temporal CLI and TensorFlow, as a run would')
+    .addOption(storeOption())
+    .addOption(jsonOption())
+    .action(doctor);
+}

@@ -1,0 +1,113 @@
+import type { Task } from '../../core/task.ts';
+
+/** A response whose verdict is known in advance. */
+export interface Probe {
+  kind: string;
+  response: string;
+  accept: boolean;
+}
+
+type Responses = Record<string, string | undefined | false>;
+
+function probes(right: Responses, wrong: Responses): Probe[] {
+  const listed = (responses: Responses, accept: boolean): Probe[] =>
+    Object.entries(responses).flatMap(([kind, response]) =>
+      typeof response === 'string' ? [{ kind, response, accept }] : [],
+    );
+  return [...listed(right, true), ...listed({ ...wrong, empty: '' }, false)];
+}
+
+const box = (answer: string): string => `\\boxed{${answer}}`;
+const tagged = (answer: string): string => `<answer>${answer}</answer>`;
+
+/** The answer with its first number one larger, or undefined if it has none. Subscripts and powers are left alone. */
+function offByOne(answer: string): string | undefined {
+  const changed = answer.replace(/(?<![_^]\{?|\d)\d+/, (digits) =>
+    `${BigInt(digits) + 1n}`.padStart(digits.length, '0'),
+  );
+  return changed === answer ? undefined : changed;
+}
+
+function mathProbes({ answer: given, traces }: Task): Probe[] {
+  const answer = given.replace(/^\$([^$]+)\$$/, '$1');
+  const integer = /^-?\d+$/.test(answer) ? BigInt(answer) : undefined;
+  const fraction = /^(-?)\\[dt]?frac\{(\d+)\}\{(\d+)\}$/.exec(answer);
+  const missed = offByOne(answer);
+  const isInteger = integer !== undefined;
+  return probes(
+    {
+      'own answer': box(answer),
+      'own solution': traces[0],
+      'stop and spacing': `  So we get $${box(` ${answer} `)}$.\n\n`,
+      'answer tag': tagged(answer),
+      prose: `The final answer is $${answer}$.`,
+      'decoy in thinking': `<think>Perhaps ${box(missed ?? '0')}.</think>\n${box(answer)}`,
+      'as a decimal': isInteger && box(`${integer}.0`),
+      'thousands separators': isInteger && /\d{4}/.test(answer) && box(integer.toLocaleString('en-US')),
+      'as a fraction': isInteger
+        ? box(`\\frac{${2n * integer}}{2}`)
+        : !!fraction && box(`${fraction[1]}${fraction[2]}/${fraction[3]}`),
+    },
+    {
+      'off by one': missed && box(missed),
+      'wrong sign': (!!integer || !!fraction) && box(answer.startsWith('-') ? answer.slice(1) : `-${answer}`),
+      'several answers': missed && `It is ${box(missed)} or ${box(answer)}.`,
+      'answer only in thinking': `<think>${box(answer)}</think>\nI cannot tell.`,
+      'another answer': box(answer.includes('987654321') ? '0' : '987654321'),
+    },
+  );
+}
+
+function exactProbes({ answer, traces }: Task): Probe[] {
+  const missed = offByOne(answer) ?? `${answer}x`;
+  return probes(
+    {
+      'own answer': answer,
+      'own solution': traces[0],
+      spacing: ` ${answer}\n`,
+      'answer tag': `I think so.\n${tagged(answer)}`,
+    },
+    { 'near miss': missed, 'several answers': `${missed} or ${answer}` },
+  );
+}
+
+function choiceProbes({ answer, traces }: Task): Probe[] {
+  const other = answer === 'A' ? 'B' : 'A';
+  return probes(
+    {
+      'own answer': answer,
+      'own solution': traces[0],
+      boxed: box(`\\text{(${answer})}`),
+      prose: `Option ${other} fails, so the answer is (${answer}).`,
+    },
+    { 'another option': `The answer is ${other}.`, 'several answers': `The answer is ${answer} or ${other}.` },
+  );
+}
+
+function codeProbes({ answer, traces }: Task): Probe[] {
+  const solution = traces[0] ?? (answer || undefined);
+  const fenced = solution !== undefined && !solution.includes('```') && `Here it is.\n\`\`\`\n${solution}\n\`\`\`\n`;
+  return probes({ 'own solution': solution, fenced }, {});
+}
+
+/** These rows seldom hold a response that follows them, but the empty one shows whether they can be checked at all. */
+const instructionProbes = ({ traces }: Task): Probe[] => probes({ 'own solution': traces[0] }, {});
+
+/** A checker may accept many answers, so a near miss is not known to be wrong. */
+function generalProbes({ answer, traces }: Task): Probe[] {
+  return probes({ 'own solution': traces[0], 'own answer': traces.length === 0 && answer !== '' && answer }, {});
+}
+
+const BY_VERIFIER = new Map([
+  ['math', mathProbes],
+  ['exact', exactProbes],
+  ['choice', choiceProbes],
+  ['instructions', instructionProbes],
+  ['python', codeProbes],
+  ['javascript', codeProbes],
+  ['sql', (task: Task) => codeProbes({ ...task, traces: task.answer ? [] : task.traces })],
+]);
+
+export function probesFor(task: Task, verifier: string | undefined): Probe[] {
+  return (BY_VERIFIER.get(verifier ?? '') ?? generalProbes)(task);
+}

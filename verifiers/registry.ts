@@ -15,6 +15,9 @@ const ours = {
   math: async () => (await import('./math/math.ts')).math,
   choice: async () => (await import('./choice.ts')).choice,
   instructions: async () => (await import('./instructions/instructions.ts')).instructions,
+  python: async () => (await import('./code/python.ts')).python,
+  javascript: async () => (await import('./code/javascript.ts')).javascript,
+  sql: async () => (await import('./code/sql.ts')).sql,
 } satisfies Record<string, Loader>;
 
 async function checkerOf({ name, summary, check }: Environment): Promise<Omit<Verifier<never>, 'options'>> {

@@ -1,0 +1,51 @@
+import type { Runtime } from '../sandbox/runtimes.ts';
+import { type Limits, runSandboxed } from '../sandbox/sandbox.ts';
+import { breach, crashOf, type Outcome, waitedTooLong } from './outcome.ts';
+import type { StdioCase } from './tests.ts';
+
+function words(output: string): string[][] {
+  return output
+    .split('\n')
+    .map((line) => line.trim())
+    .filter(Boolean)
+    .map((line) => line.split(/\s+/));
+}
+
+/** Line by line and word by word. The tolerance applies only where the expected number has a decimal point. */
+export function sameOutput(actual: string, expected: string, tolerance: number): boolean {
+  const same = (got: string, wanted: string): boolean =>
+    got === wanted ||
+    (/^-?\d*\.\d+(e[-+]?\d+)?$/i.test(wanted) &&
+      /^-?[\d.]+(e[-+]?\d+)?$/i.test(got) &&
+      Math.abs(Number(got) - Number(wanted)) <= tolerance * Math.max(1, Math.abs(Number(wanted))));
+  const got = words(actual);
+  const wanted = words(expected);
+  return (
+    got.length === wanted.length &&
+    wanted.every((line, i) => line.length === got[i]!.length && line.every((word, j) => same(got[i]![j]!, word)))
+  );
+}
+
+/** A fresh sandbox for each case. The expected output never enters one. */
+export async function runStdioCases(
+  runtime: Runtime,
+  code: string,
+  cases: readonly StdioCase[],
+  settings: Limits & { partial: boolean; tolerance: number },
+): Promise<Outcome> {
+  const outcome: Outcome = { passed: 0, total: cases.length };
+  const program = runtime(code, settings);
+  for (const [index, { input, output }] of cases.entries()) {
+    const run = await runSandboxed({ ...program, stdin: input, files: { ...program.files, '/dev/stdin': input } });
+    if (run.ending === 'wall') return waitedTooLong(settings);
+    const crash = breach(run, settings) ?? (run.exitCode === 0 ? undefined : crashOf(run));
+    if (!crash && sameOutput(run.stdout, output, settings.tolerance)) {
+      outcome.passed++;
+      continue;
+    }
+    outcome.failure ??= `case ${index + 1}: ${crash ?? 'wrong output'}`;
+    // A loop would otherwise cost its whole limit again in every remaining case.
+    if (!settings.partial || run.ending !== 'exited') break;
+  }
+  return outcome;
+}

@@ -1,0 +1,73 @@
+/**
+ * Unit tests run in one sandbox and the solution in another, and they exchange only data. So the solution cannot read
+ * the tests, patch what they use, or write their report, and an object that claims to equal everything is never asked.
+ */
+import type { Runtime } from '../sandbox/runtimes.ts';
+import { type Limits, type Run, startSandbox } from '../sandbox/sandbox.ts';
+import { breach, crashOf, type Outcome, waitedTooLong } from './outcome.ts';
+
+/** What each side's harness reads from stdin. */
+export interface UnitJob {
+  solution: {
+    /** The imports and helpers that the prompt gave. */
+    preamble: string;
+    /** Readings of the response. The first that compiles is the solution. */
+    variants: string[];
+  };
+  judge: {
+    preamble: string;
+    setup: string;
+    sources: string[];
+    /** The function under test, where the row names it. */
+    entry: string;
+    /** The row's own solution. It is never run: it says which names the tests expect a solution to define. */
+    reference: string;
+    partial: boolean;
+  };
+}
+
+/** A line that the judge prints for each test. `broken` blames the test itself. */
+interface Report {
+  failure?: string | null;
+  broken?: string;
+}
+
+async function runPair(runtime: Runtime, harness: string, job: UnitJob, limits: Limits): Promise<[Run, Run]> {
+  const start = (role: keyof UnitJob) =>
+    startSandbox({ ...runtime(harness, limits), stdin: JSON.stringify({ role, ...job[role] }) });
+  const solution = start('solution');
+  const judge = start('judge');
+  for (const [from, to] of [[solution, judge] as const, [judge, solution] as const]) {
+    // No back-pressure is needed, since the cap on output bounds what can queue.
+    from.channel.on('data', (chunk) => to.channel.write(chunk));
+    from.channel.on('close', () => to.channel.end());
+  }
+  const judged = judge.finished.finally(() => {
+    // A solution that broke off is left to end by itself, so that we learn why.
+    if (!solution.channel.readableEnded) solution.stop();
+  });
+  return Promise.all([solution.finished, judged]);
+}
+
+export async function runUnitTests(runtime: Runtime, harness: string, job: UnitJob, limits: Limits): Promise<Outcome> {
+  let runs = await runPair(runtime, harness, job, limits);
+  if (runs.some(({ ending }) => ending === 'killed')) runs = await runPair(runtime, harness, job, limits);
+  const [solution, judge] = runs;
+  const total = job.judge.sources.length;
+  const reports: Report[] = judge.stdout
+    .split('\n')
+    .slice(0, -1)
+    .map((line) => JSON.parse(line));
+
+  const error = reports.find((report) => report.broken)?.broken;
+  if (error) return { passed: 0, total, error };
+  const passed = reports.filter((report) => !report.failure).length;
+  if (passed === total) return { passed, total };
+  if (runs.some(({ ending }) => ending === 'wall')) return waitedTooLong(limits);
+  // The judge stops without a report when the solution's process goes.
+  const failure =
+    reports.find((report) => report.failure)?.failure ?? breach(solution, limits) ?? breach(judge, limits);
+  if (failure) return { passed, total, failure };
+  if (judge.exitCode !== 0) return { passed, total, error: `the tests crashed: ${crashOf(judge)}` };
+  return { passed, total, failure: 'the program ended before the tests did' };
+}

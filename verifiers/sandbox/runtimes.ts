@@ -1,0 +1,43 @@
+import { existsSync, realpathSync } from 'node:fs';
+import { dirname, join, resolve } from 'node:path';
+import { SandboxError } from './error.ts';
+import { isMounted, systemProgram } from './host.ts';
+import type { Limits, Program } from './sandbox.ts';
+
+/** Says how the sandbox runs this source text. */
+export type Runtime = (source: string, limits: Limits) => Program;
+
+/** The system's Python, or that of TEMPER_SANDBOX_PYTHON, whose whole installation is then shown. */
+export const pythonRuntime: Runtime = (source, limits) => {
+  const { TEMPER_SANDBOX_PYTHON: chosen } = process.env;
+  const python = chosen ? resolve(chosen) : systemProgram('python3');
+  if (!python || !existsSync(python)) {
+    throw new SandboxError(
+      `The sandbox finds no ${chosen || '/usr/bin/python3'}. Install python3, or name one in TEMPER_SANDBOX_PYTHON.`,
+    );
+  }
+  // A virtual environment's python is a link into another installation.
+  const real = realpathSync(python);
+  const command = existsSync(join(python, '../../pyvenv.cfg')) ? python : real;
+  const outside = [command, real].filter((file) => !isMounted(file));
+  return {
+    command: [command, '-s', '-B', '/code/main.py'],
+    files: { '/code/main.py': source },
+    folders: [...new Set(outside.map((file) => dirname(dirname(file))))],
+    limits,
+  };
+};
+
+/** The Node that runs us. */
+export const nodeRuntime: Runtime = (source, limits) => {
+  const own = realpathSync(process.execPath);
+  const node = isMounted(own) ? own : '/runtime/node';
+  const main = /^(import\s+[\w{*'"]|export\s)/m.test(source) ? '/code/main.mjs' : '/code/main.cjs';
+  const flags = [`--max-old-space-size=${limits.memoryMb}`, '--v8-pool-size=1', '--random-seed=1', '--no-warnings'];
+  return {
+    command: [node, ...flags, main],
+    files: { [main]: source, ...(node !== own && { [node]: { hostFile: own } }) },
+    reservedMb: 1536,
+    limits,
+  };
+};

@@ -1,10 +1,11 @@
+import { engineEnvironment } from '../../engines/launch.ts';
 import { ensureTemporalCli } from '../../infra/toolchain/temporal-cli.ts';
-import { ensureTensorflow } from '../../infra/toolchain/tensorflow.ts';
 import { ensureSeaweed } from './seaweed.ts';
 
 /** Installs before any test's clock starts. */
 export async function setup(): Promise<void> {
   await ensureTemporalCli();
-  await ensureTensorflow();
+  // Workers inherit it, so a test can call createEngine in its own process.
+  Object.assign(process.env, await engineEnvironment({ kind: 'tfjs', threads: 1 }, 'cpu'));
   await ensureSeaweed();
 }

@@ -1,0 +1,13 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { cpus } from 'node:os';
+
+const VECTOR_FLAG = /^(sse4_[12]|avx.*|fma|f16c|amx.*|asimd.*|sve.*|i8mm|bf16)$/;
+
+/** What decides which kernels a CPU gets. Where the system does not list instruction sets, the model's name stands in. */
+export function describeProcessor(): string {
+  const text = existsSync('/proc/cpuinfo') ? readFileSync('/proc/cpuinfo', 'utf8') : '';
+  const field = (name: string): string | undefined => new RegExp(`^${name}\\s*: (.*)$`, 'm').exec(text)?.[1];
+  const flags = (field('flags') ?? field('Features'))?.split(' ').filter((flag) => VECTOR_FLAG.test(flag));
+  const details = flags ? [field('vendor_id'), ...flags.sort()] : [cpus()[0]?.model];
+  return [process.arch, ...details].filter(Boolean).join(' ');
+}

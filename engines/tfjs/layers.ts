@@ -1,0 +1,90 @@
+/** The layers that act on each token alone, as [tokens, width] matrices. Each records its own gradient on the tape. */
+import { add, columnSum, concat, matMul, mul, rowMean, rsqrt, sigmoid, split, square, sub } from './ops.ts';
+import type { Parameter } from './parameter.ts';
+import type { Tape } from './tape.ts';
+import { type Tensor, tidy } from './tensor.ts';
+
+export interface Norm {
+  weight: Parameter;
+  /** With a bias it is a LayerNorm, without one an RMSNorm. */
+  bias?: Parameter;
+  epsilon: number;
+}
+
+/** One or more of the model's linear modules that read the same input, side by side. */
+export interface Linear {
+  weight: Parameter;
+  /** GPT-2 stores [input, output]; the others store [output, input]. */
+  inputFirst: boolean;
+  bias?: Parameter;
+  /** The modules' A matrices are stacked in `down`, and their B matrices lie along the diagonal of `up`. */
+  lora?: { down: Parameter; up: Parameter; scale: number };
+}
+
+export function normalise(x: Tensor, { weight, bias, epsilon }: Norm, tape?: Tape): Tensor {
+  return tidy(() => {
+    const centred = bias ? sub(x, rowMean(x)) : x;
+    const scale = rsqrt(add(rowMean(square(centred)), epsilon));
+    const unit = mul(centred, scale);
+    tape?.record([unit, scale], (dy, gradients) => {
+      gradients.add(weight, () => columnSum(mul(dy, unit)));
+      gradients.add(bias, () => columnSum(dy));
+      const dUnit = mul(dy, weight.value);
+      const across = sub(dUnit, mul(unit, rowMean(mul(dUnit, unit))));
+      return mul(bias ? sub(across, rowMean(dUnit)) : across, scale);
+    });
+    const y = mul(unit, weight.value);
+    return bias ? add(y, bias.value) : y;
+  });
+}
+
+export function project(x: Tensor, linear: Linear, adapter: boolean, tape?: Tape): Tensor {
+  const { weight, inputFirst, bias } = linear;
+  const lora = adapter ? linear.lora : undefined;
+  return tidy(() => {
+    let y = matMul(x, weight.value, inputFirst ? 'none' : 'right');
+    if (bias) y = add(y, bias.value);
+    const low = lora && mul(matMul(x, lora.down.value, 'right'), lora.scale);
+    tape?.record([x, low], (dy, gradients) => {
+      gradients.add(weight, () => (inputFirst ? matMul(x, dy, 'left') : matMul(dy, x, 'left')));
+      gradients.add(bias, () => columnSum(dy));
+      const dx = matMul(dy, weight.value, inputFirst ? 'right' : 'none');
+      if (!lora) return dx;
+      const dLow = mul(matMul(dy, lora.up.value), lora.scale);
+      gradients.add(lora.up, () => lora.up.withoutGaps(matMul(dy, low!, 'left')));
+      gradients.add(lora.down, () => matMul(dLow, x, 'left'));
+      return add(dx, matMul(dLow, lora.down.value));
+    });
+    return lora ? add(y, matMul(low!, lora.up.value, 'right')) : y;
+  });
+}
+
+/** silu(gate) * up, from [gate, up]. */
+export function swiglu(x: Tensor, tape?: Tape): Tensor {
+  return tidy(() => {
+    const [gate, up] = split(x, [x.width / 2, x.width / 2], 1) as [Tensor, Tensor];
+    const open = sigmoid(gate);
+    const silu = mul(gate, open);
+    const y = mul(silu, up);
+    if (!tape) return y;
+    // up * silu'(gate) = up * open * (1 + gate * (1 - open)) = y + open * (up - y)
+    const slope = add(y, mul(open, sub(up, y)));
+    tape.record([slope, silu], (dy) => concat([mul(dy, slope), mul(dy, silu)], 1));
+    return y;
+  });
+}
+
+/** The tanh approximation, as x * sigmoid(2u), since (1 + tanh(u)) / 2 = sigmoid(2u). */
+export function geluTanh(x: Tensor, tape?: Tape): Tensor {
+  const linear = 2 * Math.sqrt(2 / Math.PI);
+  const cubic = 0.044715 * linear;
+  return tidy(() => {
+    const squared = square(x);
+    const open = sigmoid(mul(x, add(mul(squared, cubic), linear)));
+    const y = mul(x, open);
+    if (!tape) return y;
+    const slope = add(open, mul(sub(y, mul(y, open)), add(mul(squared, 3 * cubic), linear)));
+    tape.record([slope], (dy) => mul(dy, slope));
+    return y;
+  });
+}

@@ -1,0 +1,132 @@
+import { setImmediate } from 'node:timers/promises';
+import { type HeadShape, normaliseHeads, Rotation } from './heads.ts';
+import { geluTanh, normalise, project, swiglu } from './layers.ts';
+import type { Model } from './model.ts';
+import { add, gather, scatter } from './ops.ts';
+import { PackedAttention } from './packed-attention.ts';
+import type { Packing } from './packing.ts';
+import { type Gradients, Tape } from './tape.ts';
+import { integers, type Tensor, tidy } from './tensor.ts';
+
+export interface Network {
+  model: Model;
+  adapter: boolean;
+}
+
+/** How much a pass may hold, in floats. It never depends on free memory, so a run rounds the same on every machine. */
+export interface Budget {
+  /** Activations kept for the backward pass. The rest are computed again. */
+  activations: number;
+  /** Logits computed at once. */
+  logitChunk: number;
+  /** Probabilities kept for the backward pass. */
+  keptLogits: number;
+}
+
+export type Attend = (table: Tensor, layer: number, tape?: Tape) => Tensor;
+
+/** Half a block: what attention or the feed-forward layer adds to the residual stream. */
+type Branch = (x: Tensor, tape?: Tape) => Tensor;
+
+export async function breathe(signal: AbortSignal | undefined): Promise<void> {
+  await setImmediate();
+  signal?.throwIfAborted();
+}
+
+export function headsOf({ architecture }: Model): HeadShape {
+  return { query: architecture.heads, kv: architecture.kvHeads, size: architecture.headDim };
+}
+
+function branchesOf({ model, adapter }: Network, rotation: Rotation, attend: Attend): Branch[] {
+  const activate = model.architecture.activation === 'silu' ? swiglu : geluTanh;
+  return model.blocks.flatMap((block, layer): Branch[] => [
+    (x, tape) => {
+      let projected = project(normalise(x, block.attentionNorm, tape), block.qkv, adapter, tape);
+      if (block.headNorms) projected = normaliseHeads(projected, headsOf(model), block.headNorms, tape);
+      return project(attend(rotation.apply(projected, tape), layer, tape), block.output, adapter, tape);
+    },
+    (x, tape) => {
+      const widened = project(normalise(x, block.mlpNorm, tape), block.up, adapter, tape);
+      return project(activate(widened, tape), block.down, adapter, tape);
+    },
+  ]);
+}
+
+function embed(model: Model, tokens: number[], positions: number[]): Tensor {
+  return tidy(() => {
+    const x = gather(model.embedding.value, integers(tokens));
+    return model.positions ? add(x, gather(model.positions.value, integers(positions))) : x;
+  });
+}
+
+/** The residual stream after the last block, for one new token of each sequence. */
+export function decodeStep(network: Network, tokens: number[], positions: number[], attend: Attend): Tensor {
+  const { model } = network;
+  const rotation = new Rotation(positions, headsOf(model), model.architecture.rope);
+  const branches = branchesOf(network, rotation, attend);
+  const last = branches.reduce((x, branch) => tidy(() => add(x, branch(x))), embed(model, tokens, positions));
+  rotation.free();
+  return last;
+}
+
+/** The blocks over packed sequences, forward and back. */
+export class PackedPass {
+  readonly #model: Model;
+  readonly #packing: Packing;
+  readonly #rotation: Rotation;
+  readonly #attention: PackedAttention;
+  readonly #branches: Branch[];
+  /** For each branch, its activations, or else its input. */
+  readonly #kept: (Tape | Tensor)[] = [];
+
+  /** `observe` sees each layer's head table. */
+  constructor(network: Network, packing: Packing, observe?: (table: Tensor, layer: number) => void) {
+    this.#model = network.model;
+    this.#packing = packing;
+    this.#rotation = new Rotation(packing.positions, headsOf(network.model), network.model.architecture.rope);
+    this.#attention = new PackedAttention(packing, headsOf(network.model));
+    this.#branches = branchesOf(network, this.#rotation, (table, layer, tape) => {
+      observe?.(table, layer);
+      return this.#attention.attend(table, tape);
+    });
+  }
+
+  /** The residual stream after the last block. Only with a budget for activations can `backward` follow. */
+  async forward(signal: AbortSignal | undefined, activations?: number): Promise<Tensor> {
+    let x = embed(this.#model, this.#packing.tokens, this.#packing.positions);
+    let left = activations ?? 0;
+    for (const branch of this.#branches) {
+      await breathe(signal);
+      const [input, tape] = [x, left > 0 ? new Tape() : undefined];
+      x = tidy(() => add(input, branch(input, tape)));
+      left -= tape?.size ?? 0;
+      if (activations !== undefined) this.#kept.push(tape ?? input);
+      if (activations === undefined || tape) input.free();
+    }
+    return x;
+  }
+
+  /** Takes over `dy`. */
+  async backward(dy: Tensor, gradients: Gradients, signal: AbortSignal | undefined): Promise<void> {
+    let dx = dy;
+    for (const branch of this.#branches.toReversed()) {
+      await breathe(signal);
+      const [dOutput, kept] = [dx, this.#kept.pop()!];
+      const tape = kept instanceof Tape ? kept : new Tape();
+      if (!(kept instanceof Tape)) {
+        tidy(() => void branch(kept, tape));
+        kept.free();
+      }
+      dx = tidy(() => add(dOutput, tape.backward(dOutput, gradients)));
+      dOutput.free();
+    }
+    const { embedding, positions } = this.#model;
+    gradients.add(embedding, () => scatter(dx, integers(this.#packing.tokens), embedding.value.rows));
+    gradients.add(positions, () => scatter(dx, integers(this.#packing.positions), positions!.value.rows));
+    dx.free();
+  }
+
+  free(): void {
+    for (const owner of [this.#rotation, this.#attention, ...this.#kept]) owner.free();
+  }
+}

@@ -1,0 +1,136 @@
+import { type HeadShape, HIDDEN, headsPerToken } from './heads.ts';
+import {
+  add,
+  concat,
+  gather,
+  greater,
+  matMul,
+  mul,
+  reshape,
+  rowSum,
+  scatter,
+  select,
+  softmax,
+  split,
+  sub,
+} from './ops.ts';
+import { type Bucket, bucketsOf, type Packing } from './packing.ts';
+import type { Tape } from './tape.ts';
+import { floats, free, integers, type Tensor, tidy } from './tensor.ts';
+
+/** Rows of the head table. The query heads that share a key head are folded into the rows of one matrix. */
+interface Batch {
+  /** [segments * kv, group * queries] */
+  queries: Tensor;
+  /** [segments * kv, keys] */
+  keys: Tensor;
+  values: Tensor;
+  mask: Tensor;
+}
+
+/** Padding reads row 0. Padded keys are hidden, and padded queries get no gradient. */
+function indexBucket(bucket: Bucket, heads: HeadShape, place: (tokenHead: number, slot: number) => void) {
+  const [perToken, group] = [headsPerToken(heads), heads.query / heads.kv];
+  const matrices = bucket.segments.length * heads.kv;
+  const queries = new Int32Array(matrices * group * bucket.queries);
+  const positions = new Float32Array(queries.length);
+  const keys = new Int32Array(matrices * bucket.keys);
+  const values = new Int32Array(keys.length);
+  bucket.segments.forEach(({ rows, start }, segment) => {
+    for (let head = 0; head < heads.query; head++) {
+      for (let at = start; at < rows.length; at++) {
+        const slot = (segment * heads.query + head) * bucket.queries + at - start;
+        queries[slot] = rows[at]! * perToken + head;
+        positions[slot] = at;
+        place(rows[at]! * heads.query + head, slot);
+      }
+    }
+    for (let head = 0; head < heads.kv; head++) {
+      for (let at = 0; at < rows.length; at++) {
+        const slot = (segment * heads.kv + head) * bucket.keys + at;
+        keys[slot] = rows[at]! * perToken + heads.query + head;
+        values[slot] = keys[slot]! + heads.kv;
+      }
+    }
+  });
+  return { matrices, queries, positions, keys, values };
+}
+
+/** Causal attention within each segment of a packing. Every layer of a pass shares its indices and masks. */
+export class PackedAttention {
+  readonly #heads: HeadShape;
+  readonly #batches: Batch[] = [];
+  /** Where each token's heads lie among the batches' outputs. */
+  readonly #outputs: Tensor;
+  /** Every batch's queries, keys and values, in that order. */
+  readonly #inputs: Tensor;
+
+  constructor(packing: Packing, heads: HeadShape) {
+    this.#heads = heads;
+    const outputs = new Int32Array(packing.tokens.length * heads.query);
+    const inputs: Int32Array[] = [];
+    let offset = 0;
+    for (const bucket of bucketsOf(packing.segments, heads.query)) {
+      const { matrices, queries, positions, keys, values } = indexBucket(bucket, heads, (tokenHead, slot) => {
+        outputs[tokenHead] = offset + slot;
+      });
+      const matrix = (rows: Int32Array): Tensor => integers(rows, [matrices, rows.length / matrices]).hold();
+      const mask = tidy(() => {
+        const keyPositions = floats(Array.from({ length: bucket.keys }, (_, at) => at));
+        return select(greater(keyPositions, floats(positions, [matrices, queries.length / matrices, 1])), HIDDEN, 0);
+      });
+      this.#batches.push({ queries: matrix(queries), keys: matrix(keys), values: matrix(values), mask: mask.hold() });
+      inputs.push(queries, keys, values);
+      offset += queries.length;
+    }
+    const all = new Int32Array(inputs.reduce((total, rows) => total + rows.length, 0));
+    inputs.reduce((at, rows) => {
+      all.set(rows, at);
+      return at + rows.length;
+    }, 0);
+    this.#inputs = integers(all).hold();
+    this.#outputs = integers(outputs).hold();
+  }
+
+  /** From a head table to [tokens, query heads * size]. */
+  attend(table: Tensor, tape?: Tape): Tensor {
+    const { query, size } = this.#heads;
+    const saved: Tensor[][] = [];
+    return tidy(() => {
+      const outputs = this.#batches.map((batch) =>
+        tidy(() => {
+          const [q, k, v] = [gather(table, batch.queries), gather(table, batch.keys), gather(table, batch.values)];
+          const weights = softmax(add(matMul(q, k, 'right'), batch.mask));
+          if (tape) saved.push([q, k, v, weights].map((tensor) => tensor.hold()));
+          return reshape(matMul(weights, v), [-1, size]);
+        }),
+      );
+      const { rows } = table;
+      tape?.record(saved.flat(), (dy) => this.#backward(dy, saved, rows));
+      return reshape(gather(concat(outputs, 0), this.#outputs), [-1, query * size]);
+    });
+  }
+
+  #backward(dy: Tensor, saved: Tensor[][], tableRows: number): Tensor {
+    const { size } = this.#heads;
+    const sizes = this.#batches.map((batch) => batch.queries.size);
+    const total = sizes.reduce((sum, rows) => sum + rows, 0);
+    const dOutputs = split(scatter(reshape(dy, [-1, size]), this.#outputs, total), sizes, 0);
+    const parts = saved.flatMap((tensors, i) => {
+      const [q, k, v, weights] = tensors as [Tensor, Tensor, Tensor, Tensor];
+      const dOutput = reshape(dOutputs[i]!, q.shape);
+      const dScores = tidy(() => {
+        const dWeights = matMul(dOutput, v, 'right');
+        return mul(weights, sub(dWeights, rowSum(mul(dWeights, weights))));
+      });
+      const dInputs = [matMul(dScores, k), matMul(dScores, q, 'left'), matMul(weights, dOutput, 'left')];
+      dScores.free();
+      return dInputs.map((part) => reshape(part, [-1, size]));
+    });
+    return scatter(concat(parts, 0), this.#inputs, tableRows);
+  }
+
+  free(): void {
+    free([this.#inputs, this.#outputs, ...this.#batches.flatMap(Object.values)]);
+  }
+}

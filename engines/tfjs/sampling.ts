@@ -1,0 +1,157 @@
+import type { Completion, SampleRequest } from '../../core/engine.ts';
+import { seedOf, uniformAt } from '../../core/random.ts';
+import { checkRequests, temperatureAt } from '../checks.ts';
+import { drawTokens } from './draw.ts';
+import { headsPerToken } from './heads.ts';
+import { KvCache, type Member } from './kv-cache.ts';
+import { normalise } from './layers.ts';
+import { breathe, decodeStep, headsOf, type Network, PackedPass } from './network.ts';
+import { add, concat, gather, matMul, mul, slice } from './ops.ts';
+import { inverseTemperatures } from './output-head.ts';
+import { pack } from './packing.ts';
+import { free, integers, type Tensor, tidy } from './tensor.ts';
+
+/** Tokens of prompt in one forward pass. */
+const PREFILL = 2048;
+/** Tokens by which the cache grows. Attention reads the unused room too. */
+const GROWTH = 16;
+
+interface Sample extends Member {
+  request: SampleRequest;
+  seed: number;
+  limit: number;
+  completion: Completion;
+}
+
+/** One model's state in a call. */
+interface Decoder {
+  network: Network;
+  weight: number;
+  cache: KvCache;
+  /** The residual stream at each prompt's last token. */
+  promptEnds: Tensor;
+}
+
+function inBatches(prompts: number[][]): number[][][] {
+  const batches: number[][][] = [];
+  let room = 0;
+  for (const prompt of prompts) {
+    if (prompt.length > room) {
+      batches.push([]);
+      room = PREFILL;
+    }
+    batches.at(-1)!.push(prompt);
+    room -= prompt.length;
+  }
+  return batches;
+}
+
+function joined(parts: Tensor[]): Tensor {
+  const whole = concat(parts, 0);
+  free(parts);
+  return whole;
+}
+
+/** Computes each prompt once, however many samples it has. */
+async function prefill(network: Network, prompts: number[][], signal?: AbortSignal): Promise<[KvCache, Tensor]> {
+  const heads = headsOf(network.model);
+  const longest = prompts.reduce((most, prompt) => Math.max(most, prompt.length), 0);
+  const cached = Array.from({ length: 2 * network.model.blocks.length }, (): Tensor[] => []);
+  const ends: Tensor[] = [];
+  for (const batch of inBatches(prompts)) {
+    // Prompts often open alike, with a system prompt or examples.
+    const packing = pack(batch.map((tokens) => ({ tokens, sharedPrefix: tokens.length })));
+    const keyRows = new Int32Array(batch.length * heads.kv * longest);
+    packing.rows.forEach((rows, prompt) => {
+      for (let head = 0; head < heads.kv; head++) {
+        const own = rows.map((row) => row * headsPerToken(heads) + heads.query + head);
+        keyRows.set(own, (prompt * heads.kv + head) * longest);
+      }
+    });
+    const indices = [keyRows, keyRows.map((row) => row + heads.kv)].map((rows) =>
+      integers(rows, [batch.length * heads.kv, longest]),
+    );
+    const pass = new PackedPass(network, packing, (table, layer) => {
+      for (const [i, rows] of indices.entries()) cached[2 * layer + i]!.push(gather(table, rows).hold());
+    });
+    const x = await pass.forward(signal);
+    ends.push(tidy(() => gather(x, integers(packing.rows.map((rows) => rows.at(-1)!)))));
+    free([x, pass, ...indices]);
+  }
+  const lengths = prompts.map((prompt) => prompt.length);
+  return [new KvCache(heads, cached.map(joined), lengths), joined(ends)];
+}
+
+/** The residual stream at each sample's latest token. */
+function advance({ network, cache, promptEnds }: Decoder, live: Sample[], step: number): Tensor {
+  if (step === 0) return gather(promptEnds, integers(live.map((sample) => sample.prompt)));
+  if (cache.needsArranging(live.length)) {
+    const remaining = live.reduce((most, sample) => Math.max(most, sample.limit - step), 0);
+    cache.arrange(live, Math.min(GROWTH, remaining));
+  }
+  const tokens = live.map((sample) => sample.completion.tokens.at(-1)!);
+  const positions = live.map((sample) => sample.request.prefix.length + step - 1);
+  return decodeStep(network, tokens, positions, cache.advance(live));
+}
+
+function extend(decoders: Decoder[], live: Sample[], step: number, vocabulary: number): void {
+  const temperatures = live.map((sample) => temperatureAt(sample.request.temperature, step));
+  const logits = decoders.map((decoder) => {
+    const { finalNorm, head } = decoder.network.model;
+    const scale = mul(inverseTemperatures(temperatures), decoder.weight);
+    const all = matMul(mul(normalise(advance(decoder, live, step), finalNorm), scale), head.value, 'right');
+    // Models with one tokenizer may pad their vocabularies differently.
+    return all.width === vocabulary ? all : slice(all, [0, 0], [-1, vocabulary]);
+  });
+  const draws = live.map(({ request: { topK, topP }, seed }, i) => ({
+    greedy: temperatures[i] === 0,
+    topK,
+    topP,
+    uniform: uniformAt(seed, step),
+  }));
+  const total = logits.reduce((sum, each) => add(sum, each));
+  drawTokens(total, draws).forEach(({ token, logprob, entropy }, i) => {
+    const { completion, request } = live[i]!;
+    completion.tokens.push(token);
+    completion.logprobs.push(logprob);
+    completion.entropies.push(entropy);
+    if (request.stopTokens.includes(token)) completion.stop = 'stop';
+  });
+}
+
+/** A completion that reaches the end of the model's context stops there, for length. */
+export async function sample(
+  models: { network: Network; weight: number }[],
+  requests: SampleRequest[],
+  signal?: AbortSignal,
+): Promise<Completion[][]> {
+  if (models.length === 0) throw new RangeError('Sampling needs a model.');
+  const least = (key: 'vocabulary' | 'context'): number =>
+    Math.min(...models.map(({ network }) => network.model.architecture[key]));
+  const limits = { vocabulary: least('vocabulary'), context: least('context') };
+  checkRequests(requests, limits);
+  const prompts: number[][] = [];
+  let live: Sample[] = [];
+  const completions = requests.map((request) => {
+    const limit = Math.min(request.maxTokens, limits.context - request.prefix.length);
+    if (limit > 0 && request.count > 0) prompts.push(request.prefix);
+    return Array.from({ length: request.count }, (_, i) => {
+      const completion: Completion = { tokens: [], logprobs: [], entropies: [], stop: 'length' };
+      const seed = seedOf(request.seed, i);
+      if (limit > 0) live.push({ id: live.length, prompt: prompts.length - 1, request, seed, limit, completion });
+      return completion;
+    });
+  });
+  if (live.length === 0) return completions;
+  const decoders: Decoder[] = [];
+  for (const model of models) {
+    const [cache, promptEnds] = await prefill(model.network, prompts, signal);
+    decoders.push({ ...model, cache, promptEnds });
+  }
+  for (let step = 0; live.length > 0; step++) {
+    await breathe(signal);
+    tidy(() => extend(decoders, live, step, limits.vocabulary));
+    live = live.filter(({ completion, limit }) => completion.stop !== 'stop' && completion.tokens.length < limit);
+  }
+  return completions;
+}

@@ -1,0 +1,101 @@
+import type { AccumulateCall, ScoreCall, Scores, Sequence } from '../../core/engine.ts';
+import { checkSequences, temperatureAt } from '../checks.ts';
+import { type Budget, type Network, PackedPass } from './network.ts';
+import { OutputHead, type Target } from './output-head.ts';
+import { type Packing, pack } from './packing.ts';
+import { Gradients } from './tape.ts';
+import { free } from './tensor.ts';
+
+/** No token after the last target's context is computed. */
+function packContexts(sequences: Sequence[]): { packing: Packing; targets: Target[] } {
+  const packing = pack(
+    sequences.map(({ tokens, positions, sharedPrefix }) => ({
+      tokens: tokens.slice(
+        0,
+        positions.reduce((last, position) => Math.max(last, position), 0),
+      ),
+      sharedPrefix,
+    })),
+  );
+  const targets = sequences.flatMap(({ positions, targets, temperature = 1 }, i) =>
+    positions.map((position, j) => ({
+      row: packing.rows[i]![position - 1]!,
+      token: targets[j]!,
+      temperature: temperatureAt(temperature, j),
+    })),
+  );
+  return { packing, targets };
+}
+
+function bySequence({ logprobs, entropies, top }: Scores, sequences: Sequence[]): Scores[] {
+  let end = 0;
+  return sequences.map(({ targets }) => {
+    end += targets.length;
+    const own = <T>(all: T[]): T[] => all.slice(end - targets.length, end);
+    return { logprobs: own(logprobs), entropies: own(entropies), ...(top && { top: own(top) }) };
+  });
+}
+
+/** One forward pass over a micro-batch, and a backward pass too if there is `train` and a weight is not zero. */
+async function runMicroBatch(
+  network: Network,
+  sequences: Sequence[],
+  options: { budget: Budget; topK?: number; train?: { gradients: Gradients; weigh(scores: Scores[]): number[] } },
+  signal: AbortSignal | undefined,
+): Promise<Scores[]> {
+  const { budget, topK, train } = options;
+  const { packing, targets } = packContexts(sequences);
+  if (targets.length === 0) {
+    const empty = bySequence({ logprobs: [], entropies: [], top: topK ? [] : undefined }, sequences);
+    train?.weigh(empty);
+    return empty;
+  }
+  const pass = new PackedPass(network, packing);
+  const head = new OutputHead(network.model, targets, budget);
+  const x = await pass.forward(signal, train && budget.activations);
+  const scores = bySequence(await head.forward(x, { train: !!train, topK }, signal), sequences);
+  x.free();
+  const weights = train?.weigh(scores);
+  if (train && weights?.some((weight) => weight !== 0)) {
+    await pass.backward(await head.backward(weights, train.gradients, signal), train.gradients, signal);
+  }
+  free([head, pass]);
+  return scores;
+}
+
+export async function score(
+  network: Network,
+  call: ScoreCall,
+  budget: Budget,
+  signal?: AbortSignal,
+): Promise<Scores[]> {
+  checkSequences(call, network.model.architecture);
+  const scores: Scores[][] = [];
+  for (let first = 0; first < call.sequences.length; first += call.microBatch) {
+    const sequences = call.sequences.slice(first, first + call.microBatch);
+    scores.push(await runMicroBatch(network, sequences, { budget, topK: call.topK }, signal));
+  }
+  return scores.flat();
+}
+
+/** The gradient of this call alone, so that a call that fails leaves none behind. */
+export async function gradientOf(
+  network: Network,
+  call: AccumulateCall,
+  budget: Budget,
+  signal?: AbortSignal,
+): Promise<Gradients> {
+  checkSequences(call, network.model.architecture);
+  const gradients = new Gradients();
+  for (let first = 0; first < call.sequences.length; first += call.microBatch) {
+    const sequences = call.sequences.slice(first, first + call.microBatch);
+    const weigh = (scores: Scores[]): number[] =>
+      scores.flatMap((own, i) => {
+        const [weights, { length }] = [call.weigh(first + i, own), sequences[i]!.targets];
+        if (weights.length === length) return weights;
+        throw new RangeError(`Sequence ${first + i} has ${length} targets, but was given ${weights.length} weights.`);
+      });
+    await runMicroBatch(network, sequences, { budget, train: { gradients, weigh } }, signal);
+  }
+  return gradients;
+}

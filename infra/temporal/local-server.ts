@@ -45,6 +45,15 @@ async function untilUsable(server: Tethered, port: number): Promise<void> {
   }
 }
 
+/** The UI listens before it has reached the server. */
+async function uiAnswers(url: string): Promise<boolean> {
+  const response = await fetch(`${url}/api/v1/namespaces`, { signal: AbortSignal.timeout(2000) }).catch(
+    () => undefined,
+  );
+  await response?.body?.cancel();
+  return response?.ok ?? false;
+}
+
 async function start(options: LocalServerOptions): Promise<LocalServer> {
   const program = await ensureTemporalCli();
   const port = await checkedPort(options.port, 'Temporal');
@@ -60,10 +69,11 @@ async function start(options: LocalServerOptions): Promise<LocalServer> {
     ...['--dynamic-config-value', 'frontend.enableServerVersionCheck=false'],
   ]);
   await untilUsable(server, port);
-  if (uiPort) await server.until(() => isListening(uiPort));
+  const uiUrl = uiPort ? `http://${LOOPBACK}:${uiPort}` : undefined;
+  if (uiUrl) await server.until(() => uiAnswers(uiUrl));
   return {
     address: `${LOOPBACK}:${port}`,
-    ...(uiPort && { uiUrl: `http://${LOOPBACK}:${uiPort}` }),
+    ...(uiUrl && { uiUrl }),
     pid: server.pid,
     // What it has acknowledged is in SQLite already, so there is nothing to wait for.
     stop: () => server.kill(),

@@ -13,13 +13,13 @@ export const TEMPORAL_CLI_FIX: string =
 export interface Downloader {
   /** Node's arguments for a script that downloads into the folder given after them. */
   script: string[];
-  /** How long it may go without writing a byte. A network that drops packets would otherwise hold it for minutes. */
+  /** How long it may go without writing, once it has written anything. A silent network would hold it for minutes. */
   stallMs: number;
 }
 
 const sdkDownloader = (): Downloader => ({
   script: [...ownExecArgv(), ownModule('infra/toolchain/temporal-download')],
-  stallMs: 15_000,
+  stallMs: 10_000,
 });
 
 function bytesIn(folder: string): number {
@@ -31,11 +31,13 @@ async function download(folder: string, { script, stallMs }: Downloader): Promis
   announce("downloading the Temporal CLI with Temporal's SDK (once)");
   const stalled = new AbortController();
   let bytes = 0;
+  let lastWrite = performance.now();
   const watch = setInterval(() => {
     const before = bytes;
     bytes = bytesIn(folder);
-    if (bytes === before) stalled.abort();
-  }, stallMs);
+    if (bytes === 0 || bytes !== before) lastWrite = performance.now();
+    else if (performance.now() - lastWrite > stallMs) stalled.abort();
+  }, stallMs / 10);
   try {
     await runProgram(process.execPath, [...script, folder], { signal: stalled.signal });
   } catch (error) {

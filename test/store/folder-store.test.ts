@@ -1,0 +1,5 @@
+import { openStore } from '../../infra/store/open-store.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { storeConformance } from './conformance.ts';
+
+storeConformance(() => openStore(temporaryFolder()));

@@ -29,6 +29,7 @@ interface LibraryTokenizer {
   token_to_id(token: string): number | undefined;
   id_to_token(id: number): string | undefined;
   get_added_tokens_decoder(): Map<number, unknown>;
+  decoder: { decoders?: ({ text_decoder?: unknown } | null)[] } | null;
 }
 
 export const tokenizerFiles = ['tokenizer.json', 'tokenizer_config.json', 'special_tokens_map.json'];
@@ -57,7 +58,12 @@ async function build(file: string, name: string | undefined, settings: JsonObjec
   const { Tokenizer } = await import('@huggingface/tokenizers');
   const json = parseJsonObject(await readFile(file, 'utf8'), file);
   try {
-    return new Tokenizer(asInTransformers(json, name, settings), {});
+    const tokenizer: LibraryTokenizer = new Tokenizer(asInTransformers(json, name, settings), {});
+    // The library's byte fallback would drop U+FEFF as a byte order mark.
+    for (const step of tokenizer.decoder?.decoders ?? []) {
+      if (step?.text_decoder) step.text_decoder = new TextDecoder('utf-8', { ignoreBOM: true });
+    }
+    return tokenizer;
   } catch (error) {
     throw new InputError(`${file} is not a tokenizer that can be loaded: ${messageOf(error)}`);
   }

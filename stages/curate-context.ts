@@ -3,6 +3,7 @@ import type { ChatFormat } from '../core/chat-format.ts';
 import type { PinnedDataset } from '../core/dataset-spec.ts';
 import type { Task } from '../core/task.ts';
 import type { Verdict } from '../core/verifier.ts';
+import type { Audit } from '../verifiers/audit.ts';
 
 /** What the curate stage is handed. */
 export interface CurateContext {
@@ -21,8 +22,12 @@ export interface CurateContext {
     tasks: Task[],
     sampling: { samples: number; maxTokens: number; temperature: number },
   ): Promise<string[][]>;
-  /** Grades with the dataset's verifier. */
-  verify(dataset: string, cases: { task: Task; response: string }[]): Promise<Verdict[]>;
+  /** Grades with the dataset's verifier; with `ignoreFormat`, less its format requirement (`withoutFormat`). */
+  verify(
+    dataset: string,
+    cases: { task: Task; response: string }[],
+    options?: { ignoreFormat?: boolean },
+  ): Promise<Verdict[]>;
   /**
    * Work that a later attempt must not repeat. If the key is committed, returns the stored value. Otherwise runs
    * `work`, and commits its value (JSON) together with the blobs that it saved.
@@ -35,7 +40,14 @@ export interface CurateContext {
 }
 
 export interface CurateOutput {
-  summary: { read: number; kept: number; dropped: Record<string, number> };
+  summary: {
+    read: number;
+    kept: number;
+    /** In the order of the steps. */
+    dropped: Record<string, number>;
+    /** By dataset, if a verifier-audit step ran. */
+    audit?: Record<string, Omit<Audit, 'affected' | 'uncheckable'>>;
+  };
   /** Gzipped JSON lines, one Task each. */
   kept: BlobRef[];
   /** Gzipped JSON lines: `{ id, reason, detail }`. */

@@ -1,16 +1,4 @@
-function lastBoxed(text: string): string | undefined {
-  const command = Math.max(text.lastIndexOf('\\boxed'), text.lastIndexOf('\\fbox'));
-  if (command < 0) return undefined;
-  const rest = text.slice(command).replace(/^\\(boxed|fbox)\s*/, '');
-  if (rest[0] !== '{') return /^[^$\s]+/.exec(rest)?.[0].replace(/[.,]$/, '');
-  let depth = 0;
-  for (let i = 0; i < rest.length; i++) {
-    if (rest[i] === '\\') i++;
-    else if (rest[i] === '{') depth++;
-    else if (rest[i] === '}' && --depth === 0) return rest.slice(1, i).trim();
-  }
-  return undefined;
-}
+import { boxes } from '../../core/extract.ts';
 
 /** A final line of `#### 1,200`, or of `A: 1200` after some working. A Markdown heading has text after it. */
 function markedLastLine(text: string): string | undefined {
@@ -36,7 +24,7 @@ export function afterThinking(text: string): string {
 /** The answer that a worked solution marks as final, if it marks one. */
 export function markedAnswer(solution: string): string | undefined {
   const text = afterThinking(solution);
-  return lastBoxed(text) ?? markedLastLine(text) ?? lastTagged(text);
+  return boxes(text).at(-1)?.text ?? markedLastLine(text) ?? lastTagged(text);
 }
 
 /** The answer of a solution that closes with "The answer is: 42". */

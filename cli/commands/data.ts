@@ -1,0 +1,70 @@
+import { once } from 'node:events';
+import type { Command } from 'commander';
+import type { DatasetSpec } from '../../core/dataset-spec.ts';
+import { InputError, messageOf } from '../../core/errors.ts';
+import { jsonOption, repeatable } from '../options.ts';
+
+interface Flags {
+  set: string[];
+  limit?: string;
+  full?: boolean;
+}
+
+async function specOf(path: string[], { set, limit }: Flags): Promise<DatasetSpec> {
+  const [{ datasetSchema }, { parse }] = await Promise.all([import('../../core/dataset-spec.ts'), import('yaml')]);
+  const columns: Record<string, unknown> = {};
+  const spec: Record<string, unknown> = { path, columns, ...(limit === undefined ? {} : { limit: Number(limit) }) };
+  for (const setting of set) {
+    const [, column, key, text] = /^(columns\.)?(\w+)=(.*)$/s.exec(setting) ?? [];
+    if (!key) throw new InputError(`--set ${setting} should look like columns.prompt=NAME or encoding=windows-1252.`);
+    // These are text even where YAML would see punctuation or a mapping.
+    const isText = ['template', 'delimiter', 'decimal'].includes(key);
+    try {
+      (column ? columns : spec)[key] = isText ? text!.replace(/^(["'])(.*)\1$/s, '$2') : parse(text!);
+    } catch (error) {
+      throw new InputError(`--set ${setting}: ${messageOf(error)}`);
+    }
+  }
+  const { data, error } = datasetSchema.safeParse(spec);
+  if (data) return data;
+  throw new InputError(error.issues.map(({ path, message }) => `${path.join('.') || '--set'}: ${message}`).join('\n'));
+}
+
+async function read(paths: string[], flags: Flags): Promise<void> {
+  const [{ pinDataset }, { readTasks }, { defaultVerifier }, { Access }] = await Promise.all([
+    import('../../datasets/pin.ts'),
+    import('../../datasets/read.ts'),
+    import('../../datasets/layouts/task.ts'),
+    import('../../infra/access.ts'),
+  ]);
+  const dataset = await pinDataset(paths[0]!, await specOf(paths, flags), new Access('anything'));
+  // A reader such as `head` may close the pipe early.
+  process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : 1));
+  const onBadRow = ({ place, reason }: { place: string; reason: string }): void => console.error(`${place}: ${reason}`);
+  let warned = false;
+  for await (const task of readTasks(dataset, { plugins: [], onBadRow })) {
+    if (!warned && task.answer === '' && defaultVerifier(task) === 'exact') {
+      console.error(
+        `No answer is recognised among ${Object.keys(task.row).join(', ')}. Name it with --set columns.answer=NAME.`,
+      );
+      warned = true;
+    }
+    const { id, prompt, answer } = task;
+    const shown = flags.full ? { ...task, verifier: defaultVerifier(task) } : { id, prompt, answer };
+    if (!process.stdout.write(`${JSON.stringify(shown)}\n`)) await once(process.stdout, 'drain');
+  }
+}
+
+export function register(program: Command): void {
+  program
+    .command('data')
+    .description('look at data sets')
+    .command('read')
+    .description('print the tasks of a data set as a run would see them, one JSON line each')
+    .argument('<file...>', 'files, folders, globs, s3:// or hf://datasets/ URLs')
+    .addOption(repeatable('--set <key=value>', "a dataset's key, such as columns.prompt=body"))
+    .option('--limit <count>', 'stop after so many tasks')
+    .option('--full', "also print each task's traces, row and default verifier")
+    .addOption(jsonOption().hideHelp())
+    .action(read);
+}

@@ -1,0 +1,25 @@
+import { normalisedPrompt, type Task } from '../../core/task.ts';
+import { hashText } from '../hashing.ts';
+
+/**
+ * The answer as equal answers share it. It is empty for free text, such as a whole chat reply: two of those may differ
+ * and both be right.
+ */
+export function comparableAnswer({ answer, traces }: Task): string {
+  if (answer.length > 40 && traces.some((trace) => trace.endsWith(answer))) return '';
+  return answer.toLowerCase().replace(/\s+/g, ' ').trim();
+}
+
+/** A hash as two 32-bit numbers, which is how measures are stored. */
+export function hashHalves(text: string): [number, number] {
+  const hash = hashText(text);
+  return [Math.floor(hash / 2 ** 32), hash >>> 0];
+}
+
+export const wholeHash = (halves: Uint32Array): number => halves[0]! * 2 ** 32 + halves[1]!;
+
+/** All that the model is shown: under another system prompt, the same question may have another answer. */
+export function fullPrompt({ prompt }: Task): string {
+  const system = prompt.filter(({ role }) => role === 'system').map(({ content }) => content);
+  return [...system, normalisedPrompt(prompt)].join('\n');
+}

@@ -1,0 +1,218 @@
+import type { BlobRef } from '../../core/blob.ts';
+import type { Task } from '../../core/task.ts';
+import { type Ledger, packLines, type Shard, unpackLines } from './shards.ts';
+
+/** A task's place among all that were read. */
+export type Index = number;
+type Filter = (index: Index) => boolean;
+
+export interface Drop {
+  reason: string;
+  detail: string;
+}
+
+interface Part {
+  shard: Shard;
+  number: number;
+  first: Index;
+}
+
+/**
+ * The tasks that are still in. They stay in the store, and a step passes over them a shard at a time. Each pass saves
+ * its result by shard, so a step that runs again reaches the same state without the work.
+ */
+export class Pool {
+  /** How many tasks were read. */
+  readonly size: number;
+  /** Counts by reason, in the order of the steps. */
+  readonly dropped: Record<string, number> = {};
+  readonly droppedBlobs: BlobRef[] = [];
+  readonly #ledger: Ledger;
+  readonly #parts: Part[];
+  readonly #isIn: Uint8Array;
+  readonly #onProgress: (index: Index) => void;
+  #step = '';
+  #ids: string[] | undefined;
+  #loaded: { part: Part; lines: string[] } | undefined;
+
+  constructor(ledger: Ledger, shards: Shard[], onProgress: (index: Index) => void) {
+    let first = 0;
+    this.#parts = shards.map((shard, number) => {
+      first += shard.count;
+      return { shard, number, first: first - shard.count };
+    });
+    this.size = first;
+    this.#ledger = ledger;
+    this.#isIn = new Uint8Array(first).fill(1);
+    this.#onProgress = onProgress;
+  }
+
+  /** Names the work that follows, and the reasons that it may give. */
+  begin(step: string, reasons: string[]): void {
+    this.#step = step;
+    for (const reason of reasons) this.dropped[reason] ??= 0;
+  }
+
+  /** Those still in, of one dataset or of all. */
+  indices(dataset?: string): Index[] {
+    return this.#parts.flatMap((part) =>
+      dataset === undefined || part.shard.dataset === dataset ? this.#in(part) : [],
+    );
+  }
+
+  #in({ shard, first }: Part, only: Filter = () => true): Index[] {
+    const indices = [];
+    for (let index = first; index < first + shard.count; index++) {
+      if (this.#isIn[index] && only(index)) indices.push(index);
+    }
+    return indices;
+  }
+
+  /** The shards that have work, in batches of at most `size` tasks. */
+  *#batches(pass: string, only?: Filter, size = Infinity): Iterable<{ key: string; part: Part; indices: Index[] }> {
+    for (const part of this.#parts) {
+      const all = this.#in(part, only);
+      for (let start = 0; start < all.length; start += size) {
+        this.#onProgress(all[start]!);
+        yield { key: `${this.#step}-${pass}-${part.number}-${start}`, part, indices: all.slice(start, start + size) };
+      }
+    }
+  }
+
+  async #lines(part: Part, indices: Index[]): Promise<string[]> {
+    if (this.#loaded?.part !== part) {
+      this.#loaded = { part, lines: await unpackLines(await this.#ledger.readBlob(part.shard.tasks)) };
+    }
+    return indices.map((index) => this.#loaded!.lines[index - part.first]!);
+  }
+
+  async #tasks(part: Part, indices: Index[]): Promise<Task[]> {
+    return (await this.#lines(part, indices)).map((line) => JSON.parse(line));
+  }
+
+  async idOf(index: Index): Promise<string> {
+    if (!this.#ids) {
+      const lists = [];
+      for (const { shard } of this.#parts) lists.push(await unpackLines(await this.#ledger.readBlob(shard.ids)));
+      this.#ids = lists.flat();
+    }
+    return JSON.parse(this.#ids[index]!);
+  }
+
+  /** Chooses up to `count` evenly spaced tasks now. The function returned reads them, if they turn out to be needed. */
+  sample(count: number, dataset?: string): () => AsyncIterable<Task> {
+    const all = this.indices(dataset);
+    const size = Math.min(count, all.length);
+    const chosen = Array.from({ length: size }, (_, i) => all[Math.floor((i * all.length) / size)]!);
+    return () => this.#read(chosen);
+  }
+
+  async *#read(chosen: Index[]): AsyncIterable<Task> {
+    for (const part of this.#parts) {
+      const indices = chosen.filter((index) => index >= part.first && index < part.first + part.shard.count);
+      if (indices.length > 0) yield* await this.#tasks(part, indices);
+    }
+  }
+
+  /** Gives `visit` each task's description, a list of 32-bit numbers. `prepare` is not called if all are saved. */
+  async measure(
+    pass: string,
+    prepare: () => Promise<(task: Task) => ArrayLike<number>>,
+    visit: (index: Index, description: Uint32Array) => void,
+    only?: Filter,
+  ): Promise<void> {
+    for (const { key, part, indices } of this.#batches(pass, only)) {
+      const blob = await this.#ledger.once(key, async (save) => {
+        const describe = await prepare();
+        const descriptions = (await this.#lines(part, indices)).map((line) => describe(JSON.parse(line)));
+        return save('measures.bin', packNumbers(descriptions));
+      });
+      const numbers = new Uint32Array(new Uint8Array(await this.#ledger.readBlob(blob)).buffer);
+      let at = 0;
+      for (const index of indices) {
+        const end = at + 1 + numbers[at]!;
+        visit(index, numbers.subarray(at + 1, end));
+        at = end;
+      }
+    }
+  }
+
+  /** A JSON value for the step as a whole. */
+  once<T>(name: string, work: () => Promise<T>): Promise<T> {
+    return this.#ledger.once(`${this.#step}-${name}`, work);
+  }
+
+  /** A JSON value for each task, worked out and saved `size` tasks at a time. */
+  async map<T>(
+    pass: string,
+    size: number,
+    work: (tasks: Task[], dataset: string, indices: Index[]) => Promise<T[]>,
+    only?: Filter,
+  ): Promise<Map<Index, T>> {
+    const results = new Map<Index, T>();
+    for (const { key, part, indices } of this.#batches(pass, only, size)) {
+      const values = await this.#ledger.once(key, async () =>
+        work(await this.#tasks(part, indices), part.shard.dataset, indices),
+      );
+      for (const [i, index] of indices.entries()) results.set(index, values[i]!);
+    }
+    return results;
+  }
+
+  /** Drops the tasks for which `judge` gives a reason, and saves the reasons. */
+  async sift(
+    judge: (task: Task, index: Index, dataset: string) => Promise<Drop | undefined> | Drop | undefined,
+    only?: Filter,
+  ): Promise<void> {
+    for (const { key, part, indices } of this.#batches('sift', only)) {
+      const { byReason, blob } = await this.#ledger.once(key, async (save) => {
+        const byReason: Record<string, Index[]> = {};
+        const records: string[] = [];
+        for (const [i, line] of (await this.#lines(part, indices)).entries()) {
+          const task: Task = JSON.parse(line);
+          const drop = await judge(task, indices[i]!, part.shard.dataset);
+          if (!drop) continue;
+          byReason[drop.reason] ??= [];
+          byReason[drop.reason]!.push(indices[i]!);
+          records.push(JSON.stringify({ id: task.id, ...drop }));
+        }
+        return { byReason, blob: records.length > 0 ? await save('dropped.jsonl.gz', await packLines(records)) : null };
+      });
+      if (blob) this.droppedBlobs.push(blob);
+      for (const [reason, gone] of Object.entries(byReason)) {
+        this.dropped[reason] = (this.dropped[reason] ?? 0) + gone.length;
+        for (const index of gone) this.#isIn[index] = 0;
+      }
+    }
+  }
+
+  /** Saves the tasks that are still in. */
+  async saveKept(): Promise<BlobRef[]> {
+    const blobs = [];
+    for (const { key, part, indices } of this.#batches('kept')) {
+      const write = () =>
+        this.#ledger.once(key, async (save) =>
+          save('kept.jsonl.gz', await packLines(await this.#lines(part, indices))),
+        );
+      blobs.push(indices.length === part.shard.count ? part.shard.tasks : await write());
+    }
+    return blobs;
+  }
+}
+
+function packNumbers(lists: ArrayLike<number>[]): Uint8Array {
+  const numbers = new Uint32Array(lists.reduce((sum, list) => sum + 1 + list.length, 0));
+  let at = 0;
+  for (const list of lists) {
+    numbers[at] = list.length;
+    numbers.set(list, at + 1);
+    at += 1 + list.length;
+  }
+  return new Uint8Array(numbers.buffer);
+}
+
+/** Does the work at the first call, if there is one. */
+export function lazily<T>(work: () => Promise<T>): () => Promise<T> {
+  let result: Promise<T> | undefined;
+  return () => (result ??= work());
+}

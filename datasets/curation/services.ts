@@ -1,0 +1,22 @@
+import type { ChatFormat } from '../../core/chat-format.ts';
+import type { Task } from '../../core/task.ts';
+import type { Verdict } from '../../core/verifier.ts';
+
+/** What steps ask of the stage that runs them. */
+export interface Services {
+  readonly seed: number;
+  tasks(name: string, onBadRow?: (row: { place: string; reason: string }) => void): AsyncIterable<Task>;
+  chat(dataset: string): Promise<ChatFormat>;
+  respond(
+    dataset: string,
+    tasks: Task[],
+    sampling: { samples: number; maxTokens: number; temperature: number },
+  ): Promise<string[][]>;
+  /** With `ignoreFormat`, a bare gold answer can pass a verifier that requires a thinking block or a box. */
+  verify(
+    dataset: string,
+    cases: { task: Task; response: string }[],
+    options?: { ignoreFormat?: boolean },
+  ): Promise<Verdict[]>;
+  warn(message: string): void;
+}

@@ -1,0 +1,167 @@
+import type { StepOptions } from '../../core/curate-spec.ts';
+import { normalisedPrompt, type Task } from '../../core/task.ts';
+import { HashTable, hashText } from '../hashing.ts';
+import { comparableAnswer } from './identity.ts';
+import { figuresAgree, hashRun, isFigure, runsOf, type Tokens, tokenise } from './tokens.ts';
+import { occursAt, unwrapped, type Wrapper, wrapperOf } from './wrapper.ts';
+
+/** A run of words is a template's once it is in this many different problems. */
+const templateUses = 5;
+
+interface Problem {
+  name: string;
+  whole: Tokens;
+  /** Without its set's wrapper. */
+  core: Tokens;
+}
+
+interface Posting {
+  problem: Problem;
+  start: number;
+}
+
+interface Prompt {
+  tokens: Tokens;
+  answer: string;
+}
+
+function add<Value>(map: Map<number, Value[]>, key: number, value: Value): void {
+  const values = map.get(key);
+  if (values) values.push(value);
+  else map.set(key, [value]);
+}
+
+/** How many tokens lie in the runs with these starts. */
+function covered(starts: number[], length: number): number {
+  starts.sort((a, b) => a - b);
+  return starts.reduce((sum, start, i) => sum + Math.min(length, (starts[i + 1] ?? Infinity) - start), 0);
+}
+
+/**
+ * For each run of the test problems, how many different problems it is in. Training prompts count by their answers, so
+ * that a test problem does not become a template by leaking many times.
+ */
+function countUses(problems: Problem[], training: Prompt[], length: number): (run: number) => number {
+  const uses = new Map<number, number>();
+  for (const { whole } of problems)
+    for (const run of new Set(runsOf(whole, length))) uses.set(run, (uses.get(run) ?? 0) + 1);
+  const answers = new Map<number, string[]>();
+  for (const { tokens, answer } of training) {
+    for (const run of runsOf(tokens, length)) {
+      const seen = answers.get(run) ?? [];
+      if (uses.has(run) && seen.length < templateUses && !seen.includes(answer)) add(answers, run, answer);
+    }
+  }
+  return (run) => Math.max(uses.get(run) ?? 0, answers.get(run)?.length ?? 0);
+}
+
+/** The problems of the test sets, ready to be looked for in training prompts. */
+export class TestIndex {
+  readonly #options: StepOptions<'decontaminate'>;
+  readonly #wrappers: Wrapper[];
+  readonly #byText = new Map<number, string>();
+  readonly #byCore = new Map<number, Problem[]>();
+  /** Each problem under its rarest run, to find it whole inside a longer prompt. */
+  readonly #byAnchor = new Map<number, Posting[]>();
+  /** Each problem under every run that is its own, to find parts of it. */
+  readonly #byRun = new Map<number, Posting[]>();
+
+  static async build(
+    sets: Map<string, AsyncIterable<Task>>,
+    trainingSample: AsyncIterable<Task>,
+    options: StepOptions<'decontaminate'>,
+  ): Promise<TestIndex> {
+    const training: Prompt[] = [];
+    for await (const task of trainingSample)
+      training.push({ tokens: tokenise(task.prompt), answer: comparableAnswer(task) });
+    const index = new TestIndex(options, wrapperOf(training.map(({ tokens }) => tokens)));
+    const problems: Problem[][] = [];
+    for (const [name, tasks] of sets) problems.push(await index.#readSet(name, tasks));
+    const usesOf = countUses(problems.flat(), training, options.ngram);
+    // Problems that differ only in punctuation, such as mazes or brackets, have the same tokens: only their text counts.
+    const alike = new HashTable();
+    for (const { whole } of problems.flat()) alike.count(hashRun(whole));
+    for (const problem of problems.flat()) if (alike.get(hashRun(problem.whole))! < 3) index.#add(problem, usesOf);
+    return index;
+  }
+
+  private constructor(options: StepOptions<'decontaminate'>, trainingWrapper: Wrapper) {
+    this.#options = options;
+    this.#wrappers = [trainingWrapper];
+  }
+
+  async #readSet(set: string, tasks: AsyncIterable<Task>): Promise<Problem[]> {
+    const problems: Problem[] = [];
+    for await (const { id, prompt } of tasks) {
+      const [name, key] = [`${id} of ${set}`, hashText(normalisedPrompt(prompt))];
+      if (this.#byText.has(key)) continue;
+      this.#byText.set(key, name);
+      problems.push({ name, whole: tokenise(prompt), core: [] });
+    }
+    this.#wrappers.push(wrapperOf(problems.map(({ whole }) => whole)));
+    return problems;
+  }
+
+  #add(problem: Problem, usesOf: (run: number) => number): void {
+    const { ngram } = this.#options;
+    problem.core = unwrapped(problem.whole, this.#wrappers);
+    const { whole, core } = problem;
+    if (core.length === 0) return;
+    add(this.#byCore, hashRun(core), problem);
+    const wholeRuns = [...runsOf(whole, ngram)];
+    const anchor = wholeRuns.reduce((best, run, at) => (usesOf(run) < usesOf(wholeRuns[best]!) ? at : best), 0);
+    if (wholeRuns.length > 0) add(this.#byAnchor, wholeRuns[anchor]!, { problem, start: anchor });
+
+    const runs = runsOf(core, ngram);
+    const own = [...runs.keys()].filter((start) => usesOf(runs[start]!) < templateUses);
+    // Problems made of stock phrases or of figures share long parts by chance, so only the whole of one counts.
+    const isFormulaic = own.length < runs.length / 2 || core.filter(isFigure).length > 0.6 * core.length;
+    if (!isFormulaic) for (const start of own) add(this.#byRun, runs[start]!, { problem, start });
+  }
+
+  /** How a task repeats a test problem, if it does. */
+  match({ prompt }: Task): string | undefined {
+    const tokens = tokenise(prompt);
+    const core = unwrapped(tokens, this.#wrappers);
+    const same =
+      this.#byText.get(hashText(normalisedPrompt(prompt))) ??
+      this.#byCore
+        .get(hashRun(core))
+        ?.find((other) => other.core.length === core.length && occursAt(core, other.core, 0))?.name;
+    if (same) return `it is ${same}`;
+    const runs = runsOf(tokens, this.#options.ngram);
+    return this.#matchWhole(tokens, runs) ?? this.#matchPart(core, runs);
+  }
+
+  #matchWhole(tokens: Tokens, runs: Uint32Array): string | undefined {
+    const continues = (inner: number, outer = 0): boolean => isFigure(inner) && isFigure(outer);
+    for (let at = 0; at < runs.length; at++) {
+      for (const { problem, start } of this.#byAnchor.get(runs[at]!) ?? []) {
+        const [{ whole, name }, from] = [problem, at - start];
+        if (!occursAt(tokens, whole, from)) continue;
+        // 3+5+1 is no part of 9+3+5+1.
+        if (!continues(whole[0]!, tokens[from - 1]) && !continues(whole.at(-1)!, tokens[from + whole.length])) {
+          return `it contains ${name}`;
+        }
+      }
+    }
+    return undefined;
+  }
+
+  #matchPart(core: Tokens, runs: Uint32Array): string | undefined {
+    const shared = new Map<Problem, number[]>();
+    for (const run of runs) {
+      for (const { problem, start } of this.#byRun.get(run) ?? []) {
+        if (shared.has(problem)) shared.get(problem)!.push(start);
+        else shared.set(problem, [start]);
+      }
+    }
+    for (const [problem, starts] of shared) {
+      const share = covered(starts, this.#options.ngram) / problem.core.length;
+      if (share > this.#options.threshold && figuresAgree(problem.core.filter(isFigure), core.filter(isFigure))) {
+        return `it covers ${Math.round(100 * share)}% of ${problem.name}`;
+      }
+    }
+    return undefined;
+  }
+}

@@ -1,0 +1,94 @@
+import type { Message } from '../../core/task.ts';
+import { scramble } from '../hashing.ts';
+
+/**
+ * A prompt as 32-bit hashes of its words, numbers and operators, without case, accents or punctuation. The lowest bit
+ * marks a figure: a number or an operator, whose change makes another problem.
+ */
+export type Tokens = number[];
+
+export const isFigure = (token: number): boolean => (token & 1) === 1;
+
+// Scripts that are written without spaces count one character as a word.
+const unspaced = '\\p{Script=Han}\\p{Script=Hiragana}\\p{Script=Katakana}\\p{Script=Thai}';
+const [space, letter, digit, operator, lone] = [0, 1, 2, 3, 4];
+
+function classify(character: string): number {
+  if (/\p{Nd}/u.test(character)) return digit;
+  if (/[-+*/^<>=%×÷≤≥≠√]/.test(character)) return operator;
+  if (new RegExp(`[${unspaced}\\p{So}\\p{Cs}]`, 'u').test(character)) return lone;
+  return /[\p{L}\p{M}]/u.test(character) ? letter : space;
+}
+
+const kinds = new Int8Array(0x10000).fill(-1);
+
+function kindAt(text: string, at: number): number {
+  if (at >= text.length || at < 0) return space;
+  const code = text.charCodeAt(at);
+  if (kinds[code] === -1) kinds[code] = classify(text[at]!);
+  return kinds[code]!;
+}
+
+function hashOf(text: string, start: number, end: number): number {
+  let hash = 0x811c9dc5;
+  for (let at = start; at < end; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);
+  // Thirty bits are a small integer to V8, which keeps these arrays fast.
+  return scramble(hash) & 0x3ffffffe;
+}
+
+const numberWords = new Set(
+  `zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
+  eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million dozen half twice`
+    .split(/\s+/)
+    .map((word) => hashOf(word, 0, word.length)),
+);
+
+function plainText(prompt: readonly Message[]): string {
+  let text = prompt.map(({ role, content }) => (role === 'system' ? '' : content)).join(' ');
+  if (/[^\n -~]/.test(text))
+    text = text
+      .normalize('NFKD')
+      .replace(/[\u0300-\u036f]/g, '')
+      .replaceAll('−', '-');
+  return text.toLowerCase().replace(/(?<=\d),(?=\d{3}(?!\d))|(?<=[a-z])['’](?=[a-z])/g, '');
+}
+
+export function tokenise(prompt: readonly Message[]): Tokens {
+  const text = plainText(prompt);
+  const tokens: Tokens = [];
+  for (let start = 0, end = 1; start < text.length; start = end++) {
+    const kind = kindAt(text, start);
+    if (kind === space) continue;
+    if (text[start] === '-' && kindAt(text, start - 1) === letter && kindAt(text, start + 2) === letter) continue;
+    if (kind === letter) while (kindAt(text, end) === letter || kindAt(text, end) === digit) end++;
+    if (kind === digit)
+      while (kindAt(text, end) === digit || (text[end] === '.' && kindAt(text, end + 1) === digit)) end++;
+    const hash = hashOf(text, start, end);
+    tokens.push(kind === digit || kind === operator || numberWords.has(hash) ? hash | 1 : hash);
+  }
+  return tokens;
+}
+
+export function hashRun(tokens: Tokens, start = 0, end = tokens.length): number {
+  let hash = end - start;
+  for (let at = start; at < end; at++) {
+    hash = Math.imul(hash ^ tokens[at]!, 0x9e3779b1);
+    hash ^= hash >>> 15;
+  }
+  return hash >>> 0;
+}
+
+/** The hash of every run of `length` tokens, by where it starts. */
+export function runsOf(tokens: Tokens, length: number): Uint32Array {
+  const runs = new Uint32Array(Math.max(0, tokens.length - length + 1));
+  for (let start = 0; start < runs.length; start++) runs[start] = hashRun(tokens, start, start + length);
+  return runs;
+}
+
+/** Whether two texts have the same figures in the same order, but for some that only one has, as in "Problem 7". */
+export function figuresAgree(a: ArrayLike<number>, b: ArrayLike<number>): boolean {
+  if (a.length > b.length) return figuresAgree(b, a);
+  let found = 0;
+  for (let at = 0; at < b.length && found < a.length; at++) if (b[at] === a[found]) found++;
+  return found === a.length;
+}

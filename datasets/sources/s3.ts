@@ -1,0 +1,82 @@
+import {
+  GetObjectCommand,
+  HeadObjectCommand,
+  paginateListObjectsV2,
+  type S3Client,
+  S3ServiceException,
+} from '@aws-sdk/client-s3';
+import type { PinnedFile } from '../../core/dataset-spec.ts';
+import { InputError, messageOf } from '../../core/errors.ts';
+import { createS3Client, parseS3Url } from '../../infra/store/s3-client.ts';
+import { cachedDownload, changedError, fixedPart, matching, type Source } from './source.ts';
+
+const statusOf = (error: unknown): number | undefined =>
+  error instanceof S3ServiceException ? error.$metadata.httpStatusCode : undefined;
+
+const unquoted = (etag = ''): string => etag.replaceAll('"', '');
+
+async function withClient<T>(location: string, use: (client: S3Client) => Promise<T>): Promise<T> {
+  const client = await createS3Client();
+  try {
+    return await use(client);
+  } catch (error) {
+    const isRefused = [400, 403, 404].includes(statusOf(error) ?? 0);
+    if (!isRefused && (error as Error).name !== 'CredentialsProviderError') throw error;
+    throw new InputError(`${location} cannot be read: ${messageOf(error)}. Check the bucket and the AWS credentials.`);
+  } finally {
+    client.destroy();
+  }
+}
+
+/** Undefined if there is no such object. */
+async function describe(client: S3Client, location: string): Promise<PinnedFile | undefined> {
+  const { bucket, key } = parseS3Url(location);
+  try {
+    const head = await client.send(new HeadObjectCommand({ Bucket: bucket, Key: key }));
+    return { location, size: head.ContentLength!, version: unquoted(head.ETag) };
+  } catch (error) {
+    if (statusOf(error) === 404) return undefined;
+    throw error;
+  }
+}
+
+async function listUnder(client: S3Client, bucket: string, folder: string): Promise<(PinnedFile & { path: string })[]> {
+  const files = [];
+  // With the slash, the listing cannot reach a neighbour whose name only starts the same.
+  const Prefix = folder === '' ? '' : folder.replace(/\/?$/, '/');
+  for await (const page of paginateListObjectsV2({ client }, { Bucket: bucket, Prefix })) {
+    for (const { Key, Size, ETag } of page.Contents ?? []) {
+      files.push({ path: Key!, location: `s3://${bucket}/${Key}`, size: Size!, version: unquoted(ETag) });
+    }
+  }
+  return files;
+}
+
+export const s3Source: Source = {
+  async list(pattern, access) {
+    const { bucket, key } = parseS3Url(pattern);
+    const fixed = fixedPart(key);
+    access.check(`s3://${bucket}/${fixed}`);
+    return withClient(pattern, async (client) => {
+      // One object needs no right to list its bucket.
+      const object = fixed === key && /[^/]$/.test(key) ? await describe(client, pattern) : undefined;
+      if (object?.size) return [object];
+      return matching(await listUnder(client, bucket, fixed), key).map(({ path: _, ...file }) => {
+        access.check(file.location);
+        return file;
+      });
+    });
+  },
+
+  fetch(file, abortSignal) {
+    const { bucket, key } = parseS3Url(file.location);
+    return withClient(file.location, async (client) => {
+      if ((await describe(client, file.location))?.version !== file.version) throw changedError(file);
+      return cachedDownload(file, async () => {
+        const { Body, ETag } = await client.send(new GetObjectCommand({ Bucket: bucket, Key: key }), { abortSignal });
+        if (unquoted(ETag) !== file.version) throw changedError(file);
+        return Body as AsyncIterable<Uint8Array>;
+      });
+    });
+  },
+};

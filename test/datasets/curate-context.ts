@@ -1,0 +1,55 @@
+import { gunzipSync } from 'node:zlib';
+import { z } from 'zod';
+import { curateSettings } from '../../core/curate-spec.ts';
+import { taskFromRow } from '../../datasets/layouts/task.ts';
+import { readTasks } from '../../datasets/read.ts';
+import { sha256 } from '../../infra/files.ts';
+import { curate } from '../../stages/curate.ts';
+
+/** A context in memory. A dataset is a list of rows or a pinned dataset. `calls` counts the expensive work. */
+export function memoryContext(datasets, overrides = {}) {
+  const [slots, blobs, warnings] = [new Map(), new Map(), []];
+  const calls = { work: 0, reads: 0 };
+  const context = {
+    seed: 1,
+    signal: new AbortController().signal,
+    plugins: [],
+    dataset: (name) => (Array.isArray(datasets[name]) ? { name, spec: {}, files: [] } : datasets[name]),
+    async *tasks(name, onBadRow) {
+      calls.reads++;
+      if (!Array.isArray(datasets[name])) return yield* readTasks(datasets[name], { plugins: [], onBadRow });
+      yield* datasets[name].map((row, i) => taskFromRow({ id: `${name}${i}`, ...row }));
+    },
+    async once(key, work) {
+      if (!slots.has(key)) {
+        const value = await work(async (_, body) => {
+          blobs.set(sha256(body), body);
+          return { key: sha256(body), sha256: sha256(body), size: body.length };
+        });
+        calls.work++;
+        slots.set(key, JSON.stringify(value));
+        context.onCommit?.(key);
+      }
+      return JSON.parse(slots.get(key));
+    },
+    readBlob: async ({ key }) => blobs.get(key),
+    progress() {},
+    warn: (message) => warnings.push(message),
+    ...overrides,
+  };
+  const lines = (refs) =>
+    refs.flatMap(({ key }) =>
+      gunzipSync(blobs.get(key))
+        .toString()
+        .split('\n')
+        .filter(Boolean)
+        .map((line) => JSON.parse(line)),
+    );
+  async function run(settings = {}) {
+    const output = await curate(z.strictObject(curateSettings).parse({ data: 'train', ...settings }), context);
+    return { output, summary: output.summary, kept: lines(output.kept), dropped: lines(output.dropped), warnings };
+  }
+  return { context, calls, run };
+}
+
+export const curated = (datasets, settings, overrides) => memoryContext(datasets, overrides).run(settings);

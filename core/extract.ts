@@ -35,13 +35,13 @@ export function boxes(text: string): MarkedAnswer[] {
   return found;
 }
 
-function lastTag(text: string): MarkedAnswer | undefined {
+function tags(text: string): MarkedAnswer[] {
+  const found: MarkedAnswer[] = [];
   let open: RegExpExecArray | undefined;
-  let found: MarkedAnswer | undefined;
   for (const tag of text.matchAll(/<(\/?)(?:final_)?answer>/gi)) {
     if (tag[1] && open) {
       const inside = text.slice(open.index + open[0].length, tag.index).trim();
-      found = { mark: 'tag', text: inside, start: open.index, end: tag.index + tag[0].length };
+      found.push({ mark: 'tag', text: inside, start: open.index, end: tag.index + tag[0].length });
     }
     open = tag[1] ? undefined : tag;
   }
@@ -49,26 +49,20 @@ function lastTag(text: string): MarkedAnswer | undefined {
 }
 
 /** `####` is also a Markdown heading. It marks an answer on the last line, or where a bare number follows it. */
-function lastHashes(text: string): MarkedAnswer | undefined {
+function hashes(text: string): MarkedAnswer[] {
   const length = text.trimEnd().length;
-  let found: MarkedAnswer | undefined;
-  for (const match of text.matchAll(/(?<!#)####(?!#)\s*([^\n#][^\n]*?)(?=####|\n|$)/g)) {
+  return [...text.matchAll(/(?<!#)####(?!#)\s*([^\s#][^\n]*?)(?=####|\n|$)/g)].flatMap((match) => {
     const end = match.index + match[0].length;
     const line = match[1]!.trim();
-    if (line && (end >= length || /^[-$]{0,2}\d[\d,./]*%?$/.test(line))) {
-      found = { mark: 'hashes', text: line, start: match.index, end };
-    }
-  }
-  return found;
+    const isAnswer = end >= length || /^[-$]{0,2}\d[\d,./]*%?$/.test(line);
+    return isAnswer ? [{ mark: 'hashes' as const, text: line, start: match.index, end }] : [];
+  });
 }
 
-/** The mark that ends last, and so the outer one where they nest. */
-export function lastMarked(response: string): MarkedAnswer | undefined {
-  let last: MarkedAnswer | undefined;
-  for (const found of [boxes(response).at(-1), lastHashes(response), lastTag(response)]) {
-    if (found && (!last || found.end >= last.end)) last = found;
-  }
-  return last;
+/** Every answer that has the kind of mark that ends last, in order. Where marks nest, that is the outer one. */
+export function markedAnswers(response: string): MarkedAnswer[] {
+  const end = (found: MarkedAnswer[]): number => found.at(-1)?.end ?? -1;
+  return [boxes(response), hashes(response), tags(response)].reduce((a, b) => (end(b) >= end(a) ? b : a));
 }
 
 const MAX_NESTED_MARKS = 4;
@@ -77,7 +71,7 @@ const MAX_NESTED_MARKS = 4;
 export function finalAnswer(response: string): string | undefined {
   let answer: string | undefined;
   for (let depth = 0; depth < MAX_NESTED_MARKS; depth++) {
-    const inner = lastMarked(answer ?? response);
+    const inner = markedAnswers(answer ?? response).at(-1);
     if (!inner) break;
     answer = inner.text;
   }

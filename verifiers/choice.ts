@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { boxes, finalAnswer } from '../core/extract.ts';
+import { finalAnswer, markedAnswers } from '../core/extract.ts';
 import type { Message } from '../core/task.ts';
 import type { Verifier } from '../core/verifier.ts';
 
@@ -74,7 +74,7 @@ function namedBy(phrase: string, listed: Listed): string[] {
 }
 
 function fromMarks(response: string, marked: string, listed: Listed): string[] {
-  const [previous, last] = boxes(response).slice(-2);
+  const [previous, last] = markedAnswers(response).slice(-2);
   const isPair =
     last && /^(?:[\s,$/]|\\[()]|or|and|maybe)*$/.test(response.slice(previous!.end, last.start).slice(0, 40));
   return [...(isPair ? fromProse(previous!.text, listed) : []), ...fromProse(marked, listed)];
@@ -83,7 +83,10 @@ function fromMarks(response: string, marked: string, listed: Listed): string[] {
 function fromProse(response: string, listed: Listed): string[] {
   const text = withoutMarkup(response.trimEnd().slice(-SEARCHED_CHARACTERS));
   for (const cue of [...text.matchAll(CUE)].reverse()) {
-    const letters = namedBy(text.slice(cue.index + cue[0].length), listed);
+    const phrase = text.slice(cue.index + cue[0].length);
+    // "Answer choice (A) fails" and "the answer choices: (A) ..." discuss the options.
+    if (/^answer\s*$/i.test(cue[0]) && /^(?:choice|option)/i.test(phrase) && phrase.length > 15) continue;
+    const letters = namedBy(phrase, listed);
     if (letters.length > 0) return letters;
   }
   const claims = [

@@ -1,15 +1,24 @@
+import { checkNesting, enclosed, partsOf, splitOutside } from './brackets.ts';
 import { plainText } from './clean.ts';
 import { nodesOf, variablesOf } from './evaluate.ts';
 import { difference, type Expression, parseExpression } from './expression.ts';
 import { attempt, BeyondLimit, LIMITS, Unreadable } from './limits.ts';
+import { parseMatrix } from './matrix.ts';
 import { splitUnit } from './units.ts';
-import { isWord, NUMBER_WORD, numberOfWords } from './vocabulary.ts';
+import { isName, isWord, NUMBER_WORD, numberOfWords } from './vocabulary.ts';
 
 export interface Scalar {
   kind: 'scalar';
   value: Expression;
   unit?: string;
   scale?: Expression;
+}
+
+/** `value sign 0`. */
+export interface Relation {
+  kind: 'relation';
+  sign: string;
+  value: Expression;
 }
 
 export type Answer =
@@ -20,9 +29,8 @@ export type Answer =
   | { kind: 'list' | 'set' | 'union'; items: Answer[] }
   | { kind: 'matrix'; rows: Answer[][] }
   /** `x = 5`. A label such as `a + b` may be dropped from a response, but is part of a gold answer. */
-  | { kind: 'named'; name: string; value: Answer; isLabel?: boolean; equation?: Expression }
-  /** `value sign 0`. */
-  | { kind: 'relation'; sign: '=' | '<' | '≤' | '≠'; value: Expression }
+  | { kind: 'named'; name: string; value: Answer; isLabel?: boolean; relation?: Relation }
+  | Relation
   /** `1/2 = 0.5` or `√2 ≈ 1.41`. */
   | { kind: 'restated'; first: Scalar; last: Scalar; rounded: boolean }
   /** `(B) 12`. */
@@ -35,73 +43,52 @@ const interval = (brackets: string, low: Answer, high: Answer): Answer => ({
   items: [low, high],
 });
 const [BELOW_ALL, ABOVE_ALL] = [text('-∞'), text('∞')];
-const NAME =
-  /^(?:(?:m ?)?\\(?:angle|triangle|Delta|vec|overline|overrightarrow|hat|bar) ?)?(?:\{?[A-Z]+\}?|\{?[a-z]\}?|\\(?!pi|frac|sqrt)[A-Za-z]+|\[[A-Z]+\]|\|[A-Za-z]+\|)(?: ?_ ?(?:\{.{1,20}\}|\S))?'*(?:\^\{-1\})?(?: ?\([^()]*\))?$|^\([a-z](?:_\w)?(?:, ?[a-z](?:_\w)?)+\)$/;
+const MAX_OPTION_CHARACTERS = 200;
 const LEADING_NUMBER_WORD = new RegExp(`^${NUMBER_WORD}`, 'i');
 
-/** The pieces between the separators that stand outside all brackets, with the separators at the odd places. */
-function splitOutside(source: string, separator: RegExp): string[] {
-  const pieces: string[] = [];
-  let [depth, from, scanned] = [0, 0, 0];
-  for (const match of source.matchAll(separator)) {
-    for (; scanned < match.index; scanned++) depth += depthChange(source[scanned]!);
-    if (depth !== 0) continue;
-    pieces.push(source.slice(from, match.index).trim(), match[0].trim());
-    from = match.index + match[0].length;
-  }
-  if (pieces.length > 2 * LIMITS.terms) throw new BeyondLimit(`it has over ${LIMITS.terms} terms`);
-  return [...pieces, source.slice(from).trim()];
-}
-
-const depthChange = (character: string): number =>
-  Number('([{'.includes(character)) - Number(')]}'.includes(character));
-const partsOf = (source: string, separator: RegExp): string[] =>
-  splitOutside(source, separator).filter((_, i) => i % 2 === 0);
-
-/** What one pair of brackets around the whole text holds. */
-function enclosed(source: string): { brackets: string; inside: string } | undefined {
-  const match = /^(\\?\{|[([])(.*?)(\\?\}|[)\]])$/.exec(source);
-  let depth = 0;
-  if (!match || [...match[2]!].some((character) => (depth += depthChange(character)) < 0)) return undefined;
-  return { brackets: (match[1]! + match[3]!).replaceAll('\\', ''), inside: match[2]!.trim() };
-}
-
 function readList(source: string): Answer {
-  const parts = partsOf(source, /(?:[,;] ?)?\b(?:and|or)\b|[,;⏎](?![^\\]*\\end)/g);
+  const parts = partsOf(source, /(?:[,;] ?)?\b(?:and|or)\b|[,;⏎]/g);
   const items = parts.flatMap((part) => {
     if (!/[±∓]/.test(part) || enclosed(part)?.brackets === '{}') return [readItem(part)];
     const signed = (plus: string, minus: string): Answer => readItem(part.replaceAll('±', plus).replaceAll('∓', minus));
     return [signed('+', '-'), signed('-', '+')];
   });
   if (items.length === 1) return items[0]!;
-  const isRange = parts.every((part) => /[<>≤≥∈]/.test(part)) && !/\band\b/.test(source);
-  const names = new Set(items.map((item) => (item.kind === 'named' ? item.name : undefined)));
-  if (!isRange || names.size > 1 || names.has(undefined)) return { kind: 'list', items };
-  return { kind: 'union', items: items.map((item) => (item.kind === 'named' ? item.value : item)) };
+  const [name, ...others] = new Set(items.map((item) => (item.kind === 'named' ? item.name : undefined)));
+  if (name === undefined || others.length > 0 || !/[<>≤≥∈]/.test(source)) return { kind: 'list', items };
+  const ranges = items.map((item) => (item.kind === 'named' ? item.value : item));
+  const range = /\band\b/.test(source) ? between(ranges) : { kind: 'union' as const, items: ranges };
+  return range ? named(name, range) : { kind: 'list', items };
+}
+
+/** `x > 1 and x < 3`. */
+function between(ranges: Answer[]): Answer | undefined {
+  const intervals = ranges.filter((range) => range.kind === 'tuple');
+  const from = intervals.find((range) => range.items[1] === ABOVE_ALL);
+  const to = intervals.find((range) => range.items[0] === BELOW_ALL);
+  if (ranges.length > 2 || !from || !to) return undefined;
+  return interval(from.brackets[0]! + to.brackets[1], from.items[0]!, to.items[1]!);
 }
 
 function readItem(source: string): Answer {
   const option = /^\( ?"?([A-J]) ?\) ?([^-+*/^=(].*|-\d.*)$|^"?([A-J])[).:] (.+)$/.exec(source);
-  if (option) return { kind: 'option', letter: option[1] ?? option[3]!, value: readOrText(option[2] ?? option[4]!) };
-  const sides = splitOutside(source, /[=≈<>≤≥≠∈]/g);
-  if (sides.length > 1) return readRelation(sides);
+  if (option && source.length < MAX_OPTION_CHARACTERS)
+    return { kind: 'option', letter: option[1] ?? option[3]!, value: readOrText(option[2] ?? option[4]!) };
+  const { parts: sides, separators: signs } = splitOutside(source, /[=≈<>≤≥≠∈]/g);
+  if (signs.length > 0) return readRelation(sides, signs);
   const pieces = partsOf(source, /∪/g);
   if (pieces.length > 1) return { kind: 'union', items: pieces.map(readItem) };
-  return readMatrix(source) ?? readBracketed(source) ?? readSymbolic(source) ?? readRatio(source) ?? readScalar(source);
+  return readBracketed(source) ?? readMatrix(source) ?? readSymbolic(source) ?? readRatio(source) ?? readScalar(source);
 }
 
 function readMatrix(source: string): Answer | undefined {
-  const body = /^[([]? ?\\begin\{(?:[pbB]?matrix|smallmatrix|array\} ?\{[lcr| ]*)\}(.*)\\end\{\w+\} ?[)\]]?$/.exec(
-    source,
-  )?.[1];
-  if (body === undefined || body.includes('\\begin')) return undefined;
-  const rows = body.split('⏎').filter((row) => row.trim());
-  return { kind: 'matrix', rows: rows.map((row) => row.split('&').map((cell) => readItem(cell.trim()))) };
+  const rows = parseMatrix(source)?.map((row) => row.map((value): Scalar => ({ kind: 'scalar', value })));
+  return rows && { kind: 'matrix', rows };
 }
 
 function readBracketed(source: string): Answer | undefined {
   const group = enclosed(source);
-  if (!group) return undefined;
+  if (!group || group.inside.startsWith('\\begin')) return undefined;
   if (group.brackets === '{}') {
     const condition = /^[a-z](?: ?∈ ?\\mathbb\{R\})? ?[|:](.*[<>≤≥≠].*)$/.exec(group.inside)?.[1];
     if (/\\(?:over|choose)\b/.test(group.inside)) return undefined;
@@ -146,15 +133,15 @@ function readScalar(source: string): Scalar {
   return { kind: 'scalar', value: parseExpression(value), ...measure };
 }
 
-function isName(source: string): boolean {
-  return NAME.test(source.replaceAll('"', '')) || (/^["A-Za-z ]+$/.test(source) && source.split(' ').some(isWord));
-}
-
 const named = (name: string, value: Answer): Answer & { kind: 'named' } => ({
   kind: 'named',
   name: plainText(name).replace(/[{}]/g, ''),
   value,
 });
+
+function relationOf(left: string, sign: string, right: string): Relation {
+  return { kind: 'relation', sign, value: difference(readScalar(left).value, readScalar(right).value) };
+}
 
 function readEquation(sides: string[], signs: string[]): Answer {
   const [left, right] = [sides[0]!, sides.at(-1)!];
@@ -162,19 +149,19 @@ function readEquation(sides: string[], signs: string[]): Answer {
   if (sides.length === 2 && !isName(left) && isName(right) && !/[a-z]/i.test(left.replace(/\\[a-z]+/g, ''))) {
     return readEquation([right, left], signs);
   }
-  const expressions = attempt(() => [parseExpression(left), readScalar(right).value] as const);
-  const equation = expressions && difference(...expressions);
+  const relation = attempt(() => relationOf(left, '=', right));
   if (isName(left)) {
-    const restated = sides.length > 2 ? attempt(() => readEquation(sides.slice(1), signs.slice(1))) : undefined;
-    return { ...named(left, restated?.kind === 'restated' ? restated : readItem(right)), equation };
+    const isRestated = sides.length > 2 && sides[1] && !isName(sides[1]);
+    const restated = isRestated ? attempt(() => readEquation(sides.slice(1), signs.slice(1))) : undefined;
+    return { ...named(left, restated?.kind === 'restated' ? restated : readItem(right)), relation };
   }
   const [first, last] = [readScalar(left), readScalar(right)];
   if (variablesOf(first.value).length + variablesOf(last.value).length === 0) {
     return { kind: 'restated', first, last, rounded: signs.includes('≈') };
   }
   const isLabel = !nodesOf(first.value).some((node) => node.kind === 'number') && variablesOf(last.value).length === 0;
-  if (isLabel || sides.length > 2) return { ...named(left, last), isLabel: true, equation };
-  return { kind: 'relation', sign: '=', value: difference(first.value, last.value) };
+  if (isLabel || sides.length > 2) return { ...named(left, last), isLabel: true, relation };
+  return relationOf(left, '=', right);
 }
 
 /** Takes the sides in rising order. A range of one variable becomes an interval. */
@@ -183,19 +170,16 @@ function readInequality(sides: string[], signs: string[]): Answer {
   const at = sides.length === 3 ? 1 : sides.findIndex(isFree);
   const bounds = sides.filter((_, i) => i !== at).map(readItem);
   const isFixed = bounds.every((bound) => bound.kind !== 'scalar' || variablesOf(bound.value).length === 0);
-  if (sides.length === 2 && (at < 0 || !isFixed)) {
-    const value = difference(parseExpression(sides[0]!), parseExpression(sides[1]!));
-    return { kind: 'relation', sign: signs[0] as '<' | '≤' | '≠', value };
-  }
-  if (signs[0] === '≠') return named(sides[at]!, allBut(bounds[0]!));
+  const isPlain = sides.length === 2 && bounds.every((bound) => bound.kind !== 'text');
+  const relation = isPlain || at < 0 ? relationOf(sides[0]!, signs[0]!, sides[1]!) : undefined;
+  if (relation && (at < 0 || !isFixed)) return relation;
+  if (signs[0] === '≠') return { ...named(sides[at]!, allBut(bounds[0]!)), relation };
   const brackets = (signs[at - 1] === '≤' ? '[' : '(') + (signs[at] === '≤' ? ']' : ')');
   const range = interval(brackets, at > 0 ? bounds[0]! : BELOW_ALL, at < sides.length - 1 ? bounds.at(-1)! : ABOVE_ALL);
-  return { ...named(sides[at]!, range), isLabel: !isName(sides[at]!) };
+  return { ...named(sides[at]!, range), isLabel: !isName(sides[at]!), relation };
 }
 
-function readRelation(pieces: string[]): Answer {
-  const sides = pieces.filter((_, i) => i % 2 === 0);
-  const signs = pieces.filter((_, i) => i % 2 === 1);
+function readRelation(sides: string[], signs: string[]): Answer {
   const chain = signs.join('');
   if (signs.length > LIMITS.nesting) throw new BeyondLimit(`it chains over ${LIMITS.nesting} relations`);
   if (/^[=≈]+$/.test(chain)) return readEquation(sides, signs);
@@ -217,10 +201,6 @@ function readOrText(source: string): Answer {
 
 /** Takes text as `clean` leaves it. Throws Unreadable. */
 export function readAnswer(cleaned: string): Answer {
-  let depth = 0;
-  for (const character of cleaned) {
-    depth += depthChange(character);
-    if (depth > LIMITS.nesting) throw new BeyondLimit(`it is nested over ${LIMITS.nesting} deep`);
-  }
+  checkNesting(cleaned);
   return readOrText(cleaned);
 }

@@ -73,6 +73,11 @@ const SYMBOLS: Rewrite[] = [
   [/\\lor|\\vee/g, ' or '],
   [/(?:\{\})?\^ ?(?:\\circ|\{ ?\\circ ?\}|∘|°|\{°\})|\\(?:text)?degree|\\circ(?![a-z])/g, '°'],
   [/\\%/g, '%'],
+  [/\\equiv/g, '='],
+  [/\\(?:begin|end)\{(?:cases|aligned|align\*?|gathered|equation\*?)\}|&(?= ?=)/g, ''],
+  // Braces keep the rows and cells of a matrix from being split as a list.
+  [/\\begin(?=\{)/g, '{$&'],
+  [/\\end\{\w+\}/g, '$&}'],
   [/\\[dtc]frac|\\nicefrac/g, '\\frac'],
   [/\\[dt]binom/g, '\\binom'],
   [/\\var(?=epsilon|phi|theta)/g, '\\'],
@@ -81,9 +86,9 @@ const SYMBOLS: Rewrite[] = [
 ];
 
 const LAYOUT: Rewrite[] = [
-  [/(?<=\d)(?:,\\! ?|\{,\} ?|,?\\[,;:] ?|\\ )(?=\d{3}(?!\d))/g, ''],
+  [/(?<=\d)(?:,\\! ?|\{ ?, ?\} ?|,?\\[,;:] ?|\\ )(?=\d{3}(?!\d))/g, ''],
   [/(?<=\d)\{,\}(?=\d)/g, '.'],
-  [/\\(?:left|right)(?:\.|(?![a-z]))|\\[bB]igg?[lr]?(?![a-z])|\\(?:display|text)style|\\!/g, ''],
+  [/\\(?:left|right)(?:\.|(?![a-z]))|\\[bB]igg?[lr]?(?![a-z])|\\(?:display|text)style|\\limits|\\!/g, ''],
   [/\\(?:boxed|fbox|underline|mathbf|mathit|mathsf|boldsymbol|bm|bf|rm)(?![a-z])/g, ''],
   [/\\?\$|\\[()[\]]|[£€¥₹]|\\(?:pounds|euro|textdollar)/g, ''],
   [/\\[,;: ]|\\q?quad|~|\\hspace\{[^{}]*\}/g, ' '],
@@ -114,7 +119,7 @@ export function clean(source: string): string {
   text = text.replace(/\\\\(?:\[\d+[a-z]{2}\])?/g, '⏎');
   text = rewritten(markWords(rewritten(text, LAYOUT)), SYMBOLS).replace(/ +/g, ' ');
   text = text.replace(/(?<![\d.] ?)[1-9]\d{0,2}(?: \d{3})+(?![\d/])/g, (groups) => groups.replaceAll(' ', ''));
-  return joinThousands(text.trim().replace(/(?<!\.) ?[.,;。]$/, ''));
+  return joinThousands(text.trim().replace(/(?<!\.) ?[.,;。\\]$/, ''));
 }
 
 /** For answers that are compared as text. */

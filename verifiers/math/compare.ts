@@ -1,4 +1,4 @@
-import type { Answer, Scalar } from './answer.ts';
+import type { Answer, Relation, Scalar } from './answer.ts';
 import { divide, equal, isReal, isZero, modulus, real } from './complex.ts';
 import { evaluate, sampled, variablesOf } from './evaluate.ts';
 import { difference, type Expression, operation } from './expression.ts';
@@ -25,6 +25,11 @@ const placesOf = (expression: Expression): string => literal(expression)?.split(
 const scaled = ({ value, scale }: Scalar): Expression => (scale ? operation('multiply', value, scale) : value);
 const nameOf = (answer: Answer): string | undefined => (answer.kind === 'named' ? answer.name : undefined);
 
+function relationIn(answer: Answer): Relation | undefined {
+  if (answer.kind === 'named') return answer.relation;
+  return answer.kind === 'relation' ? answer : undefined;
+}
+
 /** `x` and `y` name different things, as do `f(x)` and `g(x)`; `y`, `f(x)` and `Area` may all name the same. */
 function namesClash(a: string, b: string): boolean {
   const shape = (name: string): number => (name.includes('(') ? 0 : Number(/^\\|^.(?:_|$)/.test(name)) + 1);
@@ -39,7 +44,8 @@ function sequenceOf(answer: Answer): Answer[] | undefined {
     return answer.rows.map((items) => ({ kind: 'tuple', brackets: '[]', items }));
   }
   if (answer.kind !== 'list') return undefined;
-  return namesUnknowns(answer) ? answer.items.toSorted((a, b) => (nameOf(a)! < nameOf(b)! ? -1 : 1)) : answer.items;
+  const isCoordinates = namesUnknowns(answer) && answer.items.every((item) => /^[x-z]$/.test(nameOf(item)!));
+  return isCoordinates ? answer.items.toSorted((a, b) => (nameOf(a)! < nameOf(b)! ? -1 : 1)) : answer.items;
 }
 
 /** `x = 1, y = 2`, where the values cannot change places; but not the roots `x_1 = 1, x_2 = 2`. */
@@ -145,10 +151,7 @@ export class Comparison {
 
   /** Two relations are the same if one is a constant multiple of the other; a positive one, for inequalities. */
   #sameRelation(gold: Answer, given: Answer): boolean {
-    const [a, b] = [gold, given].map((answer) => {
-      if (answer.kind === 'relation') return answer;
-      return answer.kind === 'named' && answer.equation ? { sign: '=', value: answer.equation } : undefined;
-    });
+    const [a, b] = [gold, given].map(relationIn);
     if (!a || !b || a.sign !== b.sign) return false;
     const values = attempt(() => sampled(this.#r, [a.value, b.value])) ?? [];
     if (values.some(([x, y]) => isZero(x!) !== isZero(y!))) return false;

@@ -12,7 +12,7 @@ function realOf(z: Complex): Real {
 
 function naturalOf(r: Reals, z: Complex): bigint {
   const x = r.simplest(realOf(z));
-  if (!isExact(x) || x.d !== 1n || x.n < 0n) throw new Undefined('a factorial is not of a natural number');
+  if (!isExact(x) || x.d !== 1n || x.n < 0n) throw new Undefined('a count is not a natural number');
   return x.n;
 }
 
@@ -65,13 +65,26 @@ const RULES: Record<Operation, Rule> = {
 
 export type Point = (variable: string) => Rational;
 
+function seriesValue(r: Reals, { by, counter, operands }: Expression & { kind: 'series' }, point: Point): Complex {
+  const [from, to] = operands.slice(0, 2).map((bound) => naturalOf(r, evaluate(r, bound, point)));
+  let total = real(by === 'add' ? ZERO : ONE);
+  for (let i = from!; i <= to!; i++) {
+    const term = evaluate(r, operands[2], (variable) => (variable === counter ? whole(i) : point(variable)));
+    total = RULES[by](r, total, term);
+  }
+  return total;
+}
+
 export function evaluate(r: Reals, expression: Expression, point: Point = () => ZERO): Complex {
   r.work.spend(1);
   switch (expression.kind) {
     case 'number':
       return real(decimalValue(expression.digits, expression.repeating ?? '', r.work));
     case 'variable':
-      return real(point(expression.name));
+      if (!expression.index) return real(point(expression.name));
+      return real(point(`${expression.name}_${naturalOf(r, evaluate(r, expression.index, point))}`));
+    case 'series':
+      return seriesValue(r, expression, point);
     case 'constant':
       if (expression.name === 'i') return { re: ZERO, im: ONE };
       return real(expression.name === 'pi' ? r.pi() : r.apply('exp', ONE));
@@ -99,7 +112,7 @@ export function variablesOf(expression: Expression): string[] {
 function pointsFor(r: Reals, expressions: Expression[]): Point[] {
   const kinds = new Set<string>(expressions.flatMap((expression) => nodesOf(expression).map((node) => node.kind)));
   if (!kinds.has('variable')) return [() => ZERO];
-  const counting = ['factorial', 'doubleFactorial', 'binomial'].some((kind) => kinds.has(kind));
+  const counting = ['factorial', 'doubleFactorial', 'binomial', 'series'].some((kind) => kinds.has(kind));
   const stepped = kinds.has('floor') || kinds.has('ceil');
   const cornered = ['abs', 'max', 'min'].some((kind) => kinds.has(kind));
   return Array.from({ length: counting || stepped || cornered ? 16 : 3 }, (_, index) => (variable) => {

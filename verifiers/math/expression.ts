@@ -7,7 +7,14 @@ export type Operation =
 
 export type Expression =
   | { kind: 'number'; digits: string; repeating?: string }
-  | { kind: 'variable'; name: string }
+  /** Inside a sum, a subscript is an `index` that takes each value in turn. */
+  | { kind: 'variable'; name: string; index?: Expression }
+  | {
+      kind: 'series';
+      by: 'add' | 'multiply';
+      counter: string;
+      operands: [from: Expression, to: Expression, term: Expression];
+    }
   | { kind: 'constant'; name: 'pi' | 'e' | 'i' }
   | { kind: Operation; operands: Expression[] };
 
@@ -36,6 +43,7 @@ class Parser {
   #depth = 0;
   #terms = 0;
   #openBars = 0;
+  readonly #counters: string[] = [];
 
   constructor(text: string) {
     this.#text = text;
@@ -141,6 +149,8 @@ class Parser {
 
   #atom(mixed = true): Expression {
     this.#countTerm();
+    const word = this.#peek(/(?<![A-Za-z])"?[A-Za-z]{2,}/y)?.[0];
+    if (word && isWord(word)) throw new Unreadable(`the word "${word.replace('"', '')}" is not understood`);
     return this.#nested(() => this.#number(mixed) ?? this.#bracketed() ?? this.#command() ?? this.#symbol());
   }
 
@@ -182,6 +192,8 @@ class Parser {
   #command(): Expression | undefined {
     const pair = this.#take(/\\(frac|binom)/y);
     if (pair) return operation(pair[1] === 'frac' ? 'divide' : 'binomial', this.#argument(), this.#argument());
+    const series = this.#take(/\\(sum|prod) ?_ ?\{ ?([a-z]) ?=/y);
+    if (series) return this.#series(series[1] === 'sum' ? 'add' : 'multiply', series[2]!);
     const name = this.#take(FUNCTION)?.[1] as FunctionName | undefined;
     if (name === 'sqrt' || name === 'cbrt') {
       const degree = this.#take(/\[/y) ? this.#closedBy(/\]/y) : number(name === 'sqrt' ? 2 : 3);
@@ -194,6 +206,15 @@ class Parser {
     while (this.#take(/,/y));
     this.#expect(/\)|\\\}/y);
     return result;
+  }
+
+  #series(by: 'add' | 'multiply', counter: string): Expression {
+    const from = this.#closedBy(/\} ?\^/y);
+    const to = this.#argument();
+    this.#counters.push(counter);
+    const term = this.#product();
+    this.#counters.pop();
+    return { kind: 'series', by, counter, operands: [from, to, term] };
   }
 
   #call(name: Exclude<FunctionName, 'sqrt' | 'cbrt'>): Expression {
@@ -217,9 +238,9 @@ class Parser {
 
   #symbol(): Expression {
     const named = this.#take(SYMBOL) ?? this.#take(/\\(?:vec|hat|bar|dot|tilde|overline) ?\{[A-Za-z]+\}/y);
-    const word = named ? undefined : this.#peek(/(?<![A-Za-z])"?[A-Za-z]{2,}/y)?.[0];
-    if (word && isWord(word)) throw new Unreadable(`the word "${word.replace('"', '')}" is not understood`);
     const name = named ? (named[1] ?? named[0]) : this.#expect(/"?([A-Za-z])/y)[1]!;
+    if (this.#counters.length > 0 && this.#take(/_/y)) return { kind: 'variable', name, index: this.#argument() };
+    if (this.#counters.includes(name)) return { kind: 'variable', name };
     const index = this.#take(/'*_ ?(?:\{(?:[^{}]|\{[^{}]*\})*\}|\\[a-z]+|"[A-Za-z]+|\d+|\w)'*|'+/y)?.[0];
     if (index) return { kind: 'variable', name: name + index.replace(/[{}" ]/g, '') };
     return name === 'pi' || name === 'e' || name === 'i' ? { kind: 'constant', name } : { kind: 'variable', name };

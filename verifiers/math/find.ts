@@ -1,10 +1,11 @@
-import { boxes, lastMarked } from '../../core/extract.ts';
+import { type MarkedAnswer, markedAnswers } from '../../core/extract.ts';
 import { readAnswer } from './answer.ts';
 import { clean } from './clean.ts';
 import { attempt, BeyondLimit, LIMITS } from './limits.ts';
 
 /** Prose is searched only near its end. */
 const PROSE_CHARACTERS = 4000;
+const MAX_LISTED = 50;
 const CUE =
   /\b(?:answers?|result)\b[* ]*(?:(?:to|for|of) [^\n.:=]{1,60}? )?(?:(?:is|are|would be|will be|should be|must be)\b[*: ]*|[:=][* ]*)|^ ?A:|答案[是为:：]+/gim;
 const HEDGE = /\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b/i;
@@ -17,7 +18,7 @@ const GROUP = String.raw`\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}`;
 const FACTOR = String.raw`(?:${NUMBER}(?:e[-+]?\d+)?|\\[dt]?frac${GROUP}${GROUP}|\\sqrt${GROUP}|(?:√|sqrt)\(?\d+\)?|\\pi\b|π)`;
 const BARE = new RegExp(
   String.raw`[([]-?[\d./]+(?:, ?-?[\d./]+)+[)\]]|(?<![\w.^])(?:(?<![)%] ?|\d )[-−])?(?:\\?[$£€])?-?(?:\d+ (?=\d+/\d))?${FACTOR}` +
-    String.raw`(?:(?: ?[-+*/×^] ?|:|(?=[\\√π]|sqrt))${FACTOR}|\^${GROUP}|[²³½¼¾])*(?: ?\\?%|°|[a-z]\b| (?:percent|thousand|million|billion)\b)?`,
+    String.raw`(?:(?: ?[-+*/×^] ?|:|(?=[\\√π]|sqrt))${FACTOR}|\^${GROUP}|[²³½¼¾])*(?: ?\\?%|°|[abcknpqrtxyz]\b| (?:percent|thousand|million|billion)\b)?`,
   'g',
 );
 
@@ -26,6 +27,10 @@ interface Span {
   start: number;
   end: number;
 }
+
+const ending = (text: string): string =>
+  text.length > PROSE_CHARACTERS ? text.slice(-PROSE_CHARACTERS).replace(/^\S*/, '') : text;
+const asList = (answers: string[]): string => [...new Set(answers)].join(' ; ');
 
 function readsAsMath(text: string): boolean {
   if (text.length > LIMITS.characters) return false;
@@ -55,19 +60,19 @@ function spansIn(prose: string): Span[] {
 }
 
 /** The first span with those that it is listed with, which then stand or fall together. */
-function listedWith(text: string, spans: Span[], joins: (gap: string) => boolean): string {
+function listedWith<T extends Span>(text: string, spans: T[], joins: (gap: string) => boolean): T[] {
   const run = [spans[0]!];
   for (const span of spans.slice(1)) {
     const last = run.at(-1)!;
     if (!joins(text.slice(Math.min(span.end, last.end), Math.max(span.start, last.start)))) break;
     run.push(span);
   }
-  return [...new Set(run.sort((a, b) => a.start - b.start).map((span) => span.text))].join(' ; ');
+  return run.sort((a, b) => a.start - b.start);
 }
 
 const joinsInProse = (gap: string): boolean => gap.length < 40 && (CONNECTIVE.test(gap) || HEDGE.test(gap));
 
-function joinsBoxes(gap: string): boolean {
+function joinsMarks(gap: string): boolean {
   if (gap.length > 60) return false;
   return (
     CONNECTIVE.test(gap) ||
@@ -83,10 +88,13 @@ function fromSentence(sentence: string, pick: 'first' | 'last'): string | undefi
   // In "the answer is 3 + 4 = 7" the answer follows the last sign.
   const results = ordered.filter((span) => !/^[^,;=]{0,20}=/.test(sentence.slice(span.end)) || HEDGE.test(sentence));
   const candidates = results.length > 0 ? results : ordered;
+  // In "the largest $n$ is 34" the subject is no answer.
+  const stated = candidates.findIndex((span) => /\b(?:is|are|equals)[ :*]*$/.test(sentence.slice(0, span.start)));
   if (pick === 'last') candidates.reverse();
-  if (!candidates[0] || /(?:\bnot|n't)(?: be| equal(?: to)?)? ?$/.test(sentence.slice(0, candidates[0].start)))
+  else if (stated > 0 && !/\bor\b/.test(sentence)) candidates.splice(0, stated);
+  if (!candidates[0] || /(?:\bnot|n't|\bthan)(?: be| equal(?: to)?)? ?$/.test(sentence.slice(0, candidates[0].start)))
     return undefined;
-  return listedWith(sentence, candidates, joinsInProse);
+  return asList(listedWith(sentence, candidates, joinsInProse).map((span) => span.text));
 }
 
 /** The text up to the end of the first sentence; displayed mathematics may run over several lines. */
@@ -110,7 +118,7 @@ function afterCue(prose: string): string | undefined {
 
 function fromProse(response: string): string | undefined {
   const whole = response.trim();
-  const prose = whole.length > PROSE_CHARACTERS ? whole.slice(-PROSE_CHARACTERS).replace(/^\S*/, '') : whole;
+  const prose = ending(whole);
   const cued = afterCue(prose);
   if (cued !== undefined) return cued;
   const isOneStatement = !whole.includes('\n') || /^(?:\$|\\\[|\\begin)/.test(whole);
@@ -125,21 +133,30 @@ function fromProse(response: string): string | undefined {
   return last === undefined ? whole : fromSentence(last, 'last');
 }
 
+const MAX_NESTED_MARKS = 4;
+const RIVAL = /^[\s$)\]\\,(]*or (?:maybe |possibly )?\$?(-?\d+(?:[./]\d+)?%?)\$?\)?\.?\s*$/;
+
+/** A box holds the answer itself, unless it spells out "the answer is". Other marks may hold a sentence. */
+function contentOf({ mark, text }: MarkedAnswer, depth: number): string {
+  if (mark !== 'box') return findAnswer(text, depth + 1) ?? '';
+  return (/answer/i.test(text) && afterCue(ending(text).replace(/\\text\{([^{}]*)\}/g, '$1'))) || text;
+}
+
 /** The final answer of a response, found without looking at the gold answer. Several answers come back as a list. */
 export function findAnswer(response: string, depth = 0): string | undefined {
-  const marked = lastMarked(response);
-  if (!marked || depth > 3) return depth > 0 && readsAsMath(response) ? response : fromProse(response);
-  if (marked.mark !== 'box') return findAnswer(marked.text, depth + 1);
-  const listed = listedWith(response, boxes(response).reverse(), joinsBoxes);
-  const rival = /^[\s$)\]\\,(]*or (?:maybe |possibly )?\$?(-?\d+(?:[./]\d+)?%?)\$?\)?\.?\s*$/.exec(
-    response.slice(marked.end, marked.end + 80),
-  );
-  return rival ? `${listed} ; ${rival[1]}` : listed;
+  const marks = depth < MAX_NESTED_MARKS ? markedAnswers(response) : [];
+  if (marks.length === 0) return depth > 0 && readsAsMath(response) ? response : fromProse(response);
+  const rest = response.slice(marks.at(-1)!.end);
+  const restated = /final answer/i.test(rest) ? afterCue(ending(rest)) : undefined;
+  if (restated && /^\$[^$\d]*\d[^$]*\$$/.test(restated)) return restated;
+  const listed = listedWith(response, marks.slice(-MAX_LISTED).reverse(), joinsMarks);
+  const rival = RIVAL.exec(rest.slice(0, 80))?.slice(1) ?? [];
+  return asList([...listed.map((mark) => contentOf(mark, depth)), ...rival]);
 }
 
 /** A gold answer is the whole text, unless that is a worked solution or a sentence around one formula. */
 export function findGold(answer: string): string {
-  if (lastMarked(answer)) return findAnswer(answer) ?? '';
+  if (markedAnswers(answer).length > 0) return findAnswer(answer) ?? '';
   if (!/[A-Za-z]{2} |^A:/m.test(answer) || readsAsMath(answer)) return answer;
-  return afterCue(answer.slice(-PROSE_CHARACTERS)) ?? answer;
+  return afterCue(ending(answer)) ?? answer;
 }

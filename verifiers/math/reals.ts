@@ -1,6 +1,6 @@
 import { Decimal } from 'decimal.js';
 import { BeyondLimit, LIMITS, Undefined, Work } from './limits.ts';
-import { digitsOf, floorOf, fraction, magnitude, type Rational, whole } from './rational.ts';
+import { digitsOf, floorOf, fraction, type Rational, whole } from './rational.ts';
 
 /** Exact until a root, π or a function makes that impossible. */
 export type Real = Rational | Decimal;
@@ -21,6 +21,17 @@ export const negated = (x: Real): Real => (isExact(x) ? { n: -x.n, d: x.d } : x.
 const GUARD_DIGITS = 40;
 const NOISY_DIGITS = 10;
 const decimals = LIMITS.precisions.map((precision) => Decimal.clone({ defaults: true, precision }));
+
+/** The last convergent of a number's continued fraction whose denominator is at most a million. */
+function nearFraction(x: number): [number, number] {
+  let [n, d, previousN, previousD] = [Math.floor(x), 1, 1, 0];
+  for (let rest = x - n; rest > 0; rest = (1 / rest) % 1) {
+    const term = Math.floor(1 / rest);
+    if (term * d + previousD > 1e6) break;
+    [n, d, previousN, previousD] = [term * n + previousN, term * d + previousD, n, d];
+  }
+  return [n, d];
+}
 
 class NeedsPrecision extends Error {}
 
@@ -122,11 +133,9 @@ export class Reals {
   /** The fraction that a value such as √2·√8 is, if it has a small denominator; otherwise the value itself. */
   simplest(x: Real): Real {
     if (isExact(x)) return x;
-    this.#spend(50);
-    const integer = x.trunc();
-    const [n, d] = x.minus(integer).toSignificantDigits(20).toFraction(1e6);
-    const denominator = BigInt(d!.toFixed());
-    const near = { n: BigInt(integer.toFixed()) * denominator + BigInt(n!.toFixed()), d: magnitude(denominator) };
+    const integer = x.floor();
+    const [n, d] = nearFraction(x.minus(integer).toNumber());
+    const near = { n: BigInt(integer.toFixed()) * BigInt(d) + BigInt(n), d: BigInt(d) };
     return this.compare(x, near) === 0 ? near : x;
   }
 }

@@ -62,12 +62,16 @@ function unitOf(tail: string): string | undefined {
 export function splitUnit(source: string): Measured {
   const base = /^(-?[\d.]+) ?_ ?\{? ?\(?(\d+)\)? ?\}?$/.exec(source);
   if (base) return { value: base[1]!, unit: `base ${base[2]}` };
+  const residue = /^(-?\d+) ?\(? ?(?:\\[pb]?|")?mod ?\{? ?(\d+) ?\}? ?\)?$/.exec(source);
+  if (residue) return { value: residue[1]!, unit: `mod ${residue[2]}` };
   const text = source
     .replace(/^(\d+) ?(?:\^ ?\{?)? ?"?(?:st|nd|rd|th)\b ?\}?/, '$1 ')
     .replace(/(?<=\d ?)"?([ap])\. ?"?m\b\.?/i, ' "$1m');
   const start = unitStart(text);
   const value = text.slice(0, start).trim();
   if (start <= 0 || !/[\d)}!A-Za-z]$/.test(value)) return { value: text.trim() };
+  // Otherwise "We have" would be W times e, in some unit.
+  if (/^[A-Za-z "]+$/.test(value) && !/["°%]/.test(text[start]!)) return { value: text };
   const tail = text.slice(start).replaceAll('"', '');
   const bare = tail.replace(/\^ ?(?:\{ ?-?\d ?\}|-?\d)|\\(?:frac|mu|Omega)/g, '');
   if (

@@ -17,7 +17,7 @@ const MATH_NAMES = new RegExp(`^(?:[a-z]?(?:${[...FUNCTIONS, 'pi'].join('|')})[i
 export function isWord(letters: string): boolean {
   const bare = letters.replace('"', '');
   if (MATH_NAMES.test(bare)) return false;
-  if (letters.startsWith('"') || /^(?:no|or|is|to|if|of|in|not|any|for)$/i.test(bare)) return true;
+  if (letters.startsWith('"') || /^(?:[Nn]o|or|is|to|[Ii]f|of|in)$/.test(bare)) return true;
   const ascending = [...bare].every((letter, i) => i === 0 || letter > bare[i - 1]!);
   if (bare.length === 3 && /^(?:[a-d]+[x-z]*|[x-z]+)$/.test(bare) && bare !== 'bad') return false;
   return (
@@ -37,4 +37,16 @@ export function numberOfWords(text: string): number {
     .split(/[- ]/)
     .map((word) => (TENS.includes(word) ? 20 + 10 * TENS.indexOf(word) : SMALL.indexOf(word)));
   return values.reduce((sum, value) => sum + value);
+}
+
+const ACCENT = String.raw`(?:(?:m ?)?\\(?:angle|triangle|Delta|vec|overline|overrightarrow|hat|bar) ?)?`;
+const STEM = String.raw`(?:\{?(?:[A-Z]+|d?[a-z])\}?|\\(?!pi|frac|sqrt|${FUNCTIONS.join('|')})[A-Za-z]+|\[[A-Z]+\]|\|[A-Za-z]+\|)`;
+const ONE_NAME = String.raw`${ACCENT}${STEM}(?: ?_ ?(?:\{.{1,20}\}|\S))?'*(?:\^\{-1\})?(?: ?\([^()+]*\))?`;
+const NAME = new RegExp(
+  String.raw`^(?:${ONE_NAME}(?: ?[:/] ?${ONE_NAME})?|\\frac\{${ONE_NAME}\}\{${ONE_NAME}\}|\([a-z](?:_\w)?(?:, ?[a-z](?:_\w)?)+\))$`,
+);
+
+/** Whether the left side of an equation only names what was asked for: `x`, `f(x)`, `\angle ABC`, `AB:CD`, `Area`. */
+export function isName(source: string): boolean {
+  return NAME.test(source.replaceAll('"', '')) || (/^["A-Za-z ]+$/.test(source) && source.split(' ').some(isWord));
 }

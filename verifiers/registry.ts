@@ -5,6 +5,7 @@ import { type Verifier, type VerifierSpec, type VerifierUse, verifierUses } from
 import { environments } from '../datasets/environments/registry.ts';
 import { loadPlugins } from '../infra/plugins.ts';
 import { type Check, commonOptions } from './grade.ts';
+import { SandboxError } from './sandbox/error.ts';
 
 // Options differ between verifiers, and each is only ever called with what its own schema parsed.
 type Loader = () => Promise<Verifier<never> | Omit<Verifier<never>, 'options'>>;
@@ -61,5 +62,9 @@ export async function loadCheck(use: VerifierUse, plugins: readonly string[]): P
 
 /** Throws an InputError for an unknown name, bad options, or code to run where there is no sandbox. */
 export async function checkVerifier(spec: VerifierSpec, plugins: readonly string[]): Promise<void> {
-  for (const use of verifierUses(spec)) await loadCheck(use, plugins);
+  try {
+    for (const use of verifierUses(spec)) await loadCheck(use, plugins);
+  } catch (error) {
+    throw error instanceof SandboxError ? new InputError(error.message) : error;
+  }
 }

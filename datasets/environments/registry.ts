@@ -2,8 +2,34 @@ import type { Environment } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { arithmetic } from './arithmetic.ts';
+import { countdown } from './countdown.ts';
+import { graphColouring } from './graph-colouring.ts';
+import { hanoi } from './hanoi.ts';
+import { increasingSubsequence } from './increasing-subsequence.ts';
+import { knightsKnaves } from './knights-knaves.ts';
+import { nQueens } from './n-queens.ts';
+import { primeFactors } from './prime-factors.ts';
+import { shortestPath } from './shortest-path.ts';
+import { sorting } from './sorting.ts';
+import { subsetSum } from './subset-sum.ts';
+import { sudoku } from './sudoku.ts';
+import { topologicalOrder } from './topological-order.ts';
 
-const ours = [arithmetic] as Environment[];
+const ours = [
+  arithmetic,
+  knightsKnaves,
+  countdown,
+  sorting,
+  sudoku,
+  nQueens,
+  shortestPath,
+  subsetSum,
+  graphColouring,
+  topologicalOrder,
+  increasingSubsequence,
+  hanoi,
+  primeFactors,
+] as Environment[];
 
 /** Ours, and those that the plug-in files define. */
 export async function environments(plugins: readonly string[]): Promise<Environment[]> {

@@ -25,7 +25,7 @@ class Remote:
     def __instancecheck__(self, value): return type(value) is Remote and ask('isinstance', value, self)
 
 
-for method in 'iter next len bool str repr getitem setitem contains'.split():
+for method in 'iter next len bool str repr getitem setitem'.split():
     setattr(Remote, '__%s__' % method, lambda self, *args, method=method: ask(method, self, *args))
 
 

@@ -44,7 +44,7 @@ async function runPair(runtime: Runtime, harness: string, job: UnitJob, limits: 
   }
   const judged = judge.finished.finally(() => {
     // A solution that broke off is left to end by itself, so that we learn why.
-    if (!solution.channel.readableEnded) solution.stop();
+    if (solution.channel.readable) solution.stop();
   });
   return Promise.all([solution.finished, judged]);
 }

@@ -1,4 +1,4 @@
-import { existsSync, realpathSync } from 'node:fs';
+import { existsSync, readdirSync, realpathSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { SandboxError } from './error.ts';
 import { isMounted, systemProgram } from './host.ts';
@@ -22,7 +22,10 @@ export const pythonRuntime: Runtime = (source, limits) => {
   const outside = [command, real].filter((file) => !isMounted(file));
   return {
     command: [command, '-s', '-B', '/code/main.py'],
-    files: { '/code/main.py': source },
+    files: {
+      '/code/main.py': source,
+      ...(!isMounted(real) && { '/runtime/lib': { hostFile: join(real, '../../lib') } }),
+    },
     folders: [...new Set(outside.map((file) => dirname(dirname(file))))],
     limits,
   };
@@ -31,12 +34,18 @@ export const pythonRuntime: Runtime = (source, limits) => {
 /** The Node that runs us. */
 export const nodeRuntime: Runtime = (source, limits) => {
   const own = realpathSync(process.execPath);
-  const node = isMounted(own) ? own : '/runtime/node';
+  // Node is one file, except in builds such as conda's that keep most of it in a library.
+  const libraries = join(own, '../../lib');
+  const isSplit = existsSync(libraries) && readdirSync(libraries).some((name) => name.startsWith('libnode.so'));
   const main = /^(import\s+[\w{*'"]|export\s)/m.test(source) ? '/code/main.mjs' : '/code/main.cjs';
   const flags = [`--max-old-space-size=${limits.memoryMb}`, '--v8-pool-size=1', '--random-seed=1', '--no-warnings'];
   return {
-    command: [node, ...flags, main],
-    files: { [main]: source, ...(node !== own && { [node]: { hostFile: own } }) },
+    command: ['/runtime/bin/node', ...flags, main],
+    files: {
+      [main]: source,
+      '/runtime/bin/node': { hostFile: own },
+      ...(isSplit && { '/runtime/lib': { hostFile: libraries } }),
+    },
     reservedMb: 1536,
     limits,
   };

@@ -15,7 +15,7 @@
  * - side channels such as timing, or the kernel's own memory for many empty files, which only the CPU limit bounds.
  */
 import { type ChildProcess, spawn } from 'node:child_process';
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, openSync, statSync } from 'node:fs';
 import { constants } from 'node:os';
 import type { Duplex, Readable } from 'node:stream';
 import { SandboxError } from './error.ts';
@@ -31,7 +31,7 @@ export interface Limits {
 export interface Program {
   command: string[];
   limits: Limits;
-  /** Read-only files by their path inside: text, or the real path of a file of the host. */
+  /** Read-only files by their path inside: text, or the real path of a file or folder of the host. */
   files?: Record<string, string | { hostFile: string }>;
   /** Host folders to show read-only, at the same path. */
   folders?: string[];
@@ -41,7 +41,7 @@ export interface Program {
 }
 
 export interface Run {
-  /** `killed` is by SIGKILL: for ignoring the CPU limit, by its own hand, or from outside. */
+  /** `killed` is by a signal: for ignoring the CPU limit, by its own hand, or from outside. */
   ending: 'exited' | 'cpu' | 'output' | 'wall' | 'killed';
   exitCode: number;
   stdout: string;
@@ -60,9 +60,16 @@ const scratchMb = 64;
 const maxThreads = 64;
 const maxOpenFiles = 64;
 const descriptor = { channel: 3, status: 4, filter: 5, firstFile: 6 };
+const signalEndings: Record<number, Run['ending']> = {
+  [constants.signals.SIGXCPU]: 'cpu',
+  [constants.signals.SIGKILL]: 'killed',
+  [constants.signals.SIGTERM]: 'killed',
+};
 const environment = {
   PATH: '/usr/local/bin:/usr/bin:/bin',
   HOME: '/tmp',
+  // Without /proc, the loader cannot work out which libraries lie beside a program.
+  LD_LIBRARY_PATH: '/runtime/lib',
   LANG: 'C.UTF-8',
   TZ: 'UTC',
   PYTHONHASHSEED: '0',
@@ -108,6 +115,8 @@ function launch(program: Program): ChildProcess {
     for (const [path, file] of Object.entries(program.files ?? {})) {
       if (typeof file !== 'string' && isReachable(file.hostFile)) {
         mounts.push('--ro-bind', file.hostFile, path);
+      } else if (typeof file !== 'string' && statSync(file.hostFile).isDirectory()) {
+        throw new SandboxError(`Root's sandboxes run as the user nobody, who cannot open ${file.hostFile}.`);
       } else {
         mounts.push('--perms', '0555', '--ro-bind-data', `${descriptor.firstFile + sources.length}`, path);
         sources.push(typeof file === 'string' ? file : openSync(file.hostFile, 'r'));
@@ -170,10 +179,12 @@ export function startSandbox(program: Program): Sandbox {
         return reject(new SandboxError(`The sandbox does not start: ${stderr().trim() || `exit code ${code}`}`));
       }
       const exitCode = code ?? 128 + constants.signals.SIGKILL;
-      const fatal = exitCode - 128;
-      const own =
-        fatal === constants.signals.SIGXCPU ? 'cpu' : fatal === constants.signals.SIGKILL ? 'killed' : 'exited';
-      resolve({ ending: imposed ?? own, exitCode, stdout: stdout(), stderr: stderr() });
+      resolve({
+        ending: imposed ?? signalEndings[exitCode - 128] ?? 'exited',
+        exitCode,
+        stdout: stdout(),
+        stderr: stderr(),
+      });
     });
   });
   return { channel, finished, stop: () => end('exited') };

@@ -1,0 +1,73 @@
+import { z } from 'zod';
+import { evaluate } from './expression.ts';
+import { environmentOf, range, usesAll } from './puzzle.ts';
+import { backtrack } from './search.ts';
+
+/** Working backwards: `rest` must make `needed`, and `needed operator number` is then the goal before. */
+interface Move {
+  operator: string;
+  number: number;
+  needed: number;
+  rest: number[];
+}
+
+const forwards = (a: number, b: number): number[] => [a * b, a + b, a - b, a / b];
+const isWhole = (value: number): boolean => Number.isInteger(value) && value > 0;
+
+function solve(numbers: number[], target: number) {
+  const goal = (path: readonly Move[]) => path.at(-1) ?? { needed: target, rest: numbers };
+  return backtrack<Move>({
+    moves(path) {
+      const { needed, rest } = goal(path);
+      const moves = [...new Set(rest)].flatMap((number) =>
+        Object.entries({ '*': needed / number, '+': needed - number, '-': needed + number, '/': needed * number }).map(
+          ([operator, before]) => ({ operator, number, needed: before, rest: rest.toSpliced(rest.indexOf(number), 1) }),
+        ),
+      );
+      // With two numbers left, the four ways to join them can be seen at a glance.
+      return moves.filter((move) => isWhole(move.needed) && (move.rest.length > 1 || move.rest[0] === move.needed));
+    },
+    describe(path) {
+      const { operator, number, needed, rest } = path.at(-1)!;
+      const equation = `${goal(path.slice(0, -1)).needed} = ${needed} ${operator} ${number}`;
+      return rest.length === 1
+        ? `${equation}, which uses both.`
+        : `${equation}, so make ${needed} from ${rest.join(', ')}.`;
+    },
+    isSolved: (path) => goal(path).rest.length === 1,
+    retreat: (path) => `I see no way to make ${goal(path).needed}.`,
+  });
+}
+
+export const countdown = environmentOf({
+  name: 'countdown',
+  summary: 'Reach a target with + - * / and each number once',
+  maxDifficulty: 5,
+  wanted: 'the expression',
+  data: z.object({ numbers: z.array(z.int()).min(1), target: z.int() }),
+  draw(random, difficulty) {
+    const drawn = range(3 + Math.floor(difficulty / 2)).map(() => random.integer(1, difficulty % 2 ? 99 : 20));
+    const target = drawn.reduce((total, number) => random.pick(forwards(total, number).filter(isWhole)));
+    const numbers = random.shuffled(drawn);
+    const solution = target < 1000 && !numbers.includes(target) && solve(numbers, target);
+    if (!solution) return undefined;
+    const answer = solution.path.reduceRight(
+      (inner, { operator, number }) => `${inner.includes(' ') ? `(${inner})` : inner} ${operator} ${number}`,
+      String(solution.path.at(-1)!.needed),
+    );
+    return {
+      question: `Make ${target} from ${numbers.join(', ')}. Use each number exactly once, with + - * / and brackets.`,
+      data: { numbers, target },
+      steps: [`Work backwards from ${target}.`, ...solution.steps],
+      answer,
+    };
+  },
+  flaw(answer, { numbers, target }) {
+    const sides = answer.split('=').filter((side, _, all) => all.length !== 2 || side.trim() !== String(target));
+    const text = sides.join('=').replace(/\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}/g, '(($1)/($2))');
+    const result = evaluate(text.replace(/[[{]/g, '(').replace(/[\]}]/g, ')').replace(/x/g, '*'));
+    if (!result) return 'the answer is not an expression with a value';
+    if (!usesAll(result.numbers, numbers)) return 'the expression does not use each number exactly once';
+    return result.value[0] === BigInt(target) * result.value[1] ? undefined : `the expression is not ${target}`;
+  },
+});

@@ -1,0 +1,108 @@
+import { z } from 'zod';
+import type { Environment } from '../../core/environment.ts';
+import { InputError } from '../../core/errors.ts';
+import { finalAnswer } from '../../core/extract.ts';
+import type { Random } from '../../core/random.ts';
+
+export interface Drawn<Data> {
+  question: string;
+  data: Data;
+  /** The solver's work, a line a step. */
+  steps: string[];
+  answer: string;
+}
+
+/** What our environments share: a solver writes the trace, and the checker judges by the rules and not by one answer. */
+export interface Puzzle<Data> {
+  name: string;
+  summary: string;
+  maxDifficulty: number;
+  /** Completes "Put ... in \boxed{}". */
+  wanted: string;
+  /** The columns that the checker reads. */
+  data: z.ZodType<Data>;
+  /** Undefined draws again. */
+  draw(random: Random, difficulty: number): Drawn<Data> | undefined;
+  /** Why the answer is wrong, if it is. */
+  flaw(answer: string, data: Data): string | undefined;
+}
+
+const maxDraws = 10_000;
+const maxAnswerLength = 10_000;
+
+/** An answer without the LaTeX and Markdown that models dress it in. */
+export function plain(answer: string): string {
+  return answer
+    .replace(/\\(?:begin\{array\}\{[a-z|]*\}|(?:begin|end)\{\w+\})|\\\\|\\[,;! ]|\\q?quad|[&$`]/g, ' ')
+    .replace(/\\(?:times|cdot)|[×·]/g, '*')
+    .replace(/\\div|÷/g, '/')
+    .replace(/\\(?:to|rightarrow)\b|→/g, '->')
+    .replace(/\\(?:text\w*|mathrm|mathbf|left|right)|\\(?=[{}])/g, '')
+    .replace(/−/g, '-')
+    .replace(/\s+/g, ' ')
+    .trim()
+    .replace(/^\*\*(.*)\*\*\.?$/, '$1')
+    .replace(/ ?\.$/, '');
+}
+
+/** The items of a list, however it is bracketed or separated. */
+export function itemsIn(answer: string): string[] {
+  return answer.split(/->|\band\b|[\s,;|()[\]{}]/).filter(Boolean);
+}
+
+/** A word among the numbers gives NaN, which satisfies no rule. */
+export function numbersIn(answer: string): number[] {
+  return itemsIn(answer).map((item) => (/^-?\d{1,15}$/.test(item) ? Number(item) : Number.NaN));
+}
+
+export const range = (length: number, first = 0): number[] => Array.from({ length }, (_, index) => first + index);
+
+/** Whether each of `chosen` is in `available`, and no more often than there. */
+export function isDrawnFrom<T>(chosen: readonly T[], available: readonly T[]): boolean {
+  const left = [...available];
+  return chosen.every((item) => left.includes(item) && left.splice(left.indexOf(item), 1).length === 1);
+}
+
+export const usesAll = <T>(chosen: readonly T[], available: readonly T[]): boolean =>
+  chosen.length === available.length && isDrawnFrom(chosen, available);
+
+export function environmentOf<Data extends Record<string, unknown>>(puzzle: Puzzle<Data>): Environment {
+  const { name, maxDifficulty } = puzzle;
+  return {
+    name,
+    summary: `${puzzle.summary} (difficulty 0 to ${maxDifficulty})`,
+    options: z.strictObject({}),
+    generate({ random, difficulty }) {
+      if (difficulty > maxDifficulty) {
+        throw new InputError(`The difficulty of ${name} goes from 0 to ${maxDifficulty}, and not to ${difficulty}.`);
+      }
+      for (let attempt = 0; attempt < maxDraws; attempt++) {
+        const drawn = puzzle.draw(random, difficulty);
+        if (!drawn) continue;
+        const { question, data, steps, answer } = drawn;
+        const prompt = `${question}\nPut ${puzzle.wanted} in \\boxed{}.`;
+        return { prompt, answer, trace: [...steps, `\\boxed{${answer}}`].join('\n'), data };
+      }
+      throw new Error(`${name} found no problem of difficulty ${difficulty} in ${maxDraws} draws`);
+    },
+    check({ response, row }) {
+      const data = puzzle.data.safeParse(row);
+      if (!data.success) {
+        const column = String(data.error.issues[0]!.path[0]);
+        return { verdict: 'error', reward: 0, reason: `the row lacks a valid column ${column}` };
+      }
+      const answer =
+        finalAnswer(response) ??
+        response
+          .trim()
+          .split(/\n\s*?\n/)
+          .at(-1)!;
+      if (answer.length > maxAnswerLength) return { verdict: 'wrong', reward: 0, reason: 'the answer is too long' };
+      const text = plain(answer);
+      if (!text) return { verdict: 'wrong', reward: 0, reason: 'no answer found' };
+      const reason = puzzle.flaw(text, data.data);
+      const extracted = text.replace(/[\s,]+/g, ' ');
+      return reason ? { verdict: 'wrong', reward: 0, reason, extracted } : { verdict: 'correct', reward: 1, extracted };
+    },
+  };
+}

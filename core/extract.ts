@@ -29,7 +29,8 @@ export function boxes(text: string): MarkedAnswer[] {
     const close = closingBrace(text, opening.lastIndex - 1);
     const end = close < 0 ? text.length : close + 1;
     const inside = close < 0 ? '' : text.slice(opening.lastIndex, close);
-    found.push({ mark: 'box', text: inside.trim(), start: match.index, end });
+    // An empty box only quotes the prompt's instruction.
+    if (close < 0 || inside.trim()) found.push({ mark: 'box', text: inside.trim(), start: match.index, end });
     opening.lastIndex = end;
   }
   return found;

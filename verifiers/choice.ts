@@ -12,7 +12,7 @@ const SEARCHED_CHARACTERS = 4000;
 /** MMLU-Pro has ten options. More letters count only if the prompt lists them. */
 const USUAL_LETTERS = 'ABCDEFGHIJ';
 const CUE =
-  /\b(?:answer|ans|(?:correct|best|right|final) (?:option|choice)|I (?:would )?(?:choose|pick|select))(?![a-z])(?: (?:to|for) [^\n.:]{1,40}?(?= is\b))?(?:\s*(?:is|are|would be|should be|must be|will be|therefore|thus|clearly|[-:=.,>]))*\s*|答案[是为:：]+/gi;
+  /\b(?:answer|ans|(?:correct|best|right|final) (?:option|choice)|I (?:would )?(?:choose|pick|select)|(?:that|this|which) leaves)(?![a-z])(?: (?:to|for) [^\n.:]{1,40}?(?= is\b))?(?:\s*(?:is|are|would be|should be|must be|will be|therefore|thus|clearly|[-:=.,>]))*\s*|答案[是为:：]+/gi;
 const LETTER =
   /^(?:(?:the )?(?:option|choice|letter)\s?:? ?)?([([]? ?)([A-Z])(?![\p{L}\d']|[-+/^=] ?\w|\.\w\.)( ?[)\]])?/iu;
 const ANOTHER = /^[ ,.]*(?:(?:or|and|maybe|perhaps|possibly|[/&,])\s*)+|^ (?=\(?[A-Z]\b)/;
@@ -20,7 +20,7 @@ const ANOTHER = /^[ ,.]*(?:(?:or|and|maybe|perhaps|possibly|[/&,])\s*)+|^ (?=\(?
 function withoutMarkup(text: string): string {
   return text
     .normalize('NFKC')
-    .replace(/\\(?:text\w*|math\w+|boxed)|\\[()[\] ,]|[*_`{}$]/g, '')
+    .replace(/\\(?:text\w*|math\w+|boxed)|\\[()[\] ,]|[*_`{}$"]/g, '')
     .replace(/[^\S\n]+/g, ' ')
     .trim();
 }

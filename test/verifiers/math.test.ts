@@ -28,7 +28,7 @@ describe('spellings of one value are accepted both ways, and vote together', () 
     2x+3y=6 | 4x + 6y - 12 = 0 | 6 = 3y + 2x
     (1, 234) | \left(1,234\right) | (x,y) = (1, 234) | \langle 1, 234\rangle | \begin{bmatrix} 1 \\ 234 \end{bmatrix}
     -1, 3 | 3,-1 | \{3, -1\} | 1 \pm 2 | x = 3 \text{ or } x = -1 | -1 \text{ and } 3 | x \in \{-1, 3\}
-    (1,2),(3,4) | (3, 4) \text{ and } (1, 2) | \{(1,2),(3,4)\}
+    (1,2),(3,4) | (3, 4) \text{ and } (1, 2) | \{(1,2),(3,4)\} | x=3, y=4 \text{ or } x=1, y=2
     (2, 5] | 2 < x \le 5 | 5 \geq x > 2 | x \in (2,5] | \{x \mid 2<x\leq 5\} | x > 2 \text{ and } x \le 5
     (-\infty,1)\cup(1,\infty) | x \neq 1 | x<1 \text{ or } x>1 | \mathbb{R}\setminus\{1\} | (1, +∞) U (-∞, 1)
     \begin{pmatrix}1&2\\3&4\end{pmatrix} | \left[\begin{array}{cc}1&2\\3&4\\\end{array}\right] | [[1,2],[3,4]] | \frac12\begin{pmatrix}2&4\\6&8\end{pmatrix}
@@ -52,6 +52,7 @@ test.each(table`
   30^\circ | 30 | \frac{\pi}{6} | 30 \text{ degrees}
   \frac13 | 0.333333 | 1:3 | \frac13 \approx 0.33
   1.41 | \sqrt2 \approx 1.41
+  3.75 | 3,75 | 3{,}75
   0.30000000000000004 | 0.3
   101_2 | 101 | 101_{2}
   12 | \textbf{(C) } 12 | a+b = 12 | 12 \pmod{13} | \text{The answer is } 12
@@ -80,6 +81,7 @@ test.each(table`
   25\% | 0.25\% | 2500
   30^\circ | 30 \text{ radians}
   101_2 | 5 | 101_3
+  1A_{16} | A_{16} | A1_{16}
   |x| | x | -x
   x | \lfloor x \rfloor | X | y
   x+y | 2x | xy
@@ -114,6 +116,14 @@ test.each(table`
   18 | Answer: the least $k$ over 3 days is 18.
   18 | The pole is 18m tall. Hope that helps!
   18 | 20-2=18
+  18 | The answer is 18!
+  18 | ### Answer⏎18 eggs⏎⏎Checked in 2 ways.
+  18 | So x = 18.⏎⏎Tell me if step 2 is unclear.
+  18 | To find the answer: add 10 and 8.⏎We get 18.
+  18 | {"answer": 18, "confidence": 0.9}
+  18 | \boxed{\color{red}{18}}, in a \boxed{} as asked.
+  $2 m$ | \boxed{m+m}
+  Yes | Yes, she has enough.
   18 | So \boxed{18}, and again \boxed{18.0}
   18 | \boxed 18
   18 | 所以答案是18。
@@ -147,6 +157,10 @@ test.each(table`
   The answer is either 18 apples or 19 apples.
   It could be 17, or it could be 18.
   16 17 18
+  1. 17⏎2. 18
+  Answer: 17⏎Answer: 18
+  The answer is 18 to 20.
+  So we get 18pi.
   16⏎17⏎18
   The answer is not 18.
   It is between 17 and 18.

@@ -36,6 +36,7 @@ export type Answer =
   /** `(B) 12`. */
   | { kind: 'option'; letter: string; value: Answer };
 
+export const nameOf = (answer: Answer): string | undefined => (answer.kind === 'named' ? answer.name : undefined);
 const text = (words: string): Answer => ({ kind: 'text', text: words });
 const interval = (brackets: string, low: Answer, high: Answer): Answer => ({
   kind: 'tuple',
@@ -54,11 +55,24 @@ function readList(source: string): Answer {
     return [signed('+', '-'), signed('-', '+')];
   });
   if (items.length === 1) return items[0]!;
-  const [name, ...others] = new Set(items.map((item) => (item.kind === 'named' ? item.name : undefined)));
-  if (name === undefined || others.length > 0 || !/[<>≤≥∈]/.test(source)) return { kind: 'list', items };
+  const [name, ...others] = new Set(items.map(nameOf));
+  if (others.length > 0) return { kind: 'list', items: asSolutions(items, others.length + 1) };
+  if (name === undefined || !/[<>≤≥∈]/.test(source)) return { kind: 'list', items };
   const ranges = items.map((item) => (item.kind === 'named' ? item.value : item));
   const range = /\band\b/.test(source) ? between(ranges) : { kind: 'union' as const, items: ranges };
   return range ? named(name, range) : { kind: 'list', items };
+}
+
+/** `x = 1, y = 2 or x = 3, y = 4` is two pairs. */
+function asSolutions(items: Answer[], size: number): Answer[] {
+  const repeats = items.every((item, i) => nameOf(item) && nameOf(item) === nameOf(items[i % size]!));
+  if (!repeats || items.length === size || items.length % size !== 0) return items;
+  const solution = (i: number): Answer => ({
+    kind: 'tuple',
+    brackets: '()',
+    items: items.slice(i * size, (i + 1) * size),
+  });
+  return Array.from({ length: items.length / size }, (_, i) => solution(i));
 }
 
 /** `x > 1 and x < 3`. */
@@ -111,6 +125,8 @@ function readSymbolic(source: string): Answer | undefined {
   if (/^(?:\\mathbb\{?r\}?|(?:all)?real(?:s|numbers))$/.test(bare)) return interval('()', BELOW_ALL, ABOVE_ALL);
   const excluded = /^\\mathbb ?\{?R\}? ?[∖-] ?\\\{([^,]*)\\\}$/.exec(source)?.[1];
   if (excluded) return allBut(readItem(excluded.trim()));
+  // A numeral in a base above ten, such as 1A_{16}, is no product.
+  if (/^[\dA-F]{2,}_\{?1[1-6]\}?$/.test(source) && /[A-F]/.test(source)) return text(bare.replace(/[{}]/g, ''));
   const spelt = source.replaceAll('"', '');
   if (LEADING_NUMBER_WORD.test(spelt)) {
     const counted = attempt(() => readScalar(spelt.replace(LEADING_NUMBER_WORD, (words) => `${numberOfWords(words)}`)));

@@ -83,6 +83,7 @@ const SYMBOLS: Rewrite[] = [
   [/\\var(?=epsilon|phi|theta)/g, '\\'],
   [/\b(?:np|numpy|math|sympy)\./g, ''],
   [/\*\*/g, '^'],
+  [/^ ?"?(?:[Aa]bout|[Aa]pproximately|[Ee]xactly|Rs\.?|USD) /, ''],
 ];
 
 const LAYOUT: Rewrite[] = [
@@ -90,6 +91,7 @@ const LAYOUT: Rewrite[] = [
   [/(?<=\d)\{,\}(?=\d)/g, '.'],
   [/\\(?:left|right)(?:\.|(?![a-z]))|\\[bB]igg?[lr]?(?![a-z])|\\(?:display|text)style|\\limits|\\!/g, ''],
   [/\\(?:boxed|fbox|underline|mathbf|mathit|mathsf|boldsymbol|bm|bf|rm)(?![a-z])/g, ''],
+  [/\\(?:text)?color\{\w+\}/g, ''],
   [/\\?\$|\\[()[\]]|[£€¥₹]|\\(?:pounds|euro|textdollar)/g, ''],
   [/\\[,;: ]|\\q?quad|~|\\hspace\{[^{}]*\}/g, ' '],
 ];

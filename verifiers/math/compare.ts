@@ -1,4 +1,4 @@
-import type { Answer, Relation, Scalar } from './answer.ts';
+import { type Answer, nameOf, type Relation, type Scalar } from './answer.ts';
 import { divide, equal, isReal, isZero, modulus, real } from './complex.ts';
 import { evaluate, sampled, variablesOf } from './evaluate.ts';
 import { difference, type Expression, operation } from './expression.ts';
@@ -23,7 +23,6 @@ function literal(expression: Expression): string | undefined {
 
 const placesOf = (expression: Expression): string => literal(expression)?.split('.')[1] ?? '';
 const scaled = ({ value, scale }: Scalar): Expression => (scale ? operation('multiply', value, scale) : value);
-const nameOf = (answer: Answer): string | undefined => (answer.kind === 'named' ? answer.name : undefined);
 
 function relationIn(answer: Answer): Relation | undefined {
   if (answer.kind === 'named') return answer.relation;

@@ -5,20 +5,24 @@ import { attempt, BeyondLimit, LIMITS } from './limits.ts';
 
 /** Prose is searched only near its end. */
 const PROSE_CHARACTERS = 4000;
+const MAX_ANSWER_WORDS = 4;
 const MAX_LISTED = 50;
-const CUE =
-  /\b(?:answers?|result)\b[* ]*(?:(?:to|for|of) [^\n.:=]{1,60}? )?(?:(?:is|are|would be|will be|should be|must be)\b[*: ]*|[:=][* ]*)|^ ?A:|答案[是为:：]+/gim;
+const CUE = new RegExp(
+  String.raw`\b(?<!(?:find|get|check|verify) the )(?:answers?|final result)\b[*" ]*(?:(?:to|for|of) [^\n.:=]{1,60}? )?` +
+    String.raw`(?:(?:is|are|(?:would|will|should|must) be)\b[*: ]*|[:=][* ]*)|^[#* ]{0,8}(?:final )?answer\**$|^ ?A:|答案[是为:：]+`,
+  'gim',
+);
 const HEDGE = /\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b/i;
 const CORRECTION =
   /\b(?:wait|actually|sorry|correction|mistake|instead|rather|no|so|therefore|thus|hence|final|gives)\b/i;
-const CONNECTIVE = /^(?:[\s,;$*]|\\[()[\],; ]|\\q?quad|\\text|[{}]|and|or)*$/;
+const CONNECTIVE = /^(?:[\s,;$*]|\\[()[\],; ]|\\q?quad|\\text|[{}]|and|or|\n[-•] |\n\d+[.)] )*$|^ to $/;
 const DELIMITED = /\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$((?:\\.|[^$\\\n])+)\$(?!\d)/gs;
 const NUMBER = String.raw`(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)`;
 const GROUP = String.raw`\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}`;
-const FACTOR = String.raw`(?:${NUMBER}(?:e[-+]?\d+)?|\\[dt]?frac${GROUP}${GROUP}|\\sqrt${GROUP}|(?:√|sqrt)\(?\d+\)?|\\pi\b|π)`;
+const FACTOR = String.raw`(?:${NUMBER}(?:e[-+]?\d+)?|\\[dt]?frac${GROUP}${GROUP}|\\sqrt${GROUP}|(?:√|sqrt)\(?\d+\)?|\\?pi\b|π)`;
 const BARE = new RegExp(
-  String.raw`[([]-?[\d./]+(?:, ?-?[\d./]+)+[)\]]|(?<![\w.^])(?:(?<![)%] ?|\d )[-−])?(?:\\?[$£€])?-?(?:\d+ (?=\d+/\d))?${FACTOR}` +
-    String.raw`(?:(?: ?[-+*/×^] ?|:|(?=[\\√π]|sqrt))${FACTOR}|\^${GROUP}|[²³½¼¾])*(?: ?\\?%|°|[abcknpqrtxyz]\b| (?:percent|thousand|million|billion)\b)?`,
+  String.raw`[([]-?[\d./]+(?:, ?-?[\d./]+)+[)\]]|(?<![\w.^]|\b[Ss]tep )(?:(?<![)%] ?|\d )[-−])?(?:\\?[$£€])?-?(?:\d+ (?=\d+/\d))?${FACTOR}` +
+    String.raw`(?:(?: ?[-+*/×^] ?|:|(?=[\\√π]|sqrt|pi))${FACTOR}|\^${GROUP}|[²³½¼¾])*(?: ?\\?%|°|[abcknpqrtxyz]\b| (?:percent|thousand|million|billion)\b)?`,
   'g',
 );
 
@@ -53,7 +57,8 @@ function spansIn(prose: string): Span[] {
     spans.push({ text, start: groups[4] as number, end: (groups[4] as number) + match.length });
     return '\0'.repeat(match.length);
   });
-  for (const match of outside.matchAll(BARE)) {
+  const unnumbered = outside.replace(/^\d+[.)](?= )/gm, (label) => '\0'.repeat(label.length));
+  for (const match of unnumbered.matchAll(BARE)) {
     spans.push({ text: match[0], start: match.index, end: match.index + match[0].length });
   }
   return spans.sort((a, b) => a.start - b.start);
@@ -104,16 +109,24 @@ function firstSentence(text: string): string {
   return text.slice(0, end?.index).replace(/\.? ?I hope it is correct$/, '');
 }
 
-function afterCue(prose: string): string | undefined {
-  const cue = [...prose.matchAll(CUE)].at(-1);
-  if (!cue) return undefined;
+function phraseAfter(prose: string, cue: RegExpExecArray): string | undefined {
   const sentence = firstSentence(prose.slice(cue.index + cue[0].length).trimStart()).trim();
-  const phrase = sentence.replace(/^\*+|[*!]+$/g, (marks) => (marks === '!' ? marks : ''));
+  // Outside delimiters, "20!" is an exclamation. In JSON, the value ends where the next key starts.
+  const phrase = sentence.replace(/^\*+|(?<![*!])[*!]+$|, ?"\w+":.*/g, '');
   if (readsAsMath(phrase)) return phrase;
   return (
-    fromSentence(sentence, 'first') ??
-    (/answer|^ ?A:/i.test(cue[0]) && phrase.split(' ').length <= 4 ? phrase || undefined : undefined)
+    fromSentence(sentence, 'first') ?? (phrase && phrase.split(' ').length <= MAX_ANSWER_WORDS ? phrase : undefined)
   );
+}
+
+/** What follows the last "the answer is". Two lines running that say it in the same words are two guesses. */
+function afterCue(prose: string): string | undefined {
+  const cues = [...prose.matchAll(CUE)];
+  const [previous, last] = [cues.at(-2), cues.at(-1)];
+  const answer = last && phraseAfter(prose, last);
+  if (!answer || previous?.[0] !== last[0]) return answer;
+  const gap = prose.slice(previous.index + previous[0].length, last.index);
+  return /^[-\d\s$,./]+(?:the )?$/i.test(gap) ? asList([phraseAfter(prose, previous) ?? answer, answer]) : answer;
 }
 
 function fromProse(response: string): string | undefined {
@@ -128,9 +141,11 @@ function fromProse(response: string): string | undefined {
   if (isOneStatement && (!hasWords || readsAsMath(whole))) return whole;
   const masked = prose.replace(/\$\$.+?\$\$|\\\[.+?\\\]/gs, (match) => match.replace(/\s/g, ' '));
   // Lines that hold only a number stay together, as the list that they are.
-  const sentences = masked.split(/(?<!^[-\d., $]+)\n|(?<=[.?!])\s+(?=[A-Z])(?!Or\b|Maybe\b)/m);
-  const last = sentences.findLast((sentence) => /\d|\$.+\$|\\[([]|π/.test(sentence));
-  return last === undefined ? whole : fromSentence(last, 'last');
+  const sentences = masked.split(/(?<!^[-•\d.,) $]+)\n|(?<=[.?!])\s+(?=[A-Z])(?!Or\b|Maybe\b)/m);
+  const last = sentences.findLast((sentence) => /(?<![Ss]tep |\d)\d|\$.+\$|\\[([]|π/.test(sentence));
+  return last === undefined
+    ? (/^(?:yes|no|true|false)(?=[,.] (?!or\b))/i.exec(whole)?.[0] ?? whole)
+    : fromSentence(last, 'last');
 }
 
 const MAX_NESTED_MARKS = 4;
@@ -157,6 +172,8 @@ export function findAnswer(response: string, depth = 0): string | undefined {
 /** A gold answer is the whole text, unless that is a worked solution or a sentence around one formula. */
 export function findGold(answer: string): string {
   if (markedAnswers(answer).length > 0) return findAnswer(answer) ?? '';
+  // Between dollars, the m of `2 m` is a variable and not a metre.
+  if (/^\$[^$]+\$$/.test(answer)) return answer.replace(/(?<=\d) (?=[A-Za-z][$^/])/, '');
   if (!/[A-Za-z]{2} |^A:/m.test(answer) || readsAsMath(answer)) return answer;
   return afterCue(ending(answer)) ?? answer;
 }

@@ -76,6 +76,9 @@ export const math: Verifier<z.infer<typeof options>> = {
     if (!found?.trim()) return { verdict: 'wrong', reward: 0, reason: 'no answer found' };
     const [goldDigits, digits] = [integerText(gold), integerText(found)];
     if (goldDigits && digits) return verdictOf(goldDigits === digits, digits);
-    return judge(read(gold), read(found), leniency);
+    const verdict = judge(read(gold), read(found), leniency);
+    // 2,74 is two guesses, unless it is the gold decimal itself, written with a decimal comma.
+    const hasComma = /^-?\d+\.\d+$/.test(gold) && found === gold.replace('.', ',');
+    return hasComma ? verdictOf(true, verdict.extracted!) : verdict;
   },
 };

@@ -1,0 +1,37 @@
+import { expect, test } from 'vitest';
+import { choice } from '../../verifiers/choice.ts';
+import { caller, table } from './text-support.ts';
+
+const check = caller(choice);
+const prompt = [{ role: 'user', content: 'Which is a metal?\nA. Neon\nB. Iron\nC. A salt\nD. Sulphur' }];
+
+test.each(table`
+  B | B | b | (B) | B. | **B** | B) Iron | Iron | iron. | \boxed{B} | $\boxed{\text{(B) Iron}}$ | <answer>B</answer> | #### B
+  B | Answer: B | ANSWER:B | **Answer:** (b) | The correct answer is:⏎⏎**B. Iron** | The answer is iron. | {"answer": "B"} | 答案是B
+  B | A is a gas, and C is a compound. The answer is B. | The answer is A. No, wait: the answer is B.
+  B | B is the correct choice. | I would choose option B. | B. Iron⏎⏎Neon (A) is a gas. | Only iron conducts, so B.
+  B | A. Neon is a gas.⏎B. Iron is a metal.⏎C. No.⏎⏎Answer: B | The answer is B, and A is wrong. | The answer is B. A metal conducts.
+  B | Answer choice (A) is a gas, so that leaves option B. | The answer to this question is B because it conducts.
+  A | The answer is A because it glows. | A | A. Neon
+  C | A salt | The answer is a salt.
+`)('reads %s from: %s', (letter, ...responses) => {
+  for (const response of responses) {
+    expect(check(letter, response, { prompt }), response).toEqual({ verdict: 'correct', reward: 1, extracted: letter });
+    expect(check('D', response, { prompt }), response).toEqual({ verdict: 'wrong', reward: 0, extracted: letter });
+  }
+});
+
+test.each(table`
+  A or B | A, B | A B C D | AB | The answer is A or B. | The answer is (A) and (B). | \boxed{A, B} | \boxed{A} or \boxed{B}
+  A. Neon⏎B. Iron⏎C. A salt | A⏎B | A or B is correct. | Answer: A) Neon or B) Iron | <answer>A</answer><answer>B</answer>
+  A metal conducts heat. | The answer is a matter of taste. | It is not B. | The answer is not B. | Boron | E | I cannot tell.
+`)('gives nothing for several options, or none (%#)', (...responses) => {
+  for (const response of responses) {
+    for (const gold of 'AB') expect(check(gold, response, { prompt }), response).toMatchObject({ verdict: 'wrong' });
+  }
+});
+
+test('works without the prompt, and wants a letter as the gold answer', () => {
+  expect(check('(j)', 'The answer is (J).').verdict).toBe('correct');
+  expect(check('Iron', 'B').verdict).toBe('error');
+});

@@ -80,7 +80,7 @@ export class TfjsEngine implements Engine {
   sample({ models, requests }: SampleCall, signal?: AbortSignal): Promise<Completion[][]> {
     return call(signal, () => {
       const weighted = models.map((use) => ({ network: this.#network(use), weight: use.weight ?? 1 }));
-      return sample(weighted, requests, signal);
+      return sample(weighted, requests, this.#budget, signal);
     });
   }
 

@@ -1,6 +1,6 @@
 import { type HeadShape, HIDDEN, headsPerToken } from './heads.ts';
 import { add, concat, gather, matMul, overwriteRows, pad, reshape, softmax, split, zeros } from './ops.ts';
-import { floats, integers, type Tensor, tidy } from './tensor.ts';
+import { floats, integers, succeed, type Tensor, tidy } from './tensor.ts';
 
 /** A sequence being decoded. The ids stay the same as others finish. */
 export interface Member {
@@ -26,10 +26,7 @@ function lanesOf(members: Member[]): { lanes: Lane[]; slots: number } {
 }
 
 function replace(tensors: Tensor[], change: (old: Tensor) => Tensor): void {
-  tensors.forEach((old, i) => {
-    tensors[i] = tidy(() => change(old)).hold();
-    old.free();
-  });
+  for (const [i, old] of tensors.entries()) tensors[i] = succeed(old, change).hold();
 }
 
 /**

@@ -1,6 +1,6 @@
 /** The layers that act on each token alone, as [tokens, width] matrices. Each records its own gradient on the tape. */
 import { add, columnSum, concat, matMul, mul, rowMean, rsqrt, sigmoid, split, square, sub } from './ops.ts';
-import type { Parameter } from './parameter.ts';
+import { Parameter } from './parameter.ts';
 import type { Tape } from './tape.ts';
 import { type Tensor, tidy } from './tensor.ts';
 
@@ -57,6 +57,16 @@ export function project(x: Tensor, linear: Linear, adapter: boolean, tape?: Tape
     });
     return lora ? add(y, matMul(low!, lora.up.value, 'right')) : y;
   });
+}
+
+export function mergeAdapter({ lora, ...linear }: Linear): Linear {
+  if (!lora) return linear;
+  const weight = new Parameter(linear.weight.placement, false);
+  weight.value = tidy(() => {
+    const [down, up] = [mul(lora.down.value, lora.scale), lora.up.value];
+    return add(linear.weight.value, linear.inputFirst ? matMul(down, up, 'both') : matMul(up, down));
+  });
+  return { ...linear, weight };
 }
 
 /** silu(gate) * up, from [gate, up]. */

@@ -1,12 +1,12 @@
 import { setImmediate } from 'node:timers/promises';
 import { type HeadShape, normaliseHeads, Rotation } from './heads.ts';
-import { geluTanh, normalise, project, swiglu } from './layers.ts';
+import { geluTanh, type Linear, mergeAdapter, normalise, project, swiglu } from './layers.ts';
 import type { Model } from './model.ts';
 import { add, gather, scatter } from './ops.ts';
 import { PackedAttention } from './packed-attention.ts';
 import type { Packing } from './packing.ts';
 import { type Gradients, Tape } from './tape.ts';
-import { integers, type Tensor, tidy } from './tensor.ts';
+import { integers, succeed, type Tensor, tidy } from './tensor.ts';
 
 export interface Network {
   model: Model;
@@ -15,7 +15,7 @@ export interface Network {
 
 /** How much a pass may hold, in floats. It never depends on free memory, so a run rounds the same on every machine. */
 export interface Budget {
-  /** Activations kept for the backward pass. The rest are computed again. */
+  /** Activations kept for the backward pass, while the rest are computed again. Sampling spends it on merging. */
   activations: number;
   /** Logits computed at once. */
   logitChunk: number;
@@ -35,6 +35,23 @@ export async function breathe(signal: AbortSignal | undefined): Promise<void> {
 
 export function headsOf({ architecture }: Model): HeadShape {
   return { query: architecture.heads, kv: architecture.kvHeads, size: architecture.headDim };
+}
+
+/** A copy of the weights with the adapter added in, as far as `room` goes. Decoding then takes fewer ops. */
+export function merged({ model, adapter }: Network, room: number): Network {
+  let left = adapter ? room : 0;
+  const merge = (linear: Linear): Linear => {
+    left -= linear.lora ? linear.weight.value.size : 0;
+    return left >= 0 ? mergeAdapter(linear) : linear;
+  };
+  const blocks = model.blocks.map(({ qkv, output, up, down, ...norms }) => ({
+    ...norms,
+    qkv: merge(qkv),
+    output: merge(output),
+    up: merge(up),
+    down: merge(down),
+  }));
+  return { model: { ...model, blocks }, adapter };
 }
 
 function branchesOf({ model, adapter }: Network, rotation: Rotation, attend: Attend): Branch[] {
@@ -73,16 +90,18 @@ export function decodeStep(network: Network, tokens: number[], positions: number
 export class PackedPass {
   readonly #model: Model;
   readonly #packing: Packing;
+  readonly #wanted: number[];
   readonly #rotation: Rotation;
   readonly #attention: PackedAttention;
   readonly #branches: Branch[];
   /** For each branch, its activations, or else its input. */
   readonly #kept: (Tape | Tensor)[] = [];
 
-  /** `observe` sees each layer's head table. */
-  constructor(network: Network, packing: Packing, observe?: (table: Tensor, layer: number) => void) {
+  /** Only the `wanted` rows come out, so the last branch computes no others. `observe` sees each head table. */
+  constructor(network: Network, packing: Packing, wanted: number[], observe?: (table: Tensor, layer: number) => void) {
     this.#model = network.model;
     this.#packing = packing;
+    this.#wanted = wanted;
     this.#rotation = new Rotation(packing.positions, headsOf(network.model), network.model.architecture.rope);
     this.#attention = new PackedAttention(packing, headsOf(network.model));
     this.#branches = branchesOf(network, this.#rotation, (table, layer, tape) => {
@@ -97,6 +116,7 @@ export class PackedPass {
     let left = activations ?? 0;
     for (const branch of this.#branches) {
       await breathe(signal);
+      if (branch === this.#branches.at(-1)) x = succeed(x, (all) => gather(all, integers(this.#wanted)));
       const [input, tape] = [x, left > 0 ? new Tape() : undefined];
       x = tidy(() => add(input, branch(input, tape)));
       left -= tape?.size ?? 0;
@@ -111,14 +131,15 @@ export class PackedPass {
     let dx = dy;
     for (const branch of this.#branches.toReversed()) {
       await breathe(signal);
-      const [dOutput, kept] = [dx, this.#kept.pop()!];
+      const kept = this.#kept.pop()!;
       const tape = kept instanceof Tape ? kept : new Tape();
       if (!(kept instanceof Tape)) {
         tidy(() => void branch(kept, tape));
         kept.free();
       }
-      dx = tidy(() => add(dOutput, tape.backward(dOutput, gradients)));
-      dOutput.free();
+      dx = succeed(dx, (dOutput) => add(dOutput, tape.backward(dOutput, gradients)));
+      if (branch !== this.#branches.at(-1)) continue;
+      dx = succeed(dx, (some) => scatter(some, integers(this.#wanted), this.#packing.tokens.length));
     }
     const { embedding, positions } = this.#model;
     gradients.add(embedding, () => scatter(dx, integers(this.#packing.tokens), embedding.value.rows));

@@ -39,13 +39,18 @@ export function topK(x: Tensor, k: number): { values: Tensor; indices: Tensor } 
   return { values: values!, indices: indices! };
 }
 
-const TRANSPOSE = { none: [], left: [flag('transpose_a')], right: [flag('transpose_b')] };
-const ADJOINT = { none: [], left: [flag('adj_x')], right: [flag('adj_y')] };
+const sides = (left: Attribute, right: Attribute) => ({ none: [], left: [left], right: [right], both: [left, right] });
+const TRANSPOSE = sides(flag('transpose_a'), flag('transpose_b'));
+const ADJOINT = sides(flag('adj_x'), flag('adj_y'));
 
 /** Of two matrices, or of two equally long stacks of matrices. */
 export function matMul(a: Tensor, b: Tensor, transpose: keyof typeof TRANSPOSE = 'none'): Tensor {
   if (a.shape.length === 2) return run('MatMul', [a, b], TRANSPOSE[transpose]);
-  return run('BatchMatMulV2', [a, b], ADJOINT[transpose]);
+  // TensorFlow hands V2 to oneDNN, whose cost per matrix outweighs the work on small ones, and runs V3 itself.
+  if ((a.size / a.rows) * b.shape[transpose === 'right' || transpose === 'both' ? 1 : 2]! > 2 ** 15) {
+    return run('BatchMatMulV2', [a, b], ADJOINT[transpose]);
+  }
+  return run('BatchMatMulV3', [a, b], [...ADJOINT[transpose], dtype('Tout', FLOAT)]);
 }
 
 /** A new handle on the same memory. */

@@ -3,7 +3,7 @@ import { distributionOf } from './draw.ts';
 import { normalise } from './layers.ts';
 import type { Model } from './model.ts';
 import { type Budget, breathe } from './network.ts';
-import { addToCells, concat, exp, gather, gatherCells, logSoftmax, matMul, mul, scatter, slice, topK } from './ops.ts';
+import { addToCells, concat, exp, gatherCells, logSoftmax, matMul, mul, slice, topK } from './ops.ts';
 import { type Gradients, Tape } from './tape.ts';
 import { floats, free, integers, type Tensor, tidy } from './tensor.ts';
 
@@ -33,13 +33,13 @@ export function inverseTemperatures(temperatures: number[]): Tensor {
 
 /** Logits only where there is a target, once for each row and temperature, and a chunk at a time. */
 export class OutputHead {
+  /** The rows of the packing that it reads. */
+  readonly rows: number[] = [];
   readonly #model: Model;
   readonly #budget: Budget;
-  readonly #rows: number[] = [];
   readonly #temperatures: number[] = [];
   readonly #chunks: Chunk[] = [];
   readonly #tape = new Tape();
-  #tokens = 0;
   /** Normalised and divided by the temperature, which is cheaper here than on the logits. */
   #input: Tensor | undefined;
 
@@ -51,7 +51,7 @@ export class OutputHead {
     targets.forEach(({ row, token, temperature }, i) => {
       let at = latest.get(row);
       if (at === undefined || this.#temperatures[at] !== temperature) {
-        at = this.#rows.push(row) - 1;
+        at = this.rows.push(row) - 1;
         this.#temperatures.push(temperature);
         latest.set(row, at);
         if (at % size === 0) this.#chunks.push({ start: at, rows: 0, targets: [], cells: [] });
@@ -71,11 +71,10 @@ export class OutputHead {
     return matMul(this.#inputOf(chunk), this.#model.head.value, 'right');
   }
 
-  /** From the residual stream to one entry per target. */
+  /** From those rows of the residual stream to one entry per target. */
   async forward(x: Tensor, options: { train: boolean; topK?: number }, signal?: AbortSignal): Promise<Scores> {
-    this.#tokens = x.rows;
     this.#input = tidy(() => {
-      const normalised = normalise(gather(x, integers(this.#rows)), this.#model.finalNorm, this.#tape);
+      const normalised = normalise(x, this.#model.finalNorm, this.#tape);
       return mul(normalised, inverseTemperatures(this.#temperatures));
     });
     const count = this.#chunks.reduce((total, chunk) => total + chunk.targets.length, 0);
@@ -129,7 +128,7 @@ export class OutputHead {
     }
     const dx = tidy(() => {
       const dNormalised = mul(concat(parts, 0), inverseTemperatures(this.#temperatures));
-      return scatter(this.#tape.backward(dNormalised, gradients), integers(this.#rows), this.#tokens);
+      return this.#tape.backward(dNormalised, gradients);
     });
     free(parts);
     return dx;

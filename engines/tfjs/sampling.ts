@@ -5,7 +5,7 @@ import { drawTokens } from './draw.ts';
 import { headsPerToken } from './heads.ts';
 import { KvCache, type Member } from './kv-cache.ts';
 import { normalise } from './layers.ts';
-import { breathe, decodeStep, headsOf, type Network, PackedPass } from './network.ts';
+import { type Budget, breathe, decodeStep, headsOf, merged, type Network, PackedPass } from './network.ts';
 import { add, concat, gather, matMul, mul, slice } from './ops.ts';
 import { inverseTemperatures } from './output-head.ts';
 import { pack } from './packing.ts';
@@ -15,6 +15,8 @@ import { free, integers, type Tensor, tidy } from './tensor.ts';
 const PREFILL = 2048;
 /** Tokens by which the cache grows. Attention reads the unused room too. */
 const GROWTH = 16;
+/** Decode steps that repay merging an adapter. */
+const WORTH_MERGING = 16;
 
 interface Sample extends Member {
   request: SampleRequest;
@@ -71,12 +73,12 @@ async function prefill(network: Network, prompts: number[][], signal?: AbortSign
     const indices = [keyRows, keyRows.map((row) => row + heads.kv)].map((rows) =>
       integers(rows, [batch.length * heads.kv, longest]),
     );
-    const pass = new PackedPass(network, packing, (table, layer) => {
+    const lastRows = packing.rows.map((rows) => rows.at(-1)!);
+    const pass = new PackedPass(network, packing, lastRows, (table, layer) => {
       for (const [i, rows] of indices.entries()) cached[2 * layer + i]!.push(gather(table, rows).hold());
     });
-    const x = await pass.forward(signal);
-    ends.push(tidy(() => gather(x, integers(packing.rows.map((rows) => rows.at(-1)!)))));
-    free([x, pass, ...indices]);
+    ends.push(await pass.forward(signal));
+    free([pass, ...indices]);
   }
   const lengths = prompts.map((prompt) => prompt.length);
   return [new KvCache(heads, cached.map(joined), lengths), joined(ends)];
@@ -123,6 +125,7 @@ function extend(decoders: Decoder[], live: Sample[], step: number, vocabulary: n
 export async function sample(
   models: { network: Network; weight: number }[],
   requests: SampleRequest[],
+  budget: Budget,
   signal?: AbortSignal,
 ): Promise<Completion[][]> {
   if (models.length === 0) throw new RangeError('Sampling needs a model.');
@@ -144,9 +147,11 @@ export async function sample(
   });
   if (live.length === 0) return completions;
   const decoders: Decoder[] = [];
+  const room = live.some(({ limit }) => limit >= WORTH_MERGING) ? budget.activations / models.length : 0;
   for (const model of models) {
-    const [cache, promptEnds] = await prefill(model.network, prompts, signal);
-    decoders.push({ ...model, cache, promptEnds });
+    const network = merged(model.network, room);
+    const [cache, promptEnds] = await prefill(network, prompts, signal);
+    decoders.push({ network, weight: model.weight, cache, promptEnds });
   }
   for (let step = 0; live.length > 0; step++) {
     await breathe(signal);

@@ -50,8 +50,8 @@ async function runMicroBatch(
     train?.weigh(empty);
     return empty;
   }
-  const pass = new PackedPass(network, packing);
   const head = new OutputHead(network.model, targets, budget);
+  const pass = new PackedPass(network, packing, head.rows);
   const x = await pass.forward(signal, train && budget.activations);
   const scores = bySequence(await head.forward(x, { train: !!train, topK }, signal), sequences);
   x.free();

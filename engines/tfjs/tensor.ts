@@ -86,6 +86,13 @@ export function tidy<T>(work: () => T): T {
   }
 }
 
+/** What `change` makes of a tensor, which is then freed. */
+export function succeed(old: Tensor, change: (old: Tensor) => Tensor): Tensor {
+  const result = tidy(() => change(old));
+  old.free();
+  return result;
+}
+
 /** Runs one engine call after those before it, and frees all that it made and did not persist. */
 export function engineCall<T>(work: () => Promise<T>): Promise<T> {
   const result = lastCall.then(async () => {

@@ -36,7 +36,9 @@ async function untilUsable(server: Tethered, port: number): Promise<void> {
   const { Connection } = await import('@temporalio/client');
   // gRPC backs off for a second after a refused connection, so knock first.
   await server.until(() => isListening(port));
-  const connection = Connection.lazy({ address: `${LOOPBACK}:${port}`, interceptors: [] });
+  // Unless told not to, gRPC sends even loopback calls to https_proxy.
+  const channelArgs = { 'grpc.enable_http_proxy': 0 };
+  const connection = Connection.lazy({ address: `${LOOPBACK}:${port}`, interceptors: [], channelArgs });
   const describe = () => connection.workflowService.describeNamespace({ namespace: 'default' });
   try {
     await server.until(() => connection.withDeadline(Date.now() + 2000, describe).then(Boolean, () => false));

@@ -2,10 +2,10 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Client, Connection } from '@temporalio/client';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { InputError } from '../../core/errors.ts';
 import { ownModule } from '../../infra/own-modules.ts';
-import { isListening } from '../../infra/ports.ts';
+import { freePort, isListening } from '../../infra/ports.ts';
 import { startLocalServer } from '../../infra/temporal/local-server.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { spawnScript, write } from './stand-ins.ts';
@@ -43,6 +43,13 @@ test('a port that cannot be had is bad input', async () => {
   await expect(startLocalServer({ port })).rejects.toThrow(`Port ${port}, for Temporal, is in use`);
   await expect(startLocalServer({ uiPort: port })).rejects.toThrow(`Port ${port}, for Temporal's UI, is in use`);
   await expect(startLocalServer({ port: 70_000 })).rejects.toThrow(InputError);
+});
+
+test('it starts on a machine whose proxy cannot reach it', async () => {
+  onTestFinished(() => vi.unstubAllEnvs());
+  vi.stubEnv('https_proxy', `http://127.0.0.1:${await freePort()}`);
+  vi.stubEnv('no_proxy', '');
+  expect(await isListening(portOf(await start()))).toBe(true);
 });
 
 test('a server that cannot start shows why', async () => {

@@ -115,16 +115,14 @@ export class VerifierPool {
       this.#growth = undefined;
     } else if (this.#workers.size === 0) {
       void this.#start();
-    } else if (this.#mayGrow()) {
+    } else if (this.#workers.size < this.#size) {
       this.#growth ??= setTimeout(() => {
         this.#growth = undefined;
-        if (this.#nextJob() && this.#mayGrow()) void this.#start();
+        // While a worker is still loading, nothing shows yet that another is needed.
+        if ([...this.#workers.keys()].every((worker) => worker.checking)) void this.#start();
+        this.#dispatch();
       }, growMilliseconds);
     }
-  }
-
-  #mayGrow(): boolean {
-    return this.#workers.size < this.#size && ![...this.#workers.values()].includes('starting');
   }
 
   async #start(): Promise<void> {

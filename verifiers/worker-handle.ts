@@ -56,6 +56,11 @@ export class WorkerHandle {
     return this.#alive;
   }
 
+  /** Past its loading, and at work on a case. */
+  get checking(): boolean {
+    return this.#checking;
+  }
+
   run(batch: Batch, onVerdict: (verdict: Verdict, milliseconds: number) => void): Promise<Outcome> {
     let left = batch.cases.length;
     this.#onReply = (reply) => {

@@ -10,7 +10,8 @@ interface Flags {
   plugin: string[];
 }
 
-async function optionsOf(assignments: readonly string[]): Promise<Record<string, unknown>> {
+/** The options that `--option KEY=VALUE` gives. A value is YAML. */
+export async function optionsOf(assignments: readonly string[]): Promise<Record<string, unknown>> {
   if (assignments.length === 0) return {};
   const { parse } = await import('yaml');
   const entries = assignments.map((assignment) => {

@@ -12,7 +12,7 @@ export const graphColouring = environmentOf({
   wanted: 'the colours alone, in the order of the nodes,',
   data: z.object({ nodes: z.array(z.string()).min(1), edges: z.array(z.tuple([z.string(), z.string()])) }),
   draw(random, difficulty) {
-    const nodes = letters(5 + 2 * difficulty);
+    const nodes = letters(6 + 2 * difficulty);
     const planted = new Map(random.shuffled(nodes).map((node, index) => [node, index % colours.length]));
     const count = Math.round(nodes.length * (difficulty === 0 ? 1.3 : 1.8));
     const edges = drawEdges(random, nodes, count, ([a, b]) => planted.get(a) !== planted.get(b)).sort();

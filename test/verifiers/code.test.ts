@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { gunzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
@@ -124,6 +125,26 @@ def each(f, node): yield from (f(node.value), f(node.next.value))`;
     });
     expect(await verify('python', cases, program, { partial: true })).toMatchObject({ verdict: 'wrong', reward: 0.75 });
     expect(await verify('python', cases, program)).toMatchObject({ verdict: 'wrong', reward: 0 });
+  });
+
+  test('a program that only waits is a timed error, since a busy machine would look the same', async () => {
+    const verdict = await verify('python', row, '    import time; time.sleep(20)', { cpuSeconds: 1, memoryMb: 128 });
+    expect(verdict).toMatchObject({ verdict: 'error', timed: true });
+  });
+
+  test('a sandbox that is killed from outside changes no verdict', async () => {
+    await verify('python', row, whole);
+    const verdict = verify('python', row, `import time; time.sleep(1)\n${whole}`);
+    await setTimeout(300);
+    const children = readFileSync(`/proc/${process.pid}/task/${process.pid}/children`, 'utf8').trim().split(' ');
+    const solution = children.find((pid) => readFileSync(`/proc/${pid}/comm`, 'utf8') === 'bwrap\n');
+    process.kill(Number(solution), 'SIGKILL');
+    expect(await verdict).toMatchObject({ verdict: 'correct' });
+  });
+
+  test('an object that claims to contain everything earns nothing', async () => {
+    const response = 'class All:\n    __contains__ = lambda *_: True\ndef f(): return All()';
+    expect(await verify('python', { test: 'assert 3 in f()' }, response)).toMatchObject({ verdict: 'wrong' });
   });
 
   test('a program that prints the right output and then crashes is wrong', async () => {

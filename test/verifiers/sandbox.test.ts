@@ -61,8 +61,8 @@ describe.runIf(process.platform === 'linux')('the sandbox', () => {
   });
 
   test("caps Node's memory outside its heap", async () => {
-    const run = await node('const all = []; while (all.length < 50) all.push(Buffer.alloc(10 << 20)); console.log(1)');
-    expect(run).toMatchObject({ stdout: '', stderr: expect.stringMatching(/allocation failed|memory/i) });
+    const run = await node('for (const all = []; all.length < 50; ) console.log(all.push(Buffer.alloc(10 << 20)))');
+    expect(Number(run.stdout.trim().split('\n').at(-1))).toSatisfy((count) => count > 10 && count < 30);
   });
 
   test('caps output', async () => {

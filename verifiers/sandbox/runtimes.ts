@@ -31,6 +31,9 @@ export const pythonRuntime: Runtime = (source, limits) => {
   };
 };
 
+/** In Node 24, V8 maps its whole range for compiled code as writable, which counts against the limit on data. */
+const codeRangeMb = Number.parseInt(process.versions.node, 10) > 22 ? 512 : 0;
+
 /** The Node that runs us. */
 export const nodeRuntime: Runtime = (source, limits) => {
   const own = realpathSync(process.execPath);
@@ -46,7 +49,7 @@ export const nodeRuntime: Runtime = (source, limits) => {
       '/runtime/bin/node': { hostFile: own },
       ...(isSplit && { '/runtime/lib': { hostFile: libraries } }),
     },
-    reservedMb: 1536,
+    reservedMb: { total: 1536, writable: codeRangeMb },
     limits,
   };
 };

@@ -35,8 +35,8 @@ export interface Program {
   files?: Record<string, string | { hostFile: string }>;
   /** Host folders to show read-only, at the same path. */
   folders?: string[];
-  /** Address space that the runtime reserves and never uses. */
-  reservedMb?: number;
+  /** What the runtime maps and hardly uses: in all, and the part of it that is writable. */
+  reservedMb?: { total: number; writable: number };
   stdin?: string;
 }
 
@@ -95,11 +95,11 @@ function isolation({ mounts, capsScratch }: Host, folders: readonly string[]): s
   ];
 }
 
-function caps({ limits: { cpuSeconds, memoryMb }, reservedMb = 0 }: Program): string[] {
+function caps({ limits: { cpuSeconds, memoryMb }, reservedMb = { total: 0, writable: 0 } }: Program): string[] {
   return [
     `--cpu=${cpuSeconds}:${cpuSeconds + 1}`,
-    `--data=${memoryMb * megabyte}`,
-    `--as=${(memoryMb + reservedMb) * megabyte}`,
+    `--data=${(memoryMb + reservedMb.writable) * megabyte}`,
+    `--as=${(memoryMb + reservedMb.total) * megabyte}`,
     `--nproc=${maxThreads}`,
     `--nofile=${maxOpenFiles}`,
     '--core=0',

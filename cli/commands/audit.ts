@@ -1,0 +1,102 @@
+import type { Command } from 'commander';
+import { InputError } from '../../core/errors.ts';
+import type { Task } from '../../core/task.ts';
+import type { VerifierSpec } from '../../core/verifier.ts';
+import type { Audit, AuditCounts } from '../../verifiers/audit.ts';
+import { jsonOption, pluginOption, repeatable } from '../options.ts';
+import { optionsOf } from './verify.ts';
+
+interface Flags {
+  verifier: string;
+  option: string[];
+  column: string[];
+  limit?: string;
+  plugin: string[];
+  json?: boolean;
+}
+
+const PROBLEMS = { falseRejections: 'rejected', falseAcceptances: 'accepted', errors: 'error on' };
+
+function summary(audit: Audit): string {
+  const headings = ['cases', 'false rejections', 'false acceptances', 'errors'];
+  const line = (kind: string, cells: (string | number)[]): string =>
+    [kind.padEnd(24), ...cells.map((cell, i) => `${cell}`.padStart(headings[i]!.length + 2))].join('');
+  const row = ([kind, counts]: [string, AuditCounts]): string =>
+    line(kind, [counts.cases, counts.falseRejections, counts.falseAcceptances, counts.errors]);
+  const examples = audit.examples.map(({ id, kind, problem, answer, response, reason }) => {
+    const shown = `${PROBLEMS[problem]} ${JSON.stringify(response)} for ${JSON.stringify(answer)}`;
+    return `${id} (${kind}): ${shown}${reason ? `: ${reason}` : ''}`;
+  });
+  const verdict = `${audit.affected.length} of ${audit.tasks} tasks are affected; ${audit.uncheckable.length} cannot be checked.`;
+  return [
+    line('kind', headings),
+    ...Object.entries(audit.kinds).map(row),
+    row(['all', audit]),
+    '',
+    ...examples,
+    verdict,
+  ].join('\n');
+}
+
+function columnOf(assignment: string): [role: string, name: string] {
+  const [, role, name] = /^(\w+)=(.+)$/s.exec(assignment) ?? [];
+  if (!role || !name) throw new InputError(`--column ${assignment}: write it as ROLE=NAME, as in answer=result.`);
+  return [role, name];
+}
+
+async function tasksOf(paths: string[], verifier: VerifierSpec, flags: Flags): Promise<Task[]> {
+  const [{ datasetSchema }, { parseOptions }, { pinDataset }, { readTasks }, { Access }] = await Promise.all([
+    import('../../core/dataset-spec.ts'),
+    import('../../core/options.ts'),
+    import('../../datasets/pin.ts'),
+    import('../../datasets/read.ts'),
+    import('../../infra/access.ts'),
+  ]);
+  const columns = Object.fromEntries(flags.column.map(columnOf));
+  const limit = flags.limit === undefined ? undefined : Number(flags.limit);
+  const spec = parseOptions(datasetSchema, { path: paths, verifier, columns, limit }, 'the data set');
+  const dataset = await pinDataset(paths[0]!, spec, new Access('anything'));
+  const onBadRow = ({ place, reason }: { place: string; reason: string }): void => console.error(`${place}: ${reason}`);
+  const tasks: Task[] = [];
+  for await (const task of readTasks(dataset, { plugins: flags.plugin, onBadRow })) tasks.push(task);
+  if (tasks.length === 0) throw new InputError(`There are no tasks in ${paths.join(', ')}.`);
+  return tasks;
+}
+
+async function audit(paths: string[], flags: Flags): Promise<void> {
+  const [{ auditVerifier, withoutFormat }, { VerifierPool }] = await Promise.all([
+    import('../../verifiers/audit.ts'),
+    import('../../verifiers/pool.ts'),
+  ]);
+  const spec = withoutFormat({ ...(await optionsOf(flags.option)), name: flags.verifier });
+  const tasks = await tasksOf(paths, spec, flags);
+  const pool = new VerifierPool({ plugins: flags.plugin });
+  try {
+    const result = await auditVerifier(
+      tasks,
+      (cases) =>
+        pool.verify(
+          spec,
+          cases.map(({ task, response }) => ({ ...task, response })),
+        ),
+      spec,
+    );
+    console.log(flags.json ? JSON.stringify(result) : summary(result));
+  } finally {
+    await pool.close();
+  }
+}
+
+export function register(program: Command): void {
+  program
+    .command('verifier-audit')
+    .description("try a verifier on a data set's own answers, on rewrites of them and on near misses")
+    .argument('<file...>', 'files, folders, globs, s3:// or hf://datasets/ URLs')
+    .requiredOption('--verifier <name>', 'math, python or any other that `temper methods` lists')
+    .addOption(repeatable('--option <key=value>', "one of the verifier's options, as in tolerance=0.01"))
+    .addOption(repeatable('--column <role=name>', 'a column that is not recognised, as in answer=result'))
+    .option('--limit <count>', 'try only the first so many tasks')
+    .addOption(pluginOption())
+    .addOption(jsonOption())
+    .action(audit);
+}

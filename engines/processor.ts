@@ -8,6 +8,8 @@ export function describeProcessor(): string {
   const text = existsSync('/proc/cpuinfo') ? readFileSync('/proc/cpuinfo', 'utf8') : '';
   const field = (name: string): string | undefined => new RegExp(`^${name}\\s*: (.*)$`, 'm').exec(text)?.[1];
   const flags = (field('flags') ?? field('Features'))?.split(' ').filter((flag) => VECTOR_FLAG.test(flag));
-  const details = flags ? [field('vendor_id'), ...flags.sort()] : [cpus()[0]?.model];
+  // Cache sizes, which follow the design, decide how a matrix product is cut into blocks.
+  const design = ['vendor_id', 'cpu family', 'model', 'CPU part'].map(field);
+  const details = flags ? [...design, ...flags.sort()] : [cpus()[0]?.model];
   return [process.arch, ...details].filter(Boolean).join(' ');
 }

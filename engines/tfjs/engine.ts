@@ -15,7 +15,7 @@ import { type Budget, breathe, type Network } from './network.ts';
 import { Optimizer } from './optimizer.ts';
 import { sample } from './sampling.ts';
 import { gradientOf, score } from './scoring.ts';
-import { asEngineError, engineCall, free, type Tensor } from './tensor.ts';
+import { engineCall, free, type Tensor } from './tensor.ts';
 
 const MIB = 2 ** 20 / Float32Array.BYTES_PER_ELEMENT;
 const BUDGET: Budget = { activations: 2048 * MIB, logitChunk: 64 * MIB, keptLogits: 512 * MIB };
@@ -25,11 +25,7 @@ const valuesOf = ({ base, adapter }: Model): Tensor[] => [...base, ...adapter].m
 function call<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
   return engineCall(async () => {
     await breathe(signal);
-    try {
-      return await work();
-    } catch (error) {
-      throw error === signal?.reason ? error : asEngineError(error);
-    }
+    return work();
   });
 }
 

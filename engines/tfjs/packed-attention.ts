@@ -1,19 +1,5 @@
 import { type HeadShape, HIDDEN, headsPerToken } from './heads.ts';
-import {
-  add,
-  concat,
-  gather,
-  greater,
-  matMul,
-  mul,
-  reshape,
-  rowSum,
-  scatter,
-  select,
-  softmax,
-  split,
-  sub,
-} from './ops.ts';
+import { add, concat, gather, matMul, mul, reshape, rowSum, scatter, softmax, split, sub } from './ops.ts';
 import { type Bucket, bucketsOf, type Packing } from './packing.ts';
 import type { Tape } from './tape.ts';
 import { floats, free, integers, type Tensor, tidy } from './tensor.ts';
@@ -25,6 +11,7 @@ interface Batch {
   /** [segments * kv, keys] */
   keys: Tensor;
   values: Tensor;
+  /** [segments, 1, queries * keys], for every head alike. */
   mask: Tensor;
 }
 
@@ -33,7 +20,6 @@ function indexBucket(bucket: Bucket, heads: HeadShape, place: (tokenHead: number
   const [perToken, group] = [headsPerToken(heads), heads.query / heads.kv];
   const matrices = bucket.segments.length * heads.kv;
   const queries = new Int32Array(matrices * group * bucket.queries);
-  const positions = new Float32Array(queries.length);
   const keys = new Int32Array(matrices * bucket.keys);
   const values = new Int32Array(keys.length);
   bucket.segments.forEach(({ rows, start }, segment) => {
@@ -41,7 +27,6 @@ function indexBucket(bucket: Bucket, heads: HeadShape, place: (tokenHead: number
       for (let at = start; at < rows.length; at++) {
         const slot = (segment * heads.query + head) * bucket.queries + at - start;
         queries[slot] = rows[at]! * perToken + head;
-        positions[slot] = at;
         place(rows[at]! * heads.query + head, slot);
       }
     }
@@ -53,7 +38,18 @@ function indexBucket(bucket: Bucket, heads: HeadShape, place: (tokenHead: number
       }
     }
   });
-  return { matrices, queries, positions, keys, values };
+  return { matrices, queries, keys, values };
+}
+
+function causalMask({ segments, queries, keys }: Bucket): Tensor {
+  const mask = new Float32Array(segments.length * queries * keys);
+  segments.forEach(({ start }, segment) => {
+    for (let query = 0; query < queries; query++) {
+      const row = (segment * queries + query) * keys;
+      mask.fill(HIDDEN, row + start + query + 1, row + keys);
+    }
+  });
+  return floats(mask, [segments.length, 1, queries * keys]);
 }
 
 /** Causal attention within each segment of a packing. Every layer of a pass shares its indices and masks. */
@@ -71,14 +67,11 @@ export class PackedAttention {
     const inputs: Int32Array[] = [];
     let offset = 0;
     for (const bucket of bucketsOf(packing.segments, heads.query)) {
-      const { matrices, queries, positions, keys, values } = indexBucket(bucket, heads, (tokenHead, slot) => {
+      const { matrices, queries, keys, values } = indexBucket(bucket, heads, (tokenHead, slot) => {
         outputs[tokenHead] = offset + slot;
       });
       const matrix = (rows: Int32Array): Tensor => integers(rows, [matrices, rows.length / matrices]).hold();
-      const mask = tidy(() => {
-        const keyPositions = floats(Array.from({ length: bucket.keys }, (_, at) => at));
-        return select(greater(keyPositions, floats(positions, [matrices, queries.length / matrices, 1])), HIDDEN, 0);
-      });
+      const mask = causalMask(bucket);
       this.#batches.push({ queries: matrix(queries), keys: matrix(keys), values: matrix(values), mask: mask.hold() });
       inputs.push(queries, keys, values);
       offset += queries.length;
@@ -100,7 +93,8 @@ export class PackedAttention {
       const outputs = this.#batches.map((batch) =>
         tidy(() => {
           const [q, k, v] = [gather(table, batch.queries), gather(table, batch.keys), gather(table, batch.values)];
-          const weights = softmax(add(matMul(q, k, 'right'), batch.mask));
+          const scores = add(reshape(matMul(q, k, 'right'), [-1, query, batch.mask.width]), batch.mask);
+          const weights = softmax(reshape(scores, [q.rows, -1, batch.keys.width]));
           if (tape) saved.push([q, k, v, weights].map((tensor) => tensor.hold()));
           return reshape(matMul(weights, v), [-1, size]);
         }),

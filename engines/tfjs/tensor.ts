@@ -15,6 +15,8 @@ export class Tensor {
   #freed = false;
 
   constructor(id: number, shape: readonly number[]) {
+    // The binding counts in 32 bits, and once it has come round it would mistake new tensors for old ones.
+    if (id < 0) throw new Error('This process has used up its tensor ids. The stage has to resume in a new one.');
     this.id = id;
     this.shape = shape;
     this.#moveTo(scopes.at(-1));
@@ -33,11 +35,11 @@ export class Tensor {
   }
 
   floats(): Float32Array {
-    return guarded(() => binding.tensorDataSync(this.id)) as Float32Array;
+    return binding.tensorDataSync(this.id) as Float32Array;
   }
 
   integers(): Int32Array {
-    return guarded(() => binding.tensorDataSync(this.id)) as Int32Array;
+    return binding.tensorDataSync(this.id) as Int32Array;
   }
 
   /** Keeps it until it is freed or the engine call ends, however that call ends. */
@@ -99,6 +101,8 @@ export function engineCall<T>(work: () => Promise<T>): Promise<T> {
     scopes.push(new Set());
     try {
       return await work();
+    } catch (error) {
+      throw asEngineError(error);
     } finally {
       constants.clear();
       closeScope();
@@ -113,7 +117,7 @@ export function free(owners: Iterable<{ free(): void } | undefined>): void {
 }
 
 /** TensorFlow and V8 report a failed allocation only in words. */
-export function asEngineError(error: unknown): unknown {
+function asEngineError(error: unknown): unknown {
   const message = messageOf(error);
   if (!/OOM when allocating|out of memory|ResourceExhausted|failed to allocate|allocation failed/i.test(message)) {
     return error;
@@ -122,17 +126,9 @@ export function asEngineError(error: unknown): unknown {
   return new OutOfMemoryError(`The engine ran out of memory. ${advice} (${message.replace(/\s+/g, ' ').trim()})`);
 }
 
-function guarded<T>(work: () => T): T {
-  try {
-    return work();
-  } catch (error) {
-    throw asEngineError(error);
-  }
-}
-
 export function execute(op: string, inputs: Tensor[], attributes: Attribute[] = [], outputs = 1): Tensor[] {
   const ids = inputs.map((input) => input.id);
-  const results = guarded(() => binding.executeOp(op, attributes, ids, outputs));
+  const results = binding.executeOp(op, attributes, ids, outputs);
   return results.map(({ id, shape }) => new Tensor(id, shape));
 }
 

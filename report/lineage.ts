@@ -1,0 +1,83 @@
+import { describeStage } from '../core/describe.ts';
+import { InputError } from '../core/errors.ts';
+import { isTraining, type Plan, type PlannedStage, type TrainingSettings } from '../core/plan.ts';
+import type { StageOutput } from '../core/records.ts';
+import { modelRef, parseModelRef } from '../core/stored-model.ts';
+import { resolveModel } from '../infra/log/aliases.ts';
+import { stageState } from '../infra/log/log-state.ts';
+import { findRun } from '../infra/log/run-log.ts';
+import type { Store } from '../infra/store/store.ts';
+
+export interface LineageEntry {
+  ref: string;
+  /** The stage's kind, or `unknown` where the store no longer tells. */
+  kind: string;
+  sha256?: string;
+  account: string;
+}
+
+export interface Ancestor {
+  ref: string;
+  /** Absent if the store has no record of the stage's result. */
+  made?: { run: string; plan: Plan; stage: PlannedStage; output: StageOutput };
+}
+
+export function methodNames({ kind, methods }: TrainingSettings): string[] {
+  const names = methods.map((use) => (typeof use === 'string' ? use : use.name));
+  return names.length === 0 && kind === 'rl' ? ['grpo'] : names;
+}
+
+/** A removed run still answers: its logs stay, and an alias may hold its model. */
+async function ancestorAt(store: Store, ref: string): Promise<Ancestor> {
+  const parsed = parseModelRef(ref);
+  if (!parsed || 'alias' in parsed) return { ref };
+  const plan = (await findRun(store, parsed.run))?.plan;
+  const stage = plan?.stages.find(({ name }) => name === parsed.stage);
+  const output = stage && (await stageState(store, { run: parsed.run, stage: stage.name })).outcome?.output;
+  return plan && stage && output?.model ? { ref, made: { run: parsed.run, plan, stage, output } } : { ref };
+}
+
+function parentOf({ made }: Ancestor): string | undefined {
+  if (!made) return undefined;
+  const { settings, models } = made.stage;
+  if (settings.kind === 'import') return 'stored' in settings.origin ? settings.origin.ref : undefined;
+  return models.start && modelRef(made.run, models.start);
+}
+
+/** The stage that made a model, then the stage that made its start, and so on to the base. */
+export async function ancestorsOf(store: Store, ref: string): Promise<Ancestor[]> {
+  let first = await ancestorAt(store, ref);
+  if (!first.made) first = await ancestorAt(store, (await resolveModel(store, ref)).ref);
+  if (!first.made) throw new InputError(`${store.location} has no record of how ${first.ref} was made.`);
+  const chain = [first];
+  for (let next = parentOf(first); next && !chain.some(({ ref }) => ref === next); next = parentOf(chain.at(-1)!)) {
+    chain.push(await ancestorAt(store, next));
+  }
+  return chain;
+}
+
+export function accountOf({ made }: Ancestor): string {
+  if (!made) return 'the store has no record of how it was made';
+  const { settings, fork } = made.stage;
+  const { summary } = made.output;
+  const result = describeStage({ kind: settings.kind, status: 'completed', summary });
+  if (settings.kind === 'import') {
+    if ('stored' in settings.origin) return `taken from ${result}`;
+    if ('init' in settings.origin) return `a new ${settings.origin.init.architecture} model with random weights`;
+    return `imported from ${result}${summary.revision ? ` at ${String(summary.revision).slice(0, 12)}` : ''}`;
+  }
+  if (!isTraining(settings)) return result;
+  const methods = methodNames(settings).join(', ');
+  const forked = fork ? `, forked from ${fork.run} at step ${fork.step}` : '';
+  return `${settings.kind}${methods && ` (${methods})`} on ${settings.data}: ${result}${forked}`;
+}
+
+/** The chain of refs from a model back to its base, newest first, through aliases and other runs. */
+export async function lineageOf(store: Store, ref: string): Promise<LineageEntry[]> {
+  return (await ancestorsOf(store, ref)).map((ancestor) => ({
+    ref: ancestor.ref,
+    kind: ancestor.made?.stage.settings.kind ?? 'unknown',
+    sha256: ancestor.made?.output.model?.sha256,
+    account: accountOf(ancestor),
+  }));
+}

@@ -1,0 +1,134 @@
+import { stringify } from 'yaml';
+import { isTraining, type Plan, sourcesOf } from '../core/plan.ts';
+import type { Comparison, Evaluation } from '../core/result.ts';
+import { formatDifference, formatScore } from '../core/scores.ts';
+import { stageState } from '../infra/log/log-state.ts';
+import type { Store } from '../infra/store/store.ts';
+import { type Ancestor, accountOf, ancestorsOf, methodNames } from './lineage.ts';
+
+type Made = NonNullable<Ancestor['made']>;
+
+const plain = (text: unknown): string =>
+  String(text)
+    .replace(/\s+/g, ' ')
+    .replace(/[\\`*<>[\]|]/g, '\\$&');
+
+function table(head: string[], rows: unknown[][]): string {
+  return [head, head.map(() => '---'), ...rows].map((row) => `| ${row.map(plain).join(' | ')} |`).join('\n');
+}
+
+/** Folders and buckets are the owner's business: a card names only what is on the hub. */
+function pinnedSource({ made }: Ancestor): { hubId?: string } | undefined {
+  const settings = made?.stage.settings;
+  if (settings?.kind !== 'import' || !('pinned' in settings.origin)) return undefined;
+  const { source } = settings.origin.pinned;
+  return /^\w[\w.-]*(\/[\w.-]+)?$/.test(source) ? { hubId: source } : {};
+}
+
+function publicAccount(ancestor: Ancestor): string {
+  const source = pinnedSource(ancestor);
+  return source && !source.hubId ? 'imported from private storage' : accountOf(ancestor);
+}
+
+function hubDatasets(plan: Plan, name: string): string[] {
+  const paths = sourcesOf(plan, name).flatMap((source) => plan.datasets[source]?.spec.path ?? []);
+  return [...new Set(paths.flatMap((path) => /^hf:\/\/datasets\/([\w.-]+\/[\w.-]+)/.exec(path)?.[1] ?? []))];
+}
+
+function describeData(plan: Plan, name: string): string {
+  const generated = sourcesOf(plan, name).flatMap((source) => plan.datasets[source]?.spec.env ?? []);
+  const origins = [...hubDatasets(plan, name), ...generated.map((env) => `generated: ${env}`)];
+  return origins.length > 0 ? `${name} (${origins.join(', ')})` : name;
+}
+
+/** What the model's own run measured of these weights, under whichever stage's name. */
+async function scoresOf(store: Store, made: Made): Promise<{ evaluations: Evaluation[]; comparisons: Comparison[] }> {
+  const outputs = new Map<string, Made['output'] | undefined>();
+  for (const { name } of made.plan.stages) {
+    outputs.set(name, (await stageState(store, { run: made.run, stage: name })).outcome?.output);
+  }
+  const isSame = (stage: string): boolean => outputs.get(stage)?.model?.sha256 === made.output.model!.sha256;
+  const found = [...outputs.values()].map((output) => {
+    const scored = (output?.evaluations ?? []).map(({ stage }) => stage).filter(isSame);
+    const own = scored.includes(made.stage.name) ? made.stage.name : scored[0];
+    return {
+      evaluations: (output?.evaluations ?? []).filter(({ stage }) => stage === own),
+      comparisons: (output?.comparisons ?? []).filter(({ from, to }) => to === own && !isSame(from)),
+    };
+  });
+  return { evaluations: found.flatMap((f) => f.evaluations), comparisons: found.flatMap((f) => f.comparisons) };
+}
+
+function frontMatter(chain: Ancestor[], evaluations: Evaluation[], adapter: boolean): string {
+  const { plan } = chain[0]!.made!;
+  const datasets = chain.flatMap(({ made }) =>
+    made && isTraining(made.stage.settings) ? hubDatasets(made.plan, made.stage.settings.data) : [],
+  );
+  const results = evaluations.map(({ dataset, metrics }) => ({
+    task: { type: 'text-generation' },
+    dataset: { name: dataset, type: hubDatasets(plan, dataset)[0] ?? dataset },
+    metrics: Object.entries(metrics).map(([type, { value }]) => ({ type, value: Number(value.toFixed(4)) })),
+  }));
+  const fields = {
+    library_name: adapter ? 'peft' : 'transformers',
+    pipeline_tag: 'text-generation',
+    base_model: pinnedSource(chain.at(-1)!)?.hubId,
+    datasets: datasets.length > 0 ? [...new Set(datasets)] : undefined,
+    tags: ['temper'],
+    'model-index': results.length > 0 ? [{ name: plan.recipe.name, results }] : undefined,
+  };
+  // The hub reads YAML 1.1, where a name such as "no" would be a boolean.
+  return `---\n${stringify(fields, { version: '1.1' })}---`;
+}
+
+function trainingSection(chain: Ancestor[]): string[] {
+  const rows = chain.toReversed().flatMap(({ ref, made }) => {
+    if (!made || !isTraining(made.stage.settings)) return [];
+    const { settings } = made.stage;
+    const { lora, seed } = made.plan.recipe;
+    const methods = methodNames(settings).join(', ') || 'supervised';
+    const weights = lora ? `LoRA, rank ${lora.rank}` : 'all';
+    const data = describeData(made.plan, settings.data);
+    return [[ref, methods, data, made.output.summary.steps, settings.learningRate, weights, seed]];
+  });
+  const head = ['Stage', 'Methods', 'Data', 'Steps', 'Learning rate', 'Weights trained', 'Seed'];
+  return rows.length > 0 ? ['## Training', table(head, rows)] : [];
+}
+
+function scoresSection(plan: Plan, { evaluations, comparisons }: Awaited<ReturnType<typeof scoresOf>>): string[] {
+  if (evaluations.length === 0) return ['## Scores', 'The run that made these weights did not evaluate them.'];
+  const rows = evaluations.flatMap(({ dataset, problems, samples, metrics }) =>
+    Object.entries(metrics).flatMap(([metric, score]) =>
+      metric === 'reward' ? [] : [[describeData(plan, dataset), problems, samples, metric, formatScore(score)]],
+    ),
+  );
+  const differences = comparisons.map(({ dataset, metric, from, difference, verdict }) =>
+    plain(`- Against ${from}, ${metric} on ${dataset} moved by ${formatDifference(difference)}: ${verdict}.`),
+  );
+  return [
+    '## Scores',
+    'Intervals are 95%, over problems. Differences are paired, at the same sampling budget.',
+    table(['Dataset', 'Problems', 'Samples', 'Metric', 'Score'], rows),
+    ...(differences.length > 0 ? [differences.join('\n')] : []),
+  ];
+}
+
+/** The README.md of an exported model. It names no folder and no bucket, so it can be published as it is. */
+export async function modelCard(store: Store, ref: string, { adapter = false } = {}): Promise<string> {
+  const chain = await ancestorsOf(store, ref);
+  const made = chain[0]!.made!;
+  const scores = await scoresOf(store, made);
+  const base = pinnedSource(chain.at(-1)!)?.hubId;
+  const lineage = chain.toReversed().map((step, i) => `${i + 1}. ${plain(`${step.ref}: ${publicAccount(step)}`)}`);
+  const blocks = [
+    frontMatter(chain, scores.evaluations, adapter),
+    `# ${plain(made.plan.recipe.name)}`,
+    `${adapter ? 'A LoRA adapter' : 'A language model'} made with Temper${base ? ` from ${plain(base)}` : ''}. ` +
+      `Its weights in Temper's store have the SHA-256 \`${made.output.model!.sha256}\`.`,
+    '## Lineage',
+    lineage.join('\n'),
+    ...trainingSection(chain),
+    ...scoresSection(made.plan, scores),
+  ];
+  return `${blocks.join('\n\n')}\n`;
+}

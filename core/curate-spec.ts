@@ -43,6 +43,18 @@ const stepSchema = z.discriminatedUnion('name', [
 export type CurateStep = z.infer<typeof stepSchema>;
 export type StepOptions<Name extends CurateStep['name']> = Omit<Extract<CurateStep, { name: Name }>, 'name'>;
 
+export const CURATION_SUMMARIES: Record<CurateStep['name'], string> = {
+  duplicates: 'Drop exact repeats of a problem',
+  conflicts: 'Drop problems that appear with different answers',
+  'near-duplicates': 'Drop near repeats, found by MinHash',
+  decontaminate: 'Drop problems that overlap a test set',
+  length: 'Drop over-long prompts',
+  unverifiable: 'Drop gold answers that the verifier cannot check',
+  difficulty: "Keep problems by the current model's pass rate",
+  'verifier-audit': "Try the verifier on the data's own answers, on rewrites and on near misses",
+  mix: 'Mix datasets by weight',
+};
+
 const stepNames = stepSchema.options.map((option) => option.shape.name.value);
 
 /** The settings of a curate stage, beside those that every stage has. */

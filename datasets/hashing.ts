@@ -60,3 +60,16 @@ export class HashTable {
     for (let slot = 0; slot < keys.length; slot++) if (keys[slot] !== -1) this.set(keys[slot]!, values[slot]!);
   }
 }
+
+/** Says at once that most 32-bit hashes are not among those added. It fits the processor's cache, where a map does not. */
+export class Sieve {
+  readonly #bits = new Uint8Array(1 << 20);
+
+  add(hash: number): void {
+    this.#bits[hash >>> 12]! |= 1 << (hash & 7);
+  }
+
+  mayHave(hash: number): boolean {
+    return (this.#bits[hash >>> 12]! & (1 << (hash & 7))) !== 0;
+  }
+}

@@ -6,7 +6,7 @@ const syllables = 'ba ce di fo gu ha je ki lo mu na pe qui ro su ta ve wi xo yu'
 const vocabulary = Array.from({ length: 20_000 }, (_, rank) =>
   [...rank.toString(20)].map((digit) => syllables[Number.parseInt(digit, 20)]).join(''),
 );
-const instruction = 'Solve the following problem step by step, and give the final answer on the last line.';
+const instruction = 'Solve the following problem step by step, and give the final answer on the last line.'.split(' ');
 export const testProblems = 1000;
 export const similarities = [0.7, 0.8, 0.9];
 
@@ -24,7 +24,8 @@ function problemAt(set: string, index: number): Problem {
   const words = Array.from({ length: random.integer(30, 90) }, (_, i) =>
     i % 12 === 5 ? String(random.integer(2, 999)) : drawWord(random),
   );
-  return { words, answer: String(random.integer(1, 2000)) };
+  const opening = set === 'train' && index % 2 === 0 ? instruction : [];
+  return { words: [...opening, ...words], answer: String(random.integer(1, 2000)) };
 }
 
 /** On the words themselves, and so independent of the hashing under test. */
@@ -80,7 +81,11 @@ function rowAt(
   }
   if (slot === 98) {
     // The answer stays, so that only the numbers can tell the two apart.
-    return { kind: 'other numbers', text: words.with(5, String(1000 + hundred)).join(' '), answer };
+    return {
+      kind: 'other numbers',
+      text: words.with(words.findIndex(isNumber), String(1000 + hundred)).join(' '),
+      answer,
+    };
   }
   const every = Math.max(1, Math.floor(rows / 100 / testProblems));
   const isLeak = hundred % every === 0 && hundred / every < testProblems;
@@ -109,7 +114,7 @@ export async function writeCorpus(
   await writeLines(`${folder}/train.jsonl`, rows, (index) => {
     const { kind, text, answer } = rowAt(index, rows, measured);
     planted[kind] = (planted[kind] ?? 0) + 1;
-    return { id: `${kind}:${index}`, question: `${instruction}\n\n${text}`, answer };
+    return { id: `${kind}:${index}`, question: text, answer };
   });
   await writeLines(`${folder}/test.jsonl`, testProblems, (index) => {
     const { words, answer } = problemAt('test', index);

@@ -10,7 +10,7 @@ interface Flags {
   full?: boolean;
 }
 
-async function specOf(path: string[], { set, limit }: Flags): Promise<DatasetSpec> {
+export async function specOf(path: string[], { set, limit }: Pick<Flags, 'set' | 'limit'>): Promise<DatasetSpec> {
   const [{ datasetSchema }, { parse }] = await Promise.all([import('../../core/dataset-spec.ts'), import('yaml')]);
   const columns: Record<string, unknown> = {};
   const spec: Record<string, unknown> = { path, columns, ...(limit === undefined ? {} : { limit: Number(limit) }) };

@@ -1,18 +1,23 @@
 import type { StepOptions } from '../../core/curate-spec.ts';
 import { normalisedPrompt, type Task } from '../../core/task.ts';
-import { HashTable, hashText } from '../hashing.ts';
+import { HashTable, hashText, Sieve } from '../hashing.ts';
 import { comparableAnswer } from './identity.ts';
+import { sortedSet } from './minhash.ts';
 import { figuresAgree, hashRun, isFigure, runsOf, type Tokens, tokenise } from './tokens.ts';
-import { occursAt, unwrapped, type Wrapper, wrapperOf } from './wrapper.ts';
+import { occursAt, type Prompt, unwrapped, type Wrapper, wrapperOf } from './wrapper.ts';
 
 /** A run of words is a template's once it is in this many different problems. */
 const templateUses = 5;
 
 interface Problem {
   name: string;
+  textHash: number;
   whole: Tokens;
   /** Without its set's wrapper. */
   core: Tokens;
+  answer: string;
+  /** Whether a task that shares only part of it must share its answer too. */
+  needsAnswer?: boolean;
 }
 
 interface Posting {
@@ -20,9 +25,10 @@ interface Posting {
   start: number;
 }
 
-interface Prompt {
-  tokens: Tokens;
-  answer: string;
+/** A run of a training prompt that a test problem may have too. */
+interface Hit {
+  at: number;
+  run: number;
 }
 
 function add<Value>(map: Map<number, Value[]>, key: number, value: Value): void {
@@ -42,24 +48,34 @@ function covered(starts: number[], length: number): number {
  * that a test problem does not become a template by leaking many times.
  */
 function countUses(problems: Problem[], training: Prompt[], length: number): (run: number) => number {
-  const uses = new Map<number, number>();
-  for (const { whole } of problems)
-    for (const run of new Set(runsOf(whole, length))) uses.set(run, (uses.get(run) ?? 0) + 1);
+  const uses = new HashTable();
+  for (const { whole } of problems) for (const run of sortedSet(runsOf(whole, length))) uses.count(run);
   const answers = new Map<number, string[]>();
   for (const { tokens, answer } of training) {
     for (const run of runsOf(tokens, length)) {
+      if (uses.get(run) === undefined) continue;
       const seen = answers.get(run) ?? [];
-      if (uses.has(run) && seen.length < templateUses && !seen.includes(answer)) add(answers, run, answer);
+      if (seen.length < templateUses && !seen.includes(answer)) add(answers, run, answer);
     }
   }
   return (run) => Math.max(uses.get(run) ?? 0, answers.get(run)?.length ?? 0);
+}
+
+/** Whether a set's own problems often share runs, as generated ones do. Written ones seldom share any. */
+function isRepetitive(problems: Problem[], length: number): boolean {
+  const uses = new HashTable();
+  const runs = problems.flatMap(({ core }) => [...sortedSet(runsOf(core, length))]);
+  for (const run of runs) uses.count(run);
+  return runs.filter((run) => uses.get(run)! > 1).length > 0.1 * runs.length;
 }
 
 /** The problems of the test sets, ready to be looked for in training prompts. */
 export class TestIndex {
   readonly #options: StepOptions<'decontaminate'>;
   readonly #wrappers: Wrapper[];
+  readonly #seen = new HashTable();
   readonly #byText = new Map<number, string>();
+  readonly #sieve = new Sieve();
   readonly #byCore = new Map<number, Problem[]>();
   /** Each problem under its rarest run, to find it whole inside a longer prompt. */
   readonly #byAnchor = new Map<number, Posting[]>();
@@ -74,14 +90,21 @@ export class TestIndex {
     const training: Prompt[] = [];
     for await (const task of trainingSample)
       training.push({ tokens: tokenise(task.prompt), answer: comparableAnswer(task) });
-    const index = new TestIndex(options, wrapperOf(training.map(({ tokens }) => tokens)));
+    const index = new TestIndex(options, wrapperOf(training));
     const problems: Problem[][] = [];
     for (const [name, tasks] of sets) problems.push(await index.#readSet(name, tasks));
+    for (const set of problems) {
+      for (const problem of set) problem.core = unwrapped(problem.whole, index.#wrappers);
+      if (isRepetitive(set, options.ngram)) for (const problem of set) problem.needsAnswer = true;
+    }
     const usesOf = countUses(problems.flat(), training, options.ngram);
     // Problems that differ only in punctuation, such as mazes or brackets, have the same tokens: only their text counts.
     const alike = new HashTable();
     for (const { whole } of problems.flat()) alike.count(hashRun(whole));
-    for (const problem of problems.flat()) if (alike.get(hashRun(problem.whole))! < 3) index.#add(problem, usesOf);
+    for (const problem of problems.flat()) {
+      if (problem.whole.length > 0 && alike.get(hashRun(problem.whole))! < 3) index.#add(problem, usesOf);
+      else index.#byText.set(problem.textHash, problem.name);
+    }
     return index;
   }
 
@@ -92,23 +115,28 @@ export class TestIndex {
 
   async #readSet(set: string, tasks: AsyncIterable<Task>): Promise<Problem[]> {
     const problems: Problem[] = [];
-    for await (const { id, prompt } of tasks) {
-      const [name, key] = [`${id} of ${set}`, hashText(normalisedPrompt(prompt))];
-      if (this.#byText.has(key)) continue;
-      this.#byText.set(key, name);
-      problems.push({ name, whole: tokenise(prompt), core: [] });
+    for await (const task of tasks) {
+      const { id, prompt } = task;
+      const textHash = hashText(normalisedPrompt(prompt));
+      if (this.#seen.count(textHash) > 1) continue;
+      problems.push({
+        name: `${id} of ${set}`,
+        textHash,
+        whole: tokenise(prompt),
+        core: [],
+        answer: comparableAnswer(task),
+      });
     }
-    this.#wrappers.push(wrapperOf(problems.map(({ whole }) => whole)));
+    this.#wrappers.push(wrapperOf(problems.map(({ whole }) => ({ tokens: whole, answer: '' }))));
     return problems;
   }
 
   #add(problem: Problem, usesOf: (run: number) => number): void {
     const { ngram } = this.#options;
-    problem.core = unwrapped(problem.whole, this.#wrappers);
     const { whole, core } = problem;
-    if (core.length === 0) return;
     add(this.#byCore, hashRun(core), problem);
     const wholeRuns = [...runsOf(whole, ngram)];
+    for (const run of wholeRuns) this.#sieve.add(run);
     const anchor = wholeRuns.reduce((best, run, at) => (usesOf(run) < usesOf(wholeRuns[best]!) ? at : best), 0);
     if (wholeRuns.length > 0) add(this.#byAnchor, wholeRuns[anchor]!, { problem, start: anchor });
 
@@ -120,23 +148,28 @@ export class TestIndex {
   }
 
   /** How a task repeats a test problem, if it does. */
-  match({ prompt }: Task): string | undefined {
+  match(task: Task): string | undefined {
+    const { prompt } = task;
     const tokens = tokenise(prompt);
     const core = unwrapped(tokens, this.#wrappers);
     const same =
-      this.#byText.get(hashText(normalisedPrompt(prompt))) ??
+      (this.#byText.size > 0 ? this.#byText.get(hashText(normalisedPrompt(prompt))) : undefined) ??
       this.#byCore
         .get(hashRun(core))
         ?.find((other) => other.core.length === core.length && occursAt(core, other.core, 0))?.name;
     if (same) return `it is ${same}`;
     const runs = runsOf(tokens, this.#options.ngram);
-    return this.#matchWhole(tokens, runs) ?? this.#matchPart(core, runs);
+    const hits: Hit[] = [];
+    for (let at = 0; at < runs.length; at++) if (this.#sieve.mayHave(runs[at]!)) hits.push({ at, run: runs[at]! });
+    return hits.length === 0
+      ? undefined
+      : (this.#matchWhole(tokens, hits) ?? this.#matchPart(core, hits, comparableAnswer(task)));
   }
 
-  #matchWhole(tokens: Tokens, runs: Uint32Array): string | undefined {
+  #matchWhole(tokens: Tokens, hits: Hit[]): string | undefined {
     const continues = (inner: number, outer = 0): boolean => isFigure(inner) && isFigure(outer);
-    for (let at = 0; at < runs.length; at++) {
-      for (const { problem, start } of this.#byAnchor.get(runs[at]!) ?? []) {
+    for (const { at, run } of hits) {
+      for (const { problem, start } of this.#byAnchor.get(run) ?? []) {
         const [{ whole, name }, from] = [problem, at - start];
         if (!occursAt(tokens, whole, from)) continue;
         // 3+5+1 is no part of 9+3+5+1.
@@ -148,15 +181,16 @@ export class TestIndex {
     return undefined;
   }
 
-  #matchPart(core: Tokens, runs: Uint32Array): string | undefined {
+  #matchPart(core: Tokens, hits: Hit[], answer: string): string | undefined {
     const shared = new Map<Problem, number[]>();
-    for (const run of runs) {
+    for (const { run } of hits) {
       for (const { problem, start } of this.#byRun.get(run) ?? []) {
         if (shared.has(problem)) shared.get(problem)!.push(start);
         else shared.set(problem, [start]);
       }
     }
     for (const [problem, starts] of shared) {
+      if (problem.needsAnswer && answer && problem.answer && answer !== problem.answer) continue;
       const share = covered(starts, this.#options.ngram) / problem.core.length;
       if (share > this.#options.threshold && figuresAgree(problem.core.filter(isFigure), core.filter(isFigure))) {
         return `it covers ${Math.round(100 * share)}% of ${problem.name}`;

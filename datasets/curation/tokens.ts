@@ -29,6 +29,15 @@ function kindAt(text: string, at: number): number {
   return kinds[code]!;
 }
 
+/** Where the word or number that goes on at `at` ends. A word may have digits in it, and a number a point. */
+function endOf(text: string, at: number, kind: number): number {
+  for (let end = at; ; end++) {
+    const next = kindAt(text, end);
+    if (next === kind || next === digit) continue;
+    if (kind !== digit || text[end] !== '.' || kindAt(text, end + 1) !== digit) return end;
+  }
+}
+
 function hashOf(text: string, start: number, end: number): number {
   let hash = 0x811c9dc5;
   for (let at = start; at < end; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);
@@ -50,7 +59,9 @@ function plainText(prompt: readonly Message[]): string {
       .normalize('NFKD')
       .replace(/[\u0300-\u036f]/g, '')
       .replaceAll('−', '-');
-  return text.toLowerCase().replace(/(?<=\d),(?=\d{3}(?!\d))|(?<=[a-z])['’](?=[a-z])/g, '');
+  // A blank in a grid holds a figure's place.
+  if (text.includes('_')) text = text.replace(/(?<!\S)_(?!\S)/g, '*');
+  return text.toLowerCase().replace(/,(?<=\d,)(?=\d{3}(?!\d))|['’](?<=[a-z].)(?=[a-z])/g, '');
 }
 
 export function tokenise(prompt: readonly Message[]): Tokens {
@@ -60,9 +71,7 @@ export function tokenise(prompt: readonly Message[]): Tokens {
     const kind = kindAt(text, start);
     if (kind === space) continue;
     if (text[start] === '-' && kindAt(text, start - 1) === letter && kindAt(text, start + 2) === letter) continue;
-    if (kind === letter) while (kindAt(text, end) === letter || kindAt(text, end) === digit) end++;
-    if (kind === digit)
-      while (kindAt(text, end) === digit || (text[end] === '.' && kindAt(text, end + 1) === digit)) end++;
+    if (kind === letter || kind === digit) end = endOf(text, end, kind);
     const hash = hashOf(text, start, end);
     tokens.push(kind === digit || kind === operator || numberWords.has(hash) ? hash | 1 : hash);
   }

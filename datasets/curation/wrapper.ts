@@ -6,22 +6,28 @@ export interface Wrapper {
   closing: Tokens;
 }
 
+export interface Prompt {
+  tokens: Tokens;
+  answer: string;
+}
+
 /** The longest run that most of the prompts start with (direction 1) or end with (-1). */
-function commonEdge(prompts: Tokens[], direction: 1 | -1): Tokens {
+function commonEdge(prompts: Prompt[], direction: 1 | -1): Tokens {
   const quorum = Math.max(3, 0.6 * prompts.length);
   const edge: Tokens = [];
   for (let sharing = prompts; ; ) {
     const position = direction === 1 ? edge.length : -1 - edge.length;
     const counts = new Map<number | undefined, number>();
-    for (const tokens of sharing) counts.set(tokens.at(position), (counts.get(tokens.at(position)) ?? 0) + 1);
+    for (const { tokens } of sharing) counts.set(tokens.at(position), (counts.get(tokens.at(position)) ?? 0) + 1);
     const token = [...counts].find(([, count]) => count >= quorum)?.[0];
-    if (token === undefined) return direction === 1 ? edge : edge.reverse();
+    sharing = sharing.filter(({ tokens }) => tokens.at(position) === token);
+    const isOneProblem = sharing.every(({ answer }) => answer !== '' && answer === sharing[0]!.answer);
+    if (token === undefined || isOneProblem) return direction === 1 ? edge : edge.reverse();
     edge.push(token);
-    sharing = sharing.filter((tokens) => tokens.at(position) === token);
   }
 }
 
-export function wrapperOf(prompts: Tokens[]): Wrapper {
+export function wrapperOf(prompts: Prompt[]): Wrapper {
   return { opening: commonEdge(prompts, 1), closing: commonEdge(prompts, -1) };
 }
 

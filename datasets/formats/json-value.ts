@@ -2,15 +2,26 @@ import { messageOf } from '../../core/errors.ts';
 import { RowError } from '../row.ts';
 import { maxNesting, tooDeep } from './record.ts';
 
-const stringOrBare = /"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|-?Infinity|NaN|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/gs;
+const stringOrBare =
+  /"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|,(?=\s*(?:[\]}]|$))|-?Infinity|NaN|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/gs;
 
-/** Quotes integers that a double would round, and turns Python's NaN and Infinity into null. */
-function protectNumbers(text: string): string {
+/** Quotes integers that a double would round, turns Python's NaN and Infinity into null, and drops trailing commas. */
+function repaired(text: string): string {
   return text.replace(stringOrBare, (token) => {
+    if (token === ',') return '';
     if (/^-?[IN]/.test(token)) return 'null';
     const [, integer] = /^(-?\d{16,})(?:\.0+)?$/.exec(token) ?? [];
     return integer && !Number.isSafeInteger(Number(integer)) ? `"${integer}"` : token;
   });
+}
+
+function parseLeniently(text: string): unknown {
+  try {
+    if (!/\d{16}/.test(text)) return JSON.parse(text);
+  } catch {
+    // Tried again below.
+  }
+  return JSON.parse(repaired(text));
 }
 
 export function nestsDeeperThan(value: unknown, levels: number): boolean {
@@ -22,7 +33,7 @@ export function nestsDeeperThan(value: unknown, levels: number): boolean {
 export function parseJson(text: string): unknown {
   let value: unknown;
   try {
-    value = JSON.parse(/\d{16}|NaN|Infinity/.test(text) ? protectNumbers(text) : text);
+    value = parseLeniently(text);
   } catch (error) {
     throw new RowError(`not valid JSON (${messageOf(error)})`);
   }

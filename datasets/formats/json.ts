@@ -8,6 +8,9 @@ import { notUtf8, undecodable } from './text.ts';
 /** An object that wraps the rows cannot be streamed, so it has a limit of its own. */
 const maxWrapperSize = 256_000_000;
 
+/** A comment, or the fence of a Markdown code block that the data was copied from. */
+const remark = /^(\/\/|#|```)/;
+
 function recordOf(line: number, value: unknown): FileRecord {
   return isRow(value) ? { line, row: value } : { line, reason: 'a row must be a JSON object' };
 }
@@ -32,7 +35,7 @@ export async function* readJsonLines(chunks: AsyncIterable<string>, spec: FileSp
     // trim() also takes the byte-order marks that joining files leaves at the starts of lines.
     const text = held.length > limit ? held : held.trim();
     held = '';
-    if (text !== '') yield parseRecord(line, text, limit);
+    if (text !== '' && !remark.test(text)) yield parseRecord(line, text, limit);
   }
   for await (const chunk of chunks) {
     const parts = chunk.split('\n');
@@ -51,6 +54,7 @@ class ValueScanner {
   #inList = false;
   #inString = false;
   #escaped = false;
+  #inRemark = false;
   #depth = 0;
   #value: { line: number; text: string; listed: boolean } | undefined;
 
@@ -78,8 +82,10 @@ class ValueScanner {
     if (this.#value) this.#append(chunk.slice(start));
   }
 
-  /** Whether a character between values is only punctuation. */
+  /** Whether a character between values is only punctuation, or part of a remark. */
   #passes(character: string): boolean {
+    this.#inRemark = character !== '\n' && (this.#inRemark || '/#`'.includes(character));
+    if (this.#inRemark) return true;
     if (character !== (this.#inList ? ']' : '[')) return /[\s,]/.test(character);
     this.#inList = !this.#inList;
     return true;

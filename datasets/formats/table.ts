@@ -74,6 +74,7 @@ function explain(error: unknown, line: number, limit: number): unknown {
 /** CSV and TSV. */
 export async function* readTable(chunks: AsyncIterable<string>, spec: FileSpec): AsyncIterable<FileRecord> {
   const { head, all } = await peek(chunks, 1 << 16);
+  if (isBlank(head.join(''))) return;
   const header = findHeader(head.join(''), spec);
   const limit = rowSizeLimit(spec);
   // The parser cannot go on after its own limit, which counts bytes, so that one is only a backstop.

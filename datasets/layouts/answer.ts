@@ -4,7 +4,7 @@ import type { Columns } from './columns.ts';
 import { afterThinking, closingAnswer, markedAnswer, withoutCalculatorNotes } from './final-answer.ts';
 import { conversationOf, messagesOf } from './messages.ts';
 
-const isTrue = (flag: unknown): boolean => flag === true || flag === 1 || /^true$/i.test(String(flag));
+const isTrue = (flag: unknown): boolean => flag === true || flag === 1 || /^true$/i.test(textOf(flag));
 
 /** Whether tests or instructions grade the row, so that it needs no answer. */
 export function hasOwnChecks(columns: Columns): boolean {
@@ -14,7 +14,7 @@ export function hasOwnChecks(columns: Columns): boolean {
 
 /** In unpaired preference data, `label` says whether the completion is good. */
 const isRated = (columns: Columns): boolean =>
-  columns.get('completion') !== undefined && /^(true|false)$/i.test(String(columns.get('label')));
+  columns.get('completion') !== undefined && /^(true|false)$/i.test(textOf(columns.get('label')));
 
 function goldOf(columns: Columns): unknown {
   const rewardModel = columns.spec.columns?.answer ? undefined : columns.get('rewardmodel');
@@ -63,7 +63,7 @@ function finalOf(gold: string, solution: string, columns: Columns): string {
 /** A row's final answer, empty if it has none, and the worked responses that are fit to train on. */
 export function answerAndTraces(columns: Columns, choices: Choices | undefined): { answer: string; traces: string[] } {
   const gold = goldOf(columns);
-  const goldText = textOf(gold).trim();
+  const goldText = textOf(gold).replaceAll('\u00A0', ' ').trim();
   const isRejected = isRated(columns) && !isTrue(columns.get('label'));
   let solutions = isRejected ? [] : solutionsOf(columns);
   let answer = finalOf(goldText, solutions[0] ?? '', columns);

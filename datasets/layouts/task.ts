@@ -1,4 +1,4 @@
-import type { Task } from '../../core/task.ts';
+import { normalisedPrompt, type Task } from '../../core/task.ts';
 import { verifierUses } from '../../core/verifier.ts';
 import { hashText } from '../hashing.ts';
 import { isRow, type Row, RowError, textOf } from '../row.ts';
@@ -19,8 +19,10 @@ export function taskFromRow(row: Row, spec: LayoutSpec = {}): Task {
   if (prompt.length === 0) throw noPromptError(columns);
   const { answer, traces } = answerAndTraces(columns, choices);
   if (answer === '' && expectsAnswer(columns) && comparesAnswers(spec)) throw new RowError('the answer is empty');
-  const ownId = textOf(columns.find('id', (value) => typeof value !== 'object')).trim();
-  const id = ownId || hashText([...prompt.map(({ content }) => content), answer].join('\n')).toString(36);
+  const ownId = textOf(columns.find('id', (value) => typeof value !== 'object'))
+    .trim()
+    .replace(/^(\d+)\.0$/, '$1');
+  const id = ownId || hashText(`${normalisedPrompt(prompt)}\n${answer}`).toString(36);
   return { id, prompt, answer, traces, row };
 }
 
@@ -43,7 +45,7 @@ export function defaultVerifier(task: Task): string {
   if (/^[A-Z]$/.test(task.answer) && (/\nA\. .*\nB\. /s.test(asked) || choicesOf(columns))) return 'choice';
   const isMath =
     (has('problem') && has('solution', 'answer', 'expectedanswer')) ||
-    (isRow(columns.get('rewardmodel')) && /math/i.test(`${columns.get('ability')} ${columns.get('datasource')}`)) ||
+    (isRow(columns.get('rewardmodel')) && /math/i.test(textOf([columns.get('ability'), columns.get('datasource')]))) ||
     task.traces.some((trace) => /\\boxed|#### *-?\d/.test(trace)) ||
     /^-?\$?[\d.,/]*\d%?$|\\[a-z]{2}/.test(task.answer);
   return isMath ? 'math' : 'exact';

@@ -1,5 +1,5 @@
 import { resolve } from 'node:path';
-import { Option } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 
 /** An option that may be given several times. */
 export function repeatable(flags: string, description: string, parse = (value: string) => value): Option {
@@ -17,3 +17,57 @@ export const jsonOption = (): Option => new Option('--json', 'print the result a
 
 export const storeOption = (): Option =>
   new Option('--store <location>', 'a folder or s3://BUCKET/PREFIX').env('TEMPER_STORE').default('.temper');
+
+export const setOption = (): Option =>
+  repeatable('--set <path=value>', 'override the recipe with a YAML value, as in stages.rl.steps=10');
+
+export interface TemporalFlags {
+  address?: string;
+  namespace?: string;
+  taskQueue?: string;
+}
+
+export function withTemporalOptions(
+  command: Command,
+  address = 'the Temporal server (default: TEMPORAL_ADDRESS, or localhost:7233)',
+): Command {
+  return command
+    .option('--address <host:port>', address)
+    .option('--namespace <name>', 'the Temporal namespace (default: TEMPORAL_NAMESPACE, or default)')
+    .option('--task-queue <name>', "the workers' task queue (default: temper)");
+}
+
+export interface WorkerFlags {
+  store: string;
+  plugin: string[];
+  allow: string[];
+  recipes: string[];
+  webhook: string[];
+  device: 'auto' | 'cpu' | 'gpu';
+  notice?: number;
+}
+
+export function withWorkerOptions(command: Command): Command {
+  return command
+    .addOption(storeOption())
+    .addOption(pluginOption())
+    .addOption(repeatable('--allow <prefix>', 'a folder or s3:// prefix that recipes may read'))
+    .addOption(repeatable('--recipes <path>', 'a recipe file, or a folder of them, to register by name'))
+    .addOption(repeatable('--webhook <name=url>', 'a URL that recipes can notify by name (or set TEMPER_WEBHOOK_NAME)'))
+    .addOption(
+      new Option('--device <device>', 'gpu refuses to start unless an op runs on one')
+        .choices(['auto', 'cpu', 'gpu'])
+        .default('auto'),
+    )
+    .option('--notice <seconds>', 'how long a stage has to commit after SIGTERM (default: 20)', nonNegative);
+}
+
+export function nonNegative(text: string): number {
+  if (text.trim() !== '' && Number.isFinite(Number(text)) && Number(text) >= 0) return Number(text);
+  throw new InvalidArgumentError('Give a number that is zero or more.');
+}
+
+export function wholeNumber(text: string): number {
+  if (/^\d+$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give a whole number.');
+}

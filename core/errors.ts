@@ -3,6 +3,32 @@ export class InputError extends Error {
   override name = 'InputError';
 }
 
+/** The id names a stored run whose recipe, data or plug-ins were different. */
+export class ChangedRunError extends InputError {
+  override name = 'ChangedRunError';
+}
+
+/** The run cannot go on, and another try would end the same way. */
+export class FatalError extends Error {
+  override name = 'FatalError';
+}
+
+/** The same id was started again, and that run has taken over. */
+export class SupersededError extends Error {
+  override name = 'SupersededError';
+}
+
+/** The reason of a stage's abort signal: commit what can be done by the deadline (in epoch ms), and stop. */
+export class StopRequest extends Error {
+  override name = 'StopRequest';
+  readonly deadline: number;
+
+  constructor(deadline: number) {
+    super('The stage was asked to stop.');
+    this.deadline = deadline;
+  }
+}
+
 /** The engine could not allocate memory. Retrying the same settings would fail again. */
 export class OutOfMemoryError extends Error {
   override name = 'OutOfMemoryError';

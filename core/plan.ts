@@ -1,4 +1,5 @@
 import type { ChatSpec } from './chat-spec.ts';
+import { curateNeeds } from './curate-spec.ts';
 import type { PinnedDataset } from './dataset-spec.ts';
 import type { InitSpec } from './model-spec.ts';
 import type { PinnedModel } from './pinned-model.ts';
@@ -45,7 +46,7 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
   models: Record<string, string>;
   /** The datasets that it reads, each with the curate stage that supplies it, or null for its source. */
   data: Record<string, string | null>;
-  /** Hashes of the plug-ins that it uses, by `kind:name`. */
+  /** Hashes of the plug-ins that it uses, under names such as `verifier mine`. */
   plugins: Record<string, string>;
   /** Take the result of this run's stage of the same name. */
   adopt?: string;
@@ -59,8 +60,10 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
 export interface Plan {
   recipe: Recipe;
   threads: number;
-  /** Sources, and the outputs of curate stages that mix them. Each has its verifier and validation share filled in. */
+  /** Each has its verifier and validation share filled in. */
   datasets: Record<string, PinnedDataset>;
+  /** For each output of a curate stage that mixes datasets, those datasets. */
+  mixes: Record<string, string[]>;
   /** Hashes of the folders that verifiers read, by dataset. */
   folders: Record<string, string>;
   stages: PlannedStage[];
@@ -70,6 +73,15 @@ export interface Plan {
 
 export function isTraining(settings: StageSettings): settings is TrainingSettings {
   return settings.kind === 'distill' || settings.kind === 'rl';
+}
+
+export function usesEngine(settings: StageSettings): boolean {
+  return settings.kind === 'curate' ? curateNeeds(settings).engine : settings.kind !== 'import';
+}
+
+/** The datasets that the tasks under a name come from. */
+export function sourcesOf(plan: Pick<Plan, 'mixes'>, name: string): string[] {
+  return Object.hasOwn(plan.mixes, name) ? plan.mixes[name]! : [name];
 }
 
 /** The stage's chat settings override the dataset's, which override the recipe's. */

@@ -32,6 +32,7 @@ export const recipeSchema = z.strictObject({
   datasets: z.record(nameSchema, datasetSchema).default({}),
   stages: z.array(stageSchema).min(1),
   notify: z.array(nameSchema).default([]).describe("Names of the worker's webhooks"),
+  cache: z.boolean().default(true).describe('Take the result of an earlier stage with the same inputs'),
   durability: durabilitySchema.prefault({}),
 });
 
@@ -53,4 +54,8 @@ export function stageNames(stages: readonly Pick<StageSpec, 'name' | 'kind'>[]):
     seen.set(kind, (seen.get(kind) ?? 0) + 1);
     return seen.get(kind) === 1 ? kind : `${kind}-${seen.get(kind)}`;
   });
+}
+
+export function recipeJsonSchema(): Record<string, unknown> {
+  return { title: 'Temper recipe', ...z.toJSONSchema(recipeSchema, { io: 'input', target: 'draft-7' }) };
 }

@@ -35,6 +35,8 @@ export interface StepEntry {
 export interface Learned {
   step: number;
   metrics: Metrics;
+  /** The mean advantage of each answer of each group that was not discarded. */
+  advantages?: number[][];
 }
 
 export interface Checkpoint {
@@ -87,6 +89,8 @@ export interface LogState {
   claimsSinceCheckpoint: number;
   lastStep: number;
   lastLearned: number;
+  /** The newest value of each metric, for `temper status`. */
+  latest: Metrics;
   /** The steps after the newest checkpoint. */
   steps: StepEntry[];
   parts: PartEntry[];
@@ -122,7 +126,9 @@ export type RunRecord =
       address?: string;
       /** In the first `open`, and in any that amends it. */
       plan?: Plan;
+      /** What a retry or a fork changed. */
       changes?: string[];
+      notes?: string[];
       schedule?: string;
       /** The run whose inputs this scheduled run repeats. It trains nothing. */
       sameAs?: string;

@@ -1,4 +1,5 @@
 import { DamagedError, InputError } from '../../core/errors.ts';
+import { BASE } from '../../core/plan.ts';
 import type { AliasRecord } from '../../core/records.ts';
 import { modelRef, parseModelRef, type StoredModel } from '../../core/stored-model.ts';
 import { suggestion } from '../../core/suggestion.ts';
@@ -60,7 +61,10 @@ export async function resolveModel(store: Store, ref: string): Promise<{ model: 
     const { model, ref: origin } = await requireAlias(store, parsed.alias);
     return { model, ref: origin };
   }
-  const names = (await requireRun(store, parsed.run)).plan.stages.map((stage) => stage.name);
+  const { stages } = (await requireRun(store, parsed.run)).plan;
+  const names = stages
+    .filter(({ name, settings }) => name === BASE || settings.kind !== 'import')
+    .map(({ name }) => name);
   if (parsed.stage !== undefined && !names.includes(parsed.stage)) {
     throw new InputError(`The run ${parsed.run} has no stage "${parsed.stage}". ${suggestion(parsed.stage, names)}`);
   }

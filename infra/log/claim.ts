@@ -1,9 +1,9 @@
 import { stat } from 'node:fs/promises';
 import type { BlobRef } from '../../core/blob.ts';
 import { FencedError } from '../../core/errors.ts';
-import type { Epoch, LogState, StageAddress, StageEvent, StageRecord } from '../../core/records.ts';
+import type { Epoch, Learned, LogState, StageAddress, StageEvent, StageRecord } from '../../core/records.ts';
 import { sha256, sha256OfFile } from '../files.ts';
-import { blobKey } from '../store/keys.ts';
+import { blobKey, stagePrefix } from '../store/keys.ts';
 import { patiently } from '../store/patience.ts';
 import type { Store } from '../store/store.ts';
 import { type CommitLog, seal } from './commit-log.ts';
@@ -19,6 +19,7 @@ export class Claim {
   #state: LogState;
   #length: number;
   #blobs = 0;
+  #learned: Learned[] = [];
   #writing: Promise<void> = Promise.resolve();
 
   private constructor(store: Store, address: StageAddress, state: LogState, length: number) {
@@ -55,10 +56,21 @@ export class Claim {
     return this.#state;
   }
 
+  /** Whether some attempt at this stage wrote the blob. */
+  owns(blob: BlobRef): boolean {
+    return blob.key.startsWith(stagePrefix(this.address));
+  }
+
+  /** Sends what an update measured along with the next record, which spares a write per step. */
+  attach(learned: Learned): void {
+    this.#learned.push(learned);
+  }
+
   /** Appends the record, and only then deletes what it drops. After one failure every later commit fails too. */
   commit(body: StageRecord): Promise<void> {
     this.#writing = this.#writing.then(async () => {
-      const [record, number] = [seal(body), this.#length + 1];
+      const learned = this.#learned.length > 0 ? this.#learned.splice(0) : undefined;
+      const [record, number] = [seal({ ...body, learned }), this.#length + 1];
       if (!(await this.log.put(number, record))) {
         throw new FencedError(`Another attempt has taken over the stage ${this.address.stage}.`);
       }

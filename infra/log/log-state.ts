@@ -17,6 +17,7 @@ export function emptyState(): LogState {
     claimsSinceCheckpoint: 0,
     lastStep: 0,
     lastLearned: 0,
+    latest: {},
     steps: [],
     parts: [],
     checkpoints: [],
@@ -50,6 +51,7 @@ function changesOf(state: LogState, record: Numbered<StageRecord>): Partial<LogS
       const { step, blob, learningRate, metrics } = record;
       return {
         lastStep: Math.max(state.lastStep, step),
+        latest: metrics,
         steps: [...state.steps.filter((entry) => entry.step !== step), { step, blob, learningRate, metrics }],
         parts: state.parts.filter((part) => part.step !== step),
       };
@@ -79,7 +81,13 @@ function changesOf(state: LogState, record: Numbered<StageRecord>): Partial<LogS
 
 export function applyRecord(state: LogState, record: Numbered<StageRecord>): LogState {
   const next = { ...state, progressed: true, ...changesOf(state, record) };
-  return { ...next, lastLearned: Math.max(next.lastLearned, record.learned?.at(-1)?.step ?? 0) };
+  const learned = record.learned?.at(-1);
+  if (!learned) return next;
+  return {
+    ...next,
+    lastLearned: Math.max(next.lastLearned, learned.step),
+    latest: { ...next.latest, ...learned.metrics },
+  };
 }
 
 /**

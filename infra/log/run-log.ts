@@ -14,7 +14,7 @@ export interface RunState {
   opens: Of<'open'>[];
   generation: number;
   /** How that generation ended, if it has. */
-  close?: Of<'close'>;
+  close?: RunRecord & { type: 'close'; at?: string };
   removed: boolean;
 }
 

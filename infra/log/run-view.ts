@@ -1,6 +1,6 @@
 /** A run as people look at it, from the store alone. */
 import { BASE, type PlannedStage } from '../../core/plan.ts';
-import type { Cause, LogState, Metrics, StageAddress, StepEntry } from '../../core/records.ts';
+import type { Cause, Learned, LogState, StageAddress, StepEntry } from '../../core/records.ts';
 import type { Ending, RunResult, StageResult } from '../../core/result.ts';
 import { modelRef } from '../../core/stored-model.ts';
 import type { Store } from '../store/store.ts';
@@ -23,7 +23,7 @@ export interface RunView extends RunState {
 
 export interface Journal {
   /** `metrics` holds what collecting and learning measured. */
-  steps: (StepEntry & { at: string })[];
+  steps: (StepEntry & Pick<Learned, 'advantages'> & { at: string })[];
   /** Each attempt after the first, with the last step journalled before it. */
   restarts: { step: number; cause: Cause; at: string }[];
 }
@@ -35,8 +35,8 @@ export async function viewRun(store: Store, id: string): Promise<RunView> {
     run.plan.stages.map(async (stage): Promise<StageView> => {
       const address = { run: id, stage: stage.name };
       const state = await stageState(store, address);
-      const done = state.outcome && (state.outcome.from ? 'cached' : 'completed');
-      const status = done ?? (skipped ? 'skipped' : state.claim ? 'started' : 'pending');
+      const waiting = state.claim ? 'started' : 'pending';
+      const status = state.outcome || skipped ? stageResultOf(id, stage, state).status : waiting;
       return { ...stage, status, state, journal: state.outcome?.from ?? address };
     }),
   );
@@ -45,31 +45,36 @@ export async function viewRun(store: Store, id: string): Promise<RunView> {
 
 export async function readJournal(store: Store, address: StageAddress): Promise<Journal> {
   const steps = new Map<number, Journal['steps'][number]>();
-  const learned = new Map<number, Metrics>();
+  const learned = new Map<number, Learned>();
   const restarts: Journal['restarts'] = [];
   let [claims, lastStep] = [0, 0];
   for (const record of await stageLog(store, address).readAll()) {
-    for (const { step, metrics } of record.learned ?? []) learned.set(step, metrics);
+    for (const entry of record.learned ?? []) learned.set(entry.step, entry);
     if (record.type === 'claim' && claims++ > 0) restarts.push({ step: lastStep, cause: record.cause, at: record.at });
     if (record.type !== 'step') continue;
     const { step, blob, learningRate, metrics, at } = record;
     steps.set(step, { step, blob, learningRate, metrics, at });
     lastStep = Math.max(lastStep, step);
   }
-  const ordered = [...steps.values()].sort((a, b) => a.step - b.step);
-  return {
-    steps: ordered.map((entry) => ({ ...entry, metrics: { ...entry.metrics, ...learned.get(entry.step) } })),
-    restarts,
-  };
+  const withLearned = [...steps.values()].map((entry) => {
+    const { metrics, advantages } = learned.get(entry.step) ?? {};
+    return { ...entry, metrics: { ...entry.metrics, ...metrics }, advantages };
+  });
+  return { steps: withLearned.sort((a, b) => a.step - b.step), restarts };
 }
 
-export function stageResultOf(id: string, { name, settings, status, state }: StageView): StageResult {
-  const { model, summary = {} } = state.outcome?.output ?? {};
+/** A stage with no result counts as skipped. */
+export function stageResultOf(
+  id: string,
+  { name, settings }: PlannedStage,
+  { outcome, interruptions }: LogState,
+): StageResult {
+  const { model, summary = {} } = outcome?.output ?? {};
   return {
     name,
     kind: settings.kind,
-    status: status === 'started' || status === 'pending' ? 'skipped' : status,
-    interruptions: state.interruptions,
+    status: outcome ? (outcome.from ? 'cached' : 'completed') : 'skipped',
+    interruptions,
     model: model && { ref: modelRef(id, name), sha256: model.sha256 },
     summary,
   };
@@ -90,9 +95,9 @@ export function resultOf(view: RunView, ending: { ending: Ending; report: string
   return {
     id: view.id,
     status: ending.ending,
-    model: makers.map((stage) => stageResultOf(view.id, stage).model).findLast(Boolean),
+    model: makers.map((stage) => stageResultOf(view.id, stage, stage.state).model).findLast(Boolean),
     report: ending.report,
-    stages: own.map((stage) => stageResultOf(view.id, stage)),
+    stages: own.map((stage) => stageResultOf(view.id, stage, stage.state)),
     evaluations: outputs.flatMap((output) => output.evaluations ?? []),
     comparisons: outputs.flatMap((output) => output.comparisons ?? []),
     warnings: warningsOf(view),

@@ -1,7 +1,5 @@
-import { mkdir, symlink } from 'node:fs/promises';
-import { join } from 'node:path';
 import { gunzipSync, gzipSync } from 'node:zlib';
-import type { BlobRef, ModelFiles } from '../../core/blob.ts';
+import type { BlobRef } from '../../core/blob.ts';
 import { DamagedError } from '../../core/errors.ts';
 import { sha256 } from '../files.ts';
 import type { Store } from './store.ts';
@@ -34,23 +32,9 @@ export function blobsIn(value: unknown): BlobRef[] {
   const found = new Map<string, BlobRef>();
   const visit = (item: unknown): void => {
     if (typeof item !== 'object' || item === null) return;
-    if ('key' in item && 'sha256' in item && 'size' in item) found.set((item as BlobRef).key, item as BlobRef);
+    if ('key' in item && typeof item.key === 'string' && 'sha256' in item && 'size' in item) found.set((item as BlobRef).key, item as BlobRef);
     else Object.values(item).forEach(visit);
   };
   visit(value);
   return [...found.values()];
-}
-
-/** Lays a stored model out as a Hugging Face folder of links to verified files. */
-export async function linkModel(
-  store: Store,
-  files: ModelFiles,
-  folder: string,
-  signal?: AbortSignal,
-): Promise<string> {
-  await mkdir(folder, { recursive: true });
-  for (const [name, blob] of Object.entries(files)) {
-    await symlink(await store.localFile(blob.key, blob.sha256, signal), join(folder, name));
-  }
-  return folder;
 }

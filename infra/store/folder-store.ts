@@ -61,7 +61,10 @@ export class FolderStore implements Store {
 
   async folders(prefix: string): Promise<string[]> {
     const entries = await readdir(this.#path(prefix), { withFileTypes: true }).catch(ifMissing<Dirent[]>([]));
-    return entries.flatMap((entry) => (entry.isDirectory() ? [entry.name] : [])).sort();
+    const names = [];
+    for (const entry of entries)
+      if (entry.isDirectory() && (await this.#holdsKey(prefix + entry.name))) names.push(entry.name);
+    return names.sort();
   }
 
   delete(key: string): Promise<void> {
@@ -76,6 +79,14 @@ export class FolderStore implements Store {
   #path(key: string): string {
     if (key.split('/').includes('..')) throw new Error(`The key ${key} leaves the store.`);
     return join(this.location, key);
+  }
+
+  async #holdsKey(folder: string): Promise<boolean> {
+    for (const entry of await readdir(this.#path(folder), { withFileTypes: true }).catch(ifMissing<Dirent[]>([]))) {
+      if (entry.isDirectory() ? await this.#holdsKey(`${folder}/${entry.name}`) : !UNFINISHED.test(entry.name))
+        return true;
+    }
+    return false;
   }
 
   async #keys(prefix: string): Promise<string[]> {

@@ -14,6 +14,8 @@ export interface LocalServerOptions {
   ui?: boolean;
   /** An SQLite file, with which the server's state outlives it. */
   database?: string;
+  /** The server's dynamic configuration, such as its limits. */
+  settings?: Record<string, string | number | boolean>;
 }
 
 export interface LocalServer {
@@ -68,7 +70,10 @@ async function start(options: LocalServerOptions): Promise<LocalServer> {
     ...['server', 'start-dev', '--ip', LOOPBACK, '--port', String(port), '--log-level', 'error'],
     ...(uiPort ? ['--ui-ip', LOOPBACK, '--ui-port', String(uiPort)] : ['--headless']),
     ...(options.database ? ['--db-filename', options.database] : []),
-    ...['--dynamic-config-value', 'frontend.enableServerVersionCheck=false'],
+    ...Object.entries({ 'frontend.enableServerVersionCheck': false, ...options.settings }).flatMap(([key, value]) => [
+      '--dynamic-config-value',
+      `${key}=${JSON.stringify(value)}`,
+    ]),
   ]);
   await untilUsable(server, port);
   const uiUrl = uiPort ? `http://${LOOPBACK}:${uiPort}` : undefined;

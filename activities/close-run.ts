@@ -1,0 +1,33 @@
+import type { CloseJob } from '../core/job.ts';
+import type { RunResult } from '../core/result.ts';
+import { runLog } from '../infra/log/run-log.ts';
+import { resultOf, viewRun } from '../infra/log/run-view.ts';
+import { recordTick } from '../infra/log/ticks.ts';
+import { reportPrefix } from '../infra/store/keys.ts';
+import { patiently } from '../infra/store/patience.ts';
+import type { Store } from '../infra/store/store.ts';
+
+/** Stores the report, and records how this generation of the run ended. It is safe to repeat. */
+export async function closeRun(store: Store, { run, generation, ending, error }: CloseJob): Promise<RunResult> {
+  const { REPORT_FILE, reportFiles } = await import('../report/files.ts');
+  const folder = `${reportPrefix(run)}${generation}-${ending}/`;
+  const close = {
+    type: 'close',
+    generation,
+    ending,
+    error,
+    report: `${store.location}/${folder}${REPORT_FILE}`,
+  } as const;
+  const view = await viewRun(store, run);
+  for (const [name, body] of Object.entries(await reportFiles(store, { ...view, status: ending, close }))) {
+    await patiently(() => store.putIfAbsent(folder + name, body));
+  }
+
+  const { schedule, sameAs } = view.opens[0]!;
+  const trained = (ending === 'completed' || ending === 'waiting') && sameAs === undefined;
+  if (schedule !== undefined && trained) await recordTick(store, schedule, run, view.plan);
+  await runLog(store, run).append((records) =>
+    records.some((record) => record.type === 'close' && record.report === close.report) ? undefined : close,
+  );
+  return resultOf(view, close);
+}

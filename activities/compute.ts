@@ -1,0 +1,46 @@
+import type { StageEnd, StageJob } from '../core/job.ts';
+import type { StageSettings } from '../core/plan.ts';
+import { usesEngine } from '../core/plan.ts';
+import type { Progress } from '../core/progress.ts';
+import { type Device, engineEnvironment } from '../engines/launch.ts';
+import { requireRun } from '../infra/log/run-log.ts';
+import type { Store } from '../infra/store/store.ts';
+import type { ProcessSettings } from '../stages/messages.ts';
+import { classified } from './failures.ts';
+import { supervise } from './supervise.ts';
+
+/** One activity type for each kind of stage, so that a history reads like its recipe. */
+export type ComputeActivities = Record<StageSettings['kind'], (job: StageJob) => Promise<StageEnd>>;
+
+export interface ComputeDependencies {
+  store: Store;
+  settings: ProcessSettings;
+  device: Device;
+  onProgress?(run: string, progress: Progress): void;
+}
+
+export function computeActivities({ store, settings, device, onProgress }: ComputeDependencies): ComputeActivities {
+  async function prepare(job: StageJob): Promise<{ env: Record<string, string>; hangSeconds: number }> {
+    const { recipe, threads, stages } = (await requireRun(store, job.run)).plan;
+    const needed = stages.some((stage) => stage.name === job.stage && usesEngine(stage.settings));
+    const env = needed ? await engineEnvironment({ kind: recipe.engine.kind, threads }, device) : {};
+    return { env, hangSeconds: recipe.durability.hangSeconds };
+  }
+
+  const attempt = (job: StageJob): Promise<StageEnd> =>
+    supervise({
+      work: { kind: 'stage', job },
+      settings,
+      prepare: () => prepare(job).catch((error) => Promise.reject(classified(error))),
+      onProgress: (progress) => onProgress?.(job.run, progress),
+    });
+  return {
+    import: attempt,
+    curate: attempt,
+    distill: attempt,
+    rl: attempt,
+    extrapolate: attempt,
+    evaluate: attempt,
+    promote: attempt,
+  };
+}

@@ -1,0 +1,48 @@
+import { Context } from '@temporalio/activity';
+import type { CloseJob, NotifyJob, Outline, PlanJob } from '../core/job.ts';
+import type { RunResult } from '../core/result.ts';
+import type { Store } from '../infra/store/store.ts';
+import type { ProcessSettings } from '../stages/messages.ts';
+import { closeRun } from './close-run.ts';
+import { classified } from './failures.ts';
+import { supervise } from './supervise.ts';
+import { deliver } from './webhook.ts';
+
+export interface ControlActivities {
+  plan(job: PlanJob): Promise<Outline>;
+  report(job: CloseJob): Promise<RunResult>;
+  notify(job: NotifyJob): Promise<void>;
+}
+
+export interface ControlDependencies {
+  store: Store;
+  settings: ProcessSettings;
+  /** URLs by name. They may hold secrets, so they stay in this process. */
+  webhooks: Record<string, string>;
+}
+
+/** Planning hashes every local data and model file, which is slow only for very large ones. */
+const PLAN_HANG_SECONDS = 3600;
+
+export function controlActivities({ store, settings, webhooks }: ControlDependencies): ControlActivities {
+  return {
+    plan: (job) =>
+      supervise({
+        work: { kind: 'plan', job },
+        settings,
+        prepare: async () => ({ env: {}, hangSeconds: PLAN_HANG_SECONDS }),
+      }),
+    async report(job) {
+      const context = Context.current();
+      const timer = setInterval(() => context.heartbeat(), 1000);
+      try {
+        return await closeRun(store, job);
+      } catch (error) {
+        throw classified(error);
+      } finally {
+        clearInterval(timer);
+      }
+    },
+    notify: (job) => deliver(job, webhooks),
+  };
+}

@@ -1,0 +1,63 @@
+import { ApplicationFailure } from '@temporalio/common';
+import { messageOf } from '../core/errors.ts';
+import { FAILURES, type FailureType } from '../core/failures.ts';
+import type { Ended } from '../stages/messages.ts';
+import type { Died } from './stage-process.ts';
+
+const BY_ERROR_NAME: Record<string, FailureType> = {
+  InputError: FAILURES.badInput,
+  RowError: FAILURES.badInput,
+  ChangedRunError: FAILURES.changedRun,
+  FatalError: FAILURES.fatal,
+  DamagedError: FAILURES.fatal,
+  SupersededError: FAILURES.superseded,
+  OutOfMemoryError: FAILURES.outOfMemory,
+  StoreUnavailableError: FAILURES.outage,
+  FencedError: FAILURES.lost,
+  StopRequest: FAILURES.preempted,
+};
+
+const MAX_MESSAGE = 8000;
+
+export function failure(type: FailureType, message: string, details?: object): ApplicationFailure {
+  return ApplicationFailure.create({ type, message: message.slice(0, MAX_MESSAGE), details: details && [details] });
+}
+
+/** Which setting holds the memory depends on what the stage was doing. */
+function outOfMemory(stage: string, doing: string): ApplicationFailure {
+  const setting = (key: string): string => `stages.${stage}.${key}`;
+  const fix = /^(scoring|sampling|probing)/.test(doing)
+    ? `Lower ${setting('sampleBatch')} or ${setting('maxTokens')}.`
+    : /^(step|replaying|starting)/.test(doing)
+      ? `Lower ${setting('microBatch')}, or ${setting('sampleBatch')} if it was sampling; temper retry --set takes both.`
+      : `Lower ${setting('microBatch')} if it trains, add lora, or use a smaller model or a larger machine.`;
+  return failure(FAILURES.outOfMemory, `The stage ${stage} ran out of memory (${doing}). ${fix}`);
+}
+
+export function failureOf(
+  ended: (Ended & { type: 'failed' }) | Died,
+  stage: string,
+  doing: string,
+): ApplicationFailure {
+  if (ended.type === 'died') {
+    if (ended.outOfMemory) return outOfMemory(stage, doing);
+    if (ended.killed) return failure(FAILURES.lost, `The process of ${stage} was killed (${ended.how}).`);
+    return failure(FAILURES.error, `The process of ${stage} crashed (${ended.how}). ${ended.output.trim()}`);
+  }
+  const type = /Array buffer allocation failed/.test(ended.message) ? FAILURES.outOfMemory : BY_ERROR_NAME[ended.name];
+  if (type === FAILURES.outOfMemory) return outOfMemory(stage, doing);
+  const noSpace = type === undefined && /^E(NOSPC|DQUOT):/.test(ended.message);
+  const result = failure(
+    noSpace ? FAILURES.outage : (type ?? FAILURES.error),
+    ended.message,
+    ended.notify && { notify: ended.notify },
+  );
+  result.stack = ended.stack;
+  return result;
+}
+
+/** For work that an activity does itself, outside a stage process. */
+export function classified(error: unknown): unknown {
+  const type = error instanceof Error ? BY_ERROR_NAME[error.name] : undefined;
+  return type ? failure(type, messageOf(error)) : error;
+}

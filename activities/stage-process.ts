@@ -1,0 +1,85 @@
+import { type ChildProcess, fork } from 'node:child_process';
+import type { Progress } from '../core/progress.ts';
+import { ownExecArgv, ownModule } from '../infra/own-modules.ts';
+import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from '../stages/messages.ts';
+import { memoryKills, offerToKernel, soundsLikeOutOfMemory } from './memory.ts';
+
+const OUTPUT_KEPT = 4000;
+
+/** The process ended without saying how its work went. */
+export interface Died {
+  type: 'died';
+  how: string;
+  /** From outside, as a machine that goes away does it. */
+  killed: boolean;
+  outOfMemory: boolean;
+  output: string;
+}
+
+/** One forked attempt. It exits when this worker does. */
+export class StageProcess {
+  readonly ended: Promise<Ended | Died>;
+  readonly #child: ChildProcess;
+  #killedByUs = false;
+
+  constructor(
+    work: Work,
+    settings: ProcessSettings,
+    env: Record<string, string>,
+    onProgress: (progress: Progress) => void,
+  ) {
+    const killsBefore = memoryKills();
+    this.#child = fork(ownModule('stages/process'), [work.kind === 'plan' ? 'plan' : work.job.stage], {
+      execArgv: ownExecArgv(),
+      env: { ...process.env, ...env },
+      stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
+    });
+    if (this.#child.pid !== undefined) void offerToKernel(this.#child.pid);
+    let output = '';
+    let said: Ended | undefined;
+    for (const stream of [this.#child.stdout, this.#child.stderr]) {
+      stream?.on('data', (chunk: Buffer) => {
+        output = (output + chunk).slice(-OUTPUT_KEPT);
+        process.stderr.write(chunk);
+      });
+    }
+    this.#child.on('message', (message: FromProcess) => {
+      if (message.type === 'progress') onProgress(message.progress);
+      else said = message;
+    });
+    this.ended = this.#exit().then(async (how) => {
+      if (said) return said;
+      const byKernel = how === 'SIGKILL' && !this.#killedByUs && (await memoryKills()) > (await killsBefore);
+      const killed = ['SIGKILL', 'SIGTERM', 'SIGINT', 'SIGHUP'].includes(how);
+      return { type: 'died', how, killed, outOfMemory: byKernel || (!killed && soundsLikeOutOfMemory(output)), output };
+    });
+    this.#send({ type: 'start', work, settings });
+  }
+
+  /** Asks it to commit what fits and stop, and kills it when the time is up. */
+  stop(seconds: number): void {
+    this.#send({ type: 'stop', deadline: Date.now() + seconds * 1000 });
+    const timer = setTimeout(() => this.kill(), seconds * 1000);
+    void this.ended.then(() => clearTimeout(timer));
+  }
+
+  kill(): void {
+    this.#killedByUs = true;
+    this.#child.kill('SIGKILL');
+  }
+
+  /** Waits for its last messages, but only briefly: a process that it started may still hold its pipes. */
+  #exit(): Promise<string> {
+    return new Promise((resolve) => {
+      const settle = (code: number | null, signal: string | null): void => resolve(signal ?? `exit code ${code}`);
+      this.#child.once('close', settle);
+      this.#child.once('exit', (code, signal) => setTimeout(settle, 500, code, signal).unref());
+      this.#child.on('error', (error) => this.#child.pid === undefined && resolve(error.message));
+    });
+  }
+
+  /** A process that has died cannot be told anything, and its exit says the rest. */
+  #send(message: ToProcess): void {
+    this.#child.send?.(message, () => {});
+  }
+}

@@ -1,0 +1,71 @@
+import { CancelledFailure, Context } from '@temporalio/activity';
+import { FAILURES } from '../core/failures.ts';
+import { formatDuration, type Progress } from '../core/progress.ts';
+import type { ProcessSettings, Work } from '../stages/messages.ts';
+import { failure, failureOf } from './failures.ts';
+import { StageProcess } from './stage-process.ts';
+
+/** The TensorFlow binding numbers tensors in 32 bits and leaks once that wraps, so no process may live too long. */
+const LONGEST_LIFE_SECONDS = 6 * 3600;
+/** For a pause or a routine restart, where no machine is going away. */
+const UNHURRIED_SECONDS = 600;
+const HEARTBEAT_MS = 500;
+
+export interface Supervision {
+  work: Work;
+  settings: ProcessSettings;
+  /** Found while heartbeats already go out: it may have to install TensorFlow. */
+  prepare(): Promise<{ env: Record<string, string>; hangSeconds: number }>;
+  onProgress?(progress: Progress): void;
+}
+
+/** Runs work in a stage process: relays its progress as heartbeats, stops it when asked, and says how it ended. */
+export async function supervise<T>({ work, settings, prepare, onProgress }: Supervision): Promise<T> {
+  const context = Context.current();
+  const stage = work.kind === 'plan' ? 'plan' : work.job.stage;
+  let latest: Progress = { stage, doing: 'starting' };
+  const timers = [setInterval(() => context.heartbeat(latest), HEARTBEAT_MS)];
+  try {
+    const { env, hangSeconds } = await Promise.race([prepare(), context.cancelled]).catch((error) => {
+      throw context.cancellationDetails?.workerShutdown
+        ? failure(FAILURES.preempted, 'The worker is shutting down.')
+        : error;
+    });
+    let interruption: Error | undefined;
+    const child = new StageProcess(work, settings, env, (progress) => {
+      latest = progress;
+      watchdog.refresh();
+      onProgress?.(progress);
+    });
+    const interrupt = (reason: Error, seconds: number): void => {
+      interruption ??= reason;
+      if (seconds > 0 && work.kind === 'stage') child.stop(seconds);
+      else child.kill();
+    };
+    const hung = (): Error =>
+      failure(
+        FAILURES.hung,
+        `The stage ${stage} hung: nothing for ${formatDuration(hangSeconds)} (${latest.doing}). If it is only slow, raise durability.hangSeconds.`,
+      );
+    const watchdog = setTimeout(() => interrupt(hung(), 0), hangSeconds * 1000);
+    const restart = () => interrupt(failure(FAILURES.planned, 'A routine restart.'), UNHURRIED_SECONDS);
+    timers.push(watchdog, setTimeout(restart, LONGEST_LIFE_SECONDS * 1000));
+    context.cancelled.catch(() => {
+      const { workerShutdown, cancelRequested, paused } = context.cancellationDetails ?? {};
+      if (workerShutdown)
+        interrupt(failure(FAILURES.preempted, 'The worker is shutting down.'), settings.noticeSeconds);
+      // Otherwise Temporal has given the stage to someone else already, and this attempt should write nothing more.
+      else
+        interrupt(
+          new CancelledFailure('The stage was stopped.'),
+          cancelRequested || paused ? settings.noticeSeconds : 0,
+        );
+    });
+
+    const ended = await child.ended;
+    if (ended.type === 'done') return ended.value as T;
+    throw interruption ?? failureOf(ended, stage, latest.doing);
+  } finally {
+    for (const timer of timers) clearTimeout(timer);
+  }
+}

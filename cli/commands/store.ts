@@ -1,0 +1,42 @@
+import type { Command } from 'commander';
+import { jsonOption, storeOption } from '../options.ts';
+
+interface Flags {
+  store: string;
+  json?: boolean;
+  dryRun?: boolean;
+  force?: boolean;
+}
+
+async function collect(flags: Flags, removing: string[] = []): Promise<void> {
+  const [{ openStore }, { collectGarbage, removeRun }, { formatBytes }] = await Promise.all([
+    import('../../infra/store/open-store.ts'),
+    import('../../infra/log/gc.ts'),
+    import('../../core/describe.ts'),
+  ]);
+  const store = await openStore(flags.store);
+  for (const id of removing) await removeRun(store, id, flags);
+  const collected = await collectGarbage(store, flags);
+  for (const stage of collected.skipped) console.error(`Left ${stage} alone: a record of its log is damaged.`);
+  const freed = `${flags.dryRun ? 'Would free' : 'Freed'} ${formatBytes(collected.bytes)} in ${collected.files} files.`;
+  console.log(flags.json ? JSON.stringify(collected) : freed);
+}
+
+export function register(program: Command): void {
+  program
+    .command('gc')
+    .description('free the files that no run needs; safe beside live runs')
+    .addOption(storeOption())
+    .option('--dry-run', 'only count them')
+    .addOption(jsonOption())
+    .action((flags) => collect(flags));
+
+  program
+    .command('remove')
+    .description("remove runs for good, except what an alias or another run's cache hit or fork still needs")
+    .argument('<ids...>')
+    .addOption(storeOption())
+    .option('--force', 'also a run that has not ended')
+    .addOption(jsonOption())
+    .action((ids, flags) => collect(flags, ids));
+}

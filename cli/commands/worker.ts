@@ -1,0 +1,98 @@
+import { type Command, Option } from 'commander';
+import {
+  type TemporalFlags,
+  type WorkerFlags,
+  wholeNumber,
+  withTemporalOptions,
+  withWorkerOptions,
+} from '../options.ts';
+
+interface ServiceFlags {
+  logLevel: string;
+  metricsPort?: number;
+  healthPort?: number;
+  bind: string;
+}
+
+type Flags = WorkerFlags & TemporalFlags & ServiceFlags;
+
+function withServiceOptions(command: Command, logLevel: string): Command {
+  const levels = ['debug', 'info', 'warn', 'error', 'silent'];
+  return withWorkerOptions(command)
+    .addOption(
+      new Option('--log-level <level>', 'of the JSON logs on stderr')
+        .choices(levels)
+        .env('TEMPER_LOG_LEVEL')
+        .default(logLevel),
+    )
+    .option('--metrics-port <port>', 'serve Prometheus metrics at /metrics', wholeNumber)
+    .option('--health-port <port>', 'serve a health check at /healthz', wholeNumber)
+    .option('--bind <host>', 'the address that those two listen on', '127.0.0.1');
+}
+
+async function settingsOf(flags: Flags) {
+  const { workerSettingsOf } = await import('../assignments.ts');
+  const metricsAddress = flags.metricsPort === undefined ? undefined : `${flags.bind}:${flags.metricsPort}`;
+  return { ...workerSettingsOf(flags), taskQueue: flags.taskQueue, logLevel: flags.logLevel, metricsAddress };
+}
+
+async function serve(
+  flags: Flags,
+  service: { ended: Promise<void>; isPolling(): boolean; stop(): Promise<void> },
+): Promise<void> {
+  const [{ stopSignal }, { serveHealth }] = await Promise.all([
+    import('../signals.ts'),
+    import('../../workers/health.ts'),
+  ]);
+  if (flags.healthPort !== undefined) await serveHealth(flags.bind, flags.healthPort, service.isPolling);
+  await Promise.race([stopSignal(), service.ended]).finally(service.stop);
+}
+
+async function worker(flags: Flags & { role: 'control' | 'compute' | 'all' }): Promise<void> {
+  const { startWorkers } = await import('../../workers/workers.ts');
+  const { address, namespace, role } = flags;
+  await serve(flags, await startWorkers({ ...(await settingsOf(flags)), address, namespace, role }));
+}
+
+async function dev(flags: Flags & { port: number; uiPort: number; database?: string }): Promise<void> {
+  const [{ startLocal }, { namedRecipes }] = await Promise.all([
+    import('../../workers/local.ts'),
+    import('../../infra/recipe-files.ts'),
+  ]);
+  const { port, uiPort, database } = flags;
+  const cluster = await startLocal({ ...(await settingsOf(flags)), server: { port, uiPort, ui: true, database } });
+  const form = new URLSearchParams({
+    workflowId: `run-${Date.now().toString(36)}`,
+    taskQueue: 'temper',
+    workflowType: 'pipeline',
+  });
+  console.log(
+    [
+      `Temporal     ${cluster.connection.address}`,
+      `UI           ${cluster.uiUrl}`,
+      `Recipes      ${[...(await namedRecipes(flags.recipes)).keys()].join(', ')}`,
+      `Start a run  ${cluster.uiUrl}/namespaces/default/workflows/start-workflow?${form}`,
+      '             with the input { "recipe": "quickstart" }',
+    ].join('\n'),
+  );
+  console.error('Ready. Ctrl-C stops it; runs in the store can be continued with temper retry.');
+  await serve(flags, cluster);
+}
+
+export function register(program: Command): void {
+  withTemporalOptions(withServiceOptions(program.command('worker'), 'info'))
+    .description('serve a Temporal task queue, until stopped')
+    .addOption(
+      new Option('--role <role>', 'control runs workflows and plans; compute runs stages')
+        .choices(['control', 'compute', 'all'])
+        .default('all'),
+    )
+    .action(worker);
+
+  withServiceOptions(program.command('dev'), 'error')
+    .description('run a local Temporal server, its UI and both workers, until stopped')
+    .option('--port <port>', 'of the server (0: any free one)', wholeNumber, 7233)
+    .option('--ui-port <port>', 'of the UI (0: any free one)', wholeNumber, 8233)
+    .option('--database <file>', "keep the server's histories and schedules in this SQLite file")
+    .action(dev);
+}

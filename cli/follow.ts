@@ -1,0 +1,50 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Run, RunUpdate } from '../client/run.ts';
+import { describeProgress } from '../core/progress.ts';
+import type { RunResult } from '../core/result.ts';
+import { LiveLine } from './live-line.ts';
+
+const POLL_MS = 500;
+const SILENT_POLLS_BEFORE_HINT = 10;
+
+function draw(line: LiveLine, id: string, { status, progress }: RunUpdate): void {
+  for (const note of status?.notes ?? []) line.say(note);
+  for (const { name, status: how, account, warnings } of status?.finished ?? []) {
+    for (const warning of warnings) line.say(`${name}: warning: ${warning}`);
+    line.say(`${name}: ${how === 'cached' ? 'from the cache: ' : ''}${account}`);
+  }
+  if (status?.lastFault) line.say(`${status.stage}: trying again: ${status.lastFault}`);
+  if (status?.awaitingApproval)
+    line.say(`Waiting for approval (${status.awaitingApproval}). Answer with: temper approve ${id}`);
+  if (status?.paused) line.show(`Paused. Go on with: temper resume ${id}`, 'paused');
+  else if (progress) {
+    for (const warning of progress.warnings ?? []) line.say(`${progress.stage}: warning: ${warning}`);
+    if (progress.doing !== 'starting' || process.stderr.isTTY) {
+      line.show(`${progress.stage}: ${describeProgress(progress)}`, `${progress.stage} ${progress.doing}`);
+    }
+  }
+}
+
+/** Shows a run's progress on stderr until it ends. A poll that fails is only a missed frame. */
+export async function follow(run: Run, signal: AbortSignal): Promise<RunResult> {
+  const line = new LiveLine();
+  const result = run.result();
+  const ended = result.then(
+    () => true,
+    () => true,
+  );
+  let unattended = 0;
+  for (let done = false; !done && !signal.aborted; done = await Promise.race([ended, sleep(POLL_MS, false)])) {
+    const update = await run.status().catch(() => undefined);
+    if (!update || signal.aborted) continue;
+    draw(line, run.id, update);
+    unattended = update.waitingFor !== undefined || !update.status ? unattended + 1 : 0;
+    if (unattended === SILENT_POLLS_BEFORE_HINT) {
+      line.say(
+        `Waiting for a free worker${update.waitingFor ? ` on ${update.waitingFor}` : ''}. If none is up, start one with: temper worker`,
+      );
+    }
+  }
+  line.clear();
+  return result;
+}

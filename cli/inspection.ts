@@ -1,0 +1,115 @@
+/** What `list`, `status` and `watch` do. They need only the store. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describeStage } from '../core/describe.ts';
+import { isTraining } from '../core/plan.ts';
+import { describeProgress } from '../core/progress.ts';
+import { findRun, runIds } from '../infra/log/run-log.ts';
+import { type RunView, resultOf, type StageView, stageResultOf, viewRun } from '../infra/log/run-view.ts';
+import { openStore } from '../infra/store/open-store.ts';
+import { LiveLine } from './live-line.ts';
+import { scoreSections, stageTable } from './results.ts';
+import { table } from './table.ts';
+
+export interface InspectionFlags {
+  store: string;
+  json?: boolean;
+}
+
+const WATCH_EVERY_MS = 1000;
+/** A run that was just submitted is in the store only once it is planned. */
+const PLANNING_POLLS = 30;
+
+const minuteOf = (at: string): string => `${at.slice(0, 16).replace('T', ' ')} UTC`;
+
+export async function listRuns(flags: InspectionFlags): Promise<void> {
+  const store = await openStore(flags.store);
+  const runs = [];
+  for (const id of await runIds(store)) {
+    const run = await findRun(store, id);
+    if (run && !run.removed)
+      runs.push({
+        id,
+        recipe: run.plan.recipe.name,
+        status: run.close?.ending ?? 'unfinished',
+        started: run.opens[0]!.at,
+      });
+  }
+  runs.sort((a, b) => a.started.localeCompare(b.started));
+  if (flags.json) console.log(JSON.stringify(runs));
+  else if (runs.length === 0) console.error(`There are no runs in ${store.location}.`);
+  else
+    console.log(
+      table([
+        ['ID', 'RECIPE', 'STATUS', 'STARTED'],
+        ...runs.map((run) => [run.id, run.recipe, run.status, minuteOf(run.started)]),
+      ]),
+    );
+}
+
+function accountOf(id: string, stage: StageView): string {
+  const { state, settings, status } = stage;
+  if (status !== 'started') return describeStage(stageResultOf(id, stage, state));
+  if (!isTraining(settings) || state.lastStep === 0) return '';
+  const { reward, signal, loss, gradNorm } = state.latest;
+  return describeProgress({
+    stage: stage.name,
+    doing: 'step',
+    step: state.lastStep,
+    steps: settings.steps,
+    reward,
+    signal,
+    loss,
+    gradNorm,
+  });
+}
+
+function printStatus(view: RunView, json = false): void {
+  const result = resultOf(view, view.close ?? { ending: 'completed', report: '' });
+  const own = view.stages.filter(({ settings }) => settings.kind !== 'import');
+  const stages = own.map((stage, i) => ({
+    ...result.stages[i]!,
+    status: stage.status,
+    step: stage.state.lastStep || undefined,
+  }));
+  if (json) {
+    console.log(JSON.stringify({ ...result, status: view.status, report: view.close?.report, stages }));
+    return;
+  }
+  const changes = view.opens.flatMap((open) => open.changes ?? []);
+  const facts = [
+    ['Run', `${view.id} (${view.status === 'unfinished' ? 'unfinished: running, paused or killed' : view.status})`],
+    ['Started', minuteOf(view.opens[0]!.at)],
+    ...changes.map((change) => ['Changed', change]),
+    ...(result.model ? [['Model', `${result.model.ref} (sha256 ${result.model.sha256})`]] : []),
+    ...(view.close ? [['Report', view.close.report]] : []),
+    ...(view.close?.error ? [['Error', view.close.error]] : []),
+    ...result.warnings.map((warning) => ['Warning', warning]),
+  ];
+  const shown = stages.map((stage, i) => ({ ...stage, account: accountOf(view.id, own[i]!) }));
+  console.log([table(facts), stageTable(shown), ...scoreSections(result)].join('\n\n'));
+}
+
+export async function showStatus(id: string, flags: InspectionFlags): Promise<void> {
+  printStatus(await viewRun(await openStore(flags.store), id), flags.json);
+}
+
+export async function watchRun(id: string, flags: InspectionFlags): Promise<void> {
+  const store = await openStore(flags.store);
+  const line = new LiveLine();
+  for (let polls = 0; polls < PLANNING_POLLS && !(await findRun(store, id)); polls++) {
+    line.say(`Waiting for the run ${id} to appear in ${store.location}`);
+    await sleep(WATCH_EVERY_MS);
+  }
+  for (; ; await sleep(WATCH_EVERY_MS)) {
+    const view = await viewRun(store, id);
+    for (const stage of view.stages) {
+      if (stage.state.outcome) line.say(`${stage.name}: ${accountOf(id, stage)}`);
+      else if (stage.status === 'started') line.show(`${stage.name}: ${accountOf(id, stage) || 'started'}`, stage.name);
+    }
+    if (!view.close) continue;
+    line.clear();
+    printStatus(view, flags.json);
+    if (view.status === 'failed' || view.status === 'cancelled') process.exitCode = 1;
+    return;
+  }
+}

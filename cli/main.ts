@@ -1,0 +1,50 @@
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { Command, CommanderError } from 'commander';
+import { codeOf, InputError, messageOf } from '../core/errors.ts';
+import { packageRoot } from '../infra/own-modules.ts';
+import { register as audit } from './commands/audit.ts';
+import { register as catalogue } from './commands/catalogue.ts';
+import { register as control } from './commands/control.ts';
+import { register as data } from './commands/data.ts';
+import { register as doctor } from './commands/doctor.ts';
+import { register as inspect } from './commands/inspect.ts';
+import { register as run } from './commands/run.ts';
+import { register as schedule } from './commands/schedule.ts';
+import { register as store } from './commands/store.ts';
+import { register as verify } from './commands/verify.ts';
+import { register as weights } from './commands/weights.ts';
+import { register as worker } from './commands/worker.ts';
+
+const groups: Record<string, ((program: Command) => void)[]> = {
+  'Run:': [run, worker, schedule],
+  'Look at runs:': [inspect],
+  'Control a run:': [control],
+  'Models:': [weights],
+  'Data and verifiers:': [data, verify, audit],
+  'Upkeep:': [catalogue, doctor, store],
+};
+
+function exitCodeOf(error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  console.error(process.env.TEMPER_DEBUG ? error : `Error: ${messageOf(error)}`);
+  return error instanceof InputError || (error as { isBadInput?: boolean }).isBadInput ? 2 : 1;
+}
+
+const { version, description } = createRequire(import.meta.url)(join(packageRoot, 'package.json'));
+const program = new Command('temper').description(description).version(version).exitOverride();
+for (const [heading, commands] of Object.entries(groups)) {
+  program.commandsGroup(heading);
+  for (const register of commands) register(program);
+}
+
+// A reader such as `head` may close the pipe early, which is no failure of ours.
+process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0 : 1));
+await program.parseAsync().catch((error) => {
+  process.exitCode = exitCodeOf(error);
+});
+// Connections and pools may linger, so leave as soon as the output is out.
+await Promise.all(
+  [process.stdout, process.stderr].map((stream) => new Promise((flushed) => stream.write('', flushed))),
+);
+process.exit();

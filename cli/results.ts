@@ -1,0 +1,54 @@
+import { describeStage } from '../core/describe.ts';
+import type { Evaluation, RunResult, StageResult } from '../core/result.ts';
+import { formatDifference, formatScore } from '../core/scores.ts';
+import { table } from './table.ts';
+
+type Shown = Omit<StageResult, 'status'> & { status: string; account?: string };
+
+export function stageTable(stages: readonly Shown[]): string {
+  const rows = stages.map((stage) => [
+    stage.name,
+    stage.status + (stage.interruptions > 0 ? ` (interrupted ${stage.interruptions}x)` : ''),
+    stage.account ?? describeStage(stage as StageResult),
+  ]);
+  return table([['STAGE', 'STATUS', 'RESULT'], ...rows]);
+}
+
+/** One table for each dataset, since their numbers of samples may differ. */
+function scoreTable(evaluations: Evaluation[]): string {
+  const { dataset, problems, samples } = evaluations[0]!;
+  const wanted = new Set(['pass@1', `pass@${samples}`, `maj@${samples}`, 'greedy']);
+  const metrics = [...wanted].filter((name) => evaluations.some((evaluation) => name in evaluation.metrics));
+  const rows = evaluations.map(({ stage, metrics: scores, cutOffShare }) => [
+    stage,
+    ...metrics.map((name) => (scores[name] ? formatScore(scores[name]) : '')),
+    `${Math.round(cutOffShare * 100)}%`,
+  ]);
+  const title = `Scores on ${dataset}: ${problems} problems, ${samples} sample${samples === 1 ? '' : 's'} each, 95% intervals`;
+  return `${title}\n${table([['MODEL', ...metrics, 'cut off'], ...rows])}`;
+}
+
+export function scoreSections({ evaluations, comparisons }: Pick<RunResult, 'evaluations' | 'comparisons'>): string[] {
+  const setOf = ({ dataset, problems, samples }: Evaluation): string => `${dataset} ${problems} ${samples}`;
+  const tables = [...new Set(evaluations.map(setOf))].map((set) =>
+    scoreTable(evaluations.filter((e) => setOf(e) === set)),
+  );
+  const rows = comparisons.map(({ dataset, from, to, difference, verdict }) => [
+    dataset,
+    `${from} -> ${to}`,
+    formatDifference(difference),
+    verdict,
+  ]);
+  return [...tables, ...(rows.length > 0 ? [`Paired differences in pass@1\n${table(rows)}`] : [])];
+}
+
+export function describeResult(result: RunResult): string {
+  const { id, status, model, report, warnings } = result;
+  const facts = [
+    ['Run', `${id} (${status === 'waiting' ? 'waiting for approval' : status})`],
+    ['Report', report],
+  ];
+  if (model) facts.splice(1, 0, ['Model', `${model.ref} (sha256 ${model.sha256})`]);
+  const warned = warnings.map((warning) => `Warning: ${warning}`).join('\n');
+  return [stageTable(result.stages), ...scoreSections(result), warned, table(facts)].filter(Boolean).join('\n\n');
+}

@@ -1,0 +1,98 @@
+/** What `run`, `retry` and `fork` do. */
+import { RunFailedError } from '../client/errors.ts';
+import { defaultId, type Submission, submissionOf } from '../client/submission.ts';
+import { InputError } from '../core/errors.ts';
+import { FAILURES } from '../core/failures.ts';
+import { parseRecipe, type Recipe } from '../core/recipe.ts';
+import type { RunResult } from '../core/result.ts';
+import { suggestion } from '../core/suggestion.ts';
+import { findRun, requireRun } from '../infra/log/run-log.ts';
+import { namedRecipes, prefixesOf, type RawRecipe, withOverrides } from '../infra/recipe-files.ts';
+import { openStore } from '../infra/store/open-store.ts';
+import type { Store } from '../infra/store/store.ts';
+import { overridesOf, workerSettingsOf } from './assignments.ts';
+import { type Needs, runToEnd, type Session, type SessionFlags } from './session.ts';
+
+export type RunFlags = SessionFlags & { id?: string; set: string[] };
+
+function needsOf(recipe: Recipe): Needs {
+  return { allow: prefixesOf(recipe), taskQueues: recipe.stages.flatMap(({ taskQueue }) => taskQueue ?? []) };
+}
+
+async function requireLocal({ recipe }: Submission, flags: RunFlags): Promise<RawRecipe> {
+  if (typeof recipe !== 'string') return recipe;
+  const names = [...(await namedRecipes(flags.recipes)).keys()];
+  throw new InputError(`There is no recipe file or shipped recipe "${recipe}". ${suggestion(recipe, names)}`);
+}
+
+export async function dryRun(source: string, flags: RunFlags): Promise<void> {
+  const recipe = parseRecipe(
+    await requireLocal(await submissionOf(source, overridesOf(flags.set), flags.recipes), flags),
+  );
+  const [{ makePlan }, { previewPlan }, { withScratch }, { Access }] = await Promise.all([
+    import('../stages/plan/make-plan.ts'),
+    import('../stages/plan/preview.ts'),
+    import('../infra/scratch.ts'),
+    import('../infra/access.ts'),
+  ]);
+  const webhooks = Object.keys(workerSettingsOf(flags).webhooks!);
+  const host = { store: await openStore(flags.store), access: new Access('anything'), plugins: flags.plugin, webhooks };
+  await withScratch(async (scratch) => {
+    const draft = await makePlan(recipe, { ...host, scratch });
+    console.log(flags.json ? JSON.stringify(draft.plan) : await previewPlan(draft));
+  });
+}
+
+/** The ids of one recipe run `ID`, `ID-2`, `ID-3` as its data changes. This finds the newest that can still be used. */
+async function latestOfSeries(store: Store, first: string): Promise<{ id: string; next: string; completed: boolean }> {
+  const nth = (n: number): string => (n === 1 ? first : `${first}-${n}`);
+  let n = 1;
+  while (await findRun(store, nth(n + 1))) n++;
+  const run = await findRun(store, nth(n));
+  if (run?.removed) n++;
+  return { id: nth(n), next: nth(n + 1), completed: !run?.removed && run?.close?.ending === 'completed' };
+}
+
+export async function runRecipe(source: string, flags: RunFlags): Promise<void> {
+  const submission = await submissionOf(source, overridesOf(flags.set), flags.recipes);
+  const store = await openStore(flags.store);
+  const series = flags.id === undefined ? await latestOfSeries(store, defaultId(submission)) : undefined;
+  const isLocal = flags.address === undefined;
+  const needs = isLocal ? needsOf(parseRecipe(await requireLocal(submission, flags))) : { allow: [], taskQueues: [] };
+  if (!isLocal && typeof submission.recipe !== 'string') {
+    submission.recipe = await (await import('../client/upload.ts')).withUploads(submission.recipe, store);
+  }
+  const runAs = async (id: string, { temper, follow }: Session): Promise<RunResult> => {
+    console.error(`${(await findRun(store, id)) ? 'Resuming' : 'Starting'} the run ${id}`);
+    return follow(await temper.submit(id, submission));
+  };
+  await runToEnd(flags, needs, (session) =>
+    runAs(flags.id ?? series!.id, session).catch((error) => {
+      if (!(series?.completed && error instanceof RunFailedError && error.type === FAILURES.changedRun)) throw error;
+      console.error(error.message.slice(0, error.message.lastIndexOf('\n')));
+      return runAs(series.next, session);
+    }),
+  );
+}
+
+/** A private worker is allowed what the stored recipe names, and what the user's overrides add to it. */
+async function storedNeeds(id: string, flags: RunFlags): Promise<Needs> {
+  if (flags.address !== undefined) return { allow: [], taskQueues: [] };
+  const { recipe } = (await requireRun(await openStore(flags.store), id)).plan;
+  return needsOf(parseRecipe(withOverrides(recipe, overridesOf(flags.set))));
+}
+
+export async function retryRun(id: string, flags: RunFlags): Promise<void> {
+  await runToEnd(flags, await storedNeeds(id, flags), async ({ temper, follow }) => {
+    console.error(`Retrying the run ${id}`);
+    return follow(await temper.retry(id, { set: overridesOf(flags.set) }));
+  });
+}
+
+export async function forkRun(parent: string, flags: RunFlags & { stage: string; step: number }): Promise<void> {
+  await runToEnd(flags, await storedNeeds(parent, flags), async ({ temper, follow }) => {
+    const run = await temper.fork(parent, { ...flags, set: overridesOf(flags.set) });
+    console.error(`Starting the run ${run.id}`);
+    return follow(run);
+  });
+}

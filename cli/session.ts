@@ -1,0 +1,80 @@
+/** Running something to its end from the terminal: on a private server, or on the one at --address. */
+import { RunFailedError } from '../client/errors.ts';
+import type { Run } from '../client/run.ts';
+import { connect, type Temper } from '../client/temper.ts';
+import { FAILURES } from '../core/failures.ts';
+import type { RunResult } from '../core/result.ts';
+import { findRun } from '../infra/log/run-log.ts';
+import { resultOf, viewRun } from '../infra/log/run-view.ts';
+import { openStore } from '../infra/store/open-store.ts';
+import { workerSettingsOf } from './assignments.ts';
+import { follow } from './follow.ts';
+import type { TemporalFlags, WorkerFlags } from './options.ts';
+import { describeResult } from './results.ts';
+import { stopSignal } from './signals.ts';
+
+export type SessionFlags = WorkerFlags & TemporalFlags & { json?: boolean };
+
+export interface Session {
+  temper: Temper;
+  follow(run: Run): Promise<RunResult>;
+}
+
+export interface Needs {
+  /** What the user's own recipe names. */
+  allow: string[];
+  /** Task queues that its stages name. A private server has no other workers to serve them. */
+  taskQueues: string[];
+}
+
+async function privateCluster(flags: SessionFlags, { allow, taskQueues }: Needs) {
+  const { startLocal, startWorkers } = await import('../workers/local.ts');
+  const settings = { ...workerSettingsOf(flags), allow: [...flags.allow, ...allow], taskQueue: flags.taskQueue };
+  const cluster = await startLocal({ ...settings, logLevel: process.env.TEMPER_LOG_LEVEL ?? 'silent' });
+  const others = [...new Set(taskQueues)].filter((taskQueue) => taskQueue !== (flags.taskQueue ?? 'temper'));
+  const extra = await Promise.all(
+    others.map((taskQueue) => startWorkers({ ...settings, ...cluster.connection, role: 'compute', taskQueue })),
+  );
+  return { ...cluster, stop: () => Promise.allSettled(extra.map((workers) => workers.stop())).then(cluster.stop) };
+}
+
+/** With --json, a run that did not complete still prints a result. */
+async function printFailure(flags: SessionFlags, error: RunFailedError): Promise<void> {
+  const store = await openStore(flags.store);
+  const close = error.isBadInput ? undefined : (await findRun(store, error.run).catch(() => undefined))?.close;
+  const ending = error.type === 'Cancelled' ? 'cancelled' : 'failed';
+  const bare = { id: error.run, status: ending, error: error.message, stages: [], evaluations: [] };
+  const isOurs = close !== undefined && error.type !== FAILURES.superseded;
+  if (flags.json) console.log(JSON.stringify(isOurs ? resultOf(await viewRun(store, error.run), close) : bare));
+  if (isOurs)
+    error.message += `\nReport: ${close.report}\nTo continue from where it stopped: temper retry ${error.run}`;
+}
+
+/** Calls `work` with a connection, prints the result that it returns, and hands a stage over on SIGTERM or Ctrl-C. */
+export async function runToEnd(
+  flags: SessionFlags,
+  needs: Needs,
+  work: (session: Session) => Promise<RunResult>,
+): Promise<void> {
+  const cluster = flags.address === undefined ? await privateCluster(flags, needs) : undefined;
+  const stopping = new AbortController();
+  try {
+    const temper = await connect({ ...flags, ...cluster?.connection });
+    const working = work({ temper, follow: (run) => follow(run, stopping.signal) });
+    working.catch(() => {});
+    const brokenWorker = cluster?.ended.then(() => new Promise<never>(() => {}));
+    const outcome = await Promise.race([working, stopSignal(), ...(brokenWorker ? [brokenWorker] : [])]);
+    if (typeof outcome === 'number') {
+      console.error(
+        cluster ? '\nStopping. The same command resumes from here.' : '\nThe run goes on without this terminal.',
+      );
+      process.exitCode = outcome;
+    } else console.log(flags.json ? JSON.stringify(outcome) : `\n${describeResult(outcome)}`);
+  } catch (error) {
+    if (error instanceof RunFailedError) await printFailure(flags, error);
+    throw error;
+  } finally {
+    stopping.abort();
+    await cluster?.stop().catch(() => {});
+  }
+}

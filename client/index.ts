@@ -1,0 +1,40 @@
+/** The SDK. Importing it loads neither TensorFlow nor the worker. */
+import type { Plugin } from '../core/plugin.ts';
+import { parseRecipe, type RecipeInput } from '../core/recipe.ts';
+
+export type { Environment, Problem } from '../core/environment.ts';
+export { InputError } from '../core/errors.ts';
+export type { LiveStatus } from '../core/live.ts';
+export type {
+  CollectContext,
+  Decision,
+  LossInput,
+  LossValue,
+  Method,
+  StepContext,
+  Term,
+  Update,
+} from '../core/method.ts';
+export type { Plugin } from '../core/plugin.ts';
+export type { Progress } from '../core/progress.ts';
+export type { Random } from '../core/random.ts';
+export type { RecipeInput as Recipe } from '../core/recipe.ts';
+export type { Comparison, Evaluation, Interval, PromoteSummary, RunResult, StageResult } from '../core/result.ts';
+export type { Message, Task } from '../core/task.ts';
+export type { Group, Trajectory } from '../core/trajectory.ts';
+export type { Verdict, Verifier, VerifierInput } from '../core/verifier.ts';
+export { RunFailedError } from './errors.ts';
+export { Run, type RunUpdate } from './run.ts';
+export type { ScheduleInfo, ScheduleOptions, Schedules } from './schedules.ts';
+export { type ConnectOptions, connect, type StartOptions, Temper } from './temper.ts';
+
+/** Types a recipe, and throws an InputError at once if it is not valid. */
+export function defineRecipe(recipe: RecipeInput): RecipeInput {
+  parseRecipe(recipe);
+  return recipe;
+}
+
+/** Types the default export of a plug-in file. */
+export function definePlugin(plugin: Plugin): Plugin {
+  return plugin;
+}

@@ -1,0 +1,121 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  type Client,
+  defaultPayloadConverter,
+  WorkflowFailedError,
+  type WorkflowHandle,
+  WorkflowNotFoundError,
+  WorkflowUpdateFailedError,
+} from '@temporalio/client';
+import { InputError } from '../core/errors.ts';
+import { approvalWorkflowId, type LiveStatus, type UpdateName } from '../core/live.ts';
+import type { Progress } from '../core/progress.ts';
+import type { RunResult } from '../core/result.ts';
+import { RunFailedError } from './errors.ts';
+
+export interface RunUpdate {
+  running: boolean;
+  /** Absent while no control worker answers. */
+  status?: LiveStatus;
+  /** The last heartbeat of the stage in hand. */
+  progress?: Progress;
+  /** The task queue that a stage is waiting on, if no worker has taken it. */
+  waitingFor?: string;
+}
+
+const QUERY_TIME_LIMIT_MS = 3000;
+const UPDATE_TIME_LIMIT_MS = 120_000;
+const SCHEDULED = 1;
+
+/** A run on Temporal: watch it, control it, await it. */
+export class Run {
+  readonly id: string;
+  readonly #client: Client;
+  readonly #handle: WorkflowHandle;
+
+  constructor(client: Client, id: string) {
+    this.id = id;
+    this.#client = client;
+    this.#handle = client.workflow.getHandle(id);
+  }
+
+  /** Waits for the end. Throws RunFailedError if the run fails or is cancelled. */
+  async result(): Promise<RunResult> {
+    return this.#handle.result().catch((error) => {
+      throw error instanceof WorkflowFailedError ? new RunFailedError(this.id, error) : this.#explained(error);
+    });
+  }
+
+  async status(): Promise<RunUpdate> {
+    const { status, raw } = await this.#handle.describe().catch((error) => Promise.reject(this.#explained(error)));
+    const [activity] = raw.pendingActivities ?? [];
+    const [heartbeat] = activity?.heartbeatDetails?.payloads ?? [];
+    const query = () => this.#handle.query<LiveStatus>('status');
+    return {
+      running: status.name === 'RUNNING',
+      status: await this.#client.withDeadline(Date.now() + QUERY_TIME_LIMIT_MS, query).catch(() => undefined),
+      progress: (heartbeat && defaultPayloadConverter.fromPayload<Progress>(heartbeat)) ?? undefined,
+      waitingFor: activity?.state === SCHEDULED ? (activity.activityOptions?.taskQueue?.name ?? undefined) : undefined,
+    };
+  }
+
+  /** Yields the run's status about once a second, and a last time when it has ended. */
+  async *watch({ everyMs = 1000, signal }: { everyMs?: number; signal?: AbortSignal } = {}): AsyncIterable<RunUpdate> {
+    for (;;) {
+      const update = await this.status();
+      yield update;
+      if (!update.running) return;
+      await sleep(everyMs, undefined, { signal });
+    }
+  }
+
+  /** Returns once the stage has committed its work and freed its worker. */
+  pause(): Promise<string> {
+    return this.#update('pause');
+  }
+
+  resume(): Promise<string> {
+    return this.#update('resume');
+  }
+
+  /** Ends the training stage after the steps that it has journalled, and goes on to the next stage. */
+  finishStage(): Promise<string> {
+    return this.#update('finishStage');
+  }
+
+  setLearningRate(rate: number): Promise<string> {
+    return this.#update('setLearningRate', rate);
+  }
+
+  approve(): Promise<string> {
+    return this.#update('approve');
+  }
+
+  reject(reason?: string): Promise<string> {
+    return this.#update('reject', reason);
+  }
+
+  cancel(): Promise<string> {
+    return this.#update('cancel');
+  }
+
+  async #update(name: UpdateName, input?: unknown): Promise<string> {
+    const send = (handle: WorkflowHandle): Promise<string> =>
+      this.#client.withDeadline(Date.now() + UPDATE_TIME_LIMIT_MS, () =>
+        handle.executeUpdate<string, [unknown]>(name, { args: [input] }),
+      );
+    return send(this.#handle)
+      .catch((error) => {
+        if (!(error instanceof WorkflowNotFoundError)) throw error;
+        return send(this.#client.workflow.getHandle(approvalWorkflowId(this.id)));
+      })
+      .catch((error) => Promise.reject(this.#explained(error)));
+  }
+
+  #explained(error: unknown): unknown {
+    if (error instanceof WorkflowUpdateFailedError) return new InputError(error.cause?.message ?? error.message);
+    return error instanceof WorkflowNotFoundError
+      ? new InputError(`No run "${this.id}" is running on this Temporal server.`)
+      : error;
+  }
+}

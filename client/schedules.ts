@@ -1,0 +1,125 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Client, ScheduleAlreadyRunning, ScheduleNotFoundError, ScheduleOverlapPolicy } from '@temporalio/client';
+import { InputError, messageOf } from '../core/errors.ts';
+import type { Overrides } from '../core/overrides.ts';
+import { parseRecipe } from '../core/recipe.ts';
+import { INPUT_FORMAT } from '../core/workflow-input.ts';
+import { type RecipeSource, submissionOf } from './submission.ts';
+
+export interface ScheduleOptions {
+  cron: string;
+  /** Default: the recipe's name. */
+  id?: string;
+  /** An IANA name (default: UTC). */
+  timezone?: string;
+  set?: Overrides;
+}
+
+export interface ScheduleInfo {
+  id: string;
+  cron?: string;
+  paused: boolean;
+  next?: Date;
+  /** The ids of its latest runs, oldest first. */
+  runs: string[];
+}
+
+const INVALID_ARGUMENT = 3;
+
+function explained(error: unknown, id: string): unknown {
+  if (error instanceof ScheduleAlreadyRunning)
+    return new InputError(`The schedule ${id} exists. Delete it first, or choose another id.`);
+  if (error instanceof ScheduleNotFoundError)
+    return new InputError(`There is no schedule "${id}". See temper schedule list.`);
+  const cause = (error as { cause?: { code?: number; details?: string } }).cause;
+  const refused = cause?.code === INVALID_ARGUMENT || error instanceof TypeError;
+  return refused ? new InputError(`The schedule is not valid: ${cause?.details ?? messageOf(error)}`) : error;
+}
+
+/** Retraining on Temporal Schedules. */
+export class Schedules {
+  readonly #client: Client;
+  readonly #taskQueue: string;
+
+  constructor(client: Client, taskQueue: string) {
+    this.#client = client;
+    this.#taskQueue = taskQueue;
+  }
+
+  /** Nothing is uploaded: each run reads the recipe's paths afresh, so the workers must be allowed to. */
+  async create(source: RecipeSource, { cron, id, timezone, set }: ScheduleOptions): Promise<string> {
+    const submission = await submissionOf(source, set);
+    const name = typeof submission.recipe === 'string' ? submission.recipe : parseRecipe(submission.recipe).name;
+    const scheduleId = id ?? name;
+    const creation = this.#client.schedule.create({
+      scheduleId,
+      spec: { cronExpressions: [cron], timezone },
+      // After an outage one late run is useful, and a year of them is not.
+      policies: { overlap: ScheduleOverlapPolicy.SKIP, catchupWindow: '1 hour' },
+      memo: { temper: { cron } },
+      action: {
+        type: 'startWorkflow',
+        workflowType: 'pipeline',
+        workflowId: scheduleId,
+        taskQueue: this.#taskQueue,
+        args: [{ format: INPUT_FORMAT, ...submission }],
+        staticSummary: `Scheduled run of ${name}`,
+      },
+    });
+    await creation.catch((error) => Promise.reject(explained(error, scheduleId)));
+    return scheduleId;
+  }
+
+  async describe(id: string): Promise<ScheduleInfo> {
+    const { memo, state, info } = await this.#client.schedule
+      .getHandle(id)
+      .describe()
+      .catch((error) => Promise.reject(explained(error, id)));
+    const runs = info.recentActions.map(({ action }) => action.workflow.workflowId);
+    return {
+      id,
+      cron: (memo?.temper as { cron?: string } | undefined)?.cron,
+      paused: state.paused,
+      next: info.nextActionTimes[0],
+      runs,
+    };
+  }
+
+  /** Those that start the pipeline, however they were made. A new one may take a moment to appear. */
+  async list(): Promise<ScheduleInfo[]> {
+    const found: ScheduleInfo[] = [];
+    for await (const { scheduleId, action } of this.#client.schedule.list()) {
+      if (action?.workflowType !== 'pipeline') continue;
+      const info = await this.describe(scheduleId).catch((error) =>
+        error instanceof InputError ? undefined : Promise.reject(error),
+      );
+      if (info) found.push(info);
+    }
+    return found.sort((a, b) => a.id.localeCompare(b.id));
+  }
+
+  /** Starts a run now and returns its id, or undefined if the last one is still running. */
+  async trigger(id: string): Promise<string | undefined> {
+    const handle = this.#client.schedule.getHandle(id);
+    const describe = async () => (await handle.describe().catch((error) => Promise.reject(explained(error, id)))).info;
+    const before = await describe();
+    // A run's id ends in the second at which it started, and two runs must not share one.
+    const sinceLast = Date.now() - (before.recentActions.at(-1)?.takenAt.getTime() ?? 0);
+    if (sinceLast < 1000) await sleep(1000 - sinceLast);
+    // Without a policy, a trigger ignores the schedule's own and lets runs overlap.
+    await handle.trigger(ScheduleOverlapPolicy.SKIP);
+    for (const deadline = Date.now() + 30_000; Date.now() < deadline; await sleep(100)) {
+      const now = await describe();
+      if (now.numActionsTaken > before.numActionsTaken) return now.recentActions.at(-1)!.action.workflow.workflowId;
+      if (now.numActionsSkippedOverlap > before.numActionsSkippedOverlap) return undefined;
+    }
+    throw new Error(`Temporal took the trigger of ${id}, but has not started a run yet. See temper schedule list.`);
+  }
+
+  async delete(id: string): Promise<void> {
+    await this.#client.schedule
+      .getHandle(id)
+      .delete()
+      .catch((error) => Promise.reject(explained(error, id)));
+  }
+}

@@ -1,0 +1,57 @@
+/** From what a user names as a recipe to what the workflow is sent. */
+
+import { InputError } from '../core/errors.ts';
+import { canonicalJson } from '../core/json.ts';
+import type { Overrides } from '../core/overrides.ts';
+import { parseRecipe, type RecipeInput } from '../core/recipe.ts';
+import { sha256 } from '../infra/files.ts';
+import {
+  isFile,
+  namedRecipes,
+  type RawRecipe,
+  readRecipeFile,
+  withAbsolutePaths,
+  withOverrides,
+} from '../infra/recipe-files.ts';
+
+/** A recipe object, a file, or the name of a shipped or registered recipe. */
+export type RecipeSource = RecipeInput | string;
+
+export interface Submission {
+  /** A name is left for the worker to look up, with the overrides beside it. */
+  recipe: RawRecipe | string;
+  set?: Overrides;
+}
+
+const looksLikeFile = (text: string): boolean => /[/\\]|\.(ya?ml|json)$/.test(text);
+
+/** Reads and validates what can be read here, so that a mistake shows before anything is sent. */
+export async function submissionOf(
+  source: RecipeSource,
+  set: Overrides = {},
+  registered: string[] = [],
+): Promise<Submission> {
+  let recipe: RawRecipe;
+  if (typeof source !== 'string') recipe = withAbsolutePaths(JSON.parse(JSON.stringify(source)), process.cwd());
+  else {
+    const file = isFile(source) || looksLikeFile(source) ? source : (await namedRecipes(registered)).get(source);
+    if (file === undefined) return { recipe: source, set };
+    recipe = await readRecipeFile(file);
+  }
+  const final = withOverrides(recipe, set);
+  parseRecipe(final);
+  return { recipe: final };
+}
+
+export const hashOf = (value: unknown): string => sha256(canonicalJson(value));
+
+/** The recipe's name and a hash of it, so that the same command names the same run. */
+export function defaultId({ recipe, set }: Submission): string {
+  const name = typeof recipe === 'string' ? recipe : parseRecipe(recipe).name;
+  return `${name.replace(/[^\w.-]+/g, '-').slice(0, 60)}-${hashOf([recipe, set]).slice(0, 8)}`;
+}
+
+export function checkedId(id: string): string {
+  if (id.trim() === '') throw new InputError('A run id cannot be empty.');
+  return id;
+}

@@ -1,0 +1,124 @@
+import { Client, Connection, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
+import { ChangedRunError } from '../core/errors.ts';
+import { TASK_QUEUE } from '../core/job.ts';
+import type { Overrides } from '../core/overrides.ts';
+import { INPUT_FORMAT, type PipelineInput } from '../core/workflow-input.ts';
+import { openStore } from '../infra/store/open-store.ts';
+import { connectionSettings, isLoopback, type TemporalTarget, unreachable } from '../infra/temporal/connection.ts';
+import { Run } from './run.ts';
+import { Schedules } from './schedules.ts';
+import { checkedId, defaultId, hashOf, type RecipeSource, submissionOf } from './submission.ts';
+
+export interface ConnectOptions extends TemporalTarget {
+  /** The workers' store (default: TEMPER_STORE, or .temper). `start` uploads a recipe's local files to it. */
+  store?: string;
+  taskQueue?: string;
+}
+
+export interface StartOptions {
+  /** Default: the recipe's name and a hash of it. */
+  id?: string;
+  /** Dotted paths and their values, as in `{ 'stages.rl.steps': 10 }`. */
+  set?: Overrides;
+  /** False leaves local paths as they are, for workers that share the disk and allow them. */
+  upload?: boolean;
+}
+
+/** A connection to the Temporal server that Temper's workers poll. */
+export class Temper {
+  readonly schedules: Schedules;
+  /** Temporal's own client, for whatever this one lacks. */
+  readonly client: Client;
+  readonly #options: ConnectOptions;
+
+  constructor(client: Client, options: ConnectOptions = {}) {
+    this.client = client;
+    this.#options = options;
+    this.schedules = new Schedules(client, options.taskQueue ?? TASK_QUEUE);
+  }
+
+  /** Starting twice with one id starts once. If that run failed or was cancelled, it resumes. */
+  async start(source: RecipeSource, { id, set, upload = true }: StartOptions = {}): Promise<Run> {
+    const submission = await submissionOf(source, set);
+    if (upload && typeof submission.recipe !== 'string') {
+      const store = await openStore(this.#options.store ?? process.env.TEMPER_STORE ?? '.temper');
+      submission.recipe = await (await import('./upload.ts')).withUploads(submission.recipe, store);
+    }
+    return this.submit(id ?? defaultId(submission), submission, { once: true });
+  }
+
+  /** Continues a failed or cancelled run from its store, however it was started. */
+  retry(id: string, { set }: Pick<StartOptions, 'set'> = {}): Promise<Run> {
+    return this.submit(id, { retry: true, set });
+  }
+
+  /** Branches from a run after `step` steps of a stage. */
+  fork(
+    run: string,
+    { stage, step, id, set }: Omit<StartOptions, 'upload'> & { stage: string; step: number },
+  ): Promise<Run> {
+    const input = { fork: { run, stage, step }, set };
+    return this.submit(id ?? forkId(input), input, { once: true });
+  }
+
+  /** A run that exists, by its id. */
+  run(id: string): Run {
+    return new Run(this.client, id);
+  }
+
+  /**
+   * Starts the workflow with this input, or joins the one that is running with it. With `once`, a run that has
+   * completed with it is joined too; otherwise its plan looks again at whether the data has changed.
+   */
+  async submit(id: string, input: PipelineInput, { once = false } = {}): Promise<Run> {
+    const hash = hashOf(input);
+    const existing = () => this.client.workflow.getHandle(checkedId(id)).describe();
+    const earlier = await existing().catch((error) =>
+      error instanceof WorkflowNotFoundError ? undefined : Promise.reject(error),
+    );
+    const mayRepeat = earlier !== undefined && !(once && earlier.memo?.input === hash);
+    const name = typeof input.recipe === 'string' ? input.recipe : input.recipe?.name;
+    try {
+      await this.client.workflow.start('pipeline', {
+        workflowId: id,
+        taskQueue: this.#options.taskQueue ?? TASK_QUEUE,
+        args: [{ format: INPUT_FORMAT, ...input }],
+        memo: { input: hash },
+        workflowIdReusePolicy: mayRepeat ? 'ALLOW_DUPLICATE' : 'ALLOW_DUPLICATE_FAILED_ONLY',
+        staticSummary: input.fork
+          ? `Fork of ${input.fork.run}`
+          : input.retry
+            ? `Retry of ${id}`
+            : `Run of ${name ?? 'a recipe'}`,
+      });
+    } catch (error) {
+      if (!(error instanceof WorkflowExecutionAlreadyStartedError)) throw error;
+      // A run that the UI or a schedule started has no hash to compare.
+      if (((await existing()).memo?.input ?? hash) !== hash) {
+        throw new ChangedRunError(
+          `The run ${id} is running with other inputs. Wait for it, cancel it, or choose another id.`,
+        );
+      }
+    }
+    return this.run(id);
+  }
+
+  async close(): Promise<void> {
+    await this.client.connection.close();
+  }
+}
+
+export function forkId(input: Pick<PipelineInput, 'fork' | 'set'>): string {
+  return `${input.fork!.run}-fork-${hashOf({ ...input, set: input.set ?? {} }).slice(0, 8)}`;
+}
+
+/** Connects with Temporal's standard settings: the TEMPORAL_* variables, or a profile in temporal.toml. */
+export async function connect(options: ConnectOptions = {}): Promise<Temper> {
+  const { namespace, options: settings } = await connectionSettings(options);
+  // Unless told not to, gRPC sends even loopback calls to https_proxy.
+  const channelArgs = isLoopback(settings.address) ? { 'grpc.enable_http_proxy': 0 } : {};
+  const connection = await Connection.connect({ ...settings, channelArgs, connectTimeout: '5s' }).catch((error) => {
+    throw unreachable(settings.address, error);
+  });
+  return new Temper(new Client({ connection, namespace }), options);
+}

@@ -1,0 +1,53 @@
+import type { HookName, Hooks } from '../core/method.ts';
+import type { TrainingSettings } from '../core/plan.ts';
+import { groupAdvantages } from './advantages/grpo.ts';
+import { oneUpdate } from './batching/one-update.ts';
+import { crossEntropy } from './losses/cross-entropy.ts';
+import { ppoClip } from './losses/ppo-clip.ts';
+import type { ChosenMethod } from './registry.ts';
+import { rewardsFromVerdicts } from './rewards/verdicts.ts';
+import { sampleAndVerify } from './rollouts/sampled.ts';
+import { fromTraces } from './rollouts/traces.ts';
+import { nextInEpoch } from './selection/epochs.ts';
+
+/** Each method's state, by its name. */
+export type MethodStates = Record<string, unknown>;
+
+const shared = {
+  selector: nextInEpoch,
+  reward: rewardsFromVerdicts,
+  observe: async () => {},
+  batcher: oneUpdate,
+  control: async () => ({}),
+} satisfies Partial<Hooks>;
+
+/** What a stage does with no method: supervised fine-tuning, or GRPO. */
+const bases: Record<TrainingSettings['kind'], Hooks> = {
+  distill: { ...shared, rollout: fromTraces, advantage: async (groups) => groups, loss: crossEntropy },
+  rl: { ...shared, rollout: sampleAndVerify, advantage: groupAdvantages, loss: ppoClip },
+};
+
+// The hooks differ only in types that this file passes along unread.
+type AnyHook = (input: unknown, context: object) => unknown;
+type AnyWrapper = (input: unknown, context: object, next: (input: unknown) => unknown) => unknown;
+
+/** The first method is outermost, except that one which replaces a hook takes the base's place in it. */
+export function composeHooks(
+  kind: TrainingSettings['kind'],
+  chosen: readonly ChosenMethod[],
+  states: MethodStates,
+): Hooks {
+  for (const { method, options } of chosen) states[method.name] ??= method.state?.(options);
+  const compose = (name: HookName): AnyHook => {
+    const replaces = ({ method }: ChosenMethod): number => Number(method.replaces?.includes(name) ?? false);
+    return chosen
+      .toSorted((a, b) => replaces(a) - replaces(b))
+      .reduceRight((inner: AnyHook, { method, options }) => {
+        const wrapper = method.hooks[name] as AnyWrapper | undefined;
+        if (!wrapper) return inner;
+        const own = { options, state: states[method.name] };
+        return (input, context) => wrapper(input, { ...context, ...own }, (passed) => inner(passed, context));
+      }, bases[kind][name] as AnyHook);
+  };
+  return Object.fromEntries(Object.keys(bases[kind]).map((name) => [name, compose(name as HookName)])) as Hooks;
+}

@@ -1,0 +1,114 @@
+import { gunzipSync } from 'node:zlib';
+import { InputError } from '../../core/errors.ts';
+import { canonicalJson } from '../../core/json.ts';
+import { type Plan, type PlannedStage, type ProblemSet, sourcesOf } from '../../core/plan.ts';
+import type { StageOutput } from '../../core/records.ts';
+import { isHeldBack, type Task } from '../../core/task.ts';
+import type { Verdict } from '../../core/verifier.ts';
+import { type BadRow, readTasks } from '../../datasets/read.ts';
+import { sha256 } from '../../infra/files.ts';
+import { readBlob } from '../../infra/store/blobs.ts';
+import type { Store } from '../../infra/store/store.ts';
+import { withoutFormat } from '../../verifiers/audit.ts';
+import { VerifierPool } from '../../verifiers/pool.ts';
+
+interface Surroundings {
+  store: Store;
+  plan: Plan;
+  stage: PlannedStage;
+  inputs: Readonly<Record<string, StageOutput>>;
+  plugins: readonly string[];
+  signal: AbortSignal;
+  warn(message: string): void;
+}
+
+/** The dataset whose verifier, chat settings and validation share govern a task: a mix keeps each task's own. */
+export const datasetOf = (task: Task, name: string): string => task.source ?? name;
+
+/** A stage's tasks, and the verifiers that grade them. */
+export class StageData {
+  /** Changes when a retry brings a fixed plug-in, so that verdicts not yet used are not taken from the broken one. */
+  readonly version: string;
+  readonly #around: Surroundings;
+  readonly #pool: VerifierPool;
+
+  constructor(around: Surroundings) {
+    this.version = sha256(canonicalJson(around.stage.plugins)).slice(0, 12);
+    this.#around = around;
+    this.#pool = new VerifierPool({ plugins: around.plugins });
+  }
+
+  /** What the curate stage before this one kept, or else the dataset's source. */
+  async *stream(name: string, onBadRow?: (row: BadRow) => void): AsyncIterable<Task> {
+    const { store, plan, stage, inputs, plugins, signal } = this.#around;
+    const curator = stage.data[name];
+    if (!curator) return yield* readTasks(plan.datasets[name]!, { plugins, signal, onBadRow });
+    for (const shard of inputs[curator]!.data!.kept) {
+      signal.throwIfAborted();
+      const lines = gunzipSync(await readBlob(store, shard))
+        .toString()
+        .split('\n');
+      for (const line of lines) if (line) yield JSON.parse(line);
+    }
+  }
+
+  async tasks(name: string, split: ProblemSet['split']): Promise<Task[]> {
+    const { plan, warn } = this.#around;
+    const tasks: Task[] = [];
+    const bad: BadRow[] = [];
+    for await (const task of this.stream(name, (row) => bad.push(row))) {
+      const share = plan.datasets[datasetOf(task, name)]!.spec.validation ?? 0;
+      if (split === 'all' || isHeldBack(task.prompt, share, 'validation') === (split === 'validation'))
+        tasks.push(task);
+    }
+    if (bad[0])
+      warn(`${bad.length} bad rows of ${name} were set aside. The first is ${bad[0].place}: ${bad[0].reason}`);
+    if (tasks.length > 0) return tasks;
+    const keys = sourcesOf(plan, name).map((source) => `datasets.${source}.validation`);
+    const fix = split === 'all' ? 'See what curation dropped.' : `Change ${keys.join(' or ')}, or add data.`;
+    throw new InputError(`The dataset ${name} has no ${split === 'all' ? '' : `${split} `}tasks left. ${fix}`);
+  }
+
+  /** Each problem once, so that an interval counts problems and not repeated rows. */
+  async problems({ dataset, split, limit }: ProblemSet): Promise<Task[]> {
+    const distinct = new Map<string, Task>();
+    for (const task of await this.tasks(dataset, split)) {
+      const key = canonicalJson([task.prompt, task.answer]);
+      if (!distinct.has(key)) distinct.set(key, task);
+    }
+    return [...distinct.values()].slice(0, limit);
+  }
+
+  /** Throws if more than `maxErrorShare` of the verdicts are errors, so that a broken verifier commits nothing. */
+  async verify(
+    name: string,
+    cases: { task: Task; response: string }[],
+    { maxErrorShare = 1, ignoreFormat = false }: { maxErrorShare?: number; ignoreFormat?: boolean } = {},
+  ): Promise<Verdict[]> {
+    const { plan, signal } = this.#around;
+    const verdicts: Verdict[] = [];
+    for (const source of new Set(cases.map(({ task }) => datasetOf(task, name)))) {
+      const own = [...cases.entries()].filter(([, { task }]) => datasetOf(task, name) === source);
+      const inputs = own.map(([, { task, response }]) => ({
+        response,
+        answer: task.answer,
+        prompt: task.prompt,
+        row: task.row,
+      }));
+      const verifier = plan.datasets[source]!.spec.verifier!;
+      const found = await this.#pool.verify(ignoreFormat ? withoutFormat(verifier) : verifier, inputs, signal);
+      for (const [i, [index]] of own.entries()) verdicts[index] = found[i]!;
+    }
+    const errors = verdicts.filter(({ verdict }) => verdict === 'error');
+    if (errors.length <= maxErrorShare * verdicts.length) return verdicts;
+    const { task } = cases[verdicts.indexOf(errors[0]!)]!;
+    throw new Error(
+      `The verifier of ${name} failed on ${errors.length} of ${verdicts.length} answers, first on task ${task.id}: ` +
+        `${errors[0]!.reason}\nFix the verifier or the data, or raise the stage's maxErrorShare.`,
+    );
+  }
+
+  async close(): Promise<void> {
+    await this.#pool.close();
+  }
+}

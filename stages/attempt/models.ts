@@ -1,0 +1,116 @@
+import { symlink } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { ModelFiles } from '../../core/blob.ts';
+import type { ChatFormat } from '../../core/chat-format.ts';
+import type { Engine } from '../../core/engine.ts';
+import { canonicalJson } from '../../core/json.ts';
+import { chatFor, type Plan, type StageSettings, sourcesOf } from '../../core/plan.ts';
+import { type StoredModel, WEIGHTS_FILE, withoutWeights } from '../../core/stored-model.ts';
+import type { Task } from '../../core/task.ts';
+import { createEngine } from '../../engines/launch.ts';
+import { sha256 } from '../../infra/files.ts';
+import type { ModelLinks } from '../../infra/store/model-links.ts';
+import { readArchitecture } from '../../models/architecture.ts';
+import { loadChatFormat } from '../../models/chat.ts';
+import { datasetOf } from './data.ts';
+
+/** How a model reads and writes the tasks of one dataset. */
+export interface ModelText {
+  /** The longest sequence that the model can hold. */
+  context: number;
+  chat(task: Task): ChatFormat;
+}
+
+/** A frozen model that is loaded on first use: a resumed stage may find all of its answers committed. */
+export interface FrozenModel {
+  /** Equal for equal weights. */
+  id: string;
+  /** Config and tokenizer. */
+  files: ModelFiles;
+  load(): Promise<{ engine: Engine; name: string }>;
+  close(): Promise<void>;
+}
+
+export function storedModel(files: ModelFiles, like: Pick<StoredModel, 'baseName' | 'chat'>): StoredModel {
+  const weights = Object.keys(files)
+    .filter((name) => name.endsWith('.safetensors'))
+    .sort();
+  const checksums = weights.map((name) => files[name]!.sha256);
+  const checksum = checksums.length === 1 ? checksums[0]! : sha256(checksums.join('\n'));
+  return { files, sha256: checksum, baseName: like.baseName, chat: like.chat };
+}
+
+/** A stage's access to stored models and to the engine. */
+export class StageModels {
+  readonly #plan: Plan;
+  readonly #links: ModelLinks;
+  readonly #signal: AbortSignal;
+  readonly #textFolders = new Map<string, string>();
+  readonly #open = new Set<string>();
+  #engine?: Promise<Engine>;
+
+  constructor(plan: Plan, links: ModelLinks, signal: AbortSignal) {
+    this.#plan = plan;
+    this.#links = links;
+    this.#signal = signal;
+  }
+
+  folder(files: ModelFiles): Promise<string> {
+    return this.#links.folder(files, this.#signal);
+  }
+
+  /** A folder with another model's config and tokenizer around a local file of full weights. */
+  async folderAround(weights: string, like: ModelFiles): Promise<string> {
+    const folder = await this.folder(withoutWeights(like));
+    await symlink(weights, join(folder, WEIGHTS_FILE));
+    return folder;
+  }
+
+  async text(files: ModelFiles, settings: StageSettings, dataset: string): Promise<ModelText> {
+    const folder = await this.textFolder(files);
+    const formats = new Map<string, ChatFormat>();
+    for (const source of sourcesOf(this.#plan, dataset)) {
+      formats.set(source, await loadChatFormat(folder, chatFor(this.#plan, settings, source)));
+    }
+    return {
+      context: (await readArchitecture(folder)).context,
+      chat: (task) => formats.get(datasetOf(task, dataset))!,
+    };
+  }
+
+  /** The model without its weights. Models of one lineage share the folder, and so one loaded tokenizer. */
+  async textFolder(files: ModelFiles): Promise<string> {
+    const key = canonicalJson(withoutWeights(files));
+    if (!this.#textFolders.has(key)) this.#textFolders.set(key, await this.folder(withoutWeights(files)));
+    return this.#textFolders.get(key)!;
+  }
+
+  async open(name: string, options: Parameters<Engine['open']>[1]): Promise<Engine> {
+    this.#engine ??= createEngine({ kind: this.#plan.recipe.engine.kind, threads: this.#plan.threads });
+    const engine = await this.#engine;
+    await engine.open(name, options, this.#signal);
+    this.#open.add(name);
+    return engine;
+  }
+
+  frozen(model: Pick<StoredModel, 'files' | 'sha256'>, folder = () => this.folder(model.files)): FrozenModel {
+    const name = `frozen-${model.sha256}`;
+    return {
+      id: model.sha256,
+      files: model.files,
+      load: async () => {
+        const engine = this.#open.has(name) ? await this.#engine! : await this.open(name, { folder: await folder() });
+        return { engine, name };
+      },
+      close: () => this.#close(name),
+    };
+  }
+
+  async close(): Promise<void> {
+    for (const name of this.#open) await this.#close(name);
+  }
+
+  async #close(name: string): Promise<void> {
+    if (this.#open.delete(name)) await (await this.#engine!).close(name);
+  }
+}

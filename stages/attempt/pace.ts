@@ -1,0 +1,31 @@
+/**
+ * Decides when unsaved work is worth a commit. The clock decides only that, never a result. After a short life, a
+ * hasty pace commits the first piece of work at once and then at doubling intervals, so that short lives add up.
+ */
+export class Pace {
+  #unsaved = 0;
+  #saved: number;
+
+  constructor(hasty: boolean) {
+    this.#saved = hasty ? 0 : Number.POSITIVE_INFINITY;
+  }
+
+  worked(seconds: number): void {
+    this.#unsaved += seconds;
+  }
+
+  isDue(limitSeconds: number): boolean {
+    return this.#unsaved >= Math.min(limitSeconds, this.#saved);
+  }
+
+  saved(): void {
+    this.#saved += this.#unsaved;
+    this.#unsaved = 0;
+  }
+}
+
+/** Returns a function that gives the seconds since this call. */
+export function stopwatch(): () => number {
+  const start = performance.now();
+  return () => (performance.now() - start) / 1000;
+}

@@ -1,0 +1,49 @@
+import type { EvaluateSettings } from '../core/plan.ts';
+import type { Evaluation } from '../core/result.ts';
+import type { Task } from '../core/task.ts';
+import { batchesOf } from './answering.ts';
+import type { Attempt } from './attempt/attempt.ts';
+import type { FrozenModel } from './attempt/models.ts';
+
+const QUESTIONS = 32;
+const SHORTEST_HALF = 8;
+const LONGEST_HALF = 24;
+
+/**
+ * Shows the model the first half of test questions, as plain text, and counts those that it goes on with word for word.
+ * Words that many of the questions share are a template, and predicting them proves nothing, so those are not asked.
+ */
+export async function probeContamination(
+  attempt: Attempt<EvaluateSettings>,
+  model: FrozenModel,
+  dataset: string,
+  tasks: Task[],
+): Promise<Evaluation['probe']> {
+  const { settings } = attempt.stage;
+  const text = await attempt.models.text(model.files, settings, dataset);
+  const halves = tasks.slice(0, 4 * QUESTIONS).map((task) => {
+    const tokens = text.chat(task).encode(task.prompt.at(-1)!.content);
+    const middle = Math.ceil(tokens.length / 2);
+    return { prefix: tokens.slice(0, middle), rest: tokens.slice(middle, middle + LONGEST_HALF) };
+  });
+  const isOwn = (rest: number[]): boolean => halves.filter((other) => `${other.rest}` === `${rest}`).length === 1;
+  const asked = halves
+    .filter(
+      ({ prefix, rest }) => rest.length >= SHORTEST_HALF && prefix.length + rest.length <= text.context && isOwn(rest),
+    )
+    .slice(0, QUESTIONS);
+  if (asked.length === 0) return undefined;
+
+  return attempt.parts.once(`probe ${model.id} ${dataset}`, async () => {
+    const { engine, name } = await model.load();
+    let completed = 0;
+    for (const batch of batchesOf(asked, 1, settings.sampleBatch)) {
+      attempt.progress({ doing: `probing ${dataset} for contamination` });
+      const greedy = { count: 1, temperature: 0, stopTokens: [], seed: 0 };
+      const requests = batch.map(({ prefix, rest }) => ({ ...greedy, prefix, maxTokens: rest.length }));
+      const completions = await engine.sample({ models: [{ name }], requests }, attempt.signal);
+      completed += batch.filter(({ rest }, i) => `${completions[i]![0]!.tokens}` === `${rest}`).length;
+    }
+    return { asked: asked.length, completed };
+  });
+}

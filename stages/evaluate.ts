@@ -1,0 +1,71 @@
+import { BASE, type EvaluateSettings } from '../core/plan.ts';
+import type { StageOutput } from '../core/records.ts';
+import type { AnsweredProblem, Comparison, Evaluation } from '../core/result.ts';
+import { compareAnswers, evaluationOf } from '../core/scores.ts';
+import { packJson } from '../infra/store/blobs.ts';
+import { answerProblems, warnIfCutOff } from './answering.ts';
+import type { Attempt } from './attempt/attempt.ts';
+import { probeContamination } from './contamination-probe.ts';
+
+interface Scored {
+  stage: string;
+  dataset: string;
+  problems: AnsweredProblem[];
+}
+
+const CONTAMINATED_SHARE = 0.1;
+
+/** Each model against the one before it, and the last against the first. */
+function comparisonsOf(scored: Scored[]): Comparison[] {
+  const pairs = scored.slice(1).map((to, i) => [scored[i]!, to] as const);
+  if (scored.length > 2) pairs.push([scored[0]!, scored.at(-1)!]);
+  return pairs.map(([from, to]) =>
+    compareAnswers(
+      { dataset: to.dataset, from: from.stage, to: to.stage, metric: 'pass@1' },
+      from.problems,
+      to.problems,
+    ),
+  );
+}
+
+function warnOfFlaws(attempt: Attempt, { stage, dataset, errors, probe }: Evaluation): void {
+  if (errors > 0) attempt.warn(`${errors} verdicts on ${stage}'s answers to ${dataset} are errors, and are left out.`);
+  if (probe && probe.completed > CONTAMINATED_SHARE * probe.asked) {
+    attempt.warn(
+      `${stage} completes ${probe.completed} of ${probe.asked} questions of ${dataset} word for word, so it has ` +
+        'probably seen them. Trust its score on other data.',
+    );
+  }
+}
+
+/** Scores every model on the same problems, with the same budget and the same draws. */
+export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<StageOutput> {
+  const { settings } = attempt.stage;
+  const sets = [];
+  for (const set of settings.problems) sets.push({ set, tasks: await attempt.data.problems(set) });
+
+  const scored: Scored[] = [];
+  const evaluations: Evaluation[] = [];
+  for (const stage of settings.models) {
+    const model = attempt.models.frozen(attempt.inputs[stage]!.model!);
+    for (const { set, tasks } of sets) {
+      const { dataset } = set;
+      const problems = await answerProblems(attempt, { model, label: stage }, set, tasks, { greedy: settings.greedy });
+      const probe = settings.probe ? await probeContamination(attempt, model, dataset, tasks) : undefined;
+      scored.push({ stage, dataset, problems });
+      evaluations.push({ ...evaluationOf(stage, dataset, problems), probe });
+      warnOfFlaws(attempt, evaluations.at(-1)!);
+      // An untrained model rambles, and a longer limit would not help it.
+      if (stage !== BASE || !attempt.inputs[BASE]!.summary.untrained) warnIfCutOff(attempt, stage, set, problems);
+    }
+    await model.close();
+  }
+
+  const answers = [];
+  for (const { stage, dataset, problems } of scored) {
+    answers.push({ stage, dataset, blob: await attempt.claim.saveBytes('answers.json.gz', packJson(problems)) });
+  }
+  const comparisons = sets.flatMap(({ set }) => comparisonsOf(scored.filter(({ dataset }) => dataset === set.dataset)));
+  const summary = { models: settings.models, datasets: sets.map(({ set }) => set.dataset) };
+  return { summary, evaluations, comparisons, answers };
+}

@@ -1,0 +1,101 @@
+import { join } from 'node:path';
+import type { ExtrapolateSettings } from '../core/plan.ts';
+import type { StageOutput } from '../core/records.ts';
+import type { ExtrapolateSummary } from '../core/result.ts';
+import { metricInterval, pairedDifferences } from '../core/scores.ts';
+import { mean, standardError } from '../core/statistics.ts';
+import { ADAPTER_FILE, WEIGHTS_FILE, withoutWeights } from '../core/stored-model.ts';
+import { fitTrajectory } from '../models/extrapolate.ts';
+import { answerProblems, warnIfCutOff } from './answering.ts';
+import type { Attempt } from './attempt/attempt.ts';
+import { storedModel } from './attempt/models.ts';
+
+type Candidate = ExtrapolateSummary['candidates'][number];
+
+const METRIC = 'pass@1';
+
+/** Extrapolation can hurt, so a candidate must beat the trained model by more than a paired standard error. */
+export function bestCandidate(candidates: readonly Candidate[]): Candidate | undefined {
+  return candidates.filter(({ gain, standardError }) => gain > standardError).sort((a, b) => b.gain - a.gain)[0];
+}
+
+/** The fit reads every snapshot, so it waits until a candidate has to be written. */
+function lazyFit(
+  attempt: Attempt<ExtrapolateSettings>,
+  { model, trajectory }: StageOutput,
+): () => ReturnType<typeof fitTrajectory> {
+  const { method } = attempt.stage.settings;
+  const start = async (): ReturnType<typeof fitTrajectory> => {
+    attempt.progress({ doing: `fitting ${method}` });
+    const trainedFile = ADAPTER_FILE in model!.files ? ADAPTER_FILE : WEIGHTS_FILE;
+    const checkpoints = [];
+    for (const { step, blob } of trajectory!.snapshots.slice(method === 'relex' ? 0 : -1)) {
+      checkpoints.push({ step, folder: await attempt.models.folder({ ...model!.files, [trainedFile]: blob }) });
+    }
+    return fitTrajectory(
+      { method, base: await attempt.models.folder(trajectory!.start.files), checkpoints },
+      attempt.signal,
+    );
+  };
+  let started: ReturnType<typeof fitTrajectory> | undefined;
+  return () => (started ??= start());
+}
+
+/** Predicts the weights of a longer run from the snapshots of a short one, and keeps them only if they score better. */
+export async function extrapolate(attempt: Attempt<ExtrapolateSettings>): Promise<StageOutput> {
+  const { stage, models, parts, signal } = attempt;
+  const { method, factors, problems: set } = stage.settings;
+  const input = attempt.inputs[stage.models.start!]!;
+  const [trained, { snapshots }] = [input.model!, input.trajectory!];
+  const lastStep = snapshots.at(-1)?.step ?? 0;
+  const tasks = await attempt.data.problems(set);
+  const fitted = lazyFit(attempt, input);
+
+  const baseline = models.frozen(trained);
+  const before = await answerProblems(attempt, { model: baseline, label: 'the trained model' }, set, tasks);
+  warnIfCutOff(attempt, 'the trained model', set, before);
+  await baseline.close();
+
+  const enough = snapshots.length >= (method === 'relex' ? 2 : 1);
+  if (!enough) attempt.warn(`${stage.models.start} took too few steps for ${method}, so its model is kept.`);
+  const written = join(attempt.scratch, WEIGHTS_FILE);
+  const write = async (step: number): Promise<string> => {
+    attempt.progress({ doing: `writing the weights for step ${step}` });
+    await (await fitted()).write(step, written, signal);
+    return written;
+  };
+
+  const candidates: Candidate[] = [];
+  for (const factor of enough ? factors : []) {
+    const step = factor * lastStep;
+    const identity = { files: trained.files, sha256: `${trained.sha256} x${factor}` };
+    const model = models.frozen(identity, async () => models.folderAround(await write(step), trained.files));
+    const after = await answerProblems(attempt, { model, label: `x${factor}` }, set, tasks);
+    await model.close();
+    const gains = pairedDifferences(before, after, METRIC);
+    candidates.push({
+      factor,
+      step,
+      score: metricInterval(after, METRIC),
+      gain: mean(gains),
+      standardError: standardError(gains),
+    });
+  }
+
+  const best = bestCandidate(candidates);
+  const summary: ExtrapolateSummary = {
+    method,
+    dataset: set.dataset,
+    problems: tasks.length,
+    trained: { step: lastStep, score: metricInterval(before, METRIC) },
+    candidates,
+    chosen: best?.factor ?? null,
+    explained: enough
+      ? ((await parts.once('explained', async () => (await fitted()).explained)) ?? undefined)
+      : undefined,
+  };
+  if (!best) return { summary, model: trained };
+  await parts.commit();
+  const weights = await attempt.claim.saveFile(WEIGHTS_FILE, await write(best.step), signal);
+  return { summary, model: storedModel({ ...withoutWeights(trained.files), [WEIGHTS_FILE]: weights }, trained) };
+}

@@ -1,0 +1,72 @@
+import { InputError } from '../../core/errors.ts';
+import { type Change, describeChange } from '../../core/json.ts';
+import { applyOverrides, type Overrides } from '../../core/overrides.ts';
+import type { Plan, PlannedStage } from '../../core/plan.ts';
+import { parseRecipe } from '../../core/recipe.ts';
+import type { LogState } from '../../core/records.ts';
+import { stageState } from '../../infra/log/log-state.ts';
+import type { RunState } from '../../infra/log/run-log.ts';
+import { pluginHashes } from '../../infra/plugins.ts';
+import { changedPlugins, recipeChanges } from './changes.ts';
+import type { PlanHost } from './make-plan.ts';
+
+const FREE = /^(durability\.|notify$|cache$)/;
+const RESULT_KEYS = ['microBatch', 'sampleBatch', 'steps', 'epochs'];
+const HARMLESS_KEYS = ['maxErrorShare', 'taskQueue'];
+
+function amendStage(id: string, stage: PlannedStage, state: LogState, key: string, change: Change): void {
+  const refuse = (why: string): InputError =>
+    new InputError(
+      `A retry cannot take ${describeChange(change)}: ${why}. Branch with temper fork ${id}, or start a new run.`,
+    );
+  if (state.outcome) throw refuse('that stage has finished');
+  const isAllowed = key === 'taskQueue' || (change.to !== undefined && stage.settings.kind !== 'curate');
+  if (!isAllowed) throw refuse('it would mix two runs');
+  const settings = stage.settings as unknown as Record<string, unknown>;
+  if (key === 'steps' || key === 'epochs') {
+    const least = key === 'steps' ? (change.from ?? state.lastStep) : (change.from ?? 1);
+    if (Number(change.to) < Number(least)) throw refuse('a stage can only be made longer');
+    if (settings[key === 'steps' ? 'epochs' : 'steps'] !== undefined)
+      throw refuse('the stage has its length in the other unit');
+  }
+  settings[key] = change.to;
+  if (state.claim && RESULT_KEYS.includes(key)) stage.changed = true;
+}
+
+/** The plan for a retry: the stored one, with the few changes that leave what is done valid. */
+export async function amendPlan(
+  run: RunState,
+  overrides: Overrides | undefined,
+  host: PlanHost,
+): Promise<{ plan?: Plan; changes: string[] }> {
+  const plan = structuredClone(run.plan);
+  plan.recipe = parseRecipe(applyOverrides(run.plan.recipe, overrides));
+  const stateOf = ({ name }: PlannedStage): Promise<LogState> => stageState(host.store, { run: run.id, stage: name });
+  const changes: string[] = [];
+  for (const change of recipeChanges(run.plan.recipe, plan.recipe)) {
+    changes.push(describeChange(change));
+    if (FREE.test(change.path)) continue;
+    const [, name, key = ''] = /^stages\.([^.]+)\.([^.]+)$/.exec(change.path) ?? [];
+    const stage = plan.stages.find((planned) => planned.name === name);
+    if (!stage || ![...RESULT_KEYS, ...HARMLESS_KEYS].includes(key)) {
+      throw new InputError(
+        `A retry cannot take ${describeChange(change)}. It may change a stage's ${[...RESULT_KEYS, ...HARMLESS_KEYS].join(', ')}. ` +
+          `For anything else, branch with temper fork ${run.id}.`,
+      );
+    }
+    amendStage(run.id, stage, await stateOf(stage), key, change);
+  }
+
+  const [edited, hashes] = [await changedPlugins(plan, host.plugins), await pluginHashes(host.plugins)];
+  for (const stage of plan.stages) {
+    const own = edited.filter((name) => name in stage.plugins);
+    const state = await stateOf(stage);
+    if (own.length === 0 || state.outcome) continue;
+    for (const name of own) stage.plugins[name] = hashes[name]!;
+    if (state.claim) stage.changed = true;
+    changes.push(
+      `${stage.name}: an edited plug-in (${own.join(', ')})${state.lastStep ? `, from step ${state.lastStep + 1}` : ''}`,
+    );
+  }
+  return { plan: changes.length > 0 ? plan : undefined, changes };
+}

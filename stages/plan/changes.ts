@@ -1,0 +1,80 @@
+/** What differs between a stored run and what is asked of it now. */
+import { isAbsolute } from 'node:path';
+import type { PinnedFile } from '../../core/dataset-spec.ts';
+import { InputError } from '../../core/errors.ts';
+import { type Change, changesBetween } from '../../core/json.ts';
+import type { Plan } from '../../core/plan.ts';
+import { type Recipe, stageNames } from '../../core/recipe.ts';
+import { pinDataset } from '../../datasets/pin.ts';
+import { pluginHashes } from '../../infra/plugins.ts';
+import { pinModel } from '../../models/source.ts';
+import { verifierFolderHash } from './datasets.ts';
+import type { PlanHost } from './make-plan.ts';
+
+/** Paths are as `--set` takes them, with stages by name. */
+export function recipeChanges(from: Recipe, to: Recipe): Change[] {
+  const byName = ({ stages, ...rest }: Recipe): unknown => ({
+    ...rest,
+    'order of stages': stageNames(stages),
+    stages: Object.fromEntries(stageNames(stages).map((name, i) => [name, stages[i]])),
+  });
+  return changesBetween(byName(from), byName(to));
+}
+
+export interface InputChanges {
+  changed: string[];
+  /** Files that have arrived under a dataset's prefix. */
+  added: string[];
+}
+
+async function fileChanges(
+  owner: string,
+  before: PinnedFile[],
+  pinAgain: () => Promise<{ files: PinnedFile[] }>,
+): Promise<InputChanges> {
+  const now = await pinAgain().catch((error) => (error instanceof InputError ? error : Promise.reject(error)));
+  if (now instanceof InputError) return { changed: [`${owner}: ${now.message}`], added: [] };
+  const versions = new Map(now.files.map(({ location, version }) => [location, version]));
+  const changed = before
+    .filter(({ location, version }) => versions.get(location) !== version)
+    .map(({ location }) => `${owner}: ${location} ${versions.has(location) ? 'has changed' : 'is gone'}`);
+  const known = new Set(before.map(({ location }) => location));
+  return {
+    changed,
+    added: [...versions.keys()].filter((file) => !known.has(file)).map((file) => `${owner}: ${file} is new`),
+  };
+}
+
+/** The plug-ins whose source is not what some stage was planned with. */
+export async function changedPlugins(plan: Plan, plugins: readonly string[]): Promise<string[]> {
+  const now = await pluginHashes(plugins);
+  const latest: Record<string, string> = Object.assign({}, ...plan.stages.map((stage) => stage.plugins));
+  const missing = Object.keys(latest).find((name) => now[name] === undefined);
+  if (missing) throw new InputError(`The run uses the ${missing} from a plug-in. Pass its file with --plugin.`);
+  return Object.keys(latest).filter((name) => now[name] !== latest[name]);
+}
+
+/** An alias or a hub branch that has moved is no change: the run keeps what it pinned. */
+export async function inputChanges(plan: Plan, { access, plugins }: PlanHost): Promise<InputChanges> {
+  const found: InputChanges[] = [];
+  for (const dataset of Object.values(plan.datasets)) {
+    const { name, spec, files } = dataset;
+    if (!files.every(({ location }) => location.startsWith('hf://'))) {
+      found.push(await fileChanges(`datasets.${name}`, files, () => pinDataset(name, spec, access)));
+    }
+    if ((await verifierFolderHash(dataset, access)) !== plan.folders[name]) {
+      found.push({ changed: [`datasets.${name}: its verifier's folder has changed`], added: [] });
+    }
+  }
+  for (const { settings } of plan.stages) {
+    if (settings.kind !== 'import' || !('pinned' in settings.origin)) continue;
+    const { source, files } = settings.origin.pinned;
+    if (isAbsolute(source) || source.startsWith('s3://'))
+      found.push(await fileChanges('model', files, () => pinModel(source, access)));
+  }
+  const edited = (await changedPlugins(plan, plugins)).map((name) => `the plug-in with the ${name} has changed`);
+  return {
+    changed: [...found.flatMap(({ changed }) => changed), ...edited],
+    added: found.flatMap(({ added }) => added),
+  };
+}

@@ -1,0 +1,64 @@
+import { join } from 'node:path';
+import { glob } from 'tinyglobby';
+import type { PinnedDataset } from '../../core/dataset-spec.ts';
+import type { Recipe } from '../../core/recipe.ts';
+import type { Task } from '../../core/task.ts';
+import { verifierUses } from '../../core/verifier.ts';
+import { defaultVerifier } from '../../datasets/layouts/task.ts';
+import { pinDataset } from '../../datasets/pin.ts';
+import { readTasks } from '../../datasets/read.ts';
+import type { Access } from '../../infra/access.ts';
+import { sha256, sha256OfFile } from '../../infra/files.ts';
+import { checkVerifier } from '../../verifiers/registry.ts';
+import { at, mistake } from './place.ts';
+
+const SAMPLED_TASKS = 200;
+
+export interface SurveyedData {
+  datasets: Record<string, PinnedDataset>;
+  folders: Record<string, string>;
+  /** The first tasks of each dataset, on which the plan tries its settings. */
+  samples: Record<string, Task[]>;
+}
+
+async function firstTasks(dataset: PinnedDataset, plugins: readonly string[]): Promise<Task[]> {
+  const tasks: Task[] = [];
+  for await (const task of readTasks(dataset, { plugins })) if (tasks.push(task) === SAMPLED_TASKS) break;
+  return tasks;
+}
+
+/** A hash of the files that a dataset's verifiers read, if they read any. */
+export async function verifierFolderHash({ spec }: PinnedDataset, access: Access): Promise<string | undefined> {
+  const lines: string[] = [];
+  for (const { folder } of verifierUses(spec.verifier ?? 'exact')) {
+    if (typeof folder !== 'string') continue;
+    access.check(folder);
+    for (const file of (await glob('**', { cwd: folder, followSymbolicLinks: false })).sort()) {
+      lines.push(`${file} ${await sha256OfFile(join(folder, file))}`);
+    }
+  }
+  return lines.length > 0 ? sha256(lines.join('\n')) : undefined;
+}
+
+/** Pins each dataset's files, reads its first tasks, and checks its verifier. */
+export async function surveyDatasets(
+  recipe: Recipe,
+  { access, plugins }: { access: Access; plugins: readonly string[] },
+  kept: Record<string, PinnedDataset> = {},
+): Promise<SurveyedData> {
+  const surveyed: SurveyedData = { datasets: {}, folders: {}, samples: {} };
+  for (const [name, spec] of Object.entries(recipe.datasets)) {
+    await at(`datasets.${name}`, async () => {
+      const pinned = Object.hasOwn(kept, name) ? { ...kept[name]!, spec } : await pinDataset(name, spec, access);
+      const folderHash = await verifierFolderHash(pinned, access);
+      const tasks = await firstTasks(pinned, plugins);
+      if (!tasks[0]) throw mistake(`datasets.${name}`, 'it holds no tasks.');
+      const verifier = spec.verifier ?? spec.env ?? defaultVerifier(tasks[0]);
+      await checkVerifier(verifier, plugins);
+      surveyed.datasets[name] = { ...pinned, spec: { ...spec, verifier } };
+      surveyed.samples[name] = tasks;
+      if (folderHash) surveyed.folders[name] = folderHash;
+    });
+  }
+  return surveyed;
+}

@@ -1,0 +1,97 @@
+import { InputError } from '../../core/errors.ts';
+import { describeChange } from '../../core/json.ts';
+import type { Overrides } from '../../core/overrides.ts';
+import { isTraining, type Plan, sourcesOf } from '../../core/plan.ts';
+import { parseRecipe } from '../../core/recipe.ts';
+import { suggestion } from '../../core/suggestion.ts';
+import type { PipelineInput } from '../../core/workflow-input.ts';
+import { stageState } from '../../infra/log/log-state.ts';
+import { requireRun } from '../../infra/log/run-log.ts';
+import { withOverrides } from '../../infra/recipe-files.ts';
+import type { Store } from '../../infra/store/store.ts';
+import { recipeChanges } from './changes.ts';
+import { makePlan, type PlanHost } from './make-plan.ts';
+
+type ForkPoint = NonNullable<PipelineInput['fork']>;
+
+async function requireReached(store: Store, parent: Plan, { run, stage, step }: ForkPoint): Promise<void> {
+  const index = parent.stages.findIndex(({ name }) => name === stage);
+  for (const { name } of parent.stages.slice(0, index)) {
+    if (!(await stageState(store, { run, stage: name })).outcome)
+      throw new InputError(`The run ${run} has not got past ${name}.`);
+  }
+  const own = await stageState(store, { run, stage });
+  const { lastStep } = own.outcome?.from ? await stageState(store, own.outcome.from) : own;
+  if (step > lastStep)
+    throw new InputError(`${stage} of ${run} has ${lastStep} steps in its journal, so --step can be at most that.`);
+}
+
+/** The paths of the recipe that decided what the fork inherits. */
+function settledPaths(parent: Plan, index: number, step: number): string[] {
+  const earlier = parent.stages.slice(0, index);
+  const datasets = earlier.flatMap(({ data }) => Object.keys(data).flatMap((name) => sourcesOf(parent, name)));
+  const trained = step > 0 ? ['lora', `stages.${parent.stages[index]!.name}.kind`] : [];
+  const teacher = parent.stages[index]!.models.teacher ? [`stages.${parent.stages[index]!.name}.teacher`] : [];
+  return [
+    'model',
+    ...trained,
+    ...teacher,
+    ...earlier.map(({ name }) => `stages.${name}`),
+    ...datasets.map((name) => `datasets.${name}`),
+  ];
+}
+
+/** A new run that takes the parent's results before a stage and its journal up to a step, and then goes its own way. */
+export async function forkPlan(
+  fork: ForkPoint,
+  overrides: Overrides | undefined,
+  host: PlanHost,
+): Promise<{ plan: Plan; changes: string[] }> {
+  const { plan: parent } = await requireRun(host.store, fork.run);
+  const names = parent.stages.flatMap(({ name, settings }) => (settings.kind === 'import' ? [] : [name]));
+  if (!names.includes(fork.stage))
+    throw new InputError(`The run ${fork.run} has no stage "${fork.stage}". ${suggestion(fork.stage, names)}`);
+  await requireReached(host.store, parent, fork);
+
+  const index = parent.stages.findIndex(({ name }) => name === fork.stage);
+  const recipe = parseRecipe(withOverrides(parent.recipe, overrides));
+  const changes = recipeChanges(parent.recipe, recipe);
+  const touches = (path: string) => changes.find((change) => `${change.path}.`.startsWith(`${path}.`));
+  const refused = settledPaths(parent, index, fork.step).map(touches).find(Boolean);
+  if (refused)
+    throw new InputError(
+      `${describeChange(refused)} would change what comes before the fork. Fork earlier, or start a new run.`,
+    );
+
+  const datasets = Object.fromEntries(
+    Object.entries(parent.datasets).filter(
+      ([name]) => !touches(`datasets.${name}.path`) && !touches(`datasets.${name}.env`),
+    ),
+  );
+  const origins = parent.stages.flatMap(({ name, settings }) =>
+    settings.kind === 'import' && !touches(`stages.${name}`) ? [[name, settings.origin] as const] : [],
+  );
+  const { plan } = await makePlan(recipe, host, { datasets, origins: Object.fromEntries(origins) });
+  if (!touches('engine.threads')) plan.threads = parent.threads;
+  if (plan.stages[index]?.name !== fork.stage)
+    throw new InputError(`A fork cannot add or remove stages up to ${fork.stage}.`);
+  for (const [i, stage] of plan.stages.slice(0, index).entries()) {
+    const [was, is] = [parent.stages[i]!.settings, stage.settings];
+    if (isTraining(was) && isTraining(is) && is.snapshots && !was.snapshots) {
+      throw new InputError(
+        `${stage.name} of ${fork.run} kept no snapshots to extrapolate from. Fork at that stage instead.`,
+      );
+    }
+    stage.adopt = fork.run;
+  }
+  const [{ settings }, own] = [parent.stages[index]!, plan.stages[index]!];
+  if (isTraining(settings) && isTraining(own.settings) && fork.step > 0) {
+    if (fork.step > (own.settings.steps ?? fork.step))
+      throw new InputError(`stages.${fork.stage}.steps must be at least ${fork.step}.`);
+    own.fork = { run: fork.run, step: fork.step, seed: parent.recipe.seed, settings };
+  }
+  return {
+    plan,
+    changes: [`forked from ${fork.run} at step ${fork.step} of ${fork.stage}`, ...changes.map(describeChange)],
+  };
+}

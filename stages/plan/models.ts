@@ -1,0 +1,50 @@
+import { mkdtemp } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { ModelOrigin } from '../../core/plan.ts';
+import type { ModelSpec } from '../../core/stage-specs.ts';
+import { parseModelRef, withoutWeights } from '../../core/stored-model.ts';
+import type { Access } from '../../infra/access.ts';
+import { currentAlias, resolveModel } from '../../infra/log/aliases.ts';
+import { ModelLinks } from '../../infra/store/model-links.ts';
+import type { Store } from '../../infra/store/store.ts';
+import { type Architecture, readArchitecture } from '../../models/architecture.ts';
+import { initModel } from '../../models/init.ts';
+import { fetchModel, pinModel } from '../../models/source.ts';
+
+/** A model as the plan knows it: all but the weights. */
+export interface SurveyedModel {
+  origin: ModelOrigin;
+  folder: string;
+  architecture: Architecture;
+}
+
+/** Fixes which model a recipe means, now: an alias or a hub branch may move later. */
+export async function pinOrigin(
+  spec: ModelSpec,
+  { store, access }: { store: Store; access: Access },
+): Promise<ModelOrigin> {
+  if (typeof spec === 'string') {
+    if (!parseModelRef(spec)) return { pinned: await pinModel(spec, access) };
+    const { model, ref } = await resolveModel(store, spec);
+    return { stored: model, ref };
+  }
+  if ('init' in spec) return spec;
+  const fallback = (await currentAlias(store, spec.alias)) ? undefined : spec.fallback;
+  return pinOrigin(fallback ?? `alias:${spec.alias}`, { store, access });
+}
+
+async function folderOf(origin: ModelOrigin, store: Store, scratch: string): Promise<string> {
+  if ('pinned' in origin) return fetchModel(origin.pinned, { weights: false });
+  if ('stored' in origin) return new ModelLinks(store, scratch).folder(withoutWeights(origin.stored.files));
+  const folder = await mkdtemp(join(scratch, 'new-'));
+  await initModel(origin.init, 0, folder, { weights: false });
+  return folder;
+}
+
+export async function surveyModel(
+  origin: ModelOrigin,
+  { store, scratch }: { store: Store; scratch: string },
+): Promise<SurveyedModel> {
+  const folder = await folderOf(origin, store, scratch);
+  return { origin, folder, architecture: await readArchitecture(folder) };
+}

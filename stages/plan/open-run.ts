@@ -1,0 +1,118 @@
+import { ChangedRunError, DamagedError, InputError } from '../../core/errors.ts';
+import type { Outline, PlanJob } from '../../core/job.ts';
+import { describeChange } from '../../core/json.ts';
+import type { Plan } from '../../core/plan.ts';
+import { parseRecipe, type Recipe } from '../../core/recipe.ts';
+import type { RunRecord } from '../../core/records.ts';
+import { suggestion } from '../../core/suggestion.ts';
+import type { PipelineInput } from '../../core/workflow-input.ts';
+import { Access } from '../../infra/access.ts';
+import { findRun, type RunState, requireRun, runLog, runStateOf } from '../../infra/log/run-log.ts';
+import { repeatedTick } from '../../infra/log/ticks.ts';
+import { namedRecipes, prefixesOf, readRecipeFile, withOverrides } from '../../infra/recipe-files.ts';
+import { runPrefix } from '../../infra/store/keys.ts';
+import { amendPlan } from './amend.ts';
+import { inputChanges, recipeChanges } from './changes.ts';
+import { forkPlan } from './fork.ts';
+import { makePlan, type PlanHost } from './make-plan.ts';
+
+export interface OpenHost extends Omit<PlanHost, 'access'> {
+  allow: readonly string[];
+  /** Files and folders of registered recipes. */
+  recipes: readonly string[];
+  /** Of a private local server, so that commands can find it from the store. */
+  address?: string;
+  /** Hears of the recipe's webhooks as soon as they are known, so that a plan that fails can still be reported. */
+  onRecipe?(recipe: Recipe): void;
+}
+
+type Opening = Pick<RunRecord & { type: 'open' }, 'plan' | 'changes' | 'sameAs' | 'notes'>;
+
+const MAX_ID_LENGTH = 200;
+
+function planHost(host: OpenHost, alsoAllowed: string[] = []): PlanHost {
+  return { ...host, access: new Access([host.store.location, 'hf://', ...host.allow, ...alsoAllowed]) };
+}
+
+/** What a registered recipe names is allowed, since the worker's operator chose it. What overrides bring is not. */
+async function recipeOf({ recipe, set }: PipelineInput, host: OpenHost): Promise<{ recipe: Recipe; host: PlanHost }> {
+  if (typeof recipe !== 'string') return { recipe: parseRecipe(withOverrides(recipe, set)), host: planHost(host) };
+  const named = await namedRecipes(host.recipes);
+  const file = named.get(recipe);
+  if (!file) throw new InputError(`There is no recipe called "${recipe}". ${suggestion(recipe, [...named.keys()])}`);
+  const registered = await readRecipeFile(file);
+  return { recipe: parseRecipe(withOverrides(registered, set)), host: planHost(host, prefixesOf(registered)) };
+}
+
+/** The same id goes on only with the same inputs. Files that arrived under a prefix meanwhile are not its own. */
+async function resume(run: RunState, recipe: Recipe, host: PlanHost): Promise<Opening> {
+  const isKnown = run.opens.some(({ plan }) => plan && recipeChanges(plan.recipe, recipe).length === 0);
+  const inRecipe = isKnown ? [] : recipeChanges(run.plan.recipe, recipe).map(describeChange);
+  const { changed, added } = isKnown ? await inputChanges(run.plan, host) : { changed: inRecipe, added: [] };
+  const differences = [...changed, ...(run.close?.ending === 'completed' ? added : [])];
+  if (differences.length === 0) return { notes: added.map((line) => `${line}, and this run does not read it.`) };
+  throw new ChangedRunError(
+    `The run ${run.id} was started with other inputs:\n${differences.map((line) => `  ${line}\n`).join('')}` +
+      `Use a new --id, which takes unchanged stages from the cache. Or continue it with: temper retry ${run.id}`,
+  );
+}
+
+async function opening(
+  { run: id, input, schedule }: PlanJob,
+  run: RunState | undefined,
+  openHost: OpenHost,
+): Promise<Opening> {
+  if (run?.removed)
+    throw new InputError(`The run ${id} has been removed, and its id cannot be used again. Choose another.`);
+  if (input.retry) return amendPlan(run ?? (await requireRun(openHost.store, id)), input.set, planHost(openHost));
+  if (input.fork) {
+    const forked = await forkPlan(input.fork, input.set, planHost(openHost));
+    if (!run) return forked;
+    if (run.opens[0]!.changes?.[0] === forked.changes[0])
+      return resume(run, forked.plan.recipe, planHost(openHost, prefixesOf(run.plan.recipe)));
+    throw new ChangedRunError(`The run ${id} exists, and is not this fork. Use a new --id.`);
+  }
+  const { recipe, host } = await recipeOf(input, openHost);
+  openHost.onRecipe?.(recipe);
+  if (run) return resume(run, recipe, host);
+  const { plan } = await makePlan(recipe, host);
+  return { plan, sameAs: schedule === undefined ? undefined : await repeatedTick(host.store, schedule, plan) };
+}
+
+function outlineOf({ recipe, stages, notes }: Plan, open: RunState['opens'][number]): Outline {
+  return {
+    name: recipe.name,
+    generation: open.number,
+    stages: stages.map(({ name, settings }) => ({
+      name,
+      kind: settings.kind,
+      taskQueue: 'taskQueue' in settings ? settings.taskQueue : undefined,
+      approvalHours: settings.kind === 'promote' ? settings.approvalHours : undefined,
+    })),
+    durability: recipe.durability,
+    notify: recipe.notify,
+    notes: [...notes, ...(open.changes ?? []), ...(open.notes ?? [])],
+    sameAs: open.sameAs,
+  };
+}
+
+/**
+ * The plan activity. It appends this Temporal run's `open` record, whose number is its generation and fences any run
+ * before it. The first `open` fixes the plan.
+ */
+export async function openRun(job: PlanJob, host: OpenHost): Promise<Outline> {
+  const { run: id, execution, schedule } = job;
+  if (runPrefix(id).length > MAX_ID_LENGTH) throw new InputError('The run id is too long. Use fewer characters.');
+  await runLog(host.store, id).append(async (records) => {
+    const run = runStateOf(id, records);
+    if (run?.opens.some((open) => open.execution === execution)) return undefined;
+    if (!run && (await host.store.folders(`${runPrefix(id)}stages/`)).length > 0 && !(await findRun(host.store, id))) {
+      throw new DamagedError(
+        `The plan of the run ${id} is damaged. Use a new id: finished stages come from the cache.`,
+      );
+    }
+    return { type: 'open', execution, address: host.address, schedule, ...(await opening(job, run, host)) };
+  });
+  const { plan, opens } = await requireRun(host.store, id);
+  return outlineOf(plan, opens.find((open) => open.execution === execution)!);
+}

@@ -1,0 +1,173 @@
+/** Plans the stages that score models: extrapolate, evaluate and promote. */
+import { isTraining, type PlannedStage, type ProblemSet, type StageSettings, sourcesOf } from '../../core/plan.ts';
+import type { SpecOf } from '../../core/stage-specs.ts';
+import { detectableGain } from '../../core/statistics.ts';
+import { suggestion } from '../../core/suggestion.ts';
+import { isHeldBack } from '../../core/task.ts';
+import { readTasks } from '../../datasets/read.ts';
+import { currentModel, type Draft, dataInputs, modelStages } from './draft.ts';
+import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
+import { mistake } from './place.ts';
+
+type ScoringSpec = SpecOf<'extrapolate' | 'evaluate' | 'promote'>;
+type Planned = Omit<PlannedStage, 'plugins'>;
+
+const DEFAULT_VALIDATION = 0.1;
+const DEFAULT_ALLOWED_LOSS = 0.02;
+
+function trainedSources({ plan }: Draft): string[] {
+  return plan.stages.flatMap(({ settings }) => (isTraining(settings) ? sourcesOf(plan, settings.data) : []));
+}
+
+/** Sizes default to those of the last rl stage, since that is the length the model was trained to answer in. */
+function sized<Spec extends ScoringSpec>(
+  draft: Draft,
+  name: string,
+  spec: Spec,
+): Spec & { samples: number; maxTokens: number; sampleBatch: number } {
+  const { architecture } = currentModel(draft, `stages.${name}`).model;
+  const rl = draft.plan.stages.map(({ settings }) => settings).findLast((settings) => settings.kind === 'rl');
+  return {
+    ...spec,
+    samples: spec.temperature === 0 ? 1 : spec.samples,
+    maxTokens: spec.maxTokens ?? rl?.maxTokens ?? defaultMaxTokens(architecture.context),
+    sampleBatch: spec.sampleBatch ?? sizeDefaults(architecture).sampleBatch,
+  };
+}
+
+/** Choices see only what training did not: a dataset that is trained on must hold a share back. */
+function heldOut(draft: Draft, place: string, named: string | undefined): Pick<ProblemSet, 'dataset' | 'split'> {
+  const { plan } = draft;
+  const dataset = named ?? plan.stages.map(({ settings }) => settings).findLast(isTraining)?.data;
+  if (dataset === undefined) throw mistake(place, 'no stage before this one trains, so name the dataset to score on.');
+  dataInputs(draft, place, [dataset]);
+  const specs = sourcesOf(plan, dataset).map((source) => [source, plan.datasets[source]!.spec] as const);
+  for (const [source, spec] of specs)
+    if (trainedSources(draft).includes(source)) spec.validation ??= DEFAULT_VALIDATION;
+  const isSplit = specs.some(([source, spec]) => spec.validation || trainedSources(draft).includes(source));
+  return { dataset, split: isSplit ? 'validation' : 'all' };
+}
+
+/** How many problems a set has before curation, counting no further than `enough`. */
+async function countProblems(
+  { plan, plugins }: Draft,
+  { dataset, split }: ProblemSet,
+  enough: number,
+): Promise<number> {
+  let count = 0;
+  for (const source of sourcesOf(plan, dataset)) {
+    const pinned = plan.datasets[source]!;
+    for await (const { prompt } of readTasks(pinned, { plugins })) {
+      const held = isHeldBack(prompt, pinned.spec.validation ?? 0, 'validation');
+      if ((split === 'all' || held === (split === 'validation')) && ++count >= enough) return count;
+    }
+  }
+  return count;
+}
+
+async function planned(
+  draft: Draft,
+  name: string,
+  settings: StageSettings,
+  sets: ProblemSet[],
+  models: Planned['models'],
+): Promise<Planned> {
+  const place = `stages.${name}`;
+  const data = dataInputs(
+    draft,
+    `${place}.data`,
+    sets.map(({ dataset }) => dataset),
+  );
+  if (Object.keys(data).length < sets.length) throw mistake(`${place}.data`, 'a dataset is named twice. Keep one.');
+  const { model } = currentModel(draft, place);
+  for (const set of sets) {
+    const lengths = await sampleLengths(draft, place, { model, settings, dataset: set.dataset });
+    requireRoomToAnswer(place, lengths, set.maxTokens, {
+      tokens: model.architecture.context,
+      name: "the model's context",
+    });
+    if ((await countProblems(draft, set, 1)) > 0) continue;
+    const key = `datasets.${sourcesOf(draft.plan, set.dataset)[0]}.validation`;
+    throw mistake(
+      `${place}.data`,
+      `${set.dataset} has no ${set.split} problems. Change ${key}, or name another dataset here.`,
+    );
+  }
+  return { name, settings, models, data };
+}
+
+export async function planExtrapolate(draft: Draft, name: string, spec: SpecOf<'extrapolate'>): Promise<Planned> {
+  const { stage: start, model } = currentModel(draft, `stages.${name}`);
+  const trained = modelStages(draft).at(-1)!.settings;
+  if (!isTraining(trained))
+    throw mistake(`stages.${name}`, 'it extrapolates the steps of a distill or rl stage. Put one before it.');
+  if (spec.method === 'relex' && (trained.steps ?? Number.POSITIVE_INFINITY) <= (trained.snapshotEvery ?? 1)) {
+    const fix = `Raise stages.${start}.steps, lower its snapshotEvery, or use linear-extrapolate.`;
+    throw mistake(`stages.${name}.method`, `relex needs at least two snapshots of ${start}. ${fix}`);
+  }
+  trained.snapshots = true;
+  const settings = sized(draft, name, spec);
+  const { samples, maxTokens, limit } = settings;
+  const problems = { ...heldOut(draft, `stages.${name}.data`, spec.data), samples, maxTokens, limit };
+  const stage = await planned(draft, name, { ...settings, problems }, [problems], { start });
+  draft.models.set(name, model);
+  return stage;
+}
+
+export async function planEvaluate(draft: Draft, name: string, spec: SpecOf<'evaluate'>): Promise<Planned> {
+  const settings = sized(draft, name, spec);
+  const known = modelStages(draft).map((stage) => stage.name);
+  const models = [...new Set(spec.models ?? known)];
+  const unknown = models.find((model) => !known.includes(model));
+  if (unknown)
+    throw mistake(
+      `stages.${name}.models`,
+      `no earlier stage "${unknown}" leaves a model. ${suggestion(unknown, known)}`,
+    );
+  const problems = [spec.data].flat().map((entry): ProblemSet => {
+    const own = typeof entry === 'string' ? { name: entry } : entry;
+    const samples = spec.temperature === 0 ? 1 : (own.samples ?? settings.samples);
+    return { dataset: own.name, split: own.split ?? 'all', samples, maxTokens: own.maxTokens ?? settings.maxTokens };
+  });
+  for (const { dataset, split } of problems) {
+    if (
+      split === 'validation' ||
+      !sourcesOf(draft.plan, dataset).some((source) => trainedSources(draft).includes(source))
+    )
+      continue;
+    draft.plan.notes.push(`${name} scores on ${dataset}, which the model is trained on. Those scores will flatter it.`);
+  }
+  return planned(
+    draft,
+    name,
+    { ...settings, models, problems },
+    problems,
+    Object.fromEntries(models.map((m) => [m, m])),
+  );
+}
+
+export async function planPromote(draft: Draft, name: string, spec: SpecOf<'promote'>): Promise<Planned> {
+  const place = `stages.${name}`;
+  const settings = {
+    ...sized(draft, name, spec),
+    margin: spec.margin ?? (spec.rule === 'better' ? 0 : DEFAULT_ALLOWED_LOSS),
+  };
+  const { samples, maxTokens, limit, metric } = settings;
+  const k = Number(metric.split('@')[1]);
+  if (k > samples)
+    throw mistake(`${place}.metric`, `${metric} needs at least ${k} samples, and the stage takes ${samples}.`);
+  const sets = [
+    heldOut(draft, `${place}.data`, spec.data),
+    ...spec.guards.map((guard) => heldOut(draft, `${place}.guards`, guard)),
+  ];
+  const problems = sets.map((set) => ({ ...set, samples, maxTokens, limit }));
+  const stage = await planned(draft, name, { ...settings, problems }, problems, {
+    start: currentModel(draft, place).stage,
+  });
+  const count = await countProblems(draft, problems[0]!, limit ?? Number.POSITIVE_INFINITY);
+  const points = (100 * detectableGain(count, Math.floor(samples / k))).toFixed(1);
+  draft.plan.notes.push(
+    `${name}: the smallest gain that the gate can detect is about ${points} points of ${metric} (${count} problems, ${samples} samples each).`,
+  );
+  return stage;
+}

@@ -1,0 +1,34 @@
+import type { LoraSpec } from '../core/model-spec.ts';
+import { isTraining, type Plan } from '../core/plan.ts';
+import { sum } from '../core/statistics.ts';
+import { loraTargets } from '../models/adapter.ts';
+import type { Architecture } from '../models/architecture.ts';
+
+const FP32_BYTES = 4;
+/** Two are kept and a third is being written, each with the weights and Adam's two moments. */
+const CHECKPOINT_COPIES = 3 * 3;
+
+export function trainedWeights(architecture: Architecture, lora: LoraSpec | null | undefined): number {
+  if (!lora) return architecture.parameters;
+  return sum(loraTargets(architecture, lora.targets).map(({ inputs, outputs }) => lora.rank * (inputs + outputs)));
+}
+
+/** Bytes of weights that a run leaves in the store, and the most that it holds at once. The journal comes on top. */
+export function storageNeeded(plan: Plan, architecture: Architecture): { kept: number; peak: number } {
+  const { lora } = plan.recipe;
+  const [full, trained] = [FP32_BYTES * architecture.parameters, FP32_BYTES * trainedWeights(architecture, lora)];
+  let [kept, peak, hasAdapter] = [0, 0, false];
+  for (const { settings } of plan.stages) {
+    if (settings.kind === 'import' && 'pinned' in settings.origin)
+      kept += sum(settings.origin.pinned.files.map(({ size }) => size));
+    if (settings.kind === 'extrapolate' || (settings.kind === 'import' && 'init' in settings.origin)) kept += full;
+    if (isTraining(settings)) {
+      const spaced = settings.snapshotEvery && settings.steps && Math.ceil(settings.steps / settings.snapshotEvery);
+      const copies = settings.snapshots ? (spaced ?? Math.min(10, settings.steps ?? 10)) : 1;
+      kept += copies * trained + (hasAdapter ? full : 0);
+      peak = Math.max(peak, kept + CHECKPOINT_COPIES * trained);
+      hasAdapter = Boolean(lora);
+    }
+  }
+  return { kept, peak: Math.max(peak, kept) };
+}

@@ -1,0 +1,59 @@
+/** The model that a training stage starts from, and the one that it leaves. */
+import { join } from 'node:path';
+import type { BlobRef } from '../../core/blob.ts';
+import type { OpenOptions } from '../../core/engine.ts';
+import { chatFor, sourcesOf, type TrainingSettings } from '../../core/plan.ts';
+import { seedOf } from '../../core/random.ts';
+import {
+  ADAPTER_CONFIG_FILE,
+  ADAPTER_FILE,
+  type StoredModel,
+  WEIGHTS_FILE,
+  withoutWeights,
+} from '../../core/stored-model.ts';
+import { adapterConfig } from '../../models/adapter.ts';
+import type { Architecture } from '../../models/architecture.ts';
+import { mergeAdapter } from '../../models/merge-adapter.ts';
+import type { Attempt } from '../attempt/attempt.ts';
+import { storedModel } from '../attempt/models.ts';
+
+type Lora = NonNullable<OpenOptions['train']>['lora'];
+
+export function loraOf({ plan: { recipe }, stage }: Attempt): Lora {
+  if (!recipe.lora) return undefined;
+  const { rank, alpha = 2 * rank, targets } = recipe.lora;
+  return { rank, alpha, targets, seed: seedOf(stage.fork?.seed ?? recipe.seed, stage.name, 'lora') };
+}
+
+/** A stage merges the adapter that it is given and starts a fresh one, so its reference is the adapter turned off. */
+export async function startingModel(attempt: Attempt): Promise<StoredModel> {
+  const { claim, parts, signal } = attempt;
+  const given = attempt.inputs[attempt.stage.models.start!]!.model!;
+  if (!(ADAPTER_FILE in given.files)) return given;
+  const merged = await parts.once('merged start', async () => {
+    attempt.progress({ doing: 'merging the adapter' });
+    const file = join(attempt.scratch, 'merged');
+    await mergeAdapter(await attempt.models.folder(given.files), file, signal);
+    return claim.saveFile('start.safetensors', file, signal);
+  });
+  await parts.commit();
+  return storedModel({ ...withoutWeights(given.files), [WEIGHTS_FILE]: merged }, given);
+}
+
+export async function trainedModel(
+  attempt: Attempt<TrainingSettings>,
+  start: StoredModel,
+  architecture: Architecture,
+  weights: BlobRef,
+): Promise<StoredModel> {
+  const { plan, stage, claim } = attempt;
+  const like = { ...start, chat: chatFor(plan, stage.settings, sourcesOf(plan, stage.settings.data)[0]) };
+  const lora = loraOf(attempt);
+  if (!lora) return storedModel({ ...withoutWeights(start.files), [WEIGHTS_FILE]: weights }, like);
+  const config = Buffer.from(`${JSON.stringify(adapterConfig(architecture, lora), null, 2)}\n`);
+  const adapter = {
+    [ADAPTER_FILE]: weights,
+    [ADAPTER_CONFIG_FILE]: await claim.saveBytes(ADAPTER_CONFIG_FILE, config),
+  };
+  return storedModel({ ...start.files, ...adapter }, like);
+}

@@ -1,0 +1,73 @@
+/** Runs the plan and the stages in this process, as the workflow would, with no Temporal and no forks. */
+import { randomUUID } from 'node:crypto';
+import { closeRun } from '../../activities/close-run.ts';
+import { applyOverrides } from '../../core/overrides.ts';
+import { readJournal, viewRun } from '../../infra/log/run-view.ts';
+import { withScratch } from '../../infra/scratch.ts';
+import { readJsonBlob } from '../../infra/store/blobs.ts';
+import { openRun } from '../../stages/plan/open-run.ts';
+import { runStage } from '../../stages/run-stage.ts';
+
+/** All five stages in a second or two. Its 21 training tasks end an epoch in the middle of a batch. */
+export function tinyRecipe(set = {}) {
+  const recipe = {
+    name: 'tiny',
+    model: { init: { layers: 1, width: 16, heads: 2, context: 48 } },
+    datasets: {
+      train: { env: 'arithmetic', size: 32, validation: 0.25 },
+      test: { env: 'arithmetic', size: 6, split: 'test' },
+    },
+    stages: [
+      { kind: 'curate', data: 'train', decontaminate: ['test'] },
+      { kind: 'distill', data: 'train', steps: 40, batchSize: 8, learningRate: 3e-2 },
+      { kind: 'rl', data: 'train', steps: 4, prompts: 8, samples: 8, maxTokens: 9, learningRate: 3e-3 },
+      { kind: 'extrapolate', factors: [2], samples: 2 },
+      { kind: 'evaluate', data: ['test'], samples: 2 },
+    ],
+  };
+  return applyOverrides(recipe, set);
+}
+
+export function plan(store, input, { id = 'tiny', plugins = [], allow = [], schedule, webhooks = [] } = {}) {
+  const job = { run: id, execution: randomUUID(), input, schedule };
+  return withScratch((scratch) => openRun(job, { store, scratch, plugins, allow, webhooks, recipes: [] }));
+}
+
+export function attempt(
+  store,
+  job,
+  { plugins = [], signal = new AbortController().signal, onProgress = () => {} } = {},
+) {
+  const full = { cause: 'start', controls: [], ...job };
+  return withScratch((scratch) => runStage(full, { store, scratch, plugins, signal, onProgress }));
+}
+
+/** `input` is the workflow's. Options: id, plugins, allow, schedule, controls, signal, onProgress, until (a stage). */
+export async function submitInProcess(store, input, options = {}) {
+  const { id = 'tiny', controls = [], until } = options;
+  const { generation, stages, sameAs } = await plan(store, input, options);
+  for (const [turn, { name }] of (sameAs ? [] : stages).entries()) {
+    if (name === until) return undefined;
+    const end = await attempt(store, { run: id, stage: name, epoch: [generation, turn], controls }, options);
+    if (end.kind !== 'done') return closeRun(store, { run: id, generation, ending: 'waiting' });
+  }
+  return closeRun(store, { run: id, generation, ending: 'completed' });
+}
+
+export const runInProcess = (store, recipe, options) => submitInProcess(store, { recipe }, options);
+
+/** What must not depend on interruptions: every stage's weights, the prompts trained on in order, and the scores. */
+export async function essenceOf(store, id = 'tiny') {
+  const essence = { weights: {}, prompts: {}, scores: [], curated: [] };
+  for (const { name, state, journal } of (await viewRun(store, id)).stages) {
+    const { model, evaluations = [], data, summary } = state.outcome.output;
+    essence.weights[name] = model?.sha256;
+    essence.scores.push(...evaluations, ...(summary.candidates ?? []));
+    essence.curated.push(...(data?.kept ?? []).map((blob) => blob.sha256));
+    essence.prompts[name] = [];
+    for (const { blob } of (await readJournal(store, journal)).steps) {
+      essence.prompts[name].push((await readJsonBlob(store, blob)).map((group) => group.task.id).join(' '));
+    }
+  }
+  return essence;
+}

@@ -1,0 +1,26 @@
+import { Runtime } from '@temporalio/worker';
+import type { Progress } from '../core/progress.ts';
+
+const GAUGES = {
+  step: 'temper_step',
+  reward: 'temper_reward',
+  loss: 'temper_loss',
+  gradNorm: 'temper_grad_norm',
+  tokensPerSecond: 'temper_tokens_per_second',
+  secondsLeft: 'temper_seconds_left',
+} as const;
+
+/** Publishes progress beside the SDK's own metrics. Run ids would make a label without bound, so they stay in logs. */
+export function progressGauges(): (progress: Progress) => void {
+  const { metricMeter } = Runtime.instance();
+  const gauges = Object.entries(GAUGES).map(
+    ([key, name]) => [key as keyof typeof GAUGES, metricMeter.createGauge(name, 'float')] as const,
+  );
+  return (progress) => {
+    for (const [key, gauge] of gauges) {
+      const value = progress[key];
+      // The SDK refuses negative values, which a reward or a policy loss can take.
+      if (value !== undefined && value >= 0) gauge.set(value, { stage: progress.stage });
+    }
+  };
+}

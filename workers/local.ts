@@ -1,0 +1,36 @@
+/** `temper-pipeline/local`: a Temporal server and both workers in this process, for scripts and tests. */
+import { type LocalServerOptions, startLocalServer } from '../infra/temporal/local-server.ts';
+import { startWorkers, type WorkerSettings } from './workers.ts';
+
+export { startWorkers, type WorkerSettings, type Workers } from './workers.ts';
+
+export interface LocalCluster {
+  /** What the SDK's `connect` takes. */
+  readonly connection: { address: string; private: true; store: string };
+  readonly uiUrl?: string;
+  /** Rejects if a worker fails. */
+  readonly ended: Promise<void>;
+  isPolling(): boolean;
+  stop(): Promise<void>;
+}
+
+export type LocalSettings = Omit<WorkerSettings, 'address' | 'namespace' | 'private' | 'role'> & {
+  server?: LocalServerOptions;
+};
+
+/** It runs the same code as a cluster. The server's state is disposable: the store alone is enough to resume. */
+export async function startLocal({ server: serverOptions, ...settings }: LocalSettings = {}): Promise<LocalCluster> {
+  const server = await startLocalServer(serverOptions);
+  const connection = { address: server.address, private: true, store: settings.store ?? '.temper' } as const;
+  const workers = await startWorkers({ logLevel: 'silent', ...settings, ...connection }).catch(async (error) => {
+    await server.stop();
+    throw error;
+  });
+  return {
+    connection,
+    uiUrl: server.uiUrl,
+    ended: workers.ended,
+    isPolling: workers.isPolling,
+    stop: () => workers.stop().finally(server.stop),
+  };
+}

@@ -1,0 +1,135 @@
+import { resolve } from 'node:path';
+import { NativeConnection, type NativeConnectionOptions, Worker, type WorkerOptions } from '@temporalio/worker';
+import { computeActivities } from '../activities/compute.ts';
+import { controlActivities } from '../activities/control.ts';
+import { InputError } from '../core/errors.ts';
+import { computeQueue, TASK_QUEUE } from '../core/job.ts';
+import { type Device, probeEngine } from '../engines/launch.ts';
+import { isFile, namedRecipes } from '../infra/recipe-files.ts';
+import { openStore } from '../infra/store/open-store.ts';
+import { connectionSettings, type TemporalTarget, unreachable } from '../infra/temporal/connection.ts';
+import type { ProcessSettings } from '../stages/messages.ts';
+import { workflowBundle } from './bundle.ts';
+import { progressGauges } from './gauges.ts';
+import { installRuntime } from './runtime.ts';
+
+export interface WorkerSettings extends TemporalTarget {
+  /** A folder or an s3:// URL (default: .temper). */
+  store?: string;
+  role?: 'control' | 'compute' | 'all';
+  taskQueue?: string;
+  plugins?: string[];
+  /** Prefixes that recipes may read, beside the store and the hub. */
+  allow?: string[];
+  /** Files and folders of recipes that can be started by name. */
+  recipes?: string[];
+  /** URLs by name. */
+  webhooks?: Record<string, string>;
+  device?: Device;
+  /** How long a stage has to commit after SIGTERM. */
+  noticeSeconds?: number;
+  logLevel?: string;
+  metricsAddress?: string;
+}
+
+export interface Workers {
+  /** Settles once they have stopped, and rejects if one failed. */
+  readonly ended: Promise<void>;
+  isPolling(): boolean;
+  /** Hands a running stage over: it commits what fits the notice, and another worker goes on. */
+  stop(): Promise<void>;
+}
+
+export const DEFAULT_NOTICE_SECONDS = 20;
+const PLANS_AT_ONCE = 8;
+
+async function processSettings(settings: WorkerSettings, store: string): Promise<ProcessSettings> {
+  const absolute = (places: string[] = []): string[] =>
+    places.map((place) => (place.includes('://') ? place : resolve(place)));
+  const missing = settings.plugins?.find((file) => !isFile(file));
+  if (missing) throw new InputError(`The plug-in ${missing} does not exist.`);
+  const [name] =
+    Object.entries(settings.webhooks ?? {}).find(([, url]) => !/^https?:\/\//.test(url) || !URL.canParse(url)) ?? [];
+  if (name !== undefined) throw new InputError(`The webhook ${name} needs an http:// or https:// URL.`);
+  await namedRecipes(settings.recipes);
+  return {
+    store,
+    plugins: absolute(settings.plugins),
+    allow: absolute(settings.allow),
+    recipes: absolute(settings.recipes),
+    webhooks: Object.keys(settings.webhooks ?? {}),
+    privateAddress: settings.private ? settings.address : undefined,
+    noticeSeconds: settings.noticeSeconds ?? DEFAULT_NOTICE_SECONDS,
+  };
+}
+
+async function workerOptions(given: WorkerSettings): Promise<WorkerOptions[]> {
+  const { role = 'all', taskQueue = TASK_QUEUE, device = 'auto', webhooks = {} } = given;
+  const log = installRuntime({ logLevel: given.logLevel ?? 'info', metricsAddress: given.metricsAddress });
+  const store = await openStore(given.store ?? '.temper');
+  const settings = await processSettings(given, store.location);
+  // Cancellation arrives only with a heartbeat, and any grace time would delay the notice of a preemption.
+  const shared = {
+    maxHeartbeatThrottleInterval: '1s',
+    shutdownGraceTime: 0,
+    shutdownForceTime: (settings.noticeSeconds + 3) * 1000,
+  } as const;
+  const options: WorkerOptions[] = [];
+  if (role !== 'compute') {
+    options.push({
+      ...shared,
+      taskQueue,
+      workflowBundle: await workflowBundle(),
+      activities: controlActivities({ store, settings, webhooks }),
+      maxConcurrentActivityTaskExecutions: PLANS_AT_ONCE,
+      stickyQueueScheduleToStartTimeout: '1s',
+    });
+  }
+  if (role !== 'control') {
+    if (device === 'gpu') await probeEngine({ kind: 'tfjs', threads: 1 }, device);
+    const publish = progressGauges();
+    let logged = { at: 0, gist: '' };
+    const activities = computeActivities({
+      store,
+      settings,
+      device,
+      onProgress(run, progress) {
+        publish(progress);
+        const gist = `${run} ${progress.stage} ${progress.doing}`;
+        if (gist === logged.gist && Date.now() - logged.at < 10_000) return;
+        logged = { at: Date.now(), gist };
+        log.info({ run, ...progress }, 'Progress');
+      },
+    });
+    // One at a time: the stage owns the GPU, and a frozen worker's spare polls would swallow retries.
+    options.push({ ...shared, taskQueue: computeQueue(taskQueue), activities, maxConcurrentActivityTaskExecutions: 1 });
+  }
+  return options;
+}
+
+/** Starts a control worker, a compute worker or both, in this process. */
+export async function startWorkers(settings: WorkerSettings): Promise<Workers> {
+  const all = await workerOptions(settings);
+  const { namespace, options } = await connectionSettings(settings);
+  const connection = await NativeConnection.connect(options as NativeConnectionOptions).catch((error) => {
+    throw unreachable(options.address, error);
+  });
+  const workers = await Promise.all(all.map((own) => Worker.create({ ...own, connection, namespace })));
+  const shutDown = (): void => {
+    for (const worker of workers) if (worker.getState() === 'RUNNING') worker.shutdown();
+  };
+  const ended = Promise.allSettled(workers.map((worker) => worker.run().finally(shutDown))).then(async (results) => {
+    await connection.close().catch(() => {});
+    const failed = results.find((result) => result.status === 'rejected');
+    if (failed) throw failed.reason;
+  });
+  ended.catch(() => {});
+  return {
+    ended,
+    isPolling: () => workers.every((worker) => worker.getState() === 'RUNNING'),
+    stop() {
+      shutDown();
+      return ended;
+    },
+  };
+}

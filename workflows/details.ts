@@ -1,0 +1,40 @@
+import { setCurrentDetails } from '@temporalio/workflow';
+import type { PipelineState } from './state.ts';
+
+/** Recipes and error messages are untrusted text, and the UI renders Markdown. */
+const plain = (text: string): string => text.replace(/\s+/g, ' ').replace(/[\\`*_[\]<>|!#]/g, '\\$&');
+
+const table = (head: string[], rows: string[][]): string[] =>
+  rows.length === 0 ? [] : ['', ...[head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`)];
+
+function headline({ paused, awaitingApproval, stage }: PipelineState): string {
+  if (awaitingApproval) return `waiting for approval (${plain(awaitingApproval)}). Send the update approve or reject`;
+  if (paused) return 'paused. Send the update resume to go on';
+  return stage ? `running ${plain(stage)}. Step, reward and time left are under Pending Activities` : 'finishing';
+}
+
+/** Fills the User Metadata tab of the Temporal UI. */
+export function showDetails(state: PipelineState, ending?: string): void {
+  const stages = (state.outline?.stages ?? []).map(({ name }, index) => {
+    const done = state.finished[index];
+    const waiting = name !== state.stage ? '' : ending ? 'stopped' : state.paused ? 'paused' : 'running';
+    return [plain(name), done?.status ?? waiting, String(done?.interruptions || ''), plain(done?.account ?? '')];
+  });
+  const warnings = state.finished.flatMap(({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));
+  const remarks = [
+    ...state.notes,
+    ...warnings,
+    ...(state.lastFault && !ending ? [`Last fault: ${state.lastFault}`] : []),
+  ];
+  const lines = [
+    `**${plain(state.outline?.name ?? state.run)}**: ${ending ? plain(ending) : headline(state)}`,
+    ...table(['Stage', 'Status', 'Interruptions', 'Result'], stages),
+    ...table(
+      ['Model', 'Dataset', 'pass@1 with its 95% interval'],
+      state.scores.map(({ stage, dataset, score }) => [stage, dataset, score].map(plain)),
+    ),
+    '',
+    ...remarks.map((remark) => `- ${plain(remark)}`),
+  ];
+  setCurrentDetails(lines.join('\n'));
+}

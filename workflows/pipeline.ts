@@ -1,0 +1,142 @@
+import {
+  ApplicationFailure,
+  allHandlersFinished,
+  CancellationScope,
+  ContinueAsNew,
+  condition,
+  isCancellation,
+  ParentClosePolicy,
+  setWorkflowOptions,
+  startChild,
+  workflowInfo,
+} from '@temporalio/workflow';
+import { describeStage } from '../core/describe.ts';
+import { messageOf } from '../core/errors.ts';
+import { FAILURES } from '../core/failures.ts';
+import type { Outline, StageEnd } from '../core/job.ts';
+import { approvalWorkflowId } from '../core/live.ts';
+import type { RunResult } from '../core/result.ts';
+import { explainIssues } from '../core/schema-issues.ts';
+import { formatScore } from '../core/scores.ts';
+import { INPUT_FORMAT, type PipelineInput, pipelineInputSchema } from '../core/workflow-input.ts';
+import { attemptPlan, attemptStage, notify, report } from './activities.ts';
+import { persist } from './attempts.ts';
+import { acceptControls, addControl, type Running } from './controls.ts';
+import { showDetails } from './details.ts';
+import { currentStage, newState, type PipelineState } from './state.ts';
+
+/** Before the plan there is no recipe to take them from. */
+const PLAN_LIMITS = { maxErrors: 3, outageSeconds: 300 };
+
+function parseInput(given: unknown): PipelineInput {
+  const parsed = pipelineInputSchema.safeParse(given ?? {});
+  if (parsed.success) return parsed.data;
+  const issues = explainIssues(parsed.error, pipelineInputSchema, given ?? {});
+  throw ApplicationFailure.nonRetryable(
+    `The input must be like { "recipe": "quickstart" }:\n${issues}`,
+    FAILURES.badInput,
+  );
+}
+
+function scheduleId(): string | undefined {
+  return workflowInfo().searchAttributes.TemporalScheduledById?.[0] as string | undefined;
+}
+
+async function plan(state: PipelineState, running: Running, input: PipelineInput): Promise<void> {
+  const job = { run: state.run, execution: workflowInfo().runId, input, schedule: scheduleId() };
+  const outline = await persist(state, running, PLAN_LIMITS, () => attemptPlan(job));
+  const repeats = outline.sameAs
+    ? [`Nothing to train: the recipe, data and plug-ins are those of ${outline.sameAs}.`]
+    : [];
+  Object.assign(state, { outline, notes: [...outline.notes, ...repeats], scheduled: job.schedule !== undefined });
+}
+
+async function noteFinished(
+  state: PipelineState,
+  { result, evaluations, warnings }: StageEnd & { kind: 'done' },
+): Promise<void> {
+  const { name, kind, status, interruptions, summary } = result;
+  if (kind === 'promote') await notify(state, summary.promoted ? 'promoted' : 'refused', summary);
+  state.finished.push({ name, status, interruptions, account: describeStage(result), warnings });
+  state.scores.push(
+    ...evaluations.map(({ stage, dataset, metrics }) => ({ stage, dataset, score: formatScore(metrics['pass@1']!) })),
+  );
+}
+
+async function awaitApproval(state: PipelineState, hours: number): Promise<void> {
+  showDetails(state);
+  if (await condition(() => state.awaitingApproval === undefined, hours * 3600 * 1000)) return;
+  addControl(state, { kind: 'reject', reason: `nobody answered within ${hours} hours` });
+  state.awaitingApproval = undefined;
+}
+
+/** A scheduled run must end for the next to start, so a workflow of its own waits for the approval and does the rest. */
+async function detachApproval(state: PipelineState, facts: Record<string, unknown>): Promise<RunResult> {
+  const result = await report(state, 'waiting');
+  const workflowId = approvalWorkflowId(state.run);
+  await startChild(pipeline, {
+    workflowId,
+    args: [{ format: INPUT_FORMAT, carried: { ...state, scheduled: false } }],
+    parentClosePolicy: ParentClosePolicy.ABANDON,
+    staticSummary: 'Waits for a promotion to be approved',
+  });
+  await notify(state, 'awaiting-approval', { ...facts, report: result.report });
+  showDetails(state, `waiting for approval in the workflow ${workflowId}`);
+  return result;
+}
+
+async function runStages(state: PipelineState, running: Running, { durability }: Outline): Promise<RunResult> {
+  for (let stage = currentStage(state); stage; stage = currentStage(state)) {
+    const own = stage;
+    state.stage = own.name;
+    if (state.awaitingApproval) await awaitApproval(state, own.approvalHours!);
+    const end = await persist(state, running, durability, () => attemptStage(state, own));
+    if (end.kind === 'done') {
+      await noteFinished(state, end);
+      continue;
+    }
+    const { promoted: _, ...facts } = end.summary;
+    Object.assign(state, { awaitingApproval: facts.reason, cause: 'planned' });
+    if (state.scheduled) return detachApproval(state, facts);
+    showDetails(state);
+    await notify(state, 'awaiting-approval', facts);
+  }
+  state.stage = undefined;
+  const result = await report(state, 'completed');
+  const { model, evaluations } = result;
+  await notify(state, 'completed', { model, evaluations, report: result.report, sameAs: state.outline?.sameAs });
+  showDetails(state, `completed. Report: ${result.report}`);
+  return result;
+}
+
+/** Records a failure or a cancellation. Nothing that goes wrong here may hide the error itself. */
+async function wrapUp(state: PipelineState, error: unknown): Promise<void> {
+  const [ending, message] = [isCancellation(error) ? 'cancelled' : 'failed', messageOf(error)] as const;
+  showDetails(state, ending === 'failed' ? `failed: ${message}` : ending);
+  const failure = error instanceof ApplicationFailure ? error : undefined;
+  if (failure?.type === FAILURES.superseded) return;
+  const result = state.outline && (await report(state, ending, message).catch(() => undefined));
+  const webhooks = (failure?.details?.[0] as { notify?: string[] } | undefined)?.notify;
+  if (ending === 'failed')
+    await notify(state, 'failed', { stage: state.stage, error: message, report: result?.report }, webhooks);
+}
+
+/** Plans a recipe, then runs its stages in order. History holds references only: the data stays in the store. */
+export async function pipeline(given: unknown): Promise<RunResult> {
+  const input = parseInput(given);
+  const state = (input.carried as PipelineState | undefined) ?? newState(workflowInfo().workflowId);
+  const running: Running = {};
+  acceptControls(state, running);
+  try {
+    if (!state.outline) await plan(state, running, input);
+    const result = await runStages(state, running, state.outline!);
+    await condition(allHandlersFinished);
+    return result;
+  } catch (error) {
+    if (!(error instanceof ContinueAsNew)) await CancellationScope.nonCancellable(() => wrapUp(state, error));
+    throw error;
+  }
+}
+
+// A bug must fail the run. By default it would leave the run open for ever, and block its schedule.
+setWorkflowOptions({ failureExceptionTypes: [TypeError, RangeError] }, pipeline);

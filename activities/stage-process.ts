@@ -1,6 +1,6 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import type { Progress } from '../core/progress.ts';
-import { ownExecArgv, ownModule } from '../infra/own-modules.ts';
+import { ownProgram } from '../infra/own-modules.ts';
 import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from '../stages/messages.ts';
 import { memoryKills, offerToKernel, soundsLikeOutOfMemory } from './memory.ts';
 
@@ -29,8 +29,9 @@ export class StageProcess {
     onProgress: (progress: Progress) => void,
   ) {
     const killsBefore = memoryKills();
-    this.#child = fork(ownModule('stages/process'), [work.kind === 'plan' ? 'plan' : work.job.stage], {
-      execArgv: ownExecArgv(),
+    const { file, execArgv } = ownProgram('stages/process');
+    this.#child = fork(file, [work.kind === 'plan' ? 'plan' : work.job.stage], {
+      execArgv,
       env: { ...process.env, ...env },
       stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
     });

@@ -1,4 +1,5 @@
 import { readdirSync } from 'node:fs';
+import { compileCheckout } from '../scripts/compile-checkout.js';
 
 /** Each other file in this folder is a benchmark: it exports `run`, prints its tables, and returns its figures. */
 interface Benchmark {
@@ -14,6 +15,7 @@ if (name === undefined || !names.includes(name)) {
   process.exit(2);
 }
 process.env.AWS_EC2_METADATA_DISABLED = 'true';
+process.env.TEMPER_COMPILED = await compileCheckout();
 const benchmark: Benchmark = await import(`./${name}.ts`);
 const figures = await benchmark.run(args);
 if (process.argv.includes('--json')) console.log(JSON.stringify(figures));

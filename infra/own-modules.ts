@@ -3,12 +3,15 @@ import { createRequire } from 'node:module';
 import { dirname, extname, join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
-// A checkout runs its TypeScript through tsx; an installed package runs the JavaScript in dist/.
+// The command runs JavaScript, from dist/ or from a checkout's .compiled/. Tests and benchmarks run the TypeScript.
 const here = fileURLToPath(import.meta.url);
 const extension = extname(here);
 const codeRoot = dirname(dirname(here));
 
-export const packageRoot: string = existsSync(join(codeRoot, 'package.json')) ? codeRoot : dirname(codeRoot);
+const nearestPackage = (folder: string): string =>
+  existsSync(join(folder, 'package.json')) || folder === dirname(folder) ? folder : nearestPackage(dirname(folder));
+
+export const packageRoot: string = nearestPackage(codeRoot);
 
 /** The file of one of our modules, named from the root and without its extension: `verifiers/worker`. */
 export function ownModule(name: string): string {
@@ -18,4 +21,12 @@ export function ownModule(name: string): string {
 /** The flags that a child Node process needs to run our modules. */
 export function ownExecArgv(): string[] {
   return extension === '.ts' ? ['--import', pathToFileURL(createRequire(here).resolve('tsx')).href] : [];
+}
+
+/** How to fork one of our modules. Tests and benchmarks name a compiled copy, which starts a second sooner. */
+export function ownProgram(name: string): { file: string; execArgv: string[] } {
+  const compiled = extension === '.ts' ? process.env.TEMPER_COMPILED : undefined;
+  return compiled
+    ? { file: join(compiled, `${name}.js`), execArgv: [] }
+    : { file: ownModule(name), execArgv: ownExecArgv() };
 }

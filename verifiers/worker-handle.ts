@@ -1,7 +1,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { codeOf, InputError } from '../core/errors.ts';
 import type { Verdict } from '../core/verifier.ts';
-import { ownExecArgv, ownModule } from '../infra/own-modules.ts';
+import { ownProgram } from '../infra/own-modules.ts';
 import { SandboxError } from './sandbox/error.ts';
 import type { Batch, Reply } from './worker.ts';
 
@@ -32,8 +32,9 @@ export class WorkerHandle {
 
   constructor(plugins: readonly string[]) {
     // What a verifier prints goes to our stderr. In a group of its own, whatever it starts is killed with it.
-    this.#child = fork(ownModule('verifiers/worker'), [String(process.pid), ...plugins], {
-      execArgv: ownExecArgv(),
+    const { file, execArgv } = ownProgram('verifiers/worker');
+    this.#child = fork(file, [String(process.pid), ...plugins], {
+      execArgv,
       stdio: ['ignore', 2, 2, 'ipc'],
       detached: true,
     });

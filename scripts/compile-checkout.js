@@ -1,0 +1,72 @@
+// A run starts a dozen processes, and each would spend a second on loading TypeScript. So a checkout is compiled
+// whenever a source file has changed, into a folder of its own, which a run in progress goes on using.
+import { createHash } from 'node:crypto';
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, statSync, utimesSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const root = fileURLToPath(new URL('..', import.meta.url));
+const versions = join(root, '.compiled');
+const SOURCE_FOLDERS =
+  'activities cli client core datasets engines infra methods models report stages verifiers workers workflows';
+const KEPT_MS = 30 * 24 * 3600 * 1000;
+const KEPT_VERSIONS = 100;
+
+/** @returns {string[]} */
+function sourceFiles() {
+  return SOURCE_FOLDERS.split(' ')
+    .flatMap((name) =>
+      readdirSync(join(root, name), { recursive: true, encoding: 'utf8' }).map((file) => join(root, name, file)),
+    )
+    .filter((file) => file.endsWith('.ts'))
+    .sort();
+}
+
+/** @type {import('esbuild').Plugin} */
+const fileByFile = {
+  name: 'file-by-file',
+  setup: (build) =>
+    build.onResolve({ filter: /./ }, ({ kind, path }) =>
+      kind === 'entry-point' ? undefined : { path: path.replace(/^(\..*)\.ts$/, '$1.js'), external: true },
+    ),
+};
+
+function removeOldVersions() {
+  const newestFirst = readdirSync(versions)
+    .map((name) => join(versions, name))
+    .map((folder) => ({ folder, used: statSync(folder, { throwIfNoEntry: false })?.mtimeMs ?? 0 }))
+    .sort((a, b) => b.used - a.used);
+  for (const { folder } of newestFirst.filter(({ used }, i) => i >= KEPT_VERSIONS || Date.now() - used > KEPT_MS)) {
+    rmSync(folder, { recursive: true, force: true });
+  }
+}
+
+/** @returns {Promise<string>} The folder that holds the checkout's present source as JavaScript. */
+export async function compileCheckout() {
+  const entryPoints = sourceFiles();
+  const hash = createHash('sha256');
+  for (const file of entryPoints) {
+    const { size, mtimeMs } = statSync(file);
+    hash.update(`${file} ${size} ${mtimeMs}\n`);
+  }
+  const folder = join(versions, hash.digest('hex').slice(0, 16));
+  if (existsSync(folder)) {
+    utimesSync(folder, new Date(), new Date());
+    return folder;
+  }
+  mkdirSync(versions, { recursive: true });
+  const outdir = mkdtempSync(`${folder}-`);
+  try {
+    const { build, stop } = await import('esbuild');
+    const options = { entryPoints, outdir, outbase: root, bundle: true, target: 'node20', plugins: [fileByFile] };
+    await build({ ...options, format: 'esm', platform: 'node', logLevel: 'error' }).finally(stop);
+    renameSync(outdir, folder);
+  } catch (error) {
+    // Another process may have compiled the same source meanwhile.
+    if (!existsSync(folder)) throw error;
+  } finally {
+    rmSync(outdir, { recursive: true, force: true });
+  }
+  removeOldVersions();
+  return folder;
+}

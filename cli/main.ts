@@ -8,6 +8,7 @@ import { register as catalogue } from './commands/catalogue.ts';
 import { register as control } from './commands/control.ts';
 import { register as data } from './commands/data.ts';
 import { register as doctor } from './commands/doctor.ts';
+import { register as exportModel } from './commands/export.ts';
 import { register as inspect } from './commands/inspect.ts';
 import { register as run } from './commands/run.ts';
 import { register as schedule } from './commands/schedule.ts';
@@ -20,7 +21,7 @@ const groups: Record<string, ((program: Command) => void)[]> = {
   'Run:': [run, worker, schedule],
   'Look at runs:': [inspect],
   'Control a run:': [control],
-  'Models:': [weights],
+  'Models:': [exportModel, weights],
   'Data and verifiers:': [data, verify, audit],
   'Upkeep:': [catalogue, doctor, store],
 };

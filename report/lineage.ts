@@ -2,7 +2,7 @@ import { describeStage } from '../core/describe.ts';
 import { InputError } from '../core/errors.ts';
 import { isTraining, type Plan, type PlannedStage, type TrainingSettings } from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
-import { modelRef, parseModelRef } from '../core/stored-model.ts';
+import { ADAPTER_FILE, modelRef, parseModelRef, type StoredModel } from '../core/stored-model.ts';
 import { resolveModel } from '../infra/log/aliases.ts';
 import { stageState } from '../infra/log/log-state.ts';
 import { findRun } from '../infra/log/run-log.ts';
@@ -54,6 +54,31 @@ export async function ancestorsOf(store: Store, ref: string): Promise<Ancestor[]
     chain.push(await ancestorAt(store, next));
   }
   return chain;
+}
+
+export interface AdapterStack {
+  /** The models whose adapters add up to this one, oldest first. */
+  adapters: StoredModel[];
+  /** The full weights under them. `source` is their hub id or folder, if they are still exactly that. */
+  base: { ref: string; source?: string };
+}
+
+/** Each LoRA stage merges the adapter before it, so only all of them together belong on the weights below. */
+export function adapterStackOf(chain: readonly Ancestor[]): AdapterStack | undefined {
+  const adapters: StoredModel[] = [];
+  const pinned = ({ made }: Ancestor) => {
+    const settings = made?.stage.settings;
+    return settings?.kind === 'import' && 'pinned' in settings.origin ? settings.origin.pinned : undefined;
+  };
+  const hasAdapter = ({ made }: Ancestor): boolean => ADAPTER_FILE in (made?.output.model?.files ?? {});
+  const depth = chain.findIndex((ancestor) => !hasAdapter(ancestor) || pinned(ancestor));
+  for (const { made } of chain.slice(0, depth))
+    if (isTraining(made!.stage.settings)) adapters.unshift(made!.output.model!);
+  if (adapters.length === 0) return undefined;
+  const sha256 = chain[depth]!.made?.output.model?.sha256;
+  const root = chain.at(-1)!;
+  const isUntouched = root.made?.output.model?.sha256 === sha256 && !hasAdapter(root);
+  return { adapters, base: { ref: chain[depth]!.ref, source: isUntouched ? pinned(root)?.source : undefined } };
 }
 
 export function accountOf({ made }: Ancestor): string {

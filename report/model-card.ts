@@ -4,7 +4,7 @@ import type { Comparison, Evaluation } from '../core/result.ts';
 import { formatDifference, formatScore } from '../core/scores.ts';
 import { stageState } from '../infra/log/log-state.ts';
 import type { Store } from '../infra/store/store.ts';
-import { type Ancestor, accountOf, ancestorsOf, methodNames } from './lineage.ts';
+import { type Ancestor, accountOf, adapterStackOf, ancestorsOf, methodNames } from './lineage.ts';
 
 type Made = NonNullable<Ancestor['made']>;
 
@@ -59,7 +59,7 @@ async function scoresOf(store: Store, made: Made): Promise<{ evaluations: Evalua
   return { evaluations: found.flatMap((f) => f.evaluations), comparisons: found.flatMap((f) => f.comparisons) };
 }
 
-function frontMatter(chain: Ancestor[], evaluations: Evaluation[], adapter: boolean): string {
+function frontMatter(chain: Ancestor[], evaluations: Evaluation[], adapter: boolean, base?: string): string {
   const { plan } = chain[0]!.made!;
   const datasets = chain.flatMap(({ made }) =>
     made && isTraining(made.stage.settings) ? hubDatasets(made.plan, made.stage.settings.data) : [],
@@ -72,7 +72,7 @@ function frontMatter(chain: Ancestor[], evaluations: Evaluation[], adapter: bool
   const fields = {
     library_name: adapter ? 'peft' : 'transformers',
     pipeline_tag: 'text-generation',
-    base_model: pinnedSource(chain.at(-1)!)?.hubId,
+    base_model: base,
     datasets: datasets.length > 0 ? [...new Set(datasets)] : undefined,
     tags: ['temper'],
     'model-index': results.length > 0 ? [{ name: plan.recipe.name, results }] : undefined,
@@ -107,7 +107,7 @@ function scoresSection(plan: Plan, { evaluations, comparisons }: Awaited<ReturnT
   );
   return [
     '## Scores',
-    'Intervals are 95%, over problems. Differences are paired, at the same sampling budget.',
+    'Intervals are 95%, over problems. Differences are paired, at the same sampling budget. The weights were in fp32.',
     table(['Dataset', 'Problems', 'Samples', 'Metric', 'Score'], rows),
     ...(differences.length > 0 ? [differences.join('\n')] : []),
   ];
@@ -118,13 +118,16 @@ export async function modelCard(store: Store, ref: string, { adapter = false } =
   const chain = await ancestorsOf(store, ref);
   const made = chain[0]!.made!;
   const scores = await scoresOf(store, made);
-  const base = pinnedSource(chain.at(-1)!)?.hubId;
+  const under = adapter ? adapterStackOf(chain)?.base : undefined;
+  // Loaders put an adapter on the base that its card names, so that must be the very weights.
+  const base = under && under.source === undefined ? undefined : pinnedSource(chain.at(-1)!)?.hubId;
   const lineage = chain.toReversed().map((step, i) => `${i + 1}. ${plain(`${step.ref}: ${publicAccount(step)}`)}`);
   const blocks = [
-    frontMatter(chain, scores.evaluations, adapter),
+    frontMatter(chain, scores.evaluations, adapter, base),
     `# ${plain(made.plan.recipe.name)}`,
     `${adapter ? 'A LoRA adapter' : 'A language model'} made with Temper${base ? ` from ${plain(base)}` : ''}. ` +
       `Its weights in Temper's store have the SHA-256 \`${made.output.model!.sha256}\`.`,
+    ...(under && !base ? [`It belongs on the weights of ${plain(under.ref)}, which are not on the hub.`] : []),
     '## Lineage',
     lineage.join('\n'),
     ...trainingSection(chain),

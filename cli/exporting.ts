@@ -1,0 +1,164 @@
+/** What `export` does. It needs only the store. */
+import { symlink } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import type { ModelFiles } from '../core/blob.ts';
+import { InputError, messageOf } from '../core/errors.ts';
+import { isTraining } from '../core/plan.ts';
+import { ADAPTER_CONFIG_FILE, ADAPTER_FILE, type StoredModel, withoutWeights } from '../core/stored-model.ts';
+import type { Group } from '../core/trajectory.ts';
+import { resolveModel } from '../infra/log/aliases.ts';
+import { stageState } from '../infra/log/log-state.ts';
+import { readJournal } from '../infra/log/run-view.ts';
+import { withScratch } from '../infra/scratch.ts';
+import { readJsonBlob } from '../infra/store/blobs.ts';
+import { ModelLinks } from '../infra/store/model-links.ts';
+import { openStore } from '../infra/store/open-store.ts';
+import type { Store } from '../infra/store/store.ts';
+import { findTensorflow } from '../infra/toolchain/tensorflow.ts';
+import { type Exported, exportModel } from '../models/export.ts';
+import type { Dtype } from '../models/floats.ts';
+import { stackAdapters } from '../models/stack-adapters.ts';
+import { type AdapterStack, type Ancestor, adapterStackOf, ancestorsOf } from '../report/lineage.ts';
+import { modelCard } from '../report/model-card.ts';
+import { type LogprobShift, measureShift, sampleSequences } from '../stages/cast-check.ts';
+
+export interface ExportFlags {
+  store: string;
+  dtype?: Dtype;
+  adapter?: boolean;
+  check: boolean;
+  json?: boolean;
+}
+
+interface Export {
+  store: Store;
+  links: ModelLinks;
+  scratch: string;
+  model: StoredModel;
+  chain: Ancestor[];
+  /** Set when only the adapter is exported. */
+  stack?: AdapterStack;
+  out: string;
+}
+
+type Shift = { logprobs: LogprobShift & { stage: string } } | { logprobs: null; unmeasured: string };
+
+/** Above this share of what training changed, the rounding is no longer a detail. */
+const ERASING_SHARE = 0.25;
+const ADAPTER_FILES = [ADAPTER_FILE, ADAPTER_CONFIG_FILE];
+
+const filesWhere = (files: ModelFiles, keep: (name: string) => boolean): ModelFiles =>
+  Object.fromEntries(Object.entries(files).filter(([name]) => keep(name)));
+
+async function adapterFolder({ links, model }: Export, { adapters }: AdapterStack): Promise<string> {
+  const folders = [];
+  for (const { files } of adapters)
+    folders.push(await links.folder(filesWhere(files, (n) => ADAPTER_FILES.includes(n))));
+  const folder = await links.folder(withoutWeights(model.files));
+  await stackAdapters(folders, folder);
+  return folder;
+}
+
+/** An exported adapter is scored as its user will load it: on the weights that it is said to belong on. */
+async function exportedFolder({ links, stack, out }: Export): Promise<string> {
+  if (!stack) return out;
+  const folder = await links.folder(filesWhere(stack.adapters[0]!.files, (name) => !ADAPTER_FILES.includes(name)));
+  for (const name of ADAPTER_FILES) await symlink(join(out, name), join(folder, name));
+  return folder;
+}
+
+async function logprobShift(job: Export): Promise<Shift> {
+  const { store, links, chain, model } = job;
+  const last = chain.findIndex(({ made }) => made && isTraining(made.stage.settings));
+  const [trained, start] = [chain[last]?.made, chain[last + 1]?.made?.output.model];
+  if (!trained || !start) throw new Error('no stage in this store trained the model, so there is no text to score');
+  if (!findTensorflow()) throw new Error('TensorFlow is not installed here');
+  const address = { run: trained.run, stage: trained.stage.name };
+  const { steps } = await readJournal(store, (await stageState(store, address)).outcome?.from ?? address);
+  const sequences = steps.length > 0 ? sampleSequences(await readJsonBlob<Group[]>(store, steps.at(-1)!.blob)) : [];
+  if (sequences.length === 0) throw new Error(`${address.stage} trained on no text`);
+  console.error(`Scoring ${sequences.length} sequences of ${address.stage} before and after the cast`);
+  const models = {
+    start: await links.folder(start.files),
+    stored: await links.folder(model.files),
+    exported: await exportedFolder(job),
+  };
+  const engine = { kind: trained.plan.recipe.engine.kind, threads: trained.plan.threads };
+  return { logprobs: { ...(await measureShift(models, { engine, sequences }, job.scratch)), stage: address.stage } };
+}
+
+/** The export is written by now, so a check that cannot be made is reported and fails nothing. */
+async function checkCast(job: Export, { castError }: Exported, wanted: boolean): Promise<Shift> {
+  if (castError.max === 0) return { logprobs: null, unmeasured: 'no weight was rounded' };
+  if (!wanted) return { logprobs: null, unmeasured: '--no-check was given' };
+  return logprobShift(job).catch((error) => ({ logprobs: null, unmeasured: messageOf(error) }));
+}
+
+function warningsOf({ stack }: Export, { dtype }: Exported, { logprobs }: Shift): string[] {
+  const warnings = [];
+  if (logprobs && logprobs.mean > ERASING_SHARE * logprobs.training) {
+    warnings.push(
+      `Casting to ${dtype} moved the logprobs by ${figure(logprobs.mean)}, and all of ${logprobs.stage} moved them by ` +
+        `${figure(logprobs.training)}: the rounding erases or drowns much of that training. Export with --dtype fp32.`,
+    );
+  }
+  if (stack && stack.base.source === undefined) {
+    warnings.push(
+      `The adapter belongs on ${stack.base.ref}, which exists only in this store, so its config names no base. ` +
+        `To get that base: temper export ${stack.base.ref} DIR --dtype fp32`,
+    );
+  }
+  return warnings;
+}
+
+const figure = (value: number): string => String(Number(value.toPrecision(2)));
+
+function describeCast({ dtype, castError }: Exported, shift: Shift): string {
+  if (castError.max === 0) return `Casting to ${dtype} rounded no weight, so it did not move the logprobs.`;
+  const weights = `Casting to ${dtype} moved the weights by ${figure(100 * castError.relative)}% of their norm`;
+  if (!shift.logprobs) return `${weights}. The logprobs were not compared: ${shift.unmeasured}.`;
+  const { mean, max, tokens, stage, training } = shift.logprobs;
+  return (
+    `${weights}, and the logprobs by ${figure(mean)} on average (at most ${figure(max)}, over ${tokens} tokens).\n` +
+    `For scale, the training since the start of ${stage} moved them by ${figure(training)}.`
+  );
+}
+
+export async function exportRef(given: string, folder: string, flags: ExportFlags): Promise<void> {
+  const store = await openStore(flags.store);
+  const { model, ref } = await resolveModel(store, given);
+  const chain = await ancestorsOf(store, ref);
+  const stack = flags.adapter ? adapterStackOf(chain) : undefined;
+  if (flags.adapter && !stack) {
+    const lora = chain.find((_, i) => adapterStackOf(chain.slice(i)));
+    const other = lora ? `, or export the adapter of ${lora.ref}` : '';
+    throw new InputError(`${ref} has no adapter that was trained here. Export it without --adapter${other}.`);
+  }
+  await withScratch(async (scratch) => {
+    const job: Export = {
+      store,
+      links: new ModelLinks(store, scratch),
+      scratch,
+      model,
+      chain,
+      stack,
+      out: resolve(folder),
+    };
+    const source = stack ? await adapterFolder(job, stack) : await job.links.folder(model.files);
+    const exported = await exportModel(source, job.out, {
+      dtype: flags.dtype,
+      adapter: flags.adapter,
+      baseName: stack?.base.source,
+      chat: model.chat,
+      card: await modelCard(store, ref, { adapter: flags.adapter }),
+    });
+    const shift = await checkCast(job, exported, flags.check);
+    const warnings = warningsOf(job, exported, shift);
+    for (const warning of warnings) console.error(`Warning: ${warning}`);
+    const result = { ref, sha256: model.sha256, out: job.out, ...exported, ...shift, base: stack?.base, warnings };
+    const what = stack ? `an adapter for ${stack.base.source ?? stack.base.ref}` : 'a Hugging Face model';
+    console.log(
+      flags.json ? JSON.stringify(result) : `Wrote ${ref} to ${folder}, as ${what}.\n${describeCast(exported, shift)}`,
+    );
+  });
+}

@@ -3,6 +3,8 @@ import type { Interval } from './result.ts';
 
 const Z_95 = 1.959964;
 const RESAMPLES = 10_000;
+/** Five coin flips all agree once in 16 times, which is more often than 5%. */
+const FEWEST_TELLING = 6;
 
 export function sum(values: readonly number[]): number {
   return values.reduce((total, value) => total + value, 0);
@@ -53,7 +55,10 @@ export function scoreInterval(scores: readonly number[]): Interval {
   return { value, low: Math.max(0, Math.min(value, centre - half)), high: Math.min(1, Math.max(value, centre + half)) };
 }
 
-/** The percentile bootstrap of paired differences in [-1, 1], one per problem. One problem proves nothing. */
+/**
+ * The percentile bootstrap of paired differences in [-1, 1], one per problem. A bootstrap is too sure of itself when
+ * only a few problems differ, so then the interval is stretched to hold zero.
+ */
 export function pairedInterval(differences: readonly number[]): Interval {
   const [value, n] = [mean(differences), differences.length];
   if (n < 2) return { value, low: -1, high: 1 };
@@ -63,7 +68,9 @@ export function pairedInterval(differences: readonly number[]): Interval {
     for (let i = 0; i < n; i++) total += differences[Math.floor(random.uniform() * n)]!;
     return total / n;
   }).sort();
-  return { value, low: means[RESAMPLES * 0.025]!, high: means[RESAMPLES * 0.975 - 1]! };
+  const [low, high] = [means[RESAMPLES * 0.025]!, means[RESAMPLES * 0.975 - 1]!];
+  if (differences.filter((difference) => difference !== 0).length >= FEWEST_TELLING) return { value, low, high };
+  return { value, low: Math.min(0, low), high: Math.max(0, high) };
 }
 
 /**

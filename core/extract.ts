@@ -39,12 +39,13 @@ export function boxes(text: string): MarkedAnswer[] {
 function tags(text: string): MarkedAnswer[] {
   const found: MarkedAnswer[] = [];
   let open: RegExpExecArray | undefined;
-  for (const tag of text.matchAll(/<(\/?)(?:final_)?answer>/gi)) {
-    if (tag[1] && open) {
+  for (const tag of text.matchAll(/<(\/?)(?:final_)?answer>|<\|(?:begin|(end))_of_box\|>/gi)) {
+    const closes = tag[1] || tag[2];
+    if (closes && open) {
       const inside = text.slice(open.index + open[0].length, tag.index).trim();
       found.push({ mark: 'tag', text: inside, start: open.index, end: tag.index + tag[0].length });
     }
-    open = tag[1] ? undefined : tag;
+    open = closes ? undefined : tag;
   }
   return found;
 }

@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import { messageOf } from '../core/errors.ts';
+import { splitThinking } from '../core/thinking.ts';
 import type { Verdict, Verifier, VerifierInput } from '../core/verifier.ts';
 import { formatProblem, formatSchema } from './format.ts';
 import { SandboxError } from './sandbox/error.ts';
-import { splitThinking } from './thinking.ts';
 
 /** A whole response, thinking included, and the task that it answers. */
 export type Case = Omit<VerifierInput, 'options'>;

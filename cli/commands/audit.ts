@@ -1,15 +1,15 @@
 import type { Command } from 'commander';
-import { InputError } from '../../core/errors.ts';
 import type { Task } from '../../core/task.ts';
 import type { VerifierSpec } from '../../core/verifier.ts';
 import type { Audit, AuditCounts } from '../../verifiers/audit.ts';
 import { jsonOption, pluginOption, repeatable } from '../options.ts';
+import { readFiles, setOption, specOf } from './data.ts';
 import { optionsOf } from './verify.ts';
 
 interface Flags {
   verifier: string;
   option: string[];
-  column: string[];
+  set: string[];
   limit?: string;
   plugin: string[];
   json?: boolean;
@@ -38,28 +38,9 @@ function summary(audit: Audit): string {
   ].join('\n');
 }
 
-function columnOf(assignment: string): [role: string, name: string] {
-  const [, role, name] = /^(\w+)=(.+)$/s.exec(assignment) ?? [];
-  if (!role || !name) throw new InputError(`--column ${assignment}: write it as ROLE=NAME, as in answer=result.`);
-  return [role, name];
-}
-
 async function tasksOf(paths: string[], verifier: VerifierSpec, flags: Flags): Promise<Task[]> {
-  const [{ datasetSchema }, { parseOptions }, { pinDataset }, { readTasks }, { Access }] = await Promise.all([
-    import('../../core/dataset-spec.ts'),
-    import('../../core/options.ts'),
-    import('../../datasets/pin.ts'),
-    import('../../datasets/read.ts'),
-    import('../../infra/access.ts'),
-  ]);
-  const columns = Object.fromEntries(flags.column.map(columnOf));
-  const limit = flags.limit === undefined ? undefined : Number(flags.limit);
-  const spec = parseOptions(datasetSchema, { path: paths, verifier, columns, limit }, 'the data set');
-  const dataset = await pinDataset(paths[0]!, spec, new Access('anything'));
-  const onBadRow = ({ place, reason }: { place: string; reason: string }): void => console.error(`${place}: ${reason}`);
   const tasks: Task[] = [];
-  for await (const task of readTasks(dataset, { plugins: flags.plugin, onBadRow })) tasks.push(task);
-  if (tasks.length === 0) throw new InputError(`There are no tasks in ${paths.join(', ')}.`);
+  for await (const task of readFiles({ ...(await specOf(paths, flags)), verifier })) tasks.push(task);
   return tasks;
 }
 
@@ -94,7 +75,7 @@ export function register(program: Command): void {
     .argument('<file...>', 'files, folders, globs, s3:// or hf://datasets/ URLs')
     .requiredOption('--verifier <name>', 'math, python or any other that `temper methods` lists')
     .addOption(repeatable('--option <key=value>', "one of the verifier's options, as in tolerance=0.01"))
-    .addOption(repeatable('--column <role=name>', 'a column that is not recognised, as in answer=result'))
+    .addOption(setOption())
     .option('--limit <count>', 'try only the first so many tasks')
     .addOption(pluginOption())
     .addOption(jsonOption())

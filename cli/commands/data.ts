@@ -1,7 +1,8 @@
 import { once } from 'node:events';
-import type { Command } from 'commander';
+import type { Command, Option } from 'commander';
 import type { DatasetSpec } from '../../core/dataset-spec.ts';
 import { InputError, messageOf } from '../../core/errors.ts';
+import type { Task } from '../../core/task.ts';
 import { jsonOption, repeatable } from '../options.ts';
 
 interface Flags {
@@ -30,19 +31,38 @@ export async function specOf(path: string[], { set, limit }: Pick<Flags, 'set' |
   throw new InputError(error.issues.map(({ path, message }) => `${path.join('.') || '--set'}: ${message}`).join('\n'));
 }
 
-async function read(paths: string[], flags: Flags): Promise<void> {
-  const [{ pinDataset }, { readTasks }, { defaultVerifier }, { Access }] = await Promise.all([
+export const setOption = (): Option => repeatable('--set <key=value>', "a dataset's key, such as columns.prompt=body");
+
+/** A wrong column makes every row bad for the same reason, which need not fill the screen. */
+const maxRepeats = 20;
+
+/** The tasks of files that the user named, with bad rows reported on stderr. */
+export async function* readFiles(spec: DatasetSpec): AsyncIterable<Task> {
+  const [{ pinDataset }, { readTasks }, { Access }] = await Promise.all([
     import('../../datasets/pin.ts'),
     import('../../datasets/read.ts'),
-    import('../../datasets/layouts/task.ts'),
     import('../../infra/access.ts'),
   ]);
-  const dataset = await pinDataset(paths[0]!, await specOf(paths, flags), new Access('anything'));
+  const dataset = await pinDataset([spec.path!].flat()[0]!, spec, new Access('anything'));
+  let [lastReason, repeats] = ['', 0];
+  const onBadRow = ({ place, reason }: { place: string; reason: string }): void => {
+    repeats = reason === lastReason ? repeats + 1 : 0;
+    lastReason = reason;
+    if (repeats < maxRepeats) console.error(`${place}: ${reason}`);
+    else if (repeats === maxRepeats) console.error(`${place}: the same. More rows like these are not listed.`);
+  };
+  for await (const task of readTasks(dataset, { plugins: [], onBadRow })) {
+    repeats = 0;
+    yield task;
+  }
+}
+
+async function read(paths: string[], flags: Flags): Promise<void> {
+  const { defaultVerifier } = await import('../../datasets/layouts/task.ts');
   // A reader such as `head` may close the pipe early.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : 1));
-  const onBadRow = ({ place, reason }: { place: string; reason: string }): void => console.error(`${place}: ${reason}`);
   let warned = false;
-  for await (const task of readTasks(dataset, { plugins: [], onBadRow })) {
+  for await (const task of readFiles(await specOf(paths, flags))) {
     if (!warned && task.answer === '' && defaultVerifier(task) === 'exact') {
       console.error(
         `No answer is recognised among ${Object.keys(task.row).join(', ')}. Name it with --set columns.answer=NAME.`,
@@ -62,7 +82,7 @@ export function register(program: Command): void {
     .command('read')
     .description('print the tasks of a data set as a run would see them, one JSON line each')
     .argument('<file...>', 'files, folders, globs, s3:// or hf://datasets/ URLs')
-    .addOption(repeatable('--set <key=value>', "a dataset's key, such as columns.prompt=body"))
+    .addOption(setOption())
     .option('--limit <count>', 'stop after so many tasks')
     .option('--full', "also print each task's traces, row and default verifier")
     .addOption(jsonOption().hideHelp())

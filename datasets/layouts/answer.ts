@@ -1,25 +1,31 @@
-import { isBlank, isRow, textOf } from '../row.ts';
+import { splitThinking } from '../../core/thinking.ts';
+import { structured } from '../formats/json-value.ts';
+import { isBlank, isRow, RowError, textOf } from '../row.ts';
+import { ownVerifier } from './checks.ts';
 import { type Choices, letterOf } from './choices.ts';
 import type { Columns } from './columns.ts';
-import { afterThinking, closingAnswer, markedAnswer, withoutCalculatorNotes } from './final-answer.ts';
+import { closingAnswer, markedAnswer, withoutCalculatorNotes } from './final-answer.ts';
 import { conversationOf, messagesOf } from './messages.ts';
 
 const isTrue = (flag: unknown): boolean => flag === true || flag === 1 || /^true$/i.test(textOf(flag));
 
-/** Whether tests or instructions grade the row, so that it needs no answer. */
-export function hasOwnChecks(columns: Columns): boolean {
-  const keys = ['entrypoint', 'testlist', 'instructionidlist', 'inputoutput', 'tests', 'testcases', 'test'];
-  return keys.some((key) => !isBlank(columns.get(key)));
-}
+const isCutShort = (solution: string): boolean => splitThinking(solution).block === 'unclosed';
 
 /** In unpaired preference data, `label` says whether the completion is good. */
 const isRated = (columns: Columns): boolean =>
   columns.get('completion') !== undefined && /^(true|false)$/i.test(textOf(columns.get('label')));
 
+/** Some of verl's sets keep a list of accepted answers, as it is or as JSON text. */
+function groundTruthOf(truth: unknown): unknown {
+  const value = structured(truth);
+  if (isRow(value) && Array.isArray(value.target)) return value.target[0];
+  return Array.isArray(value) && value.length === 1 && typeof value[0] === 'string' ? value[0] : truth;
+}
+
 function goldOf(columns: Columns): unknown {
   const rewardModel = columns.spec.columns?.answer ? undefined : columns.get('rewardmodel');
   const found = isRow(rewardModel)
-    ? rewardModel.ground_truth
+    ? groundTruthOf(rewardModel.ground_truth)
     : columns.find(
         'answer',
         (value, key) => !(key === 'label' && isRated(columns)) && !(key === 'correct' && typeof value === 'boolean'),
@@ -27,7 +33,10 @@ function goldOf(columns: Columns): unknown {
   // SQuAD lists the spans that annotators chose; TriviaQA gives a value and its aliases.
   if (isRow(found) && Array.isArray(found.text)) return found.text[0];
   if (isRow(found) && 'aliases' in found) return found.value;
-  return Array.isArray(found) && found.length <= 1 ? found[0] : found;
+  if (!Array.isArray(found)) return found;
+  // OlympiadBench lists the parts of one answer.
+  if (found === columns.get('finalanswer')) return found.map(textOf).join(', ');
+  return found.length <= 1 || found === columns.get('answers') ? found[0] : found;
 }
 
 /** OpenR1's generations, less those that were cut off or that no checker accepted. */
@@ -39,9 +48,8 @@ function verifiedGenerations(columns: Columns, generations: unknown[]): unknown[
   const [complete, reasons] = [list('isreasoningcomplete'), list('finishreasons')];
   const checks = [list('correctnessmathverify'), list('correctnessllama')];
   return generations.filter((generation, i) => {
-    const text = textOf(generation);
-    const isClosed = !text.includes('<think>') || text.includes('</think>');
-    const isComplete = isClosed && (!complete || isTrue(complete[i])) && reasons?.[i] !== 'length';
+    const isComplete =
+      !isCutShort(textOf(generation)) && (!complete || isTrue(complete[i])) && reasons?.[i] !== 'length';
     return isComplete && checks.some((check) => isTrue(check?.[i]));
   });
 }
@@ -54,19 +62,25 @@ function solutionsOf(columns: Columns): string[] {
   return (reply === undefined ? solutions : [reply]).filter((solution) => !isBlank(solution)).map(textOf);
 }
 
-function finalOf(gold: string, solution: string, columns: Columns): string {
-  if (gold) return (/\\boxed|####|\nA: /.test(gold) && !hasOwnChecks(columns) ? markedAnswer(gold) : gold) ?? gold;
-  if (hasOwnChecks(columns)) return '';
-  return markedAnswer(solution) ?? closingAnswer(solution) ?? afterThinking(solution);
+function finalOf(gold: string, solution: string, hasOwnChecks: boolean): string {
+  if (hasOwnChecks) return gold;
+  if (gold) return (/\\boxed|####|\nA: /.test(gold) ? markedAnswer(gold) : closingAnswer(gold)) ?? gold;
+  return markedAnswer(solution) ?? closingAnswer(solution) ?? splitThinking(solution).reply.trim();
 }
 
 /** A row's final answer, empty if it has none, and the worked responses that are fit to train on. */
 export function answerAndTraces(columns: Columns, choices: Choices | undefined): { answer: string; traces: string[] } {
-  const gold = goldOf(columns);
+  const own = ownVerifier(columns);
+  const gold = goldOf(columns) ?? (own === 'sql' ? (columns.get('sql') ?? columns.get('query')) : undefined);
   const goldText = textOf(gold).replaceAll('\u00A0', ' ').trim();
   const isRejected = isRated(columns) && !isTrue(columns.get('label'));
-  let solutions = isRejected ? [] : solutionsOf(columns);
-  let answer = finalOf(goldText, solutions[0] ?? '', columns);
+  const hasOwnChecks = own !== undefined;
+  const written = isRejected ? [] : solutionsOf(columns);
+  let solutions = written.filter((solution) => !isCutShort(solution));
+  if (!goldText && !hasOwnChecks && written.length > 0 && solutions.length === 0) {
+    throw new RowError("the response's thinking block is never closed, so it has no answer");
+  }
+  let answer = finalOf(goldText, solutions[0] ?? '', hasOwnChecks);
   // Beside an empty answer cell, a solution that marks no answer is only an explanation.
   if (!goldText && expectsAnswer(columns)) answer = markedAnswer(solutions[0] ?? '') ?? '';
   // As in GSM8K, the answer column may hold the whole solution.
@@ -78,12 +92,11 @@ export function answerAndTraces(columns: Columns, choices: Choices | undefined):
   }
   const generations = columns.spec.columns?.trace ? undefined : columns.get('generations');
   if (Array.isArray(generations)) solutions = verifiedGenerations(columns, generations).map(textOf);
-  const isCode = hasOwnChecks(columns);
-  return { answer, traces: solutions.map((text) => (isCode ? text : withoutCalculatorNotes(text).trim())) };
+  return { answer, traces: solutions.map((text) => (hasOwnChecks ? text : withoutCalculatorNotes(text).trim())) };
 }
 
 /** Whether the row has a place for an answer, so that leaving it empty is a mistake. */
 export function expectsAnswer(columns: Columns): boolean {
   const hasPlace = columns.spec.columns?.answer ?? columns.nameOf('answer') ?? columns.get('rewardmodel');
-  return hasPlace !== undefined && !isRated(columns) && !hasOwnChecks(columns);
+  return hasPlace !== undefined && !isRated(columns) && ownVerifier(columns) === undefined;
 }

@@ -10,13 +10,13 @@ const keys = (names: string): string[] => names.split(' ').map(columnKey);
 const names = {
   id: keys('id task_id unique_id uuid problem_id question_id key idx'),
   prompt: keys(
-    'prompt problem question instruction query question_content problem_statement question_stem input inputs ctx goal sentence text q',
+    'prompt problem question instruction query question_content problem_statement question_stem sql_prompt complete_prompt input inputs ctx goal sentence text q',
   ),
   messages: keys('messages conversations conversation'),
-  body: keys('body context passage article paragraph story'),
+  body: keys('body context passage article paragraph story premise sql_context table'),
   system: keys('system system_prompt'),
   answer: keys(
-    'final_answer answer expected_answer ground_truth gold_answer correct_answer reference_answer answer_key correct_option correct gold gt target targets answers ans answer_index answer_idx label expected',
+    'final_answer final_ans answer_number answer expected_answer ground_truth gold_answer correct_answer reference_answer answer_key correct_option correct cop gold golden gt target targets answers ans answer_index answer_idx label expected',
   ),
   trace: keys(
     'canonical_solution solution generated_solution completion chosen response output rationale explanation reasoning code',

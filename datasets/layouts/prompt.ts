@@ -1,5 +1,6 @@
 import type { Message } from '../../core/task.ts';
 import { isBlank, isRow, RowError, textOf } from '../row.ts';
+import { ownVerifier } from './checks.ts';
 import { type Choices, letterAt } from './choices.ts';
 import { type Columns, placeholder } from './columns.ts';
 import { conversationOf } from './messages.ts';
@@ -18,14 +19,17 @@ const stringAt = (columns: Columns, key: string): string => {
 function questionOf(columns: Columns): string {
   if (columns.spec.columns?.prompt) return joined([columns.find('prompt')].flat(), '\n\n');
   const found = columns.find('prompt', (value) => !Array.isArray(value) && (!isRow(value) || 'stem' in value));
+  // These names are too common to stand in for a prompt column that is merely empty.
+  if (!columns.nameOf('prompt')) return (stringAt(columns, 'content') || stringAt(columns, 'description')).trim();
   if (found === undefined) return '';
   const question = textOf(isRow(found) ? found.stem : found);
   // A function to complete ends in the newline or indentation that its body follows.
-  if (columns.get('entrypoint') !== undefined) return question;
   const tests = columns.get('testlist');
+  const isStub = found === columns.get('prompt') && !tests && ownVerifier(columns) === 'javascript';
+  if (columns.get('entrypoint') !== undefined || isStub) return question;
   // Only the tests say what the function must be called.
   if (Array.isArray(tests))
-    return joined([question, `Your code should pass these tests:\n${tests.join('\n')}`], '\n\n');
+    return joined([question, `Your code should pass these tests:\n${tests.map(textOf).join('\n')}`], '\n\n');
   if (found === columns.get('instruction')) {
     return joined([question, stringAt(columns, 'input') || stringAt(columns, 'context')], '\n\n');
   }

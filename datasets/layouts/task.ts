@@ -3,6 +3,7 @@ import { verifierUses } from '../../core/verifier.ts';
 import { hashText } from '../hashing.ts';
 import { isRow, type Row, RowError, textOf } from '../row.ts';
 import { answerAndTraces, expectsAnswer } from './answer.ts';
+import { ownVerifier } from './checks.ts';
 import { choicesOf } from './choices.ts';
 import { Columns, type LayoutSpec } from './columns.ts';
 import { noPromptError, promptOf } from './prompt.ts';
@@ -37,16 +38,14 @@ export function answerOfRow(row: Row, spec: LayoutSpec = {}): string {
 export function defaultVerifier(task: Task): string {
   const columns = new Columns(task.row);
   const has = (...keys: string[]): boolean => keys.some((key) => columns.get(key) !== undefined);
-  if (has('instructionidlist')) return 'instructions';
-  if (has('entrypoint', 'testlist', 'inputoutput')) {
-    return /^(js|javascript)$/i.test(textOf(columns.get('language'))) ? 'javascript' : 'python';
-  }
-  const asked = task.prompt.at(-1)?.content ?? '';
-  if (/^[A-Z]$/.test(task.answer) && (/\nA\. .*\nB\. /s.test(asked) || choicesOf(columns))) return 'choice';
+  const own = ownVerifier(columns);
+  if (own) return own;
+  const listsOptions = /\n\(?A[.)] .*\n\(?B[.)] /s.test(task.prompt.at(-1)?.content ?? '');
+  if (/^\(?[A-Z]\)?$/.test(task.answer) && (listsOptions || choicesOf(columns))) return 'choice';
   const isMath =
     (has('problem') && has('solution', 'answer', 'expectedanswer')) ||
     (isRow(columns.get('rewardmodel')) && /math/i.test(textOf([columns.get('ability'), columns.get('datasource')]))) ||
     task.traces.some((trace) => /\\boxed|#### *-?\d/.test(trace)) ||
-    /^-?\$?[\d.,/]*\d%?$|\\[a-z]{2}/.test(task.answer);
+    /^-?\$?[\d.,/]*\d%?( \([a-z ]+\))?$|^\$.+\$$|\\[a-z]{2}/.test(task.answer);
   return isMath ? 'math' : 'exact';
 }

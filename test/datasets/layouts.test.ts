@@ -1,7 +1,5 @@
-import { describe, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { answerOfRow, defaultVerifier, taskFromRow } from '../../datasets/layouts/task.ts';
-import { publicData } from '../support/folders.ts';
-import { readPath } from './files.ts';
 
 const user = (content) => ({ role: 'user', content });
 const assistant = (content) => ({ role: 'assistant', content });
@@ -163,6 +161,44 @@ test.each([
   expect(defaultVerifier(task)).toBe(verifier);
 });
 
+const verl = (ground_truth, ability) => ({ prompt: [user('Q')], ability, reward_model: { ground_truth } });
+const cases = '{"inputs":["1"],"outputs":["2"]}';
+
+test.each([
+  [{ question: 'Q', answer: '9 (apples)' }, 'Q', '9 (apples)', 'math'],
+  [{ question: 'Q', answer: '$4 n$' }, 'Q', '$4 n$', 'math'],
+  [{ question: 'Q', answer: null, answer_number: 18 }, 'Q', '18', 'math'],
+  [{ question: 'Q', answer: '5 + 6 = 11. The answer is 11.' }, 'Q', '11', 'math'],
+  [{ question: 'Q', final_answer: ['$1$', '$2$'] }, 'Q', '$1$, $2$', 'math'],
+  [{ question: 'Mean?', table: 'a | 2', answer: 2 }, 'a | 2\n\nMean?', '2', 'math'],
+  [{ question: 'Q', answer: 2, test: true }, 'Q', '2', 'math'],
+  [{ content: 'Q', answer: 2 }, 'Q', '2', 'math'],
+  [{ prompt: 'Q', completion: '<thinking>\\boxed{1}</thinking>2' }, 'Q', '2', 'math'],
+  [{ prompt: 'Q', completion: 'Not \\boxed{1}. <answer>2</answer>' }, 'Q', '2', 'math'],
+  [{ input: 'Q\n(A) x\n(B) y', target: '(B)' }, 'Q\n(A) x\n(B) y', '(B)', 'choice'],
+  [verl('["15"]', 'math'), 'Q', '15', 'math'],
+  [verl('[1, 5]', 'math'), 'Q', '[1, 5]', 'math'],
+  [verl({ target: ['Oslo', 'Kristiania'] }), 'Q', 'Oslo', 'exact'],
+  [verl(cases, 'code'), 'Q', cases, 'python'],
+  [{ description: 'Q', public_tests: { input: ['1'], output: ['2'] } }, 'Q', '', 'python'],
+  [{ language: 'js', prompt: 'function f() {\n', tests: 'assert(f())' }, 'function f() {\n', '', 'javascript'],
+  [{ db_id: 'shop', question: 'Q', query: 'SELECT 1' }, 'Q', 'SELECT 1', 'sql'],
+  [{ sql_prompt: 'Q', sql_context: 'CREATE TABLE t(a)', sql: 'SELECT 1' }, 'CREATE TABLE t(a)\n\nQ', 'SELECT 1', 'sql'],
+])('%j', (row, prompt, answer, verifier) => {
+  const task = taskFromRow(row);
+  expect([task.prompt, task.answer, defaultVerifier(task)]).toEqual([[user(prompt)], answer, verifier]);
+});
+
+test('a description does not stand in for an empty question', () => {
+  expect(() => taskFromRow({ question: '', description: 'Easy', answer: 1 })).toThrow(/question is empty/);
+});
+
+test('a response that is cut off while thinking is no trace and gives no answer', () => {
+  const row = { prompt: 'Q', completion: '<think>Perhaps \\boxed{1}, or' };
+  expect(() => taskFromRow(row)).toThrow(/never closed/);
+  expect(taskFromRow({ ...row, answer: 2 })).toMatchObject({ answer: '2', traces: [] });
+});
+
 test('a conversation keeps its earlier turns', () => {
   const earlier = [{ role: 'system', content: 'S' }, user('Q'), assistant('R'), user('Q2')];
   expect(taskFromRow({ messages: [...earlier, assistant('R2')] })).toMatchObject({ prompt: earlier, traces: ['R2'] });
@@ -221,27 +257,4 @@ test('a row to verify needs no prompt, and its response is never its answer', ()
   expect(answerOfRow({ answer: 'So\n#### 5', response: '6' })).toBe('5');
   expect(answerOfRow({ question: 'Q', response: '\\boxed{6}' })).toBe('');
   expect(answerOfRow({ choices: ['x', 'y'], answer: 1, response: 'A' })).toBe('B');
-});
-
-describe.skipIf(!publicData)('public data', () => {
-  test.each([
-    ['gsm8k/test.jsonl', 1319, 'math', /^-?\d+$/],
-    ['gsm8k/example_model_solutions.jsonl', 1319, 'math', /^-?\d+$/],
-    ['math500/test.jsonl', 500, 'math', /./],
-    ['aqua/test.jsonl', 254, 'choice', /^[A-E]$/],
-    ['humaneval', 164, 'python', /^$/],
-    ['ifeval-labelled/en_input_data.jsonl', 541, 'instructions', /^$/],
-    ['verl-parquet/*.parquet', 628, 'math', /./],
-  ])('%s', async (path, count, verifier, answer) => {
-    const { tasks, bad } = await readPath(`${publicData}/${path}`);
-    expect([new Set(tasks.map(({ id }) => id)).size, bad]).toEqual([count, []]);
-    expect(tasks.filter((task) => defaultVerifier(task) !== verifier || !answer.test(task.answer))).toEqual([]);
-    expect(tasks.flatMap(({ traces }) => traces).filter((trace) => /<<.*>>/.test(trace))).toEqual([]);
-  });
-
-  test("MATH's solutions give the answers that MATH-500 lists", async () => {
-    const { tasks } = await readPath(`${publicData}/math500/test.jsonl`);
-    const derived = tasks.map(({ row: { problem, solution } }) => taskFromRow({ problem, solution }).answer);
-    expect(derived).toEqual(tasks.map(({ answer }) => answer));
-  });
 });

@@ -63,6 +63,9 @@ test.each(table`
   \sum_{k=1}^{n} a_k k | \sum_{j=0}^{n-1} (j+1) a_{j+1}
   \begin{pmatrix}2\\3\end{pmatrix} | \begin{pmatrix}1&1\\1&2\end{pmatrix}\begin{pmatrix}1\\1\end{pmatrix} | \begin{pmatrix}2&3\end{pmatrix}^T
   \text{June 20} | June 20
+  $n \geq-6:[-6, \infty)$ | [-6, \infty) | n \ge -6
+  y^{\prime}=2x | y' = 2x
+  x=1 或 x=3 | 3, 1
 `)('conventions accept answers to %s', (gold, ...answers) => {
   for (const answer of answers) expect(check(gold, box(answer)).verdict, answer).toBe('correct');
 });
@@ -106,6 +109,8 @@ test.each(table`
 test.each(table`
   18 | First \boxed{12}. Wait, that drops a term.⏎⏎It is \boxed{18}
   18 | #### Step 1⏎Add 9 and 9.⏎#### 18
+  18 | <|begin_of_box|>18<|end_of_box|> after 3 steps
+  18 | 所以一共有18个。
   18 | #### Step 1⏎Add 9 and 9 to get 18.
   18 | <answer>She has 18 eggs.</answer> I checked it 2 times.
   18 | She earns $2 an egg and $18 a day.

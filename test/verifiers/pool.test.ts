@@ -4,11 +4,11 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterAll, expect, test, vi } from 'vitest';
 import { InputError } from '../../core/errors.ts';
+import { splitThinking } from '../../core/thinking.ts';
 import { ownExecArgv, ownModule } from '../../infra/own-modules.ts';
 import { grade } from '../../verifiers/grade.ts';
 import { VerifierPool } from '../../verifiers/pool.ts';
 import { checkVerifier, loadCheck, verifiers } from '../../verifiers/registry.ts';
-import { splitThinking } from '../../verifiers/thinking.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 const folder = temporaryFolder();

@@ -135,7 +135,7 @@ function fromProse(response: string): string | undefined {
   const cued = afterCue(prose);
   if (cued !== undefined) return cued;
   const isOneStatement = !whole.includes('\n') || /^(?:\$|\\\[|\\begin)/.test(whole);
-  const hasWords = /(?<![\\{\w])[A-Za-z]{2,}\b/.test(
+  const hasWords = /(?<![\\{\w])[A-Za-z]{2,}\b|[^\P{L}A-Za-z]{3}/u.test(
     whole.replace(/\\(?:text\w*|mbox)\{[^{}]*\}|sqrt|sin|cos|log|ln|pi/g, ''),
   );
   if (isOneStatement && (!hasWords || readsAsMath(whole))) return whole;
@@ -172,6 +172,9 @@ export function findAnswer(response: string, depth = 0): string | undefined {
 /** A gold answer is the whole text, unless that is a worked solution or a sentence around one formula. */
 export function findGold(answer: string): string {
   if (markedAnswers(answer).length > 0) return findAnswer(answer) ?? '';
+  // A range may be given twice, as in `n > 2 : (2, \infty)`.
+  const range = /^[^:{}]*(?:[<>]|\\[lg]eq)[^:]*: ?([([][^:]*,[^:]*[)\]])\$?$/.exec(answer.slice(0, 200))?.[1];
+  if (range && answer.length <= 200) return range;
   // Between dollars, the m of `2 m` is a variable and not a metre.
   if (/^\$[^$]+\$$/.test(answer)) return answer.replace(/(?<=\d) (?=[A-Za-z][$^/])/, '');
   if (!/[A-Za-z]{2} |^A:/m.test(answer) || readsAsMath(answer)) return answer;

@@ -1,0 +1,36 @@
+import { columnKey, isBlank, isRow, textOf } from '../row.ts';
+import type { Columns } from './columns.ts';
+
+const testColumns = [
+  ...['entry_point', 'test_list', 'test', 'tests', 'test_code', 'unit_tests', 'test_cases', 'input_output'],
+  ...['public_tests', 'official_tests', 'public_test_cases'],
+].map(columnKey);
+
+/** A column named `test` may only say which split a row is in. */
+const holdsTests = (value: unknown, key: string): boolean =>
+  key === 'test' || key === 'tests' ? /[({[]|^assert /.test(textOf(value)) : !isBlank(value);
+
+function hasTests(columns: Columns): boolean {
+  const [info, rewardModel] = [columns.get('verificationinfo'), columns.get('rewardmodel')];
+  return (
+    testColumns.some((key) => holdsTests(columns.get(key), key)) ||
+    (!isBlank(info) && textOf(info).includes('test_cases')) ||
+    (isRow(rewardModel) && columns.get('ability') === 'code')
+  );
+}
+
+function hasDatabase(columns: Columns): boolean {
+  const context = columns.get('context');
+  return (
+    !isBlank(columns.get('dbid') ?? columns.get('sqlcontext')) ||
+    (typeof context === 'string' && /^\s*CREATE TABLE /i.test(context))
+  );
+}
+
+/** The verifier of a row that its own tests, database or instructions grade, so that it needs no answer. */
+export function ownVerifier(columns: Columns): string | undefined {
+  if (!isBlank(columns.get('instructionidlist'))) return 'instructions';
+  if (!hasTests(columns)) return hasDatabase(columns) ? 'sql' : undefined;
+  const language = textOf(columns.get('language') ?? columns.get('taskid'));
+  return /^(js|javascript)\b/i.test(language) ? 'javascript' : 'python';
+}

@@ -10,6 +10,7 @@ import { register as data } from './commands/data.ts';
 import { register as doctor } from './commands/doctor.ts';
 import { register as exportModel } from './commands/export.ts';
 import { register as inspect } from './commands/inspect.ts';
+import { register as report } from './commands/report.ts';
 import { register as run } from './commands/run.ts';
 import { register as schedule } from './commands/schedule.ts';
 import { register as store } from './commands/store.ts';
@@ -19,7 +20,7 @@ import { register as worker } from './commands/worker.ts';
 
 const groups: Record<string, ((program: Command) => void)[]> = {
   'Run:': [run, worker, schedule],
-  'Look at runs:': [inspect],
+  'Look at runs:': [inspect, report],
   'Control a run:': [control],
   'Models:': [exportModel, weights],
   'Data and verifiers:': [data, verify, audit],

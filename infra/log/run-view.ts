@@ -1,4 +1,5 @@
 /** A run as people look at it, from the store alone. */
+import type { AppliedControl } from '../../core/controls.ts';
 import { BASE, type PlannedStage } from '../../core/plan.ts';
 import type { Cause, Learned, LogState, StageAddress, StepEntry } from '../../core/records.ts';
 import type { Ending, RunResult, StageResult } from '../../core/result.ts';
@@ -26,6 +27,7 @@ export interface Journal {
   steps: (StepEntry & Pick<Learned, 'advantages'> & { at: string })[];
   /** Each attempt after the first, with the last step journalled before it. */
   restarts: { step: number; cause: Cause; at: string }[];
+  controls: AppliedControl[];
 }
 
 export async function viewRun(store: Store, id: string): Promise<RunView> {
@@ -47,10 +49,12 @@ export async function readJournal(store: Store, address: StageAddress): Promise<
   const steps = new Map<number, Journal['steps'][number]>();
   const learned = new Map<number, Learned>();
   const restarts: Journal['restarts'] = [];
+  const controls: AppliedControl[] = [];
   let [claims, lastStep] = [0, 0];
   for (const record of await stageLog(store, address).readAll()) {
     for (const entry of record.learned ?? []) learned.set(entry.step, entry);
     if (record.type === 'claim' && claims++ > 0) restarts.push({ step: lastStep, cause: record.cause, at: record.at });
+    if (record.type === 'control') controls.push(record.control);
     if (record.type !== 'step') continue;
     const { step, blob, learningRate, metrics, at } = record;
     steps.set(step, { step, blob, learningRate, metrics, at });
@@ -60,7 +64,7 @@ export async function readJournal(store: Store, address: StageAddress): Promise<
     const { metrics, advantages } = learned.get(entry.step) ?? {};
     return { ...entry, metrics: { ...entry.metrics, ...metrics }, advantages };
   });
-  return { steps: withLearned.sort((a, b) => a.step - b.step), restarts };
+  return { steps: withLearned.sort((a, b) => a.step - b.step), restarts, controls };
 }
 
 /** A stage with no result counts as skipped. */

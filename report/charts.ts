@@ -1,0 +1,118 @@
+/** SVG drawn ahead of time, so that the page needs no script. Colours are CSS variables, and follow the theme. */
+import * as Plot from '@observablehq/plot';
+import { parseHTML } from 'linkedom/worker';
+import type { Interval } from '../core/result.ts';
+import { brief } from './figures.ts';
+import { Html, html } from './html.ts';
+import type { Bucket } from './metrics.ts';
+
+export interface Marker {
+  step: number;
+  kind: 'interruption' | 'change';
+}
+
+const { document } = parseHTML('<html><body></body></html>');
+const ACCENT = 'var(--accent)';
+const SERIES_COLOURS = 6;
+const NARROW = 330;
+const WIDE = 500;
+
+const seriesColour = (index: number): string => `var(--series-${index % SERIES_COLOURS})`;
+const asPercent = (share: number): string => `${Number((100 * share).toFixed(1))}%`;
+
+function draw(label: string, options: Plot.PlotOptions): Html {
+  const svg = Plot.plot({ document, className: 'chart', marginTop: 10, marginRight: 16, ariaLabel: label, ...options });
+  svg.querySelector('style').remove();
+  svg.setAttribute('role', 'img');
+  return new Html(svg.outerHTML);
+}
+
+/** A line of means. Where a point stands for several steps, a band shows their range. */
+export function curveChart(label: string, buckets: Bucket[], markers: Marker[]): Html {
+  const rules = (kind: Marker['kind']) => [...new Set(markers.filter((m) => m.kind === kind).map(({ step }) => step))];
+  const isThinned = buckets.some(({ low, high }) => low < high);
+  return draw(label, {
+    width: NARROW,
+    height: 170,
+    marginLeft: 46,
+    marginBottom: 24,
+    x: { label: null, ticks: 5, tickFormat: (step: number) => (Number.isInteger(step) ? brief(step) : '') },
+    y: { label: null, ticks: 4, grid: true, nice: true, tickSize: 0, tickFormat: brief },
+    marks: [
+      isThinned ? Plot.areaY(buckets, { x: 'step', y1: 'low', y2: 'high', fill: ACCENT, fillOpacity: 0.2 }) : null,
+      Plot.ruleX(rules('interruption'), { stroke: 'var(--bad)', strokeDasharray: '3 3', className: 'interruption' }),
+      Plot.ruleX(rules('change'), { stroke: 'var(--warn)', strokeWidth: 1.5, className: 'change' }),
+      Plot.lineY(buckets, { x: 'step', y: 'value', stroke: ACCENT, marker: buckets.length < 20 ? 'dot' : undefined }),
+    ],
+  });
+}
+
+/** A row for each estimate, with its interval. With `differences`, in points around a line at zero. */
+export function intervalChart(
+  label: string,
+  rows: (Interval & { name: string })[],
+  { differences = false } = {},
+): Html {
+  const tone = ({ low, high }: Interval): string =>
+    low > 0 ? 'var(--good)' : high < 0 ? 'var(--bad)' : 'var(--muted)';
+  const colour = (row: Interval, index: number): string => (differences ? tone(row) : seriesColour(index));
+  const reach = Math.max(0.01, ...rows.map(({ high }) => high));
+  return draw(label, {
+    width: WIDE,
+    height: Math.max(120, 36 + 36 * rows.length),
+    marginLeft: Math.min(220, 14 + 7 * Math.max(...rows.map(({ name }) => name.length))),
+    marginBottom: 26,
+    x: {
+      label: null,
+      grid: true,
+      nice: true,
+      ticks: 5,
+      domain: [Math.min(0, ...rows.map(({ low }) => low)), reach],
+      tickFormat: differences ? (share: number) => `${share > 0 ? '+' : ''}${brief(100 * share)}` : asPercent,
+    },
+    y: { label: null, domain: rows.map(({ name }) => name), tickSize: 0 },
+    color: { type: 'identity' },
+    marks: [
+      differences ? Plot.ruleX([0]) : null,
+      Plot.ruleY(rows, { y: 'name', x1: 'low', x2: 'high', stroke: colour, strokeWidth: 2.5 }),
+      Plot.dot(rows, { y: 'name', x: 'value', fill: colour, r: 4.5 }),
+    ],
+  });
+}
+
+export interface Series {
+  name: string;
+  points: (Interval & { x: number })[];
+}
+
+/** Scores over a logarithmic axis, with their intervals as bands. `ringed` is the x of a point to single out. */
+export function scoreCurveChart(xLabel: string, series: Series[], ringed?: number): Html {
+  const xs = [...new Set(series.flatMap(({ points }) => points.map(({ x }) => x)))];
+  const marks = series.flatMap(({ points }, index) => [
+    Plot.areaY(points, { x: 'x', y1: 'low', y2: 'high', fill: seriesColour(index), fillOpacity: 0.14 }),
+    Plot.lineY(points, { x: 'x', y: 'value', stroke: seriesColour(index), strokeWidth: 2, marker: 'circle' }),
+    Plot.dot(
+      points.filter(({ x }) => x === ringed),
+      { x: 'x', y: 'value', r: 8, stroke: 'var(--good)', strokeWidth: 2 },
+    ),
+  ]);
+  const chart = draw(`Score by ${xLabel}`, {
+    width: WIDE,
+    height: 220,
+    marginLeft: 46,
+    marginBottom: 38,
+    x: {
+      type: 'log',
+      inset: 12,
+      label: xLabel,
+      labelAnchor: 'center',
+      labelArrow: 'none',
+      ticks: xs,
+      tickFormat: brief,
+    },
+    y: { label: null, ticks: 5, grid: true, nice: true, tickSize: 0, tickFormat: asPercent },
+    marks,
+  });
+  const keys = series.map(({ name }, i) => html`<span><i style="background:${seriesColour(i)}"></i>${name}</span>`);
+  return html`${chart}${series.length > 1 && html`<div class="legend">${keys}</div>`}`;
+}

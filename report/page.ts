@@ -1,0 +1,44 @@
+import type { RunView } from '../infra/log/run-view.ts';
+import type { Store } from '../infra/store/store.ts';
+import { type Content, Html, html } from './html.ts';
+import type { History } from './metrics.ts';
+import { scoreboardsOf } from './scoreboards.ts';
+import { sampleAnswers } from './sections/answers.ts';
+import { extrapolationCurve, promotionDecision } from './sections/choices.ts';
+import { curationFunnel } from './sections/curation.ts';
+import { minuteOf, runRecord } from './sections/record.ts';
+import { scoreSheet } from './sections/scores.ts';
+import { trainingCurves } from './sections/training.ts';
+import { verdictSection } from './sections/verdict.ts';
+import { STYLE } from './style.ts';
+
+/** A second fence behind escaping: the page may run nothing and fetch nothing. */
+const POLICY = "default-src 'none'; style-src 'unsafe-inline'";
+
+/** One self-contained page for a run in any state. A section with nothing to show is left out. */
+export async function reportPage(store: Store, view: RunView, histories: History[]): Promise<string> {
+  const boards = scoreboardsOf(view);
+  const answers = [];
+  for (const board of boards) answers.push(await sampleAnswers(store, board));
+  const all: Record<string, Content[]> = {
+    Curation: view.stages.map(curationFunnel),
+    Training: histories.map(trainingCurves),
+    Extrapolation: view.stages.map(extrapolationCurve),
+    Scores: boards.map(scoreSheet),
+    Promotion: view.stages.map(promotionDecision),
+    Answers: answers,
+    Run: [runRecord(view, histories, boards)],
+  };
+  const sections = Object.entries(all).filter(([, parts]) => parts.some(Boolean));
+  const { name } = view.plan.recipe;
+  return html`<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="${POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1"><title>${view.id} · Temper</title>
+<style>${new Html(STYLE)}</style></head>
+<body><header><p><b>${name}</b> <small>${view.id} · ${view.status} · started ${minuteOf(view.opens[0]!.at)}</small></p>
+<nav>${sections.map(([title]) => html`<a href="#${title.toLowerCase()}">${title}</a>`)}</nav></header>
+<main>${verdictSection(view, boards)}
+${sections.map(([title, parts]) => html`<section id="${title.toLowerCase()}"><h2>${title}</h2>${parts}</section>\n`)}</main>
+</body></html>
+`.source;
+}

@@ -1,0 +1,50 @@
+import type { BlobRef } from '../core/blob.ts';
+import type { EvaluateSettings, ProblemSet } from '../core/plan.ts';
+import type { Comparison, Evaluation } from '../core/result.ts';
+import type { RunView } from '../infra/log/run-view.ts';
+
+export type ScoredModel = Evaluation & { sha256?: string; answers: BlobRef };
+
+/** What one evaluate stage found on one dataset. Its models had the same problems and budget. */
+export interface Scoreboard {
+  stage: string;
+  /** The dataset, with the stage's name if several stages scored it. */
+  title: string;
+  settings: EvaluateSettings;
+  set: ProblemSet;
+  models: ScoredModel[];
+  comparisons: Comparison[];
+  /** The last model against the first, if there are two. */
+  overall?: Comparison;
+}
+
+export function scoreboardsOf({ stages }: Pick<RunView, 'stages'>): Scoreboard[] {
+  const weightsOf = (name: string) => stages.find((stage) => stage.name === name)?.state.outcome?.output.model?.sha256;
+  const boards = stages.flatMap(({ name, settings, state }) => {
+    if (settings.kind !== 'evaluate' || !state.outcome) return [];
+    const { evaluations = [], comparisons = [], answers = [] } = state.outcome.output;
+    return settings.problems.map((set) => {
+      const here = <T extends { dataset: string }>(items: T[]): T[] => items.filter((i) => i.dataset === set.dataset);
+      const models = here(evaluations).map((evaluation) => ({
+        ...evaluation,
+        sha256: weightsOf(evaluation.stage),
+        answers: here(answers).find(({ stage }) => stage === evaluation.stage)!.blob,
+      }));
+      const overall = here(comparisons).find(
+        ({ from, to }) => from === models[0]!.stage && to === models.at(-1)!.stage,
+      );
+      return { stage: name, settings, set, models, comparisons: here(comparisons), overall };
+    });
+  });
+  return boards.map((board) => {
+    const { dataset } = board.set;
+    const isRepeated = boards.some((other) => other !== board && other.set.dataset === dataset);
+    return { ...board, title: isRepeated ? `${dataset} (${board.stage})` : dataset };
+  });
+}
+
+/** A stage may hand on the model that it was given, as extrapolate does when no candidate wins. */
+export function hasSameWeights({ models }: Scoreboard, { from, to }: Pick<Comparison, 'from' | 'to'>): boolean {
+  const [a, b] = [from, to].map((name) => models.find(({ stage }) => stage === name)?.sha256);
+  return a !== undefined && a === b;
+}

@@ -1,0 +1,54 @@
+import type { Answer, AnsweredProblem } from '../../core/result.ts';
+import { readJsonBlob, unlessDamaged } from '../../infra/store/blobs.ts';
+import type { Store } from '../../infra/store/store.ts';
+import { count } from '../figures.ts';
+import { badge, type Html, html, note, type Tone } from '../html.ts';
+import type { Scoreboard } from '../scoreboards.ts';
+
+const LONGEST_TEXT = 3000;
+const TONES: Record<Answer['verdict']['verdict'], Tone> = { correct: 'good', wrong: 'bad', error: 'warn' };
+
+/** By whether the first sample is correct, before and after. */
+const KINDS = [
+  { label: 'Now right', before: false, after: true, shown: 2 },
+  { label: 'Now wrong', before: true, after: false, shown: 1 },
+  { label: 'Still wrong', before: false, after: false, shown: 1 },
+  { label: 'Still right', before: true, after: true, shown: 1 },
+];
+
+/** The answer is at the end, so the middle goes. */
+function clipped(text: string, longest = LONGEST_TEXT): string {
+  if (text.length <= longest) return text;
+  return `${text.slice(0, longest / 2)}\n[… ${count(text.length - longest)} characters …]\n${text.slice(-longest / 2)}`;
+}
+
+const isRight = ({ samples }: AnsweredProblem): boolean => samples[0]!.verdict.verdict === 'correct';
+
+function answerBox(model: string, { samples }: AnsweredProblem): Html {
+  const { text, cutOff, verdict } = samples[0]!;
+  const details = [verdict.extracted !== undefined && `read as ${verdict.extracted}`, verdict.reason];
+  return html`<div><p>${model} ${badge(verdict.verdict, TONES[verdict.verdict])} ${cutOff && badge('cut off', 'warn')}</p>
+<pre>\n${clipped(text)}</pre>${note(clipped(details.filter(Boolean).join(': '), 300))}</div>`;
+}
+
+/** The first problems of each kind, so that nobody picked them. Every distinct model's answer stands side by side. */
+export async function sampleAnswers(store: Store, { title, models, stage }: Scoreboard): Promise<Html> {
+  const distinct = models.filter(({ sha256 }, i) => i === 0 || sha256 !== models[i - 1]!.sha256);
+  const shown = distinct.length > 3 ? [distinct[0]!, ...distinct.slice(-2)] : distinct;
+  const answers = await unlessDamaged(Promise.all(shown.map((m) => readJsonBlob<AnsweredProblem[]>(store, m.answers))));
+  if (!answers) return html`<h3>${title}</h3>${note(`The stored answers of ${stage} are damaged.`)}`;
+  const [before, after] = [answers[0]!, answers.at(-1)!];
+  const problems = KINDS.flatMap((kind) => {
+    const all = [...after.keys()].filter(
+      (i) => isRight(before[i]!) === kind.before && isRight(after[i]!) === kind.after,
+    );
+    const label = shown.length > 1 ? kind.label : kind.after ? 'Right' : 'Wrong';
+    return all.slice(0, kind.shown).map((i) => {
+      const { id, prompt, answer } = after[i]!;
+      return html`<article><p><b>${label}</b> <small>like ${count(all.length)} of ${count(after.length)} · task ${id}${answer && ` · expected ${clipped(answer, 200)}`}</small></p>
+<pre class="prompt">\n${clipped(prompt.at(-1)!.content)}</pre>
+<div class="answers">${shown.map((model, m) => answerBox(model.stage, answers[m]![i]!))}</div></article>`;
+    });
+  });
+  return html`<h3>${title} <small>each model's first sample, on the first problems of each kind</small></h3>${problems}`;
+}

@@ -1,0 +1,97 @@
+import type { AppliedControl } from '../../core/controls.ts';
+import type { TrainingSettings } from '../../core/plan.ts';
+import type { Cause } from '../../core/records.ts';
+import { curveChart, type Marker } from '../charts.ts';
+import { brief, count, plural } from '../figures.ts';
+import { figure, type Html, html, note } from '../html.ts';
+import { methodNames } from '../lineage.ts';
+import { type Bucket, bucketsOf, type History, metricNames, total } from '../metrics.ts';
+
+type Event = Marker & { text: string };
+
+const POINTS_PER_CURVE = 200;
+const LISTED_EVENTS = 12;
+
+const LEADING: Record<TrainingSettings['kind'], string[]> = {
+  distill: ['loss', 'gradNorm', 'learningRate'],
+  rl: ['reward', 'signal', 'entropy', 'length', 'cutOff', 'gradNorm'],
+};
+
+const MEANINGS = new Map([
+  ['reward', 'mean over answers'],
+  ['signal', 'share of groups whose rewards differ'],
+  ['entropy', 'nats per sampled token'],
+  ['length', 'tokens per answer'],
+  ['cutOff', 'share of answers at maxTokens'],
+  ['gradNorm', 'before clipping'],
+  ['samplerGap', 'sampler against trainer logprobs'],
+]);
+
+const CAUSES: Record<Cause, string> = {
+  start: 'the run was started again',
+  planned: 'paused or restarted on purpose',
+  preempted: 'the worker was told to stop',
+  lost: 'the process or its machine was lost',
+  outage: 'the store was out of reach',
+  error: 'an error was retried',
+};
+
+function describeControl(control: AppliedControl): string {
+  return control.kind === 'learningRate' ? `learning rate set to ${control.value}` : 'told to finish';
+}
+
+function eventsOf({ stage: { fork }, restarts, controls }: History): Event[] {
+  const events: Event[] = [
+    ...restarts
+      .filter(({ cause }) => cause !== 'planned')
+      .map(({ step, cause }): Event => ({ step, kind: 'interruption', text: CAUSES[cause] })),
+    ...controls.map((control): Event => ({ step: control.step, kind: 'change', text: describeControl(control) })),
+  ];
+  if (fork) events.push({ step: fork.step, kind: 'change', text: `forked from ${fork.run}` });
+  return events.sort((a, b) => a.step - b.step);
+}
+
+function eventKeys(events: Event[]): Html {
+  const keys = events
+    .slice(0, LISTED_EVENTS)
+    .map(({ step, kind, text }) => html`<span><i class="${kind}"></i>step ${count(step)}: ${text}</span>`);
+  const more = events.length - keys.length;
+  return html`<div class="legend events">${keys}${more > 0 && html`<span>and ${count(more)} more</span>`}</div>`;
+}
+
+function factsOf({ stage, steps }: History, settings: TrainingSettings): string {
+  const seconds = total(steps, 'collectSeconds') + total(steps, 'learnSeconds');
+  const facts = [
+    methodNames(settings).join(', '),
+    `${plural(steps.length, 'step')} on ${settings.data}`,
+    `${count(total(steps, 'tokens'))} tokens ${settings.kind === 'rl' ? 'sampled' : 'trained'}`,
+    seconds < 600 ? `${brief(seconds)} s` : `${brief(seconds / 3600)} h`,
+    stage.status === 'cached' && `from the run ${stage.journal.run}`,
+  ];
+  return facts.filter(Boolean).join(' · ');
+}
+
+export function trainingCurves(history: History): Html {
+  const { stage, steps } = history;
+  const settings = stage.settings as TrainingSettings;
+  const events = eventsOf(history);
+  const curves = new Map(metricNames(steps).map((name) => [name, bucketsOf(steps, name, POINTS_PER_CURVE)]));
+  const leading = LEADING[settings.kind].filter((name) => curves.has(name));
+  const isFlat = (buckets: Bucket[]): boolean =>
+    buckets.every(({ low, high }) => low === high && low === buckets[0]!.low);
+  const others = [...curves.keys()].filter((name) => !leading.includes(name));
+  const flat = others.filter((name) => isFlat(curves.get(name)!));
+  const charts = (names: string[]): Html => {
+    const figures = names.map((name) =>
+      figure(html`${name} <small>${MEANINGS.get(name)}</small>`, curveChart(name, curves.get(name)!, events)),
+    );
+    return html`<div class="curves">${figures}</div>`;
+  };
+  const constants = flat.map((name) => `${name} ${brief(curves.get(name)![0]!.value)}`).join(', ');
+  const perPoint = Math.ceil(steps.length / POINTS_PER_CURVE);
+  return html`<h3>${stage.name} <small>${factsOf(history, settings)}</small></h3>${charts(leading)}
+${events.length > 0 && eventKeys(events)}
+${perPoint > 1 && note(`Each point is the mean of ${count(perPoint)} steps, and the band is their range.`)}
+<details><summary>Other metrics of ${stage.name}</summary>${charts(others.filter((name) => !flat.includes(name)))}
+${constants && note(`Constant: ${constants}.`)}</details>`;
+}

@@ -1,0 +1,89 @@
+/** The top of the page: did the model get better, and can that be believed? */
+import { isTraining } from '../../core/plan.ts';
+import type { Comparison, PromoteSummary } from '../../core/result.ts';
+import { type RunView, warningsOf } from '../../infra/log/run-view.ts';
+import { count, percent, plural, points, verdictBadge } from '../figures.ts';
+import { badge, type Html, html, list, note, type Tone } from '../html.ts';
+import { hasSameWeights, type Scoreboard } from '../scoreboards.ts';
+
+interface Headline {
+  text: string;
+  tone: Tone;
+}
+
+/** The last evaluation of each dataset decides. */
+function finalBoards(boards: Scoreboard[]): Scoreboard[] {
+  return [...new Map(boards.map((board) => [board.set.dataset, board])).values()];
+}
+
+function scoreHeadline(boards: Scoreboard[]): Headline {
+  const overall = finalBoards(boards).flatMap((board) => board.overall ?? []);
+  if (boards.length === 0) return { text: 'Completed, with no evaluation', tone: 'plain' };
+  if (overall.length === 0) return { text: 'One model was scored, with none to compare', tone: 'plain' };
+  const on = (verdict: Comparison['verdict']): string =>
+    overall.flatMap((comparison) => (comparison.verdict === verdict ? [comparison.dataset] : [])).join(', ');
+  const [better, worse, unclear] = [on('better'), on('worse'), on('within noise')];
+  if (!better && !worse) {
+    const gained = overall.every(({ difference }) => difference.value > 0);
+    return { text: `The ${gained ? 'gain' : 'change'} on ${unclear} is within the noise`, tone: 'warn' };
+  }
+  const findings = [better && `better on ${better}`, worse && `worse on ${worse}`].filter(Boolean).join(' and ');
+  const text = `The model got ${findings}${unclear && `; on ${unclear} the change is within the noise`}`;
+  return { text, tone: worse ? (better ? 'warn' : 'bad') : 'good' };
+}
+
+function headlineOf(view: RunView, boards: Scoreboard[]): Headline {
+  const { sameAs } = view.opens.at(-1)!;
+  if (sameAs !== undefined) return { text: `Nothing was trained: the inputs are those of ${sameAs}`, tone: 'plain' };
+  if (view.status === 'completed' || view.status === 'waiting') return scoreHeadline(boards);
+  const stage = view.stages.find(({ state }) => !state.outcome);
+  const step =
+    stage && isTraining(stage.settings) && stage.state.lastStep > 0 ? `, at step ${stage.state.lastStep}` : '';
+  const place = stage ? ` ${stage.status === 'started' ? 'in' : 'before'} ${stage.name}${step}` : '';
+  if (view.status === 'failed') return { text: `The run failed${place}`, tone: 'bad' };
+  if (view.status === 'cancelled') return { text: `The run was cancelled${place}`, tone: 'warn' };
+  return { text: `The run has not finished${place && `: it is${place}`}`, tone: 'plain' };
+}
+
+function card(board: Scoreboard): Html {
+  const { models, overall, title } = board;
+  const [first, last] = [models[0]!, models.at(-1)!];
+  const shown = (overall ? [first, last] : [last]).map(({ metrics }) => percent(metrics['pass@1']!.value));
+  const steps = models.length > 2 ? board.comparisons.filter((comparison) => comparison !== overall) : [];
+  const contribution = (step: Comparison): Html =>
+    hasSameWeights(board, step)
+      ? html`<span>${step.to} ${badge('same weights', 'plain')}</span>`
+      : html`<span>${step.to} <b>${points(step.difference.value)}</b> ${verdictBadge(step.verdict)}</span>`;
+  const paired =
+    overall &&
+    html`<p><b>${points(overall.difference.value)} points</b> from ${overall.from} to ${overall.to}, with a 95% interval of
+${points(overall.difference.low)} to ${points(overall.difference.high)} ${verdictBadge(overall.verdict)}</p>`;
+  return html`<div class="card">${note(`pass@1 on ${title}, ${count(last.problems)} problems`)}
+<p class="big">${shown.join(' → ')}</p>${paired}
+${steps.length > 0 && html`<p class="steps">${steps.map(contribution)}</p>`}</div>`;
+}
+
+function promotions({ stages, status }: RunView): Html[] {
+  const waiting =
+    status === 'waiting' ? [html`<p>${badge('waiting', 'warn')} The promotion waits for approval.</p>`] : [];
+  const decided = stages.flatMap(({ settings, state }) => {
+    if (settings.kind !== 'promote' || !state.outcome) return [];
+    const { promoted, alias, reason } = state.outcome.output.summary as PromoteSummary;
+    const mark = promoted ? badge(`promoted to ${alias}`, 'good') : badge(`not promoted to ${alias}`, 'warn');
+    return [html`<p>${mark} ${reason}</p>`];
+  });
+  return [...decided, ...waiting];
+}
+
+export function verdictSection(view: RunView, boards: Scoreboard[]): Html {
+  const { text, tone } = headlineOf(view, boards);
+  const warnings = warningsOf(view);
+  const error = view.close?.error;
+  return html`<section id="verdict" class="${tone}"><h1>${text}</h1>
+${error !== undefined && html`<pre>${error}</pre>`}
+${view.status === 'failed' && html`<p>To go on from where it stopped: <code>temper retry ${view.id}</code></p>`}
+${view.status === 'unfinished' && note('It is running, paused or killed. This page shows what it has committed so far.')}
+${boards.length > 0 && html`<div class="cards">${finalBoards(boards).map(card)}</div>`}${promotions(view)}
+${warnings.length > 0 && html`<div id="warnings"><b>${plural(warnings.length, 'warning')}</b>${list(warnings)}</div>`}
+</section>`;
+}

@@ -6,6 +6,7 @@ import { describeProgress } from '../core/progress.ts';
 import { findRun, runIds } from '../infra/log/run-log.ts';
 import { type RunView, resultOf, type StageView, stageResultOf, viewRun } from '../infra/log/run-view.ts';
 import { openStore } from '../infra/store/open-store.ts';
+import { minuteOf } from '../report/figures.ts';
 import { LiveLine } from './live-line.ts';
 import { scoreSections, stageTable } from './results.ts';
 import { table } from './table.ts';
@@ -18,8 +19,6 @@ export interface InspectionFlags {
 const WATCH_EVERY_MS = 1000;
 /** A run that was just submitted is in the store only once it is planned. */
 const PLANNING_POLLS = 30;
-
-const minuteOf = (at: string): string => `${at.slice(0, 16).replace('T', ' ')} UTC`;
 
 export async function listRuns(flags: InspectionFlags): Promise<void> {
   const store = await openStore(flags.store);

@@ -3,14 +3,18 @@ import { join } from 'node:path';
 import { Command, CommanderError } from 'commander';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
 import { packageRoot } from '../infra/own-modules.ts';
+import { register as alias } from './commands/alias.ts';
 import { register as audit } from './commands/audit.ts';
 import { register as catalogue } from './commands/catalogue.ts';
+import { register as compare } from './commands/compare.ts';
 import { register as control } from './commands/control.ts';
 import { register as data } from './commands/data.ts';
 import { register as doctor } from './commands/doctor.ts';
 import { register as exportModel } from './commands/export.ts';
 import { register as inspect } from './commands/inspect.ts';
+import { register as metrics } from './commands/metrics.ts';
 import { register as report } from './commands/report.ts';
+import { register as rollouts } from './commands/rollouts.ts';
 import { register as run } from './commands/run.ts';
 import { register as schedule } from './commands/schedule.ts';
 import { register as store } from './commands/store.ts';
@@ -20,9 +24,9 @@ import { register as worker } from './commands/worker.ts';
 
 const groups: Record<string, ((program: Command) => void)[]> = {
   'Run:': [run, worker, schedule],
-  'Look at runs:': [inspect, report],
+  'Look at runs:': [inspect, report, rollouts, metrics, compare],
   'Control a run:': [control],
-  'Models:': [exportModel, weights],
+  'Models:': [exportModel, alias, weights],
   'Data and verifiers:': [data, verify, audit],
   'Upkeep:': [catalogue, doctor, store],
 };

@@ -28,17 +28,16 @@ function scoreTable(evaluations: Evaluation[]): string {
   return `${title}\n${table([['MODEL', ...metrics, 'cut off'], ...rows])}`;
 }
 
-export function scoreSections({ evaluations, comparisons }: Pick<RunResult, 'evaluations' | 'comparisons'>): string[] {
+export function scoreSections({ stages, evaluations, comparisons }: RunResult): string[] {
   const setOf = ({ dataset, problems, samples }: Evaluation): string => `${dataset} ${problems} ${samples}`;
   const tables = [...new Set(evaluations.map(setOf))].map((set) =>
     scoreTable(evaluations.filter((e) => setOf(e) === set)),
   );
-  const rows = comparisons.map(({ dataset, from, to, difference, verdict }) => [
-    dataset,
-    `${from} -> ${to}`,
-    formatDifference(difference),
-    verdict,
-  ]);
+  const weights = new Map(stages.map(({ name, model }) => [name, model?.sha256]));
+  const rows = comparisons.map(({ dataset, from, to, difference, verdict }) => {
+    const isSame = weights.has(to) && weights.get(to) === weights.get(from);
+    return [dataset, `${from} -> ${to}`, ...(isSame ? ['same weights', ''] : [formatDifference(difference), verdict])];
+  });
   return [...tables, ...(rows.length > 0 ? [`Paired differences in pass@1\n${table(rows)}`] : [])];
 }
 

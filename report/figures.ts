@@ -1,4 +1,4 @@
-/** Numbers as the report prints them. */
+/** Numbers and times as the report prints them. */
 import type { Comparison, Interval } from '../core/result.ts';
 import { badge, type Html, html } from './html.ts';
 
@@ -6,6 +6,8 @@ export const count = (value: number): string => Math.round(value).toLocaleString
 export const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 export const points = (share: number): string => `${share < 0 ? '−' : '+'}${Math.abs(100 * share).toFixed(1)}`;
 export const plural = (amount: number, noun: string): string => `${count(amount)} ${noun}${amount === 1 ? '' : 's'}`;
+
+export const minuteOf = (at: string): string => `${at.slice(0, 16).replace('T', ' ')} UTC`;
 
 /** Three significant digits, for a metric of any size. */
 export function brief(value: number): string {

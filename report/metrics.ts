@@ -5,6 +5,7 @@ import type { Metrics } from '../core/records.ts';
 import { mean } from '../core/statistics.ts';
 import { type Journal, type RunView, readJournal, type StageView } from '../infra/log/run-view.ts';
 import type { Store } from '../infra/store/store.ts';
+import { EVENTS_FILE, eventFile } from './tensorboard.ts';
 
 export interface StepMetrics {
   stage: string;
@@ -75,4 +76,13 @@ export function bucketsOf(steps: readonly StepMetrics[], name: string, limit: nu
 /** A line of metrics.jsonl. A method's own metric cannot take the place of `stage`, `step` or `at`. */
 export function metricsRow({ metrics, ...place }: StepMetrics): Record<string, string | number> {
   return { ...place, ...metrics, ...place };
+}
+
+/** The metrics for other tools, by file name. */
+export function metricFiles({ opens }: RunView, histories: History[]): Record<string, Uint8Array> {
+  const steps = histories.flatMap((history) => history.steps);
+  return {
+    'metrics.jsonl': Buffer.concat(steps.map((step) => Buffer.from(`${JSON.stringify(metricsRow(step))}\n`))),
+    [EVENTS_FILE]: eventFile(opens[0]!.at, steps),
+  };
 }

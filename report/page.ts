@@ -1,12 +1,13 @@
 import type { RunView } from '../infra/log/run-view.ts';
 import type { Store } from '../infra/store/store.ts';
+import { minuteOf } from './figures.ts';
 import { type Content, Html, html } from './html.ts';
 import type { History } from './metrics.ts';
 import { scoreboardsOf } from './scoreboards.ts';
 import { sampleAnswers } from './sections/answers.ts';
 import { extrapolationCurve, promotionDecision } from './sections/choices.ts';
 import { curationFunnel } from './sections/curation.ts';
-import { minuteOf, runRecord } from './sections/record.ts';
+import { runRecord } from './sections/record.ts';
 import { scoreSheet } from './sections/scores.ts';
 import { trainingCurves } from './sections/training.ts';
 import { verdictSection } from './sections/verdict.ts';

@@ -3,12 +3,10 @@ import { describeStage } from '../../core/describe.ts';
 import { changesBetween, describeChange } from '../../core/json.ts';
 import { sum } from '../../core/statistics.ts';
 import { type RunView, type StageView, stageResultOf } from '../../infra/log/run-view.ts';
-import { count, plural } from '../figures.ts';
+import { count, minuteOf, plural } from '../figures.ts';
 import { badge, type Html, html, list, note, table } from '../html.ts';
 import { type History, total } from '../metrics.ts';
 import type { Scoreboard } from '../scoreboards.ts';
-
-export const minuteOf = (at: string): string => `${at.slice(0, 16).replace('T', ' ')} UTC`;
 
 function stageTable({ id, stages }: RunView): Html {
   const rows = stages.map((stage) => {

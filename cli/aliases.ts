@@ -1,0 +1,62 @@
+/** What `alias` does. It needs only the store. */
+
+import type { AliasRecord } from '../core/records.ts';
+import { parseModelRef } from '../core/stored-model.ts';
+import { aliasLog, aliasNames, requireAlias, rollBackAlias } from '../infra/log/aliases.ts';
+import type { Numbered } from '../infra/log/commit-log.ts';
+import { openStore } from '../infra/store/open-store.ts';
+import { minuteOf } from '../report/figures.ts';
+import { lineageOf } from '../report/lineage.ts';
+import type { InspectionFlags } from './inspection.ts';
+import { table } from './table.ts';
+
+const bare = (name: string): string => name.replace(/^alias:/, '');
+
+function versionOf(alias: string, { number, at, ref, model, reason, difference, restores }: Numbered<AliasRecord>) {
+  return { alias, version: number, at, ref, sha256: model.sha256, reason, difference, restores };
+}
+
+function printVersions(versions: ReturnType<typeof versionOf>[], { json }: InspectionFlags): void {
+  const rows = versions.map((v) => [
+    v.alias,
+    String(v.version),
+    minuteOf(v.at),
+    v.ref,
+    v.sha256.slice(0, 12),
+    v.reason,
+  ]);
+  console.log(
+    json ? JSON.stringify(versions) : table([['ALIAS', 'VERSION', 'SINCE', 'MODEL', 'SHA256', 'REASON'], ...rows]),
+  );
+}
+
+export async function listAliases(flags: InspectionFlags): Promise<void> {
+  const store = await openStore(flags.store);
+  const versions = [];
+  for (const name of await aliasNames(store)) versions.push(versionOf(name, await requireAlias(store, name)));
+  if (versions.length > 0 || flags.json) printVersions(versions, flags);
+  else console.error(`There are no aliases in ${store.location}. A promote stage makes one.`);
+}
+
+export async function showHistory(name: string, flags: InspectionFlags): Promise<void> {
+  const [store, alias] = [await openStore(flags.store), bare(name)];
+  const log = aliasLog(store, alias);
+  const length = await log.length();
+  if (length === 0) await requireAlias(store, alias);
+  const versions = (await log.readRange(1, length)).map((record) => versionOf(alias, record));
+  if (versions.length < length) console.error(`Warning: ${length - versions.length} damaged versions are left out.`);
+  printVersions(versions, flags);
+}
+
+export async function showLineage(name: string, flags: InspectionFlags): Promise<void> {
+  const lineage = await lineageOf(await openStore(flags.store), parseModelRef(name) ? name : `alias:${name}`);
+  const rows = lineage.map(({ ref, sha256 = '', account }) => [ref, sha256.slice(0, 12), account]);
+  console.log(flags.json ? JSON.stringify(lineage) : table([['MODEL', 'SHA256', 'MADE BY'], ...rows]));
+}
+
+export async function rollBack(name: string, flags: InspectionFlags & { to?: number }): Promise<void> {
+  const now = versionOf(bare(name), await rollBackAlias(await openStore(flags.store), bare(name), flags.to));
+  console.log(
+    flags.json ? JSON.stringify(now) : `${now.alias} is now ${now.ref} (version ${now.version}: ${now.reason}).`,
+  );
+}

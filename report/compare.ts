@@ -1,0 +1,110 @@
+/** Runs side by side. Each is compared with the first, problem by problem where that is fair. */
+import { InputError } from '../core/errors.ts';
+import { canonicalJson, changesBetween } from '../core/json.ts';
+import { type Recipe, stageNames } from '../core/recipe.ts';
+import type { AnsweredProblem, Comparison, Evaluation, StageResult } from '../core/result.ts';
+import { compareAnswers } from '../core/scores.ts';
+import { parseModelRef } from '../core/stored-model.ts';
+import { suggestion } from '../core/suggestion.ts';
+import { resolveModel } from '../infra/log/aliases.ts';
+import { type RunView, stageResultOf, viewRun } from '../infra/log/run-view.ts';
+import { readJsonBlob } from '../infra/store/blobs.ts';
+import type { Store } from '../infra/store/store.ts';
+import { type Scoreboard, type ScoredModel, scoreboardsOf } from './scoreboards.ts';
+
+export interface SideBySide {
+  runs: { id: string; status: string; stages: StageResult[]; evaluations: Evaluation[] }[];
+  /** Each setting that differs, with its value in every run; null where it is unset. */
+  settings: { path: string; values: unknown[] }[];
+  comparisons: Comparison[];
+  unpaired: { dataset: string; from: string; to: string; reason: string }[];
+}
+
+type Scored = { board: Scoreboard; model: ScoredModel };
+type Side = { id: string; view: RunView; scored: Map<string, Scored> };
+
+/** A run id stands for the last model that the run scored; a model ref for that model. */
+async function sideOf(store: Store, id: string): Promise<Side> {
+  const given = parseModelRef(id) && parseModelRef((await resolveModel(store, id)).ref);
+  const named = given && 'run' in given ? given : undefined;
+  const view = await viewRun(store, named?.run ?? id);
+  const weights = view.stages.find(({ name }) => name === named?.stage)?.state.outcome?.output.model?.sha256;
+  const boards = scoreboardsOf(view);
+  const scored = new Map<string, Scored>();
+  for (const board of boards) {
+    const own = board.models.find(({ stage }) => stage === named?.stage);
+    const model = own ?? board.models.findLast(({ sha256 }) => !named || sha256 === weights);
+    if (model) scored.set(board.set.dataset, { board, model });
+  }
+  if (named && boards.length > 0 && scored.size === 0) {
+    const known = [...new Set(boards.flatMap(({ models }) => models.map(({ stage }) => stage)))];
+    throw new InputError(`The run ${named.run} did not score ${named.stage}. ${suggestion(named.stage!, known)}`);
+  }
+  return { id, view, scored };
+}
+
+function differingSettings(recipes: Recipe[]): SideBySide['settings'] {
+  const byName = recipes.map(({ stages, ...rest }) => ({
+    ...rest,
+    stages: Object.fromEntries(stageNames(stages).map((name, i) => [name, stages[i]])),
+  }));
+  const paths = new Set(byName.flatMap((recipe) => changesBetween(byName[0], recipe).map(({ path }) => path)));
+  const at = (recipe: unknown, path: string): unknown =>
+    path.split('.').reduce((value, key) => (value as Record<string, unknown> | undefined)?.[key], recipe);
+  return [...paths].map((path) => ({ path, values: byName.map((recipe) => at(recipe, path) ?? null) }));
+}
+
+function budgetOf({ board: { set, settings } }: Scored, { plan }: RunView): Record<string, unknown> {
+  const { temperature, topP, topK, cutOff } = settings;
+  const verifier = plan.datasets[set.dataset]?.spec.verifier;
+  return { samples: set.samples, maxTokens: set.maxTokens, temperature, topP, topK, cutOff, verifier };
+}
+
+/** Ids count rows, so another file's problems may have the same ones. What is asked and expected is what matters. */
+async function problemsOf(store: Store, { model }: Scored): Promise<AnsweredProblem[]> {
+  const seen = new Map<string, number>();
+  return (await readJsonBlob<AnsweredProblem[]>(store, model.answers)).map((problem) => {
+    const content = canonicalJson([problem.prompt, problem.answer]);
+    seen.set(content, (seen.get(content) ?? 0) + 1);
+    return { ...problem, id: `${seen.get(content)} ${content}` };
+  });
+}
+
+/** A comparison, or the reason why there can be none. */
+async function pair(store: Store, dataset: string, from: Side, to: Side): Promise<Comparison | string> {
+  const [a, b] = [from.scored.get(dataset), to.scored.get(dataset)];
+  if (!a || !b) return `${(a ? to : from).id} has no score on it`;
+  const unequal = changesBetween(budgetOf(a, from.view), budgetOf(b, to.view)).map(({ path }) => path);
+  if (unequal.length > 0) return `the evaluations differ in ${unequal.join(', ')}`;
+  const [before, after] = [await problemsOf(store, a), await problemsOf(store, b)];
+  const ids = new Set(before.map(({ id }) => id));
+  const shared = after.filter(({ id }) => ids.has(id)).length;
+  if (shared < Math.max(before.length, after.length)) {
+    return `the problems differ: ${shared} are shared, of ${before.length} and ${after.length}`;
+  }
+  return compareAnswers({ dataset, from: from.id, to: to.id, metric: 'pass@1' }, before, after);
+}
+
+export async function compareRuns(store: Store, ids: string[]): Promise<SideBySide> {
+  const sides: Side[] = [];
+  for (const id of ids) sides.push(await sideOf(store, id));
+  const runs = sides.map(({ id, view, scored }) => ({
+    id,
+    status: view.status,
+    stages: view.stages
+      .filter(({ settings }) => settings.kind !== 'import')
+      .map((stage) => stageResultOf(view.id, stage, stage.state)),
+    evaluations: [...scored.values()].map(({ model: { answers, sha256, ...evaluation } }) => evaluation),
+  }));
+  const settings = differingSettings(sides.map(({ view }) => view.plan.recipe));
+  const result: SideBySide = { runs, settings, comparisons: [], unpaired: [] };
+  const [first, ...others] = sides as [Side, ...Side[]];
+  for (const dataset of new Set(sides.flatMap(({ scored }) => [...scored.keys()]))) {
+    for (const other of others) {
+      const found = await pair(store, dataset, first, other);
+      if (typeof found === 'string') result.unpaired.push({ dataset, from: first.id, to: other.id, reason: found });
+      else result.comparisons.push(found);
+    }
+  }
+  return result;
+}

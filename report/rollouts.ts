@@ -1,0 +1,119 @@
+/** What the model wrote, in training or in an evaluation, one record for each answer. */
+import { InputError } from '../core/errors.ts';
+import { isTraining } from '../core/plan.ts';
+import type { Answer, AnsweredProblem } from '../core/result.ts';
+import { suggestion } from '../core/suggestion.ts';
+import type { Message } from '../core/task.ts';
+import type { Group } from '../core/trajectory.ts';
+import type { Verdict } from '../core/verifier.ts';
+import { type Journal, type RunView, readJournal, type StageView } from '../infra/log/run-view.ts';
+import { readJsonBlob } from '../infra/store/blobs.ts';
+import type { Store } from '../infra/store/store.ts';
+
+export interface RolloutQuery {
+  stage?: string;
+  /** The first and the last step. */
+  steps?: [number, number];
+  model?: string;
+  dataset?: string;
+  verdict?: Verdict['verdict'];
+  task?: string;
+}
+
+export interface Rollout extends Partial<Verdict> {
+  stage: string;
+  step?: number;
+  model?: string;
+  dataset?: string;
+  task: string;
+  /** From 1, among the task's answers. */
+  sample: number | 'greedy';
+  prompt: Message[];
+  expected: string;
+  response: string;
+  length: number;
+  cutOff: boolean;
+  /** The mean over the answer's tokens. A step has it once the record after it is committed. */
+  advantage?: number;
+  /** Why its group was not trained on. */
+  discarded?: string;
+}
+
+function requireKnown(flag: string, name: string | undefined, known: string[]): void {
+  if (name === undefined || known.includes(name)) return;
+  throw new InputError(`${flag}: there are no answers under "${name}". ${suggestion(name, [...new Set(known)])}`);
+}
+
+function chooseStage(view: RunView, { stage, steps, model, dataset }: RolloutQuery): StageView {
+  const written = view.stages.filter(({ settings, state }) =>
+    isTraining(settings) ? state.lastStep > 0 || state.outcome : state.outcome?.output.answers,
+  );
+  if (written.length === 0) throw new InputError(`The run ${view.id} has no training step and no evaluation yet.`);
+  const names = written.map(({ name }) => name);
+  requireKnown('--stage', stage, names);
+  const named = written.filter(({ name }) => stage === undefined || name === stage);
+  const isScored = model !== undefined || dataset !== undefined;
+  const fitting = named.filter(({ settings }) => (isTraining(settings) ? !isScored : steps === undefined));
+  const last = (kind: string) => fitting.findLast(({ settings }) => settings.kind === kind);
+  const chosen = last('rl') ?? last('evaluate') ?? last('distill');
+  if (chosen) return chosen;
+  throw new InputError(
+    `--step needs a training stage, and --model and --dataset need an evaluate stage. The run has: ${names.join(', ')}.`,
+  );
+}
+
+function* ofStep(stage: string, { step, advantages }: Journal['steps'][number], groups: Group[]): Iterable<Rollout> {
+  const trained = groups.filter(({ discarded }) => discarded === undefined);
+  // A method may drop or add groups while it assigns credit, and then the numbers cannot be matched to answers.
+  const isMatched =
+    advantages?.length === trained.length && trained.every((g, i) => g.trajectories.length === advantages[i]!.length);
+  for (const group of groups) {
+    const { task, trajectories, discarded } = group;
+    const own = isMatched ? advantages[trained.indexOf(group)] : undefined;
+    for (const [i, { text, positions, stop, verdict, reward }] of trajectories.entries()) {
+      const place = { stage, step, task: task.id, sample: i + 1, prompt: task.prompt, expected: task.answer };
+      const written = { response: text, length: positions.length, cutOff: stop === 'length' };
+      yield { ...place, ...written, ...verdict, reward, advantage: own?.[i], discarded };
+    }
+  }
+}
+
+async function* trainingRollouts(store: Store, stage: StageView, query: RolloutQuery): AsyncIterable<Rollout> {
+  const { steps } = await readJournal(store, stage.journal);
+  const lastStep = steps.at(-1)?.step ?? 0;
+  const [first, last] = query.steps ?? [query.task === undefined ? lastStep : 1, lastStep];
+  if (first > lastStep) throw new InputError(`--step: the journal of ${stage.name} ends at step ${lastStep}.`);
+  for (const entry of steps.filter(({ step }) => step >= first && step <= last)) {
+    yield* ofStep(stage.name, entry, await readJsonBlob<Group[]>(store, entry.blob));
+  }
+}
+
+async function* evaluationRollouts(store: Store, stage: StageView, query: RolloutQuery): AsyncIterable<Rollout> {
+  const sets = stage.state.outcome!.output.answers!;
+  const [models, datasets] = [sets.map((set) => set.stage), sets.map((set) => set.dataset)];
+  requireKnown('--model', query.model, models);
+  requireKnown('--dataset', query.dataset, datasets);
+  const wanted = query.model ?? (query.task === undefined ? models.at(-1) : undefined);
+  for (const { stage: model, dataset, blob } of sets) {
+    if (model !== (wanted ?? model) || dataset !== (query.dataset ?? dataset)) continue;
+    for (const { id, prompt, answer, samples, greedy } of await readJsonBlob<AnsweredProblem[]>(store, blob)) {
+      const rollout = ({ text, length, cutOff, verdict }: Answer, sample: Rollout['sample']): Rollout => {
+        const place = { stage: stage.name, model, dataset, task: id, sample, prompt, expected: answer };
+        const reward = verdict.verdict === 'error' ? undefined : verdict.reward;
+        return { ...place, response: text, length, cutOff, ...verdict, reward };
+      };
+      yield* samples.map((sampled, i) => rollout(sampled, i + 1));
+      if (greedy) yield rollout(greedy, 'greedy');
+    }
+  }
+}
+
+/** By default, the last step or the last model. With a task, every step or model: that shows how its answers changed. */
+export async function* rolloutsOf(store: Store, view: RunView, query: RolloutQuery): AsyncIterable<Rollout> {
+  const stage = chooseStage(view, query);
+  const read = isTraining(stage.settings) ? trainingRollouts : evaluationRollouts;
+  for await (const rollout of read(store, stage, query)) {
+    const { verdict = rollout.verdict, task = rollout.task } = query;
+    if (rollout.verdict === verdict && rollout.task === task) yield rollout;
+  }
+}

@@ -29,7 +29,8 @@ export function problemScore(problem: AnsweredProblem, metric: string): number |
 
 export function metricInterval(problems: readonly AnsweredProblem[], metric: string): Interval {
   const scores = problems.flatMap((problem) => problemScore(problem, metric) ?? []);
-  return metric === 'reward' ? meanInterval(scores) : scoreInterval(scores);
+  // Only a reward can lie outside [0, 1].
+  return scores.every((score) => score >= 0 && score <= 1) ? scoreInterval(scores) : meanInterval(scores);
 }
 
 function metricNames(problems: readonly AnsweredProblem[], samples: number): string[] {

@@ -57,7 +57,8 @@ export function scoreInterval(scores: readonly number[]): Interval {
 
 /**
  * The percentile bootstrap of paired differences in [-1, 1], one per problem. A bootstrap is too sure of itself when
- * only a few problems differ, so then the interval is stretched to hold zero.
+ * only a few problems differ, so then the interval is stretched: to hold zero, and to the width that half a problem
+ * gained and half a problem lost would give it.
  */
 export function pairedInterval(differences: readonly number[]): Interval {
   const [value, n] = [mean(differences), differences.length];
@@ -70,7 +71,9 @@ export function pairedInterval(differences: readonly number[]): Interval {
   }).sort();
   const [low, high] = [means[RESAMPLES * 0.025]!, means[RESAMPLES * 0.975 - 1]!];
   if (differences.filter((difference) => difference !== 0).length >= FEWEST_TELLING) return { value, low, high };
-  return { value, low: Math.min(0, low), high: Math.max(0, high) };
+  const least = Z_95 / (n + 2);
+  const [lowest, highest] = [Math.min(0, low, value - least), Math.max(0, high, value + least)];
+  return { value, low: Math.max(-1, lowest), high: Math.min(1, highest) };
 }
 
 /**

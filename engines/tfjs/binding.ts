@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { BINDING } from '../../infra/toolchain/tensorflow-binding.ts';
+import { keepSignalsOffThisThread } from './signals.ts';
 
 export interface Attribute {
   name: string;
@@ -31,5 +32,6 @@ export const ATTRIBUTE = { string: 0, int: 1, bool: 3, type: 4, shape: 5 } as co
 export let binding: Binding;
 
 export function loadBinding(packageFolder: string): void {
+  keepSignalsOffThisThread();
   binding ??= createRequire(import.meta.url)(join(packageFolder, BINDING));
 }

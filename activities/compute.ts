@@ -3,11 +3,11 @@ import type { StageSettings } from '../core/plan.ts';
 import { usesEngine } from '../core/plan.ts';
 import type { Progress } from '../core/progress.ts';
 import { type Device, engineEnvironment } from '../engines/launch.ts';
-import { requireRun } from '../infra/log/run-log.ts';
 import type { Store } from '../infra/store/store.ts';
 import type { ProcessSettings } from '../stages/messages.ts';
+import { currentPlan, stageEnd } from '../stages/stage-end.ts';
 import { classified } from './failures.ts';
-import { supervise } from './supervise.ts';
+import { type Prepared, supervise } from './supervise.ts';
 
 /** One activity type for each kind of stage, so that a history reads like its recipe. */
 export type ComputeActivities = Record<StageSettings['kind'], (job: StageJob) => Promise<StageEnd>>;
@@ -20,8 +20,11 @@ export interface ComputeDependencies {
 }
 
 export function computeActivities({ store, settings, device, onProgress }: ComputeDependencies): ComputeActivities {
-  async function prepare(job: StageJob): Promise<{ env: Record<string, string>; hangSeconds: number }> {
-    const { recipe, threads, stages } = (await requireRun(store, job.run)).plan;
+  async function prepare(job: StageJob): Promise<Prepared<StageEnd>> {
+    const plan = await currentPlan(store, job);
+    const done = await stageEnd(store, plan, job);
+    if (done) return { done };
+    const { recipe, threads, stages } = plan;
     const needed = stages.some((stage) => stage.name === job.stage && usesEngine(stage.settings));
     const env = needed ? await engineEnvironment({ kind: recipe.engine.kind, threads }, device) : {};
     return { env, hangSeconds: recipe.durability.hangSeconds };

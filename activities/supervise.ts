@@ -11,26 +11,31 @@ const LONGEST_LIFE_SECONDS = 6 * 3600;
 const UNHURRIED_SECONDS = 600;
 const HEARTBEAT_MS = 500;
 
-export interface Supervision {
+/** `done` is the value of work that an earlier attempt finished, which spares a process. */
+export type Prepared<T> = { env: Record<string, string>; hangSeconds: number } | { done: T };
+
+export interface Supervision<T> {
   work: Work;
   settings: ProcessSettings;
   /** Found while heartbeats already go out: it may have to install TensorFlow. */
-  prepare(): Promise<{ env: Record<string, string>; hangSeconds: number }>;
+  prepare(): Promise<Prepared<T>>;
   onProgress?(progress: Progress): void;
 }
 
 /** Runs work in a stage process: relays its progress as heartbeats, stops it when asked, and says how it ended. */
-export async function supervise<T>({ work, settings, prepare, onProgress }: Supervision): Promise<T> {
+export async function supervise<T>({ work, settings, prepare, onProgress }: Supervision<T>): Promise<T> {
   const context = Context.current();
   const stage = work.kind === 'plan' ? 'plan' : work.job.stage;
   let latest: Progress = { stage, doing: 'starting' };
   const timers = [setInterval(() => context.heartbeat(latest), HEARTBEAT_MS)];
   try {
-    const { env, hangSeconds } = await Promise.race([prepare(), context.cancelled]).catch((error) => {
+    const prepared = await Promise.race([prepare(), context.cancelled]).catch((error) => {
       throw context.cancellationDetails?.workerShutdown
         ? failure(FAILURES.preempted, 'The worker is shutting down.')
         : error;
     });
+    if ('done' in prepared) return prepared.done;
+    const { env, hangSeconds } = prepared;
     let interruption: Error | undefined;
     const child = new StageProcess(work, settings, env, (progress) => {
       latest = progress;

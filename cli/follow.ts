@@ -4,7 +4,7 @@ import { describeProgress } from '../core/progress.ts';
 import type { RunResult } from '../core/result.ts';
 import { LiveLine } from './live-line.ts';
 
-const POLL_MS = 500;
+const POLL_MS = process.stderr.isTTY ? 500 : 1000;
 const SILENT_POLLS_BEFORE_HINT = 10;
 
 function draw(line: LiveLine, id: string, { status, progress }: RunUpdate): void {

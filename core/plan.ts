@@ -38,6 +38,12 @@ export type PromoteSettings = With<SpecOf<'promote'>, Sized | 'margin'> & { prob
 export type StageSettings =
   ImportSettings | CurateStage | TrainingSettings | ExtrapolateSettings | EvaluateSettings | PromoteSettings;
 
+export interface Era {
+  lastStep: number;
+  seed: number;
+  settings: TrainingSettings;
+}
+
 export interface PlannedStage<Settings extends StageSettings = StageSettings> {
   name: string;
   /** With every size and default fixed. */
@@ -50,8 +56,10 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
   plugins: Record<string, string>;
   /** Take the result of this run's stage of the same name. */
   adopt?: string;
-  /** Replay so many steps from this run's journal, under the settings that it had. */
-  fork?: { run: string; step: number; seed: number; settings: TrainingSettings };
+  /** Take so many steps from this run's journal. */
+  fork?: { run: string; step: number };
+  /** The settings of the steps before a fork or a retry changed them, oldest first. A replay needs them to be exact. */
+  eras?: Era[];
   /** Changed midway, so that its result is not what its settings alone would give. */
   changed?: boolean;
 }

@@ -83,9 +83,7 @@ async function gradedAnswers(
       return sampled;
     });
     const cases = batch.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
-    const verdicts = await attempt.parts.once(`verify ${key} ${attempt.data.version}`, () =>
-      attempt.data.verify(dataset, cases, settings),
-    );
+    const verdicts = await attempt.grader.verdicts(key, dataset, cases, settings.maxErrorShare);
     const judged = (response: Response, verdict: Verdict): Answer => ({
       ...response,
       verdict: response.cutOff && settings.cutOff === 'wrong' ? CUT_OFF_VERDICT : verdict,

@@ -1,5 +1,5 @@
 import type { Fingerprint } from '../core/engine.ts';
-import { FatalError, FencedError, InputError, SupersededError } from '../core/errors.ts';
+import { FatalError, FencedError, InputError } from '../core/errors.ts';
 import type { StageEnd, StageJob } from '../core/job.ts';
 import { type Plan, type PlannedStage, type StageSettings, usesEngine } from '../core/plan.ts';
 import type { Progress } from '../core/progress.ts';
@@ -7,8 +7,6 @@ import type { Outcome, StageOutput } from '../core/records.ts';
 import { engineFingerprint } from '../engines/launch.ts';
 import { Claim } from '../infra/log/claim.ts';
 import { stageState } from '../infra/log/log-state.ts';
-import { requireRun } from '../infra/log/run-log.ts';
-import { stageResultOf } from '../infra/log/run-view.ts';
 import { pluginHashes } from '../infra/plugins.ts';
 import { blobsIn } from '../infra/store/blobs.ts';
 import { cacheEntry } from '../infra/store/keys.ts';
@@ -18,8 +16,10 @@ import type { Store } from '../infra/store/store.ts';
 import type { Attempt } from './attempt/attempt.ts';
 import { borrowOutcome, cacheKeyOf, findCached } from './attempt/cache.ts';
 import { StageData } from './attempt/data.ts';
+import { Grader } from './attempt/grader.ts';
 import { StageModels } from './attempt/models.ts';
 import { keysOfParts, Parts } from './attempt/parts.ts';
+import { currentPlan, stageEnd } from './stage-end.ts';
 
 /** What the process around a stage supplies. */
 export interface StageHost {
@@ -45,12 +45,6 @@ const runners: {
   evaluate: async (attempt) => (await import('./evaluate.ts')).evaluate(attempt),
   promote: async (attempt) => (await import('./promote.ts')).promote(attempt),
 };
-
-async function currentPlan(store: Store, { run, epoch }: StageJob): Promise<Plan> {
-  const { generation, plan } = await requireRun(store, run);
-  if (generation <= epoch[0]) return plan;
-  throw new SupersededError(`The run ${run} was started again elsewhere, and that one has taken over.`);
-}
 
 async function readInputs(store: Store, run: string, stage: PlannedStage): Promise<Record<string, StageOutput>> {
   const inputs: Record<string, StageOutput> = {};
@@ -83,14 +77,16 @@ async function work(
   const { store, plugins, scratch, signal } = host;
   const warnings: string[] = [];
   const warn = (message: string): void => void (warnings.includes(message) || warnings.push(message));
+  const [parts, data] = [new Parts(known.claim), new StageData({ ...known, store, plugins, signal, warn })];
   const attempt: Attempt = {
     ...known,
     controls: job.controls.filter((control) => control.stage === job.stage),
     plugins,
     scratch,
     signal,
-    parts: new Parts(known.claim),
-    data: new StageData({ ...known, store, plugins, signal, warn }),
+    parts,
+    data,
+    grader: new Grader(data, parts),
     models: new StageModels(known.plan, new ModelLinks(store, scratch), signal),
     progress: (progress) => host.onProgress({ stage: job.stage, ...progress, warnings }),
     warn,
@@ -114,7 +110,8 @@ async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   const { checkpoints, snapshots, parts } = claim.state;
   const own = (value: unknown): string[] => blobsIn(value).flatMap((blob) => (claim.owns(blob) ? [blob.key] : []));
   const adds = own(outcome.output);
-  const drops = [...own([checkpoints, snapshots]), ...keysOfParts(parts)].filter((key) => !adds.includes(key));
+  const held = [...own([checkpoints, snapshots]), ...keysOfParts(parts), ...claim.unnamed];
+  const drops = held.filter((key) => !adds.includes(key));
   await claim.commit({ type: 'result', ...outcome, adds, drops });
 }
 
@@ -169,13 +166,5 @@ export async function runStage(job: StageJob, host: StageHost): Promise<StageEnd
     if (error instanceof FencedError) await currentPlan(host.store, job);
     throw error;
   });
-  if (waiting) return waiting;
-  const state = await stageState(host.store, { run: job.run, stage: job.stage });
-  const { output, warnings } = state.outcome!;
-  return {
-    kind: 'done',
-    result: stageResultOf(job.run, stage, state),
-    evaluations: output.evaluations ?? [],
-    warnings,
-  };
+  return waiting ?? (await stageEnd(host.store, plan, job))!;
 }

@@ -16,6 +16,8 @@ export class Claim {
   readonly store: Store;
   readonly address: StageAddress;
   readonly log: CommitLog<StageRecord>;
+  /** Keys that this attempt wrote and that none of its records names. */
+  readonly unnamed = new Set<string>();
   #state: LogState;
   #length: number;
   #blobs = 0;
@@ -75,6 +77,7 @@ export class Claim {
         throw new FencedError(`Another attempt has taken over the stage ${this.address.stage}.`);
       }
       this.#length = number;
+      for (const key of body.adds ?? []) this.unnamed.delete(key);
       this.#state = applyRecord(this.#state, { ...record, number });
       // A delete that fails leaves only garbage, which gc finds.
       await Promise.allSettled((body.drops ?? []).map((key) => this.store.delete(key)));
@@ -101,6 +104,8 @@ export class Claim {
 
   /** Each try has its own key, so that none depends on what an unclear one left behind. */
   #newKey(name: string): string {
-    return blobKey(this.address, this.#state.claim!.number, ++this.#blobs, name);
+    const key = blobKey(this.address, this.#state.claim!.number, ++this.#blobs, name);
+    this.unnamed.add(key);
+    return key;
   }
 }

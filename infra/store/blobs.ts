@@ -32,7 +32,8 @@ export function blobsIn(value: unknown): BlobRef[] {
   const found = new Map<string, BlobRef>();
   const visit = (item: unknown): void => {
     if (typeof item !== 'object' || item === null) return;
-    if ('key' in item && typeof item.key === 'string' && 'sha256' in item && 'size' in item) found.set((item as BlobRef).key, item as BlobRef);
+    if ('key' in item && typeof item.key === 'string' && 'sha256' in item && 'size' in item)
+      found.set((item as BlobRef).key, item as BlobRef);
     else Object.values(item).forEach(visit);
   };
   visit(value);

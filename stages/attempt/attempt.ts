@@ -4,6 +4,7 @@ import type { Progress } from '../../core/progress.ts';
 import type { StageOutput } from '../../core/records.ts';
 import type { Claim } from '../../infra/log/claim.ts';
 import type { StageData } from './data.ts';
+import type { Grader } from './grader.ts';
 import type { StageModels } from './models.ts';
 import type { Parts } from './parts.ts';
 
@@ -16,6 +17,7 @@ export interface Attempt<Settings extends StageSettings = StageSettings> {
   readonly claim: Claim;
   readonly parts: Parts;
   readonly data: StageData;
+  readonly grader: Grader;
   readonly models: StageModels;
   /** The results of the stages that it reads, by their names. */
   readonly inputs: Readonly<Record<string, StageOutput>>;

@@ -25,6 +25,14 @@ interface Surroundings {
 /** The dataset whose verifier, chat settings and validation share govern a task: a mix keeps each task's own. */
 export const datasetOf = (task: Task, name: string): string => task.source ?? name;
 
+export interface GradedCase {
+  task: Task;
+  response: string;
+}
+
+export const hasTooManyErrors = (verdicts: readonly Verdict[], maxErrorShare: number): boolean =>
+  verdicts.filter(({ verdict }) => verdict === 'error').length > maxErrorShare * verdicts.length;
+
 /** A stage's tasks, and the verifiers that grade them. */
 export class StageData {
   /** Changes when a retry brings a fixed plug-in, so that verdicts not yet used are not taken from the broken one. */
@@ -82,7 +90,7 @@ export class StageData {
   /** Throws if more than `maxErrorShare` of the verdicts are errors, so that a broken verifier commits nothing. */
   async verify(
     name: string,
-    cases: { task: Task; response: string }[],
+    cases: GradedCase[],
     { maxErrorShare = 1, ignoreFormat = false }: { maxErrorShare?: number; ignoreFormat?: boolean } = {},
   ): Promise<Verdict[]> {
     const { plan, signal } = this.#around;
@@ -99,8 +107,8 @@ export class StageData {
       const found = await this.#pool.verify(ignoreFormat ? withoutFormat(verifier) : verifier, inputs, signal);
       for (const [i, [index]] of own.entries()) verdicts[index] = found[i]!;
     }
+    if (!hasTooManyErrors(verdicts, maxErrorShare)) return verdicts;
     const errors = verdicts.filter(({ verdict }) => verdict === 'error');
-    if (errors.length <= maxErrorShare * verdicts.length) return verdicts;
     const { task } = cases[verdicts.indexOf(errors[0]!)]!;
     throw new Error(
       `The verifier of ${name} failed on ${errors.length} of ${verdicts.length} answers, first on task ${task.id}: ` +

@@ -1,7 +1,7 @@
 import { InputError } from '../../core/errors.ts';
 import { type Change, describeChange } from '../../core/json.ts';
 import { applyOverrides, type Overrides } from '../../core/overrides.ts';
-import type { Plan, PlannedStage } from '../../core/plan.ts';
+import { isTraining, type Plan, type PlannedStage } from '../../core/plan.ts';
 import { parseRecipe } from '../../core/recipe.ts';
 import type { LogState } from '../../core/records.ts';
 import { stageState } from '../../infra/log/log-state.ts';
@@ -33,6 +33,13 @@ function amendStage(id: string, stage: PlannedStage, state: LogState, key: strin
   if (state.claim && RESULT_KEYS.includes(key)) stage.changed = true;
 }
 
+/** Only up to the checkpoint: a replay under the old micro-batch might run out of memory as the stage did. */
+function closeEra(stage: PlannedStage, { checkpoints }: LogState, seed: number): void {
+  const lastStep = checkpoints.at(-1)?.step ?? 0;
+  if (!isTraining(stage.settings) || lastStep <= (stage.eras?.at(-1)?.lastStep ?? 0)) return;
+  stage.eras = [...(stage.eras ?? []), { lastStep, seed, settings: structuredClone(stage.settings) }];
+}
+
 /** The plan for a retry: the stored one, with the few changes that leave what is done valid. */
 export async function amendPlan(
   run: RunState,
@@ -54,7 +61,9 @@ export async function amendPlan(
           `For anything else, branch with temper fork ${run.id}.`,
       );
     }
-    amendStage(run.id, stage, await stateOf(stage), key, change);
+    const state = await stateOf(stage);
+    if (RESULT_KEYS.includes(key)) closeEra(stage, state, plan.recipe.seed);
+    amendStage(run.id, stage, state, key, change);
   }
 
   const [edited, hashes] = [await changedPlugins(plan, host.plugins), await pluginHashes(host.plugins)];

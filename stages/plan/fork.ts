@@ -84,11 +84,15 @@ export async function forkPlan(
     }
     stage.adopt = fork.run;
   }
-  const [{ settings }, own] = [parent.stages[index]!, plan.stages[index]!];
+  const [{ settings, eras = [] }, own] = [parent.stages[index]!, plan.stages[index]!];
   if (isTraining(settings) && isTraining(own.settings) && fork.step > 0) {
     if (fork.step > (own.settings.steps ?? fork.step))
       throw new InputError(`stages.${fork.stage}.steps must be at least ${fork.step}.`);
-    own.fork = { run: fork.run, step: fork.step, seed: parent.recipe.seed, settings };
+    own.fork = { run: fork.run, step: fork.step };
+    own.eras = [...eras, { lastStep: fork.step, seed: parent.recipe.seed, settings }].map((era) => ({
+      ...era,
+      lastStep: Math.min(era.lastStep, fork.step),
+    }));
   }
   return {
     plan,

@@ -9,7 +9,7 @@ import type { PipelineInput } from '../../core/workflow-input.ts';
 import { Access } from '../../infra/access.ts';
 import { findRun, type RunState, requireRun, runLog, runStateOf } from '../../infra/log/run-log.ts';
 import { repeatedTick } from '../../infra/log/ticks.ts';
-import { namedRecipes, prefixesOf, readRecipeFile, withOverrides } from '../../infra/recipe-files.ts';
+import { checkAddedPaths, namedRecipes, prefixesOf, readRecipeFile, withOverrides } from '../../infra/recipe-files.ts';
 import { runPrefix } from '../../infra/store/keys.ts';
 import { amendPlan } from './amend.ts';
 import { inputChanges, recipeChanges } from './changes.ts';
@@ -41,6 +41,7 @@ async function recipeOf({ recipe, set }: PipelineInput, host: OpenHost): Promise
   const file = named.get(recipe);
   if (!file) throw new InputError(`There is no recipe called "${recipe}". ${suggestion(recipe, [...named.keys()])}`);
   const registered = await readRecipeFile(file);
+  checkAddedPaths(registered, withOverrides(registered, set), planHost(host).access);
   return { recipe: parseRecipe(withOverrides(registered, set)), host: planHost(host, prefixesOf(registered)) };
 }
 

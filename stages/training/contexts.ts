@@ -110,16 +110,14 @@ function sampler(
   };
 }
 
-function verifier({ attempt: { data, parts }, settings }: Training, step: number): CollectContext['verify'] {
+function verifier({ attempt: { grader }, settings }: Training, step: number): CollectContext['verify'] {
   const rules = settings.kind === 'rl' ? settings : undefined;
   return async (groups) => {
     const cases = groups.flatMap(({ task, trajectories }) =>
       trajectories.map(({ text }) => ({ task, response: text })),
     );
     const asked = sha256(JSON.stringify(cases.map(({ task, response }) => [task.id, response])));
-    const verdicts = await parts.once(`verify ${step} ${asked} ${data.version}`, () =>
-      data.verify(settings.data, cases, rules),
-    );
+    const verdicts = await grader.verdicts(`${step} ${asked}`, settings.data, cases, rules?.maxErrorShare);
     const judged = (trajectory: Trajectory): Trajectory => {
       const verdict = verdicts.shift()!;
       return {

@@ -32,7 +32,8 @@ export class Journal {
     const isNewest = step === (state.checkpoints.at(-1)?.step ?? 0);
     this.#entries = byStep(isNewest ? state.steps : (await readJournal(store, claim.address)).steps);
     if (!stage.fork) return;
-    const { run, step: last, settings } = stage.fork;
+    const { run, step: last } = stage.fork;
+    const { settings } = stage.eras!.find((era) => era.lastStep >= last)!;
     const { outcome, controls } = await stageState(store, { run, stage: stage.name });
     const steps = step < last ? (await readJournal(store, outcome?.from ?? { run, stage: stage.name })).steps : [];
     const keepsRate = 'learningRate' in stage.settings && stage.settings.learningRate === settings.learningRate;

@@ -22,7 +22,7 @@ type Lora = NonNullable<OpenOptions['train']>['lora'];
 export function loraOf({ plan: { recipe }, stage }: Attempt): Lora {
   if (!recipe.lora) return undefined;
   const { rank, alpha = 2 * rank, targets } = recipe.lora;
-  return { rank, alpha, targets, seed: seedOf(stage.fork?.seed ?? recipe.seed, stage.name, 'lora') };
+  return { rank, alpha, targets, seed: seedOf(stage.eras?.[0]?.seed ?? recipe.seed, stage.name, 'lora') };
 }
 
 /** A stage merges the adapter that it is given and starts a fresh one, so its reference is the adapter turned off. */

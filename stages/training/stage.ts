@@ -16,19 +16,18 @@ import { createReporter } from './reporter.ts';
 import { stepCount } from './schedule.ts';
 import { createTrainer } from './trainer.ts';
 
-/** A fork learns the steps that it inherits as its parent did, and only the later ones its own way. */
+/** Each step is taken under the settings of its era, so a fork learns the steps that it inherits as its parent did. */
 async function trainerOf(training: Training, watcher: Parameters<typeof createTrainer>[2]): Promise<Trainer> {
   const { methods } = await loadPlugins(training.attempt.plugins);
-  const own = createTrainer(training, chooseMethods(training.settings, methods), watcher);
-  const { fork } = training.attempt.stage;
-  if (!fork) return own;
-  const { settings, seed } = fork;
-  const steps = stepCount(settings, training.tasks.length);
-  const parent = createTrainer({ ...training, settings, seed, steps }, chooseMethods(settings, methods), watcher);
+  const present = { lastStep: Number.POSITIVE_INFINITY, seed: training.seed, settings: training.settings };
+  const eras = [...(training.attempt.stage.eras ?? []), present].map(({ lastStep, seed, settings }) => {
+    const own = { ...training, settings, seed, steps: stepCount(settings, training.tasks.length) };
+    return { lastStep, trainer: createTrainer(own, chooseMethods(settings, methods), watcher) };
+  });
+  const at = (step: number): Trainer => eras.find(({ lastStep }) => step <= lastStep)!.trainer;
   return {
-    collect: (step, state) => (step <= fork.step ? parent : own).collect(step, state),
-    learn: (collected, state, beforeUpdate) =>
-      (state.step < fork.step ? parent : own).learn(collected, state, beforeUpdate),
+    collect: (step, state) => at(step).collect(step, state),
+    learn: (collected, state, beforeUpdate) => at(state.step + 1).learn(collected, state, beforeUpdate),
   };
 }
 

@@ -2,11 +2,11 @@
 import { randomUUID } from 'node:crypto';
 import { closeRun } from '../../activities/close-run.ts';
 import { applyOverrides } from '../../core/overrides.ts';
-import { readJournal, viewRun } from '../../infra/log/run-view.ts';
 import { withScratch } from '../../infra/scratch.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { openRun } from '../../stages/plan/open-run.ts';
 import { runStage } from '../../stages/run-stage.ts';
+
+export { essenceOf } from '../../bench/chaos/essence.ts';
 
 /** All five stages in a second or two. Its 21 training tasks end an epoch in the middle of a batch. */
 export function tinyRecipe(set = {}) {
@@ -55,19 +55,3 @@ export async function submitInProcess(store, input, options = {}) {
 }
 
 export const runInProcess = (store, recipe, options) => submitInProcess(store, { recipe }, options);
-
-/** What must not depend on interruptions: every stage's weights, the prompts trained on in order, and the scores. */
-export async function essenceOf(store, id = 'tiny') {
-  const essence = { weights: {}, prompts: {}, scores: [], curated: [] };
-  for (const { name, state, journal } of (await viewRun(store, id)).stages) {
-    const { model, evaluations = [], data, summary } = state.outcome.output;
-    essence.weights[name] = model?.sha256;
-    essence.scores.push(...evaluations, ...(summary.candidates ?? []));
-    essence.curated.push(...(data?.kept ?? []).map((blob) => blob.sha256));
-    essence.prompts[name] = [];
-    for (const { blob } of (await readJournal(store, journal)).steps) {
-      essence.prompts[name].push((await readJsonBlob(store, blob)).map((group) => group.task.id).join(' '));
-    }
-  }
-  return essence;
-}

@@ -1,0 +1,85 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { openSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { connect, type Temper } from '../../client/index.ts';
+import { type LocalServer, startLocalServer } from '../../infra/temporal/local-server.ts';
+import { MARK, markedProcesses, type Process, signalAll } from './processes.ts';
+
+type Role = 'control' | 'compute';
+
+const RESTART_MS = 300;
+const STAGE_PROCESS = /stages\/process\.js/;
+
+/** A Temporal server, a control worker and two compute workers. As on a cluster, a worker that ends is replaced. */
+export class Fleet {
+  readonly #mark = randomUUID();
+  readonly #workers = new Map<ChildProcess, Role>();
+  readonly #folder: string;
+  readonly #store: string;
+  #server: LocalServer;
+  #stopping = false;
+
+  private constructor(folder: string, store: string, server: LocalServer) {
+    this.#folder = folder;
+    this.#store = store;
+    this.#server = server;
+  }
+
+  /** `folder` takes the server's database and the workers' log. */
+  static async start(folder: string, store: string): Promise<Fleet> {
+    const fleet = new Fleet(folder, store, await startLocalServer({ database: join(folder, 'temporal.db') }));
+    for (const role of ['control', 'compute', 'compute'] as const) fleet.#startWorker(role);
+    return fleet;
+  }
+
+  connect(): Promise<Temper> {
+    return connect({ address: this.#server.address, private: true, store: this.#store });
+  }
+
+  controlWorker(): number | undefined {
+    return [...this.#workers].find(([, role]) => role === 'control')?.[0].pid;
+  }
+
+  /** The stage process that is at work, if one is. Its parent is its worker. */
+  stageProcess(): Process | undefined {
+    const isOurs = ({ parent }: Process): boolean => [...this.#workers.keys()].some(({ pid }) => pid === parent);
+    return markedProcesses(this.#mark).findLast((found) => STAGE_PROCESS.test(found.command) && isOurs(found));
+  }
+
+  async restartServer(downMs: number): Promise<void> {
+    await this.#server.stop();
+    await sleep(downMs);
+    const port = Number(this.#server.address.split(':')[1]);
+    this.#server = await startLocalServer({ port, database: join(this.#folder, 'temporal.db') });
+  }
+
+  /** Stops the workers as an operator would, and returns the processes that outlived them. */
+  async stop(): Promise<Process[]> {
+    this.#stopping = true;
+    for (const worker of this.#workers.keys()) worker.kill('SIGTERM');
+    for (let waited = 0; waited < 30 && markedProcesses(this.#mark).length > 0; waited++) await sleep(1000);
+    const left = markedProcesses(this.#mark);
+    signalAll(
+      left.map(({ pid }) => pid),
+      'SIGKILL',
+    );
+    await this.#server.stop();
+    return left;
+  }
+
+  #startWorker(role: Role): void {
+    if (this.#stopping) return;
+    const command = [join(process.env.TEMPER_COMPILED!, 'cli/main.js'), 'worker', '--role', role];
+    const flags = ['--address', this.#server.address, '--store', this.#store, '--log-level', 'warn'];
+    const log = openSync(join(this.#folder, 'workers.log'), 'a');
+    const env = { ...process.env, [MARK]: this.#mark };
+    const worker = spawn(process.execPath, [...command, ...flags], { env, stdio: ['ignore', log, log] });
+    this.#workers.set(worker, role);
+    worker.once('exit', () => {
+      this.#workers.delete(worker);
+      setTimeout(() => this.#startWorker(role), RESTART_MS);
+    });
+  }
+}

@@ -1,0 +1,59 @@
+import { spawn } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, expect, vi } from 'vitest';
+import { MARK, markedProcesses, signalAll } from '../../bench/chaos/processes.ts';
+import { packageRoot } from '../../infra/own-modules.ts';
+import { temporaryFolder } from '../support/folders.ts';
+
+export const gatePlugin = join(import.meta.dirname, 'gate-plugin.ts');
+export const until = (check) => vi.waitUntil(check, { timeout: 100_000, interval: 25 });
+
+const marks = [];
+afterAll(() =>
+  signalAll(
+    marks.flatMap(markedProcesses).map(({ pid }) => pid),
+    'SIGKILL',
+  ),
+);
+
+/** The real command. `family` lists it and all that it started, however deep or detached. */
+export function temper(...args) {
+  const mark = randomUUID();
+  marks.push(mark);
+  const env = { ...process.env, [MARK]: mark };
+  const child = spawn(process.execPath, [join(packageRoot, 'bin/temper.js'), ...args], { env });
+  const output = { stdout: '', stderr: '' };
+  for (const name of Object.keys(output)) child[name].on('data', (chunk) => (output[name] += chunk));
+  return {
+    pid: child.pid,
+    output,
+    ended: once(child, 'close').then(([code]) => ({ code, ...output })),
+    family: () => markedProcesses(mark).map(({ pid }) => pid),
+  };
+}
+
+export async function expectGone(command) {
+  await vi.waitFor(() => expect(command.family()).toEqual([]), { timeout: 20_000 });
+}
+
+/** The test's side of the gate plug-in. */
+export function newGate(...orders) {
+  const folder = temporaryFolder();
+  for (const order of orders) writeFileSync(join(folder, order), '');
+  const file = join(folder, 'sampled');
+  const samplings = () =>
+    (existsSync(file) ? readFileSync(file, 'utf8').trim().split('\n') : []).map((line) => {
+      const [step, stage, worker] = line.split(' ').map(Number);
+      return { step, stage, worker };
+    });
+  return {
+    set: { 'stages.rl.methods': [{ name: 'gate', folder }] },
+    steps: () => samplings().map(({ step }) => step),
+    /** The ids of the stage process and the worker that sampled a step for the nth time. */
+    reached: (step, nth = 1) => until(() => samplings().filter((entry) => entry.step === step)[nth - 1]),
+    lift: (order) => rmSync(join(folder, order)),
+  };
+}

@@ -1,0 +1,73 @@
+import { cpSync, linkSync, mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join, relative } from 'node:path';
+import { vi } from 'vitest';
+import { StopRequest } from '../../core/errors.ts';
+import { TfjsEngine } from '../../engines/tfjs/engine.ts';
+import { viewRun } from '../../infra/log/run-view.ts';
+import { FolderStore } from '../../infra/store/folder-store.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
+
+export const newStore = () => new FolderStore(temporaryFolder());
+
+/** Keys are never overwritten, so links are as good as copies. */
+export function copyOf(store) {
+  const copy = newStore();
+  for (const entry of readdirSync(store.location, { recursive: true, withFileTypes: true })) {
+    if (!entry.isFile()) continue;
+    const from = join(entry.parentPath, entry.name);
+    const to = join(copy.location, relative(store.location, from));
+    mkdirSync(dirname(to), { recursive: true });
+    linkSync(from, to);
+  }
+  return copy;
+}
+
+export function overwrite(store, key, body) {
+  const file = join(store.location, key);
+  rmSync(file, { force: true });
+  mkdirSync(dirname(file), { recursive: true });
+  writeFileSync(file, body);
+}
+
+export const keysOf = async (store, pattern) =>
+  (await store.list('runs/')).map(({ key }) => key).filter((key) => pattern.test(key));
+
+export const stageOf = async (store, name, id = 'tiny') =>
+  (await viewRun(store, id)).stages.find((stage) => stage.name === name);
+
+/** A model that is sometimes right, so that a few steps of RL carry signal. Gives a recipe that starts from it. */
+export async function warmRecipes() {
+  const [store, folder] = [newStore(), temporaryFolder()];
+  await runInProcess(store, tinyRecipe(), { until: 'rl' });
+  for (const [name, { key }] of Object.entries((await stageOf(store, 'distill')).state.outcome.output.model.files)) {
+    cpSync(join(store.location, key), join(folder, name));
+  }
+  const short = { model: folder, 'stages.distill.steps': 4, 'stages.distill.learningRate': 1e-3 };
+  return { recipe: (set = {}) => tinyRecipe({ ...short, ...set }), allow: [folder] };
+}
+
+/** Options that end an attempt at its first progress that `when` accepts, with `seconds` of notice. */
+export function stopWhen(when, seconds = 0) {
+  const stopper = new AbortController();
+  const onProgress = (progress) => when(progress) && stopper.abort(new StopRequest(Date.now() + seconds * 1000));
+  return { signal: stopper.signal, onProgress };
+}
+
+export const atStep = (stage, step) => (progress) =>
+  progress.stage === stage && progress.doing === 'step' && progress.step === step;
+
+/** Counts the engine's sampling batches and updates during `work`. `before(name, count)` may throw in place of one. */
+export async function countCalls(work, before = () => {}) {
+  const calls = { sample: 0, step: 0 };
+  const spies = Object.keys(calls).map((name) => {
+    const real = TfjsEngine.prototype[name];
+    return vi.spyOn(TfjsEngine.prototype, name).mockImplementation(function (...args) {
+      before(name, calls[name]);
+      calls[name] += 1;
+      return real.apply(this, args);
+    });
+  });
+  await work().finally(() => spies.map((spy) => spy.mockRestore()));
+  return calls;
+}

@@ -7,7 +7,7 @@ import { loadChatFormat } from './chat.ts';
 import { templateSource } from './chat-template.ts';
 import { readValues } from './chunks.ts';
 import { type Dtype, dtypes, fitsIn, narrow, widen } from './floats.ts';
-import { type JsonObject, readOptionalJson, writeJson } from './json-file.ts';
+import { type JsonObject, readJsonToCopy, writeJson } from './json-file.ts';
 import { openMerged } from './merge-adapter.ts';
 import { writeFolder } from './output-folder.ts';
 import { openSafetensors, type Weights, weightsFile, writeSafetensors } from './safetensors.ts';
@@ -97,7 +97,7 @@ async function writeCast(weights: Weights, file: string, dtype: Dtype, rounding:
 
 /** The tokenizer, with the template and the stop tokens that training used. */
 async function writeTextFiles(folder: string, out: string, config: JsonObject, chat: ChatSpec): Promise<void> {
-  const read = (name: string) => readOptionalJson(join(folder, name));
+  const read = (name: string) => readJsonToCopy(join(folder, name));
   const { stopTokens } = await loadChatFormat(folder, chat);
   const template = templateSource(await loadTokenizer(folder), chat);
   await writeFile(join(out, 'tokenizer.json'), await readFile(join(folder, 'tokenizer.json')));
@@ -121,10 +121,10 @@ async function writeTextFiles(folder: string, out: string, config: JsonObject, c
 
 /** Writes a folder that transformers loads, with any adapter merged; or the adapter alone, for PEFT. */
 export async function exportModel(folder: string, outFolder: string, options: ExportOptions = {}): Promise<Exported> {
-  const { _name_or_path, ...config } = (await readOptionalJson(join(folder, 'config.json'))) ?? {};
+  const { _name_or_path, ...config } = (await readJsonToCopy(join(folder, 'config.json'))) ?? {};
   const dtype = options.dtype ?? options.defaultDtype ?? dtypeOfConfig(config) ?? 'fp32';
   if (!Object.hasOwn(dtypes, dtype)) throw new InputError(`There is no dtype ${dtype}. Choose from fp32, fp16, bf16.`);
-  const adapter = options.adapter ? await readOptionalJson(join(folder, adapterConfigFile)) : undefined;
+  const adapter = options.adapter ? await readJsonToCopy(join(folder, adapterConfigFile)) : undefined;
   if (options.adapter && !adapter) {
     throw new InputError('This model has full weights and no adapter. Export it without --adapter.');
   }

@@ -4,7 +4,7 @@ import { InputError } from '../core/errors.ts';
 import { withDtype } from './export.ts';
 import { fitTrajectory, type Trajectory, type TrajectoryFit } from './extrapolate.ts';
 import { type Dtype, dtypes } from './floats.ts';
-import { readOptionalJson, writeJson } from './json-file.ts';
+import { readJsonToCopy, writeJson } from './json-file.ts';
 import { writeFolder } from './output-folder.ts';
 import { weightsFile } from './safetensors.ts';
 
@@ -17,7 +17,7 @@ async function copyDescription(base: string, out: string, dtype?: Dtype): Promis
     const found = await stat(join(base, name)).catch(() => undefined);
     if (found?.isFile() && !notCopied.test(name)) await copyFile(join(base, name), join(out, name));
   }
-  const config = await readOptionalJson(join(base, 'config.json'));
+  const config = await readJsonToCopy(join(base, 'config.json'));
   if (!config || !dtype) return;
   // The copy may be read-only, like its original.
   await rm(join(out, 'config.json'));

@@ -34,6 +34,20 @@ export async function readOptionalJson(file: string): Promise<JsonObject | undef
   return text === undefined ? undefined : parseJsonObject(text, file);
 }
 
+/**
+ * For a file that `writeJson` is to write again. Python tells 1.0 from 1, and transformers refuses the wrong one, so a
+ * number that JavaScript would spell otherwise is held as marked text.
+ */
+export async function readJsonToCopy(file: string): Promise<JsonObject | undefined> {
+  const text = await readOptionalText(file);
+  if (text === undefined) return undefined;
+  parseJsonObject(text, file);
+  const held = (token: string): string =>
+    token.startsWith('"') || String(Number(token)) === token ? token : JSON.stringify(`\0number ${token}`);
+  return JSON.parse(text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[-+.\deE]*/g, held));
+}
+
 export function writeJson(file: string, value: unknown): Promise<void> {
-  return writeFile(file, `${JSON.stringify(value, null, 2)}\n`);
+  const text = JSON.stringify(value, null, 2).replace(/"\\u0000number ([-+.\deE]+)"/g, '$1');
+  return writeFile(file, `${text}\n`);
 }

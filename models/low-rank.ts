@@ -62,7 +62,11 @@ function matchModules(factors: Weights, weights: Weights, file: string, saysTran
   const matched = new Map<string, { module: string; fits: boolean; fitsTransposed: boolean }>();
   for (const tensor of factors.tensors.keys()) {
     const module = adaptedModule(tensor);
-    if (!module) throw new InputError(`${file} holds ${tensor}; only the LoRA factors of linear layers are supported.`);
+    if (!module) {
+      throw new InputError(
+        `${file} holds ${tensor}; only the LoRA factors of linear layers are supported. Merge the adapter with PEFT first.`,
+      );
+    }
     const { a, b } = adapterTensorNames(module);
     const [[rank, inputs] = [], [outputs, rankOfB] = []] = [a, b].map((name) => factors.tensors.get(name)?.shape);
     const name = [`${module}.weight`, withoutPrefix(`${module}.weight`)].find((each) => weights.tensors.has(each));

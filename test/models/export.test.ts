@@ -126,3 +126,17 @@ test('a failure leaves no folder, and an earlier export as it was', async () => 
   expect(readdirSync(parent)).toEqual(before);
   expect(readJson(parent, 'config.json').dtype).toBe('float32');
 });
+
+test('numbers keep their spelling, since transformers tells 1.0 from 1', async () => {
+  const [folder, out] = [await tinyModel(), newPath()];
+  const added = {
+    'config.json': '"attention_dropout": 0.0',
+    'generation_config.json': '"temperature": 2.0',
+    'tokenizer_config.json': '"limit": 1000000000000000019884624838656,\n  "note": "1.0 \\" 2.0"',
+  };
+  for (const [name, entry] of Object.entries(added)) {
+    writeFileSync(join(folder, name), readFileSync(join(folder, name), 'utf8').replace('{', `{${entry},`));
+  }
+  await exportModel(folder, out, { dtype: 'bf16' });
+  for (const [name, entry] of Object.entries(added)) expect(readFileSync(join(out, name), 'utf8')).toContain(entry);
+});

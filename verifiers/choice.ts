@@ -87,7 +87,11 @@ function fromProse(response: string, listed: Listed): string[] {
     // "Answer choice (A) fails" and "the answer choices: (A) ..." discuss the options.
     if (/^answer\s*$/i.test(cue[0]) && /^(?:choice|option)/i.test(phrase) && phrase.length > 15) continue;
     const letters = namedBy(phrase, listed);
-    if (letters.length > 0) return letters;
+    if (letters.length === 0) continue;
+    // "Answer: A" and straight after it "Answer: B" are two guesses.
+    const before = text.slice(0, cue.index).toUpperCase().split(cue[0].toUpperCase());
+    const rival = before.length > 1 ? /^\(?([A-Z])[).,\s]+(?:THE )?$/.exec(before.at(-1)!)?.[1] : undefined;
+    return rival ? [rival, ...letters] : letters;
   }
   const claims = [
     ...text.matchAll(/\b((?:[A-Z]\)? (?:or|and) \(?)*[A-Z])\)? (?:is|are) (?:the )?(?:correct|right|best|answer)/g),

@@ -62,6 +62,13 @@ describe('files as people save them', () => {
     ]);
   });
 
+  test('nor are points between thousands', async () => {
+    const content = 'question;answer\nA?;12.000\n';
+    await expect(readContent('a.csv', content)).rejects.toThrow(/12.000 may have points between its thousands/);
+    expect((await readContent('a.csv', content, { decimal: ',' })).pairs).toEqual([['A?', '12000']]);
+    expect((await readContent('a.csv', content, { decimal: '.' })).pairs).toEqual([['A?', '12']]);
+  });
+
   test('a table may hold lists as pandas writes them', async () => {
     const { pairs } = await readContent('a.csv', `question,choices,answer\nWhose?,"['mine', ""Ann's""]",1\n`);
     expect(pairs).toEqual([["Whose?\n\nA. mine\nB. Ann's", 'B']]);

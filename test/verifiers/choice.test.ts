@@ -24,6 +24,7 @@ test.each(table`
 test.each(table`
   A or B | A, B | A B C D | AB | The answer is A or B. | The answer is (A) and (B). | \boxed{A, B} | \boxed{A} or \boxed{B}
   A. Neon⏎B. Iron⏎C. A salt | A⏎B | A or B is correct. | Answer: A) Neon or B) Iron | <answer>A</answer><answer>B</answer>
+  Answer: A⏎Answer: B | The answer is (A). The answer is (B).
   A metal conducts heat. | The answer is a matter of taste. | It is not B. | The answer is not B. | Boron | E | I cannot tell.
 `)('gives nothing for several options, or none (%#)', (...responses) => {
   for (const response of responses) {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { gunzipSync } from 'node:zlib';
 import fc from 'fast-check';
-import { describe, expect, test } from 'vitest';
+import { beforeAll, describe, expect, test } from 'vitest';
 import { extractCode } from '../../verifiers/code/fences.ts';
 import { sameOutput } from '../../verifiers/code/stdio.ts';
 import { testsOf } from '../../verifiers/code/tests.ts';
@@ -127,19 +127,25 @@ def each(f, node): yield from (f(node.value), f(node.next.value))`;
     expect(await verify('python', cases, program)).toMatchObject({ verdict: 'wrong', reward: 0 });
   });
 
-  test('a program that only waits is a timed error, since a busy machine would look the same', async () => {
-    const verdict = await verify('python', row, '    import time; time.sleep(20)', { cpuSeconds: 1, memoryMb: 128 });
-    expect(verdict).toMatchObject({ verdict: 'error', timed: true });
-  });
-
   test('a sandbox that is killed from outside changes no verdict', async () => {
+    const children = () => readFileSync(`/proc/${process.pid}/task/${process.pid}/children`, 'utf8').trim().split(' ');
     await verify('python', row, whole);
+    const others = children();
     const verdict = verify('python', row, `import time; time.sleep(1)\n${whole}`);
     await setTimeout(300);
-    const children = readFileSync(`/proc/${process.pid}/task/${process.pid}/children`, 'utf8').trim().split(' ');
-    const solution = children.find((pid) => readFileSync(`/proc/${pid}/comm`, 'utf8') === 'bwrap\n');
-    process.kill(Number(solution), 'SIGKILL');
+    const isOurs = (pid) => !others.includes(pid) && readFileSync(`/proc/${pid}/comm`, 'utf8') === 'bwrap\n';
+    process.kill(Number(children().find(isOurs)), 'SIGKILL');
     expect(await verdict).toMatchObject({ verdict: 'correct' });
+  });
+
+  // It sleeps while the tests above run.
+  let sleeper: Promise<unknown>;
+  beforeAll(() => {
+    sleeper = verify('python', row, '    import time; time.sleep(20)', { cpuSeconds: 1, memoryMb: 128 });
+  });
+
+  test('a program that only waits is a timed error, since a busy machine would look the same', async () => {
+    expect(await sleeper).toMatchObject({ verdict: 'error', timed: true });
   });
 
   test('an object that claims to contain everything earns nothing', async () => {

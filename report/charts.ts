@@ -40,7 +40,12 @@ export function curveChart(label: string, buckets: Bucket[], markers: Marker[]):
     y: { label: null, ticks: 4, grid: true, nice: true, tickSize: 0, tickFormat: brief },
     marks: [
       isThinned ? Plot.areaY(buckets, { x: 'step', y1: 'low', y2: 'high', fill: ACCENT, fillOpacity: 0.2 }) : null,
-      Plot.ruleX(rules('interruption'), { stroke: 'var(--bad)', strokeDasharray: '3 3', className: 'interruption' }),
+      Plot.ruleX(rules('interruption'), {
+        stroke: 'var(--bad)',
+        strokeDasharray: '3 3',
+        strokeOpacity: markers.length > 5 ? 0.35 : 1,
+        className: 'interruption',
+      }),
       Plot.ruleX(rules('change'), { stroke: 'var(--warn)', strokeWidth: 1.5, className: 'change' }),
       Plot.lineY(buckets, { x: 'step', y: 'value', stroke: ACCENT, marker: buckets.length < 20 ? 'dot' : undefined }),
     ],

@@ -8,5 +8,8 @@ export const REPORT_FILE = 'report.html';
 /** What is stored when a run ends, by file name. */
 export async function reportFiles(store: Store, view: RunView): Promise<Record<string, Uint8Array>> {
   const histories = await readHistories(store, view);
-  return { [REPORT_FILE]: Buffer.from(await reportPage(store, view, histories)), ...metricFiles(view, histories) };
+  return {
+    [REPORT_FILE]: Buffer.from(await reportPage(store, view, histories)),
+    ...(await metricFiles(view, histories)),
+  };
 }

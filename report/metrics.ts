@@ -1,11 +1,11 @@
 /** The numbers that training journalled, step by step. */
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AppliedControl } from '../core/controls.ts';
 import { isTraining } from '../core/plan.ts';
 import type { Metrics } from '../core/records.ts';
-import { mean } from '../core/statistics.ts';
 import { type Journal, type RunView, readJournal, type StageView } from '../infra/log/run-view.ts';
 import type { Store } from '../infra/store/store.ts';
-import { EVENTS_FILE, eventFile } from './tensorboard.ts';
+import { EVENTS_FILE, firstEvent, scalarEvents } from './tensorboard.ts';
 
 export interface StepMetrics {
   stage: string;
@@ -30,16 +30,30 @@ export interface Bucket {
   high: number;
 }
 
+const STEPS_PER_TURN = 1000;
+
+/** The report is made in a worker, whose heartbeats must go on while it works through a long run. */
+async function inSlices<Step, Result>(steps: readonly Step[], work: (slice: Step[]) => Result): Promise<Result[]> {
+  const results = [];
+  for (let start = 0; start < steps.length; start += STEPS_PER_TURN) {
+    results.push(work(steps.slice(start, start + STEPS_PER_TURN)));
+    await nextTurn();
+  }
+  return results;
+}
+
 /** Of each training stage that has taken a step. */
 export async function readHistories(store: Store, view: Pick<RunView, 'stages'>): Promise<History[]> {
   const histories: History[] = [];
   for (const stage of view.stages.filter(({ settings }) => isTraining(settings))) {
-    const journal = await readJournal(store, stage.journal);
-    const steps = journal.steps.map(({ step, at, learningRate, metrics }) => {
+    const journal = await readJournal(store, stage.journal, { advantages: false });
+    const measured = ({ step, at, learningRate, metrics: stored }: Journal['steps'][number]): StepMetrics => {
+      const metrics: Metrics = { learningRate, ...stored };
       // JSON stores NaN as null.
-      const numbers = Object.entries({ learningRate, ...metrics }).filter(([, value]) => Number.isFinite(value));
-      return { stage: stage.name, step, at, metrics: Object.fromEntries(numbers) };
-    });
+      for (const name in metrics) if (!Number.isFinite(metrics[name])) delete metrics[name];
+      return { stage: stage.name, step, at, metrics };
+    };
+    const steps = (await inSlices(journal.steps, (slice) => slice.map(measured))).flat();
     if (steps.length > 0) histories.push({ ...journal, stage, steps });
   }
   return histories;
@@ -62,27 +76,29 @@ export function bucketsOf(steps: readonly StepMetrics[], name: string, limit: nu
   const buckets: Bucket[] = [];
   for (let start = 0; start < measured.length; start += size) {
     const own = measured.slice(start, start + size);
-    const values = own.map(({ metrics }) => metrics[name]!);
-    buckets.push({
-      step: mean(own.map(({ step }) => step)),
-      value: mean(values),
-      low: values.reduce((a, b) => Math.min(a, b)),
-      high: values.reduce((a, b) => Math.max(a, b)),
-    });
+    let [sum, low, high] = [0, Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY];
+    for (const { metrics } of own) {
+      const value = metrics[name]!;
+      sum += value;
+      low = Math.min(low, value);
+      high = Math.max(high, value);
+    }
+    buckets.push({ step: (own[0]!.step + own.at(-1)!.step) / 2, value: sum / own.length, low, high });
   }
   return buckets;
 }
 
 /** A line of metrics.jsonl. A method's own metric cannot take the place of `stage`, `step` or `at`. */
-export function metricsRow({ metrics, ...place }: StepMetrics): Record<string, string | number> {
-  return { ...place, ...metrics, ...place };
+export function metricsRow({ stage, step, at, metrics }: StepMetrics): Record<string, string | number> {
+  return Object.assign({ stage, step, at }, metrics, { stage, step, at });
 }
 
 /** The metrics for other tools, by file name. */
-export function metricFiles({ opens }: RunView, histories: History[]): Record<string, Uint8Array> {
+export async function metricFiles({ opens }: RunView, histories: History[]): Promise<Record<string, Uint8Array>> {
   const steps = histories.flatMap((history) => history.steps);
+  const lines = (slice: StepMetrics[]) => Buffer.from(slice.map((s) => `${JSON.stringify(metricsRow(s))}\n`).join(''));
   return {
-    'metrics.jsonl': Buffer.concat(steps.map((step) => Buffer.from(`${JSON.stringify(metricsRow(step))}\n`))),
-    [EVENTS_FILE]: eventFile(opens[0]!.at, steps),
+    'metrics.jsonl': Buffer.concat(await inSlices(steps, lines)),
+    [EVENTS_FILE]: Buffer.concat([firstEvent(opens[0]!.at), ...(await inSlices(steps, scalarEvents))]),
   };
 }

@@ -23,7 +23,7 @@ export async function reportPage(store: Store, view: RunView, histories: History
   for (const board of boards) answers.push(await sampleAnswers(store, board));
   const all: Record<string, Content[]> = {
     Curation: view.stages.map(curationFunnel),
-    Training: histories.map(trainingCurves),
+    Training: await Promise.all(histories.map(trainingCurves)),
     Extrapolation: view.stages.map(extrapolationCurve),
     Scores: boards.map(scoreSheet),
     Promotion: view.stages.map(promotionDecision),

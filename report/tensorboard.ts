@@ -46,20 +46,24 @@ function frame(at: string, ...fields: Uint8Array[]): Buffer {
   return record;
 }
 
-/** Each metric is the scalar `STAGE/NAME`. */
-export function eventFile(startedAt: string, steps: readonly StepMetrics[]): Uint8Array {
-  const templates = new Map<string, Buffer>();
+export const firstEvent = (at: string): Buffer => frame(at, delimited(KEYS.fileVersion, Buffer.from('brain.Event:2')));
+
+/** An event for each step, in which each metric is the scalar `STAGE/NAME`. */
+export function scalarEvents(steps: readonly StepMetrics[]): Buffer {
+  const fields = new Map<string, Buffer>();
+  // A tag's field is encoded once. Its last four bytes are the value, which is copied out before the next step.
   const scalar = (tag: string, value: number): Buffer => {
-    const blank = () => [delimited(KEYS.tag, Buffer.from(tag)), Buffer.from([KEYS.simpleValue, 0, 0, 0, 0])];
-    const template = templates.get(tag) ?? delimited(KEYS.value, Buffer.concat(blank()));
-    templates.set(tag, template);
-    const field = Buffer.from(template);
+    if (!fields.has(tag)) {
+      const blank = [delimited(KEYS.tag, Buffer.from(tag)), Buffer.from([KEYS.simpleValue, 0, 0, 0, 0])];
+      fields.set(tag, delimited(KEYS.value, Buffer.concat(blank)));
+    }
+    const field = fields.get(tag)!;
     field.writeFloatLE(value, field.length - 4);
     return field;
   };
   const events = steps.map(({ stage, step, at, metrics }) => {
-    const values = Object.entries(metrics).map(([name, value]) => scalar(`${stage}/${name}`, value));
+    const values = Object.keys(metrics).map((name) => scalar(`${stage}/${name}`, metrics[name]!));
     return frame(at, Buffer.from([KEYS.step, ...varint(step)]), delimited(KEYS.summary, Buffer.concat(values)));
   });
-  return Buffer.concat([frame(startedAt, delimited(KEYS.fileVersion, Buffer.from('brain.Event:2'))), ...events]);
+  return Buffer.concat(events);
 }

@@ -46,7 +46,9 @@ export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<Stag
 
   const scored: Scored[] = [];
   const evaluations: Evaluation[] = [];
-  for (const stage of settings.models) {
+  // In the order that they were made, so that every difference reads from earlier to later.
+  const models = attempt.plan.stages.map(({ name }) => name).filter((name) => settings.models.includes(name));
+  for (const stage of models) {
     const model = attempt.models.frozen(attempt.inputs[stage]!.model!);
     for (const { set, tasks } of sets) {
       const { dataset } = set;
@@ -66,6 +68,6 @@ export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<Stag
     answers.push({ stage, dataset, blob: await attempt.claim.saveBytes('answers.json.gz', packJson(problems)) });
   }
   const comparisons = sets.flatMap(({ set }) => comparisonsOf(scored.filter(({ dataset }) => dataset === set.dataset)));
-  const summary = { models: settings.models, datasets: sets.map(({ set }) => set.dataset) };
+  const summary = { models, datasets: sets.map(({ set }) => set.dataset) };
   return { summary, evaluations, comparisons, answers };
 }

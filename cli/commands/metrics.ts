@@ -50,7 +50,7 @@ async function showMetrics(id: string, { stage, out, json, ...flags }: Flags): P
   if (histories.length === 0) console.error(`${stage ?? `The run ${id}`} has taken no training step.`);
   if (out !== undefined) {
     const files = [];
-    for (const [name, body] of Object.entries(metricFiles(view, histories))) {
+    for (const [name, body] of Object.entries(await metricFiles(view, histories))) {
       files.push(await writeOutput(join(out, name), body));
     }
     console.log(json ? JSON.stringify({ files }) : files.join('\n'));

@@ -8,6 +8,8 @@ import type { Store } from '../store/store.ts';
 import { stageLog, stageState } from './log-state.ts';
 import { type RunState, requireRun } from './run-log.ts';
 
+const WINDOW = 1024;
+
 export interface StageView extends PlannedStage {
   status: StageResult['status'] | 'started' | 'pending';
   state: LogState;
@@ -45,26 +47,35 @@ export async function viewRun(store: Store, id: string): Promise<RunView> {
   return { ...run, status: run.close?.ending ?? 'unfinished', stages };
 }
 
-export async function readJournal(store: Store, address: StageAddress): Promise<Journal> {
+/** A window at a time, since a long stage's records are far larger than what is kept of them. */
+async function* recordsOf(store: Store, address: StageAddress) {
+  const log = stageLog(store, address);
+  const length = await log.length();
+  for (let first = 1; first <= length; first += WINDOW)
+    yield* await log.readRange(first, Math.min(length, first + WINDOW - 1));
+}
+
+export async function readJournal(store: Store, address: StageAddress, { advantages = true } = {}): Promise<Journal> {
   const steps = new Map<number, Journal['steps'][number]>();
   const learned = new Map<number, Learned>();
   const restarts: Journal['restarts'] = [];
   const controls: AppliedControl[] = [];
   let [claims, lastStep] = [0, 0];
-  for (const record of await stageLog(store, address).readAll()) {
-    for (const entry of record.learned ?? []) learned.set(entry.step, entry);
+  for await (const record of recordsOf(store, address)) {
+    for (const entry of record.learned ?? [])
+      learned.set(entry.step, advantages ? entry : { ...entry, advantages: undefined });
     if (record.type === 'claim' && claims++ > 0) restarts.push({ step: lastStep, cause: record.cause, at: record.at });
     if (record.type === 'control') controls.push(record.control);
     if (record.type !== 'step') continue;
     const { step, blob, learningRate, metrics, at } = record;
-    steps.set(step, { step, blob, learningRate, metrics, at });
+    steps.set(step, { step, blob, learningRate, metrics, at, advantages: undefined });
     lastStep = Math.max(lastStep, step);
   }
-  const withLearned = [...steps.values()].map((entry) => {
-    const { metrics, advantages } = learned.get(entry.step) ?? {};
-    return { ...entry, metrics: { ...entry.metrics, ...metrics }, advantages };
-  });
-  return { steps: withLearned.sort((a, b) => a.step - b.step), restarts, controls };
+  for (const entry of steps.values()) {
+    Object.assign(entry.metrics, learned.get(entry.step)?.metrics);
+    entry.advantages = learned.get(entry.step)?.advantages;
+  }
+  return { steps: [...steps.values()].sort((a, b) => a.step - b.step), restarts, controls };
 }
 
 /** A stage with no result counts as skipped. */

@@ -5,15 +5,16 @@ import { count } from '../figures.ts';
 import { badge, type Html, html, note, type Tone } from '../html.ts';
 import type { Scoreboard } from '../scoreboards.ts';
 
+const PROBLEMS_SHOWN = 4;
 const LONGEST_TEXT = 3000;
 const TONES: Record<Answer['verdict']['verdict'], Tone> = { correct: 'good', wrong: 'bad', error: 'warn' };
 
 /** By whether the first sample is correct, before and after. */
 const KINDS = [
-  { label: 'Now right', before: false, after: true, shown: 2 },
-  { label: 'Now wrong', before: true, after: false, shown: 1 },
-  { label: 'Still wrong', before: false, after: false, shown: 1 },
-  { label: 'Still right', before: true, after: true, shown: 1 },
+  { label: 'Now right', before: false, after: true },
+  { label: 'Now wrong', before: true, after: false },
+  { label: 'Still wrong', before: false, after: false },
+  { label: 'Still right', before: true, after: true },
 ];
 
 /** The answer is at the end, so the middle goes. */
@@ -38,14 +39,15 @@ export async function sampleAnswers(store: Store, { title, models, stage }: Scor
   const answers = await unlessDamaged(Promise.all(shown.map((m) => readJsonBlob<AnsweredProblem[]>(store, m.answers))));
   if (!answers) return html`<h3>${title}</h3>${note(`The stored answers of ${stage} are damaged.`)}`;
   const [before, after] = [answers[0]!, answers.at(-1)!];
-  const problems = KINDS.flatMap((kind) => {
-    const all = [...after.keys()].filter(
-      (i) => isRight(before[i]!) === kind.before && isRight(after[i]!) === kind.after,
-    );
+  const kinds = KINDS.map((kind) => {
+    const fits = (i: number): boolean => isRight(before[i]!) === kind.before && isRight(after[i]!) === kind.after;
+    return { kind, all: [...after.keys()].filter(fits) };
+  }).filter(({ all }) => all.length > 0);
+  const problems = kinds.flatMap(({ kind, all }) => {
     const label = shown.length > 1 ? kind.label : kind.after ? 'Right' : 'Wrong';
-    return all.slice(0, kind.shown).map((i) => {
+    return all.slice(0, Math.ceil(PROBLEMS_SHOWN / kinds.length)).map((i) => {
       const { id, prompt, answer } = after[i]!;
-      return html`<article><p><b>${label}</b> <small>like ${count(all.length)} of ${count(after.length)} · task ${id}${answer && ` · expected ${clipped(answer, 200)}`}</small></p>
+      return html`<article><p><b>${label}</b> <small>one of ${count(all.length)} such problems · task ${id}${answer && ` · expected ${clipped(answer, 200)}`}</small></p>
 <pre class="prompt">\n${clipped(prompt.at(-1)!.content)}</pre>
 <div class="answers">${shown.map((model, m) => answerBox(model.stage, answers[m]![i]!))}</div></article>`;
     });

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AppliedControl } from '../../core/controls.ts';
 import type { TrainingSettings } from '../../core/plan.ts';
 import type { Cause } from '../../core/records.ts';
@@ -10,7 +11,7 @@ import { type Bucket, bucketsOf, type History, metricNames, total } from '../met
 type Event = Marker & { text: string };
 
 const POINTS_PER_CURVE = 200;
-const LISTED_EVENTS = 12;
+const LISTED_STEPS = 8;
 
 const LEADING: Record<TrainingSettings['kind'], string[]> = {
   distill: ['loss', 'gradNorm', 'learningRate'],
@@ -52,11 +53,16 @@ function eventsOf({ stage: { fork }, restarts, controls }: History): Event[] {
 }
 
 function eventKeys(events: Event[]): Html {
-  const keys = events
-    .slice(0, LISTED_EVENTS)
-    .map(({ step, kind, text }) => html`<span><i class="${kind}"></i>step ${count(step)}: ${text}</span>`);
-  const more = events.length - keys.length;
-  return html`<div class="legend events">${keys}${more > 0 && html`<span>and ${count(more)} more</span>`}</div>`;
+  const keys = [...new Set(events.map(({ text }) => text))].map((text) => {
+    const own = events.filter((event) => event.text === text);
+    const steps = own
+      .slice(0, LISTED_STEPS)
+      .map(({ step }) => step)
+      .join(', ');
+    const more = own.length > LISTED_STEPS && ` and ${own.length - LISTED_STEPS} more`;
+    return html`<span><i class="${own[0]!.kind}"></i>step${own.length > 1 && 's'} ${steps}${more}: ${text}</span>`;
+  });
+  return html`<div class="legend events">${keys}</div>`;
 }
 
 function factsOf({ stage, steps }: History, settings: TrainingSettings): string {
@@ -71,11 +77,15 @@ function factsOf({ stage, steps }: History, settings: TrainingSettings): string 
   return facts.filter(Boolean).join(' · ');
 }
 
-export function trainingCurves(history: History): Html {
+export async function trainingCurves(history: History): Promise<Html> {
   const { stage, steps } = history;
   const settings = stage.settings as TrainingSettings;
   const events = eventsOf(history);
-  const curves = new Map(metricNames(steps).map((name) => [name, bucketsOf(steps, name, POINTS_PER_CURVE)]));
+  const curves = new Map<string, Bucket[]>();
+  for (const name of metricNames(steps)) {
+    curves.set(name, bucketsOf(steps, name, POINTS_PER_CURVE));
+    await nextTurn();
+  }
   const leading = LEADING[settings.kind].filter((name) => curves.has(name));
   const isFlat = (buckets: Bucket[]): boolean =>
     buckets.every(({ low, high }) => low === high && low === buckets[0]!.low);

@@ -75,6 +75,14 @@ function promotions({ stages, status }: RunView): Html[] {
   return [...decided, ...waiting];
 }
 
+function unscoredModel({ stages }: RunView, boards: Scoreboard[]): Html | undefined {
+  const last = stages.findLast(({ settings, state }) => settings.kind !== 'import' && state.outcome?.output.model);
+  const weights = last?.state.outcome?.output.model?.sha256;
+  const isScored = boards.some(({ models }) => models.some(({ sha256 }) => sha256 === weights));
+  if (!last || boards.length === 0 || isScored) return undefined;
+  return html`<p>${badge('not scored', 'warn')} No evaluation covers the run's last model, which ${last.name} made.</p>`;
+}
+
 export function verdictSection(view: RunView, boards: Scoreboard[]): Html {
   const { text, tone } = headlineOf(view, boards);
   const warnings = warningsOf(view);
@@ -83,7 +91,7 @@ export function verdictSection(view: RunView, boards: Scoreboard[]): Html {
 ${error !== undefined && html`<pre>${error}</pre>`}
 ${view.status === 'failed' && html`<p>To go on from where it stopped: <code>temper retry ${view.id}</code></p>`}
 ${view.status === 'unfinished' && note('It is running, paused or killed. This page shows what it has committed so far.')}
-${boards.length > 0 && html`<div class="cards">${finalBoards(boards).map(card)}</div>`}${promotions(view)}
+${boards.length > 0 && html`<div class="cards">${finalBoards(boards).map(card)}</div>`}${unscoredModel(view, boards)}${promotions(view)}
 ${warnings.length > 0 && html`<div id="warnings"><b>${plural(warnings.length, 'warning')}</b>${list(warnings)}</div>`}
 </section>`;
 }

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { curveChart } from '../../report/charts.ts';
 import { bucketsOf } from '../../report/metrics.ts';
-import { eventFile } from '../../report/tensorboard.ts';
+import { firstEvent, scalarEvents } from '../../report/tensorboard.ts';
 
 test("an event file has the bytes that TensorBoard's own writer gives", () => {
   // From tensorboard's RecordWriter, given the same two Event messages.
@@ -10,7 +10,7 @@ test("an event file has the bytes that TensorBoard's own writer gives", () => {
     '090000c00065cdcd4110ac022a240a100a09726c2f726577617264150000803e0a100a09726c2f6cc3a46e676415000040c06b02' +
     '7bed';
   const step = { stage: 'rl', step: 300, at: '2001-09-09T01:46:41.500Z', metrics: { reward: 0.25, längd: -3 } };
-  expect(Buffer.from(eventFile('2001-09-09T01:46:40Z', [step])).toString('hex')).toBe(expected);
+  expect(Buffer.concat([firstEvent('2001-09-09T01:46:40Z'), scalarEvents([step])]).toString('hex')).toBe(expected);
 });
 
 test('a curve of 200,000 steps is small, and keeps a spike of one step', () => {

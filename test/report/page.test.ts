@@ -118,11 +118,12 @@ describe.skipIf(!hasBrowser)('the report, in Chromium', () => {
 
   test('calls a change inside the noise that, and does without damaged answers', async () => {
     const { store, recipe, run, json } = space;
-    await run('again', recipe({ 'stages.evaluate.models': ['distill', 'rl'], 'stages.rl.steps': 2 }));
+    await run('again', recipe({ 'stages.evaluate.models': ['rl', 'distill'], 'stages.rl.steps': 2 }));
     const { output } = (await viewRun(store, 'again')).stages.find(({ name }) => name === 'evaluate').state.outcome;
     writeFileSync(join(store.location, output.answers[0].blob.key), 'damaged');
     await show((await json('report', 'again', '--out', 'again.html')).report);
     expect(await text('h1')).toMatch(/^The (gain|change) on test is within the noise$/);
+    expect(await text('.card')).toContain('from distill to rl');
     expect(await text('#training h3')).toContain(`from the run ${id}`);
     expect(await text('#answers')).toContain('The stored answers of evaluate are damaged.');
     expect(await text('#promotion')).toContain('not promoted to champion');

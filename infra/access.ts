@@ -1,16 +1,28 @@
-import { realpathSync } from 'node:fs';
+import { readlinkSync, realpathSync } from 'node:fs';
+import { readdir, stat } from 'node:fs/promises';
 import { basename, dirname, join, resolve, sep } from 'node:path';
 import { InputError } from '../core/errors.ts';
 
 const isUrl = (location: string): boolean => /^[a-z][a-z0-9+.-]*:\/\//i.test(location);
 
-/** Follows links as far as the path exists, so that a missing file is judged by where it would be. */
-function realPath(path: string): string {
+const MAX_LINKS = 40;
+
+function attempt(read: () => string): string | undefined {
   try {
-    return realpathSync.native(path);
+    return read();
   } catch {
-    return dirname(path) === path ? path : join(realPath(dirname(path)), basename(path));
+    return undefined;
   }
+}
+
+/** Follows links, broken ones too: a missing file is judged by where it would be, so a refusal says nothing of it. */
+function realPath(path: string, links = 0): string {
+  const real = attempt(() => realpathSync.native(path));
+  if (real !== undefined || dirname(path) === path) return real ?? path;
+  const folder = realPath(dirname(path), links);
+  const own = join(folder, basename(path));
+  const target = links < MAX_LINKS ? attempt(() => readlinkSync(own)) : undefined;
+  return target === undefined ? own : realPath(resolve(folder, target), links + 1);
 }
 
 function isUnder(location: string, prefix: string, separator: string): boolean {
@@ -33,15 +45,36 @@ export class Access {
       if (!/^(s3|hf):\/\//.test(location) || /(^|\/)(\.|%2e){2}(\/|$)/i.test(location)) return false;
       return this.#prefixes.some((prefix) => isUrl(prefix) && isUnder(location, prefix, '/'));
     }
-    const real = realPath(location.startsWith(sep) ? location : `${process.cwd()}${sep}${location}`);
-    return this.#prefixes.some((prefix) => !isUrl(prefix) && isUnder(real, realPath(resolve(prefix)), sep));
+    const folders = this.#prefixes.filter((prefix) => !isUrl(prefix)).map((prefix) => realPath(resolve(prefix)));
+    // The kernel takes `link/..` to the parent of the link's target, and Node's path functions back to where it was.
+    const readings = [location.startsWith(sep) ? location : `${process.cwd()}${sep}${location}`, resolve(location)];
+    return readings.map((path) => realPath(path)).every((real) => folders.some((folder) => isUnder(real, folder, sep)));
   }
 
   /** Call it on each file that a folder or glob yields, too: a link inside may lead outside. */
   check(location: string): void {
     if (this.allows(location)) return;
+    if (isUrl(location) && !/^(s3|hf):/.test(location))
+      throw new InputError(`${location} is an address, which a recipe cannot name. Give a path or an s3:// URL.`);
     throw new InputError(
       `${location} is outside what this worker may read. To permit it, start the worker with --allow PREFIX.`,
     );
   }
+}
+
+/** The files in a folder and below it, by relative name. A link that leads outside is refused before it is followed. */
+export async function filesUnder(folder: string, access: Access, visited: readonly string[] = []): Promise<string[]> {
+  access.check(folder);
+  const real = realPath(resolve(folder));
+  const names = visited.includes(real) ? [] : await readdir(folder).catch(() => []);
+  const files: string[] = [];
+  for (const name of names.filter((name) => !name.startsWith('.'))) {
+    const path = join(folder, name);
+    access.check(path);
+    const found = await stat(path).catch(() => undefined);
+    if (found?.isFile()) files.push(name);
+    else if (found?.isDirectory())
+      files.push(...(await filesUnder(path, access, [...visited, real])).map((file) => join(name, file)));
+  }
+  return files.sort();
 }

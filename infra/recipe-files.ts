@@ -5,6 +5,7 @@ import { parse } from 'yaml';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
 import { locationsOf } from '../core/locations.ts';
 import { applyOverrides, type Overrides } from '../core/overrides.ts';
+import type { Access } from './access.ts';
 import { packageRoot } from './own-modules.ts';
 
 export type RawRecipe = Record<string, unknown>;
@@ -28,11 +29,19 @@ export function withOverrides<T>(recipe: T, overrides: Overrides | undefined): T
   return withAbsolutePaths(applyOverrides(recipe, overrides), process.cwd());
 }
 
+function pathsOf(recipe: unknown): string[] {
+  return locationsOf(recipe).flatMap(({ value }) => (isAbsolute(value) || value.startsWith('s3://') ? value : []));
+}
+
 /** The prefixes that a worker must allow for the recipe to run: for a glob, the folder that it starts in. */
 export function prefixesOf(recipe: unknown): string[] {
-  return locationsOf(recipe)
-    .filter(({ value }) => isAbsolute(value) || value.startsWith('s3://'))
-    .map(({ value }) => (existsSync(value) ? value : value.replace(/\/[^/]*[*?[{].*$/, '/')));
+  return pathsOf(recipe).map((path) => (existsSync(path) ? path : path.replace(/\/[^/]*[*?[{].*$/, '/')));
+}
+
+/** A registered recipe's glob opens its folder to that recipe, and not to the paths that overrides bring. */
+export function checkAddedPaths(registered: unknown, overridden: unknown, access: Access): void {
+  const own = pathsOf(registered);
+  for (const path of pathsOf(overridden)) if (!own.includes(path)) access.check(path);
 }
 
 function decode(bytes: Buffer): string {

@@ -1,5 +1,4 @@
 import { join } from 'node:path';
-import { glob } from 'tinyglobby';
 import type { PinnedDataset } from '../../core/dataset-spec.ts';
 import type { Recipe } from '../../core/recipe.ts';
 import type { Task } from '../../core/task.ts';
@@ -7,7 +6,7 @@ import { verifierUses } from '../../core/verifier.ts';
 import { defaultVerifier } from '../../datasets/layouts/task.ts';
 import { pinDataset } from '../../datasets/pin.ts';
 import { readTasks } from '../../datasets/read.ts';
-import type { Access } from '../../infra/access.ts';
+import { type Access, filesUnder } from '../../infra/access.ts';
 import { sha256, sha256OfFile } from '../../infra/files.ts';
 import { checkVerifier } from '../../verifiers/registry.ts';
 import { at, mistake } from './place.ts';
@@ -30,12 +29,10 @@ async function firstTasks(dataset: PinnedDataset, plugins: readonly string[]): P
 /** A hash of the files that a dataset's verifiers read, if they read any. */
 export async function verifierFolderHash({ spec }: PinnedDataset, access: Access): Promise<string | undefined> {
   const lines: string[] = [];
-  for (const { folder } of verifierUses(spec.verifier ?? 'exact')) {
+  for (const folder of verifierUses(spec.verifier ?? 'exact').flatMap((use) => use.folder)) {
     if (typeof folder !== 'string') continue;
-    access.check(folder);
-    for (const file of (await glob('**', { cwd: folder, followSymbolicLinks: false })).sort()) {
+    for (const file of await filesUnder(folder, access))
       lines.push(`${file} ${await sha256OfFile(join(folder, file))}`);
-    }
   }
   return lines.length > 0 ? sha256(lines.join('\n')) : undefined;
 }

@@ -1,10 +1,12 @@
 import { Context } from '@temporalio/activity';
+import { messageOf } from '../core/errors.ts';
+import { FAILURES } from '../core/failures.ts';
 import type { CloseJob, NotifyJob, Outline, PlanJob } from '../core/job.ts';
 import type { RunResult } from '../core/result.ts';
 import type { Store } from '../infra/store/store.ts';
 import type { ProcessSettings } from '../stages/messages.ts';
 import { closeRun } from './close-run.ts';
-import { classified } from './failures.ts';
+import { classified, failure } from './failures.ts';
 import { supervise } from './supervise.ts';
 import { deliver } from './webhook.ts';
 
@@ -12,6 +14,8 @@ export interface ControlActivities {
   plan(job: PlanJob): Promise<Outline>;
   report(job: CloseJob): Promise<RunResult>;
   notify(job: NotifyJob): Promise<void>;
+  /** Asks the server to cancel the calling workflow, which it lets no workflow do to itself. */
+  cancel(): Promise<void>;
 }
 
 export interface ControlDependencies {
@@ -23,6 +27,8 @@ export interface ControlDependencies {
 
 /** Planning hashes every local data and model file, which is slow only for very large ones. */
 const PLAN_HANG_SECONDS = 3600;
+/** Only a store that is down is worth waiting for longer. */
+const REPORT_ATTEMPTS = 3;
 
 export function controlActivities({ store, settings, webhooks }: ControlDependencies): ControlActivities {
   return {
@@ -38,11 +44,18 @@ export function controlActivities({ store, settings, webhooks }: ControlDependen
       try {
         return await closeRun(store, job);
       } catch (error) {
-        throw classified(error);
+        const known = classified(error);
+        throw known === error && context.info.attempt >= REPORT_ATTEMPTS
+          ? failure(FAILURES.fatal, `The report could not be written: ${messageOf(error)}`)
+          : known;
       } finally {
         clearInterval(timer);
       }
     },
     notify: (job) => deliver(job, webhooks),
+    async cancel() {
+      const { client, info } = Context.current();
+      await client.workflow.getHandle(info.workflowExecution!.workflowId).cancel();
+    },
   };
 }

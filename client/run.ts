@@ -1,14 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
+  ApplicationFailure,
   type Client,
   defaultPayloadConverter,
   WorkflowFailedError,
   type WorkflowHandle,
   WorkflowNotFoundError,
   WorkflowUpdateFailedError,
+  WorkflowUpdateRPCTimeoutOrCancelledError,
 } from '@temporalio/client';
 import { InputError } from '../core/errors.ts';
-import { approvalWorkflowId, type LiveStatus, type UpdateName } from '../core/live.ts';
+import { approvalWorkflowId, HANDED_OVER, type LiveStatus, type UpdateName } from '../core/live.ts';
 import type { Progress } from '../core/progress.ts';
 import type { RunResult } from '../core/result.ts';
 import { RunFailedError } from './errors.ts';
@@ -26,6 +28,12 @@ export interface RunUpdate {
 const QUERY_TIME_LIMIT_MS = 3000;
 const UPDATE_TIME_LIMIT_MS = 120_000;
 const SCHEDULED = 1;
+
+const isGone = (error: unknown): boolean => error instanceof WorkflowNotFoundError;
+const isHandedOver = (error: unknown): boolean =>
+  error instanceof WorkflowUpdateFailedError &&
+  error.cause instanceof ApplicationFailure &&
+  error.cause.type === HANDED_OVER;
 
 /** A run on Temporal: watch it, control it, await it. */
 export class Run {
@@ -95,8 +103,19 @@ export class Run {
     return this.#update('reject', reason);
   }
 
-  cancel(): Promise<string> {
-    return this.#update('cancel');
+  /** Unlike the other controls, it is accepted while no worker is up. */
+  async cancel(): Promise<string> {
+    for (const handle of [this.#handle, this.#approvalHandle()]) {
+      const found = await handle.describe().catch((error) => (isGone(error) ? undefined : Promise.reject(error)));
+      if (found?.status.name !== 'RUNNING') continue;
+      await handle.cancel();
+      return 'Cancelling.';
+    }
+    throw this.#notRunning();
+  }
+
+  #approvalHandle(): WorkflowHandle {
+    return this.#client.workflow.getHandle(approvalWorkflowId(this.id));
   }
 
   async #update(name: UpdateName, input?: unknown): Promise<string> {
@@ -105,17 +124,22 @@ export class Run {
         handle.executeUpdate<string, [unknown]>(name, { args: [input] }),
       );
     return send(this.#handle)
-      .catch((error) => {
-        if (!(error instanceof WorkflowNotFoundError)) throw error;
-        return send(this.#client.workflow.getHandle(approvalWorkflowId(this.id)));
+      .catch(async (error) => {
+        if (isHandedOver(error)) await this.#handle.result();
+        else if (!isGone(error)) throw error;
+        return send(this.#approvalHandle());
       })
       .catch((error) => Promise.reject(this.#explained(error)));
   }
 
   #explained(error: unknown): unknown {
     if (error instanceof WorkflowUpdateFailedError) return new InputError(error.cause?.message ?? error.message);
-    return error instanceof WorkflowNotFoundError
-      ? new InputError(`No run "${this.id}" is running on this Temporal server.`)
-      : error;
+    if (error instanceof WorkflowUpdateRPCTimeoutOrCancelledError)
+      return new Error(`The run ${this.id} has not answered. Check that a control worker is up, and look again.`);
+    return isGone(error) ? this.#notRunning() : error;
+  }
+
+  #notRunning(): InputError {
+    return new InputError(`No run "${this.id}" is running on this Temporal server.`);
   }
 }

@@ -17,5 +17,8 @@ export interface LiveStatus {
 export const UPDATES = ['pause', 'resume', 'finishStage', 'setLearningRate', 'approve', 'reject', 'cancel'] as const;
 export type UpdateName = (typeof UPDATES)[number];
 
+/** The type of failure with which a run refuses updates once it has handed its approval over. */
+export const HANDED_OVER = 'HandedOver';
+
 /** A scheduled run hands its waiting approval to a workflow of this id, so that the next run can start. */
 export const approvalWorkflowId = (run: string): string => `${run}-approval`;

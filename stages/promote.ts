@@ -21,7 +21,10 @@ export function judge({ rule, margin }: Gate, [main, ...guards]: Comparison[]): 
   const passed = rule === 'better' ? main!.difference.low > floor : main!.difference.low >= floor;
   if (!passed) {
     const finding = main!.verdict === 'worse' ? 'worse' : `not shown to be ${rule === 'better' ? 'better' : 'as good'}`;
-    return { passed, reason: `${finding}: ${measured(main!)}, and the interval must be above ${floor * 100}` };
+    return {
+      passed,
+      reason: `${finding}: ${measured(main!)}, and the interval must lie above ${Number((floor * 100).toFixed(4))}`,
+    };
   }
   const regressed = guards.find((guard) => guard.verdict === 'worse');
   if (regressed) return { passed: false, reason: `a guard regressed: ${measured(regressed)}` };

@@ -1,15 +1,16 @@
 import {
-  type CancellationScope,
+  ApplicationFailure,
+  CancellationScope,
   condition,
   defineQuery,
   defineUpdate,
-  getExternalWorkflowHandle,
+  proxyLocalActivities,
   setHandler,
   uuid4,
-  workflowInfo,
 } from '@temporalio/workflow';
+import type { ControlActivities } from '../activities/control.ts';
 import type { Control } from '../core/controls.ts';
-import type { UpdateName } from '../core/live.ts';
+import { approvalWorkflowId, HANDED_OVER, type UpdateName } from '../core/live.ts';
 import { showDetails } from './details.ts';
 import { currentStage, liveStatus, type PipelineState } from './state.ts';
 
@@ -33,12 +34,16 @@ export function acceptControls(state: PipelineState, running: Running): void {
     act: (input: unknown) => string | Promise<string>,
   ): void {
     const validator = (input?: unknown): void => {
+      if (state.handedOver) {
+        const message = `The run goes on in the workflow ${approvalWorkflowId(state.run)}. Send ${name} there.`;
+        throw ApplicationFailure.nonRetryable(message, HANDED_OVER);
+      }
       const why = refusal(input);
       if (why) throw new Error(why);
     };
     const handler = async (input?: unknown): Promise<string> => {
       const answer = await act(input);
-      showDetails(state);
+      if (name !== 'cancel') showDetails(state);
       return answer;
     };
     setHandler(defineUpdate<string, [unknown?]>(name), handler, { description, validator });
@@ -60,7 +65,7 @@ export function acceptControls(state: PipelineState, running: Running): void {
   update(
     'pause',
     'Stop the stage and free its worker',
-    () => false,
+    () => state.stage === undefined && 'The run has finished its stages, so there is nothing to pause.',
     async () => {
       state.paused = true;
       running.scope?.cancel();
@@ -102,11 +107,10 @@ export function acceptControls(state: PipelineState, running: Running): void {
     'cancel',
     'End the run. temper retry can continue it',
     () => false,
-    () => {
+    async () => {
       // Through the server, so that the run closes as cancelled and not as failed.
-      getExternalWorkflowHandle(workflowInfo().workflowId)
-        .cancel()
-        .catch(() => {});
+      const { cancel } = proxyLocalActivities<ControlActivities>({ scheduleToCloseTimeout: '30s' });
+      await CancellationScope.nonCancellable(cancel);
       return 'Cancelling.';
     },
   );

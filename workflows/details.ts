@@ -4,8 +4,11 @@ import type { PipelineState } from './state.ts';
 /** Recipes and error messages are untrusted text, and the UI renders Markdown. */
 const plain = (text: string): string => text.replace(/\s+/g, ' ').replace(/[\\`*_[\]<>|!#]/g, '\\$&');
 
+/** The UI puts no space between columns. */
+const row = (cells: string[]): string => `| ${cells.join('\u00a0\u00a0\u00a0 | ')} |`;
+
 const table = (head: string[], rows: string[][]): string[] =>
-  rows.length === 0 ? [] : ['', ...[head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`)];
+  rows.length === 0 ? [] : ['', row(head), `|${' :-- |'.repeat(head.length)}`, ...rows.map(row)];
 
 function headline({ paused, awaitingApproval, stage }: PipelineState): string {
   if (awaitingApproval) return `waiting for approval (${plain(awaitingApproval)}). Send the update approve or reject`;

@@ -30,6 +30,9 @@ const PLAN_LIMITS = { maxErrors: 3, outageSeconds: 300 };
 
 function parseInput(given: unknown): PipelineInput {
   const parsed = pipelineInputSchema.safeParse(given ?? {});
+  const { parent, continuedFromExecutionRunId } = workflowInfo();
+  if (parsed.data?.carried && !parent && !continuedFromExecutionRunId)
+    throw ApplicationFailure.nonRetryable('Only the workflow itself may set "carried".', FAILURES.badInput);
   if (parsed.success) return parsed.data;
   const issues = explainIssues(parsed.error, pipelineInputSchema, given ?? {});
   throw ApplicationFailure.nonRetryable(
@@ -65,6 +68,8 @@ async function noteFinished(
 
 async function awaitApproval(state: PipelineState, hours: number): Promise<void> {
   showDetails(state);
+  if (state.unannounced) await notify(state, 'awaiting-approval', state.unannounced);
+  state.unannounced = undefined;
   if (await condition(() => state.awaitingApproval === undefined, hours * 3600 * 1000)) return;
   addControl(state, { kind: 'reject', reason: `nobody answered within ${hours} hours` });
   state.awaitingApproval = undefined;
@@ -74,13 +79,14 @@ async function awaitApproval(state: PipelineState, hours: number): Promise<void>
 async function detachApproval(state: PipelineState, facts: Record<string, unknown>): Promise<RunResult> {
   const result = await report(state, 'waiting');
   const workflowId = approvalWorkflowId(state.run);
+  const carried = { ...state, scheduled: false, unannounced: { ...facts, report: result.report } };
+  state.handedOver = true;
   await startChild(pipeline, {
     workflowId,
-    args: [{ format: INPUT_FORMAT, carried: { ...state, scheduled: false } }],
+    args: [{ format: INPUT_FORMAT, carried }],
     parentClosePolicy: ParentClosePolicy.ABANDON,
     staticSummary: 'Waits for a promotion to be approved',
   });
-  await notify(state, 'awaiting-approval', { ...facts, report: result.report });
   showDetails(state, `waiting for approval in the workflow ${workflowId}`);
   return result;
 }
@@ -98,10 +104,10 @@ async function runStages(state: PipelineState, running: Running, { durability }:
     const { promoted: _, ...facts } = end.summary;
     Object.assign(state, { awaitingApproval: facts.reason, cause: 'planned' });
     if (state.scheduled) return detachApproval(state, facts);
-    showDetails(state);
-    await notify(state, 'awaiting-approval', facts);
+    state.unannounced = facts;
   }
   state.stage = undefined;
+  showDetails(state);
   const result = await report(state, 'completed');
   const { model, evaluations } = result;
   await notify(state, 'completed', { model, evaluations, report: result.report, sameAs: state.outline?.sameAs });

@@ -16,6 +16,10 @@ export interface PipelineState extends LiveStatus {
   outageSeconds: number;
   /** A schedule started this workflow, and cannot start the next until it ends. */
   scheduled?: boolean;
+  /** Another workflow has a copy of this state and waits for the approval, so a change here would be lost. */
+  handedOver?: boolean;
+  /** What the webhooks have yet to be told of the waiting promotion. */
+  unannounced?: Record<string, unknown>;
 }
 
 export function newState(run: string): PipelineState {

@@ -30,6 +30,12 @@ export function register(program: Command): void {
       const set = (await import('../assignments.ts')).overridesOf(flags.set);
       const id = await (await schedules(flags)).create(recipe, { ...flags, set });
       print(flags, { id }, id);
+      const [{ submissionOf }, { prefixesOf }] = await Promise.all([
+        import('../../client/submission.ts'),
+        import('../../infra/recipe-files.ts'),
+      ]);
+      const allow = [...new Set(prefixesOf((await submissionOf(recipe, set)).recipe))].map((path) => `--allow ${path}`);
+      if (allow.length > 0) console.error(`Each run reads its data afresh, so the workers need: ${allow.join(' ')}`);
     });
 
   command('list', 'list the schedules').action(async (flags) => {

@@ -2,6 +2,8 @@
 import type { Plugin } from '../core/plugin.ts';
 import { parseRecipe, type RecipeInput } from '../core/recipe.ts';
 
+/** For the `options` of a plug-in's verifiers, environments and methods. */
+export { z } from 'zod';
 export type { Environment, Problem } from '../core/environment.ts';
 export { InputError } from '../core/errors.ts';
 export type { LiveStatus } from '../core/live.ts';

@@ -4,7 +4,12 @@ import { TASK_QUEUE } from '../core/job.ts';
 import type { Overrides } from '../core/overrides.ts';
 import { INPUT_FORMAT, type PipelineInput } from '../core/workflow-input.ts';
 import { openStore } from '../infra/store/open-store.ts';
-import { connectionSettings, isLoopback, type TemporalTarget, unreachable } from '../infra/temporal/connection.ts';
+import {
+  clientOptions,
+  connectionSettings,
+  requireReachable,
+  type TemporalTarget,
+} from '../infra/temporal/connection.ts';
 import { Run } from './run.ts';
 import { Schedules } from './schedules.ts';
 import { checkedId, defaultId, hashOf, type RecipeSource, submissionOf } from './submission.ts';
@@ -114,11 +119,8 @@ export function forkId(input: Pick<PipelineInput, 'fork' | 'set'>): string {
 
 /** Connects with Temporal's standard settings: the TEMPORAL_* variables, or a profile in temporal.toml. */
 export async function connect(options: ConnectOptions = {}): Promise<Temper> {
-  const { namespace, options: settings } = await connectionSettings(options);
-  // Unless told not to, gRPC sends even loopback calls to https_proxy.
-  const channelArgs = isLoopback(settings.address) ? { 'grpc.enable_http_proxy': 0 } : {};
-  const connection = await Connection.connect({ ...settings, channelArgs, connectTimeout: '5s' }).catch((error) => {
-    throw unreachable(settings.address, error);
-  });
-  return new Temper(new Client({ connection, namespace }), options);
+  const settings = await connectionSettings(options);
+  await requireReachable(settings);
+  const connection = Connection.lazy(clientOptions(settings));
+  return new Temper(new Client({ connection, namespace: settings.namespace }), options);
 }

@@ -1,28 +1,37 @@
 import { existsSync } from 'node:fs';
-import { basename, dirname, isAbsolute, relative } from 'node:path';
+import { basename, dirname, isAbsolute, join, relative } from 'node:path';
 import type { PinnedFile } from '../core/dataset-spec.ts';
-import { locationsOf } from '../core/locations.ts';
-import { Access } from '../infra/access.ts';
+import { type Location, locationsOf } from '../core/locations.ts';
+import { Access, filesUnder } from '../infra/access.ts';
+import { sha256OfFile } from '../infra/files.ts';
 import type { RawRecipe } from '../infra/recipe-files.ts';
 import { patiently } from '../infra/store/patience.ts';
 import type { Store } from '../infra/store/store.ts';
 import { hashOf } from './submission.ts';
 
-async function localFiles(kind: 'data' | 'model', path: string): Promise<PinnedFile[]> {
+type LocalFile = Pick<PinnedFile, 'location' | 'version'>;
+
+async function localFiles(kind: Location['kind'], path: string): Promise<LocalFile[]> {
   const access = new Access('anything');
+  if (kind === 'folder') {
+    const files: LocalFile[] = [];
+    for (const name of await filesUnder(path, access))
+      files.push({ location: join(path, name), version: await sha256OfFile(join(path, name)) });
+    return files;
+  }
   if (kind === 'model') return (await (await import('../models/source.ts')).pinModel(path, access)).files;
   return (await (await import('../datasets/sources/source.ts')).sourceOf(path)).list(path, access);
 }
 
-function commonFolder(files: PinnedFile[]): string {
+function commonFolder(files: LocalFile[]): string {
   let folder = dirname(files[0]!.location);
   while (files.some(({ location }) => relative(folder, location).startsWith('..'))) folder = dirname(folder);
   return folder;
 }
 
 /** Copies files to a folder of the store that is named by their content, and returns where they are now. */
-async function upload(store: Store, files: PinnedFile[], asFolder: boolean): Promise<string> {
-  const root = commonFolder(files);
+async function upload(store: Store, files: LocalFile[], folder?: string): Promise<string> {
+  const root = folder ?? commonFolder(files);
   const named = files
     .map((file) => ({ ...file, name: relative(root, file.location) }))
     .sort((a, b) => (a.name < b.name ? -1 : 1));
@@ -31,7 +40,7 @@ async function upload(store: Store, files: PinnedFile[], asFolder: boolean): Pro
   for (const { name, location } of named) {
     if (!present.has(prefix + name)) await patiently(() => store.putFile(prefix + name, location));
   }
-  if (asFolder) return `${store.location}/${prefix.slice(0, -1)}`;
+  if (folder) return `${store.location}/${prefix.slice(0, -1)}`;
   return `${store.location}/${prefix}${files.length === 1 ? basename(files[0]!.location) : '**'}`;
 }
 
@@ -43,9 +52,11 @@ export async function withUploads(recipe: RawRecipe, store: Store): Promise<RawR
   const copy = structuredClone(recipe);
   for (const { kind, value, replace } of locationsOf(copy)) {
     const isOurs = isAbsolute(value) && !value.startsWith(`${store.location}/`);
-    if (kind === 'folder' || !isOurs || (kind === 'model' && !existsSync(value))) continue;
+    // A verifier opens its folder's files where they lie, which it cannot do in a bucket.
+    if (!isOurs || (kind === 'folder' && !isAbsolute(store.location))) continue;
+    if (kind === 'model' && !existsSync(value)) continue;
     const files = await localFiles(kind, value);
-    if (files.length > 0) replace(await upload(store, files, kind === 'model'));
+    if (files.length > 0) replace(await upload(store, files, kind === 'data' ? undefined : value));
   }
   return copy;
 }

@@ -7,7 +7,7 @@ import { computeQueue, TASK_QUEUE } from '../core/job.ts';
 import { type Device, probeEngine } from '../engines/launch.ts';
 import { isFile, namedRecipes } from '../infra/recipe-files.ts';
 import { openStore } from '../infra/store/open-store.ts';
-import { connectionSettings, type TemporalTarget, unreachable } from '../infra/temporal/connection.ts';
+import { connectionSettings, requireReachable, type TemporalTarget } from '../infra/temporal/connection.ts';
 import type { ProcessSettings } from '../stages/messages.ts';
 import { workflowBundle } from './bundle.ts';
 import { progressGauges } from './gauges.ts';
@@ -111,9 +111,8 @@ async function workerOptions(given: WorkerSettings): Promise<WorkerOptions[]> {
 export async function startWorkers(settings: WorkerSettings): Promise<Workers> {
   const all = await workerOptions(settings);
   const { namespace, options } = await connectionSettings(settings);
-  const connection = await NativeConnection.connect(options as NativeConnectionOptions).catch((error) => {
-    throw unreachable(options.address, error);
-  });
+  if (!settings.private) await requireReachable({ namespace, options });
+  const connection = await NativeConnection.connect(options as NativeConnectionOptions);
   const workers = await Promise.all(all.map((own) => Worker.create({ ...own, connection, namespace })));
   const shutDown = (): void => {
     for (const worker of workers) if (worker.getState() === 'RUNNING') worker.shutdown();

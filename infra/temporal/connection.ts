@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConnectionOptions } from '@temporalio/client';
 import { InputError, messageOf } from '../../core/errors.ts';
 
@@ -13,6 +14,11 @@ export interface ConnectionSettings {
   namespace: string;
   options: Pick<ConnectionOptions, 'tls'> & { address: string; apiKey?: string; metadata?: Record<string, string> };
 }
+
+const ANSWER_MS = 20_000;
+/** How long a server that was started together with us gets to open its port. */
+const STARTING_MS = 3000;
+const NOT_FOUND = 5;
 
 export const isLoopback = (address: string): boolean => /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/.test(address);
 
@@ -30,8 +36,44 @@ export async function connectionSettings(target: TemporalTarget): Promise<Connec
   }
 }
 
-export function unreachable(address: string, error: unknown): Error {
-  return new Error(
-    `Cannot reach Temporal at ${address} (${messageOf(error)}). Start one with temper dev, or check --address.`,
+export function clientOptions({ options }: ConnectionSettings): ConnectionOptions {
+  // Unless told not to, gRPC sends even loopback calls to https_proxy.
+  return { ...options, channelArgs: isLoopback(options.address) ? { 'grpc.enable_http_proxy': 0 } : {} };
+}
+
+/** One call with no retries, which would replace its reason with a missed deadline. */
+async function refusalOf(settings: ConnectionSettings): Promise<{ code?: number; details?: string } | undefined> {
+  const { Connection } = await import('@temporalio/client');
+  const connection = Connection.lazy({ ...clientOptions(settings), interceptors: [] });
+  const describe = () => connection.workflowService.describeNamespace({ namespace: settings.namespace });
+  try {
+    await connection.withDeadline(Date.now() + ANSWER_MS, describe);
+    return undefined;
+  } catch (error) {
+    return { details: messageOf(error), ...(error as object) };
+  } finally {
+    await connection.close();
+  }
+}
+
+/** Throws what is wrong with the address, the certificates, the key or the namespace. */
+export async function requireReachable(settings: ConnectionSettings): Promise<void> {
+  const { namespace, options } = settings;
+  const isDown = (details = ''): boolean => details.includes('ECONNREFUSED');
+  let refusal = await refusalOf(settings);
+  for (const until = Date.now() + STARTING_MS; isDown(refusal?.details) && Date.now() < until; ) {
+    await sleep(250);
+    refusal = await refusalOf(settings);
+  }
+  if (!refusal) return;
+  if (refusal.code === NOT_FOUND)
+    throw new InputError(`Temporal at ${options.address} has no namespace "${namespace}". Check --namespace.`);
+  const reason = refusal.details!.replace(
+    /^No connection established\. Last error: (Error: )?|\.? Resolution note:.*$/gs,
+    '',
   );
+  const fix = isDown(reason)
+    ? 'Start one with temper dev, or check --address.'
+    : 'Check --address, and the TEMPORAL_TLS_* and TEMPORAL_API_KEY settings.';
+  throw new Error(`Cannot reach Temporal at ${options.address} (${reason.trim()}). ${fix}`);
 }

@@ -1,7 +1,7 @@
 import { InputError } from '../../core/errors.ts';
 import { RowError } from '../row.ts';
 
-const withDecimalComma = /^-?(\d+|\d{1,3}([. \u00A0\u202F]\d{3})+)(,\d+)?$/;
+const withDecimalComma = /^-?(\d+|\d{1,3}([. \u00A0\u202F]\d{3})+)(,\d+)?([eE][-+]?\d+)?$/;
 /** 1.250 or 1.234.567. A decimal seldom ends in a zero. */
 const withThousandsPoints = /^-?[1-9]\d{0,2}(\.\d\d0|(\.\d{3}){2,})$/;
 
@@ -14,7 +14,7 @@ export function tableNumber(cell: string, delimiter: string, decimal?: '.' | ','
   if (/^#(N\/A|NAME\?|VALUE!|REF!|DIV\/0!|NUM!)$/.test(text)) {
     throw new RowError(`the answer is a spreadsheet's error, ${text}`);
   }
-  if (decimal === ',' && withDecimalComma.test(text)) text = text.replace(/[^\d,-]/g, '').replace(',', '.');
+  if (decimal === ',' && withDecimalComma.test(text)) text = text.replace(/[.\s]/g, '').replace(',', '.');
   // Spreadsheets use semicolons where the comma is the decimal mark, so here a comma may mean either.
   if (decimal === undefined && delimiter === ';' && text.includes(',') && withDecimalComma.test(text)) {
     throw new InputError(

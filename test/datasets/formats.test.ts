@@ -54,11 +54,12 @@ describe('files as people save them', () => {
   });
 
   test('a decimal comma is never guessed', async () => {
-    const content = 'question;answer\nA?;1,250\nB?;1.200,5\n';
+    const content = 'question;answer\nA?;1,250\nB?;1.200,5\nC?;2,5E-03\n';
     await expect(readContent('a.csv', content)).rejects.toThrow(/on line 2, the answer 1,250 may have a decimal comma/);
     expect((await readContent('a.csv', content, { decimal: ',' })).pairs.map((pair) => pair[1])).toEqual([
       '1.250',
       '1200.5',
+      '2.5E-03',
     ]);
   });
 

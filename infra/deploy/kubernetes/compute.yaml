@@ -1,0 +1,59 @@
+# Runs one stage at a time on a spot GPU node. When the node goes, another pod goes on from the store.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: temper-compute
+spec:
+  replicas: 1
+  # A new pod cannot start until an old one frees its GPU.
+  strategy:
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
+  selector:
+    matchLabels: { app: temper, role: compute }
+  template:
+    metadata:
+      labels: { app: temper, role: compute }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
+    spec:
+      serviceAccountName: temper
+      terminationGracePeriodSeconds: 30
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{ key: cloud.google.com/gke-spot, operator: In, values: ["true"] }]
+              - matchExpressions: [{ key: eks.amazonaws.com/capacityType, operator: In, values: [SPOT] }]
+              - matchExpressions: [{ key: karpenter.sh/capacity-type, operator: In, values: [spot] }]
+              - matchExpressions: [{ key: kubernetes.azure.com/scalesetpriority, operator: In, values: [spot] }]
+      tolerations:
+        - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+        - { key: cloud.google.com/gke-spot, operator: Exists, effect: NoSchedule }
+        - { key: kubernetes.azure.com/scalesetpriority, operator: Exists, effect: NoSchedule }
+      containers:
+        - name: worker
+          image: temper
+          # Keep --notice at least 3 s under the time that a preempted node really gives its pods.
+          args: [worker, --role=compute, --device=gpu, --notice=10, --bind=0.0.0.0, --health-port=8080, --metrics-port=9464]
+          resources:
+            requests: { cpu: "3", memory: 12Gi, ephemeral-storage: 40Gi }
+            limits: { nvidia.com/gpu: 1 }
+          envFrom:
+            - configMapRef: { name: temper }
+            - secretRef: { name: temper, optional: true }
+          ports:
+            - { name: health, containerPort: 8080 }
+            - { name: metrics, containerPort: 9464 }
+          startupProbe:
+            httpGet: { path: /healthz, port: health }
+            failureThreshold: 30
+          livenessProbe:
+            httpGet: { path: /healthz, port: health }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+            # The default profiles forbid the user namespaces that the code verifiers' sandbox needs.
+            seccompProfile: { type: Unconfined }
+            appArmorProfile: { type: Unconfined }

@@ -32,7 +32,7 @@ export interface Tally {
 }
 
 const STUCK_SECONDS = 180;
-const MOST_FAULTS_PER_RUN = 25;
+const MOST_FAULTS_PER_RUN = 30;
 
 const recipe: RecipeInput = {
   model: { init: { layers: 1, width: 32, heads: 2, context: 48 } },
@@ -61,24 +61,32 @@ async function fileCounts(store: Store, run: string): Promise<{ records: number;
 async function disturb(around: Omit<Scene, 'stage'>, tally: Tally, budget: number): Promise<string> {
   const { fleet, store, run, random, s3 } = around;
   const deck = faults.flatMap((fault) => (fault.needsS3 && !s3 ? [] : Array(fault.weight).fill(fault)));
-  let [records, dueAt, grewAt, left] = [0, 0, Date.now(), budget];
+  let [records, grewAt, left] = [0, Date.now(), budget];
+  let due = { stage: '', records: 0 };
+  const postpone = (stage: string): void => {
+    due = { stage, records: records + random.integer(0, ['distill', 'rl'].includes(stage) ? 30 : 2) };
+  };
   for (; Date.now() - grewAt < STUCK_SECONDS * 1000; await sleep(200)) {
     const { close } = (await findRun(store, run)) ?? {};
     if (close) return close.error ?? close.ending;
     const now = (await fileCounts(store, run)).records;
     if (now > records) [records, grewAt] = [now, Date.now()];
     const stage = fleet.stageProcess();
-    if (!stage || left === 0 || records < dueAt) continue;
+    if (!stage || left === 0) continue;
+    const struck = stage.command.split(' ').at(-1)!;
+    if (struck !== due.stage) postpone(struck);
+    if (records < due.records) continue;
     const [fault, scene] = [random.pick(deck), { ...around, stage }];
     if ((await fault.strike(scene)) === false) continue;
-    const struck = stage.command.split(' ').at(-1)!;
     console.error(`  ${run}: ${fault.name}, in ${struck}`);
     tally.faults[fault.name] = (tally.faults[fault.name] ?? 0) + 1;
     tally.stages[struck] = (tally.stages[struck] ?? 0) + 1;
     left -= 1;
     if (random.uniform() < 0.3) await collectBeside(scene);
-    const isTraining = ['distill', 'rl'].includes(struck);
-    dueAt = (await fileCounts(store, run)).records + random.integer(0, isTraining ? 36 : 4);
+    records = (await fileCounts(store, run)).records;
+    postpone(struck);
+    // A process that was told to stop is not struck again while it does.
+    await sleep(500);
   }
   return 'stuck';
 }

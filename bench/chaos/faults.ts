@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Random } from '../../core/random.ts';
 import { collectGarbage } from '../../infra/log/gc.ts';
+import { findRun } from '../../infra/log/run-log.ts';
 import { viewRun } from '../../infra/log/run-view.ts';
 import { blobsIn } from '../../infra/store/blobs.ts';
 import type { Store } from '../../infra/store/store.ts';
@@ -38,6 +39,7 @@ async function freeze({ stage, random }: Scene): Promise<void> {
 
 /** Damages something that the stage in hand would resume from, then kills it so that it has to. */
 async function corrupt({ store, run, random, stage }: Scene): Promise<boolean> {
+  if (!(await findRun(store, run))) return false;
   signalAll([stage.pid], 'SIGSTOP');
   try {
     const state = (await viewRun(store, run)).stages.find(({ status }) => status === 'started')?.state;

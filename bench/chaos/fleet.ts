@@ -30,6 +30,7 @@ export class Fleet {
   /** `folder` takes the server's database and the workers' log. */
   static async start(folder: string, store: string): Promise<Fleet> {
     const fleet = new Fleet(folder, store, await startLocalServer({ database: join(folder, 'temporal.db') }));
+    process.once('exit', () => fleet.#workers.forEach((_role, worker) => void worker.kill('SIGKILL')));
     for (const role of ['control', 'compute', 'compute'] as const) fleet.#startWorker(role);
     return fleet;
   }

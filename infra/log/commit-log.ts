@@ -25,8 +25,8 @@ export class CommitLog<Body> {
 
   /** The highest number taken, or 0. */
   async length(): Promise<number> {
-    const last = (await this.#store.list(this.#prefix)).at(-1);
-    return last ? Number(last.key.slice(this.#prefix.length)) : 0;
+    const last = await this.#store.lastKey(this.#prefix);
+    return last ? Number(last.slice(this.#prefix.length)) : 0;
   }
 
   /** Undefined for a record that is missing or fails its checksum. */

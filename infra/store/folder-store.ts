@@ -1,12 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { constants, type Dirent } from 'node:fs';
 import { copyFile, link, mkdir, open, readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
-import { dirname, join, relative, resolve, sep } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
 import { codeOf, DamagedError, InputError, messageOf, StoreUnavailableError } from '../../core/errors.ts';
 import { sha256OfFile } from '../files.ts';
 import type { Store } from './store.ts';
 
+const STATS_AT_ONCE = 256;
 const UNFINISHED = /\.unfinished-[0-9a-f-]{36}$/;
 /** ENOENT is here because gc may discard an unfinished write under its writer. */
 const PASSING_FAULTS = new Set(['ENOSPC', 'EDQUOT', 'EIO', 'ESTALE', 'ENOENT', 'EMFILE', 'ENFILE']);
@@ -55,8 +56,17 @@ export class FolderStore implements Store {
 
   async list(prefix: string): Promise<{ key: string; size: number }[]> {
     const keys = (await this.#keys(prefix)).filter((key) => !UNFINISHED.test(key));
-    const sizes = await Promise.all(keys.map((key) => stat(this.#path(key)).catch(ifMissing(undefined))));
-    return keys.flatMap((key, i) => (sizes[i] ? [{ key, size: sizes[i].size }] : []));
+    const found = [];
+    for (let start = 0; start < keys.length; start += STATS_AT_ONCE) {
+      const batch = keys.slice(start, start + STATS_AT_ONCE);
+      const stats = await Promise.all(batch.map((key) => stat(this.#path(key)).catch(ifMissing(undefined))));
+      found.push(...batch.flatMap((key, i) => (stats[i] ? [{ key, size: stats[i].size }] : [])));
+    }
+    return found;
+  }
+
+  async lastKey(prefix: string): Promise<string | undefined> {
+    return (await this.#keys(prefix)).findLast((key) => !UNFINISHED.test(key));
   }
 
   async folders(prefix: string): Promise<string[]> {
@@ -90,12 +100,10 @@ export class FolderStore implements Store {
   }
 
   async #keys(prefix: string): Promise<string[]> {
-    const options = { recursive: true, withFileTypes: true } as const;
-    const entries = await readdir(this.#path(prefix), options).catch(ifMissing<Dirent[]>([]));
-    return entries
-      .filter((entry) => entry.isFile())
-      .map((entry) => relative(this.location, join(entry.parentPath, entry.name)).replaceAll(sep, '/'))
-      .sort();
+    const entries = await readdir(this.#path(prefix), { withFileTypes: true }).catch(ifMissing<Dirent[]>([]));
+    const keys = [entries.filter((entry) => entry.isFile()).map(({ name }) => prefix + name)];
+    for (const entry of entries) if (entry.isDirectory()) keys.push(await this.#keys(`${prefix}${entry.name}/`));
+    return keys.flat().sort();
   }
 
   /** Unlike a rename, a link fails if the name exists, so exactly one writer wins. */

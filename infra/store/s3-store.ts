@@ -79,6 +79,10 @@ class S3Store implements Store {
     return entries.filter(({ key }) => key !== CHECK_KEY).sort((a, b) => (a.key < b.key ? -1 : 1));
   }
 
+  async lastKey(prefix: string): Promise<string | undefined> {
+    return (await this.list(prefix)).at(-1)?.key;
+  }
+
   async folders(prefix: string): Promise<string[]> {
     const parent = this.#root + prefix;
     const listed = new Set<string>();

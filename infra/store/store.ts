@@ -20,6 +20,8 @@ export interface Store {
   localFile(key: string, sha256: string, signal?: AbortSignal): Promise<string>;
   /** Every key under a prefix that ends in `/`, sorted. */
   list(prefix: string): Promise<{ key: string; size: number }[]>;
+  /** The last key that `list` would give, without the cost of every size. */
+  lastKey(prefix: string): Promise<string | undefined>;
   /** The names directly under a prefix that ends in `/` which have keys below them, sorted. */
   folders(prefix: string): Promise<string[]>;
   /** Deleting a missing key is no error. */

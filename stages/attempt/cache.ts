@@ -2,6 +2,7 @@ import type { Fingerprint } from '../../core/engine.ts';
 import { canonicalJson } from '../../core/json.ts';
 import { type ModelOrigin, type Plan, type PlannedStage, sourcesOf } from '../../core/plan.ts';
 import type { Outcome, StageAddress, StageOutput } from '../../core/records.ts';
+import { verifierUses } from '../../core/verifier.ts';
 import { sha256 } from '../../infra/files.ts';
 import { stageState } from '../../infra/log/log-state.ts';
 import { pinBlobs, pinStage } from '../../infra/log/pins.ts';
@@ -12,10 +13,10 @@ import type { Store } from '../../infra/store/store.ts';
 /** Raise this when a change to stages, methods, readers or verifiers changes what the same inputs give. */
 const RESULTS_VERSION = 1;
 
-/** Leaves a blob its checksum alone, and drops the places that things were read from. */
+/** Leaves a blob its checksum alone. */
 function contentOf(value: unknown): unknown {
-  const blobsAsChecksums = (key: string, item: { key?: string; sha256?: string } | null): unknown =>
-    key === 'folder' ? undefined : item?.key && item.sha256 ? item.sha256 : item;
+  const blobsAsChecksums = (_key: string, item: { key?: string; sha256?: string } | null): unknown =>
+    item?.key && item.sha256 ? item.sha256 : item;
   return JSON.parse(JSON.stringify(value ?? null, blobsAsChecksums));
 }
 
@@ -27,7 +28,8 @@ function dataContent(plan: Plan, name: string, curated: StageOutput | undefined)
   const sources = sourcesOf(plan, name).map((source) => {
     const { spec, files } = plan.datasets[source]!;
     const versions = curated ? undefined : files.map((file) => file.version);
-    return { spec: { ...spec, path: undefined }, versions, verifierFiles: plan.folders[source] };
+    const verifier = verifierUses(spec.verifier ?? []).map((use) => ({ ...use, folder: undefined }));
+    return { spec: { ...spec, path: undefined, verifier }, versions, verifierFiles: plan.folders[source] };
   });
   return { sources, kept: curated?.data?.kept };
 }

@@ -20,7 +20,7 @@ const advantagesOf = async (group) =>
 it('standardises rewards within a group, leaving errors out and ties at zero', async () => {
   // Mean 1/4, sample deviation 1/2.
   expect(await advantagesOf(groupOf(1, 0, 0, 0))).toEqual([1.5, -0.5, -0.5, -0.5]);
-  expect(await advantagesOf(groupOf(1, undefined, 0))).toEqual([0.7071, 0, -0.7071]);
+  expect(await advantagesOf(groupOf(3, undefined, 1, 2))).toEqual([1, 0, -1, 0]);
   expect(await advantagesOf(groupOf(0.1, 0.1, 0.1))).toEqual([0, 0, 0]);
 });
 

@@ -35,9 +35,9 @@ describe('rl', () => {
     ['every weight', {}],
     ['LoRA', { lora: { rank: 8 } }],
   ])('raises the reward when it trains %s, and the trainer agrees with the sampler', async (_name, set) => {
-    const startsWithOne = `({ response }) => ({ verdict: 'correct', reward: Number(response.includes('# 1')) })`;
-    const plugin = `{ verifiers: [{ name: 'one', summary: '', verify: ${startsWithOne} }] }`;
-    const stage = { ...rl, steps: 15, temperature: 1.3, learningRate: 1e-2 };
+    const isTeen = `({ response }) => ({ verdict: 'correct', reward: Number(response.includes('# 1')) })`;
+    const plugin = `{ verifiers: [{ name: 'one', summary: '', verify: ${isTeen} }] }`;
+    const stage = { ...rl, steps: 30, temperature: 0.8 };
     const { steps } = await run([stage], { ...set, 'datasets.train.verifier': 'one' }, plugin);
     const metrics = (await steps('rl')).map((step) => step.metrics);
     expect(metrics[0].reward).toBeLessThan(0.7);

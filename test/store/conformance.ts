@@ -91,6 +91,7 @@ export function storeConformance(open) {
     await store.delete('r/gone/deep/x');
     expect(await store.folders('r/')).toEqual(['kept']);
     expect(await store.list('r/gone/')).toEqual([]);
+    expect(await store.lastKey('r/gone/')).toBeUndefined();
   });
 
   test('a listing goes past a thousand keys', async () => {
@@ -100,5 +101,6 @@ export function storeConformance(open) {
       await Promise.all(keys.slice(start, start + 20).map((key) => store.putIfAbsent(key, bytes(''))));
     }
     expect((await store.list('many/')).map(({ key }) => key)).toEqual(keys);
+    expect(await store.lastKey('many/')).toBe(keys.at(-1));
   });
 }

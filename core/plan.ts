@@ -27,8 +27,9 @@ export type ModelOrigin = { pinned: PinnedModel } | { init: InitSpec } | { store
 
 export type ImportSettings = { kind: 'import'; origin: ModelOrigin };
 export type CurateStage = SpecOf<'curate'>;
-export type DistillSettings = With<SpecOf<'distill'>, Trained> & { snapshots: boolean };
-export type RlSettings = With<SpecOf<'rl'>, Trained> & { snapshots: boolean };
+export type DistillSettings = With<SpecOf<'distill'>, Trained | 'samples'> & { snapshots: boolean };
+/** A distill stage with an on-policy method runs as rl does, and is `declared` as what the recipe called it. */
+export type RlSettings = With<SpecOf<'rl'>, Trained> & { snapshots: boolean; declared?: 'distill' };
 export type TrainingSettings = DistillSettings | RlSettings;
 export type ExtrapolateSettings = With<SpecOf<'extrapolate'>, Sized> & { problems: ProblemSet };
 export type EvaluateSettings = With<SpecOf<'evaluate'>, Sized | 'models'> & { problems: ProblemSet[] };
@@ -82,6 +83,9 @@ export interface Plan {
 export function isTraining(settings: StageSettings): settings is TrainingSettings {
   return settings.kind === 'distill' || settings.kind === 'rl';
 }
+
+export const declaredKind = (settings: StageSettings): StageSettings['kind'] =>
+  (settings.kind === 'rl' && settings.declared) || settings.kind;
 
 export function usesEngine(settings: StageSettings): boolean {
   return settings.kind === 'curate' ? curateNeeds(settings).engine : settings.kind !== 'import';

@@ -64,6 +64,8 @@ const training = {
     .optional()
     .describe('Steps between the snapshots that extrapolation reads (default: ten in all)'),
   methods: z.array(methodUse).default([]),
+  teacher: modelSchema.optional().describe("A model, or an earlier stage's name, that writes traces or scores answers"),
+  teacherBase: modelSchema.optional().describe('The teacher as it was before its own training'),
 };
 
 const curate = z.strictObject({ kind: z.literal('curate'), ...common, ...curateSettings });
@@ -72,8 +74,7 @@ const distill = z.strictObject({
   kind: z.literal('distill'),
   ...training,
   batchSize: count.default(8),
-  teacher: modelSchema.optional().describe("Sample the traces from this model, or from an earlier stage's"),
-  samples: count.default(1).describe('Traces that the teacher writes per prompt'),
+  samples: count.optional().describe('Traces that the teacher writes per prompt (1), or on-policy answers (4)'),
 });
 
 const rl = z.strictObject({

@@ -1,6 +1,21 @@
 import type { Task } from './task.ts';
 import type { Verdict } from './verifier.ts';
 
+/** A task, with how to sample it where that differs from the stage's settings. */
+export interface Assignment extends Task {
+  sampling?: {
+    samples?: number;
+    /** It counts the prefix. */
+    maxTokens?: number;
+    /** One number, or one for each of the response's `maxTokens` positions. */
+    temperature?: number | number[];
+    /** The response's first tokens, which are given and not trained. One that ends in a stop token is complete. */
+    prefix?: number[];
+  };
+  /** Numbers for a method's later hooks. They become the group's. */
+  notes?: Record<string, number>;
+}
+
 /** One response to a task, in the tokens that were sampled. It is never tokenised again. */
 export interface Trajectory {
   tokens: number[];
@@ -9,19 +24,27 @@ export interface Trajectory {
   positions: number[];
   text: string;
   stop: 'stop' | 'length';
-  temperature: number;
+  /** One number, or one per position. */
+  temperature: number | number[];
   /** How many steps the weights that wrote it had taken. */
   version: number;
   verdict?: Verdict;
   /** Absent when the verdict is an error, so that it stays out of every baseline. */
   reward?: number;
-  /** `sampler` logprobs, `entropy`, `advantage`, and whatever methods add. */
+  /** Multiplies its loss (default 1). */
+  weight?: number;
+  /** For each position, other tokens whose logprobs the loss reads. */
+  alternatives?: number[][];
+  /** `sampler` logprobs, `entropy`, `advantage`, `old` logprobs, and whatever methods add. */
   columns: Record<string, number[]>;
+  /** As `columns`, with an entry for each alternative. */
+  alternativeColumns?: Record<string, number[][]>;
 }
 
 export interface Group {
   task: Task;
   trajectories: Trajectory[];
+  notes?: Record<string, number>;
   /** Why the group is not trained on. It is still journalled and observed. */
   discarded?: string;
 }

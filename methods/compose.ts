@@ -1,6 +1,7 @@
 import type { HookName, Hooks } from '../core/method.ts';
 import type { TrainingSettings } from '../core/plan.ts';
 import { groupAdvantages } from './advantages/grpo.ts';
+import { overTokens } from './aggregation/token-mean.ts';
 import { oneUpdate } from './batching/one-update.ts';
 import { crossEntropy } from './losses/cross-entropy.ts';
 import { ppoClip } from './losses/ppo-clip.ts';
@@ -14,10 +15,13 @@ import { nextInEpoch } from './selection/epochs.ts';
 export type MethodStates = Record<string, unknown>;
 
 const shared = {
+  start: async () => ({}),
   selector: nextInEpoch,
   reward: rewardsFromVerdicts,
   observe: async () => {},
   batcher: oneUpdate,
+  aggregate: overTokens,
+  prepare: async (update) => update,
   control: async () => ({}),
 } satisfies Partial<Hooks>;
 

@@ -3,66 +3,91 @@ import { InputError } from '../core/errors.ts';
 import type { HookName, Method } from '../core/method.ts';
 import { parseOptions } from '../core/options.ts';
 import type { TrainingSettings } from '../core/plan.ts';
+import type { MethodUse } from '../core/stage-specs.ts';
 import { suggestion } from '../core/suggestion.ts';
-import { grpo } from './advantages/grpo.ts';
+import { library } from './library.ts';
 
-const ours: Method[] = [grpo];
+const ours = Object.values(library).flat();
 
 export interface ChosenMethod {
   method: Method;
   options: unknown;
+  /** The preset that brought it. */
+  from?: string;
 }
 
-/** Ours, then the plug-ins'. */
+const nameOf = (use: MethodUse): string => (typeof use === 'string' ? use : use.name);
+const labelOf = ({ method, from }: ChosenMethod): string => method.name + (from ? ` (part of ${from})` : '');
+
+/** Ours, then the plug-ins'. A plug-in's takes the place of ours, so that a method we add later breaks nobody. */
 export function allMethods(added: readonly Method[]): Method[] {
-  const all = [...ours, ...added];
-  for (const [index, method] of all.entries()) {
+  for (const [index, method] of added.entries()) {
     if (typeof method?.name !== 'string' || typeof method.hooks !== 'object') {
       throw new InputError("Each of a plug-in's methods must be an object with name, summary and hooks.");
     }
-    if (all.findIndex(({ name }) => name === method.name) < index) {
-      throw new InputError(`The method "${method.name}" is defined twice. Rename the plug-in's.`);
+    if (added.findIndex(({ name }) => name === method.name) < index) {
+      throw new InputError(`The method "${method.name}" is defined twice. Rename one.`);
     }
   }
-  return all;
+  return [...ours.filter((method) => !added.some(({ name }) => name === method.name)), ...added];
+}
+
+function choose(use: MethodUse, all: readonly Method[], from?: string): ChosenMethod {
+  const { name, ...given } = typeof use === 'string' ? { name: use } : use;
+  const method = all.find((candidate) => candidate.name === name);
+  if (!method) {
+    const names = all.map((known) => known.name);
+    throw new InputError(
+      `There is no method "${name}". ${suggestion(name, names)} One of your own needs --plugin FILE.`,
+    );
+  }
+  const schema = method.options ?? (ours.includes(method) ? z.strictObject({}) : undefined);
+  return { method, options: parseOptions(schema, given, `the method ${name}`), from };
+}
+
+/** Recipe order, with each preset's parts right after it. */
+export function expandMethods(uses: readonly MethodUse[], added: readonly Method[]): ChosenMethod[] {
+  const [all, named] = [allMethods(added), uses.map(nameOf)];
+  const twice = named.find((name, index) => named.indexOf(name) < index);
+  if (twice) throw new InputError(`The method ${twice} is listed twice. Keep one.`);
+  const taken = new Set(named);
+  const withParts = (chosen: ChosenMethod): ChosenMethod[] => {
+    const parts = (chosen.method.parts?.(chosen.options) ?? []).filter((part) => !taken.has(nameOf(part)));
+    for (const part of parts) taken.add(nameOf(part));
+    return [chosen, ...parts.flatMap((part) => withParts(choose(part, all, chosen.from ?? chosen.method.name)))];
+  };
+  return uses.flatMap((use) => withParts(choose(use, all)));
 }
 
 function refuseClashes(chosen: ChosenMethod[]): void {
-  const replacers = new Map<HookName, string>();
-  for (const [index, { method }] of chosen.entries()) {
-    if (chosen.findIndex((other) => other.method === method) < index) {
-      throw new InputError(`The method ${method.name} is listed twice. Keep one.`);
+  for (const one of chosen) {
+    for (const other of chosen) {
+      const reason = one.method.conflicts?.[other.method.name];
+      if (reason) throw new InputError(`${labelOf(one)} does not go with ${labelOf(other)}: ${reason}. Keep one.`);
     }
-    for (const hook of method.replaces ?? []) {
+  }
+  const replacers = new Map<HookName, ChosenMethod>();
+  for (const one of chosen) {
+    for (const hook of one.method.replaces ?? []) {
       const other = replacers.get(hook);
-      if (other) throw new InputError(`The methods ${other} and ${method.name} both replace the ${hook}. Keep one.`);
-      replacers.set(hook, method.name);
+      if (other) {
+        throw new InputError(`The methods ${labelOf(other)} and ${labelOf(one)} both replace the ${hook}. Keep one.`);
+      }
+      replacers.set(hook, one);
     }
   }
 }
 
-/** A stage's methods in recipe order, with their options checked. */
+/** A stage's methods, with their options and their combination checked. */
 export function chooseMethods(
   { kind, methods }: Pick<TrainingSettings, 'kind' | 'methods'>,
   added: readonly Method[],
 ): ChosenMethod[] {
-  const all = allMethods(added);
-  const chosen = methods.map((use) => {
-    const { name, ...given } = typeof use === 'string' ? { name: use } : use;
-    const method = all.find((candidate) => candidate.name === name);
-    if (!method) {
-      const hint = suggestion(
-        name,
-        all.map((known) => known.name),
-      );
-      throw new InputError(`There is no method "${name}". ${hint} One of your own needs --plugin FILE.`);
-    }
-    if (method.stages && !method.stages.includes(kind)) {
-      throw new InputError(`The method ${name} is for ${method.stages.join(' and ')} stages, not for ${kind}.`);
-    }
-    const schema = method.options ?? (ours.includes(method) ? z.strictObject({}) : undefined);
-    return { method, options: parseOptions(schema, given, `the method ${name}`) };
-  });
+  const chosen = expandMethods(methods, added);
+  for (const { method } of chosen) {
+    if (!method.stages || method.stages.includes(kind)) continue;
+    throw new InputError(`The method ${method.name} is for ${method.stages.join(' and ')} stages, not for ${kind}.`);
+  }
   refuseClashes(chosen);
   return chosen;
 }

@@ -1,6 +1,7 @@
 import { InputError } from '../core/errors.ts';
 import { type CheckpointSet, openCheckpointSet } from './checkpoint-set.ts';
 import { type Deltas, deltasOf } from './deltas.ts';
+import { isNorm } from './extend-line.ts';
 import { type FloatType, fitsIn, isFloatType } from './floats.ts';
 import { topEigenpair } from './matrix.ts';
 import { type TensorSource, writeSafetensors } from './safetensors.ts';
@@ -44,8 +45,6 @@ function relexWeights(steps: number[], u: number[]): WeightsAt {
     return u.map((value) => along * value);
   };
 }
-
-const isNorm = (name: string): boolean => /norm|(^|\.)ln(_\w+|\d*)\./i.test(name);
 
 /** As its authors do, this takes normalisation layers from the last checkpoint. */
 function linearWeights(steps: number[], name: string): WeightsAt {

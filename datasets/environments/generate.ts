@@ -34,13 +34,16 @@ function checked(environment: Environment, problem: unknown): Problem {
   throw new InputError(`The environment ${environment.name} made a bad problem: ${z.prettifyError(parsed.error)}`);
 }
 
-/** The tasks of an `env` dataset. A hash of the prompt decides its split, so the splits never overlap. */
-export async function* generateTasks(spec: DatasetSpec, plugins: readonly string[]): AsyncIterable<Task> {
+/** Makes the nth task of an `env` dataset. A hash of the prompt decides its split, so the splits never overlap. */
+export async function taskGenerator(
+  spec: DatasetSpec,
+  plugins: readonly string[],
+): Promise<(index: number, difficulty: number) => Task> {
   const environment = await findEnvironment(spec.env, plugins);
   const options = parseOptions(environment.options, spec.options ?? {}, `the environment ${environment.name}`);
-  const { seed = 0, split = 'train', difficulty = 0, size = defaultSize, limit = size } = spec;
+  const { seed = 0, split = 'train' } = spec;
 
-  function draw(index: number): Problem {
+  function draw(index: number, difficulty: number): Problem {
     for (let attempt = 0; attempt < maxDraws; attempt++) {
       const random = new Random(environment.name, seed, split, index, attempt);
       const problem = checked(environment, environment.generate({ random, difficulty, options }));
@@ -51,14 +54,20 @@ export async function* generateTasks(spec: DatasetSpec, plugins: readonly string
     );
   }
 
-  for (let index = 0; index < Math.min(size, limit); index++) {
-    const problem = draw(index);
-    yield {
+  return (index, difficulty) => {
+    const problem = draw(index, difficulty);
+    return {
       id: `${environment.name}-${split}-${index}`,
       prompt: asPrompt(problem),
       answer: problem.answer,
       traces: problem.trace === undefined ? [] : [problem.trace],
       row: { ...problem.data, prompt: problem.prompt, answer: problem.answer },
     };
-  }
+  };
+}
+
+export async function* generateTasks(spec: DatasetSpec, plugins: readonly string[]): AsyncIterable<Task> {
+  const { difficulty = 0, size = defaultSize, limit = size } = spec;
+  const taskAt = await taskGenerator(spec, plugins);
+  for (let index = 0; index < Math.min(size, limit); index++) yield taskAt(index, difficulty);
 }

@@ -1,6 +1,6 @@
 /** A run as people look at it, from the store alone. */
 import type { AppliedControl } from '../../core/controls.ts';
-import { BASE, type PlannedStage } from '../../core/plan.ts';
+import { BASE, declaredKind, type PlannedStage } from '../../core/plan.ts';
 import type { Cause, Learned, LogState, StageAddress, StepEntry } from '../../core/records.ts';
 import type { Ending, RunResult, StageResult } from '../../core/result.ts';
 import { modelRef } from '../../core/stored-model.ts';
@@ -87,7 +87,7 @@ export function stageResultOf(
   const { model, summary = {} } = outcome?.output ?? {};
   return {
     name,
-    kind: settings.kind,
+    kind: declaredKind(settings),
     status: outcome ? (outcome.from ? 'cached' : 'completed') : 'skipped',
     interruptions,
     model: model && { ref: modelRef(id, name), sha256: model.sha256 },

@@ -1,30 +1,27 @@
-import type { Method } from '../../core/method.ts';
+import { defineMethod } from '../../core/method.ts';
 import { mean, standardDeviation } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
+import { rewardsOf, withAdvantages } from '../trajectories.ts';
 
 const EPSILON = 1e-6;
 
-function standardised(group: Group): Group {
-  const rewards = group.trajectories.flatMap(({ reward }) => reward ?? []);
+/** Tested outright: dividing by epsilon would magnify the rounding error of the mean. */
+export const areTied = (values: readonly number[]): boolean => values.every((value) => value === values[0]);
+
+export function standardised(group: Group): (reward: number) => number {
+  const rewards = rewardsOf(group);
   const [centre, spread] = [mean(rewards), standardDeviation(rewards)];
-  // Tested outright: dividing by epsilon would magnify the rounding error of the mean.
-  const tied = rewards.every((reward) => reward === rewards[0]);
-  const trajectories = group.trajectories.map((trajectory) => {
-    const { reward, positions, columns } = trajectory;
-    const advantage = tied || reward === undefined ? 0 : (reward - centre) / (spread + EPSILON);
-    return { ...trajectory, columns: { ...columns, advantage: positions.map(() => advantage) } };
-  });
-  return { ...group, trajectories };
+  return (reward) => (areTied(rewards) ? 0 : (reward - centre) / (spread + EPSILON));
 }
 
-export async function groupAdvantages(groups: Group[]): Promise<Group[]> {
-  return groups.map(standardised);
-}
+export const groupAdvantages = async (groups: Group[]): Promise<Group[]> => withAdvantages(groups, standardised);
 
-export const grpo: Method = {
+export const grpo = defineMethod({
   name: 'grpo',
-  summary: "Each answer's advantage is its reward, standardised within its prompt's group",
+  summary: "Each answer's advantage is its reward, standardised within its prompt's group. The default",
+  source: { paper: 'DeepSeekMath', basis: 'a framework' },
   stages: ['rl'],
+  needs: ['groups'],
   replaces: ['advantage'],
   hooks: { advantage: groupAdvantages },
-};
+});

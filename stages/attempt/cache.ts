@@ -57,7 +57,7 @@ export function cacheKeyOf(
     dataContent(plan, set, curator ? inputs[curator] : undefined),
   ]);
   // A teacher counts by its content, which is among the models read.
-  const own = { ...settings, taskQueue: undefined, teacher: undefined };
+  const own = { ...settings, taskQueue: undefined, teacher: undefined, teacherBase: undefined };
   const training = settings.kind === 'distill' || settings.kind === 'rl';
   const all = [RESULTS_VERSION, name, own, seed, chat, training && lora, read, tasks, plugins, fingerprint];
   return sha256(canonicalJson(contentOf(all)));

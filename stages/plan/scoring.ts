@@ -7,12 +7,12 @@ import { isHeldBack } from '../../core/task.ts';
 import { readTasks } from '../../datasets/read.ts';
 import { currentModel, type Draft, dataInputs, modelStages } from './draft.ts';
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
+import { DEFAULT_VALIDATION } from './needs.ts';
 import { mistake } from './place.ts';
 
 type ScoringSpec = SpecOf<'extrapolate' | 'evaluate' | 'promote'>;
 type Planned = Omit<PlannedStage, 'plugins'>;
 
-const DEFAULT_VALIDATION = 0.1;
 const DEFAULT_ALLOWED_LOSS = 0.02;
 
 function trainedSources({ plan }: Draft): string[] {

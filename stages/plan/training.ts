@@ -1,10 +1,11 @@
 import { BASE, type PlannedStage, type TrainingSettings } from '../../core/plan.ts';
-import type { SpecOf } from '../../core/stage-specs.ts';
-import { chooseMethods } from '../../methods/registry.ts';
+import { type SpecOf, stageSchema } from '../../core/stage-specs.ts';
+import { chooseMethods, expandMethods } from '../../methods/registry.ts';
 import { loraTargets } from '../../models/adapter.ts';
 import { currentModel, type Draft, dataInputs, modelStages, sampleTasks } from './draft.ts';
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
 import type { SurveyedModel } from './models.ts';
+import { meetNeeds } from './needs.ts';
 import { at, mistake } from './place.ts';
 
 type TrainingSpec = SpecOf<'distill' | 'rl'>;
@@ -14,12 +15,22 @@ const LEARNING_RATES = {
   rl: { new: 1e-4, lora: 2e-5, full: 1e-6 },
 };
 
+const ON_POLICY_SAMPLES = 4;
+
+/** A distill stage that trains on the student's own answers is an rl stage in all but its name and its defaults. */
+function asRl(settings: TrainingSettings & { kind: 'distill' }, samples = ON_POLICY_SAMPLES): TrainingSettings {
+  const { batchSize: prompts, snapshots, ...shared } = settings;
+  const defaults = stageSchema.parse({ kind: 'rl', data: settings.data }) as SpecOf<'rl'>;
+  return { ...defaults, ...shared, kind: 'rl', declared: 'distill', prompts, samples, snapshots };
+}
+
 function withDefaults(draft: Draft, spec: TrainingSpec, { origin, architecture }: SurveyedModel): TrainingSettings {
   const { microBatch, sampleBatch } = sizeDefaults(architecture);
   const maxLength = spec.maxLength ?? architecture.context;
   const regime = 'init' in origin ? 'new' : draft.plan.recipe.lora ? 'lora' : 'full';
-  return {
+  const settings = {
     ...spec,
+    samples: spec.samples ?? 1,
     learningRate: spec.learningRate ?? LEARNING_RATES[spec.kind][regime],
     microBatch: spec.microBatch ?? microBatch,
     sampleBatch: spec.sampleBatch ?? sampleBatch,
@@ -27,6 +38,8 @@ function withDefaults(draft: Draft, spec: TrainingSpec, { origin, architecture }
     maxTokens: spec.maxTokens ?? defaultMaxTokens(maxLength),
     snapshots: spec.snapshotEvery !== undefined,
   };
+  const isOnPolicy = expandMethods(spec.methods, draft.methods).some(({ method }) => method.onPolicy);
+  return settings.kind === 'distill' && isOnPolicy ? asRl(settings, spec.samples) : settings;
 }
 
 function checkSettings(place: string, settings: TrainingSettings, { architecture }: SurveyedModel): void {
@@ -38,17 +51,19 @@ function checkSettings(place: string, settings: TrainingSettings, { architecture
       `the model holds ${architecture.context} tokens, not ${settings.maxLength}. Lower it.`,
     );
   }
-  if (settings.kind === 'rl' && settings.samples < 2 && settings.methods.length === 0) {
-    throw mistake(`${place}.samples`, 'GRPO compares the answers to one prompt, so it needs at least 2.');
-  }
 }
 
-async function teacherOf(draft: Draft, name: string, spec: TrainingSpec): Promise<string | undefined> {
-  if (spec.kind !== 'distill' || spec.teacher === undefined) return undefined;
-  const { teacher } = spec;
-  if (teacher === BASE || modelStages(draft).some((stage) => stage.name === teacher)) return teacher as string;
-  await at(`stages.${name}.teacher`, () => draft.addImport(`${name}.teacher`, teacher));
-  return `${name}.teacher`;
+/** The stages that supply the teachers, by role. */
+async function teachersOf(draft: Draft, name: string, spec: TrainingSpec): Promise<Record<string, string>> {
+  const stages: Record<string, string> = {};
+  for (const role of ['teacher', 'teacherBase'] as const) {
+    const model = spec[role];
+    if (model === undefined) continue;
+    const isStage = model === BASE || modelStages(draft).some((stage) => stage.name === model);
+    stages[role] = isStage ? (model as string) : `${name}.${role}`;
+    if (!isStage) await at(`stages.${name}.${role}`, () => draft.addImport(`${name}.${role}`, model));
+  }
+  return stages;
 }
 
 async function checkLengths(
@@ -93,12 +108,13 @@ export async function planTraining(
   const place = `stages.${name}`;
   const data = dataInputs(draft, `${place}.data`, [spec.data]);
   const { stage: start, model } = currentModel(draft, place);
-  const settings = withDefaults(draft, spec, model);
+  const settings = await at(`${place}.methods`, () => withDefaults(draft, spec, model));
   checkSettings(place, settings, model);
-  await at(`${place}.methods`, () => chooseMethods(settings, draft.methods));
+  meetNeeds(draft, place, settings, await at(`${place}.methods`, () => chooseMethods(settings, draft.methods)));
   await at('lora.targets', () => loraTargets(model.architecture, draft.plan.recipe.lora?.targets));
-  const teacher = await teacherOf(draft, name, spec);
-  await checkLengths(draft, place, settings, model, teacher === undefined ? undefined : draft.models.get(teacher));
+  const teachers = await teachersOf(draft, name, spec);
+  const writer = settings.kind === 'distill' && teachers.teacher ? draft.models.get(teachers.teacher) : undefined;
+  await checkLengths(draft, place, settings, model, writer);
   draft.models.set(name, model);
-  return { name, settings, models: { start, ...(teacher && { teacher }) }, data };
+  return { name, settings, models: { start, ...teachers }, data };
 }

@@ -54,7 +54,7 @@ export class Checkpointer {
 
   async afterStep(state: LoopState, seconds: number): Promise<void> {
     const { plan, signal } = this.#attempt;
-    await this.#snapshot(state.step, signal);
+    await this.snapshot(state, signal);
     const affordable = Math.min(MOST_SECONDS, Math.max(LEAST_SECONDS, WORK_PER_CHECKPOINT * this.#secondsPerSave));
     this.#pace.worked(seconds);
     if (this.#pace.isDue(plan.recipe.durability.checkpointSeconds ?? affordable)) await this.#save(state, signal);
@@ -66,7 +66,7 @@ export class Checkpointer {
     const left = deadline - Date.now();
     if (state.step <= (this.#sound?.step ?? 0) || 1500 * this.#secondsPerSave > left) return;
     const signal = AbortSignal.timeout(Math.min(left, 2 ** 31 - 1));
-    await this.#snapshot(state.step, signal);
+    await this.snapshot(state, signal);
     await this.#save(state, signal);
   }
 
@@ -98,10 +98,12 @@ export class Checkpointer {
     return state;
   }
 
-  async #snapshot(step: number, signal: AbortSignal): Promise<void> {
+  /** Takes the step's snapshot, if extrapolation or a method wants one and there is no sound one yet. */
+  async snapshot({ step, keep }: LoopState, signal: AbortSignal): Promise<void> {
     const { claim, stage } = this.#attempt;
     const taken = claim.state.snapshots[step];
-    if (taken ? !this.#damaged.has(taken.key) : !isSnapshotStep(stage.settings, step, this.#steps)) return;
+    const isWanted = keep || (step > 0 && isSnapshotStep(stage.settings, step, this.#steps));
+    if (taken ? !this.#damaged.has(taken.key) : !isWanted) return;
     const blob = await this.saveWeights(`snapshot-${step}.safetensors`, signal);
     await claim.commit({ type: 'snapshot', step, blob, adds: [blob.key], drops: keysOf(taken) });
   }

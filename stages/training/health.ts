@@ -12,12 +12,25 @@ export interface Health {
   warnings: Record<string, string>;
 }
 
+interface Where {
+  name: string;
+  settings: TrainingSettings;
+  step: number;
+  steps: number;
+  /** False if its methods also learn from answers with equal rewards. */
+  needsSignal: boolean;
+}
+
 const WINDOW = 3;
 const MAX_NON_FINITE = 3;
 
 export const healthy = (): Health => ({ recent: [], nonFinite: 0, warnings: {} });
 
-function symptoms(recent: Metrics[], settings: TrainingSettings, key: (setting: string) => string): Health['warnings'] {
+function symptoms(
+  recent: Metrics[],
+  { settings, needsSignal }: Where,
+  key: (setting: string) => string,
+): Health['warnings'] {
   if (settings.kind !== 'rl') return {};
   const average = (name: string): number => mean(recent.map((metrics) => metrics[name] ?? 0));
   const found: Health['warnings'] = {};
@@ -25,7 +38,7 @@ function symptoms(recent: Metrics[], settings: TrainingSettings, key: (setting: 
     const share = Math.round(average('cutOff') * 100);
     found.cutOff = `${share}% of the answers are cut off at ${settings.maxTokens} tokens. Raise ${key('maxTokens')}.`;
   }
-  if (average('signal') === 0) {
+  if (needsSignal && average('signal') === 0 && average('gradNorm') === 0) {
     const fix =
       average('correct') > 0.5
         ? `The model solves these problems already: give ${key('data')} harder ones`
@@ -35,11 +48,8 @@ function symptoms(recent: Metrics[], settings: TrainingSettings, key: (setting: 
   return found;
 }
 
-export function examine(
-  health: Health,
-  metrics: Metrics,
-  { name, settings, step, steps }: { name: string; settings: TrainingSettings; step: number; steps: number },
-): Health {
+export function examine(health: Health, metrics: Metrics, where: Where): Health {
+  const { name, step, steps } = where;
   const key = (setting: string): string => `stages.${name}.${setting}`;
   const recent = [...health.recent, metrics].slice(-WINDOW);
   const nonFinite = metrics.refusedUpdates ? health.nonFinite + 1 : 0;
@@ -49,7 +59,7 @@ export function examine(
         `Use temper fork to go on from an earlier step with a lower ${key('learningRate')}.`,
     );
   }
-  const found = recent.length >= Math.min(WINDOW, steps) ? symptoms(recent, settings, key) : {};
+  const found = recent.length >= Math.min(WINDOW, steps) ? symptoms(recent, where, key) : {};
   if (nonFinite > 0) found.nonFinite = `Step ${step} had a non-finite gradient, and its update was skipped.`;
   return { recent, nonFinite, warnings: { ...found, ...health.warnings } };
 }

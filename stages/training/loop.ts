@@ -16,6 +16,10 @@ export interface LoopState {
   health: Health;
   /** Why a method ended the stage. */
   stopped?: string;
+  /** A method wants this step's weights kept. */
+  keep?: boolean;
+  /** The step whose weights the stage leaves, if a method has chosen one. */
+  best?: number;
 }
 
 export interface Collected {
@@ -26,6 +30,8 @@ export interface Collected {
 
 /** The two halves of a step. */
 export interface Trainer {
+  /** Before the first step. */
+  start(state: LoopState): Promise<LoopState>;
   /** May sample and verify, and changes nothing. */
   collect(step: number, state: LoopState): Promise<Collected>;
   /** Alone changes the weights, and is all that a replay runs. It calls `beforeUpdate` ahead of each change. */
@@ -53,6 +59,10 @@ export async function train(
   let state = start;
   let weightsMatchState = true;
   try {
+    if (state.step === 0) {
+      state = await trainer.start(state);
+      await checkpointer.snapshot(state, signal);
+    }
     while (state.step < steps && state.stopped === undefined) {
       signal.throwIfAborted();
       const step = state.step + 1;

@@ -1,3 +1,4 @@
+import { DamagedError } from '../../core/errors.ts';
 import type { TrainingSettings } from '../../core/plan.ts';
 import type { StageOutput } from '../../core/records.ts';
 import { mean } from '../../core/statistics.ts';
@@ -7,35 +8,38 @@ import { readArchitecture } from '../../models/architecture.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { trainedWeights } from '../sizes.ts';
 import { Checkpointer, POLICY } from './checkpointer.ts';
-import type { Training } from './contexts.ts';
 import { trainingExamples } from './examples.ts';
 import { Journal } from './journal.ts';
+import { keptFile } from './kept-weights.ts';
 import { type LoopState, type Trainer, train } from './loop.ts';
 import { loraOf, startingModel, trainedModel } from './policy.ts';
 import { createReporter } from './reporter.ts';
 import { stepCount } from './schedule.ts';
+import { modelRoles, taskSources } from './sources.ts';
 import { createTrainer } from './trainer.ts';
+import type { Training } from './training.ts';
 
 /** Each step is taken under the settings of its era, so a fork learns the steps that it inherits as its parent did. */
-async function trainerOf(training: Training, watcher: Parameters<typeof createTrainer>[2]): Promise<Trainer> {
+async function trainerOf(training: Training, rateAt: (step: number) => number | undefined): Promise<Trainer> {
   const { methods } = await loadPlugins(training.attempt.plugins);
   const present = { lastStep: Number.POSITIVE_INFINITY, seed: training.seed, settings: training.settings };
   const eras = [...(training.attempt.stage.eras ?? []), present].map(({ lastStep, seed, settings }) => {
     const own = { ...training, settings, seed, steps: stepCount(settings, training.tasks.length) };
-    return { lastStep, trainer: createTrainer(own, chooseMethods(settings, methods), watcher) };
+    return { lastStep, trainer: createTrainer(own, chooseMethods(settings, methods), rateAt) };
   });
   const at = (step: number): Trainer => eras.find(({ lastStep }) => step <= lastStep)!.trainer;
   return {
+    start: (state) => at(1).start(state),
     collect: (step, state) => at(step).collect(step, state),
     learn: (collected, state, beforeUpdate) => at(state.step + 1).learn(collected, state, beforeUpdate),
   };
 }
 
-function summaryOf({ step, stopped, health: { recent } }: LoopState, steps: number): Record<string, unknown> {
+function summaryOf({ step, stopped, best, health: { recent } }: LoopState, steps: number): Record<string, unknown> {
   const lately = (name: string): number | undefined =>
     recent.some((metrics) => name in metrics) ? mean(recent.flatMap((metrics) => metrics[name] ?? [])) : undefined;
   const early = step < steps ? (stopped ?? 'finished on request') : undefined;
-  return { steps: step, stoppedEarly: early, reward: lately('reward'), loss: lately('loss') };
+  return { steps: step, stoppedEarly: early, keptStep: best, reward: lately('reward'), loss: lately('loss') };
 }
 
 /** A distill or rl stage: prepares the model and the tasks, runs the loop, and stores what it leaves. */
@@ -58,28 +62,44 @@ export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise
     trainedWeights: trainedWeights(architecture, plan.recipe.lora),
   });
   const { onStep, onBatch } = createReporter(attempt, steps);
-  const training = { attempt, engine, settings, seed: plan.recipe.seed, steps, text, tasks };
-  const trainer = await trainerOf(training, { rateAt: (step) => journal.rateAt(step), onBatch });
+  const [modelOf, environments] = [modelRoles(attempt, start), await taskSources(attempt, text)];
+  const training = {
+    attempt,
+    engine,
+    settings,
+    seed: plan.recipe.seed,
+    steps,
+    text,
+    tasks,
+    environments,
+    modelOf,
+    onBatch,
+  };
+  const trainer = await trainerOf(training, (step) => journal.rateAt(step));
 
-  const trainFromBefore = async (step?: number): Promise<LoopState> => {
+  /** Starts again from before any snapshot that turns out damaged, which takes it again. */
+  async function trainFromBefore(step?: number): Promise<LoopState> {
     const restored = await checkpointer.restore(step);
     await journal.rewindTo(restored.step);
-    return train({ steps, trainer, journal, checkpointer, signal, onStep }, restored);
-  };
-  let state = await trainFromBefore();
-  const damaged = await checkpointer.firstDamagedSnapshot();
-  if (damaged !== undefined) {
+    const ended = await train({ steps, trainer, journal, checkpointer, signal, onStep }, restored).catch((error) =>
+      error instanceof DamagedError ? error : Promise.reject(error),
+    );
+    const damaged = await checkpointer.firstDamagedSnapshot();
+    if (damaged === undefined || damaged === step) return ended instanceof DamagedError ? Promise.reject(ended) : ended;
     attempt.warn(`The snapshot of step ${damaged} was damaged, and was made again from the journal.`);
     await engine.close(POLICY);
     await open();
-    state = await trainFromBefore(damaged);
+    return trainFromBefore(damaged);
   }
+  const state = await trainFromBefore();
   for (const warning of Object.values(state.health.warnings)) attempt.warn(warning);
 
   attempt.progress({ doing: 'storing the model' });
+  const last = state.best ?? state.step;
+  if (last < state.step) await engine.load(POLICY, { weights: await keptFile(training, last) }, signal);
   const weights = await checkpointer.saveWeights('trained.safetensors', signal);
   const earlier = Object.entries(claim.state.snapshots).map(([step, blob]) => ({ step: Number(step), blob }));
-  const snapshots = [...earlier.filter(({ step }) => step < state.step), { step: state.step, blob: weights }];
+  const snapshots = [...earlier.filter(({ step }) => step < last), { step: last, blob: weights }];
   return {
     summary: { ...summaryOf(state, steps), tasks: tasks.length, dropped },
     model: await trainedModel(attempt, start, architecture, weights),

@@ -37,9 +37,9 @@ export const stageOf = async (store, name, id = 'tiny') =>
   (await viewRun(store, id)).stages.find((stage) => stage.name === name);
 
 /** A model that is sometimes right, so that a few steps of RL carry signal. Gives a recipe that starts from it. */
-export async function warmRecipes() {
+export async function warmRecipes(warmUp = {}) {
   const [store, folder] = [newStore(), temporaryFolder()];
-  await runInProcess(store, tinyRecipe(), { until: 'rl' });
+  await runInProcess(store, tinyRecipe(warmUp), { until: 'rl' });
   for (const [name, { key }] of Object.entries((await stageOf(store, 'distill')).state.outcome.output.model.files)) {
     cpSync(join(store.location, key), join(folder, name));
   }

@@ -1,5 +1,6 @@
 import { expect, it } from 'vitest';
 import { groupAdvantages } from '../../methods/advantages/grpo.ts';
+import { overTokens } from '../../methods/aggregation/token-mean.ts';
 import { oneUpdate } from '../../methods/batching/one-update.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { crossEntropy } from '../../methods/losses/cross-entropy.ts';
@@ -24,9 +25,9 @@ it('standardises rewards within a group, leaving errors out and ties at zero', a
   expect(await advantagesOf(groupOf(0.1, 0.1, 0.1))).toEqual([0, 0, 0]);
 });
 
-it("counts a tied group's tokens in the denominator without training them, and an error's in neither", async () => {
+it("counts a tied group's tokens in the denominator, and not an error's", async () => {
   const [[term]] = await oneUpdate(await groupAdvantages([groupOf(1, 0, undefined), groupOf(1, 1)]));
-  expect([term.trajectories.length, term.denominator]).toEqual([2, 8]);
+  expect((await overTokens(term)).denominator).toBe(8);
 });
 
 it.each([

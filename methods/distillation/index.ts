@@ -1,0 +1,3 @@
+import type { Method } from '../../core/method.ts';
+
+export const distillation: Method[] = [];

@@ -1,0 +1,15 @@
+import { defineMethod } from '../../core/method.ts';
+import { withRewards } from '../trajectories.ts';
+
+export const randomReward = defineMethod({
+  name: 'random-reward',
+  summary: 'A control: every reward is a coin flip. A gain that survives this did not come from the verifier',
+  source: { paper: 'none', basis: 'ours' },
+  stages: ['rl'],
+  hooks: {
+    async reward(groups, { random }, next) {
+      const coin = random('random-reward');
+      return withRewards(await next(groups), () => Number(coin.uniform() < 0.5));
+    },
+  },
+});

@@ -1,0 +1,27 @@
+import type { Method } from '../core/method.ts';
+import { advantages } from './advantages/index.ts';
+import { aggregation } from './aggregation/index.ts';
+import { batching } from './batching/index.ts';
+import { distillation } from './distillation/index.ts';
+import { guards } from './guards/index.ts';
+import { losses } from './losses/index.ts';
+import { presets } from './presets/index.ts';
+import { rewards } from './rewards/index.ts';
+import { rollouts } from './rollouts/index.ts';
+import { selection } from './selection/index.ts';
+import { weights } from './weights/index.ts';
+
+/** Our training methods, under the headings of docs/methods.md. */
+export const library: Record<string, Method[]> = {
+  Presets: presets,
+  Selection: selection,
+  Rollouts: rollouts,
+  Rewards: rewards,
+  Advantages: advantages,
+  'Batches and replay': batching,
+  Aggregation: aggregation,
+  Losses: losses,
+  Distillation: distillation,
+  Weights: weights,
+  Guards: guards,
+};

@@ -1,0 +1,106 @@
+/** Sampling and verifying for hooks. Each batch is a part, so that a step longer than a worker's life still gets done. */
+import type { Completion, SampleRequest } from '../../core/engine.ts';
+import type { CollectContext } from '../../core/method.ts';
+import { type Coordinate, seedOf } from '../../core/random.ts';
+import { type Assignment, type Group, responsePositions, type Trajectory } from '../../core/trajectory.ts';
+import { sha256 } from '../../infra/files.ts';
+import { CUT_OFF_VERDICT } from '../answering.ts';
+import { POLICY } from './checkpointer.ts';
+import type { Training } from './training.ts';
+
+type Request = SampleRequest & { promptLength: number };
+
+/** Runs of requests that give at most `sampleBatch` answers. Their shapes affect rounding, so nothing else decides them. */
+function decodeBatches(requests: readonly Request[], sampleBatch: number): Request[][] {
+  const batches: Request[][] = [];
+  let room = 0;
+  for (const request of requests) {
+    if (request.count > room) {
+      batches.push([]);
+      room = sampleBatch;
+    }
+    batches.at(-1)!.push(request);
+    room -= request.count;
+  }
+  return batches;
+}
+
+function requestOf({ settings, text }: Training, task: Assignment, seed: number): Request {
+  const { samples = settings.samples, maxTokens = settings.maxTokens, prefix = [] } = task.sampling ?? {};
+  const { temperature = settings.temperature } = task.sampling ?? {};
+  const { stopTokens } = text.chat(task);
+  const prompt = text.chat(task).promptTokens(task.prompt);
+  const isComplete = stopTokens.includes(prefix.at(-1) ?? -1);
+  const room = isComplete ? 0 : Math.min(maxTokens, settings.maxLength - prompt.length) - prefix.length;
+  return {
+    prefix: [...prompt, ...prefix],
+    promptLength: prompt.length,
+    count: samples,
+    maxTokens: room,
+    temperature: typeof temperature === 'number' ? temperature : temperature.slice(prefix.length, prefix.length + room),
+    stopTokens,
+    seed,
+  };
+}
+
+/** For a request with no room left, or whose prefix is a whole answer. */
+function nothingNew({ prefix, promptLength, count, stopTokens }: Request): Completion[] {
+  const stop = prefix.length > promptLength && stopTokens.includes(prefix.at(-1)!) ? 'stop' : 'length';
+  return Array.from({ length: count }, () => ({ tokens: [], logprobs: [], entropies: [], stop }));
+}
+
+/** `version` is the number of steps that the weights have taken, and `coordinate` decides the draws. */
+export function sampler(training: Training, version: number, coordinate: Coordinate): CollectContext['sample'] {
+  const { attempt, engine, settings, seed, text, onBatch } = training;
+  let calls = 0;
+  return async (tasks, options) => {
+    const call = calls++;
+    const requests = tasks.map((task, i) => {
+      const own = { ...task, sampling: { ...options, ...task.sampling } };
+      return requestOf(training, own, seedOf(seed, attempt.stage.name, coordinate, call, i));
+    });
+    const open = requests.filter(({ maxTokens, count }) => maxTokens > 0 && count > 0);
+    const sampled = new Map<Request, Completion[]>();
+    for (const batch of decodeBatches(open, settings.sampleBatch)) {
+      onBatch();
+      const work = () => engine.sample({ models: [{ name: POLICY }], requests: batch }, attempt.signal);
+      const completions = await attempt.parts.once(`sample ${version} ${sha256(JSON.stringify(batch))}`, work);
+      for (const [i, request] of batch.entries()) sampled.set(request, completions[i]!);
+    }
+    return tasks.map(({ sampling: _, notes, ...task }, i): Group => {
+      const request = requests[i]!;
+      const { prefix, promptLength, temperature } = request;
+      const trajectoryOf = ({ tokens, logprobs, entropies, stop }: Completion): Trajectory => ({
+        tokens: [...prefix, ...tokens],
+        promptLength,
+        positions: responsePositions(prefix.length, tokens.length),
+        text: text.chat(task).responseText(task.prompt, [...prefix.slice(promptLength), ...tokens]),
+        stop,
+        // A greedy token is scored at temperature 1.
+        temperature: typeof temperature === 'number' ? temperature || 1 : tokens.map((_, t) => temperature[t] || 1),
+        version,
+        columns: { sampler: logprobs, entropy: entropies },
+      });
+      return { task, notes, trajectories: (sampled.get(request) ?? nothingNew(request)).map(trajectoryOf) };
+    });
+  };
+}
+
+export function verifier({ attempt: { grader }, settings }: Training, step: number): CollectContext['verify'] {
+  const rules = settings.kind === 'rl' ? settings : undefined;
+  return async (groups) => {
+    const cases = groups.flatMap(({ task, trajectories }) =>
+      trajectories.map(({ text }) => ({ task, response: text })),
+    );
+    const asked = sha256(JSON.stringify(cases.map(({ task, response }) => [task.id, response])));
+    const verdicts = await grader.verdicts(`${step} ${asked}`, settings.data, cases, rules?.maxErrorShare);
+    const judged = (trajectory: Trajectory): Trajectory => {
+      const verdict = verdicts.shift()!;
+      return {
+        ...trajectory,
+        verdict: trajectory.stop === 'length' && rules?.cutOff === 'wrong' ? CUT_OFF_VERDICT : verdict,
+      };
+    };
+    return groups.map((group) => ({ ...group, trajectories: group.trajectories.map(judged) }));
+  };
+}

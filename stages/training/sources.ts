@@ -1,0 +1,53 @@
+/** What methods may use beside the policy and the tasks: other models, and environments to generate from. */
+import type { ModelUse } from '../../core/engine.ts';
+import { FatalError } from '../../core/errors.ts';
+import type { ModelRole, TaskSource } from '../../core/method.ts';
+import { sourcesOf, type TrainingSettings } from '../../core/plan.ts';
+import type { StoredModel } from '../../core/stored-model.ts';
+import { isHeldBack } from '../../core/task.ts';
+import type { Attempt } from '../attempt/attempt.ts';
+import type { ModelText } from '../attempt/models.ts';
+import { POLICY } from './checkpointer.ts';
+import { lengthOf } from './examples.ts';
+
+export function modelRoles(
+  { plan, stage, inputs, models }: Attempt<TrainingSettings>,
+  start: StoredModel,
+): (role: ModelRole) => Promise<ModelUse> {
+  return async (role) => {
+    if (role === 'policy') return { name: POLICY };
+    if (role === 'reference' && plan.recipe.lora) return { name: POLICY, adapter: false };
+    const model = role === 'reference' ? start : inputs[stage.models[role] ?? '']?.model;
+    if (!model)
+      throw new FatalError(`A method scores under the ${role}, which stages.${stage.name}.${role} must name.`);
+    return { name: (await models.frozen(model).load()).name };
+  };
+}
+
+/** Their problems are training ones: neither of the test split, nor of the validation share. */
+export async function taskSources(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<TaskSource[]> {
+  const { plan, plugins } = attempt;
+  const { settings } = attempt.stage;
+  const generated = sourcesOf(plan, settings.data).filter((name) => plan.datasets[name]!.spec.env !== undefined);
+  if (settings.kind !== 'rl' || settings.methods.length === 0 || generated.length === 0) return [];
+  const { taskGenerator } = await import('../../datasets/environments/generate.ts');
+  return Promise.all(
+    generated.map(async (name): Promise<TaskSource> => {
+      const { spec } = plan.datasets[name]!;
+      const taskAt = await taskGenerator(spec, plugins);
+      return {
+        name,
+        generate(difficulty, index) {
+          const made = taskAt(index, difficulty);
+          const task = {
+            ...made,
+            id: `${made.id}-level-${difficulty}`,
+            ...(name !== settings.data && { source: name }),
+          };
+          const isHeld = isHeldBack(task.prompt, spec.validation ?? 0, 'validation');
+          return isHeld || lengthOf(task, text, settings) > settings.maxLength ? undefined : task;
+        },
+      };
+    }),
+  );
+}

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
-import { mkdir, mkdtemp, readFile, rm, stat, writeFile } from 'node:fs/promises';
+import { copyFile, mkdir, mkdtemp, readFile, rm, stat, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
@@ -78,6 +78,9 @@ async function tryOut(project: string, source: string) {
 
   const words = await json('npx --no temper run words.yaml --plugin words.mts');
   assert.match(String(words.stages[0]!.summary.stoppedEarly), /low enough/);
+  // In a project that is not an ES module package, a .ts file is CommonJS.
+  await copyFile(join(project, 'words.mts'), join(project, 'words.ts'));
+  assert.match(await run('npx --no temper methods --plugin words.ts'), /^stop-at /m);
   assert.ok(
     existsSync(await withDevServer(project, (address) => run('npx --no tsx steer.mts', { TEMPORAL_ADDRESS: address }))),
   );

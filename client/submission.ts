@@ -31,6 +31,7 @@ export async function submissionOf(
   set: Overrides = {},
   registered: string[] = [],
 ): Promise<Submission> {
+  if (source === '') throw new InputError('Give a recipe: a file, or a name such as quickstart.');
   let recipe: RawRecipe;
   if (typeof source !== 'string') recipe = withAbsolutePaths(JSON.parse(JSON.stringify(source)), process.cwd());
   else {

@@ -1,12 +1,12 @@
 /** `temper-pipeline/local`: a Temporal server and both workers in this process, for scripts and tests. */
 import { type LocalServerOptions, startLocalServer } from '../infra/temporal/local-server.ts';
-import { startWorkers, type WorkerSettings } from './workers.ts';
+import { defaultStore, startWorkers, type WorkerSettings } from './workers.ts';
 
 export { startWorkers, type WorkerSettings, type Workers } from './workers.ts';
 
 export interface LocalCluster {
   /** What the SDK's `connect` takes. */
-  readonly connection: { address: string; private: true; store: string };
+  readonly connection: { address: string; private: true; store: string; taskQueue?: string };
   readonly uiUrl?: string;
   /** Rejects if a worker fails. */
   readonly ended: Promise<void>;
@@ -21,7 +21,8 @@ export type LocalSettings = Omit<WorkerSettings, 'address' | 'namespace' | 'priv
 /** It runs the same code as a cluster. The server's state is disposable: the store alone is enough to resume. */
 export async function startLocal({ server: serverOptions, ...settings }: LocalSettings = {}): Promise<LocalCluster> {
   const server = await startLocalServer(serverOptions);
-  const connection = { address: server.address, private: true, store: settings.store ?? '.temper' } as const;
+  const { store = defaultStore(), taskQueue } = settings;
+  const connection = { address: server.address, private: true, store, taskQueue } as const;
   const workers = await startWorkers({ logLevel: 'silent', ...settings, ...connection }).catch(async (error) => {
     await server.stop();
     throw error;

@@ -14,7 +14,7 @@ import { progressGauges } from './gauges.ts';
 import { installRuntime } from './runtime.ts';
 
 export interface WorkerSettings extends TemporalTarget {
-  /** A folder or an s3:// URL (default: .temper). */
+  /** A folder or an s3:// URL (default: TEMPER_STORE, or .temper). */
   store?: string;
   role?: 'control' | 'compute' | 'all';
   taskQueue?: string;
@@ -39,6 +39,8 @@ export interface Workers {
   /** Hands a running stage over: it commits what fits the notice, and another worker goes on. */
   stop(): Promise<void>;
 }
+
+export const defaultStore = (): string => process.env.TEMPER_STORE ?? '.temper';
 
 export const DEFAULT_NOTICE_SECONDS = 20;
 const PLANS_AT_ONCE = 8;
@@ -66,7 +68,7 @@ async function processSettings(settings: WorkerSettings, store: string): Promise
 async function workerOptions(given: WorkerSettings): Promise<WorkerOptions[]> {
   const { role = 'all', taskQueue = TASK_QUEUE, device = 'auto', webhooks = {} } = given;
   const log = installRuntime({ logLevel: given.logLevel ?? 'info', metricsAddress: given.metricsAddress });
-  const store = await openStore(given.store ?? '.temper');
+  const store = await openStore(given.store ?? defaultStore());
   const settings = await processSettings(given, store.location);
   // Cancellation arrives only with a heartbeat, and any grace time would delay the notice of a preemption.
   const shared = {

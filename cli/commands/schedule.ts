@@ -34,7 +34,9 @@ export function register(program: Command): void {
         import('../../client/submission.ts'),
         import('../../infra/recipe-files.ts'),
       ]);
-      const allow = [...new Set(prefixesOf((await submissionOf(recipe, set)).recipe))].map((path) => `--allow ${path}`);
+      const { recipe: sent } = await submissionOf(recipe, set);
+      const allow = [...new Set(prefixesOf(sent))].map((path) => `--allow ${path}`);
+      if (typeof sent === 'string') console.error(`The workers must have registered "${sent}" with --recipes.`);
       if (allow.length > 0) console.error(`Each run reads its data afresh, so the workers need: ${allow.join(' ')}`);
     });
 

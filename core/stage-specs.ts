@@ -23,6 +23,10 @@ const common = {
   chat: chatSchema.optional(),
 };
 
+const starting = {
+  from: nameSchema.optional().describe('The earlier stage, or "base", whose model it takes (default: the latest)'),
+};
+
 const sampling = {
   maxTokens: count.optional().describe('New tokens per answer (default: 512, or half of what the model holds)'),
   temperature: z.number().min(0).default(1),
@@ -47,6 +51,7 @@ export type MethodUse = z.infer<typeof methodUse>;
 
 const training = {
   ...common,
+  ...starting,
   ...sampling,
   data: z.string(),
   steps: count.optional(),
@@ -68,7 +73,7 @@ const training = {
   teacherBase: modelSchema.optional().describe('The teacher as it was before its own training'),
 };
 
-const curate = z.strictObject({ kind: z.literal('curate'), ...common, ...curateSettings });
+const curate = z.strictObject({ kind: z.literal('curate'), ...common, ...starting, ...curateSettings });
 
 const distill = z.strictObject({
   kind: z.literal('distill'),
@@ -92,6 +97,7 @@ export const EXTRAPOLATIONS = ['relex', 'linear-extrapolate'] as const;
 const extrapolate = z.strictObject({
   kind: z.literal('extrapolate'),
   ...common,
+  from: nameSchema.optional().describe('The distill or rl stage to extrapolate (default: the latest)'),
   ...scoring,
   method: z.enum(EXTRAPOLATIONS).default('relex'),
   factors: z.array(z.number().positive()).min(1).default([2, 4, 8]).describe('Multiples of the last step to try'),
@@ -119,6 +125,7 @@ const evaluate = z.strictObject({
 const promote = z.strictObject({
   kind: z.literal('promote'),
   ...common,
+  ...starting,
   ...scoring,
   alias: nameSchema,
   data: z.string().optional().describe('Default: the validation share of the data last trained on'),

@@ -1,3 +1,4 @@
 import type { Method } from '../../core/method.ts';
+import { onPolicyDistill } from './on-policy-distill.ts';
 
-export const distillation: Method[] = [];
+export const distillation: Method[] = [onPolicyDistill];

@@ -56,8 +56,8 @@ export function cacheKeyOf(
     set,
     dataContent(plan, set, curator ? inputs[curator] : undefined),
   ]);
-  // A teacher counts by its content, which is among the models read.
-  const own = { ...settings, taskQueue: undefined, teacher: undefined, teacherBase: undefined };
+  // A start and a teacher count by their content, which is among the models read.
+  const own = { ...settings, taskQueue: undefined, from: undefined, teacher: undefined, teacherBase: undefined };
   const training = settings.kind === 'distill' || settings.kind === 'rl';
   const all = [RESULTS_VERSION, name, own, seed, chat, training && lora, read, tasks, plugins, fingerprint];
   return sha256(canonicalJson(contentOf(all)));

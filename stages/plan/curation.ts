@@ -27,6 +27,6 @@ export function planCurate(draft: Draft, name: string, spec: SpecOf<'curate'>): 
     }
     plan.mixes[needs.output] = [...new Set(curateInputs(settings).flatMap((input) => sourcesOf(plan, input)))];
   }
-  const needsModel = needs.tokenizer || needs.engine;
-  return { name, settings, data, models: needsModel ? { start: currentModel(draft, place).stage } : {} };
+  const needsModel = needs.tokenizer || needs.engine || spec.from !== undefined;
+  return { name, settings, data, models: needsModel ? { start: currentModel(draft, place, spec.from).stage } : {} };
 }

@@ -23,10 +23,29 @@ export function modelStages({ plan, models }: Draft): PlannedStage[] {
   return plan.stages.filter(({ name, settings }) => models.has(name) && (name === BASE || settings.kind !== 'import'));
 }
 
-export function currentModel(draft: Draft, place: string): { stage: string; model: SurveyedModel } {
-  const stage = modelStages(draft).at(-1)?.name;
+export function requireModelStage(draft: Draft, place: string, name: string): void {
+  const known = modelStages(draft).map((stage) => stage.name);
+  if (!known.includes(name))
+    throw mistake(place, `no earlier stage "${name}" leaves a model. ${suggestion(name, known)}`);
+}
+
+/** The model that a stage takes: that of the stage which it names, or else the latest. */
+export function currentModel(draft: Draft, place: string, from?: string): { stage: string; model: SurveyedModel } {
+  if (from !== undefined) requireModelStage(draft, `${place}.from`, from);
+  const stage = from ?? modelStages(draft).at(-1)?.name;
   if (stage === undefined) throw mistake(place, 'this stage needs a model. Add `model:` to the recipe.');
   return { stage, model: draft.models.get(stage)! };
+}
+
+/** A stage and those whose models it descends from, in the order of the plan. */
+export function ancestry({ plan }: Draft, name: string): PlannedStage[] {
+  const names = new Set([name]);
+  for (const { name: own, models } of plan.stages.toReversed()) {
+    if (!names.has(own)) continue;
+    const { teacher: _, teacherBase: __, ...parents } = models;
+    for (const parent of Object.values(parents)) names.add(parent);
+  }
+  return plan.stages.filter((stage) => names.has(stage.name));
 }
 
 /** Each named dataset with the last curate stage so far that wrote it. */

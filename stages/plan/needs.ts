@@ -1,6 +1,6 @@
 /** Makes sure that a stage has what its methods need. */
 import type { Need } from '../../core/method.ts';
-import { sourcesOf, type TrainingSettings } from '../../core/plan.ts';
+import { declaredKind, sourcesOf, type TrainingSettings } from '../../core/plan.ts';
 import type { ChosenMethod } from '../../methods/registry.ts';
 import { type Draft, sampleTasks } from './draft.ts';
 import { mistake } from './place.ts';
@@ -37,7 +37,8 @@ export function meetNeeds(draft: Draft, place: string, settings: TrainingSetting
     const refusal = method.refuses?.(options, settings);
     if (refusal) throw mistake(`${place}.methods`, `${method.name}: ${refusal}`);
   }
-  const isGrpo = settings.kind === 'rl' && !chosen.some(({ method }) => method.replaces?.includes('advantage'));
+  const isGrpo =
+    declaredKind(settings) === 'rl' && !chosen.some(({ method }) => method.replaces?.includes('advantage'));
   if (isGrpo && settings.samples < 2) {
     throw mistake(`${place}.samples`, 'GRPO compares the answers to one prompt, so it needs at least 2.');
   }

@@ -2,10 +2,9 @@
 import { isTraining, type PlannedStage, type ProblemSet, type StageSettings, sourcesOf } from '../../core/plan.ts';
 import type { SpecOf } from '../../core/stage-specs.ts';
 import { detectableGain } from '../../core/statistics.ts';
-import { suggestion } from '../../core/suggestion.ts';
 import { isHeldBack } from '../../core/task.ts';
 import { readTasks } from '../../datasets/read.ts';
-import { currentModel, type Draft, dataInputs, modelStages } from './draft.ts';
+import { ancestry, currentModel, type Draft, dataInputs, modelStages, requireModelStage } from './draft.ts';
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
 import { DEFAULT_VALIDATION } from './needs.ts';
 import { mistake } from './place.ts';
@@ -19,14 +18,22 @@ function trainedSources({ plan }: Draft): string[] {
   return plan.stages.flatMap(({ settings }) => (isTraining(settings) ? sourcesOf(plan, settings.data) : []));
 }
 
+const startOf = (draft: Draft, name: string, settings: StageSettings | ScoringSpec): ReturnType<typeof currentModel> =>
+  currentModel(draft, `stages.${name}`, 'from' in settings ? settings.from : undefined);
+
+const historyOf = (draft: Draft, stage: string): StageSettings[] =>
+  ancestry(draft, stage).map(({ settings }) => settings);
+
 /** Sizes default to those of the last rl stage, since that is the length the model was trained to answer in. */
 function sized<Spec extends ScoringSpec>(
   draft: Draft,
   name: string,
   spec: Spec,
 ): Spec & { samples: number; maxTokens: number; sampleBatch: number } {
-  const { architecture } = currentModel(draft, `stages.${name}`).model;
-  const rl = draft.plan.stages.map(({ settings }) => settings).findLast((settings) => settings.kind === 'rl');
+  const { stage, model } = startOf(draft, name, spec);
+  const { architecture } = model;
+  const all = spec.kind === 'evaluate' ? draft.plan.stages.map(({ settings }) => settings) : historyOf(draft, stage);
+  const rl = all.findLast((settings) => settings.kind === 'rl');
   return {
     ...spec,
     samples: spec.temperature === 0 ? 1 : spec.samples,
@@ -36,9 +43,14 @@ function sized<Spec extends ScoringSpec>(
 }
 
 /** Choices see only what training did not: a dataset that is trained on must hold a share back. */
-function heldOut(draft: Draft, place: string, named: string | undefined): Pick<ProblemSet, 'dataset' | 'split'> {
+function heldOut(
+  draft: Draft,
+  place: string,
+  start: string,
+  named: string | undefined,
+): Pick<ProblemSet, 'dataset' | 'split'> {
   const { plan } = draft;
-  const dataset = named ?? plan.stages.map(({ settings }) => settings).findLast(isTraining)?.data;
+  const dataset = named ?? historyOf(draft, start).findLast(isTraining)?.data;
   if (dataset === undefined) throw mistake(place, 'no stage before this one trains, so name the dataset to score on.');
   dataInputs(draft, place, [dataset]);
   const specs = sourcesOf(plan, dataset).map((source) => [source, plan.datasets[source]!.spec] as const);
@@ -79,7 +91,7 @@ async function planned(
     sets.map(({ dataset }) => dataset),
   );
   if (Object.keys(data).length < sets.length) throw mistake(`${place}.data`, 'a dataset is named twice. Keep one.');
-  const { model } = currentModel(draft, place);
+  const { model } = startOf(draft, name, settings);
   for (const set of sets) {
     const lengths = await sampleLengths(draft, place, { model, settings, dataset: set.dataset });
     requireRoomToAnswer(place, lengths, set.maxTokens, {
@@ -97,10 +109,12 @@ async function planned(
 }
 
 export async function planExtrapolate(draft: Draft, name: string, spec: SpecOf<'extrapolate'>): Promise<Planned> {
-  const { stage: start, model } = currentModel(draft, `stages.${name}`);
-  const trained = modelStages(draft).at(-1)!.settings;
-  if (!isTraining(trained))
-    throw mistake(`stages.${name}`, 'it extrapolates the steps of a distill or rl stage. Put one before it.');
+  const { stage: start, model } = startOf(draft, name, spec);
+  const trained = historyOf(draft, start).at(-1)!;
+  if (!isTraining(trained)) {
+    const fix = 'Put one before it, or name one with `from`.';
+    throw mistake(`stages.${name}`, `it extrapolates the steps of a distill or rl stage. ${fix}`);
+  }
   if (spec.method === 'relex' && (trained.steps ?? Number.POSITIVE_INFINITY) <= (trained.snapshotEvery ?? 1)) {
     const fix = `Raise stages.${start}.steps, lower its snapshotEvery, or use linear-extrapolate.`;
     throw mistake(`stages.${name}.method`, `relex needs at least two snapshots of ${start}. ${fix}`);
@@ -108,7 +122,7 @@ export async function planExtrapolate(draft: Draft, name: string, spec: SpecOf<'
   trained.snapshots = true;
   const settings = sized(draft, name, spec);
   const { samples, maxTokens, limit } = settings;
-  const problems = { ...heldOut(draft, `stages.${name}.data`, spec.data), samples, maxTokens, limit };
+  const problems = { ...heldOut(draft, `stages.${name}.data`, start, spec.data), samples, maxTokens, limit };
   const stage = await planned(draft, name, { ...settings, problems }, [problems], { start });
   draft.models.set(name, model);
   return stage;
@@ -116,14 +130,8 @@ export async function planExtrapolate(draft: Draft, name: string, spec: SpecOf<'
 
 export async function planEvaluate(draft: Draft, name: string, spec: SpecOf<'evaluate'>): Promise<Planned> {
   const settings = sized(draft, name, spec);
-  const known = modelStages(draft).map((stage) => stage.name);
-  const models = [...new Set(spec.models ?? known)];
-  const unknown = models.find((model) => !known.includes(model));
-  if (unknown)
-    throw mistake(
-      `stages.${name}.models`,
-      `no earlier stage "${unknown}" leaves a model. ${suggestion(unknown, known)}`,
-    );
+  const models = [...new Set(spec.models ?? modelStages(draft).map((stage) => stage.name))];
+  for (const model of models) requireModelStage(draft, `stages.${name}.models`, model);
   const problems = [spec.data].flat().map((entry): ProblemSet => {
     const own = typeof entry === 'string' ? { name: entry } : entry;
     const samples = spec.temperature === 0 ? 1 : (own.samples ?? settings.samples);
@@ -156,14 +164,13 @@ export async function planPromote(draft: Draft, name: string, spec: SpecOf<'prom
   const k = Number(metric.split('@')[1]);
   if (k > samples)
     throw mistake(`${place}.metric`, `${metric} needs at least ${k} samples, and the stage takes ${samples}.`);
+  const start = startOf(draft, name, spec).stage;
   const sets = [
-    heldOut(draft, `${place}.data`, spec.data),
-    ...spec.guards.map((guard) => heldOut(draft, `${place}.guards`, guard)),
+    heldOut(draft, `${place}.data`, start, spec.data),
+    ...spec.guards.map((guard) => heldOut(draft, `${place}.guards`, start, guard)),
   ];
   const problems = sets.map((set) => ({ ...set, samples, maxTokens, limit }));
-  const stage = await planned(draft, name, { ...settings, problems }, problems, {
-    start: currentModel(draft, place).stage,
-  });
+  const stage = await planned(draft, name, { ...settings, problems }, problems, { start });
   const count = await countProblems(draft, problems[0]!, limit ?? Number.POSITIVE_INFINITY);
   const points = (100 * detectableGain(count, Math.floor(samples / k))).toFixed(1);
   draft.plan.notes.push(

@@ -1,12 +1,13 @@
-import { BASE, type PlannedStage, type TrainingSettings } from '../../core/plan.ts';
+import type { PlannedStage, TrainingSettings } from '../../core/plan.ts';
 import { type SpecOf, stageSchema } from '../../core/stage-specs.ts';
 import { chooseMethods, expandMethods } from '../../methods/registry.ts';
 import { loraTargets } from '../../models/adapter.ts';
-import { currentModel, type Draft, dataInputs, modelStages, sampleTasks } from './draft.ts';
+import { currentModel, type Draft, dataInputs, sampleTasks } from './draft.ts';
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
 import type { SurveyedModel } from './models.ts';
 import { meetNeeds } from './needs.ts';
 import { at, mistake } from './place.ts';
+import { fitToScorers, teachersOf } from './teachers.ts';
 
 type TrainingSpec = SpecOf<'distill' | 'rl'>;
 
@@ -53,19 +54,6 @@ function checkSettings(place: string, settings: TrainingSettings, { architecture
   }
 }
 
-/** The stages that supply the teachers, by role. */
-async function teachersOf(draft: Draft, name: string, spec: TrainingSpec): Promise<Record<string, string>> {
-  const stages: Record<string, string> = {};
-  for (const role of ['teacher', 'teacherBase'] as const) {
-    const model = spec[role];
-    if (model === undefined) continue;
-    const isStage = model === BASE || modelStages(draft).some((stage) => stage.name === model);
-    stages[role] = isStage ? (model as string) : `${name}.${role}`;
-    if (!isStage) await at(`stages.${name}.${role}`, () => draft.addImport(`${name}.${role}`, model));
-  }
-  return stages;
-}
-
 async function checkLengths(
   draft: Draft,
   place: string,
@@ -107,12 +95,14 @@ export async function planTraining(
 ): Promise<Omit<PlannedStage, 'plugins'>> {
   const place = `stages.${name}`;
   const data = dataInputs(draft, `${place}.data`, [spec.data]);
-  const { stage: start, model } = currentModel(draft, place);
+  const { stage: start, model } = currentModel(draft, place, spec.from);
   const settings = await at(`${place}.methods`, () => withDefaults(draft, spec, model));
   checkSettings(place, settings, model);
-  meetNeeds(draft, place, settings, await at(`${place}.methods`, () => chooseMethods(settings, draft.methods)));
+  const chosen = await at(`${place}.methods`, () => chooseMethods(settings, draft.methods));
+  meetNeeds(draft, place, settings, chosen);
   await at('lora.targets', () => loraTargets(model.architecture, draft.plan.recipe.lora?.targets));
   const teachers = await teachersOf(draft, name, spec);
+  await fitToScorers(draft, place, settings, { student: model, teachers, chosen });
   const writer = settings.kind === 'distill' && teachers.teacher ? draft.models.get(teachers.teacher) : undefined;
   await checkLengths(draft, place, settings, model, writer);
   draft.models.set(name, model);

@@ -1,0 +1,3 @@
+export default {
+  'on-policy-distill': { stage: { kind: 'distill', teacher: 'other' } },
+};

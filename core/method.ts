@@ -33,7 +33,7 @@ export interface StepContext {
 /** A generated environment among the stage's data. */
 export interface TaskSource {
   name: string;
-  /** A training problem that depends only on its arguments. Undefined if the model has no room to answer it. */
+  /** A training problem that depends only on its arguments. Undefined if it is held back, too long, or of no level. */
   generate(difficulty: number, index: number): Task | undefined;
 }
 
@@ -172,6 +172,8 @@ export interface Method<Options = any, State = any> {
   parts?(options: Options): MethodUse[];
   /** The hooks in which it never calls `next`. Two methods that replace the same hook are refused. */
   replaces?: HookName[];
+  /** The hooks in which it wraps the other methods, wherever the recipe lists it. */
+  surrounds?: HookName[];
   /** The methods that it makes no sense with, each with the reason. */
   conflicts?: Record<string, string>;
   /** Why it cannot work with these settings, and the fix. */

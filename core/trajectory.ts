@@ -7,7 +7,7 @@ export interface Assignment extends Task {
     samples?: number;
     /** It counts the prefix. */
     maxTokens?: number;
-    /** One number, or one for each of the response's `maxTokens` positions. */
+    /** One number, or one for each position of the response. The last stands for any that follow. */
     temperature?: number | number[];
     /** The response's first tokens, which are given and not trained. One that ends in a stop token is complete. */
     prefix?: number[];
@@ -52,4 +52,10 @@ export interface Group {
 /** The positions of a response that follows its prompt in one piece. */
 export function responsePositions(promptLength: number, responseLength: number): number[] {
   return Array.from({ length: responseLength }, (_, i) => promptLength + i);
+}
+
+/** The part of an assignment's temperature that governs `length` tokens, from position `start` of the response. */
+export function temperaturesFrom(temperature: number | number[], start: number, length: number): number | number[] {
+  if (typeof temperature === 'number') return temperature;
+  return Array.from({ length }, (_, i) => temperature[start + i] ?? temperature.at(-1)!);
 }

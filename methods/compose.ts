@@ -35,7 +35,7 @@ const bases: Record<TrainingSettings['kind'], Hooks> = {
 type AnyHook = (input: unknown, context: object) => unknown;
 type AnyWrapper = (input: unknown, context: object, next: (input: unknown) => unknown) => unknown;
 
-/** The first method is outermost, except that one which replaces a hook takes the base's place in it. */
+/** The first method is outermost, unless another surrounds the hook. One that replaces it takes the base's place. */
 export function composeHooks(
   kind: TrainingSettings['kind'],
   chosen: readonly ChosenMethod[],
@@ -43,9 +43,10 @@ export function composeHooks(
 ): Hooks {
   for (const { method, options } of chosen) states[method.name] ??= method.state?.(options);
   const compose = (name: HookName): AnyHook => {
-    const replaces = ({ method }: ChosenMethod): number => Number(method.replaces?.includes(name) ?? false);
+    const depth = ({ method }: ChosenMethod): number =>
+      method.replaces?.includes(name) ? 1 : method.surrounds?.includes(name) ? -1 : 0;
     return chosen
-      .toSorted((a, b) => replaces(a) - replaces(b))
+      .toSorted((a, b) => depth(a) - depth(b))
       .reduceRight((inner: AnyHook, { method, options }) => {
         const wrapper = method.hooks[name] as AnyWrapper | undefined;
         if (!wrapper) return inner;

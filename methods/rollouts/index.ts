@@ -1,3 +1,5 @@
 import type { Method } from '../../core/method.ts';
+import { dynamicSampling } from './dynamic-sampling.ts';
+import { specRl } from './spec-rl.ts';
 
-export const rollouts: Method[] = [];
+export const rollouts: Method[] = [dynamicSampling, specRl];

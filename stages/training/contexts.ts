@@ -58,7 +58,7 @@ export function collectContext(
       const round = rounds++;
       return selector(count, { ...context, round, random: (...coordinates) => base.random(round, ...coordinates) });
     },
-    sample: sampler(training, base.step - 1, base.step),
+    sample: sampler(training, base.step - 1, base.step, (tokens) => base.measure('sampledTokens', tokens)),
     verify: verifier(training, base.step),
   };
   return context;

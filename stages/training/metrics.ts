@@ -2,21 +2,25 @@ import type { Metrics } from '../../core/records.ts';
 import { mean, standardDeviation, sum } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
 
-/** What a step's collecting shows, before any update. */
+/** What a step's collecting shows, before any update. Discarded groups count, and a given prefix counts in `length`. */
 export function collectedMetrics(groups: readonly Group[]): Metrics {
   const all = groups.flatMap((group) => group.trajectories);
-  const lengths = all.map(({ positions }) => positions.length);
-  const sizes = { sequences: all.length, tokens: sum(lengths), length: mean(lengths) };
+  const sizes = {
+    sequences: all.length,
+    tokens: sum(all.map(({ positions }) => positions.length)),
+    length: mean(all.map(({ tokens, promptLength }) => tokens.length - promptLength)),
+  };
   const verdicts = all.flatMap(({ verdict }) => verdict ?? []);
   if (verdicts.length === 0) return sizes;
   const rewardsOf = ({ trajectories }: Group): number[] => trajectories.flatMap(({ reward }) => reward ?? []);
   const graded = verdicts.filter(({ verdict }) => verdict !== 'error');
+  const comparable = groups.filter(({ trajectories }) => trajectories.length > 1);
   return {
     ...sizes,
     reward: mean(groups.flatMap(rewardsOf)),
     rewardStd: standardDeviation(groups.flatMap(rewardsOf)),
     correct: mean(graded.map(({ verdict }) => Number(verdict === 'correct'))),
-    signal: mean(groups.map((group) => Number(new Set(rewardsOf(group)).size > 1))),
+    signal: mean(comparable.map((group) => Number(new Set(rewardsOf(group)).size > 1))),
     cutOff: mean(all.map(({ stop }) => Number(stop === 'length'))),
     entropy: mean(all.flatMap(({ columns }) => columns.entropy ?? [])),
     errors: verdicts.length - graded.length,

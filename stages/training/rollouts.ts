@@ -2,7 +2,14 @@
 import type { Completion, SampleRequest } from '../../core/engine.ts';
 import type { CollectContext } from '../../core/method.ts';
 import { type Coordinate, seedOf } from '../../core/random.ts';
-import { type Assignment, type Group, responsePositions, type Trajectory } from '../../core/trajectory.ts';
+import { sum } from '../../core/statistics.ts';
+import {
+  type Assignment,
+  type Group,
+  responsePositions,
+  type Trajectory,
+  temperaturesFrom,
+} from '../../core/trajectory.ts';
 import { sha256 } from '../../infra/files.ts';
 import { CUT_OFF_VERDICT } from '../answering.ts';
 import { POLICY } from './checkpointer.ts';
@@ -37,7 +44,7 @@ function requestOf({ settings, text }: Training, task: Assignment, seed: number)
     promptLength: prompt.length,
     count: samples,
     maxTokens: room,
-    temperature: typeof temperature === 'number' ? temperature : temperature.slice(prefix.length, prefix.length + room),
+    temperature: temperaturesFrom(temperature, prefix.length, room),
     stopTokens,
     seed,
   };
@@ -49,27 +56,48 @@ function nothingNew({ prefix, promptLength, count, stopTokens }: Request): Compl
   return Array.from({ length: count }, () => ({ tokens: [], logprobs: [], entropies: [], stop }));
 }
 
-/** `version` is the number of steps that the weights have taken, and `coordinate` decides the draws. */
-export function sampler(training: Training, version: number, coordinate: Coordinate): CollectContext['sample'] {
+/** A method may ask for more answers to one prompt than a batch has room for. */
+function piecesOf(request: Request, most: number): Request[] {
+  if (request.count <= most) return [request];
+  return Array.from({ length: Math.ceil(request.count / most) }, (_, piece) => ({
+    ...request,
+    count: Math.min(most, request.count - piece * most),
+    seed: seedOf(request.seed, 'piece', piece),
+  }));
+}
+
+/**
+ * `version` is the number of steps that the weights have taken, and `coordinate` decides the draws. After each call,
+ * `onSampled` is told how many tokens all calls have decoded, in this attempt or an earlier one.
+ */
+export function sampler(
+  training: Training,
+  version: number,
+  coordinate: Coordinate,
+  onSampled?: (tokens: number) => void,
+): CollectContext['sample'] {
   const { attempt, engine, settings, seed, text, onBatch } = training;
   let calls = 0;
+  let decoded = 0;
   return async (tasks, options) => {
     const call = calls++;
     const requests = tasks.map((task, i) => {
       const own = { ...task, sampling: { ...options, ...task.sampling } };
       return requestOf(training, own, seedOf(seed, attempt.stage.name, coordinate, call, i));
     });
-    const open = requests.filter(({ maxTokens, count }) => maxTokens > 0 && count > 0);
+    const pieces = requests.map((request) => piecesOf(request, Math.max(settings.sampleBatch, settings.samples)));
+    const open = pieces.flat().filter(({ maxTokens, count }) => maxTokens > 0 && count > 0);
     const sampled = new Map<Request, Completion[]>();
     for (const batch of decodeBatches(open, settings.sampleBatch)) {
       onBatch();
       const work = () => engine.sample({ models: [{ name: POLICY }], requests: batch }, attempt.signal);
       const completions = await attempt.parts.once(`sample ${version} ${sha256(JSON.stringify(batch))}`, work);
       for (const [i, request] of batch.entries()) sampled.set(request, completions[i]!);
+      decoded += sum(completions.flat().map(({ tokens }) => tokens.length));
     }
+    onSampled?.(decoded);
     return tasks.map(({ sampling: _, notes, ...task }, i): Group => {
-      const request = requests[i]!;
-      const { prefix, promptLength, temperature } = request;
+      const { prefix, promptLength, temperature } = requests[i]!;
       const trajectoryOf = ({ tokens, logprobs, entropies, stop }: Completion): Trajectory => ({
         tokens: [...prefix, ...tokens],
         promptLength,
@@ -81,7 +109,8 @@ export function sampler(training: Training, version: number, coordinate: Coordin
         version,
         columns: { sampler: logprobs, entropy: entropies },
       });
-      return { task, notes, trajectories: (sampled.get(request) ?? nothingNew(request)).map(trajectoryOf) };
+      const completions = pieces[i]!.flatMap((piece) => sampled.get(piece) ?? nothingNew(piece));
+      return { task, notes, trajectories: completions.map(trajectoryOf) };
     });
   };
 }

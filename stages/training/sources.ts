@@ -1,10 +1,10 @@
 /** What methods may use beside the policy and the tasks: other models, and environments to generate from. */
 import type { ModelUse } from '../../core/engine.ts';
-import { FatalError } from '../../core/errors.ts';
+import { FatalError, InputError } from '../../core/errors.ts';
 import type { ModelRole, TaskSource } from '../../core/method.ts';
 import { sourcesOf, type TrainingSettings } from '../../core/plan.ts';
 import type { StoredModel } from '../../core/stored-model.ts';
-import { isHeldBack } from '../../core/task.ts';
+import { isHeldBack, type Task } from '../../core/task.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { ModelText } from '../attempt/models.ts';
 import { POLICY } from './checkpointer.ts';
@@ -24,6 +24,16 @@ export function modelRoles(
   };
 }
 
+/** An environment refuses a difficulty above its highest. */
+function unlessRefused(generate: () => Task): Task | undefined {
+  try {
+    return generate();
+  } catch (error) {
+    if (error instanceof InputError) return undefined;
+    throw error;
+  }
+}
+
 /** Their problems are training ones: neither of the test split, nor of the validation share. */
 export async function taskSources(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<TaskSource[]> {
   const { plan, plugins } = attempt;
@@ -38,7 +48,11 @@ export async function taskSources(attempt: Attempt<TrainingSettings>, text: Mode
       return {
         name,
         generate(difficulty, index) {
-          const made = taskAt(index, difficulty);
+          const made =
+            difficulty > (spec.difficulty ?? 0)
+              ? unlessRefused(() => taskAt(index, difficulty))
+              : taskAt(index, difficulty);
+          if (!made) return undefined;
           const task = {
             ...made,
             id: `${made.id}-level-${difficulty}`,

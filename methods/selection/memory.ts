@@ -1,0 +1,53 @@
+/** What methods remember about prompts from step to step. */
+import type { Task } from '../../core/task.ts';
+import type { Assignment, Group } from '../../core/trajectory.ts';
+import { passRate } from '../trajectories.ts';
+
+/** By prompt, least recently written first. No key looks like an integer, so the order survives JSON. */
+export type Memory<Entry> = Record<string, Entry>;
+
+/** State is copied at every step, so it must not grow with the data. */
+const MAX_PROMPTS = 20_000;
+
+export const FRESH_PROBLEMS = 'rlve makes new problems at every step, so no prompt comes back';
+
+export const keyOf = ({ source = '', id }: Task): string => `${source}/${id}`;
+
+export function remember<Entry>(memory: Memory<Entry>, key: string, entry: Entry): void {
+  delete memory[key];
+  memory[key] = entry;
+}
+
+export function forgetOldest<Entry>(
+  memory: Memory<Entry>,
+  capacity = MAX_PROMPTS,
+  sizeOf: (entry: Entry) => number = () => 1,
+): void {
+  let size = 0;
+  for (const [key, entry] of Object.entries(memory).reverse()) {
+    size += sizeOf(entry);
+    if (size > capacity) delete memory[key];
+  }
+}
+
+const indexes = new WeakMap<readonly Task[], Map<string, Task>>();
+
+/** A key that is not among the stage's tasks is left out. */
+export function tasksAt(keys: readonly string[], tasks: readonly Task[]): Task[] {
+  if (!indexes.has(tasks)) indexes.set(tasks, new Map(tasks.map((task) => [keyOf(task), task])));
+  return keys.flatMap((key) => indexes.get(tasks)!.get(key) ?? []);
+}
+
+/** The groups that show how often the policy solves a prompt: not those noted as `hinted` or `greedy`. */
+export function passRates(groups: readonly Group[]): { key: string; rate: number; group: Group }[] {
+  return groups.flatMap((group) => {
+    const rate = group.notes?.hinted || group.notes?.greedy ? undefined : passRate(group);
+    return rate === undefined ? [] : [{ key: keyOf(group.task), rate, group }];
+  });
+}
+
+/** The chosen tasks take the places of the batch's last ones, or of their own duplicates. */
+export function swappedIn(chosen: readonly Assignment[], batch: readonly Assignment[]): Assignment[] {
+  const keys = new Set(chosen.map(keyOf));
+  return [...chosen, ...batch.filter((task) => !keys.has(keyOf(task)))].slice(0, batch.length);
+}

@@ -1,16 +1,41 @@
 import type { LossInput, LossValue } from '../../core/method.ts';
+import { withColumn } from '../trajectories.ts';
 
-const CLIP = 0.2;
+export const CLIP = 0.2;
+const LARGEST_EXPONENT = 20;
 
-/** PPO's clipped loss. Without an `old` column this is the batch's first update, where every ratio is exactly 1. */
-export function ppoClip({ trajectory: { columns }, logprobs }: LossInput): LossValue {
+export const NEEDS_MINIBATCHES = 'With one update per step it changes nothing: add minibatches.';
+
+/** One wild token must not overflow an update. */
+export const boundedExp = (exponent: number): number => Math.exp(Math.min(exponent, LARGEST_EXPONENT));
+
+/** Without an `old` column this is the batch's first update, where every ratio is exactly 1. */
+export const logRatiosOf = ({ trajectory: { columns }, logprobs }: LossInput): number[] =>
+  logprobs.map((logprob, i) => logprob - (columns.old?.[i] ?? logprob));
+
+export const ratiosOf = (input: LossInput): number[] => logRatiosOf(input).map(boundedExp);
+
+/** PPO's pessimistic loss. `range` gives how far below and above 1 a position's ratio may move. */
+export function clippedLoss(
+  { trajectory: { columns } }: LossInput,
+  ratios: number[],
+  range: (position: number) => { low: number; high: number },
+): LossValue {
   let value = 0;
-  const weights = logprobs.map((logprob, i) => {
-    const advantage = columns.advantage![i]!;
-    const ratio = Math.exp(logprob - (columns.old?.[i] ?? logprob));
-    const clipped = advantage > 0 ? Math.min(ratio, 1 + CLIP) : Math.max(ratio, 1 - CLIP);
+  const weights = ratios.map((ratio, i) => {
+    const [advantage, { low, high }] = [columns.advantage![i]!, range(i)];
+    const clipped = advantage > 0 ? Math.min(ratio, 1 + high) : Math.max(ratio, 1 - low);
     value -= advantage * clipped;
     return clipped === ratio ? advantage * ratio : 0;
   });
   return { value, weights };
+}
+
+export const ppoClip = (input: LossInput): LossValue =>
+  clippedLoss(input, ratiosOf(input), () => ({ low: CLIP, high: CLIP }));
+
+/** How a wrapper scales the policy's part of a loss, and leaves alone whatever else `next` adds. */
+export function withScaledAdvantage(input: LossInput, factor: (position: number) => number): LossInput {
+  const scaled = input.trajectory.columns.advantage!.map((advantage, i) => advantage * factor(i));
+  return { ...input, trajectory: withColumn(input.trajectory, 'advantage', scaled) };
 }

@@ -1,0 +1,30 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { hasAdvantage, keeping } from '../batching/answers.ts';
+import { trajectoriesOf, withAdvantages } from '../trajectories.ts';
+
+export const nsr = defineMethod({
+  name: 'nsr',
+  summary:
+    'Push wrong answers down hard and correct ones up only a little, with no baseline, to keep pass@k at large k',
+  source: {
+    paper: 'Negative Sample Reinforcement',
+    basis: "authors' code",
+    notes: "The defaults are the paper's W-REINFORCE. Rewards other than 0 and 1 lie on the line through those two.",
+  },
+  stages: ['rl'],
+  options: z
+    .strictObject({
+      positive: z.number().min(0).default(0.1).describe("A correct answer's advantage. 0 trains on wrong ones alone"),
+      negative: z.number().min(0).default(1).describe("A wrong answer's penalty. 0 trains on correct ones alone"),
+    })
+    .refine(({ positive, negative }) => positive + negative > 0, 'positive and negative cannot both be 0'),
+  replaces: ['advantage'],
+  hooks: {
+    advantage: async (groups, { options: { positive, negative } }) =>
+      withAdvantages(groups, () => (reward) => positive * reward - negative * (1 - reward)),
+    // An answer with no advantage leaves the denominator too, and an update with no answer is skipped.
+    batcher: async (groups, _, next) =>
+      (await next(keeping(groups, hasAdvantage))).filter((update) => trajectoriesOf(update).length > 0),
+  },
+});

@@ -1,0 +1,40 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { mean, standardDeviation } from '../../core/statistics.ts';
+import { trajectoriesOf, withAdvantages } from '../trajectories.ts';
+import { centred } from './dr-grpo.ts';
+import { areTied } from './grpo.ts';
+
+const EPSILON = 1e-8;
+
+export const reinforcePlusPlus = defineMethod({
+  name: 'reinforce++',
+  summary: "Standardise returns over all of the step's tokens, so that one answer per prompt is enough",
+  source: { paper: 'REINFORCE++', basis: 'a framework', notes: 'For its KL penalty, add kl with the estimator k1.' },
+  stages: ['rl'],
+  options: z.strictObject({
+    baseline: z.boolean().default(false).describe("First subtract each group's mean reward"),
+    discount: z.number().positive().max(1).default(1).describe('Shrinks the return per token before the last'),
+  }),
+  replaces: ['advantage'],
+  refuses: ({ baseline }, { samples }) =>
+    baseline && samples < 2 ? 'a baseline compares the answers to one prompt. Raise samples to at least 2.' : undefined,
+  hooks: {
+    async advantage(groups, { options: { baseline, discount } }) {
+      const returned = withAdvantages(groups, (group) => {
+        const outcomeOf = baseline ? centred(group) : (reward: number) => reward;
+        return (reward, { positions }) =>
+          positions.map((_, t) => outcomeOf(reward) * discount ** (positions.length - 1 - t));
+      });
+      const returns = trajectoriesOf(returned).flatMap((own) =>
+        own.reward === undefined ? [] : own.columns.advantage!,
+      );
+      const [centre, spread] = [mean(returns), Math.sqrt(standardDeviation(returns) ** 2 + EPSILON)];
+      const tied = areTied(returns);
+      return withAdvantages(
+        returned,
+        () => (_, own) => (tied ? 0 : own.columns.advantage!.map((value) => (value - centre) / spread)),
+      );
+    },
+  },
+});

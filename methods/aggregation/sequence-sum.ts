@@ -1,0 +1,13 @@
+import { defineMethod, type Term } from '../../core/method.ts';
+
+/** An answer with no trained token does not count. */
+export const answerCount = ({ trajectories }: Term): number =>
+  Math.max(1, trajectories.filter(({ positions }) => positions.length > 0).length);
+
+export const sequenceSum = defineMethod({
+  name: 'sequence-sum',
+  summary: "Sum the loss over each answer's tokens, and average over the answers",
+  source: { paper: 'REINFORCE', basis: 'a framework' },
+  replaces: ['aggregate'],
+  hooks: { aggregate: async (term) => ({ ...term, denominator: answerCount(term) }) },
+});

@@ -1,0 +1,30 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { isGraded, trajectoriesOf, updateOf } from '../trajectories.ts';
+
+function slices<T>(items: T[], most: number): T[][] {
+  const count = Math.min(most, items.length);
+  const edge = (index: number): number => Math.floor((index * items.length) / count);
+  return Array.from({ length: count }, (_, index) => items.slice(edge(index), edge(index + 1)));
+}
+
+export const minibatches = defineMethod({
+  name: 'minibatches',
+  summary: "Take several updates from each step's answers. The later ones are off-policy, which is where clipping acts",
+  source: {
+    paper: 'PPO',
+    basis: 'ours',
+    notes: 'Each epoch shuffles the groups and cuts their answers into equal runs, so that groups mostly stay whole.',
+  },
+  options: z.strictObject({
+    updates: z.int().positive().default(4).describe("Updates that a step's answers are divided among"),
+    epochs: z.int().positive().default(1).describe("Passes over a step's answers"),
+  }),
+  replaces: ['batcher'],
+  hooks: {
+    async batcher(groups, { options: { updates, epochs }, random }) {
+      const orders = Array.from({ length: epochs }, (_, epoch) => random('minibatches', epoch).shuffled(groups));
+      return orders.flatMap((order) => slices(trajectoriesOf(order).filter(isGraded), updates).map(updateOf));
+    },
+  },
+});

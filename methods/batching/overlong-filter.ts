@@ -1,0 +1,10 @@
+import { defineMethod } from '../../core/method.ts';
+import { keeping } from './answers.ts';
+
+export const overlongFilter = defineMethod({
+  name: 'overlong-filter',
+  summary: "Do not train on answers that were cut off. They still count in their group's baseline",
+  source: { paper: 'DAPO', basis: 'a framework' },
+  stages: ['rl'],
+  hooks: { batcher: (groups, _, next) => next(keeping(groups, ({ stop }) => stop !== 'length')) },
+});

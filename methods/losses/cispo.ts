@@ -1,0 +1,23 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { sum } from '../../core/statistics.ts';
+import { NEEDS_MINIBATCHES, ratiosOf } from './ppo-clip.ts';
+
+export const cispo = defineMethod({
+  name: 'cispo',
+  summary: "Clip the ratio that weighs a token, and never drop the token's gradient",
+  source: { paper: 'MiniMax-M1', basis: 'a framework', notes: `The bounds are absolute. ${NEEDS_MINIBATCHES}` },
+  stages: ['rl'],
+  options: z.strictObject({
+    floor: z.number().min(0).max(1).default(0).describe('The smallest weight'),
+    cap: z.number().min(1).default(5).describe('The largest weight'),
+  }),
+  replaces: ['loss'],
+  hooks: {
+    loss(input, { options: { floor, cap } }) {
+      const advantages = input.trajectory.columns.advantage!;
+      const weights = ratiosOf(input).map((ratio, i) => advantages[i]! * Math.min(Math.max(ratio, floor), cap));
+      return { value: -sum(weights.map((weight, i) => weight * input.logprobs[i]!)), weights };
+    },
+  },
+});

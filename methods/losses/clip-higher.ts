@@ -1,0 +1,16 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { CLIP, clippedLoss, NEEDS_MINIBATCHES, ratiosOf } from './ppo-clip.ts';
+
+export const clipHigher = defineMethod({
+  name: 'clip-higher',
+  summary: "Widen the upper side of PPO's clip, so that unlikely tokens can grow and entropy lasts",
+  source: { paper: 'DAPO', basis: 'a framework', notes: NEEDS_MINIBATCHES },
+  stages: ['rl'],
+  options: z.strictObject({
+    low: z.number().min(0).max(1).default(CLIP).describe('How far a ratio may fall below 1'),
+    high: z.number().min(0).default(0.28).describe('How far a ratio may rise above 1'),
+  }),
+  replaces: ['loss'],
+  hooks: { loss: (input, { options }) => clippedLoss(input, ratiosOf(input), () => options) },
+});

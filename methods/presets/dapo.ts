@@ -1,0 +1,21 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+
+export const dapo = defineMethod({
+  name: 'dapo',
+  summary: 'GRPO with clip-higher, dynamic-sampling and overlong-penalty. List a part beside it to set its options',
+  source: {
+    paper: 'DAPO',
+    basis: 'a framework',
+    notes: 'The paper takes several updates per step: add minibatches, without which clip-higher changes nothing.',
+  },
+  stages: ['rl'],
+  options: z.strictObject({ overlongFilter: z.boolean().default(false).describe('Add overlong-filter') }),
+  parts: ({ overlongFilter }) => [
+    'clip-higher',
+    'dynamic-sampling',
+    'overlong-penalty',
+    ...(overlongFilter ? ['overlong-filter'] : []),
+  ],
+  hooks: {},
+});

@@ -1,0 +1,21 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { responseOf, withRewards } from '../trajectories.ts';
+
+export const overlongPenalty = defineMethod({
+  name: 'overlong-penalty',
+  summary: 'Take a growing penalty from the reward as an answer nears maxTokens',
+  source: { paper: 'DAPO', basis: 'a framework' },
+  stages: ['rl'],
+  options: z.strictObject({
+    buffer: z.number().positive().max(1).default(0.2).describe('The last share of maxTokens, over which it grows'),
+    penalty: z.number().positive().default(1).describe('What an answer of maxTokens loses'),
+  }),
+  hooks: {
+    reward: async (groups, { options: { buffer, penalty }, settings: { maxTokens } }, next) =>
+      withRewards(await next(groups), (reward, own) => {
+        const spare = Math.max(0, maxTokens - responseOf(own).length);
+        return reward - penalty * Math.max(0, 1 - spare / (buffer * maxTokens));
+      }),
+  },
+});

@@ -1,5 +1,24 @@
 import type { Method } from '../../core/method.ts';
+import { annealedDecoding } from './annealed-decoding.ts';
+import { cure } from './cure.ts';
 import { dynamicSampling } from './dynamic-sampling.ts';
+import { entropyTemperature } from './entropy-temperature.ts';
+import { erpo } from './erpo.ts';
+import { ocGrpo } from './oc-grpo.ts';
+import { prefixRl } from './prefix-rl.ts';
+import { seele } from './seele.ts';
 import { specRl } from './spec-rl.ts';
+import { tfpi } from './tfpi.ts';
 
-export const rollouts: Method[] = [dynamicSampling, specRl];
+export const rollouts: Method[] = [
+  dynamicSampling,
+  specRl,
+  erpo,
+  entropyTemperature,
+  annealedDecoding,
+  cure,
+  prefixRl,
+  ocGrpo,
+  seele,
+  tfpi,
+];

@@ -1,0 +1,75 @@
+import { z } from 'zod';
+import type { ChatFormat } from '../../core/chat-format.ts';
+import { defineMethod } from '../../core/method.ts';
+import type { Trajectory } from '../../core/trajectory.ts';
+import { trajectoriesOf, withSampling } from '../trajectories.ts';
+
+const SPECIAL_TOKEN = /^<[^<>\s]+>$/;
+
+/** The positions where it may branch, the most uncertain first. */
+function forksOf({ tokens, positions, columns }: Trajectory, chat: ChatFormat, minCharacters: number): number[] {
+  const isWord = (token: number): boolean => {
+    const text = chat.decode([token]).trim();
+    return !chat.stopTokens.includes(token) && !SPECIAL_TOKEN.test(text) && [...text].length >= minCharacters;
+  };
+  return [...positions.keys()]
+    .filter((i) => i > 0 && isWord(tokens[positions[i]!]!))
+    .sort((a, b) => columns.entropy![b]! - columns.entropy![a]!)
+    .map((i) => positions[i]!);
+}
+
+export const cure = defineMethod({
+  name: 'cure',
+  summary: 'Cut each answer before an uncertain token and sample other endings, which join its group',
+  source: {
+    paper: 'CURE',
+    basis: "authors' code",
+    notes:
+      "The stage's samples are split between first answers and branches. An answer with no token to branch at is " +
+      'sampled again whole. The paper uses it with dapo, and follows it with a stage of dapo alone.',
+  },
+  stages: ['rl'],
+  replaces: ['rollout'],
+  options: z.strictObject({
+    branches: z.int().min(1).default(3).describe('Other endings for each first answer'),
+    top: z
+      .int()
+      .min(1)
+      .optional()
+      .describe('The cut is among so many most uncertain tokens (default: 20, or a fifth of maxTokens if less)'),
+    minCharacters: z
+      .int()
+      .min(0)
+      .default(2)
+      .describe('Never cut before a shorter token. Use 1 where tokens are single characters or digits'),
+  }),
+  refuses: ({ branches }, { samples }) =>
+    samples % (branches + 1) === 0
+      ? undefined
+      : `an answer and its branches make ${branches + 1}, so the stage's samples must be a multiple of that. Change samples or branches.`,
+  hooks: {
+    async rollout(tasks, { options, settings, chat, random, sample, verify }) {
+      const { branches, minCharacters, top = Math.min(20, Math.ceil(settings.maxTokens / 5)) } = options;
+      const firsts = await sample(
+        tasks.map((task) =>
+          withSampling(task, { samples: Math.ceil((task.sampling?.samples ?? settings.samples) / (branches + 1)) }),
+        ),
+      );
+      const cuts = tasks.flatMap((task, i) =>
+        firsts[i]!.trajectories.map((first, slot) => {
+          const forks = forksOf(first, chat(task), minCharacters).slice(0, top);
+          if (forks.length === 0) return withSampling(task, { samples: branches });
+          const prefix = first.tokens.slice(first.promptLength, random('cure', task.id, i, slot).pick(forks));
+          return withSampling(task, { samples: branches, prefix });
+        }),
+      );
+      const endings = await sample(cuts);
+      return verify(
+        firsts.map((group) => ({
+          ...group,
+          trajectories: [...group.trajectories, ...trajectoriesOf(endings.splice(0, group.trajectories.length))],
+        })),
+      );
+    },
+  },
+});

@@ -1,0 +1,93 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { mean } from '../../core/statistics.ts';
+import { type Group, responsePositions, type Trajectory } from '../../core/trajectory.ts';
+import { crossEntropy } from '../losses/cross-entropy.ts';
+import { forgetOldest, keyOf, type Memory, remember } from '../selection/memory.ts';
+import { passRate, tokenCount, trajectoriesOf, withSampling } from '../trajectories.ts';
+import { nextShare, type Trial } from './hint-curve.ts';
+import { solutionsOf } from './solutions.ts';
+
+const NEED_PASS_RATES = ['rlve', 'prompt-replay', 'hard-focus', 'bbg', 'mastery-review', 'pos-neg-pairing', 'erpo'];
+
+/** Each different hint that a group's answers began with, as something to imitate. */
+function hintsOf({ trajectories }: Group): Trajectory[] {
+  const byEnd = new Map(trajectories.map((own) => [own.positions[0] ?? own.tokens.length, own]));
+  return [...byEnd].flatMap(([end, { tokens, promptLength, version }]): Trajectory[] => {
+    const positions = responsePositions(promptLength, end - promptLength);
+    const hint = { tokens: tokens.slice(0, end), promptLength, positions, version };
+    return positions.length > 0 ? [{ ...hint, text: '', stop: 'length', temperature: 1, columns: {} }] : [];
+  });
+}
+
+export const seele = defineMethod({
+  name: 'seele',
+  summary: 'Begin each answer with as much of a solution as makes it correct half the time, found in rounds',
+  source: {
+    paper: 'SEELE',
+    basis: 'paper',
+    notes:
+      "The stage's samples are split among the rounds. Bisecting until there are three points to fit is ours. A prompt " +
+      'gets no hint unless the verifier accepts a trace of it that fits maxTokens. The paper adds a KL term of 0.001.',
+  },
+  stages: ['rl'],
+  needs: ['traces'],
+  replaces: ['rollout'],
+  conflicts: Object.fromEntries(
+    NEED_PASS_RATES.map((name) => [name, `${name} needs the pass rates of answers without hints`]),
+  ),
+  options: z.strictObject({
+    rounds: z.int().min(1).default(4).describe('Rounds of sampling in a step. All their answers form one group'),
+    target: z.number().gt(0).lt(1).default(0.5).describe('The accuracy that a hint should give'),
+    imitation: z.number().min(0).default(0.001).describe('The weight of a cross-entropy term on the hints'),
+  }),
+  refuses: ({ rounds }, { samples }) =>
+    samples % rounds === 0 ? undefined : `the stage's samples must be a multiple of rounds (${rounds}). Change either.`,
+  state: (): Memory<number> => ({}),
+  hooks: {
+    async rollout(tasks, context) {
+      const { options, state, settings, sample, verify, measure } = context;
+      const solutions = await solutionsOf(tasks, context, settings.maxTokens);
+      const searches = tasks.map((task, i) => ({
+        task,
+        solution: solutions[i] ?? [],
+        share: state[keyOf(task)] ?? 1,
+        trials: [] as Trial[],
+        rounds: [] as Group[],
+      }));
+      const hintOf = ({ solution, share }: (typeof searches)[number]): number[] =>
+        solution.slice(0, Math.min(Math.round(share * solution.length), solution.length - 1));
+      for (let round = 0; round < options.rounds; round++) {
+        const hinted = searches.map((search) => {
+          const samples = Math.ceil((search.task.sampling?.samples ?? settings.samples) / options.rounds);
+          return withSampling(search.task, { samples, prefix: hintOf(search) });
+        });
+        for (const [i, group] of (await verify(await sample(hinted))).entries()) {
+          const [search, accuracy] = [searches[i]!, passRate(group)];
+          search.rounds.push(group);
+          if (accuracy === undefined || search.solution.length === 0) continue;
+          search.trials.push({ share: hintOf(search).length / search.solution.length, accuracy });
+          search.share = nextShare(search.trials, options.target);
+        }
+      }
+      measure('hintShare', mean(searches.flatMap(({ trials }) => trials.map(({ share }) => share))));
+      return searches.map(({ rounds, solution, share }) => ({
+        ...rounds[0]!,
+        trajectories: trajectoriesOf(rounds),
+        ...(solution.length > 0 && { notes: { ...rounds[0]!.notes, hinted: 1, nextHint: share } }),
+      }));
+    },
+    async observe(groups, { state }, next) {
+      for (const { task, notes } of groups)
+        if (notes?.nextHint !== undefined) remember(state, keyOf(task), notes.nextHint);
+      forgetOldest(state);
+      return next(groups);
+    },
+    async batcher(groups, { options: { imitation } }, next) {
+      const [updates, trajectories] = [await next(groups), groups.flatMap(hintsOf)];
+      if (imitation === 0 || trajectories.length === 0) return updates;
+      const term = { trajectories, coefficient: imitation, denominator: tokenCount(trajectories), loss: crossEntropy };
+      return [[...(updates[0] ?? []), term], ...updates.slice(1)];
+    },
+  },
+});

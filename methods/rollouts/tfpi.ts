@@ -1,0 +1,39 @@
+import type { ChatFormat } from '../../core/chat-format.ts';
+import { defineMethod } from '../../core/method.ts';
+import type { Task } from '../../core/task.ts';
+import { withSampling } from '../trajectories.ts';
+
+const GIVES_THINKING = 'its hints come from traces that hold the thinking which tfpi leaves out';
+
+/** What the prompt lacks of an empty thinking block. */
+function closingOf({ prompt }: Task, chat: ChatFormat): number[] {
+  const text = chat.decode(chat.promptTokens(prompt)).trimEnd();
+  if (text.endsWith('</think>')) return [];
+  return chat.encode(text.endsWith('<think>') ? '\n</think>\n\n' : '<think>\n\n</think>\n\n');
+}
+
+export const tfpi = defineMethod({
+  name: 'tfpi',
+  summary: 'Begin each answer with an empty, closed thinking block: a cheap stage ahead of RL with long reasoning',
+  source: {
+    paper: 'Thinking-Free Policy Initialization',
+    basis: 'abstract',
+    notes:
+      'It is for models that think between <think> tags. The block is not trained, and comes on top of maxTokens where ' +
+      'maxLength has room. The paper uses it with dapo.',
+  },
+  stages: ['rl'],
+  conflicts: { 'prefix-rl': GIVES_THINKING, seele: GIVES_THINKING, 'oc-grpo': GIVES_THINKING },
+  hooks: {
+    rollout: async (tasks, { chat, settings }, next) =>
+      next(
+        tasks.map((task) => {
+          const prefix = closingOf(task, chat(task));
+          return withSampling(task, {
+            prefix,
+            maxTokens: (task.sampling?.maxTokens ?? settings.maxTokens) + prefix.length,
+          });
+        }),
+      ),
+  },
+});

@@ -1,0 +1,69 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { mean } from '../../core/statistics.ts';
+import type { Group } from '../../core/trajectory.ts';
+import { isCorrect, isGraded, mapTrajectories, withColumn } from '../trajectories.ts';
+import { forgetOldest, keyOf, type Memory, passRates, remember } from './memory.ts';
+
+interface Counts {
+  correct: number;
+  wrong: number;
+}
+
+/** The mean of (1 - p)^(k - 1) under Beta(1 + correct, 1 + wrong): the expected slope of pass@k, over k. */
+function slope({ correct, wrong }: Counts, k: number): number {
+  let product = 1;
+  for (let j = 0; j < k - 1; j++) product *= (1 + wrong + j) / (2 + correct + wrong + j);
+  return product;
+}
+
+export const bbg = defineMethod({
+  name: 'bbg',
+  summary: 'Weight each prompt by what it can still add to pass@k, and leave out those that can add next to nothing',
+  source: {
+    paper: 'Bayesian Boundary Gating',
+    basis: 'abstract',
+    notes:
+      'The formula is ours: the expected slope of pass@k under a Beta posterior, relative to a prompt that failed as ' +
+      'many tries. It brings nsr, because the prompts that weigh most have no correct answer.',
+  },
+  stages: ['rl'],
+  parts: () => [{ name: 'nsr', positive: 1 }],
+  conflicts: { 'dynamic-sampling': 'it discards the groups with no correct answer, which bbg weights most' },
+  options: z.strictObject({
+    k: z.int().min(2).default(32).describe('The k of the pass@k to protect'),
+    gate: z.number().min(0).max(1).default(0.01).describe('A prompt of lower weight is not trained on'),
+    decay: z.number().min(0).max(1).default(0.5).describe("Multiplies a prompt's earlier counts at each visit"),
+  }),
+  state: (): Memory<Counts> => ({}),
+  hooks: {
+    async observe(groups, { options: { decay }, state }, next) {
+      forgetOldest(state);
+      for (const { key, group } of passRates(groups)) {
+        const { correct = 0, wrong = 0 } = state[key] ?? {};
+        const [graded, solved] = [
+          group.trajectories.filter(isGraded).length,
+          group.trajectories.filter(isCorrect).length,
+        ];
+        remember(state, key, { correct: decay * correct + solved, wrong: decay * wrong + graded - solved });
+      }
+      return next(groups);
+    },
+    async advantage(groups, { options: { k, gate }, state, measure }, next) {
+      const weightOf = ({ task }: Group): number => {
+        const { correct = 0, wrong = 0 } = state[keyOf(task)] ?? {};
+        const weight = slope({ correct, wrong }, k) / slope({ correct: 0, wrong: correct + wrong }, k);
+        return weight < gate ? 0 : weight;
+      };
+      measure('boundaryWeight', mean(groups.map(weightOf)));
+      return mapTrajectories(await next(groups), (own, group) => {
+        const weight = weightOf(group);
+        return withColumn(
+          own,
+          'advantage',
+          own.columns.advantage!.map((value) => value * weight),
+        );
+      });
+    },
+  },
+});

@@ -1,0 +1,26 @@
+import { defineMethod } from '../../core/method.ts';
+import { mean } from '../../core/statistics.ts';
+import { isCorrect, withSampling } from '../trajectories.ts';
+
+export const lowLikelihood = defineMethod({
+  name: 'low-likelihood',
+  summary: 'Answer each prompt greedily first, and train only on those that this answer gets wrong',
+  source: {
+    paper: 'SELF',
+    basis: 'abstract',
+    notes: 'The greedy test is our reading. It leaves a smaller batch, which dynamic-sampling fills again.',
+  },
+  stages: ['rl'],
+  hooks: {
+    async rollout(tasks, { sample, verify, measure }, next) {
+      const tried = await verify(await sample(tasks.map((task) => withSampling(task, { samples: 1, temperature: 0 }))));
+      const solved = tried.map(({ trajectories }) => trajectories.some(isCorrect));
+      measure('greedyCorrect', mean(solved.map(Number)));
+      const unsolved = tasks.filter((_, i) => !solved[i]);
+      return [
+        ...(unsolved.length > 0 ? await next(unsolved) : []),
+        ...tried.map((group) => ({ ...group, notes: { greedy: 1 }, discarded: 'greedy test' })),
+      ];
+    },
+  },
+});

@@ -20,6 +20,7 @@ export const nsr = defineMethod({
     })
     .refine(({ positive, negative }) => positive + negative > 0, 'positive and negative cannot both be 0'),
   replaces: ['advantage'],
+  surrounds: ['batcher'],
   hooks: {
     advantage: async (groups, { options: { positive, negative } }) =>
       withAdvantages(groups, () => (reward) => positive * reward - negative * (1 - reward)),

@@ -6,5 +6,6 @@ export const overlongFilter = defineMethod({
   summary: "Do not train on answers that were cut off. They still count in their group's baseline",
   source: { paper: 'DAPO', basis: 'a framework' },
   stages: ['rl'],
+  surrounds: ['batcher'],
   hooks: { batcher: (groups, _, next) => next(keeping(groups, ({ stop }) => stop !== 'length')) },
 });

@@ -1,0 +1,70 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { mean, standardDeviation } from '../../core/statistics.ts';
+import type { Group } from '../../core/trajectory.ts';
+import { rewardsOf, withAdvantages } from '../trajectories.ts';
+import { areTied } from './grpo.ts';
+
+/** Moving averages of a cluster's rewards, of their squares, and of how many a step brings. */
+interface Moments {
+  first: number;
+  second: number;
+  count: number;
+}
+
+const PRIOR = { variance: 0.25, count: 8 };
+const EPSILON = 1e-8;
+const LARGEST_ADVANTAGE = 5;
+
+function blended(rewards: number[], past: Moments | undefined, temperature: number): (reward: number) => number {
+  const variance = past ? Math.max(0, past.second - past.first ** 2) : 0;
+  const trust = past ? Math.exp(-Math.sqrt(variance / (past.count + 1)) / temperature) : 0;
+  const own = areTied(rewards) ? rewards[0]! : mean(rewards);
+  const centre = own + trust * ((past?.first ?? 0) - own);
+  const spread = Math.sqrt(trust * variance + (1 - trust) * standardDeviation(rewards) ** 2);
+  return (reward) => Math.max(-LARGEST_ADVANTAGE, Math.min(LARGEST_ADVANTAGE, (reward - centre) / (spread + EPSILON)));
+}
+
+function updated(past: Moments | undefined, rewards: number[], rate: number): Moments {
+  const first = mean(rewards);
+  if (!past) return { first, second: first ** 2 + PRIOR.variance, count: PRIOR.count };
+  const moved = (from: number, to: number): number => from + rate * (to - from);
+  return {
+    first: moved(past.first, first),
+    second: moved(past.second, mean(rewards.map((reward) => reward ** 2))),
+    count: moved(past.count, rewards.length),
+  };
+}
+
+export const bvBlend = defineMethod({
+  name: 'bv-blend',
+  summary: "Blend a group's mean and spread with those of similar prompts' past rewards, so that tied groups teach too",
+  source: {
+    paper: 'BV-Blend, arXiv 2606.28707',
+    basis: 'third party',
+    notes: 'A cluster is a dataset and a value of one column, not a k-means of embeddings. Advantages stop at ±5.',
+  },
+  stages: ['rl'],
+  options: z.strictObject({
+    column: z.string().default('difficulty').describe("Names a task's cluster. Tasks that lack it share one"),
+    rate: z.number().positive().max(1).default(0.9).describe("The newest step's weight in a cluster's averages"),
+    temperature: z.number().positive().default(0.1).describe('Higher trusts an uncertain history more'),
+  }),
+  needs: ['groups'],
+  replaces: ['advantage'],
+  conflicts: { 'dynamic-sampling': 'dynamic sampling discards the groups with equal rewards, which bv-blend is for' },
+  state: (): Record<string, Moments> => ({}),
+  hooks: {
+    async advantage(groups, { options: { column, rate, temperature }, state }) {
+      const clusterOf = ({ task }: Group): string => JSON.stringify([task.source, task.row[column]]);
+      const credited = withAdvantages(groups, (group) =>
+        blended(rewardsOf(group), state[clusterOf(group)], temperature),
+      );
+      for (const cluster of new Set(groups.map(clusterOf))) {
+        const rewards = groups.filter((group) => clusterOf(group) === cluster).flatMap(rewardsOf);
+        if (rewards.length > 0) state[cluster] = updated(state[cluster], rewards, rate);
+      }
+      return credited;
+    },
+  },
+});

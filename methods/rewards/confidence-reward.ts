@@ -1,0 +1,24 @@
+import { defineMethod } from '../../core/method.ts';
+import { mean } from '../../core/statistics.ts';
+import { isCorrect, withRewards } from '../trajectories.ts';
+import { rewardsFromVerdicts } from './verdicts.ts';
+
+export const confidenceReward = defineMethod({
+  name: 'confidence-reward',
+  summary: "Reward a correct answer with the model's confidence in it, and penalise a wrong one by the same",
+  source: {
+    paper: 'Confidence-weighted reward',
+    basis: 'abstract',
+    notes: "Confidence is the geometric mean of the probabilities with which the answer's tokens were sampled.",
+  },
+  stages: ['rl'],
+  replaces: ['reward'],
+  conflicts: { nsr: 'nsr takes a reward below 1 for a partly wrong answer, so it would penalise correct ones' },
+  hooks: {
+    reward: async (groups, context) =>
+      withRewards(
+        await rewardsFromVerdicts(groups, context),
+        (_, own) => (isCorrect(own) ? 1 : -1) * Math.exp(mean(own.columns.sampler ?? [])),
+      ),
+  },
+});

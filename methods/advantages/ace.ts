@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
+import { IGNORES_ADVANTAGE } from '../losses/ppo-clip.ts';
 import { isCorrect, mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
 
 const softplus = (x: number): number => Math.max(x, 0) + Math.log1p(Math.exp(-Math.abs(x)));
@@ -18,6 +19,7 @@ export const ace = defineMethod({
   stages: ['rl'],
   options: z.strictObject({ strength: z.number().positive().default(1).describe('Scales the extra penalty') }),
   surrounds: ['advantage'],
+  conflicts: IGNORES_ADVANTAGE,
   hooks: {
     async advantage(groups, { options: { strength }, score }, next) {
       const credited = await next(groups);

@@ -42,11 +42,12 @@ export const bvBlend = defineMethod({
   source: {
     paper: 'BV-Blend, arXiv 2606.28707',
     basis: 'third party',
-    notes: 'A cluster is a dataset and a value of one column, not a k-means of embeddings. Advantages stop at ±5.',
+    notes:
+      'A cluster is a dataset, a column value and a level of rlve, not a k-means of embeddings. Advantages stop at ±5.',
   },
   stages: ['rl'],
   options: z.strictObject({
-    column: z.string().default('difficulty').describe("Names a task's cluster. Tasks that lack it share one"),
+    column: z.string().default('cluster').describe("The data column that names a task's cluster, if it has one"),
     rate: z.number().positive().max(1).default(0.9).describe("The newest step's weight in a cluster's averages"),
     temperature: z.number().positive().default(0.1).describe('Higher trusts an uncertain history more'),
   }),
@@ -56,7 +57,8 @@ export const bvBlend = defineMethod({
   state: (): Record<string, Moments> => ({}),
   hooks: {
     async advantage(groups, { options: { column, rate, temperature }, state }) {
-      const clusterOf = ({ task }: Group): string => JSON.stringify([task.source, task.row[column]]);
+      const clusterOf = ({ task, notes }: Group): string =>
+        JSON.stringify([task.source, notes?.level, task.row[column]]);
       const credited = withAdvantages(groups, (group) =>
         blended(rewardsOf(group), state[clusterOf(group)], temperature),
       );

@@ -1,16 +1,18 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
+import { IGNORES_ADVANTAGE } from '../losses/ppo-clip.ts';
 import { isCorrect, rewardsOf, withAdvantages } from '../trajectories.ts';
 import { areTied } from './grpo.ts';
 
 const TRAINS_TIES = 'both decide what a group with equal rewards teaches';
 
-function fromEntropy(own: Trajectory, scale: number): number | number[] {
-  const { entropy } = own.columns;
-  if (!entropy) return 0;
+/** It adds to the advantage, which is zero in a tie unless a teacher has given one. */
+function fromEntropy(own: Trajectory, scale: number): number[] {
+  const { advantage, entropy } = own.columns;
+  if (!entropy) return advantage!;
   const highest = entropy.reduce((a, b) => Math.max(a, b), 0);
-  return entropy.map((value) => scale * (isCorrect(own) ? value : value - highest));
+  return entropy.map((value, t) => advantage![t]! + scale * (isCorrect(own) ? value : value - highest));
 }
 
 export const rlZvp = defineMethod({
@@ -27,9 +29,8 @@ export const rlZvp = defineMethod({
   needs: ['groups'],
   conflicts: {
     'dynamic-sampling': 'dynamic sampling discards the groups with equal rewards, which are all that rl-zvp acts on',
-    nsr: TRAINS_TIES,
-    'noise-correction': TRAINS_TIES,
-    'bv-blend': TRAINS_TIES,
+    ...Object.fromEntries(['nsr', 'noise-correction', 'bv-blend', 'reinforce++'].map((name) => [name, TRAINS_TIES])),
+    ...IGNORES_ADVANTAGE,
   },
   hooks: {
     advantage: async (groups, { options: { scale } }, next) =>

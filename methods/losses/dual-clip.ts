@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
-import { NEEDS_MINIBATCHES, ratiosOf, withScaledAdvantage } from './ppo-clip.ts';
+import { IGNORES_ADVANTAGE, NEEDS_MINIBATCHES, ratiosOf, withScaledAdvantage } from './ppo-clip.ts';
 
 export const dualClip = defineMethod({
   name: 'dual-clip',
@@ -10,6 +10,7 @@ export const dualClip = defineMethod({
   stages: ['rl'],
   options: z.strictObject({ cap: z.number().gt(1).default(3).describe('The ratio beyond which it has no gradient') }),
   conflicts: {
+    ...IGNORES_ADVANTAGE,
     gspo: 'gspo has one ratio for a whole answer, and none per token to clip',
     cispo: "cispo caps the ratio itself, in order to keep every token's gradient",
   },

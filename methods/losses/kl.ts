@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
+import { declaredKind } from '../../core/plan.ts';
 import { sum } from '../../core/statistics.ts';
 import { trajectoriesOf, withLogprobs, withRewards } from '../trajectories.ts';
 
@@ -27,8 +28,10 @@ export const kl = defineMethod({
     estimator: z.enum(['k1', 'k2', 'k3']).default('k3').describe("How a token's divergence is estimated"),
   }),
   trainsTies: true,
-  refuses: ({ estimator }, { kind }) =>
-    estimator === 'k1' && kind !== 'rl' ? 'k1 changes rewards, and this stage has none. Use k2 or k3.' : undefined,
+  refuses: ({ estimator }, settings) =>
+    estimator === 'k1' && declaredKind(settings) !== 'rl'
+      ? 'k1 changes rewards, which only an rl stage learns from. Use k2 or k3.'
+      : undefined,
   hooks: {
     async advantage(groups, { options: { coefficient, estimator }, score }, next) {
       if (estimator !== 'k1') return next(groups);

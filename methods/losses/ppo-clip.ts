@@ -6,6 +6,9 @@ const LARGEST_EXPONENT = 20;
 
 export const NEEDS_MINIBATCHES = 'With one update per step it changes nothing: add minibatches.';
 
+/** The conflicts of a method that acts through the sampled tokens' advantages. */
+export const IGNORES_ADVANTAGE = { 'direct-opd': "the loss of direct-opd does not read a sampled token's advantage" };
+
 /** One wild token must not overflow an update. */
 export const boundedExp = (exponent: number): number => Math.exp(Math.min(exponent, LARGEST_EXPONENT));
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
-import { boundedExp, withScaledAdvantage } from './ppo-clip.ts';
+import { boundedExp, IGNORES_ADVANTAGE, withScaledAdvantage } from './ppo-clip.ts';
 
 export const truncatedIs = defineMethod({
   name: 'truncated-is',
@@ -13,6 +13,7 @@ export const truncatedIs = defineMethod({
     level: z.enum(['token', 'sequence']).default('token').describe('A ratio per token, or their product for all'),
     mask: z.boolean().default(false).describe('A ratio above the cap gives a weight of 0'),
   }),
+  conflicts: IGNORES_ADVANTAGE,
   hooks: {
     loss(input, { options: { cap, level, mask } }, next) {
       const { sampler, old = input.logprobs } = input.trajectory.columns;

@@ -9,11 +9,15 @@ export const confidenceReward = defineMethod({
   source: {
     paper: 'Confidence-weighted reward',
     basis: 'abstract',
-    notes: "Confidence is the geometric mean of the probabilities with which the answer's tokens were sampled.",
+    notes:
+      "Confidence is the geometric mean of the probabilities with which the answer's tokens were sampled. Partial credit is lost.",
   },
   stages: ['rl'],
   replaces: ['reward'],
-  conflicts: { nsr: 'nsr takes a reward below 1 for a partly wrong answer, so it would penalise correct ones' },
+  conflicts: {
+    srl: "it keeps only the verdict, and would drop srl's graded likeness",
+    nsr: 'nsr takes a reward below 1 for a partly wrong answer, so it would penalise correct ones',
+  },
   hooks: {
     reward: async (groups, context) =>
       withRewards(

@@ -113,7 +113,7 @@ it('rl-zvp shapes tied groups by entropy, and leaves the others to the advantage
 });
 
 describe('bv-blend', () => {
-  const at = (difficulty, rewards) => group(rewards, 'a', { task: task('a', { row: { difficulty } }) });
+  const at = (cluster, rewards) => group(rewards, 'a', { task: task('a', { row: { cluster } }) });
 
   it("begins as GRPO, then blends in the history of a group's own cluster", async () => {
     const { call, states } = stageWith(['bv-blend']);

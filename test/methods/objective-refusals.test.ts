@@ -20,7 +20,12 @@ it.each([
   [['rl-zvp', 'dynamic-sampling'], /discards the groups with equal rewards/],
   [['dapo', 'rl-zvp'], /dynamic-sampling \(part of dapo\): dynamic sampling discards/],
   [['dapo', 'bv-blend'], /discards the groups with equal rewards/],
-  ...['nsr', 'noise-correction', 'bv-blend'].map((name) => [['rl-zvp', name], /both decide what a group/]),
+  ...['nsr', 'noise-correction', 'bv-blend', 'reinforce++'].map((name) => [
+    ['rl-zvp', name],
+    /both decide what a group/,
+  ]),
+  ...['rl-zvp', 'ace', 'truncated-is', 'dual-clip'].map((name) => [[name, 'direct-opd'], /does not read a sampled/]),
+  [['confidence-reward', 'srl'], /keeps only the verdict/],
   [['dual-clip', 'gspo'], /one ratio for a whole answer/],
   [['dual-clip', 'cispo'], /caps the ratio itself/],
   [['cppo', 'truncated-is'], /would count twice/],

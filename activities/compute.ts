@@ -43,6 +43,7 @@ export function computeActivities({ store, settings, device, onProgress }: Compu
     distill: attempt,
     rl: attempt,
     extrapolate: attempt,
+    merge: attempt,
     evaluate: attempt,
     promote: attempt,
   };

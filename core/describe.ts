@@ -1,5 +1,5 @@
 /** One-line accounts of results, shared by the terminal, the Temporal UI and the report. */
-import type { ExtrapolateSummary, PromoteSummary, StageResult } from './result.ts';
+import type { ExtrapolateSummary, MergeSummary, PromoteSummary, StageResult } from './result.ts';
 
 export function formatBytes(bytes: number): string {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
@@ -12,10 +12,12 @@ function describeCuration(summary: StageResult['summary']): string {
   return `kept ${summary.kept} of ${summary.read}${why && ` (dropped ${why})`}`;
 }
 
-function describeTraining({ steps, stoppedEarly, reward, loss }: StageResult['summary']): string {
+function describeTraining({ steps, stoppedEarly, keptStep = steps, reward, loss }: StageResult['summary']): string {
   const last =
     typeof reward === 'number' ? `reward ${reward.toFixed(3)}` : typeof loss === 'number' && `loss ${loss.toFixed(3)}`;
-  return [`${steps} steps`, last, stoppedEarly].filter(Boolean).join(', ');
+  return [`${steps} steps`, last, stoppedEarly, keptStep !== steps && `kept step ${keptStep}`]
+    .filter(Boolean)
+    .join(', ');
 }
 
 function describeExtrapolation({ method, chosen, candidates }: ExtrapolateSummary): string {
@@ -25,10 +27,11 @@ function describeExtrapolation({ method, chosen, candidates }: ExtrapolateSummar
 }
 
 export function describeStage({ kind, status, summary }: Pick<StageResult, 'kind' | 'status' | 'summary'>): string {
-  if (status === 'skipped') return '';
+  if (status === 'skipped') return String(summary.skipped ?? '');
   if (kind === 'import') return String(summary.source);
   if (kind === 'curate') return describeCuration(summary);
   if (kind === 'extrapolate') return describeExtrapolation(summary as ExtrapolateSummary);
+  if (kind === 'merge') return `${summary.method} merge of ${(summary as MergeSummary).models.join(', ')}`;
   if (kind === 'evaluate')
     return `scored ${(summary.models as string[]).join(', ')} on ${(summary.datasets as string[]).join(', ')}`;
   if (kind !== 'promote') return describeTraining(summary);

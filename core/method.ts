@@ -7,6 +7,7 @@ import type { Metrics } from './records.ts';
 import type { MethodUse } from './stage-specs.ts';
 import type { Task } from './task.ts';
 import type { Assignment, Group, Trajectory } from './trajectory.ts';
+import type { Verdict } from './verifier.ts';
 
 /** `reference` is the model that the stage began with. `teacher` and `teacherBase` are those that the stage names. */
 export type ModelRole = 'policy' | 'reference' | 'teacher' | 'teacherBase';
@@ -67,6 +68,12 @@ export interface ControlContext extends StepContext {
   warn(message: string): void;
 }
 
+export interface TraceContext {
+  readonly settings: TrainingSettings;
+  /** The verdict on each task's trace. */
+  verify(tasks: Task[]): Promise<Verdict[]>;
+}
+
 export interface LossInput extends TokenScores {
   trajectory: Trajectory;
 }
@@ -93,17 +100,15 @@ export interface Term {
 /** One optimizer step. */
 export type Update = Term[];
 
-/** The changes to the weights come first, in this order. A step that it names must be one whose weights were kept. */
+/** The changes to the weights come first, in this order. An earlier step that it names must be in `keeps`. */
 export interface Decision {
   /** Goes back to that step's weights, with a fresh optimizer. The step number goes on, and so draws new samples. */
   restore?: number;
   /** Moves the trained weights to `from + factor x (now - from)`, with a fresh optimizer. */
   jump?: { from: number; factor: number };
-  /** Keeps this step's weights until the stage ends. */
-  keep?: boolean;
-  /** The step whose weights the stage will leave, in place of its last. */
+  /** The step whose weights the stage will leave, in place of its last. They are kept while this stands. */
   best?: number;
-  /** Ends the stage after this step, for this reason. */
+  /** Ends the stage after this step, for this reason. At step 0 the stage is skipped, and passes its model on. */
   stop?: string;
   /** Multiplies the learning rate of every later step. */
   scaleRate?: number;
@@ -111,6 +116,8 @@ export interface Decision {
 
 /** Each hook's input, context and output. The loss runs inside the backward pass, so it cannot be async. */
 interface Signatures {
+  /** Once, in a distill stage: which traces to train on. Each task has one. */
+  traces: [Task[], TraceContext, Promise<Task[]>];
   /** Once, at step 0. */
   start: [undefined, ControlContext, Promise<Decision>];
   selector: [count: number, CollectContext, Promise<Assignment[]>];
@@ -127,6 +134,8 @@ interface Signatures {
   prepare: [Update, StepContext, Promise<Update>];
   loss: [LossInput, StepContext, LossValue];
   control: [Metrics, ControlContext, Promise<Decision>];
+  /** After `control` has changed the weights, so that what it probes is what would be kept. */
+  review: [Metrics, ControlContext, Promise<Omit<Decision, 'restore' | 'jump'>>];
 }
 export type HookName = keyof Signatures;
 
@@ -180,6 +189,8 @@ export interface Method<Options = any, State = any> {
   refuses?(options: Options, settings: TrainingSettings): string | undefined;
   /** Its first state: JSON, which the learning hooks may change in place and the loop checkpoints. */
   state?(options: Options): State;
+  /** The steps whose weights it may still ask for. A step must be listed from its own end on. */
+  keeps?(state: State): number[];
   hooks: MethodHooks<Options, State>;
 }
 

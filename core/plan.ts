@@ -32,12 +32,29 @@ export type DistillSettings = With<SpecOf<'distill'>, Trained | 'samples'> & { s
 export type RlSettings = With<SpecOf<'rl'>, Trained> & { snapshots: boolean; declared?: 'distill' };
 export type TrainingSettings = DistillSettings | RlSettings;
 export type ExtrapolateSettings = With<SpecOf<'extrapolate'>, Sized> & { problems: ProblemSet };
-export type EvaluateSettings = With<SpecOf<'evaluate'>, Sized | 'models'> & { problems: ProblemSet[] };
+export type MergeSettings = With<SpecOf<'merge'>, 'weights' | 'density'>;
+/** Samples from the logits `start + factor x (trained - start)`. It has no weights of its own. */
+export interface Mixture {
+  name: string;
+  start: string;
+  trained: string;
+  factor: number;
+}
+export type EvaluateSettings = With<SpecOf<'evaluate'>, Sized | 'models'> & {
+  problems: ProblemSet[];
+  mixtures?: Mixture[];
+};
 /** The first problem set decides; the others are guards. */
 export type PromoteSettings = With<SpecOf<'promote'>, Sized | 'margin'> & { problems: ProblemSet[] };
 
 export type StageSettings =
-  ImportSettings | CurateStage | TrainingSettings | ExtrapolateSettings | EvaluateSettings | PromoteSettings;
+  | ImportSettings
+  | CurateStage
+  | TrainingSettings
+  | ExtrapolateSettings
+  | MergeSettings
+  | EvaluateSettings
+  | PromoteSettings;
 
 export interface Era {
   lastStep: number;
@@ -49,7 +66,7 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
   name: string;
   /** With every size and default fixed. */
   settings: Settings;
-  /** The stages whose models it reads, by role: `start`, `teacher`, or the names that evaluate scores. */
+  /** The stages whose models it reads, by role: `start`, `teacher`, `model 1` of a merge, or the names that evaluate scores. */
   models: Record<string, string>;
   /** The datasets that it reads, each with the curate stage that supplies it, or null for its source. */
   data: Record<string, string | null>;
@@ -88,7 +105,17 @@ export const declaredKind = (settings: StageSettings): StageSettings['kind'] =>
   (settings.kind === 'rl' && settings.declared) || settings.kind;
 
 export function usesEngine(settings: StageSettings): boolean {
-  return settings.kind === 'curate' ? curateNeeds(settings).engine : settings.kind !== 'import';
+  return settings.kind === 'curate' ? curateNeeds(settings).engine : !['import', 'merge'].includes(settings.kind);
+}
+
+/** A stage and those whose weights it descends from, in the order of the plan. */
+export function ancestry({ stages }: Pick<Plan, 'stages'>, name: string): PlannedStage[] {
+  const names = new Set([name]);
+  for (const { name: own, models } of stages.toReversed()) {
+    const { teacher: _, teacherBase: __, ...parents } = models;
+    if (names.has(own)) for (const parent of Object.values(parents)) names.add(parent);
+  }
+  return stages.filter((stage) => names.has(stage.name));
 }
 
 /** The datasets that the tasks under a name come from. */

@@ -9,7 +9,7 @@ export interface Interval {
 }
 
 export interface Evaluation {
-  /** The stage whose model was scored, or `base`. */
+  /** The stage whose model was scored, `base`, or a name such as `rl-logits-x1.5`. */
   stage: string;
   dataset: string;
   problems: number;
@@ -96,6 +96,13 @@ export type ExtrapolateSummary = {
   /** The factor kept, or null for the trained model. */
   chosen: number | null;
   explained?: number;
+};
+
+export type MergeSummary = {
+  method: string;
+  models: string[];
+  /** The Euclidean length of each model's change from their start, and of the merged one's. */
+  distances: { models: number[]; merged: number };
 };
 
 export type PromoteSummary = {

@@ -79,7 +79,8 @@ const distill = z.strictObject({
   kind: z.literal('distill'),
   ...training,
   batchSize: count.default(8),
-  samples: count.optional().describe('Traces that the teacher writes per prompt (1), or on-policy answers (4)'),
+  samples: count.optional().describe("Per prompt: a teacher's traces (1), on-policy answers (4) or rollouts (4)"),
+  rollouts: nameSchema.optional().describe('An earlier rl stage, whose correct answers are the traces'),
 });
 
 const rl = z.strictObject({
@@ -105,6 +106,27 @@ const extrapolate = z.strictObject({
   limit: count.optional().describe('Score at most so many problems'),
 });
 
+export const MERGES = ['linear', 'ties', 'dare'] as const;
+export type MergeMethod = (typeof MERGES)[number];
+
+const merge = z.strictObject({
+  kind: z.literal('merge'),
+  name: common.name,
+  taskQueue: common.taskQueue,
+  models: z.array(nameSchema).min(2).describe('Names of earlier stages, and "base"'),
+  method: z.enum(MERGES).default('linear'),
+  from: nameSchema.optional().describe('The model that changes are measured from (default: their latest common start)'),
+  weights: z.array(z.number().positive()).optional().describe('One for each model (default: 1)'),
+  density: z.number().positive().max(1).optional().describe('The share of each change kept (ties: 0.2, dare: 0.5)'),
+  scale: z.number().positive().default(1).describe('Multiplies the merged change'),
+});
+
+const logitsExtrapolate = z.strictObject({
+  name: z.literal('logits-extrapolate'),
+  from: nameSchema.optional().describe('The distill or rl stage whose change is extended (default: the latest)'),
+  factor: z.number().positive().optional().describe('Multiplies its change to the logits (default 1.5)'),
+});
+
 const evaluatedData = z.strictObject({
   name: z.string(),
   samples: count.optional(),
@@ -118,6 +140,10 @@ const evaluate = z.strictObject({
   ...scoring,
   data: oneOrMore(z.union([z.string(), evaluatedData])),
   models: z.array(z.string()).min(1).optional().describe('Names of stages, and "base" (default: all)'),
+  methods: z
+    .array(z.union([logitsExtrapolate.shape.name, logitsExtrapolate]))
+    .optional()
+    .describe('Each is scored as one more model'),
   greedy: z.boolean().default(true).describe('Also score one greedy answer per problem'),
   probe: z.boolean().default(true).describe('Ask the model to complete test questions, to find contamination'),
 });
@@ -141,7 +167,7 @@ const promote = z.strictObject({
   approvalHours: z.number().positive().default(168).describe('An approval not given by then is a refusal'),
 });
 
-export const stageSchema = z.discriminatedUnion('kind', [curate, distill, rl, extrapolate, evaluate, promote]);
+export const stageSchema = z.discriminatedUnion('kind', [curate, distill, rl, extrapolate, merge, evaluate, promote]);
 export type StageSpec = z.infer<typeof stageSchema>;
 export type StageKind = StageSpec['kind'];
 export type SpecOf<Kind extends StageKind> = Extract<StageSpec, { kind: Kind }>;

@@ -15,6 +15,7 @@ import { nextInEpoch } from './selection/epochs.ts';
 export type MethodStates = Record<string, unknown>;
 
 const shared = {
+  traces: async (tasks) => tasks,
   start: async () => ({}),
   selector: nextInEpoch,
   reward: rewardsFromVerdicts,
@@ -23,6 +24,7 @@ const shared = {
   aggregate: overTokens,
   prepare: async (update) => update,
   control: async () => ({}),
+  review: async () => ({}),
 } satisfies Partial<Hooks>;
 
 /** What a stage does with no method: supervised fine-tuning, or GRPO. */

@@ -8,7 +8,7 @@ import type { Bucket } from './metrics.ts';
 
 export interface Marker {
   step: number;
-  kind: 'interruption' | 'change';
+  kind: 'interruption' | 'change' | 'kept';
 }
 
 const { document } = parseHTML('<html><body></body></html>');
@@ -47,6 +47,7 @@ export function curveChart(label: string, buckets: Bucket[], markers: Marker[]):
         className: 'interruption',
       }),
       Plot.ruleX(rules('change'), { stroke: 'var(--warn)', strokeWidth: 1.5, className: 'change' }),
+      Plot.ruleX(rules('kept'), { stroke: 'var(--good)', strokeWidth: 1.5, className: 'kept' }),
       Plot.lineY(buckets, { x: 'step', y: 'value', stroke: ACCENT, marker: buckets.length < 20 ? 'dot' : undefined }),
     ],
   });

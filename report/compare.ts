@@ -33,7 +33,7 @@ async function sideOf(store: Store, id: string): Promise<Side> {
   const scored = new Map<string, Scored>();
   for (const board of boards) {
     const own = board.models.find(({ stage }) => stage === named?.stage);
-    const model = own ?? board.models.findLast(({ sha256 }) => !named || sha256 === weights);
+    const model = own ?? board.models.findLast(({ sha256, isMixture }) => (named ? sha256 === weights : !isMixture));
     if (model) scored.set(board.set.dataset, { board, model });
   }
   if (named && boards.length > 0 && scored.size === 0) {
@@ -94,7 +94,7 @@ export async function compareRuns(store: Store, ids: string[]): Promise<SideBySi
     stages: view.stages
       .filter(({ settings }) => settings.kind !== 'import')
       .map((stage) => stageResultOf(view.id, stage, stage.state)),
-    evaluations: [...scored.values()].map(({ model: { answers, sha256, ...evaluation } }) => evaluation),
+    evaluations: [...scored.values()].map(({ model: { answers, sha256, isMixture, ...evaluation } }) => evaluation),
   }));
   const settings = differingSettings(sides.map(({ view }) => view.plan.recipe));
   const result: SideBySide = { runs, settings, comparisons: [], unpaired: [] };

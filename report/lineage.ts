@@ -1,6 +1,13 @@
 import { describeStage } from '../core/describe.ts';
 import { InputError } from '../core/errors.ts';
-import { isTraining, type Plan, type PlannedStage, type TrainingSettings } from '../core/plan.ts';
+import {
+  ancestry,
+  declaredKind,
+  isTraining,
+  type Plan,
+  type PlannedStage,
+  type TrainingSettings,
+} from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
 import { ADAPTER_FILE, modelRef, parseModelRef, type StoredModel } from '../core/stored-model.ts';
 import { resolveModel } from '../infra/log/aliases.ts';
@@ -44,16 +51,33 @@ function parentOf({ made }: Ancestor): string | undefined {
   return models.start && modelRef(made.run, models.start);
 }
 
-/** The stage that made a model, then the stage that made its start, and so on to the base. */
+/** For a merge, the stages that made its models out of their common start, newest first. */
+function branchesOf({ made }: Ancestor): string[] {
+  if (made?.stage.settings.kind !== 'merge') return [];
+  const { run, plan, stage } = made;
+  const trunk = [...ancestry(plan, stage.models.start!), stage];
+  return ancestry(plan, stage.name)
+    .flatMap((own) => (trunk.includes(own) ? [] : modelRef(run, own.name)))
+    .reverse();
+}
+
+/** A training stage that was skipped only passed its model on. */
+export const hasTrained = ({ stage, output }: NonNullable<Ancestor['made']>): boolean =>
+  isTraining(stage.settings) && output.summary.skipped === undefined;
+
+/** The stage that made a model, then any branches that it merged, then the stage that made its start, and so on. */
 export async function ancestorsOf(store: Store, ref: string): Promise<Ancestor[]> {
   let first = await ancestorAt(store, ref);
   if (!first.made) first = await ancestorAt(store, (await resolveModel(store, ref)).ref);
   if (!first.made) throw new InputError(`${store.location} has no record of how ${first.ref} was made.`);
-  const chain = [first];
-  for (let next = parentOf(first); next && !chain.some(({ ref }) => ref === next); next = parentOf(chain.at(-1)!)) {
-    chain.push(await ancestorAt(store, next));
+  const chain: Ancestor[] = [];
+  for (let own = first; ; ) {
+    chain.push(own);
+    for (const branch of branchesOf(own)) chain.push(await ancestorAt(store, branch));
+    const parent = parentOf(own);
+    if (!parent || chain.some(({ ref }) => ref === parent)) return chain;
+    own = await ancestorAt(store, parent);
   }
-  return chain;
 }
 
 export interface AdapterStack {
@@ -72,8 +96,7 @@ export function adapterStackOf(chain: readonly Ancestor[]): AdapterStack | undef
   };
   const hasAdapter = ({ made }: Ancestor): boolean => ADAPTER_FILE in (made?.output.model?.files ?? {});
   const depth = chain.findIndex((ancestor) => !hasAdapter(ancestor) || pinned(ancestor));
-  for (const { made } of chain.slice(0, depth))
-    if (isTraining(made!.stage.settings)) adapters.unshift(made!.output.model!);
+  for (const { made } of chain.slice(0, depth)) if (hasTrained(made!)) adapters.unshift(made!.output.model!);
   if (adapters.length === 0) return undefined;
   const sha256 = chain[depth]!.made?.output.model?.sha256;
   const root = chain.at(-1)!;
@@ -85,23 +108,27 @@ export function accountOf({ made }: Ancestor): string {
   if (!made) return 'the store has no record of how it was made';
   const { settings, fork } = made.stage;
   const { summary } = made.output;
+  if (summary.skipped !== undefined) return `skipped: ${summary.skipped}`;
   const result = describeStage({ kind: settings.kind, status: 'completed', summary });
   if (settings.kind === 'import') {
     if ('stored' in settings.origin) return `taken from ${result}`;
     if ('init' in settings.origin) return `a new ${settings.origin.init.architecture} model with random weights`;
     return `imported from ${result}${summary.revision ? ` at ${String(summary.revision).slice(0, 12)}` : ''}`;
   }
+  if (settings.kind === 'merge') return `${result}, from ${made.stage.models.start}`;
   if (!isTraining(settings)) return result;
   const methods = methodNames(settings).join(', ');
   const forked = fork ? `, forked from ${fork.run} at step ${fork.step}` : '';
-  return `${settings.kind}${methods && ` (${methods})`} on ${settings.data}: ${result}${forked}`;
+  const data = 'rollouts' in settings ? `the correct answers of ${settings.rollouts}` : settings.data;
+  const start = settings.from === undefined ? '' : `, from ${settings.from}`;
+  return `${declaredKind(settings)}${methods && ` (${methods})`} on ${data}${start}: ${result}${forked}`;
 }
 
 /** The chain of refs from a model back to its base, newest first, through aliases and other runs. */
 export async function lineageOf(store: Store, ref: string): Promise<LineageEntry[]> {
   return (await ancestorsOf(store, ref)).map((ancestor) => ({
     ref: ancestor.ref,
-    kind: ancestor.made?.stage.settings.kind ?? 'unknown',
+    kind: ancestor.made ? declaredKind(ancestor.made.stage.settings) : 'unknown',
     sha256: ancestor.made?.output.model?.sha256,
     account: accountOf(ancestor),
   }));

@@ -4,7 +4,7 @@ import type { Comparison, Evaluation } from '../core/result.ts';
 import { formatDifference, formatScore } from '../core/scores.ts';
 import { stageState } from '../infra/log/log-state.ts';
 import type { Store } from '../infra/store/store.ts';
-import { type Ancestor, accountOf, adapterStackOf, ancestorsOf, methodNames } from './lineage.ts';
+import { type Ancestor, accountOf, adapterStackOf, ancestorsOf, hasTrained, methodNames } from './lineage.ts';
 
 type Made = NonNullable<Ancestor['made']>;
 
@@ -83,7 +83,7 @@ function frontMatter(chain: Ancestor[], evaluations: Evaluation[], adapter: bool
 
 function trainingSection(chain: Ancestor[]): string[] {
   const rows = chain.toReversed().flatMap(({ ref, made }) => {
-    if (!made || !isTraining(made.stage.settings)) return [];
+    if (!made || !isTraining(made.stage.settings) || !hasTrained(made)) return [];
     const { settings } = made.stage;
     const { lora, seed } = made.plan.recipe;
     const methods = methodNames(settings).join(', ') || 'supervised';

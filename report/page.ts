@@ -7,6 +7,7 @@ import { scoreboardsOf } from './scoreboards.ts';
 import { sampleAnswers } from './sections/answers.ts';
 import { extrapolationCurve, promotionDecision } from './sections/choices.ts';
 import { curationFunnel } from './sections/curation.ts';
+import { mergeTable } from './sections/merging.ts';
 import { runRecord } from './sections/record.ts';
 import { scoreSheet } from './sections/scores.ts';
 import { trainingCurves } from './sections/training.ts';
@@ -25,6 +26,7 @@ export async function reportPage(store: Store, view: RunView, histories: History
     Curation: view.stages.map(curationFunnel),
     Training: await Promise.all(histories.map(trainingCurves)),
     Extrapolation: view.stages.map(extrapolationCurve),
+    Merging: view.stages.map(mergeTable),
     Scores: boards.map(scoreSheet),
     Promotion: view.stages.map(promotionDecision),
     Answers: answers,

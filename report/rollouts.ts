@@ -45,8 +45,10 @@ function requireKnown(flag: string, name: string | undefined, known: string[]): 
 }
 
 function chooseStage(view: RunView, { stage, steps, model, dataset }: RolloutQuery): StageView {
-  const written = view.stages.filter(({ settings, state }) =>
-    isTraining(settings) ? state.lastStep > 0 || state.outcome : state.outcome?.output.answers,
+  const written = view.stages.filter(({ settings, state, status }) =>
+    isTraining(settings)
+      ? status !== 'skipped' && (state.lastStep > 0 || state.outcome)
+      : state.outcome?.output.answers,
   );
   if (written.length === 0) throw new InputError(`The run ${view.id} has no training step and no evaluation yet.`);
   const names = written.map(({ name }) => name);

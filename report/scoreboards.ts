@@ -3,7 +3,8 @@ import type { EvaluateSettings, ProblemSet } from '../core/plan.ts';
 import type { Comparison, Evaluation } from '../core/result.ts';
 import type { RunView } from '../infra/log/run-view.ts';
 
-export type ScoredModel = Evaluation & { sha256?: string; answers: BlobRef };
+/** A mixture of logits has no weights, so its name stands for their checksum. */
+export type ScoredModel = Evaluation & { sha256?: string; answers: BlobRef; isMixture: boolean };
 
 /** What one evaluate stage found on one dataset. Its models had the same problems and budget. */
 export interface Scoreboard {
@@ -14,24 +15,28 @@ export interface Scoreboard {
   set: ProblemSet;
   models: ScoredModel[];
   comparisons: Comparison[];
-  /** The last model against the first, if there are two. */
+  /** The last model that has weights against the first, if there are two. */
   overall?: Comparison;
 }
+
+export const lastWithWeights = (models: ScoredModel[]): ScoredModel => models.findLast((own) => !own.isMixture)!;
 
 export function scoreboardsOf({ stages }: Pick<RunView, 'stages'>): Scoreboard[] {
   const weightsOf = (name: string) => stages.find((stage) => stage.name === name)?.state.outcome?.output.model?.sha256;
   const boards = stages.flatMap(({ name, settings, state }) => {
     if (settings.kind !== 'evaluate' || !state.outcome) return [];
     const { evaluations = [], comparisons = [], answers = [] } = state.outcome.output;
+    const isMixture = (model: string): boolean => settings.mixtures?.some((own) => own.name === model) ?? false;
     return settings.problems.map((set) => {
       const here = <T extends { dataset: string }>(items: T[]): T[] => items.filter((i) => i.dataset === set.dataset);
       const models = here(evaluations).map((evaluation) => ({
         ...evaluation,
-        sha256: weightsOf(evaluation.stage),
+        isMixture: isMixture(evaluation.stage),
+        sha256: isMixture(evaluation.stage) ? evaluation.stage : weightsOf(evaluation.stage),
         answers: here(answers).find(({ stage }) => stage === evaluation.stage)!.blob,
       }));
       const overall = here(comparisons).find(
-        ({ from, to }) => from === models[0]!.stage && to === models.at(-1)!.stage,
+        ({ from, to }) => from === models[0]!.stage && to === lastWithWeights(models).stage,
       );
       return { stage: name, settings, set, models, comparisons: here(comparisons), overall };
     });

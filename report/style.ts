@@ -55,6 +55,7 @@ figcaption { font-size: 13px; font-weight: 600; }
 .chart { display: block; width: 100%; height: auto; color: var(--muted); font: 11px system-ui, sans-serif; }
 .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 6px; border-radius: 5px; }
 .events i { width: 0; border-left: 2px solid var(--warn); border-radius: 0; }
+.events .kept { border-left-color: var(--good); }
 .events .interruption { border-left: 2px dashed var(--bad); }
 .funnel { display: grid; grid-template-columns: auto 1fr auto; align-items: center; gap: 1px 14px; font-size: 13px; }
 .funnel div { display: flex; height: 12px; }

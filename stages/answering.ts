@@ -40,8 +40,8 @@ export async function respond(
     return { prefix, count: samples, maxTokens: room, temperature, topP, topK, stopTokens, seed };
   });
   const fitting = requests.filter((request) => request.maxTokens > 0);
-  const { engine, name } = await model.load();
-  const completions = fitting.length > 0 ? await engine.sample({ models: [{ name }], requests: fitting }, signal) : [];
+  const { engine, models } = await model.load();
+  const completions = fitting.length > 0 ? await engine.sample({ models, requests: fitting }, signal) : [];
   return tasks.map((task, i) => {
     const own = completions[fitting.indexOf(requests[i]!)];
     if (!own) return Array.from({ length: samples }, () => ({ text: '', length: 0, cutOff: true }));

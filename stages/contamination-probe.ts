@@ -35,13 +35,13 @@ export async function probeContamination(
   if (asked.length === 0) return undefined;
 
   return attempt.parts.once(`probe ${model.id} ${dataset}`, async () => {
-    const { engine, name } = await model.load();
+    const { engine, models } = await model.load();
     let completed = 0;
     for (const batch of batchesOf(asked, 1, settings.sampleBatch)) {
       attempt.progress({ doing: `probing ${dataset} for contamination` });
       const greedy = { count: 1, temperature: 0, stopTokens: [], seed: 0 };
       const requests = batch.map(({ prefix, rest }) => ({ ...greedy, prefix, maxTokens: rest.length }));
-      const completions = await engine.sample({ models: [{ name }], requests }, attempt.signal);
+      const completions = await engine.sample({ models, requests }, attempt.signal);
       completed += batch.filter(({ rest }, i) => `${completions[i]![0]!.tokens}` === `${rest}`).length;
     }
     return { asked: asked.length, completed };

@@ -1,10 +1,11 @@
-import { BASE, type EvaluateSettings } from '../core/plan.ts';
+import { BASE, type EvaluateSettings, type Mixture } from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
 import type { AnsweredProblem, Comparison, Evaluation } from '../core/result.ts';
 import { compareAnswers, evaluationOf } from '../core/scores.ts';
 import { packJson } from '../infra/store/blobs.ts';
 import { answerProblems, warnIfCutOff } from './answering.ts';
 import type { Attempt } from './attempt/attempt.ts';
+import { type FrozenModel, mixtureOf } from './attempt/models.ts';
 import { probeContamination } from './contamination-probe.ts';
 
 interface Scored {
@@ -15,10 +16,13 @@ interface Scored {
 
 const CONTAMINATED_SHARE = 0.1;
 
-/** Each model against the one before it, and the last against the first. */
-function comparisonsOf(scored: Scored[]): Comparison[] {
+/** Each model against the one before it, the last against the first, and each mixture against the model that it extends. */
+function comparisonsOf(all: Scored[], mixtures: Mixture[] = []): Comparison[] {
+  const scored = all.filter(({ stage }) => !mixtures.some(({ name }) => name === stage));
   const pairs = scored.slice(1).map((to, i) => [scored[i]!, to] as const);
   if (scored.length > 2) pairs.push([scored[0]!, scored.at(-1)!]);
+  const named = (name: string): Scored => all.find(({ stage }) => stage === name)!;
+  for (const { name, trained } of mixtures) pairs.push([named(trained), named(name)]);
   return pairs.map(([from, to]) =>
     compareAnswers(
       { dataset: to.dataset, from: from.stage, to: to.stage, metric: 'pass@1' },
@@ -38,6 +42,28 @@ function warnOfFlaws(attempt: Attempt, { stage, dataset, errors, probe }: Evalua
   }
 }
 
+/** In the order that they were made, so that every difference reads from earlier to later. Mixtures come last. */
+function subjectsOf({
+  plan,
+  stage: { settings },
+  inputs,
+  models,
+}: Attempt<EvaluateSettings>): Map<string, FrozenModel> {
+  const frozen = (name: string): FrozenModel => models.frozen(inputs[name]!.model!);
+  const stages = plan.stages.map(({ name }) => name).filter((name) => settings.models.includes(name));
+  const subjects = new Map(stages.map((name) => [name, frozen(name)]));
+  for (const { name, start, trained, factor } of settings.mixtures ?? []) {
+    subjects.set(
+      name,
+      mixtureOf([
+        { model: frozen(start), weight: 1 - factor },
+        { model: frozen(trained), weight: factor },
+      ]),
+    );
+  }
+  return subjects;
+}
+
 /** Scores every model on the same problems, with the same budget and the same draws. */
 export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<StageOutput> {
   const { settings } = attempt.stage;
@@ -46,10 +72,8 @@ export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<Stag
 
   const scored: Scored[] = [];
   const evaluations: Evaluation[] = [];
-  // In the order that they were made, so that every difference reads from earlier to later.
-  const models = attempt.plan.stages.map(({ name }) => name).filter((name) => settings.models.includes(name));
-  for (const stage of models) {
-    const model = attempt.models.frozen(attempt.inputs[stage]!.model!);
+  const subjects = subjectsOf(attempt);
+  for (const [stage, model] of subjects) {
     for (const { set, tasks } of sets) {
       const { dataset } = set;
       const problems = await answerProblems(attempt, { model, label: stage }, set, tasks, { greedy: settings.greedy });
@@ -67,7 +91,12 @@ export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<Stag
   for (const { stage, dataset, problems } of scored) {
     answers.push({ stage, dataset, blob: await attempt.claim.saveBytes('answers.json.gz', packJson(problems)) });
   }
-  const comparisons = sets.flatMap(({ set }) => comparisonsOf(scored.filter(({ dataset }) => dataset === set.dataset)));
-  const summary = { models, datasets: sets.map(({ set }) => set.dataset) };
+  const comparisons = sets.flatMap(({ set }) =>
+    comparisonsOf(
+      scored.filter(({ dataset }) => dataset === set.dataset),
+      settings.mixtures,
+    ),
+  );
+  const summary = { models: [...subjects.keys()], datasets: sets.map(({ set }) => set.dataset) };
   return { summary, evaluations, comparisons, answers };
 }

@@ -7,6 +7,7 @@ import type { Outcome, StageOutput } from '../core/records.ts';
 import { engineFingerprint } from '../engines/launch.ts';
 import { Claim } from '../infra/log/claim.ts';
 import { stageState } from '../infra/log/log-state.ts';
+import { finishedSteps } from '../infra/log/run-view.ts';
 import { pluginHashes } from '../infra/plugins.ts';
 import { blobsIn } from '../infra/store/blobs.ts';
 import { cacheEntry } from '../infra/store/keys.ts';
@@ -42,6 +43,7 @@ const runners: {
   distill: async (attempt) => (await import('./training/stage.ts')).trainingStage(attempt),
   rl: async (attempt) => (await import('./training/stage.ts')).trainingStage(attempt),
   extrapolate: async (attempt) => (await import('./extrapolate.ts')).extrapolate(attempt),
+  merge: async (attempt) => (await import('./merge.ts')).merge(attempt),
   evaluate: async (attempt) => (await import('./evaluate.ts')).evaluate(attempt),
   promote: async (attempt) => (await import('./promote.ts')).promote(attempt),
 };
@@ -135,7 +137,9 @@ async function attemptStage(
   }
   await refuseChangedPlugins(stage, job.run, host.plugins);
   const inputs = await readInputs(store, job.run, stage);
-  const cacheKey = cacheKeyOf(plan, stage, inputs, fingerprint);
+  const rollouts = stage.settings.kind === 'distill' ? stage.settings.rollouts : undefined;
+  const journal = rollouts === undefined ? [] : await finishedSteps(store, { run: job.run, stage: rollouts });
+  const cacheKey = cacheKeyOf(plan, stage, inputs, fingerprint, journal);
   const isPlain = (): boolean => claim.state.controls.length === 0 && claim.state.fingerprints.length <= 1;
   const mayBorrow = plan.recipe.cache && isPlain() && !job.controls.some((control) => control.stage === job.stage);
   const cached = cacheKey && mayBorrow ? await findCached(store, cacheKey, job.run, signal) : undefined;

@@ -21,7 +21,8 @@ export function storageNeeded(plan: Plan, architecture: Architecture): { kept: n
   for (const { settings } of plan.stages) {
     if (settings.kind === 'import' && 'pinned' in settings.origin)
       kept += sum(settings.origin.pinned.files.map(({ size }) => size));
-    if (settings.kind === 'extrapolate' || (settings.kind === 'import' && 'init' in settings.origin)) kept += full;
+    if (['extrapolate', 'merge'].includes(settings.kind) || (settings.kind === 'import' && 'init' in settings.origin))
+      kept += full;
     if (isTraining(settings)) {
       const spaced = settings.snapshotEvery && settings.steps && Math.ceil(settings.steps / settings.snapshotEvery);
       const copies = settings.snapshots ? (spaced ?? Math.min(10, settings.steps ?? 10)) : 1;

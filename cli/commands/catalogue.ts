@@ -19,7 +19,32 @@ const STAGE_METHODS: Entry[] = [
     hooks: ['extrapolate'],
     summary: 'Extend the line from the starting weights through the trained ones',
   },
+  {
+    name: 'logits-extrapolate',
+    hooks: ['evaluate'],
+    summary: "Score one more model, which samples from a stage's change to the logits carried further",
+  },
+  { name: 'linear', hooks: ['merge'], summary: "Take the weighted mean of several models' weights" },
+  {
+    name: 'ties',
+    hooks: ['merge'],
+    summary: "Keep each model's largest changes, and average those that agree with their sum in sign",
+  },
+  {
+    name: 'dare',
+    hooks: ['merge'],
+    summary: "Keep a random share of each model's changes, rescale it, and add them up",
+  },
 ];
+
+/** Methods of several stages. `temper run NAME` runs each one's recipe. */
+const RECIPES = {
+  'puzzle-warm-up': 'Distill reasoning on logic puzzles, then RL on 100 examples of the target task',
+  'staged-rl': 'RL on math and then on code, with a length limit that grows from stage to stage',
+  'broad-then-hard': 'RL on all problems, then many more samples on the hardest',
+  rloop: "In rounds: RL, then fine-tune the round's first model on the correct answers that RL found",
+  'short-rl-relex': 'A short RL run, extrapolated by relex in place of the rest',
+};
 
 async function catalogue(plugins: string[]): Promise<Entry[]> {
   const [{ loadPlugins }, { allMethods }, { verifiers }, { environments }, { CURATION_SUMMARIES }] = await Promise.all([
@@ -37,6 +62,7 @@ async function catalogue(plugins: string[]): Promise<Entry[]> {
   return [
     ...methods.map(({ name, hooks, summary = '' }) => ({ name, hooks: Object.keys(hooks), summary })),
     ...STAGE_METHODS,
+    ...Object.entries(RECIPES).map(([name, summary]) => ({ name, hooks: ['recipe'], summary })),
     ...Object.entries(CURATION_SUMMARIES).map(([name, summary]) => ({ name, hooks: ['curate'], summary })),
     ...checks.map(({ name, summary = '' }) => ({ name, hooks: ['verifier'], summary })),
     ...generated.map(({ name, summary = '' }) => ({ name, hooks: ['environment', 'verifier'], summary })),

@@ -78,7 +78,13 @@ export async function readJournal(store: Store, address: StageAddress, { advanta
   return { steps: [...steps.values()].sort((a, b) => a.step - b.step), restarts, controls };
 }
 
-/** A stage with no result counts as skipped. */
+/** The steps behind a stage's result, whichever run took them. */
+export async function finishedSteps(store: Store, address: StageAddress): Promise<StepEntry[]> {
+  const { outcome } = await stageState(store, address);
+  return (await readJournal(store, outcome?.from ?? address, { advantages: false })).steps;
+}
+
+/** A stage with no result counts as skipped, and so does one whose result says why it did nothing. */
 export function stageResultOf(
   id: string,
   { name, settings }: PlannedStage,
@@ -88,7 +94,7 @@ export function stageResultOf(
   return {
     name,
     kind: declaredKind(settings),
-    status: outcome ? (outcome.from ? 'cached' : 'completed') : 'skipped',
+    status: outcome && summary.skipped === undefined ? (outcome.from ? 'cached' : 'completed') : 'skipped',
     interruptions,
     model: model && { ref: modelRef(id, name), sha256: model.sha256 },
     summary,

@@ -1,4 +1,7 @@
 import type { Method } from '../../core/method.ts';
+import { collapseGuard } from './collapse-guard.ts';
+import { headroomGate } from './headroom-gate.ts';
 import { randomReward } from './random-reward.ts';
+import { validation } from './validation.ts';
 
-export const guards: Method[] = [randomReward];
+export const guards: Method[] = [headroomGate, validation, collapseGuard, randomReward];

@@ -1,3 +1,4 @@
 import type { Method } from '../../core/method.ts';
+import { trainAndJump } from './train-and-jump.ts';
 
-export const weights: Method[] = [];
+export const weights: Method[] = [trainAndJump];

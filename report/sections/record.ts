@@ -13,7 +13,7 @@ function stageTable({ id, stages }: RunView): Html {
     const result = stageResultOf(id, stage, stage.state);
     return [
       stage.name,
-      badge(stage.status, stage.state.outcome ? 'good' : 'plain'),
+      badge(stage.status, result.status === 'skipped' ? 'plain' : 'good'),
       html`<span class="wraps">${describeStage(result)}</span>`,
       count(result.interruptions),
       result.model && html`<code title="${result.model.sha256}">${result.model.sha256.slice(0, 12)}</code>`,

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AppliedControl } from '../../core/controls.ts';
 import type { TrainingSettings } from '../../core/plan.ts';
-import type { Cause } from '../../core/records.ts';
+import type { Cause, Metrics } from '../../core/records.ts';
 import { curveChart, type Marker } from '../charts.ts';
 import { brief, count, plural } from '../figures.ts';
 import { figure, type Html, html, note } from '../html.ts';
@@ -14,11 +14,12 @@ const POINTS_PER_CURVE = 200;
 const LISTED_STEPS = 8;
 
 const LEADING: Record<TrainingSettings['kind'], string[]> = {
-  distill: ['loss', 'gradNorm', 'learningRate'],
-  rl: ['reward', 'signal', 'entropy', 'length', 'cutOff', 'gradNorm'],
+  distill: ['validation', 'loss', 'gradNorm', 'learningRate'],
+  rl: ['validation', 'reward', 'signal', 'entropy', 'length', 'cutOff', 'gradNorm'],
 };
 
 const MEANINGS = new Map([
+  ['validation', 'pass@1 on held-back problems'],
   ['reward', 'mean over answers'],
   ['signal', 'share of groups whose rewards differ'],
   ['entropy', 'nats per sampled token'],
@@ -41,7 +42,7 @@ function describeControl(control: AppliedControl): string {
   return control.kind === 'learningRate' ? `learning rate set to ${control.value}` : 'told to finish';
 }
 
-function eventsOf({ stage: { fork }, restarts, controls }: History): Event[] {
+function eventsOf({ stage: { fork, state }, steps, restarts, controls }: History): Event[] {
   const events: Event[] = [
     ...restarts
       .filter(({ cause }) => cause !== 'planned')
@@ -49,6 +50,12 @@ function eventsOf({ stage: { fork }, restarts, controls }: History): Event[] {
     ...controls.map((control): Event => ({ step: control.step, kind: 'change', text: describeControl(control) })),
   ];
   if (fork) events.push({ step: fork.step, kind: 'change', text: `forked from ${fork.run}` });
+  for (const { step, metrics } of steps) {
+    if (metrics.rollbacks) events.push({ step, kind: 'change', text: 'rolled back' });
+    if (metrics.jumps) events.push({ step, kind: 'change', text: 'jumped' });
+  }
+  const kept = state.outcome?.output.summary.keptStep;
+  if (typeof kept === 'number') events.push({ step: kept, kind: 'kept', text: 'the weights that the stage left' });
   return events.sort((a, b) => a.step - b.step);
 }
 
@@ -82,8 +89,10 @@ export async function trainingCurves(history: History): Promise<Html> {
   const settings = stage.settings as TrainingSettings;
   const events = eventsOf(history);
   const curves = new Map<string, Bucket[]>();
-  for (const name of metricNames(steps)) {
-    curves.set(name, bucketsOf(steps, name, POINTS_PER_CURVE));
+  const atStart = stage.state.outcome?.output.summary.atStart as Metrics | undefined;
+  const points = [{ stage: stage.name, step: 0, at: '', metrics: atStart ?? {} }, ...steps];
+  for (const name of metricNames(points)) {
+    curves.set(name, bucketsOf(points, name, POINTS_PER_CURVE));
     await nextTurn();
   }
   const leading = LEADING[settings.kind].filter((name) => curves.has(name));

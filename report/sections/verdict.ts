@@ -4,7 +4,7 @@ import type { Comparison, PromoteSummary } from '../../core/result.ts';
 import { type RunView, warningsOf } from '../../infra/log/run-view.ts';
 import { count, percent, plural, points, verdictBadge } from '../figures.ts';
 import { badge, type Html, html, list, note, type Tone } from '../html.ts';
-import { hasSameWeights, type Scoreboard } from '../scoreboards.ts';
+import { hasSameWeights, lastWithWeights, type Scoreboard } from '../scoreboards.ts';
 
 interface Headline {
   text: string;
@@ -47,9 +47,9 @@ function headlineOf(view: RunView, boards: Scoreboard[]): Headline {
 
 function card(board: Scoreboard): Html {
   const { models, overall, title } = board;
-  const [first, last] = [models[0]!, models.at(-1)!];
+  const [first, last] = [models[0]!, lastWithWeights(models)];
   const shown = (overall ? [first, last] : [last]).map(({ metrics }) => percent(metrics['pass@1']!.value));
-  const steps = models.length > 2 ? board.comparisons.filter((comparison) => comparison !== overall) : [];
+  const steps = board.comparisons.filter((comparison) => comparison !== overall);
   const contribution = (step: Comparison): Html =>
     hasSameWeights(board, step)
       ? html`<span>${step.to} ${badge('same weights', 'plain')}</span>`
@@ -75,6 +75,13 @@ function promotions({ stages, status }: RunView): Html[] {
   return [...decided, ...waiting];
 }
 
+function skippedStages({ stages }: RunView): Html[] {
+  return stages.flatMap(({ name, state }) => {
+    const reason = state.outcome?.output.summary.skipped;
+    return reason === undefined ? [] : [html`<p>${badge(`${name} was skipped`, 'warn')} ${String(reason)}</p>`];
+  });
+}
+
 function unscoredModel({ stages }: RunView, boards: Scoreboard[]): Html | undefined {
   const last = stages.findLast(({ settings, state }) => settings.kind !== 'import' && state.outcome?.output.model);
   const weights = last?.state.outcome?.output.model?.sha256;
@@ -91,7 +98,7 @@ export function verdictSection(view: RunView, boards: Scoreboard[]): Html {
 ${error !== undefined && html`<pre>${error}</pre>`}
 ${view.status === 'failed' && html`<p>To go on from where it stopped: <code>temper retry ${view.id}</code></p>`}
 ${view.status === 'unfinished' && note('It is running, paused or killed. This page shows what it has committed so far.')}
-${boards.length > 0 && html`<div class="cards">${finalBoards(boards).map(card)}</div>`}${unscoredModel(view, boards)}${promotions(view)}
+${boards.length > 0 && html`<div class="cards">${finalBoards(boards).map(card)}</div>`}${skippedStages(view)}${unscoredModel(view, boards)}${promotions(view)}
 ${warnings.length > 0 && html`<div id="warnings"><b>${plural(warnings.length, 'warning')}</b>${list(warnings)}</div>`}
 </section>`;
 }

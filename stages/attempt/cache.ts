@@ -1,7 +1,7 @@
 import type { Fingerprint } from '../../core/engine.ts';
 import { canonicalJson } from '../../core/json.ts';
 import { type ModelOrigin, type Plan, type PlannedStage, sourcesOf } from '../../core/plan.ts';
-import type { Outcome, StageAddress, StageOutput } from '../../core/records.ts';
+import type { Outcome, StageAddress, StageOutput, StepEntry } from '../../core/records.ts';
 import { verifierUses } from '../../core/verifier.ts';
 import { sha256 } from '../../infra/files.ts';
 import { stageState } from '../../infra/log/log-state.ts';
@@ -40,6 +40,7 @@ export function cacheKeyOf(
   stage: PlannedStage,
   inputs: Readonly<Record<string, StageOutput>>,
   fingerprint: Fingerprint | undefined,
+  rollouts: readonly StepEntry[],
 ): string | undefined {
   const { name, settings, models, data, plugins } = stage;
   const { seed, chat, lora } = plan.recipe;
@@ -60,7 +61,7 @@ export function cacheKeyOf(
   const own = { ...settings, taskQueue: undefined, from: undefined, teacher: undefined, teacherBase: undefined };
   const training = settings.kind === 'distill' || settings.kind === 'rl';
   const all = [RESULTS_VERSION, name, own, seed, chat, training && lora, read, tasks, plugins, fingerprint];
-  return sha256(canonicalJson(contentOf(all)));
+  return sha256(canonicalJson(contentOf([...all, ...rollouts.map(({ blob }) => blob)])));
 }
 
 /** Another stage's result, pinned for this run and verified. Undefined if it is gone or damaged. */

@@ -2,7 +2,7 @@ import { symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ModelFiles } from '../../core/blob.ts';
 import type { ChatFormat } from '../../core/chat-format.ts';
-import type { Engine } from '../../core/engine.ts';
+import type { Engine, SampleCall } from '../../core/engine.ts';
 import { canonicalJson } from '../../core/json.ts';
 import { chatFor, type Plan, type StageSettings, sourcesOf } from '../../core/plan.ts';
 import { type StoredModel, WEIGHTS_FILE, withoutWeights } from '../../core/stored-model.ts';
@@ -27,7 +27,7 @@ export interface FrozenModel {
   id: string;
   /** Config and tokenizer. */
   files: ModelFiles;
-  load(): Promise<{ engine: Engine; name: string }>;
+  load(): Promise<{ engine: Engine; models: SampleCall['models'] }>;
   close(): Promise<void>;
 }
 
@@ -38,6 +38,23 @@ export function storedModel(files: ModelFiles, like: Pick<StoredModel, 'baseName
   const checksums = weights.map((name) => files[name]!.sha256);
   const checksum = checksums.length === 1 ? checksums[0]! : sha256(checksums.join('\n'));
   return { files, sha256: checksum, baseName: like.baseName, chat: like.chat };
+}
+
+/** Samples from a weighted sum of the logits of models that share a tokenizer. */
+export function mixtureOf(parts: { model: FrozenModel; weight: number }[]): FrozenModel {
+  return {
+    id: parts.map(({ model, weight }) => `${weight} x ${model.id}`).join(' + '),
+    files: parts.at(-1)!.model.files,
+    async load() {
+      const loaded = [];
+      for (const { model, weight } of parts) loaded.push({ ...(await model.load()), weight });
+      const models = loaded.flatMap(({ models, weight }) => models.map((use) => ({ ...use, weight })));
+      return { engine: loaded[0]!.engine, models };
+    },
+    async close() {
+      for (const { model } of parts) await model.close();
+    },
+  };
 }
 
 /** A stage's access to stored models and to the engine. */
@@ -100,7 +117,7 @@ export class StageModels {
       files: model.files,
       load: async () => {
         const engine = this.#open.has(name) ? await this.#engine! : await this.open(name, { folder: await folder() });
-        return { engine, name };
+        return { engine, models: [{ name }] };
       },
       close: () => this.#close(name),
     };

@@ -37,17 +37,6 @@ export function currentModel(draft: Draft, place: string, from?: string): { stag
   return { stage, model: draft.models.get(stage)! };
 }
 
-/** A stage and those whose models it descends from, in the order of the plan. */
-export function ancestry({ plan }: Draft, name: string): PlannedStage[] {
-  const names = new Set([name]);
-  for (const { name: own, models } of plan.stages.toReversed()) {
-    if (!names.has(own)) continue;
-    const { teacher: _, teacherBase: __, ...parents } = models;
-    for (const parent of Object.values(parents)) names.add(parent);
-  }
-  return plan.stages.filter((stage) => names.has(stage.name));
-}
-
 /** Each named dataset with the last curate stage so far that wrote it. */
 export function dataInputs({ plan }: Draft, place: string, names: readonly string[]): PlannedStage['data'] {
   const known = [...new Set([...Object.keys(plan.datasets), ...Object.keys(plan.mixes)])];

@@ -30,8 +30,9 @@ async function requireReached(store: Store, parent: Plan, { run, stage, step }: 
 function settledPaths(parent: Plan, index: number, step: number): string[] {
   const earlier = parent.stages.slice(0, index);
   const datasets = earlier.flatMap(({ data }) => Object.keys(data).flatMap((name) => sourcesOf(parent, name)));
-  const trained = step > 0 ? ['lora', `stages.${parent.stages[index]!.name}.kind`] : [];
-  const teacher = parent.stages[index]!.models.teacher ? [`stages.${parent.stages[index]!.name}.teacher`] : [];
+  const { name: own, models } = parent.stages[index]!;
+  const trained = step > 0 ? ['lora', `stages.${own}.kind`, `stages.${own}.from`] : [];
+  const teacher = ['teacher', 'teacherBase'].flatMap((role) => (models[role] ? `stages.${own}.${role}` : []));
   return [
     'model',
     ...trained,

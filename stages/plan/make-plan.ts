@@ -12,6 +12,7 @@ import { planCurate } from './curation.ts';
 import { surveyDatasets } from './datasets.ts';
 import type { Draft } from './draft.ts';
 import { sizeDefaults } from './lengths.ts';
+import { planMerge } from './merging.ts';
 import { pinOrigin, surveyModel } from './models.ts';
 import { at, mistake } from './place.ts';
 import { planEvaluate, planExtrapolate, planPromote } from './scoring.ts';
@@ -45,6 +46,8 @@ function planStage(
       return planTraining(draft, name, spec);
     case 'extrapolate':
       return planExtrapolate(draft, name, spec);
+    case 'merge':
+      return planMerge(draft, name, spec);
     case 'evaluate':
       return planEvaluate(draft, name, spec);
     case 'promote':

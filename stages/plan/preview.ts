@@ -11,7 +11,7 @@ function describeSettings({ settings }: PlannedStage): string {
     return 'init' in origin ? `a new model ${JSON.stringify(origin.init)}` : origin.ref;
   }
   const isShown = ([key, value]: [string, unknown]): boolean =>
-    !['kind', 'name', 'problems'].includes(key) && value !== undefined && `${value}` !== '';
+    !['kind', 'name', 'problems', 'mixtures'].includes(key) && value !== undefined && `${value}` !== '';
   const show = (value: unknown): string => (typeof value === 'string' ? value : JSON.stringify(value));
   return Object.entries(settings)
     .filter(isShown)

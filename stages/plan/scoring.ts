@@ -1,10 +1,18 @@
 /** Plans the stages that score models: extrapolate, evaluate and promote. */
-import { isTraining, type PlannedStage, type ProblemSet, type StageSettings, sourcesOf } from '../../core/plan.ts';
+import {
+  ancestry,
+  isTraining,
+  type Mixture,
+  type PlannedStage,
+  type ProblemSet,
+  type StageSettings,
+  sourcesOf,
+} from '../../core/plan.ts';
 import type { SpecOf } from '../../core/stage-specs.ts';
 import { detectableGain } from '../../core/statistics.ts';
 import { isHeldBack } from '../../core/task.ts';
 import { readTasks } from '../../datasets/read.ts';
-import { ancestry, currentModel, type Draft, dataInputs, modelStages, requireModelStage } from './draft.ts';
+import { currentModel, type Draft, dataInputs, modelStages, requireModelStage } from './draft.ts';
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
 import { DEFAULT_VALIDATION } from './needs.ts';
 import { mistake } from './place.ts';
@@ -13,6 +21,7 @@ type ScoringSpec = SpecOf<'extrapolate' | 'evaluate' | 'promote'>;
 type Planned = Omit<PlannedStage, 'plugins'>;
 
 const DEFAULT_ALLOWED_LOSS = 0.02;
+const DEFAULT_LOGITS_FACTOR = 1.5;
 
 function trainedSources({ plan }: Draft): string[] {
   return plan.stages.flatMap(({ settings }) => (isTraining(settings) ? sourcesOf(plan, settings.data) : []));
@@ -22,7 +31,7 @@ const startOf = (draft: Draft, name: string, settings: StageSettings | ScoringSp
   currentModel(draft, `stages.${name}`, 'from' in settings ? settings.from : undefined);
 
 const historyOf = (draft: Draft, stage: string): StageSettings[] =>
-  ancestry(draft, stage).map(({ settings }) => settings);
+  ancestry(draft.plan, stage).map(({ settings }) => settings);
 
 /** Sizes default to those of the last rl stage, since that is the length the model was trained to answer in. */
 function sized<Spec extends ScoringSpec>(
@@ -128,9 +137,26 @@ export async function planExtrapolate(draft: Draft, name: string, spec: SpecOf<'
   return stage;
 }
 
+function mixturesOf(draft: Draft, place: string, { methods = [] }: SpecOf<'evaluate'>): Mixture[] {
+  const training = draft.plan.stages.filter(({ settings }) => isTraining(settings));
+  const mixtures = methods.map((use): Mixture => {
+    const { from = training.at(-1)?.name, factor = DEFAULT_LOGITS_FACTOR } = typeof use === 'string' ? {} : use;
+    const stage = training.find(({ name }) => name === from);
+    if (stage) return { name: `${from}-logits-x${factor}`, start: stage.models.start!, trained: stage.name, factor };
+    const fix =
+      training.length > 0 ? `Name one of ${training.map(({ name }) => name).join(', ')}` : 'Put one before it';
+    throw mistake(place, `logits-extrapolate extends what a distill or rl stage changed. ${fix}.`);
+  });
+  const twice = mixtures.find(({ name }, i) => mixtures.findIndex((other) => other.name === name) < i);
+  if (twice) throw mistake(place, `${twice.name} is listed twice. Keep one.`);
+  return mixtures;
+}
+
 export async function planEvaluate(draft: Draft, name: string, spec: SpecOf<'evaluate'>): Promise<Planned> {
   const settings = sized(draft, name, spec);
-  const models = [...new Set(spec.models ?? modelStages(draft).map((stage) => stage.name))];
+  const mixtures = mixturesOf(draft, `stages.${name}.methods`, spec);
+  const named = spec.models ?? modelStages(draft).map((stage) => stage.name);
+  const models = [...new Set([...named, ...mixtures.map(({ trained }) => trained)])];
   for (const model of models) requireModelStage(draft, `stages.${name}.models`, model);
   const problems = [spec.data].flat().map((entry): ProblemSet => {
     const own = typeof entry === 'string' ? { name: entry } : entry;
@@ -148,9 +174,9 @@ export async function planEvaluate(draft: Draft, name: string, spec: SpecOf<'eva
   return planned(
     draft,
     name,
-    { ...settings, models, problems },
+    { ...settings, models, problems, ...(mixtures.length > 0 && { mixtures }) },
     problems,
-    Object.fromEntries(models.map((m) => [m, m])),
+    Object.fromEntries([...models, ...mixtures.map(({ start }) => start)].map((m) => [m, m])),
   );
 }
 

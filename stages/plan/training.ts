@@ -1,5 +1,6 @@
 import type { PlannedStage, TrainingSettings } from '../../core/plan.ts';
 import { type SpecOf, stageSchema } from '../../core/stage-specs.ts';
+import { suggestion } from '../../core/suggestion.ts';
 import { chooseMethods, expandMethods } from '../../methods/registry.ts';
 import { loraTargets } from '../../models/adapter.ts';
 import { currentModel, type Draft, dataInputs, sampleTasks } from './draft.ts';
@@ -17,6 +18,7 @@ const LEARNING_RATES = {
 };
 
 const ON_POLICY_SAMPLES = 4;
+const ROLLOUTS_PER_PROMPT = 4;
 
 /** A distill stage that trains on the student's own answers is an rl stage in all but its name and its defaults. */
 function asRl(settings: TrainingSettings & { kind: 'distill' }, samples = ON_POLICY_SAMPLES): TrainingSettings {
@@ -31,7 +33,7 @@ function withDefaults(draft: Draft, spec: TrainingSpec, { origin, architecture }
   const regime = 'init' in origin ? 'new' : draft.plan.recipe.lora ? 'lora' : 'full';
   const settings = {
     ...spec,
-    samples: spec.samples ?? 1,
+    samples: spec.samples ?? ('rollouts' in spec ? ROLLOUTS_PER_PROMPT : 1),
     learningRate: spec.learningRate ?? LEARNING_RATES[spec.kind][regime],
     microBatch: spec.microBatch ?? microBatch,
     sampleBatch: spec.sampleBatch ?? sampleBatch,
@@ -54,6 +56,17 @@ function checkSettings(place: string, settings: TrainingSettings, { architecture
   }
 }
 
+function checkRollouts({ plan }: Draft, place: string, rollouts: string, settings: TrainingSettings): void {
+  const sampling = plan.stages.filter((stage) => stage.settings.kind === 'rl').map(({ name }) => name);
+  const source = plan.stages.find(({ name }) => name === rollouts)?.settings;
+  if (source?.kind !== 'rl')
+    throw mistake(`${place}.rollouts`, `there is no earlier rl stage "${rollouts}". ${suggestion(rollouts, sampling)}`);
+  if (settings.kind === 'rl' || settings.teacher !== undefined)
+    throw mistake(`${place}.rollouts`, 'a teacher or an on-policy method would supply the answers instead. Keep one.');
+  if (source.data !== settings.data)
+    throw mistake(`${place}.data`, `the rollouts of ${rollouts} answer ${source.data}. Name that dataset here.`);
+}
+
 async function checkLengths(
   draft: Draft,
   place: string,
@@ -74,6 +87,7 @@ async function checkLengths(
     name: maxLength < model.architecture.context ? 'maxLength' : "the model's context",
   };
   if (settings.kind === 'rl') return requireRoomToAnswer(place, lengths, maxTokens, limit);
+  if (settings.rollouts !== undefined) return;
   if (sampleTasks(draft, dataset).every(({ task }) => task.traces.length === 0)) {
     const fix = `Name their column with datasets.${dataset}.columns.trace, or give the stage a teacher.`;
     throw mistake(`${place}.data`, `the first tasks of ${dataset} have no traces to train on. ${fix}`);
@@ -98,6 +112,7 @@ export async function planTraining(
   const { stage: start, model } = currentModel(draft, place, spec.from);
   const settings = await at(`${place}.methods`, () => withDefaults(draft, spec, model));
   checkSettings(place, settings, model);
+  if (spec.kind === 'distill' && spec.rollouts) checkRollouts(draft, place, spec.rollouts, settings);
   const chosen = await at(`${place}.methods`, () => chooseMethods(settings, draft.methods));
   meetNeeds(draft, place, settings, chosen);
   await at('lora.targets', () => loraTargets(model.architecture, draft.plan.recipe.lora?.targets));

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import type { BlobRef } from '../../core/blob.ts';
 import type { Engine } from '../../core/engine.ts';
 import type { TrainingSettings } from '../../core/plan.ts';
-import type { Checkpoint } from '../../core/records.ts';
+import type { Checkpoint, LogState } from '../../core/records.ts';
 import { areIntact, blobsIn, packJson, readJsonBlob, unlessDamaged } from '../../infra/store/blobs.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { Pace, stopwatch } from '../attempt/pace.ts';
@@ -31,6 +31,8 @@ export class Checkpointer {
   #secondsPerSave: number;
   /** The checkpoint that was last loaded or saved: the one known to be sound. */
   #sound?: Checkpoint;
+  /** The steps whose weights a replay from that checkpoint may ask for. */
+  #soundKept?: number[];
 
   constructor(attempt: Attempt<TrainingSettings>, engine: Engine, size: { steps: number; trainedWeights: number }) {
     this.#attempt = attempt;
@@ -43,6 +45,7 @@ export class Checkpointer {
   /** Loads the newest checkpoint before a step that verifies. With none, the model must be as it was opened. */
   async restore(before = Number.POSITIVE_INFINITY): Promise<LoopState> {
     this.#sound = undefined;
+    this.#soundKept = undefined;
     for (const checkpoint of this.#attempt.claim.state.checkpoints.toReversed()) {
       if (checkpoint.step >= before) continue;
       const state = await unlessDamaged(this.#load(checkpoint));
@@ -95,17 +98,29 @@ export class Checkpointer {
     const files = { weights: await local(checkpoint.weights), optimizer: await local(checkpoint.optimizer) };
     await this.#engine.load(POLICY, files, signal);
     this.#sound = checkpoint;
+    this.#soundKept = state.kept;
     return state;
   }
 
   /** Takes the step's snapshot, if extrapolation or a method wants one and there is no sound one yet. */
-  async snapshot({ step, keep }: LoopState, signal: AbortSignal): Promise<void> {
+  async snapshot({ step, kept }: LoopState, signal: AbortSignal): Promise<void> {
     const { claim, stage } = this.#attempt;
     const taken = claim.state.snapshots[step];
-    const isWanted = keep || (step > 0 && isSnapshotStep(stage.settings, step, this.#steps));
+    const isWanted = kept?.includes(step) || (step > 0 && isSnapshotStep(stage.settings, step, this.#steps));
     if (taken ? !this.#damaged.has(taken.key) : !isWanted) return;
     const blob = await this.saveWeights(`snapshot-${step}.safetensors`, signal);
     await claim.commit({ type: 'snapshot', step, blob, adds: [blob.key], drops: keysOf(taken) });
+  }
+
+  /** Without the weights that methods had let go of by the sound checkpoint, since no replay starts before it. */
+  #liveSnapshots(): LogState['snapshots'] {
+    const { claim, stage } = this.#attempt;
+    const isLive = (step: number): boolean =>
+      !this.#soundKept ||
+      step > this.#sound!.step ||
+      this.#soundKept.includes(step) ||
+      (step > 0 && isSnapshotStep(stage.settings, step, this.#steps));
+    return Object.fromEntries(Object.entries(claim.state.snapshots).filter(([step]) => isLive(Number(step))));
   }
 
   /** Keeps the new checkpoint and the sound one before it. The others are deleted only after the commit. */
@@ -121,9 +136,12 @@ export class Checkpointer {
       state: await claim.saveBytes(`checkpoint-${state.step}-state.json.gz`, packJson(state)),
     };
     const kept = this.#sound ? [this.#sound, checkpoint] : [checkpoint];
-    const drops = keysOf(claim.state.checkpoints).filter((key) => !keysOf(kept).includes(key));
-    await claim.commit({ type: 'checkpoint', kept, before: claim.state, adds: keysOf(checkpoint), drops });
+    const before = { ...claim.state, snapshots: this.#liveSnapshots() };
+    const live = new Set(keysOf([kept, before.snapshots]));
+    const drops = keysOf([claim.state.checkpoints, claim.state.snapshots]).filter((key) => !live.has(key));
+    await claim.commit({ type: 'checkpoint', kept, before, adds: keysOf(checkpoint), drops });
     this.#sound = checkpoint;
+    this.#soundKept = state.kept;
     this.#secondsPerSave = elapsed();
     this.#pace.saved();
   }

@@ -4,11 +4,18 @@ import { InputError } from '../../core/errors.ts';
 import type { DistillSettings, TrainingSettings } from '../../core/plan.ts';
 import { Random } from '../../core/random.ts';
 import type { Task } from '../../core/task.ts';
+import { sha256 } from '../../infra/files.ts';
+import { loadPlugins } from '../../infra/plugins.ts';
+import { composeHooks } from '../../methods/compose.ts';
+import { chooseMethods } from '../../methods/registry.ts';
 import { batchesOf, respond } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { ModelText } from '../attempt/models.ts';
+import { harvestedTasks } from './harvest.ts';
 
 const MEASURED_AT_ONCE = 2000;
+const VERIFIED_AT_ONCE = 256;
+const MAX_ERROR_SHARE = 0.5;
 
 export interface Examples {
   tasks: Task[];
@@ -37,15 +44,40 @@ async function withTeacherTraces(attempt: Attempt<DistillSettings>, all: Task[])
   return { tasks, dropped: { cutOff } };
 }
 
-/** For distillation, one task per trace. */
-async function candidates(attempt: Attempt<TrainingSettings>): Promise<Examples> {
+async function tracedTasks(attempt: Attempt<DistillSettings>, text: ModelText): Promise<Examples> {
   const { settings, models } = attempt.stage;
+  if (settings.rollouts !== undefined) return { tasks: await harvestedTasks(attempt, text), dropped: {} };
   const all = await attempt.data.tasks(settings.data, 'train');
-  if (settings.kind === 'rl') return { tasks: all, dropped: {} };
-  const { tasks, dropped } = models.teacher
-    ? await withTeacherTraces(attempt as Attempt<DistillSettings>, all)
-    : { tasks: all, dropped: { noTrace: all.filter((task) => task.traces.length === 0).length } };
-  return { tasks: tasks.flatMap((task) => task.traces.map((trace) => ({ ...task, traces: [trace] }))), dropped };
+  if (models.teacher) return withTeacherTraces(attempt, all);
+  return { tasks: all, dropped: { noTrace: all.filter((task) => task.traces.length === 0).length } };
+}
+
+async function chosenByMethods(attempt: Attempt<DistillSettings>, all: Task[]): Promise<Task[]> {
+  const { settings } = attempt.stage;
+  const methods = chooseMethods(settings, (await loadPlugins(attempt.plugins)).methods);
+  return composeHooks(settings.kind, methods, {}).traces(all, {
+    settings,
+    async verify(tasks) {
+      const verdicts = [];
+      for (const batch of batchesOf(tasks, 1, VERIFIED_AT_ONCE)) {
+        attempt.progress({ doing: 'verifying traces', step: verdicts.length, steps: tasks.length });
+        const cases = batch.map((task) => ({ task, response: task.traces[0]! }));
+        const key = sha256(JSON.stringify(batch.map(({ id, traces }) => [id, traces])));
+        verdicts.push(...(await attempt.grader.verdicts(`traces ${key}`, settings.data, cases, MAX_ERROR_SHARE)));
+      }
+      return verdicts;
+    },
+  });
+}
+
+/** For distillation, one task per trace. */
+async function candidates(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<Examples> {
+  const { settings } = attempt.stage;
+  if (settings.kind === 'rl') return { tasks: await attempt.data.tasks(settings.data, 'train'), dropped: {} };
+  const { tasks, dropped } = await tracedTasks(attempt as Attempt<DistillSettings>, text);
+  const all = tasks.flatMap((task) => task.traces.map((trace) => ({ ...task, traces: [trace] })));
+  const chosen = await chosenByMethods(attempt as Attempt<DistillSettings>, all);
+  return { tasks: chosen, dropped: { ...dropped, rejected: all.length - chosen.length } };
 }
 
 /** The tokens that a task needs: its prompt, and its trace or the room to sample. */
@@ -57,7 +89,7 @@ export function lengthOf(task: Task, text: ModelText, settings: TrainingSettings
 
 export async function trainingExamples(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<Examples> {
   const { settings, name } = attempt.stage;
-  const { tasks: all, dropped: missing } = await candidates(attempt);
+  const { tasks: all, dropped: missing } = await candidates(attempt, text);
   const tasks: Task[] = [];
   for (const [index, batch] of batchesOf(all, 1, MEASURED_AT_ONCE).entries()) {
     attempt.progress({ doing: 'measuring lengths', step: index * MEASURED_AT_ONCE, steps: all.length });
@@ -74,10 +106,12 @@ export async function trainingExamples(attempt: Attempt<TrainingSettings>, text:
   const reasons: Record<string, string> = {
     noTrace: 'tasks have no trace',
     cutOff: `of the teacher's traces were cut off at stages.${name}.maxTokens (${settings.maxTokens})`,
+    rejected: `traces were rejected by stages.${name}.methods`,
     tooLong: `${settings.kind === 'rl' ? 'prompts plus maxTokens' : 'traces'} are longer than stages.${name}.maxLength (${settings.maxLength})`,
   };
   const why = counts.map(([reason, count]) => `${count} ${reasons[reason]}`).join('; ');
-  if (tasks.length === 0) throw new InputError(`${settings.data} has nothing left to train on: ${why}.`);
+  // With no reason, an earlier stage gave no answer to learn from, which is no mistake of the recipe's.
+  if (tasks.length === 0 && why) throw new InputError(`${settings.data} has nothing left to train on: ${why}.`);
   if (why) attempt.warn(`Left out of training: ${why}.`);
   return { tasks, dropped: Object.fromEntries(counts) };
 }

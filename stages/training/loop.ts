@@ -16,8 +16,10 @@ export interface LoopState {
   health: Health;
   /** Why a method ended the stage. */
   stopped?: string;
-  /** A method wants this step's weights kept. */
-  keep?: boolean;
+  /** The steps whose weights the methods may still ask for. Absent if they have never wanted any. */
+  kept?: number[];
+  /** What the methods measured before the first step. */
+  atStart?: Metrics;
   /** The step whose weights the stage leaves, if a method has chosen one. */
   best?: number;
 }
@@ -61,7 +63,7 @@ export async function train(
   try {
     if (state.step === 0) {
       state = await trainer.start(state);
-      await checkpointer.snapshot(state, signal);
+      if (state.stopped === undefined) await checkpointer.snapshot(state, signal);
     }
     while (state.step < steps && state.stopped === undefined) {
       signal.throwIfAborted();

@@ -20,7 +20,7 @@ export function modelRoles(
     const model = role === 'reference' ? start : inputs[stage.models[role] ?? '']?.model;
     if (!model)
       throw new FatalError(`A method scores under the ${role}, which stages.${stage.name}.${role} must name.`);
-    return { name: (await models.frozen(model).load()).name };
+    return (await models.frozen(model).load()).models[0]!;
   };
 }
 

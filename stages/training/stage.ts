@@ -1,6 +1,6 @@
 import { DamagedError } from '../../core/errors.ts';
 import type { TrainingSettings } from '../../core/plan.ts';
-import type { StageOutput } from '../../core/records.ts';
+import type { Metrics, StageOutput } from '../../core/records.ts';
 import { mean } from '../../core/statistics.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { chooseMethods } from '../../methods/registry.ts';
@@ -14,7 +14,7 @@ import { keptFile } from './kept-weights.ts';
 import { type LoopState, type Trainer, train } from './loop.ts';
 import { loraOf, startingModel, trainedModel } from './policy.ts';
 import { createReporter } from './reporter.ts';
-import { stepCount } from './schedule.ts';
+import { isSnapshotStep, stepCount } from './schedule.ts';
 import { modelRoles, taskSources } from './sources.ts';
 import { createTrainer } from './trainer.ts';
 import type { Training } from './training.ts';
@@ -35,11 +35,19 @@ async function trainerOf(training: Training, rateAt: (step: number) => number | 
   };
 }
 
-function summaryOf({ step, stopped, best, health: { recent } }: LoopState, steps: number): Record<string, unknown> {
+function summaryOf(state: LoopState, steps: number): Record<string, unknown> {
+  const { step, stopped, best, atStart } = state;
+  const { recent } = state.health;
   const lately = (name: string): number | undefined =>
     recent.some((metrics) => name in metrics) ? mean(recent.flatMap((metrics) => metrics[name] ?? [])) : undefined;
   const early = step < steps ? (stopped ?? 'finished on request') : undefined;
-  return { steps: step, stoppedEarly: early, keptStep: best, reward: lately('reward'), loss: lately('loss') };
+  return { steps: step, stoppedEarly: early, keptStep: best, atStart, reward: lately('reward'), loss: lately('loss') };
+}
+
+/** It hands on the very model that it was given, and leaves no snapshot to extrapolate from. */
+function skipped({ inputs, stage }: Attempt, reason: string, atStart?: Metrics): StageOutput {
+  const model = inputs[stage.models.start!]!.model!;
+  return { summary: { skipped: reason, steps: 0, atStart }, model, trajectory: { start: model, snapshots: [] } };
 }
 
 /** A distill or rl stage: prepares the model and the tasks, runs the loop, and stores what it leaves. */
@@ -49,6 +57,8 @@ export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise
   const start = await startingModel(attempt);
   const text = await models.text(start.files, settings, settings.data);
   const { tasks, dropped } = await trainingExamples(attempt, text);
+  if (tasks.length === 0 && 'rollouts' in settings)
+    return skipped(attempt, `${settings.rollouts} has no correct answer to train on`);
   const steps = stepCount(settings, tasks.length);
 
   attempt.progress({ doing: 'loading the model' });
@@ -93,13 +103,16 @@ export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise
   }
   const state = await trainFromBefore();
   for (const warning of Object.values(state.health.warnings)) attempt.warn(warning);
+  if (state.step === 0 && state.stopped !== undefined) return skipped(attempt, state.stopped, state.atStart);
 
   attempt.progress({ doing: 'storing the model' });
   const last = state.best ?? state.step;
   if (last < state.step) await engine.load(POLICY, { weights: await keptFile(training, last) }, signal);
   const weights = await checkpointer.saveWeights('trained.safetensors', signal);
   const earlier = Object.entries(claim.state.snapshots).map(([step, blob]) => ({ step: Number(step), blob }));
-  const snapshots = [...earlier.filter(({ step }) => step < last), { step: last, blob: weights }];
+  // Which of the methods' own snapshots are left depends on when checkpoints fell.
+  const isRegular = (step: number): boolean => !state.kept || isSnapshotStep(settings, step, steps);
+  const snapshots = [...earlier.filter(({ step }) => step < last && isRegular(step)), { step: last, blob: weights }];
   return {
     summary: { ...summaryOf(state, steps), tasks: tasks.length, dropped },
     model: await trainedModel(attempt, start, architecture, weights),

@@ -25,10 +25,16 @@ function advantagesOf(groups: Group[]): number[][] | undefined {
   );
 }
 
-function afterDecision(state: LoopState, { stop, scaleRate = 1, keep, best }: Decision, warnings: string[]): LoopState {
+function afterDecision(state: LoopState, decision: Decision, warnings: string[], methods: ChosenMethod[]): LoopState {
+  const { stop, scaleRate = 1, best = state.best } = decision;
   const health = { ...state.health, warnings: { ...state.health.warnings } };
   for (const warning of warnings) health.warnings[warning] = warning;
-  return { ...state, health, rateScale: state.rateScale * scaleRate, stopped: stop, keep, best: best ?? state.best };
+  const wanted = [
+    ...methods.flatMap(({ method }) => method.keeps?.(state.methods[method.name]) ?? []),
+    best ?? [],
+  ].flat();
+  const kept = wanted.length > 0 || state.kept ? wanted : undefined;
+  return { ...state, health, rateScale: state.rateScale * scaleRate, stopped: stop, kept, best };
 }
 
 /** The halves of a step, from a stage's hooks. `rateAt` is the peak learning rate that a control has set, if any has. */
@@ -43,10 +49,11 @@ export function createTrainer(
 
   return {
     async start(state) {
-      const [states, warnings] = [copyOf(state.methods), [] as string[]];
-      const context = controlContext(training, stepContext(training, 0, {}), (warning) => warnings.push(warning));
+      const [metrics, states, warnings] = [{} as Metrics, copyOf(state.methods), [] as string[]];
+      const context = controlContext(training, stepContext(training, 0, metrics), (warning) => warnings.push(warning));
       const decision = await composeHooks(settings.kind, methods, states).start(undefined, context);
-      return afterDecision({ ...state, methods: states }, decision, warnings);
+      const atStart = Object.keys(metrics).length > 0 ? metrics : undefined;
+      return afterDecision({ ...state, methods: states, atStart }, decision, warnings, methods);
     },
 
     async collect(step, state) {
@@ -74,9 +81,12 @@ export function createTrainer(
       const control = controlContext(training, context, (warning) => warnings.push(warning));
       const decision = await hooks.control({ ...collected, ...metrics }, control);
       await changeWeights(training, decision, beforeUpdate);
+      const reviewed = await hooks.review({ ...collected, ...metrics }, control);
+      const scaleRate = (decision.scaleRate ?? 1) * (reviewed.scaleRate ?? 1);
       const where = { name: attempt.stage.name, settings, step, steps, needsSignal: !trainsTies };
       const health = examine(state.health, { ...collected, ...metrics }, where);
-      const next = afterDecision({ ...state, step, methods: states, health }, decision, warnings);
+      const decided = { ...decision, ...reviewed, scaleRate };
+      const next = afterDecision({ ...state, step, methods: states, health }, decided, warnings, methods);
       return { state: next, learned: { step, metrics, advantages: advantagesOf(credited) } };
     },
   };

@@ -1,0 +1,84 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { mean, sum } from '../../core/statistics.ts';
+import { ppoClip } from '../losses/ppo-clip.ts';
+import { mapTrajectories, trajectoriesOf, withColumn, withLogprobs } from '../trajectories.ts';
+
+export const directOpd = defineMethod({
+  name: 'direct-opd',
+  summary: "Give the student what RL changed in a teacher: the teacher's logprobs less those from before its RL",
+  source: {
+    paper: 'Direct-OPD',
+    basis: "authors' code",
+    notes: "The stage's teacherBase is the teacher before its RL. The verifier's reward is not used.",
+  },
+  onPolicy: true,
+  trainsTies: true,
+  needs: ['teacher', 'teacherBase'],
+  replaces: ['advantage', 'loss'],
+  conflicts: {
+    kl: 'it has a KL term of its own',
+    'on-policy-distill': 'its loss reads only its own advantages',
+    simko: 'both choose the other tokens that the loss reads',
+  },
+  options: z
+    .strictObject({
+      topK: z.int().positive().default(16).describe("How many of the student's likeliest tokens are trained"),
+      maxKl: z.number().min(0).default(2.5).describe('The weight of the KL term at first, and at most'),
+      minKl: z.number().min(0).default(0.5).describe('Its least weight'),
+      klRate: z
+        .number()
+        .min(0)
+        .lt(1)
+        .default(0.01)
+        .describe("Each step moves it by this share, with the advantages' sign"),
+    })
+    .refine(({ minKl, maxKl }) => minKl <= maxKl, 'minKl is above maxKl'),
+  state: ({ maxKl }) => ({ klWeight: maxKl, shift: 0 }),
+  hooks: {
+    async advantage(groups, context) {
+      const { options, state, score, measure } = context;
+      const anchored = await withLogprobs(groups, 'reference', context);
+      const student = await score(trajectoriesOf(anchored), { topK: options.topK });
+      const widened = trajectoriesOf(anchored).map((own, i) => ({
+        ...own,
+        alternatives: student[i]!.top!.map(({ tokens }) => tokens),
+      }));
+      const after = await score(widened, { model: 'teacher' });
+      const before = await score(widened, { model: 'teacherBase' });
+      const credited = widened.map((own, i) => {
+        const old = student[i]!.top!.map(({ logprobs }) => logprobs);
+        const advantage = old.map((logprobs, t) => {
+          const [is, was, mass] = [
+            after[i]!.alternatives![t]!,
+            before[i]!.alternatives![t]!,
+            sum(logprobs.map(Math.exp)),
+          ];
+          return logprobs.map((logprob, v) => (Math.exp(logprob) / mass) * (is[v]! - was[v]!));
+        });
+        return withColumn({ ...own, alternativeColumns: { advantage, old } }, 'advantage', advantage.map(sum));
+      });
+      state.shift = mean(credited.flatMap(({ columns }) => columns.advantage!));
+      measure('teacherShift', state.shift);
+      measure('klWeight', state.klWeight);
+      return mapTrajectories(anchored, () => credited.shift()!);
+    },
+    loss({ trajectory, logprobs, entropies, alternatives }, { state: { klWeight } }) {
+      const { advantage, old } = trajectory.alternativeColumns!;
+      const clipped = alternatives!.map((own, t) => {
+        const columns = { advantage: advantage![t]!, old: old![t]! };
+        return ppoClip({ trajectory: { ...trajectory, columns }, logprobs: own, entropies });
+      });
+      const gaps = logprobs.map((own, t) => trajectory.columns.reference![t]! - own);
+      return {
+        value: sum(clipped.map(({ value }) => value)) + klWeight * sum(gaps.map((gap) => Math.expm1(gap) - gap)),
+        weights: gaps.map((gap) => klWeight * Math.expm1(gap)),
+        alternativeWeights: clipped.map(({ weights }) => weights),
+      };
+    },
+    control(metrics, { options: { minKl, maxKl, klRate }, state }, next) {
+      state.klWeight = Math.min(maxKl, Math.max(minKl, state.klWeight * (1 + klRate * Math.sign(state.shift))));
+      return next(metrics);
+    },
+  },
+});

@@ -1,0 +1,50 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { mean } from '../../core/statistics.ts';
+import { accuracyOf, checkOptions, isCheckStep } from '../guards/probes.ts';
+import { trajectoriesOf } from '../trajectories.ts';
+
+interface Candidate {
+  step: number;
+  accuracy: number;
+  entropy: number;
+}
+
+export const entropyCheckpoint = defineMethod({
+  name: 'entropy-checkpoint',
+  summary: 'Of the warm-up checkpoints that are nearly the most accurate, leave the one whose answers vary most',
+  source: {
+    paper: 'Ring-lite',
+    basis: 'abstract',
+    notes:
+      'The rule is ours: the highest mean token entropy on validation problems, above a floor on accuracy. ' +
+      'While no answer is correct, the latest checkpoint stands.',
+  },
+  stages: ['distill'],
+  needs: ['validation'],
+  conflicts: { validation: 'both choose the weights that the stage leaves' },
+  options: z.strictObject({
+    ...checkOptions,
+    floor: z.number().positive().max(1).default(0.9).describe('The share of the best accuracy that a checkpoint needs'),
+  }),
+  state: () => ({ candidates: [] as Candidate[] }),
+  keeps: ({ candidates }) => candidates.map(({ step }) => step),
+  hooks: {
+    async review(metrics, context, next) {
+      const { step, state, probe, measure } = context;
+      const { every, limit, samples, temperature, floor } = context.options;
+      const decision = await next(metrics);
+      if (!isCheckStep(context, every)) return decision;
+      const groups = await probe({ split: 'validation', limit, samples, temperature });
+      const entropy = mean(trajectoriesOf(groups).flatMap(({ columns }) => columns.entropy ?? []));
+      const latest = { step, accuracy: accuracyOf(groups), entropy };
+      measure('validation', latest.accuracy);
+      measure('validationEntropy', entropy);
+      // The floor only rises, so a checkpoint that falls below it is out for good.
+      const all = [...state.candidates, latest];
+      const best = Math.max(...all.map(({ accuracy }) => accuracy));
+      state.candidates = best > 0 ? all.filter(({ accuracy }) => accuracy >= floor * best) : [latest];
+      return { ...decision, best: state.candidates.reduce((a, b) => (a.entropy > b.entropy ? a : b)).step };
+    },
+  },
+});

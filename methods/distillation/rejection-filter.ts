@@ -1,0 +1,37 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import type { Verdict } from '../../core/verifier.ts';
+
+export const rejectionFilter = defineMethod({
+  name: 'rejection-filter',
+  summary: 'Before training, verify every trace, and keep several distinct ones that pass for each problem',
+  source: {
+    paper: 'The Verification Ceiling',
+    basis: 'abstract',
+    notes: "It filters the data's traces or the teacher's. A problem keeps its first ones, and they differ as text.",
+  },
+  stages: ['distill'],
+  options: z.strictObject({
+    threshold: z
+      .number()
+      .optional()
+      .describe('The least reward that passes, for a verifier that gives partial credit (default: a correct verdict)'),
+    perProblem: z.int().positive().default(4).describe('The most traces that one problem keeps'),
+  }),
+  hooks: {
+    async traces(tasks, { options: { threshold, perProblem }, verify }, next) {
+      const passes = ({ verdict, reward }: Verdict): boolean =>
+        threshold === undefined ? verdict === 'correct' : verdict !== 'error' && reward >= threshold;
+      const given = await next(tasks);
+      const verdicts = await verify(given);
+      const kept = new Map<string, Set<string>>();
+      return given.filter(({ prompt, traces: [trace] }, i) => {
+        const problem = JSON.stringify(prompt);
+        const own = kept.get(problem) ?? new Set();
+        if (!passes(verdicts[i]!) || own.size >= perProblem || own.has(trace!)) return false;
+        kept.set(problem, own.add(trace!));
+        return true;
+      });
+    },
+  },
+});

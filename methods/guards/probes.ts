@@ -1,0 +1,27 @@
+/** What the methods that test the model during training share. */
+import { z } from 'zod';
+import type { StepContext } from '../../core/method.ts';
+import { mean } from '../../core/statistics.ts';
+import type { Group, Trajectory } from '../../core/trajectory.ts';
+import { isCorrect, isGraded } from '../trajectories.ts';
+
+const DEFAULT_CHECKS = 10;
+
+export const checkOptions = {
+  every: z.int().positive().optional().describe('Steps between checks (default: ten checks in all)'),
+  limit: z.int().positive().default(128).describe('At most so many validation problems'),
+  samples: z.int().positive().default(4).describe('Answers per problem'),
+  temperature: z.number().min(0).optional().describe("Default: the stage's"),
+};
+
+export const isCheckStep = ({ step, steps }: StepContext, every = Math.ceil(steps / DEFAULT_CHECKS)): boolean =>
+  step % every === 0 || step === steps;
+
+/** As in an evaluate stage, an answer that is cut off is wrong. */
+export const isSolution = (own: Trajectory): boolean => isCorrect(own) && own.stop === 'stop';
+
+/** pass@1: the mean over problems, without the checks that failed. */
+export function accuracyOf(groups: readonly Group[]): number {
+  const graded = groups.map(({ trajectories }) => trajectories.filter(isGraded)).filter(({ length }) => length > 0);
+  return mean(graded.map((answers) => mean(answers.map((own) => Number(isSolution(own))))));
+}

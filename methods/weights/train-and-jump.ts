@@ -1,0 +1,43 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+
+const DEFAULT_SEGMENTS = 5;
+
+export const trainAndJump = defineMethod({
+  name: 'train-and-jump',
+  summary: 'Train for some steps, jump further along the line through their two ends, and train on from there',
+  source: {
+    paper: 'RLVR Linearity (periodic re-grounding)',
+    basis: "authors' code",
+    notes:
+      'The stage ends on training, never on a jump. Normalisation layers do not jump. Under LoRA the two factors ' +
+      "jump, which follows the weights' line only to first order.",
+  },
+  options: z.strictObject({
+    every: z.int().positive().optional().describe('Steps between jumps (default: a fifth of the stage)'),
+    factor: z.number().gt(1).default(2).describe("Multiplies those steps' change: 2 jumps as far again"),
+  }),
+  refuses: ({ every = 1 }, { steps }) =>
+    steps !== undefined && every >= steps
+      ? `it would never jump in ${steps} steps. Lower every, or raise steps.`
+      : undefined,
+  state: (): { from?: number; jumps: number } => ({ jumps: 0 }),
+  keeps: ({ from }) => (from === undefined ? [] : [from]),
+  hooks: {
+    start(input, { state }, next) {
+      state.from = 0;
+      return next(input);
+    },
+    async control(metrics, { step, steps, options, state, measure }, next) {
+      const { every = Math.ceil(steps / DEFAULT_SEGMENTS), factor } = options;
+      const decision = await next(metrics);
+      // A fork that adds this method has not kept the weights of step 0.
+      state.from ??= step;
+      if (step - state.from < every || step >= steps || decision.stop !== undefined) return decision;
+      const jump = { from: state.from, factor };
+      state.from = step;
+      measure('jumps', ++state.jumps);
+      return { ...decision, jump };
+    },
+  },
+});

@@ -21,6 +21,12 @@ describe.skipIf(!hasBrowser)("Temporal's UI, under temper dev", { timeout: 300_0
     dev = service(['dev', '--port', '0', '--ui-port', '0', '--recipes', 'recipes'], { cwd: root });
     browser = await launchBrowser();
     page = await browser.newPage({ viewport: { width: 1280, height: 1000 } });
+    // The UI's animations never end, and here the CPU draws them.
+    await page.addInitScript(() => {
+      const sheet = new CSSStyleSheet();
+      sheet.replaceSync('* { animation: none !important; transition: none !important }');
+      document.adoptedStyleSheets = [sheet];
+    });
     page.setDefaultTimeout(60_000);
     form = new URL(await eventually(() => /Start a run +(\S+)/.exec(dev.stdout)?.[1]));
   });

@@ -3,7 +3,6 @@
 name: temper
 
 x-worker: &worker
-  image: temper:cpu
   build:
     context: ../..
     dockerfile: infra/deploy/Dockerfile

@@ -1,6 +1,7 @@
 /** What `list`, `status` and `watch` do. They need only the store. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describeStage } from '../core/describe.ts';
+import { InputError } from '../core/errors.ts';
 import { isTraining } from '../core/plan.ts';
 import { describeProgress } from '../core/progress.ts';
 import { findRun, runIds } from '../infra/log/run-log.ts';
@@ -98,6 +99,12 @@ export async function watchRun(id: string, flags: InspectionFlags): Promise<void
   for (let polls = 0; polls < PLANNING_POLLS && !(await findRun(store, id)); polls++) {
     line.say(`Waiting for the run ${id} to appear in ${store.location}`);
     await sleep(WATCH_EVERY_MS);
+  }
+  if (!(await findRun(store, id))) {
+    throw new InputError(
+      `There is no run "${id}" in ${store.location}. Check --store, and that a worker is up. If its plan was refused, ` +
+        "Temporal's UI has the reason, and temper run --address shows it.",
+    );
   }
   for (; ; await sleep(WATCH_EVERY_MS)) {
     const view = await viewRun(store, id);

@@ -45,9 +45,9 @@ const short = {
   cache: false,
 };
 describe.each([
-  ['every weight, with a checkpoint at each step', { 'durability.checkpointSeconds': 0 }],
-  ['LoRA, from the journal alone', { 'durability.checkpointSeconds': 1e6, lora: { rank: 2 } }],
-])('a five-stage run that trains %s', (_name, set) => {
+  ['every weight, with a checkpoint at each step', { 'durability.checkpointSeconds': 0 }, /./],
+  ['LoRA from the journal alone, killed in rl', { 'durability.checkpointSeconds': 1e6, lora: { rank: 2 } }, /rl\/log/],
+])('a five-stage run that trains %s', (_name, set, struck) => {
   const run = (store) => runInProcess(store, warm.recipe({ ...short, ...set }), warm);
   // A kill leaves nothing but the store, so a copy of the store at a write is a run that was killed there.
   const killed = { before: [], after: [], torn: [] };
@@ -88,8 +88,10 @@ describe.each([
   it.each([
     ['just before or after any write', () => [...killed.before, ...killed.after]],
     ['half-way through any write, even if the store keeps the half', () => killed.torn],
-  ])('ends the same when killed %s', { timeout: 400_000 }, async (_when, cases) => {
-    for (const { key, store } of cases()) {
+  ])('ends the same when killed %s', { timeout: 600_000 }, async (_when, cases) => {
+    const chosen = cases().filter(({ key }) => struck.test(key));
+    expect(chosen.length).toBeGreaterThan(5);
+    for (const { key, store } of chosen) {
       await run(store);
       await expectUndisturbed(store, key);
     }

@@ -11,6 +11,7 @@ const gate = {
       const asked = (what) => existsSync(join(folder, `${what}-${step}`));
       if (asked('throw')) throw new Error(`The plug-in broke at step ${step}.`);
       if (asked('hang')) await new Promise(() => setInterval(() => {}, 1000));
+      if (asked('exhaust')) new ArrayBuffer(2 ** 50);
       const groups = await next(tasks);
       appendFileSync(join(folder, 'sampled'), `${step} ${process.pid} ${process.ppid}\n`);
       // Scoring throws once the attempt is asked to stop, as any tensor work does.

@@ -87,3 +87,9 @@ it('fails a stage that hangs, and ends its process', async () => {
   const { stage, worker } = await gate.reached(1);
   expect(workers.get(worker).family()).not.toContain(stage);
 });
+
+it('fails at once when memory runs out, and names the setting to lower', async () => {
+  const run = await start('exhausted', newGate('exhaust-2'));
+  await expect(run.result()).rejects.toThrow(/rl ran out of memory.*Lower stages\.rl\.microBatch/);
+  expect((await stageOf(store, 'rl', 'exhausted')).state.interruptions).toBe(0);
+});

@@ -26,7 +26,7 @@ function optionLines({ options }: Method): string[] {
   return Object.entries(properties).map(([name, schema]) => {
     const { default: value, enum: choices, description = '' } = schema as z.core.JSONSchema.BaseSchema;
     const oneOf = choices ? `. One of ${choices.map(code).join(', ')}` : '';
-    return `- ${code(name)}${value === undefined ? '' : ` (${[value].flat().join(', ')})`}: ${description}${oneOf}`;
+    return `- ${code(name)}${value === undefined ? '' : ` (${typeof value === 'string' ? code(JSON.stringify(value).slice(1, -1)) : [value].flat().join(', ')})`}: ${description}${oneOf}`;
   });
 }
 

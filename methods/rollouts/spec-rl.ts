@@ -61,7 +61,9 @@ export const specRl = defineMethod({
   source: {
     paper: 'SPEC-RL',
     basis: "authors' code",
-    notes: 'It saves tokens only when prompts come back, so from the second epoch. The answers are nearly on-policy.',
+    notes:
+      'It saves tokens only when prompts come back, so from the second epoch. The answers are only nearly on-policy: ' +
+      'a policy that barely moves repeats them, and so explores less.',
   },
   stages: ['rl'],
   replaces: ['rollout'],

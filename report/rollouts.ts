@@ -72,9 +72,9 @@ function* ofStep(stage: string, { step, advantages }: Journal['steps'][number], 
   for (const group of groups) {
     const { task, trajectories, discarded } = group;
     const own = isMatched ? advantages[trained.indexOf(group)] : undefined;
-    for (const [i, { text, positions, stop, verdict, reward }] of trajectories.entries()) {
+    for (const [i, { text, tokens, promptLength, stop, verdict, reward }] of trajectories.entries()) {
       const place = { stage, step, task: task.id, sample: i + 1, prompt: task.prompt, expected: task.answer };
-      const written = { response: text, length: positions.length, cutOff: stop === 'length' };
+      const written = { response: text, length: tokens.length - promptLength, cutOff: stop === 'length' };
       yield { ...place, ...written, ...verdict, reward, advantage: own?.[i], discarded };
     }
   }

@@ -77,7 +77,7 @@ function factsOf({ stage, steps }: History, settings: TrainingSettings): string 
   const facts = [
     methodNames(settings).join(', '),
     `${plural(steps.length, 'step')} on ${settings.data}`,
-    `${count(total(steps, 'tokens'))} tokens ${settings.kind === 'rl' ? 'sampled' : 'trained'}`,
+    `${count(total(steps, 'sampledTokens') || total(steps, 'tokens'))} tokens ${settings.kind === 'rl' ? 'sampled' : 'trained'}`,
     seconds < 600 ? `${brief(seconds)} s` : `${brief(seconds / 3600)} h`,
     stage.status === 'cached' && `from the run ${stage.journal.run}`,
   ];

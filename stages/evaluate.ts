@@ -1,4 +1,4 @@
-import { BASE, type EvaluateSettings, type Mixture } from '../core/plan.ts';
+import { ancestry, BASE, type EvaluateSettings, type Mixture, type Plan } from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
 import type { AnsweredProblem, Comparison, Evaluation } from '../core/result.ts';
 import { compareAnswers, evaluationOf } from '../core/scores.ts';
@@ -16,11 +16,17 @@ interface Scored {
 
 const CONTAMINATED_SHARE = 0.1;
 
-/** Each model against the one before it, the last against the first, and each mixture against the model that it extends. */
-function comparisonsOf(all: Scored[], mixtures: Mixture[] = []): Comparison[] {
+/**
+ * Each model against the nearest scored one that it descends from, or else the one before it. Then the last against the
+ * first, and each mixture against the model that it extends.
+ */
+function comparisonsOf(plan: Plan, all: Scored[], mixtures: Mixture[] = []): Comparison[] {
   const scored = all.filter(({ stage }) => !mixtures.some(({ name }) => name === stage));
-  const pairs = scored.slice(1).map((to, i) => [scored[i]!, to] as const);
-  if (scored.length > 2) pairs.push([scored[0]!, scored.at(-1)!]);
+  const pairs = scored.slice(1).map((to, i) => {
+    const line = ancestry(plan, to.stage).map(({ name }) => name);
+    return [scored.slice(0, i + 1).findLast(({ stage }) => line.includes(stage)) ?? scored[i]!, to] as const;
+  });
+  if (pairs.length > 0 && pairs.at(-1)![0] !== scored[0]) pairs.push([scored[0]!, scored.at(-1)!]);
   const named = (name: string): Scored => all.find(({ stage }) => stage === name)!;
   for (const { name, trained } of mixtures) pairs.push([named(trained), named(name)]);
   return pairs.map(([from, to]) =>
@@ -93,6 +99,7 @@ export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<Stag
   }
   const comparisons = sets.flatMap(({ set }) =>
     comparisonsOf(
+      attempt.plan,
       scored.filter(({ dataset }) => dataset === set.dataset),
       settings.mixtures,
     ),

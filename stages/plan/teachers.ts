@@ -31,8 +31,9 @@ export async function fitToScorers(
 ): Promise<void> {
   for (const role of ROLES) {
     const teacher = draft.models.get(teachers[role] ?? '');
-    const scores = settings.kind === 'rl' || chosen.some(({ method }) => method.needs?.includes(role));
-    if (!teacher || !scores) continue;
+    const isNeeded = chosen.some(({ method }) => method.needs?.includes(role));
+    if (!teacher || (settings.kind === 'distill' && !isNeeded)) continue;
+    if (!isNeeded) draft.plan.notes.push(`${place}.${role} is named, but none of the stage's methods asks for it.`);
     const difference = await vocabularyDifference(student.folder, teacher.folder);
     if (difference) {
       throw mistake(

@@ -74,7 +74,10 @@ it('a jump doubles the change since the start, and weights that no replay needs 
   expect((await keysOf(store, /snapshot-/)).map((key) => /snapshot-\d/.exec(key)[0])).toEqual(['snapshot-4']);
   for (const key of await keysOf(store, /checkpoint-/)) overwrite(store, key, 'damaged');
   await run(store, jumping);
-  expect(await essenceOf(store)).toEqual(await essenceOf((await finished(jumping)).store));
+  const { store: snapshotted } = await finished({ ...jumping, snapshotEvery: 3 });
+  expect(await essenceOf(store)).toEqual(await essenceOf(snapshotted));
+  const { trajectory } = (await stageOf(snapshotted, 'rl')).state.outcome.output;
+  expect(trajectory.snapshots.map(({ step }) => step)).toEqual([3, 6]);
 });
 
 it('after a roll-back the model answers correctly again, at half the rate', async () => {

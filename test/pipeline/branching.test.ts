@@ -121,7 +121,7 @@ describe('with LoRA, and a stage that the gate skips', () => {
     { ...rl, name: 'gated', methods: [{ name: 'headroom-gate', margin: 1 }] },
     { kind: 'extrapolate', samples: 1 },
     { ...distill, name: 'harvest', rollouts: 'gated' },
-    rl,
+    { ...rl, methods: [{ name: 'train-and-jump', every: 2 }] },
     {
       ...distill,
       name: 'taught',
@@ -132,7 +132,7 @@ describe('with LoRA, and a stage that the gate skips', () => {
       methods: ['on-policy-distill'],
     },
     { kind: 'merge', models: ['rl', 'taught'], weights: [3, 1] },
-    { ...evaluate, models: ['distill'], methods: [{ name: 'logits-extrapolate', from: 'gated' }] },
+    { ...evaluate, models: ['distill', 'rl', 'taught'], methods: [{ name: 'logits-extrapolate', from: 'gated' }] },
   ];
   let result;
 
@@ -146,6 +146,11 @@ describe('with LoRA, and a stage that the gate skips', () => {
     for (const { model } of [gated, extrapolated, harvest]) expect(model.sha256).toBe(first.model.sha256);
     expect(harvest.summary.skipped).toBe('gated has no correct answer to train on');
     expect(await pageOf(store)).toMatch(/gated was skipped<\/span> no headroom above 100.0 points/);
+  });
+
+  it('compares each model with the one that it came from', () => {
+    const pairs = result.comparisons.map(({ from, to }) => `${from} ${to}`);
+    expect(pairs).toEqual(['distill gated', 'gated rl', 'distill taught', 'gated gated-logits-x1.5']);
   });
 
   it("counts a skipped stage's adapter once", async () => {
@@ -187,6 +192,10 @@ describe('the plan', () => {
     const error = await planned(stages).catch((thrown) => thrown);
     expect(error).toBeInstanceOf(InputError);
     expect(error.message).toMatch(message);
+  });
+
+  it('notes a teacher that nothing asks for', async () => {
+    expect((await planned([{ ...rl, teacher: 'base' }])).notes.join()).toMatch(/stages\.rl\.teacher is named, but/);
   });
 
   it("refuses a teacher with another tokenizer only where it scores the student's tokens", async () => {

@@ -5,6 +5,8 @@ import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from '../st
 import { memoryKills, offerToKernel, soundsLikeOutOfMemory } from './memory.ts';
 
 const OUTPUT_KEPT = 4000;
+/** One a second. Freeing a large process takes the kernel a while. */
+const KILL_COUNTS_KEPT = 30;
 
 /** The process ended without saying how its work went. */
 export interface Died {
@@ -28,7 +30,9 @@ export class StageProcess {
     env: Record<string, string>,
     onProgress: (progress: Progress) => void,
   ) {
-    const killsBefore = memoryKills();
+    // Only a recent kill can have been this process's: an earlier one may have taken a verifier.
+    const killsBefore = [memoryKills()];
+    const counting = setInterval(() => killsBefore.push(memoryKills()) > KILL_COUNTS_KEPT && killsBefore.shift(), 1000);
     const { file, execArgv } = ownProgram('stages/process');
     this.#child = fork(file, [work.kind === 'plan' ? 'plan' : work.job.stage], {
       execArgv,
@@ -49,8 +53,9 @@ export class StageProcess {
       else said = message;
     });
     this.ended = this.#exit().then(async (how) => {
+      clearInterval(counting);
       if (said) return said;
-      const byKernel = how === 'SIGKILL' && !this.#killedByUs && (await memoryKills()) > (await killsBefore);
+      const byKernel = how === 'SIGKILL' && !this.#killedByUs && (await memoryKills()) > (await killsBefore[0]!);
       const killed = ['SIGKILL', 'SIGTERM', 'SIGINT', 'SIGHUP'].includes(how);
       return { type: 'died', how, killed, outOfMemory: byKernel || (!killed && soundsLikeOutOfMemory(output)), output };
     });

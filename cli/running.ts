@@ -13,7 +13,7 @@ import type { Store } from '../infra/store/store.ts';
 import { overridesOf, workerSettingsOf } from './assignments.ts';
 import { type Needs, runToEnd, type Session, type SessionFlags } from './session.ts';
 
-export type RunFlags = SessionFlags & { id?: string; set: string[] };
+export type RunFlags = SessionFlags & { id?: string; set: string[]; upload?: boolean };
 
 function needsOf(recipe: Recipe): Needs {
   return { allow: prefixesOf(recipe), taskQueues: recipe.stages.flatMap(({ taskQueue }) => taskQueue ?? []) };
@@ -44,13 +44,13 @@ export async function dryRun(source: string, flags: RunFlags): Promise<void> {
 }
 
 /** The ids of one recipe run `ID`, `ID-2`, `ID-3` as its data changes. This finds the newest that can still be used. */
-async function latestOfSeries(store: Store, first: string): Promise<{ id: string; next: string; completed: boolean }> {
+async function latestOfSeries(store: Store, first: string): Promise<{ id: string; next: string; ending?: string }> {
   const nth = (n: number): string => (n === 1 ? first : `${first}-${n}`);
   let n = 1;
   while (await findRun(store, nth(n + 1))) n++;
   const run = await findRun(store, nth(n));
   if (run?.removed) n++;
-  return { id: nth(n), next: nth(n + 1), completed: !run?.removed && run?.close?.ending === 'completed' };
+  return { id: nth(n), next: nth(n + 1), ending: run?.removed ? undefined : run?.close?.ending };
 }
 
 export async function runRecipe(source: string, flags: RunFlags): Promise<void> {
@@ -59,8 +59,9 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
   const series = flags.id === undefined ? await latestOfSeries(store, defaultId(submission)) : undefined;
   const isLocal = flags.address === undefined;
   const needs = isLocal ? needsOf(parseRecipe(await requireLocal(submission, flags))) : { allow: [], taskQueues: [] };
-  if (!isLocal && typeof submission.recipe !== 'string') {
-    submission.recipe = await (await import('../client/upload.ts')).withUploads(submission.recipe, store);
+  if (!isLocal && flags.upload && typeof submission.recipe !== 'string') {
+    const { withUploads } = await import('../client/upload.ts');
+    submission.recipe = await withUploads(submission.recipe, flags);
   }
   const runAs = async (id: string, { temper, follow }: Session): Promise<RunResult> => {
     console.error(`${(await findRun(store, id)) ? 'Resuming' : 'Starting'} the run ${id}`);
@@ -68,7 +69,11 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
   };
   await runToEnd(flags, needs, (session) =>
     runAs(flags.id ?? series!.id, session).catch((error) => {
-      if (!(series?.completed && error instanceof RunFailedError && error.type === FAILURES.changedRun)) throw error;
+      if (!(error instanceof RunFailedError && error.type === FAILURES.changedRun)) throw error;
+      // New data after a failure starts afresh too. A mended plug-in does not, since a retry saves the work done.
+      const startsAfresh =
+        series?.ending === 'completed' || (series?.ending && !error.message.includes('temper retry'));
+      if (!series || !startsAfresh) throw error;
       console.error(error.message.slice(0, error.message.lastIndexOf('\n')));
       return runAs(series.next, session);
     }),

@@ -3,7 +3,6 @@ import { ChangedRunError } from '../core/errors.ts';
 import { TASK_QUEUE } from '../core/job.ts';
 import type { Overrides } from '../core/overrides.ts';
 import { INPUT_FORMAT, type PipelineInput } from '../core/workflow-input.ts';
-import { openStore } from '../infra/store/open-store.ts';
 import {
   clientOptions,
   connectionSettings,
@@ -46,8 +45,7 @@ export class Temper {
   async start(source: RecipeSource, { id, set, upload = true }: StartOptions = {}): Promise<Run> {
     const submission = await submissionOf(source, set);
     if (upload && typeof submission.recipe !== 'string') {
-      const store = await openStore(this.#options.store ?? process.env.TEMPER_STORE ?? '.temper');
-      submission.recipe = await (await import('./upload.ts')).withUploads(submission.recipe, store);
+      submission.recipe = await (await import('./upload.ts')).withUploads(submission.recipe, this.#options);
     }
     return this.submit(id ?? defaultId(submission), submission, { once: true });
   }

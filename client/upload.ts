@@ -5,8 +5,11 @@ import { type Location, locationsOf } from '../core/locations.ts';
 import { Access, filesUnder } from '../infra/access.ts';
 import { sha256OfFile } from '../infra/files.ts';
 import type { RawRecipe } from '../infra/recipe-files.ts';
+import { DEFAULT_STORE, defaultStore, openStore } from '../infra/store/open-store.ts';
 import { patiently } from '../infra/store/patience.ts';
+import { isServed } from '../infra/store/served.ts';
 import type { Store } from '../infra/store/store.ts';
+import { connectionSettings, type TemporalTarget } from '../infra/temporal/connection.ts';
 import { hashOf } from './submission.ts';
 
 type LocalFile = Pick<PinnedFile, 'location' | 'version'>;
@@ -48,7 +51,12 @@ async function upload(store: Store, files: LocalFile[], folder?: string): Promis
  * A copy of the recipe that reads its local data and models from the store, where every worker can reach them. A path
  * that matches nothing here is left for the worker, which may have it.
  */
-export async function withUploads(recipe: RawRecipe, store: Store): Promise<RawRecipe> {
+export async function withUploads(recipe: RawRecipe, target: TemporalTarget & { store?: string }): Promise<RawRecipe> {
+  const location = target.store ?? defaultStore();
+  const store = await openStore(location);
+  // A store that nobody named may not be the workers'. Then the paths are better left for them to read.
+  const { address } = (await connectionSettings(target)).options;
+  if (location === DEFAULT_STORE && !target.private && !(await isServed(store, address))) return recipe;
   const copy = structuredClone(recipe);
   for (const { kind, value, replace } of locationsOf(copy)) {
     const isOurs = isAbsolute(value) && !value.startsWith(`${store.location}/`);

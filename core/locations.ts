@@ -28,12 +28,12 @@ export function locationsOf(recipe: unknown): Location[] {
   const ownNames = ['base', ...stageNames(stages as unknown as StageSpec[])];
   const models = (holder: Node, key: string): Location[] =>
     [...at('model', holder, key), ...nodes(holder[key]).flatMap((spec) => at('model', spec, 'fallback'))].filter(
-      ({ value }) => !parseModelRef(value) && !(key === 'teacher' && ownNames.includes(value)),
+      ({ value }) => !parseModelRef(value) && !(key !== 'model' && ownNames.includes(value)),
     );
   const datasets = nodes(Object.values(nodes(root.datasets)[0] ?? {}));
   return [
     ...models(root, 'model'),
-    ...stages.flatMap((stage) => models(stage, 'teacher')),
+    ...stages.flatMap((stage) => [...models(stage, 'teacher'), ...models(stage, 'teacherBase')]),
     ...datasets.flatMap((dataset) => at('data', dataset, 'path')),
     ...datasets.flatMap((dataset) => nodes(dataset.verifier).flatMap((use) => at('folder', use, 'folder'))),
   ];

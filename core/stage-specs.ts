@@ -56,7 +56,7 @@ const training = {
   data: z.string(),
   steps: count.optional(),
   epochs: z.number().positive().optional().describe('In place of steps (default: 1)'),
-  learningRate: z.number().positive().optional(),
+  learningRate: z.number().min(0).optional(),
   warmup: z.int().min(0).default(0).describe('Steps over which the learning rate rises'),
   decay: z.enum(['none', 'linear', 'cosine']).default('none'),
   beta1: z.number().min(0).lt(1).default(0.9),

@@ -28,7 +28,20 @@ export function normalisedPrompt(prompt: readonly Message[]): string {
   return turns.join(' ').normalize('NFKC').toLowerCase().replace(/\s+/g, ' ').trim();
 }
 
+const rankOf = (prompt: readonly Message[], purpose: Split): number =>
+  seedOf(purpose, normalisedPrompt(prompt)) / 2 ** 53;
+
 /** Whether a prompt is in the held-back share. A hash decides, so no problem changes sides as the data grows. */
 export function isHeldBack(prompt: readonly Message[], share: number, purpose: Split): boolean {
-  return share > 0 && seedOf(purpose, normalisedPrompt(prompt)) / 2 ** 53 < share;
+  return share > 0 && rankOf(prompt, purpose) < share;
+}
+
+/** If the data is so small that the share holds back nothing, the prompt that came nearest is held back. */
+export function validationTasks(tasks: readonly Task[], shareOf: (task: Task) => number): Set<Task> {
+  const held = tasks.filter((task) => isHeldBack(task.prompt, shareOf(task), 'validation'));
+  if (held.length > 0) return new Set(held);
+  const ranks = tasks.map((task) => (shareOf(task) > 0 ? rankOf(task.prompt, 'validation') : 1));
+  const lowest = ranks.reduce((least, rank) => Math.min(least, rank), 1);
+  const nearest = tasks.filter((_task, i) => ranks[i] === lowest);
+  return new Set(nearest.length < tasks.length ? nearest : []);
 }

@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=recipe.schema.json
 # A real model and real data through all five stages, cut down to minutes on a CPU.
 # It shows that the parts fit. To learn anything, take a larger model, drop the limits and raise the steps.
+# With the data on disk: --set datasets.train.path=TRAIN --set datasets.test.path=TEST --set datasets.whole-test.path=TEST
 name: gsm8k
 seed: 1
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -7,6 +7,7 @@ import { mean, sum } from '../core/statistics.ts';
 import type { Task } from '../core/task.ts';
 import type { Verdict } from '../core/verifier.ts';
 import type { Attempt } from './attempt/attempt.ts';
+import { ErrorBudget } from './attempt/error-budget.ts';
 import type { FrozenModel, ModelText } from './attempt/models.ts';
 import { stopwatch } from './attempt/pace.ts';
 
@@ -64,6 +65,8 @@ async function gradedAnswers(
   const text = await attempt.models.text(model.files, settings, dataset);
   const answers: Answer[][] = [];
   const elapsed = stopwatch();
+  const size = { problems: tasks.length, answers: tasks.length * sampling.samples };
+  const budget = new ErrorBudget(settings.maxErrorShare, size);
   const fresh = { tasks: 0, tokens: 0 };
   for (const [index, batch] of batchesOf(tasks, sampling.samples, settings.sampleBatch).entries()) {
     attempt.progress({
@@ -83,7 +86,7 @@ async function gradedAnswers(
       return sampled;
     });
     const cases = batch.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
-    const verdicts = await attempt.grader.verdicts(key, dataset, cases, settings.maxErrorShare);
+    const verdicts = await attempt.grader.verdicts(key, dataset, cases, budget);
     const judged = (response: Response, verdict: Verdict): Answer => ({
       ...response,
       verdict: response.cutOff && settings.cutOff === 'wrong' ? CUT_OFF_VERDICT : verdict,

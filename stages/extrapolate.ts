@@ -82,7 +82,8 @@ export async function extrapolate(attempt: Attempt<ExtrapolateSettings>): Promis
     });
   }
 
-  const best = bestCandidate(candidates);
+  if (tasks.length < 2) attempt.warn(`One problem cannot show a gain. Raise datasets.${set.dataset}.validation.`);
+  const best = tasks.length < 2 ? undefined : bestCandidate(candidates);
   const summary: ExtrapolateSummary = {
     method,
     dataset: set.dataset,

@@ -59,13 +59,22 @@ async function readInputs(store: Store, run: string, stage: PlannedStage): Promi
   return inputs;
 }
 
-async function refuseChangedPlugins(stage: PlannedStage, run: string, plugins: readonly string[]): Promise<void> {
-  if (Object.keys(stage.plugins).length === 0) return;
+/** The first of the stage's plug-ins whose source is not what the plan saw. */
+async function changedPlugin(
+  stage: PlannedStage,
+  plugins: readonly string[],
+): Promise<{ name: string; isMissing: boolean } | undefined> {
+  if (Object.keys(stage.plugins).length === 0) return undefined;
   const here = await pluginHashes(plugins);
   const [name] = Object.entries(stage.plugins).find(([name, hash]) => here[name] !== hash) ?? [];
+  return name === undefined ? undefined : { name, isMissing: here[name] === undefined };
+}
+
+async function refuseChangedPlugins(stage: PlannedStage, run: string, plugins: readonly string[]): Promise<void> {
+  const { name, isMissing } = (await changedPlugin(stage, plugins)) ?? {};
   if (name === undefined) return;
   throw new InputError(
-    here[name] === undefined
+    isMissing
       ? `This worker has no plug-in that defines the ${name}. Start it with --plugin FILE.`
       : `The plug-in that defines the ${name} is not the one that the run began with. To accept it: temper retry ${run}`,
   );
@@ -80,6 +89,7 @@ async function work(
   const warnings: string[] = [];
   const warn = (message: string): void => void (warnings.includes(message) || warnings.push(message));
   const [parts, data] = [new Parts(known.claim), new StageData({ ...known, store, plugins, signal, warn })];
+  let latest: Progress = { stage: job.stage, doing: 'starting' };
   const attempt: Attempt = {
     ...known,
     controls: job.controls.filter((control) => control.stage === job.stage),
@@ -88,9 +98,12 @@ async function work(
     signal,
     parts,
     data,
-    grader: new Grader(data, parts),
+    grader: new Grader(data, parts, () => host.onProgress(latest)),
     models: new StageModels(known.plan, new ModelLinks(store, scratch), signal),
-    progress: (progress) => host.onProgress({ stage: job.stage, ...progress, warnings }),
+    progress(progress) {
+      latest = { stage: job.stage, ...progress, warnings };
+      host.onProgress(latest);
+    },
     warn,
   };
   try {
@@ -147,7 +160,10 @@ async function attemptStage(
 
   const ended = await work(job, host, { plan, stage, claim, inputs });
   if ('kind' in ended) return ended;
-  if (cacheKey && isPlain()) {
+  // Verifier processes load a plug-in as they start, so one that was edited meanwhile may have had a part in this.
+  const wasEdited = await changedPlugin(stage, host.plugins).then(Boolean, () => true);
+  if (wasEdited) ended.warnings.push('A plug-in was edited while this stage ran, and may have changed its result.');
+  if (cacheKey && isPlain() && !wasEdited) {
     await patiently(() => store.putIfAbsent(cacheEntry(cacheKey, address), Buffer.from('\n')));
     ended.cacheKey = cacheKey;
   }

@@ -1,6 +1,8 @@
 /** `temper-pipeline/local`: a Temporal server and both workers in this process, for scripts and tests. */
+import { defaultStore, openStore } from '../infra/store/open-store.ts';
+import { markServed } from '../infra/store/served.ts';
 import { type LocalServerOptions, startLocalServer } from '../infra/temporal/local-server.ts';
-import { defaultStore, startWorkers, type WorkerSettings } from './workers.ts';
+import { startWorkers, type WorkerSettings } from './workers.ts';
 
 export { startWorkers, type WorkerSettings, type Workers } from './workers.ts';
 
@@ -27,6 +29,8 @@ export async function startLocal({ server: serverOptions, ...settings }: LocalSe
     await server.stop();
     throw error;
   });
+  // A server that others can find, such as that of temper dev.
+  if (serverOptions?.port !== undefined) await markServed(await openStore(store), server.address);
   return {
     connection,
     uiUrl: server.uiUrl,

@@ -6,7 +6,8 @@ import { InputError } from '../core/errors.ts';
 import { computeQueue, TASK_QUEUE } from '../core/job.ts';
 import { type Device, probeEngine } from '../engines/launch.ts';
 import { isFile, namedRecipes } from '../infra/recipe-files.ts';
-import { openStore } from '../infra/store/open-store.ts';
+import { defaultStore, openStore } from '../infra/store/open-store.ts';
+import { markServed } from '../infra/store/served.ts';
 import { connectionSettings, requireReachable, type TemporalTarget } from '../infra/temporal/connection.ts';
 import type { ProcessSettings } from '../stages/messages.ts';
 import { workflowBundle } from './bundle.ts';
@@ -39,8 +40,6 @@ export interface Workers {
   /** Hands a running stage over: it commits what fits the notice, and another worker goes on. */
   stop(): Promise<void>;
 }
-
-export const defaultStore = (): string => process.env.TEMPER_STORE ?? '.temper';
 
 export const DEFAULT_NOTICE_SECONDS = 20;
 const PLANS_AT_ONCE = 8;
@@ -115,6 +114,7 @@ export async function startWorkers(settings: WorkerSettings): Promise<Workers> {
   const { namespace, options } = await connectionSettings(settings);
   if (!settings.private) await requireReachable({ namespace, options });
   const connection = await NativeConnection.connect(options as NativeConnectionOptions);
+  if (!settings.private) await markServed(await openStore(settings.store ?? defaultStore()), options.address);
   const workers = await Promise.all(all.map((own) => Worker.create({ ...own, connection, namespace })));
   const shutDown = (): void => {
     for (const worker of workers) if (worker.getState() === 'RUNNING') worker.shutdown();

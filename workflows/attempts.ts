@@ -38,6 +38,7 @@ const FINAL: string[] = [
   FAILURES.superseded,
   FAILURES.fatal,
 ];
+const MOST_PLAN_ATTEMPTS = 10;
 const LONGEST_OUTAGE_PAUSE_SECONDS = 60;
 
 function fatal(message: string, cause: ApplicationFailure): ApplicationFailure {
@@ -74,6 +75,10 @@ function account(state: PipelineState, error: unknown, limits: Limits): number {
     return pause;
   }
   state.outageSeconds = 0;
+  // A stage counts its own deaths in its log, but the plan has none yet.
+  if (state.cause === 'lost' && !state.outline && state.turn >= MOST_PLAN_ATTEMPTS) {
+    throw fatal(`The plan keeps dying. Check the plug-ins and the worker's memory. ${reason.message}`, reason);
+  }
   if (state.cause !== 'error') return 0;
   if (++state.errors < limits.maxErrors) return 2 ** Math.min(state.errors - 1, 6);
   const times = state.errors === 1 ? '' : ` ${state.errors} times`;

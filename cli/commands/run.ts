@@ -39,6 +39,7 @@ export function register(program: Command): void {
   runningCommand(program, 'run', 'run a recipe to its end; the same command again resumes it')
     .argument('<recipe>', RECIPE)
     .option('--id <id>', ID)
+    .option('--no-upload', 'with --address, leave local paths as they are, for workers that share the disk')
     .option('--dry-run', 'print the plan, one example with its loss mask, and the storage needed')
     .action(async (recipe, flags) =>
       (await import('../running.ts'))[flags.dryRun ? 'dryRun' : 'runRecipe'](recipe, flags),

@@ -3,7 +3,7 @@ import { InputError } from '../../core/errors.ts';
 import { canonicalJson } from '../../core/json.ts';
 import { type Plan, type PlannedStage, type ProblemSet, sourcesOf } from '../../core/plan.ts';
 import type { StageOutput } from '../../core/records.ts';
-import { isHeldBack, type Task } from '../../core/task.ts';
+import { type Task, validationTasks } from '../../core/task.ts';
 import type { Verdict } from '../../core/verifier.ts';
 import { type BadRow, readTasks } from '../../datasets/read.ts';
 import { sha256 } from '../../infra/files.ts';
@@ -29,9 +29,6 @@ export interface GradedCase {
   task: Task;
   response: string;
 }
-
-export const hasTooManyErrors = (verdicts: readonly Verdict[], maxErrorShare: number): boolean =>
-  verdicts.filter(({ verdict }) => verdict === 'error').length > maxErrorShare * verdicts.length;
 
 /** A stage's tasks, and the verifiers that grade them. */
 export class StageData {
@@ -62,13 +59,11 @@ export class StageData {
 
   async tasks(name: string, split: ProblemSet['split']): Promise<Task[]> {
     const { plan, warn } = this.#around;
-    const tasks: Task[] = [];
+    const all: Task[] = [];
     const bad: BadRow[] = [];
-    for await (const task of this.stream(name, (row) => bad.push(row))) {
-      const share = plan.datasets[datasetOf(task, name)]!.spec.validation ?? 0;
-      if (split === 'all' || isHeldBack(task.prompt, share, 'validation') === (split === 'validation'))
-        tasks.push(task);
-    }
+    for await (const task of this.stream(name, (row) => bad.push(row))) all.push(task);
+    const held = validationTasks(all, (task) => plan.datasets[datasetOf(task, name)]!.spec.validation ?? 0);
+    const tasks = all.filter((task) => split === 'all' || held.has(task) === (split === 'validation'));
     if (bad[0])
       warn(`${bad.length} bad rows of ${name} were set aside. The first is ${bad[0].place}: ${bad[0].reason}`);
     if (tasks.length > 0) return tasks;
@@ -87,12 +82,7 @@ export class StageData {
     return [...distinct.values()].slice(0, limit);
   }
 
-  /** Throws if more than `maxErrorShare` of the verdicts are errors, so that a broken verifier commits nothing. */
-  async verify(
-    name: string,
-    cases: GradedCase[],
-    { maxErrorShare = 1, ignoreFormat = false }: { maxErrorShare?: number; ignoreFormat?: boolean } = {},
-  ): Promise<Verdict[]> {
+  async verify(name: string, cases: GradedCase[], { ignoreFormat = false } = {}): Promise<Verdict[]> {
     const { plan, signal } = this.#around;
     const verdicts: Verdict[] = [];
     for (const source of new Set(cases.map(({ task }) => datasetOf(task, name)))) {
@@ -107,13 +97,7 @@ export class StageData {
       const found = await this.#pool.verify(ignoreFormat ? withoutFormat(verifier) : verifier, inputs, signal);
       for (const [i, [index]] of own.entries()) verdicts[index] = found[i]!;
     }
-    if (!hasTooManyErrors(verdicts, maxErrorShare)) return verdicts;
-    const errors = verdicts.filter(({ verdict }) => verdict === 'error');
-    const { task } = cases[verdicts.indexOf(errors[0]!)]!;
-    throw new Error(
-      `The verifier of ${name} failed on ${errors.length} of ${verdicts.length} answers, first on task ${task.id}: ` +
-        `${errors[0]!.reason}\nFix the verifier or the data, or raise the stage's maxErrorShare.`,
-    );
+    return verdicts;
   }
 
   async close(): Promise<void> {

@@ -1,44 +1,52 @@
 import { availableParallelism } from 'node:os';
 import type { Verdict } from '../../core/verifier.ts';
-import { type GradedCase, hasTooManyErrors, type StageData } from './data.ts';
+import type { GradedCase, StageData } from './data.ts';
+import type { ErrorBudget } from './error-budget.ts';
 import { stopwatch } from './pace.ts';
 import type { Parts } from './parts.ts';
 
 const LEAST_CASES = Math.min(availableParallelism(), 16);
 const MOST_GROWTH = 16;
+const [LEAST_SECONDS, MOST_SECONDS] = [1, 30];
 
 /**
  * Verifies in slices, each a part, so that a slow verifier gets through a batch however briefly workers live. A slice
- * takes about a second, or a tenth of the attempt's age. The clock decides only where slices end, never a verdict.
+ * takes a tenth of the attempt's age, within bounds. The clock decides only where slices end, never a verdict.
  */
 export class Grader {
   readonly #data: StageData;
   readonly #parts: Parts;
+  readonly #onSlice: () => void;
   readonly #age = stopwatch();
   #size = LEAST_CASES;
 
-  constructor(data: StageData, parts: Parts) {
+  constructor(data: StageData, parts: Parts, onSlice: () => void) {
     this.#data = data;
     this.#parts = parts;
+    this.#onSlice = onSlice;
   }
 
-  /** `key` stands for the cases. Throws if more than `maxErrorShare` of the verdicts are errors. */
-  async verdicts(key: string, dataset: string, cases: GradedCase[], maxErrorShare = 1): Promise<Verdict[]> {
-    const own = `verify ${key} ${this.#data.version}`;
+  /** `key` stands for the cases. Throws as soon as the errors pass the budget. */
+  async verdicts(key: string, dataset: string, cases: GradedCase[], budget: ErrorBudget): Promise<Verdict[]> {
     const verdicts: Verdict[] = [];
+    // A slice that a broken verifier gave is not committed, so that the next attempt tries it again.
+    const isSound = (slice: Verdict[]): boolean => budget.allows(slice);
     while (verdicts.length < cases.length) {
-      const start = verdicts.length;
-      verdicts.push(...(await this.#parts.once(`${own} ${start}`, () => this.#slice(dataset, cases, start))));
+      const rest = cases.slice(verdicts.length);
+      const own = `verify ${key} ${this.#data.version} ${verdicts.length}`;
+      const slice = await this.#parts.once(own, () => this.#slice(dataset, rest), isSound);
+      for (const [i, verdict] of slice.entries()) budget.spend(dataset, rest[i]!, verdict);
+      verdicts.push(...slice);
+      this.#onSlice();
     }
-    if (!hasTooManyErrors(verdicts, maxErrorShare)) return verdicts;
-    // The errors may be an earlier attempt's, and their cause mended since.
-    return this.#parts.once(own, () => this.#data.verify(dataset, cases, { maxErrorShare }));
+    return verdicts;
   }
 
-  async #slice(dataset: string, cases: GradedCase[], start: number): Promise<Verdict[]> {
+  async #slice(dataset: string, cases: GradedCase[]): Promise<Verdict[]> {
     const elapsed = stopwatch();
-    const verdicts = await this.#data.verify(dataset, cases.slice(start, start + this.#size));
-    const fitting = Math.floor((verdicts.length * Math.max(1, this.#age() / 10)) / elapsed());
+    const verdicts = await this.#data.verify(dataset, cases.slice(0, this.#size));
+    const seconds = Math.min(MOST_SECONDS, Math.max(LEAST_SECONDS, this.#age() / 10));
+    const fitting = Math.floor((verdicts.length * seconds) / elapsed());
     this.#size = Math.max(LEAST_CASES, Math.min(fitting, this.#size * MOST_GROWTH));
     return verdicts;
   }

@@ -26,17 +26,19 @@ export class Parts {
   }
 
   /** The value stored under the key, or else that of `work`. Either way it has been through JSON. */
-  async once<T>(key: string, work: () => Promise<T>): Promise<T> {
+  async once<T>(key: string, work: () => Promise<T>, isWorthKeeping = (_value: T): boolean => true): Promise<T> {
     const unsaved = this.#unsaved.get(key);
     if (unsaved !== undefined) return JSON.parse(unsaved);
     const stored = await this.#read(key);
     if (stored !== undefined) return stored as T;
     const elapsed = stopwatch();
     const json = JSON.stringify((await work()) ?? null);
+    const value = JSON.parse(json);
+    if (!isWorthKeeping(value)) return value;
     this.#unsaved.set(key, json);
     this.#pace.worked(elapsed());
     if (this.#pace.isDue(UNSAVED_SECONDS)) await this.commit();
-    return JSON.parse(json);
+    return value;
   }
 
   async commit(): Promise<void> {

@@ -6,8 +6,10 @@ import { parseRecipe } from '../../core/recipe.ts';
 import { suggestion } from '../../core/suggestion.ts';
 import type { PipelineInput } from '../../core/workflow-input.ts';
 import { stageState } from '../../infra/log/log-state.ts';
+import { pinBlobs, pinStage } from '../../infra/log/pins.ts';
 import { requireRun } from '../../infra/log/run-log.ts';
 import { withOverrides } from '../../infra/recipe-files.ts';
+import { blobsIn } from '../../infra/store/blobs.ts';
 import type { Store } from '../../infra/store/store.ts';
 import { recipeChanges } from './changes.ts';
 import { makePlan, type PlanHost } from './make-plan.ts';
@@ -99,4 +101,15 @@ export async function forkPlan(
     plan,
     changes: [`forked from ${fork.run} at step ${fork.step} of ${fork.stage}`, ...changes.map(describeChange)],
   };
+}
+
+/** Pins what a fork takes from its parent, which may be removed before the fork has got that far. */
+export async function holdParent(store: Store, id: string, { stages }: Plan): Promise<void> {
+  for (const { name, adopt, fork } of stages) {
+    const run = adopt ?? fork?.run;
+    const outcome = run === undefined ? undefined : (await stageState(store, { run, stage: name })).outcome;
+    if (!outcome) continue;
+    await pinStage(store, outcome.from ?? { run: run!, stage: name }, `run:${id}`);
+    await pinBlobs(store, blobsIn(outcome.output), `run:${id}`);
+  }
 }

@@ -9,6 +9,7 @@ import { ModelLinks } from '../../infra/store/model-links.ts';
 import type { Store } from '../../infra/store/store.ts';
 import { type Architecture, readArchitecture } from '../../models/architecture.ts';
 import { initModel } from '../../models/init.ts';
+import { openParameters } from '../../models/parameters.ts';
 import { fetchModel, pinModel } from '../../models/source.ts';
 
 /** A model as the plan knows it: all but the weights. */
@@ -46,5 +47,8 @@ export async function surveyModel(
   { store, scratch }: { store: Store; scratch: string },
 ): Promise<SurveyedModel> {
   const folder = await folderOf(origin, store, scratch);
-  return { origin, folder, architecture: await readArchitecture(folder) };
+  const architecture = await readArchitecture(folder);
+  // Only a local folder has its weights at hand, and their headers are quick to check.
+  if ('pinned' in origin && folder === origin.pinned.source) await (await openParameters(folder, architecture)).close();
+  return { origin, folder, architecture };
 }

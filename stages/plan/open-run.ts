@@ -13,7 +13,7 @@ import { checkAddedPaths, namedRecipes, prefixesOf, readRecipeFile, withOverride
 import { runPrefix } from '../../infra/store/keys.ts';
 import { amendPlan } from './amend.ts';
 import { inputChanges, recipeChanges } from './changes.ts';
-import { forkPlan } from './fork.ts';
+import { forkPlan, holdParent } from './fork.ts';
 import { makePlan, type PlanHost } from './make-plan.ts';
 
 export interface OpenHost extends Omit<PlanHost, 'access'> {
@@ -52,9 +52,11 @@ async function resume(run: RunState, recipe: Recipe, host: PlanHost): Promise<Op
   const { changed, added } = isKnown ? await inputChanges(run.plan, host) : { changed: inRecipe, added: [] };
   const differences = [...changed, ...(run.close?.ending === 'completed' ? added : [])];
   if (differences.length === 0) return { notes: added.map((line) => `${line}, and this run does not read it.`) };
+  const mayRetry = !isKnown || differences.every((line) => line.startsWith('the plug-in'));
+  const retry = `Or continue it with: temper retry ${run.id}`;
   throw new ChangedRunError(
     `The run ${run.id} was started with other inputs:\n${differences.map((line) => `  ${line}\n`).join('')}` +
-      `Use a new --id, which takes unchanged stages from the cache. Or continue it with: temper retry ${run.id}`,
+      `Use a new --id, which takes unchanged stages from the cache.${mayRetry ? ` ${retry}` : ''}`,
   );
 }
 
@@ -68,7 +70,7 @@ async function opening(
   if (input.retry) return amendPlan(run ?? (await requireRun(openHost.store, id)), input.set, planHost(openHost));
   if (input.fork) {
     const forked = await forkPlan(input.fork, input.set, planHost(openHost));
-    if (!run) return forked;
+    if (!run) return holdParent(openHost.store, id, forked.plan).then(() => forked);
     if (run.opens[0]!.changes?.[0] === forked.changes[0])
       return resume(run, forked.plan.recipe, planHost(openHost, prefixesOf(run.plan.recipe)));
     throw new ChangedRunError(`The run ${id} exists, and is not this fork. Use a new --id.`);

@@ -75,15 +75,17 @@ async function countProblems(
   { dataset, split }: ProblemSet,
   enough: number,
 ): Promise<number> {
-  let count = 0;
+  let [count, mayBeHeld] = [0, 0];
   for (const source of sourcesOf(plan, dataset)) {
     const pinned = plan.datasets[source]!;
     for await (const { prompt } of readTasks(pinned, { plugins })) {
       const held = isHeldBack(prompt, pinned.spec.validation ?? 0, 'validation');
       if ((split === 'all' || held === (split === 'validation')) && ++count >= enough) return count;
+      if (pinned.spec.validation) mayBeHeld += 1;
     }
   }
-  return count;
+  // At least one is held back, if another is left to train on.
+  return split === 'validation' && mayBeHeld > 1 ? Math.max(1, count) : count;
 }
 
 async function planned(

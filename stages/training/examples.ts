@@ -10,6 +10,7 @@ import { composeHooks } from '../../methods/compose.ts';
 import { chooseMethods } from '../../methods/registry.ts';
 import { batchesOf, respond } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
+import { ErrorBudget } from '../attempt/error-budget.ts';
 import type { ModelText } from '../attempt/models.ts';
 import { harvestedTasks } from './harvest.ts';
 
@@ -59,11 +60,12 @@ async function chosenByMethods(attempt: Attempt<DistillSettings>, all: Task[]): 
     settings,
     async verify(tasks) {
       const verdicts = [];
+      const budget = new ErrorBudget(MAX_ERROR_SHARE, { problems: tasks.length, answers: tasks.length });
       for (const batch of batchesOf(tasks, 1, VERIFIED_AT_ONCE)) {
         attempt.progress({ doing: 'verifying traces', step: verdicts.length, steps: tasks.length });
         const cases = batch.map((task) => ({ task, response: task.traces[0]! }));
         const key = sha256(JSON.stringify(batch.map(({ id, traces }) => [id, traces])));
-        verdicts.push(...(await attempt.grader.verdicts(`traces ${key}`, settings.data, cases, MAX_ERROR_SHARE)));
+        verdicts.push(...(await attempt.grader.verdicts(`traces ${key}`, settings.data, cases, budget)));
       }
       return verdicts;
     },

@@ -25,12 +25,12 @@ export class Journal {
     this.#attempt = attempt;
   }
 
-  /** Finds the steps after a checkpoint. Only a fall-back to an older checkpoint has to read the whole log. */
+  /** Finds the steps after a checkpoint. Only a replay that began before the newest one has to read the whole log. */
   async rewindTo(step: number): Promise<void> {
     const { claim, stage } = this.#attempt;
     const { store, state } = claim;
-    const isNewest = step === (state.checkpoints.at(-1)?.step ?? 0);
-    this.#entries = byStep(isNewest ? state.steps : (await readJournal(store, claim.address)).steps);
+    const isSummed = state.steps.filter((entry) => entry.step > step).length === state.lastStep - step;
+    this.#entries = byStep(isSummed ? state.steps : (await readJournal(store, claim.address)).steps);
     if (!stage.fork) return;
     const { run, step: last } = stage.fork;
     const { settings } = stage.eras!.find((era) => era.lastStep >= last)!;

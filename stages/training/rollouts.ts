@@ -12,6 +12,7 @@ import {
 } from '../../core/trajectory.ts';
 import { sha256 } from '../../infra/files.ts';
 import { CUT_OFF_VERDICT } from '../answering.ts';
+import { ErrorBudget } from '../attempt/error-budget.ts';
 import { POLICY } from './checkpointer.ts';
 import type { Training } from './training.ts';
 
@@ -122,7 +123,8 @@ export function verifier({ attempt: { grader }, settings }: Training, step: numb
       trajectories.map(({ text }) => ({ task, response: text })),
     );
     const asked = sha256(JSON.stringify(cases.map(({ task, response }) => [task.id, response])));
-    const verdicts = await grader.verdicts(`${step} ${asked}`, settings.data, cases, rules?.maxErrorShare);
+    const budget = new ErrorBudget(rules?.maxErrorShare ?? 1, { problems: groups.length, answers: cases.length });
+    const verdicts = await grader.verdicts(`${step} ${asked}`, settings.data, cases, budget);
     const judged = (trajectory: Trajectory): Trajectory => {
       const verdict = verdicts.shift()!;
       return {

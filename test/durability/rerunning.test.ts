@@ -42,6 +42,18 @@ describe('the stage cache', () => {
     expect(await essenceOf(store, 'second')).toEqual(undisturbed);
   });
 
+  it('keeps no result of a stage whose plug-in was edited while it ran', async () => {
+    const [store, plugin] = [copyOf(finished), join(temporaryFolder(), 'plugin.mjs')];
+    const source = "export default { methods: [{ name: 'mine', summary: '', hooks: {} }] };";
+    const set = { 'stages.rl.methods': ['mine'] };
+    writeFileSync(plugin, source);
+    const onProgress = (progress) => atStep('rl', 4)(progress) && writeFileSync(plugin, `${source} // edited`);
+    const { warnings } = await run(store, set, { id: 'edited', plugins: [plugin], onProgress });
+    expect(warnings.join()).toMatch(/plug-in was edited/);
+    writeFileSync(plugin, source);
+    expect((await run(store, set, { id: 'again', plugins: [plugin] })).stages[2].status).toBe('completed');
+  });
+
   it("keeps a removed run's results while another run needs them, and frees them after", async () => {
     const store = copyOf(finished);
     await run(store, { 'stages.rl.steps': 3 }, { id: 'second' });
@@ -136,6 +148,17 @@ describe('fork', () => {
     expect(calls.sample).toBe(sampledSteps);
     await submitInProcess(store, input, options);
     expect(await essenceOf(store, 'fork')).toEqual(undisturbed);
+  });
+
+  it('outlives a parent that is removed before it has started', async () => {
+    const store = copyOf(finished);
+    const input = { fork: { run: 'tiny', stage: 'rl', step: 4 } };
+    await submitInProcess(store, input, { ...warm, id: 'fork', until: 'base' });
+    await removeRun(store, 'tiny');
+    await collectGarbage(store);
+    const calls = await countCalls(() => submitInProcess(store, { retry: true }, { id: 'fork', until: 'extrapolate' }));
+    expect(calls.sample).toBe(0);
+    expect((await stageOf(store, 'rl', 'fork')).state.outcome.output.model.sha256).toBe(undisturbed.weights.rl);
   });
 
   it('follows its parent up to the step and its own settings after it, as does a fork of it', async () => {

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { FencedError, StopRequest, SupersededError } from '../../core/errors.ts';
 import { collectGarbage } from '../../infra/log/gc.ts';
+import { VerifierPool } from '../../verifiers/pool.ts';
 import { attempt, essenceOf, plan, runInProcess } from '../support/pipeline.ts';
 import { atStep, copyOf, countCalls, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from './support.ts';
 
@@ -58,6 +59,18 @@ describe('damaged files', () => {
     expect(await essenceOf(store)).toEqual(undisturbed);
   });
 
+  it('still has the journal when the replay from the start is itself interrupted', async () => {
+    const store = copyOf(atStepFive);
+    for (const key of await keysOf(store, /checkpoint-\d-weights/)) await damages.missing(store, key);
+    await interrupt(
+      store,
+      stopWhen(({ doing, step }) => doing === 'replaying' && step === 2, 60),
+    );
+    expect((await countCalls(() => run(store, { until: 'extrapolate' }))).sample).toBe((STEPS - 5) * 4);
+    await run(store);
+    expect(await essenceOf(store)).toEqual(undisturbed);
+  });
+
   it('collects a step again when its journal entry is damaged too', async () => {
     const store = copyOf(atStepFive);
     for (const key of await keysOf(store, /rl\/.*(checkpoint-5-weights|step-5)/)) await damages.flipped(store, key);
@@ -100,6 +113,25 @@ describe('short lives', () => {
     expect(turn).toBeGreaterThan(3 * STEPS);
     // A stage's first life does not know yet that lives are short.
     expect(sampled).toBeLessThanOrEqual(whole.sample + 3);
+    expect(await essenceOf(store)).toEqual(undisturbed);
+  });
+
+  it('gets through a step whose verdicts take longer than any life', async () => {
+    const [store, real] = [copyOf(atStepFive), VerifierPool.prototype.verify];
+    let [checked, lives, left] = [0, 0, 0];
+    const slow = vi.spyOn(VerifierPool.prototype, 'verify').mockImplementation(function (spec, cases) {
+      if (left-- === 0) throw new Error('Killed');
+      checked += cases.length;
+      return real.call(this, spec, cases);
+    });
+    for (; (await stageOf(store, 'rl')).state.lastStep < 6; lives++) {
+      left = 1;
+      await expect(run(store)).rejects.toThrow('Killed');
+    }
+    slow.mockRestore();
+    expect(lives).toBeGreaterThan(3);
+    expect(checked).toBeLessThanOrEqual(64 + 16);
+    await run(store);
     expect(await essenceOf(store)).toEqual(undisturbed);
   });
 

@@ -58,7 +58,7 @@ it.each([
   expect(await refusal(set)).toMatch(message);
 });
 
-it('refuses an architecture that the engine lacks, and names those that it has', async () => {
+it('refuses an architecture that the engine lacks, and weights that do not fit their config', async () => {
   const [made, model] = [temporaryFolder(), join(folder, 'mamba')];
   await initModel(parseRecipe(tinyRecipe()).model.init, 1, made);
   cpSync(made, model, { recursive: true });
@@ -66,6 +66,9 @@ it('refuses an architecture that the engine lacks, and names those that it has',
   const other = { ...config, model_type: 'mamba', architectures: ['MambaForCausalLM'] };
   writeFileSync(join(model, 'config.json'), JSON.stringify(other));
   expect(await refusal({ model })).toMatch(/^model: .*mamba.*qwen3/is);
+
+  writeFileSync(join(model, 'config.json'), JSON.stringify({ ...config, num_hidden_layers: 2 }));
+  expect(await refusal({ model })).toMatch(/^model: .*config\.json calls for a tensor model\.layers\.1/s);
 });
 
 it('refuses stages that lack what they work on', async () => {

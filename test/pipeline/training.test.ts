@@ -87,7 +87,38 @@ describe('rl', () => {
     expect(new Set(failed.map(({ verdict, reward }) => `${verdict.verdict} ${reward}`))).toEqual(
       new Set(['error undefined']),
     );
-    await expect(run([rl], set, failing('true'))).rejects.toThrow(/failed on 64 of 64.*The checker is down/s);
+    await expect(run([rl], set, failing('true'))).rejects.toThrow(/failed on 33 of 33.*The checker is down/s);
+  });
+});
+
+describe('scoring', () => {
+  it('sets aside a bad row, even if it has a batch to itself', async () => {
+    const verify = `({ row }) => { if (row.terms[0] === 0) throw new Error('Bad row.'); return { verdict: 'wrong', reward: 0 }; }`;
+    const plugin = `{ verifiers: [{ name: 'picky', summary: '', verify: ${verify} }] }`;
+    const set = { 'datasets.test': { env: 'arithmetic', size: 40, verifier: 'picky' } };
+    const stage = {
+      kind: 'evaluate',
+      data: 'test',
+      samples: 2,
+      sampleBatch: 2,
+      maxTokens: 9,
+      greedy: false,
+      probe: false,
+    };
+    expect((await run([stage], set, plugin)).evaluations[0].errors).toBeGreaterThan(0);
+  });
+
+  it('holds back one problem of data that is too small for its share, and does not train on it', async () => {
+    const set = { 'datasets.train': { env: 'arithmetic', difficulty: 1, size: 6, validation: 1e-6 } };
+    const { stages, warned } = await run(
+      [
+        { ...rl, steps: 2 },
+        { kind: 'extrapolate', factors: [2] },
+      ],
+      set,
+    );
+    expect([stages[0].summary.tasks, stages[1].summary.problems, stages[1].summary.chosen]).toEqual([5, 1, null]);
+    expect(warned).toMatch(/One problem cannot show a gain/);
   });
 });
 

@@ -58,7 +58,7 @@ test('uploads leave a recipe that needs only the store, and name files by their 
       stages: [{ ...distill, teacher: './model' }],
     }),
   );
-  const uploaded = async () => withUploads((await submissionOf(file)).recipe, store);
+  const uploaded = async () => withUploads((await submissionOf(file)).recipe, { store: store.location });
   const recipe = await uploaded();
   expect(await uploaded()).toEqual(recipe);
   write(join(local, 'train/more/day 2.jsonl'), rows('b'));

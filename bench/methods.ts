@@ -35,6 +35,7 @@ const CLAIMS: [claim: string, measure: string, arm: string, against: string][] =
   ['prompt-replay leaves fewer tied groups', 'tied groups', 'prompt-replay', 'grpo'],
   ['prompt-replay beats GRPO', 'pass@1', 'prompt-replay', 'grpo'],
   ['nsr keeps pass@k', 'pass@64', 'nsr', 'grpo'],
+  ['nsr keeps pass@k', 'pass@8', 'nsr', 'grpo'],
   ['nsr matches GRPO', 'pass@1', 'nsr', 'grpo'],
   ['On-policy distillation beats SFT', 'pass@1', 'on-policy', 'sft'],
 ];
@@ -49,7 +50,7 @@ async function figuresOf(store: Store, { id, evaluations }: RunResult): Promise<
   for (const { stage, dataset, metrics } of evaluations) {
     const [own, levels] = [metrics['pass@1']!.value, `${stage} pass@1, all levels`];
     if (dataset === 'test') figures[`${stage} pass@1`] = own;
-    else if (dataset === 'few') figures[`${stage} pass@64`] = metrics['pass@64']!.value;
+    else if (dataset === 'few') for (const k of ['pass@8', 'pass@64']) figures[`${stage} ${k}`] = metrics[k]!.value;
     else figures[levels] = (figures[levels] ?? 0) + own / LEVELS.length;
     if (dataset === `${LEVELS.at(-1)}-test`) figures[`${stage} pass@1, top level`] = own;
   }

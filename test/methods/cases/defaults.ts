@@ -5,7 +5,7 @@
  * In `stage`, `teacher: 'other'` is a second model with the same tokenizer.
  */
 export default {
-  'token-budget': { options: { tokens: 500 } },
+  'token-budget': { options: { tokens: 300 } },
   grpo: { baseline: ['rloo'] },
   'token-mean': { baseline: ['sequence-mean'], stage: { temperature: 1.5 } },
 };

@@ -5,8 +5,11 @@ import type { Verdict } from '../../core/verifier.ts';
 /** What steps ask of the stage that runs them. */
 export interface Services {
   readonly seed: number;
+  /** The tasks of a dataset: those that an earlier curate stage kept, or else its source's. Both splits. */
   tasks(name: string, onBadRow?: (row: { place: string; reason: string }) => void): AsyncIterable<Task>;
+  /** Works if `curateNeeds` asked for the tokenizer or the engine. */
   chat(dataset: string): Promise<ChatFormat>;
+  /** Responses of the current model, as text. Works if `curateNeeds` asked for the engine. */
   respond(
     dataset: string,
     tasks: Task[],

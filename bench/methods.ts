@@ -6,7 +6,7 @@ import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
 import { connect } from '../client/index.ts';
 import { InputError } from '../core/errors.ts';
-import type { Interval, RunResult } from '../core/result.ts';
+import type { ExtrapolateSummary, Interval, RunResult } from '../core/result.ts';
 import { formatDifference, formatScore } from '../core/scores.ts';
 import { mean, standardError, sum } from '../core/statistics.ts';
 import { readJournal, viewRun } from '../infra/log/run-view.ts';
@@ -24,10 +24,11 @@ const T: Record<number, number> = { 2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776, 10:
 const CLAIMS: [claim: string, measure: string, arm: string, against: string][] = [
   ['GRPO gains', 'pass@1', 'grpo', 'warm'],
   ['Control: a random reward gains', 'pass@1', 'random', 'warm'],
-  ['Warm-up, then RL on 100, beats RL alone', 'pass@1', 'warm-100', 'cold-100'],
+  ['Warm-up, then RL on 100, beats RL with little', 'pass@1', 'warm-100', 'cold-100'],
   ['RL on 100 adds to the warm-up', 'pass@1', 'warm-100', 'warm'],
   ['RELEX from 15% matches the full run', 'pass@1', 'relex', 'grpo'],
   ['RELEX beats its own 15%', 'pass@1', 'relex', 'short'],
+  ['RELEX to the full distance beats it', 'validation pass@1', 'relex', 'short'],
   ['rlve beats fixed difficulty', 'pass@1, all levels', 'rlve', 'fixed'],
   ['rlve beats fixed difficulty', 'pass@1, top level', 'rlve', 'fixed'],
   ['spec-rl keeps the accuracy', 'pass@1', 'spec-rl', 'warm-100'],
@@ -45,7 +46,7 @@ function overSeeds(values: number[]): Interval {
   return { value, low: value - half, high: value + half };
 }
 
-async function figuresOf(store: Store, { id, evaluations }: RunResult): Promise<Figures> {
+async function figuresOf(store: Store, { id, stages, evaluations }: RunResult): Promise<Figures> {
   const figures: Figures = {};
   for (const { stage, dataset, metrics } of evaluations) {
     const [own, levels] = [metrics['pass@1']!.value, `${stage} pass@1, all levels`];
@@ -54,11 +55,15 @@ async function figuresOf(store: Store, { id, evaluations }: RunResult): Promise<
     else figures[levels] = (figures[levels] ?? 0) + own / LEVELS.length;
     if (dataset === `${LEVELS.at(-1)}-test`) figures[`${stage} pass@1, top level`] = own;
   }
-  for (const { name, journal } of (await viewRun(store, id)).stages) {
+  for (const { name, settings, journal } of (await viewRun(store, id)).stages) {
     const metrics = (await readJournal(store, journal)).steps.map((step) => step.metrics);
-    figures[`${name} tokens`] = sum(metrics.map((own) => own.sampledTokens || own.tokens!));
+    figures[`${name} tokens`] = sum(metrics.map((own) => (settings.kind === 'rl' ? own.sampledTokens! : own.tokens!)));
     figures[`${name} tied groups`] = 1 - mean(metrics.map(({ signal }) => signal ?? 0));
   }
+  // The stage keeps its start unless a candidate wins, which would hide what the full distance does.
+  const { trained, candidates } = stages.find(({ name }) => name === 'relex')!.summary as ExtrapolateSummary;
+  figures['short validation pass@1'] = trained.score.value;
+  figures['relex validation pass@1'] = candidates.at(-1)!.score.value;
   for (const arm of ['spec-rl', 'warm-100']) {
     figures[`${arm} share of the tokens`] = figures[`${arm} tokens`]! / figures['warm-100 tokens']!;
   }
@@ -70,7 +75,7 @@ async function runSeeds(location: string, count: number): Promise<Figures[]> {
   const second = await startWorkers({ ...cluster.connection, role: 'compute', logLevel: 'silent' });
   const [temper, store] = [await connect(cluster.connection), await openStore(location)];
   const runSeed = async (seed: number): Promise<Figures> => {
-    const result = await (await temper.start(experiment(seed), { id: `methods-${seed}` })).result();
+    const result = await (await temper.start(experiment(seed))).result();
     console.error(`Seed ${seed} is done`);
     return figuresOf(store, result);
   };

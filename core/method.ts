@@ -152,8 +152,8 @@ export type MethodHooks<Options, State> = {
   ) => Signatures[Name][2];
 };
 
-/** What the plan makes sure of. `groups`: at least two samples per prompt. */
-export type Need = 'teacher' | 'teacherBase' | 'traces' | 'environment' | 'validation' | 'groups';
+/** What the plan makes sure of. `groups`: at least two samples per prompt. Without several `updates` it only warns. */
+export type Need = 'teacher' | 'teacherBase' | 'traces' | 'environment' | 'validation' | 'groups' | 'updates';
 
 export interface Source {
   /** The paper's name, with its arXiv id where known. */

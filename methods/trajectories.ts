@@ -12,6 +12,9 @@ export const isCorrect = ({ verdict }: Trajectory): boolean => verdict?.verdict 
 
 /** A given prefix counts. */
 export const responseOf = ({ tokens, promptLength }: Trajectory): number[] => tokens.slice(promptLength);
+/** How many more tokens the answer had room for. A group's `extraRoom` comes on top of `maxTokens`. */
+export const roomLeft = (own: Trajectory, { notes }: Group, maxTokens: number): number =>
+  Math.max(0, maxTokens + (notes?.extraRoom ?? 0) - responseOf(own).length);
 export const tokenCount = (trajectories: readonly Trajectory[]): number =>
   sum(trajectories.map(({ positions }) => positions.length));
 
@@ -50,9 +53,12 @@ export function withAdvantages(
 }
 
 /** Changes the reward of each answer that has one. */
-export function withRewards(groups: readonly Group[], change: (reward: number, own: Trajectory) => number): Group[] {
-  return mapTrajectories(groups, (own) =>
-    own.reward === undefined ? own : { ...own, reward: change(own.reward, own) },
+export function withRewards(
+  groups: readonly Group[],
+  change: (reward: number, own: Trajectory, group: Group) => number,
+): Group[] {
+  return mapTrajectories(groups, (own, group) =>
+    own.reward === undefined ? own : { ...own, reward: change(own.reward, own, group) },
   );
 }
 

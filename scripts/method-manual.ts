@@ -15,6 +15,7 @@ const NEEDS: Record<Need, string | undefined> = {
   environment: 'a generated dataset',
   validation: 'a validation share',
   groups: undefined,
+  updates: undefined,
 };
 
 const code = (text: unknown): string => `\`${text}\``;

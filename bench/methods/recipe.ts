@@ -7,7 +7,7 @@ type Stage = RecipeInput['stages'][number];
 export const LEVELS = ['level0', 'level1', 'level2', 'level3'];
 const MAX_TOKENS = 20;
 /** What 40 steps of plain GRPO sample, about. */
-const BUDGET = { name: 'token-budget', tokens: 65_000 };
+const BUDGET = { name: 'token-budget', tokens: 78_000 };
 const STEPS = 40;
 
 const sums = (difficulty: number, size: number, slip: number) => ({
@@ -39,7 +39,7 @@ export function experiment(seed: number): RecipeInput {
     model: { init: { layers: 2, width: 64, heads: 4, context: 64 } },
     datasets: {
       train: { ...sums(3, 8000, 0.5), validation: 0.04 },
-      hundred: sums(3, 100, 0.5),
+      hundred: { ...sums(3, 100, 0.5), seed: 1 },
       test: tests(3, 300),
       few: tests(3, 100),
       ...Object.fromEntries(LEVELS.map((name, level) => [name, sums(level, 1000, 0.2)])),

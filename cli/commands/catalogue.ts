@@ -6,6 +6,9 @@ interface Entry {
   name: string;
   hooks: string[];
   summary: string;
+  /** Of a training method. */
+  stages?: string[];
+  needs?: string[];
 }
 
 const STAGE_METHODS: Entry[] = [
@@ -47,20 +50,27 @@ const RECIPES = {
 };
 
 async function catalogue(plugins: string[]): Promise<Entry[]> {
-  const [{ loadPlugins }, { allMethods }, { verifiers }, { environments }, { CURATION_SUMMARIES }] = await Promise.all([
-    import('../../infra/plugins.ts'),
-    import('../../methods/registry.ts'),
-    import('../../verifiers/registry.ts'),
-    import('../../datasets/environments/registry.ts'),
-    import('../../core/curate-spec.ts'),
-  ]);
-  const methods = allMethods((await loadPlugins(plugins)).methods);
+  const [{ loadPlugins }, { allMethods, expandMethods }, { verifiers }, { environments }, { CURATION_SUMMARIES }] =
+    await Promise.all([
+      import('../../infra/plugins.ts'),
+      import('../../methods/registry.ts'),
+      import('../../verifiers/registry.ts'),
+      import('../../datasets/environments/registry.ts'),
+      import('../../core/curate-spec.ts'),
+    ]);
+  const added = (await loadPlugins(plugins)).methods;
+  const methods = allMethods(added).map((method): Entry => {
+    const { name, summary = '', stages = ['rl', 'distill'], needs = [] } = method;
+    const whole =
+      method.parts && !added.includes(method) ? expandMethods([name], added).map((part) => part.method) : [method];
+    return { name, hooks: [...new Set(whole.flatMap(({ hooks }) => Object.keys(hooks)))], summary, stages, needs };
+  });
   const generated = await environments(plugins);
   const checks = (await verifiers(plugins)).filter(
     ({ name }) => !generated.some((environment) => environment.name === name),
   );
   return [
-    ...methods.map(({ name, hooks, summary = '' }) => ({ name, hooks: Object.keys(hooks), summary })),
+    ...methods,
     ...STAGE_METHODS,
     ...Object.entries(RECIPES).map(([name, summary]) => ({ name, hooks: ['recipe'], summary })),
     ...Object.entries(CURATION_SUMMARIES).map(([name, summary]) => ({ name, hooks: ['curate'], summary })),

@@ -63,7 +63,7 @@ export const fest = defineMethod({
     paper: 'FEST, arXiv 2605.15012',
     basis: 'third party',
     notes:
-      "The betas and the coefficient are our guesses. The term joins a step's first update. " +
+      "A demonstration is a task's first trace, and is not verified. The betas and the coefficient are our guesses. The term joins a step's first update. " +
       "The paper's RL term does not divide by the spread of rewards: add dr-grpo for that.",
   },
   stages: ['rl'],

@@ -39,6 +39,8 @@ function divergence(student: number[], teacher: number[]): { value: number; weig
   };
 }
 
+const SIGN_ONLY = "its gate reads only an advantage's sign, so the other would change nothing";
+
 export const rgOpd = defineMethod({
   name: 'rg-opd',
   summary: "Pull the student towards the teacher's top tokens, only where the teacher agrees with the verifier",
@@ -53,6 +55,9 @@ export const rgOpd = defineMethod({
   replaces: ['loss'],
   surrounds: ['advantage'],
   conflicts: {
+    ace: SIGN_ONLY,
+    'truncated-is': SIGN_ONLY,
+    'dual-clip': SIGN_ONLY,
     'on-policy-distill': "its advantages would take the verifier's place in the gate",
     simko: 'both choose the other tokens that the loss reads',
   },

@@ -21,6 +21,7 @@ export const acpo = defineMethod({
     notes: `Answers with no advantage stay out of the bins. The paper also has sequence-mean. ${NEEDS_MINIBATCHES}`,
   },
   stages: ['rl'],
+  needs: ['updates'],
   options: z.strictObject({
     bins: z.int().positive().max(1000).default(5).describe('Equal ranges of probability'),
     clip: z.number().min(0).default(CLIP).describe("The clip of a bin whose ratios don't vary"),

@@ -8,6 +8,7 @@ export const cispo = defineMethod({
   summary: "Clip the ratio that weighs a token, and never drop the token's gradient",
   source: { paper: 'MiniMax-M1', basis: 'a framework', notes: `The bounds are absolute. ${NEEDS_MINIBATCHES}` },
   stages: ['rl'],
+  needs: ['updates'],
   options: z.strictObject({
     floor: z.number().min(0).max(1).default(0).describe('The smallest weight'),
     cap: z.number().min(1).default(5).describe('The largest weight'),

@@ -7,6 +7,7 @@ export const clipHigher = defineMethod({
   summary: "Widen the upper side of PPO's clip, so that unlikely tokens can grow and entropy lasts",
   source: { paper: 'DAPO', basis: 'a framework', notes: NEEDS_MINIBATCHES },
   stages: ['rl'],
+  needs: ['updates'],
   options: z.strictObject({
     low: z.number().min(0).max(1).default(CLIP).describe('How far a ratio may fall below 1'),
     high: z.number().min(0).default(0.28).describe('How far a ratio may rise above 1'),

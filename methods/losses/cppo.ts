@@ -13,6 +13,7 @@ export const cppo = defineMethod({
     notes: 'With one update per step it drops nothing: add minibatches. The paper only centres rewards, as rloo does.',
   },
   stages: ['rl'],
+  needs: ['updates'],
   options: z.strictObject({
     limit: z.number().positive().default(0.15).describe("How far a token's probability may move from the sampler's"),
     lastWeight: z

@@ -8,6 +8,7 @@ export const dualClip = defineMethod({
   summary: 'Also clip a penalised token whose ratio has grown large, so that it cannot swamp the update',
   source: { paper: 'Dual-clip PPO', basis: 'a framework', notes: NEEDS_MINIBATCHES },
   stages: ['rl'],
+  needs: ['updates'],
   options: z.strictObject({ cap: z.number().gt(1).default(3).describe('The ratio beyond which it has no gradient') }),
   conflicts: {
     ...IGNORES_ADVANTAGE,

@@ -14,6 +14,7 @@ export const gspo = defineMethod({
     notes: 'With one update per step it is only sequence-mean: add minibatches.',
   },
   stages: ['rl'],
+  needs: ['updates'],
   options: z.strictObject({
     low: z.number().min(0).max(1).default(3e-4).describe("How far an answer's ratio may fall below 1"),
     high: z.number().min(0).default(4e-4).describe("How far an answer's ratio may rise above 1"),

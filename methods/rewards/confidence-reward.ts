@@ -15,6 +15,8 @@ export const confidenceReward = defineMethod({
   stages: ['rl'],
   replaces: ['reward'],
   conflicts: {
+    'noise-correction': 'the correction is for rewards of 0 and 1, and would penalise correct answers',
+    'rl-zvp': 'its rewards almost never tie, so rl-zvp would have nothing to do',
     srl: "it keeps only the verdict, and would drop srl's graded likeness",
     nsr: 'nsr takes a reward below 1 for a partly wrong answer, so it would penalise correct ones',
   },

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
-import { responseOf, withRewards } from '../trajectories.ts';
+import { roomLeft, withRewards } from '../trajectories.ts';
 
 export const overlongPenalty = defineMethod({
   name: 'overlong-penalty',
@@ -13,8 +13,8 @@ export const overlongPenalty = defineMethod({
   }),
   hooks: {
     reward: async (groups, { options: { buffer, penalty }, settings: { maxTokens } }, next) =>
-      withRewards(await next(groups), (reward, own) => {
-        const spare = Math.max(0, maxTokens - responseOf(own).length);
+      withRewards(await next(groups), (reward, own, group) => {
+        const spare = roomLeft(own, group, maxTokens);
         return reward - penalty * Math.max(0, 1 - spare / (buffer * maxTokens));
       }),
   },

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
-import { responseOf, withRewards } from '../trajectories.ts';
+import { roomLeft, withRewards } from '../trajectories.ts';
 
 export const randomLengthLimit = defineMethod({
   name: 'random-length-limit',
@@ -16,8 +16,8 @@ export const randomLengthLimit = defineMethod({
   }),
   hooks: {
     reward: async (groups, { options: { from }, settings: { maxTokens } }, next) =>
-      withRewards(await next(groups), (reward, own) => {
-        const spare = Math.max(0, maxTokens - responseOf(own).length);
+      withRewards(await next(groups), (reward, own, group) => {
+        const spare = roomLeft(own, group, maxTokens);
         return Math.min(reward, reward * Math.min(1, spare / ((1 - from) * maxTokens)));
       }),
   },

@@ -29,9 +29,14 @@ export const cure = defineMethod({
       'sampled again whole. The paper uses it with dapo, and follows it with a stage of dapo alone.',
   },
   stages: ['rl'],
+  needs: ['groups'],
   replaces: ['rollout'],
   options: z.strictObject({
-    branches: z.int().min(1).default(3).describe('Other endings for each first answer'),
+    branches: z
+      .int()
+      .min(1)
+      .optional()
+      .describe('Other endings for each first answer (default: 3 if that divides samples, else all but one)'),
     top: z
       .int()
       .min(1)
@@ -40,16 +45,17 @@ export const cure = defineMethod({
     minCharacters: z
       .int()
       .min(0)
-      .default(2)
-      .describe('Never cut before a shorter token. Use 1 where tokens are single characters or digits'),
+      .optional()
+      .describe('Never cut before a shorter token (default: 2, or 1 in an answer of single characters)'),
   }),
   refuses: ({ branches }, { samples }) =>
-    samples % (branches + 1) === 0
+    branches === undefined || samples % (branches + 1) === 0
       ? undefined
       : `an answer and its branches make ${branches + 1}, so the stage's samples must be a multiple of that. Change samples or branches.`,
   hooks: {
     async rollout(tasks, { options, settings, chat, random, sample, verify }) {
-      const { branches, minCharacters, top = Math.min(20, Math.ceil(settings.maxTokens / 5)) } = options;
+      const { branches = settings.samples % 4 === 0 ? 3 : settings.samples - 1 } = options;
+      const { minCharacters, top = Math.min(20, Math.ceil(settings.maxTokens / 5)) } = options;
       const firsts = await sample(
         tasks.map((task) =>
           withSampling(task, { samples: Math.ceil((task.sampling?.samples ?? settings.samples) / (branches + 1)) }),
@@ -57,7 +63,8 @@ export const cure = defineMethod({
       );
       const cuts = tasks.flatMap((task, i) =>
         firsts[i]!.trajectories.map((first, slot) => {
-          const forks = forksOf(first, chat(task), minCharacters).slice(0, top);
+          const words = forksOf(first, chat(task), minCharacters ?? 2);
+          const forks = (words.length > 0 ? words : forksOf(first, chat(task), minCharacters ?? 1)).slice(0, top);
           if (forks.length === 0) return withSampling(task, { samples: branches });
           const prefix = first.tokens.slice(first.promptLength, random('cure', task.id, i, slot).pick(forks));
           return withSampling(task, { samples: branches, prefix });

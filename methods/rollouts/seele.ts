@@ -37,16 +37,23 @@ export const seele = defineMethod({
     NEED_PASS_RATES.map((name) => [name, `${name} needs the pass rates of answers without hints`]),
   ),
   options: z.strictObject({
-    rounds: z.int().min(1).default(4).describe('Rounds of sampling in a step. All their answers form one group'),
+    rounds: z
+      .int()
+      .min(1)
+      .optional()
+      .describe(
+        'Rounds of sampling in a step, which form one group (default: the most, up to 4, that divides samples)',
+      ),
     target: z.number().gt(0).lt(1).default(0.5).describe('The accuracy that a hint should give'),
     imitation: z.number().min(0).default(0.001).describe('The weight of a cross-entropy term on the hints'),
   }),
-  refuses: ({ rounds }, { samples }) =>
+  refuses: ({ rounds = 1 }, { samples }) =>
     samples % rounds === 0 ? undefined : `the stage's samples must be a multiple of rounds (${rounds}). Change either.`,
   state: (): Memory<number> => ({}),
   hooks: {
     async rollout(tasks, context) {
       const { options, state, settings, sample, verify, measure } = context;
+      const rounds = options.rounds ?? [4, 3, 2, 1].find((count) => settings.samples % count === 0)!;
       const solutions = await solutionsOf(tasks, context, settings.maxTokens);
       const searches = tasks.map((task, i) => ({
         task,
@@ -57,9 +64,9 @@ export const seele = defineMethod({
       }));
       const hintOf = ({ solution, share }: (typeof searches)[number]): number[] =>
         solution.slice(0, Math.min(Math.round(share * solution.length), solution.length - 1));
-      for (let round = 0; round < options.rounds; round++) {
+      for (let round = 0; round < rounds; round++) {
         const hinted = searches.map((search) => {
-          const samples = Math.ceil((search.task.sampling?.samples ?? settings.samples) / options.rounds);
+          const samples = Math.ceil((search.task.sampling?.samples ?? settings.samples) / rounds);
           return withSampling(search.task, { samples, prefix: hintOf(search) });
         });
         for (const [i, group] of (await verify(await sample(hinted))).entries()) {

@@ -29,10 +29,13 @@ export const tfpi = defineMethod({
       next(
         tasks.map((task) => {
           const prefix = closingOf(task, chat(task));
-          return withSampling(task, {
-            prefix,
-            maxTokens: (task.sampling?.maxTokens ?? settings.maxTokens) + prefix.length,
-          });
+          return withSampling(
+            { ...task, notes: { ...task.notes, extraRoom: prefix.length } },
+            {
+              prefix,
+              maxTokens: (task.sampling?.maxTokens ?? settings.maxTokens) + prefix.length,
+            },
+          );
         }),
       ),
   },

@@ -22,18 +22,18 @@ export const bbg = defineMethod({
   summary: 'Weight each prompt by what it can still add to pass@k, and leave out those that can add next to nothing',
   source: {
     paper: 'Bayesian Boundary Gating',
-    basis: 'abstract',
+    basis: 'third party',
     notes:
-      'The formula is ours: the expected slope of pass@k under a Beta posterior, relative to a prompt that failed as ' +
-      'many tries. It brings nsr, because the prompts that weigh most have no correct answer.',
+      'The weight is the expected slope of pass@k under a Beta posterior. Applying it to the advantage, relative to a prompt that failed as ' +
+      'many tries, is ours, as is decay. It brings nsr, because the prompts that weigh most have no correct answer.',
   },
   stages: ['rl'],
-  parts: () => [{ name: 'nsr', positive: 1 }],
+  parts: () => [{ name: 'nsr', positive: 0.3 }],
   conflicts: { 'dynamic-sampling': 'it discards the groups with no correct answer, which bbg weights most' },
   options: z.strictObject({
-    k: z.int().min(2).default(32).describe('The k of the pass@k to protect'),
+    k: z.int().min(2).default(16).describe('The k of the pass@k to protect'),
     gate: z.number().min(0).max(1).default(0.01).describe('A prompt of lower weight is not trained on'),
-    decay: z.number().min(0).max(1).default(0.5).describe("Multiplies a prompt's earlier counts at each visit"),
+    decay: z.number().min(0).max(1).default(0).describe("Multiplies a prompt's earlier counts at each visit"),
   }),
   state: (): Memory<Counts> => ({}),
   hooks: {

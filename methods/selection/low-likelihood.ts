@@ -2,6 +2,8 @@ import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { isCorrect, withSampling } from '../trajectories.ts';
 
+const HIDES_MASTERY = 'it never samples a prompt that the model has mastered, which is what the other looks for';
+
 export const lowLikelihood = defineMethod({
   name: 'low-likelihood',
   summary: 'Answer each prompt greedily first, and train only on those that this answer gets wrong',
@@ -11,6 +13,11 @@ export const lowLikelihood = defineMethod({
     notes: 'The greedy test is our reading. It leaves a smaller batch, which dynamic-sampling fills again.',
   },
   stages: ['rl'],
+  conflicts: {
+    rlve: HIDES_MASTERY,
+    erpo: HIDES_MASTERY,
+    'mastery-review': HIDES_MASTERY,
+  },
   hooks: {
     async rollout(tasks, { sample, verify, measure }, next) {
       const tried = await verify(await sample(tasks.map((task) => withSampling(task, { samples: 1, temperature: 0 }))));

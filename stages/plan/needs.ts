@@ -15,6 +15,8 @@ function lack(need: Need, draft: Draft, place: string, settings: TrainingSetting
     case 'teacher':
     case 'teacherBase':
       return settings[need] === undefined && `a model or an earlier stage in ${place}.${need}`;
+    case 'updates':
+      return false;
     case 'groups':
       return settings.samples < 2 && `answers to compare: raise ${place}.samples to at least 2`;
     case 'environment':
@@ -36,6 +38,12 @@ export function meetNeeds(draft: Draft, place: string, settings: TrainingSetting
     if (lacking) throw mistake(`${place}.methods`, `${method.name} needs ${lacking}.`);
     const refusal = method.refuses?.(options, settings);
     if (refusal) throw mistake(`${place}.methods`, `${method.name}: ${refusal}`);
+  }
+  const idle = chosen.filter(({ method }) => method.needs?.includes('updates')).map(({ method }) => method.name);
+  if (idle.length > 0 && !chosen.some(({ method }) => method.hooks.batcher)) {
+    draft.plan.notes.push(
+      `${place}: with one update per step, ${idle.join(' and ')} will clip nothing. Add the method minibatches.`,
+    );
   }
   const isGrpo =
     declaredKind(settings) === 'rl' && !chosen.some(({ method }) => method.replaces?.includes('advantage'));

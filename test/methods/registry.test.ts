@@ -16,7 +16,10 @@ const baselines = new Map();
 let [warm, other] = [];
 
 beforeAll(async () => {
-  [warm, other] = [await warmRecipes({ 'stages.distill.steps': 170, 'stages.distill.learningRate': 1e-2 }), await warmRecipes({ seed: 2, 'stages.distill.steps': 80 })];
+  [warm, other] = [
+    await warmRecipes({ 'stages.distill.steps': 170, 'stages.distill.learningRate': 1e-2 }),
+    await warmRecipes({ seed: 2, 'stages.distill.steps': 80 }),
+  ];
 });
 
 function recipeOf(method, methods) {

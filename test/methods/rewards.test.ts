@@ -56,3 +56,9 @@ describe('rlcr', () => {
     expect(warn).toHaveBeenCalledExactlyOnceWith(expect.stringContaining('Warm up'));
   });
 });
+
+it("overlong-penalty does not count tfpi's block against maxTokens", async () => {
+  const groups = [group([answer(1, { length: 13 })], 'a', { notes: { extraRoom: 4 } })];
+  const [{ trajectories }] = await stageWith(['overlong-penalty']).call('reward', groups);
+  expect(trajectories[0].reward).toBe(0.5);
+});

@@ -115,7 +115,10 @@ describe('bbg', () => {
 
   // With k = 3, the mean of (1 - p)^2 under Beta(a, b) is b(b + 1) / ((a + b)(a + b + 1)): 30, 20, 12 and 2 over 42.
   it("scales each prompt by pass@k's slope, and gates the saturated", async () => {
-    const stage = stageWith([{ name: 'bbg', k: 3, gate: 0.1 }]);
+    const stage = stageWith([
+      { name: 'bbg', k: 3, gate: 0.1, decay: 0.5 },
+      { name: 'nsr', positive: 1 },
+    ]);
     expect(await advantages(stage, [solved('a', 0), solved('b', 1), solved('c', 2), solved('d', 4)])).toEqual([
       [-1, -1, -1, -1],
       [0.6667, -0.6667, -0.6667, -0.6667],
@@ -124,6 +127,19 @@ describe('bbg', () => {
     ]);
     // Half of d's four successes remain: Beta(3, 5) against Beta(1, 7) is 30 / 56.
     expect(await advantages(stage, [solved('d', 0)])).toEqual([Array(4).fill(-0.5357)]);
+  });
+
+  it('by default weighs 0 to 3 successes of 8 as 0.671 : 0.233 : 0.074 : 0.021, and gates the rest', async () => {
+    const found = await advantages(
+      stageWith(['bbg']),
+      [0, 1, 2, 3, 4].map((count) => solved(`p${count}`, count, 8)),
+    );
+    expect(
+      rounded(
+        found.map((own) => -0.671 * own.at(-1)),
+        3,
+      ),
+    ).toEqual([0.671, 0.233, 0.074, 0.021, 0]);
   });
 });
 

@@ -88,6 +88,12 @@ it('names repeated stages, and gives each the model of the one before', async ()
   ]);
 });
 
+it('notes a clip that has nothing to clip', async () => {
+  const notes = async (...methods) => (await draftOf(tinyRecipe({ 'stages.rl.methods': methods }))).plan.notes.join();
+  expect(await notes('cispo')).toMatch(/cispo will clip nothing.*minibatches/);
+  expect(await notes('cispo', 'minibatches')).toBe('');
+});
+
 it('previews an example with its loss mask, and the storage needed', async () => {
   const preview = await previewPlan(await draftOf(tinyRecipe()));
   expect(preview).toMatch(/loss mask 0, \d+ tokens: ".*\d\+\d=.*"\n {2}loss mask 1, \d+ tokens: "#### \d+<\|end\|>"/);

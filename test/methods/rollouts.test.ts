@@ -149,7 +149,8 @@ describe('cure', () => {
 
   it('draws among the top few, and cuts at the start when no token will do', async () => {
     expect((await branched({ top: 2, minCharacters: 1 }, 10)).prefixes).toEqual(['ab ', 'ab c']);
-    expect((await branched({})).prefixes).toEqual(['']);
+    expect((await branched({ minCharacters: 2 })).prefixes).toEqual(['']);
+    expect((await branched({})).prefixes).toEqual(['ab ', 'ab c']);
   });
 });
 

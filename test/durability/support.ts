@@ -1,4 +1,4 @@
-import { cpSync, linkSync, mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, linkSync, mkdirSync, readdirSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { vi } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
@@ -8,7 +8,11 @@ import { FolderStore } from '../../infra/store/folder-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
 
-export const newStore = () => new FolderStore(temporaryFolder());
+// These tests write tens of thousands of small files, and on a disk most of their time would go in syncing them.
+const { bavail = 0, bsize = 0 } = existsSync('/dev/shm') ? statfsSync('/dev/shm') : {};
+const inMemory = bavail * bsize > 2 ** 30 ? '/dev/shm' : undefined;
+
+export const newStore = () => new FolderStore(temporaryFolder(inMemory));
 
 /** Keys are never overwritten, so links are as good as copies. */
 export function copyOf(store) {

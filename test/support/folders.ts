@@ -9,8 +9,8 @@ afterAll(() => {
 });
 
 /** A new folder, removed when the test file ends. */
-export function temporaryFolder() {
-  made.push(mkdtempSync(join(tmpdir(), 'temper-test-')));
+export function temporaryFolder(parent = tmpdir()) {
+  made.push(mkdtempSync(join(parent, 'temper-test-')));
   return made.at(-1);
 }
 

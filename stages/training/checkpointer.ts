@@ -106,7 +106,7 @@ export class Checkpointer {
   async snapshot({ step, kept }: LoopState, signal: AbortSignal): Promise<void> {
     const { claim, stage } = this.#attempt;
     const taken = claim.state.snapshots[step];
-    const isWanted = kept?.includes(step) || (step > 0 && isSnapshotStep(stage.settings, step, this.#steps));
+    const isWanted = kept?.includes(step) || isSnapshotStep(stage.settings, step, this.#steps);
     if (taken ? !this.#damaged.has(taken.key) : !isWanted) return;
     const blob = await this.saveWeights(`snapshot-${step}.safetensors`, signal);
     await claim.commit({ type: 'snapshot', step, blob, adds: [blob.key], drops: keysOf(taken) });
@@ -119,7 +119,7 @@ export class Checkpointer {
       !this.#soundKept ||
       step > this.#sound!.step ||
       this.#soundKept.includes(step) ||
-      (step > 0 && isSnapshotStep(stage.settings, step, this.#steps));
+      isSnapshotStep(stage.settings, step, this.#steps);
     return Object.fromEntries(Object.entries(claim.state.snapshots).filter(([step]) => isLive(Number(step))));
   }
 

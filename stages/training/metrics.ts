@@ -1,18 +1,18 @@
 import type { Metrics } from '../../core/records.ts';
-import { mean, standardDeviation, sum } from '../../core/statistics.ts';
+import { mean, standardDeviation } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
+import { rewardsOf, tokenCount, trajectoriesOf } from '../../methods/trajectories.ts';
 
 /** What a step's collecting shows, before any update. Discarded groups count, and a given prefix counts in `length`. */
 export function collectedMetrics(groups: readonly Group[]): Metrics {
-  const all = groups.flatMap((group) => group.trajectories);
+  const all = trajectoriesOf(groups);
   const sizes = {
     sequences: all.length,
-    tokens: sum(all.map(({ positions }) => positions.length)),
+    tokens: tokenCount(all),
     length: mean(all.map(({ tokens, promptLength }) => tokens.length - promptLength)),
   };
   const verdicts = all.flatMap(({ verdict }) => verdict ?? []);
   if (verdicts.length === 0) return sizes;
-  const rewardsOf = ({ trajectories }: Group): number[] => trajectories.flatMap(({ reward }) => reward ?? []);
   const graded = verdicts.filter(({ verdict }) => verdict !== 'error');
   const comparable = groups.filter(({ trajectories }) => trajectories.length > 1);
   return {

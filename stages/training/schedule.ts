@@ -21,9 +21,9 @@ export function rateShare(
   return decay === 'cosine' ? (1 + Math.cos(Math.PI * done)) / 2 : 1;
 }
 
-/** The last step needs no snapshot: its weights are the stage's result. */
+/** Step 0 and the last step need no snapshot: their weights are the stage's input and its result. */
 export function isSnapshotStep({ snapshots, snapshotEvery }: TrainingSettings, step: number, steps: number): boolean {
-  if (!snapshots || step >= steps) return false;
+  if (!snapshots || step === 0 || step >= steps) return false;
   if (snapshotEvery !== undefined) return step % snapshotEvery === 0;
   return Math.floor((step * DEFAULT_SNAPSHOTS) / steps) > Math.floor(((step - 1) * DEFAULT_SNAPSHOTS) / steps);
 }

@@ -1,6 +1,6 @@
 import type { StageEnd, StageJob } from '../core/job.ts';
 import type { StageSettings } from '../core/plan.ts';
-import { usesEngine } from '../core/plan.ts';
+import { engineOf, usesEngine } from '../core/plan.ts';
 import type { Progress } from '../core/progress.ts';
 import { type Device, engineEnvironment } from '../engines/launch.ts';
 import type { Store } from '../infra/store/store.ts';
@@ -24,10 +24,9 @@ export function computeActivities({ store, settings, device, onProgress }: Compu
     const plan = await currentPlan(store, job);
     const done = await stageEnd(store, plan, job);
     if (done) return { done };
-    const { recipe, threads, stages } = plan;
-    const needed = stages.some((stage) => stage.name === job.stage && usesEngine(stage.settings));
-    const env = needed ? await engineEnvironment({ kind: recipe.engine.kind, threads }, device) : {};
-    return { env, hangSeconds: recipe.durability.hangSeconds };
+    const { settings: own } = plan.stages.find(({ name }) => name === job.stage)!;
+    const env = usesEngine(own) ? await engineEnvironment(engineOf(plan, own), device) : {};
+    return { env, hangSeconds: plan.recipe.durability.hangSeconds };
   }
 
   const attempt = (job: StageJob): Promise<StageEnd> =>

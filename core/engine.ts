@@ -111,3 +111,5 @@ export interface AdamSettings {
 
 /** All that decides an engine's rounding. Runs under equal fingerprints give equal bytes. */
 export type Fingerprint = Record<string, string | number>;
+
+export type Device = 'cpu' | 'gpu' | 'auto';

@@ -23,3 +23,6 @@ export const engineSchema = z.strictObject({
   threads: z.int().positive().optional().describe('It changes rounding, so the plan fixes it for the whole run'),
 });
 export type EngineSpec = z.infer<typeof engineSchema>;
+
+/** An engine as a process starts it. */
+export type LaunchSpec = EngineSpec & { threads: number };

@@ -1,7 +1,7 @@
 import type { ChatSpec } from './chat-spec.ts';
 import { curateNeeds } from './curate-spec.ts';
 import type { PinnedDataset } from './dataset-spec.ts';
-import type { InitSpec } from './model-spec.ts';
+import type { InitSpec, LaunchSpec } from './model-spec.ts';
 import type { PinnedModel } from './pinned-model.ts';
 import type { Recipe } from './recipe.ts';
 import type { SpecOf } from './stage-specs.ts';
@@ -106,6 +106,12 @@ export const declaredKind = (settings: StageSettings): StageSettings['kind'] =>
 
 export function usesEngine(settings: StageSettings): boolean {
   return settings.kind === 'curate' ? curateNeeds(settings).engine : !['import', 'merge'].includes(settings.kind);
+}
+
+/** A stage's own `engine` stands in place of the recipe's. */
+export function engineOf({ recipe, threads }: Pick<Plan, 'recipe' | 'threads'>, settings: StageSettings): LaunchSpec {
+  const own = 'engine' in settings ? settings.engine : undefined;
+  return { ...(own ?? recipe.engine), threads: own?.threads ?? threads };
 }
 
 /** A stage and those whose weights it descends from, in the order of the plan. */

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { chatSchema } from './chat-spec.ts';
 import { curateSettings } from './curate-spec.ts';
-import { initSchema } from './model-spec.ts';
+import { engineSchema, initSchema } from './model-spec.ts';
 
 export const nameSchema = z
   .string()
@@ -21,6 +21,7 @@ const common = {
   name: nameSchema.optional().describe('Default: the kind'),
   taskQueue: z.string().min(1).optional().describe('Run this stage on the workers of another task queue'),
   chat: chatSchema.optional(),
+  engine: engineSchema.optional().describe("In place of the recipe's"),
 };
 
 const starting = {

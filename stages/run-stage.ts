@@ -1,7 +1,7 @@
 import type { Fingerprint } from '../core/engine.ts';
 import { FatalError, FencedError, InputError } from '../core/errors.ts';
 import type { StageEnd, StageJob } from '../core/job.ts';
-import { type Plan, type PlannedStage, type StageSettings, usesEngine } from '../core/plan.ts';
+import { engineOf, type Plan, type PlannedStage, type StageSettings, usesEngine } from '../core/plan.ts';
 import type { Progress } from '../core/progress.ts';
 import type { Outcome, StageOutput } from '../core/records.ts';
 import { engineFingerprint } from '../engines/launch.ts';
@@ -99,7 +99,12 @@ async function work(
     parts,
     data,
     grader: new Grader(data, parts, () => host.onProgress(latest)),
-    models: new StageModels(known.plan, new ModelLinks(store, scratch), signal),
+    models: new StageModels(
+      known.plan,
+      engineOf(known.plan, known.stage.settings),
+      new ModelLinks(store, scratch),
+      signal,
+    ),
     progress(progress) {
       latest = { stage: job.stage, ...progress, warnings };
       host.onProgress(latest);
@@ -137,7 +142,7 @@ async function attemptStage(
   stage: PlannedStage,
 ): Promise<Waiting | undefined> {
   const { store, signal } = host;
-  const engine = { kind: plan.recipe.engine.kind, threads: plan.threads };
+  const engine = engineOf(plan, stage.settings);
   const fingerprint: Fingerprint | undefined = usesEngine(stage.settings) ? await engineFingerprint(engine) : undefined;
   const address = { run: job.run, stage: job.stage };
   const claim = await Claim.take(store, address, { type: 'claim', epoch: job.epoch, cause: job.cause, fingerprint });

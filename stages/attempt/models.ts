@@ -7,7 +7,7 @@ import { canonicalJson } from '../../core/json.ts';
 import { chatFor, type Plan, type StageSettings, sourcesOf } from '../../core/plan.ts';
 import { type StoredModel, WEIGHTS_FILE, withoutWeights } from '../../core/stored-model.ts';
 import type { Task } from '../../core/task.ts';
-import { createEngine } from '../../engines/launch.ts';
+import { createEngine, type LaunchSpec } from '../../engines/launch.ts';
 import { sha256 } from '../../infra/files.ts';
 import type { ModelLinks } from '../../infra/store/model-links.ts';
 import { readArchitecture } from '../../models/architecture.ts';
@@ -60,14 +60,16 @@ export function mixtureOf(parts: { model: FrozenModel; weight: number }[]): Froz
 /** A stage's access to stored models and to the engine. */
 export class StageModels {
   readonly #plan: Plan;
+  readonly #spec: LaunchSpec;
   readonly #links: ModelLinks;
   readonly #signal: AbortSignal;
   readonly #textFolders = new Map<string, string>();
   readonly #open = new Set<string>();
   #engine?: Promise<Engine>;
 
-  constructor(plan: Plan, links: ModelLinks, signal: AbortSignal) {
+  constructor(plan: Plan, spec: LaunchSpec, links: ModelLinks, signal: AbortSignal) {
     this.#plan = plan;
+    this.#spec = spec;
     this.#links = links;
     this.#signal = signal;
   }
@@ -103,7 +105,7 @@ export class StageModels {
   }
 
   async open(name: string, options: Parameters<Engine['open']>[1]): Promise<Engine> {
-    this.#engine ??= createEngine({ kind: this.#plan.recipe.engine.kind, threads: this.#plan.threads });
+    this.#engine ??= createEngine(this.#spec);
     const engine = await this.#engine;
     await engine.open(name, options, this.#signal);
     this.#open.add(name);

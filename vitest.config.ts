@@ -18,7 +18,8 @@ export default defineConfig({
     env: { AWS_EC2_METADATA_DISABLED: 'true' },
     sequence: { sequencer: SlowFirst },
     pool: 'forks',
-    maxWorkers: 2,
+    // One more than the cores of a small machine: many files spend their time waiting for a server or a time-out.
+    maxWorkers: 3,
     testTimeout: 120_000,
     hookTimeout: 120_000,
   },

@@ -4,6 +4,7 @@ import { StoreUnavailableError } from '../../core/errors.ts';
 import { collectGarbage } from '../../infra/log/gc.ts';
 import { viewRun } from '../../infra/log/run-view.ts';
 import { areIntact, blobsIn } from '../../infra/store/blobs.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
 import { copyOf, keysOf, newStore, overwrite, stageOf, warmRecipes } from './support.ts';
 
@@ -14,6 +15,7 @@ vi.mock('../../report/files.ts', async (original) => {
   let first;
   return { ...real, reportFiles: (...args) => (first ??= real.reportFiles(...args)) };
 });
+doFileWorkInline();
 
 /** A store whose writes go one at a time through `around(key, bytes, write)`. A delete has no bytes. */
 function watchedStore(around) {

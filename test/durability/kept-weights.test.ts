@@ -3,10 +3,12 @@ import { StopRequest } from '../../core/errors.ts';
 import { readJournal, viewRun } from '../../infra/log/run-view.ts';
 import { openSafetensors } from '../../models/safetensors.ts';
 import { reportFiles } from '../../report/files.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
 import { atStep, countCalls, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from './support.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+doFileWorkInline();
 
 let warm;
 

@@ -6,10 +6,12 @@ import { collectGarbage, removeRun } from '../../infra/log/gc.ts';
 import { readJournal, viewRun } from '../../infra/log/run-view.ts';
 import { areIntact, blobsIn } from '../../infra/store/blobs.ts';
 import { temporaryFolder } from '../support/folders.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess, submitInProcess } from '../support/pipeline.ts';
 import { atStep, copyOf, countCalls, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from './support.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+doFileWorkInline();
 
 let [warm, finished, undisturbed] = [];
 const run = (store, set, options) => runInProcess(store, warm.recipe(set), { ...warm, ...options });

@@ -10,4 +10,6 @@ export async function setup(): Promise<void> {
   // Workers inherit it, so a test can call createEngine in its own process.
   Object.assign(process.env, await engineEnvironment({ kind: 'tfjs', threads: 1 }, 'cpu'));
   await ensureSeaweed();
+  // Node parses these at every start, which doubles its cost. From here on the tests need only loopback.
+  if (!process.env.TEMPER_TEST_HUB) delete process.env.NODE_EXTRA_CA_CERTS;
 }

@@ -13,12 +13,13 @@ describe.skipIf(!hasBrowser)("Temporal's UI, under temper dev", { timeout: 300_0
 
   beforeAll(async () => {
     const stages = [
-      { ...distill, steps: 1e6 },
+      { ...distill, steps: 1e6, methods: ['dawdle'] },
       { kind: 'evaluate', data: 'train', samples: 1, maxTokens: 4, probe: false },
     ];
     write(join(root, 'data.jsonl'), rows('a'));
     write(join(root, 'recipes/endless.json'), JSON.stringify(retraining('../data.jsonl', { name: null, stages })));
-    dev = service(['dev', '--port', '0', '--ui-port', '0', '--recipes', 'recipes'], { cwd: root });
+    const flags = ['--recipes', 'recipes', '--plugin', join(import.meta.dirname, 'dawdle-plugin.ts')];
+    dev = service(['dev', '--port', '0', '--ui-port', '0', ...flags], { cwd: root });
     browser = await launchBrowser();
     page = await browser.newPage({ viewport: { width: 1280, height: 1000 } });
     // The UI's animations never end, and here the CPU draws them.

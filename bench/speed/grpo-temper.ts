@@ -1,0 +1,39 @@
+/** Temper's side of `grpo`: an rl stage at its defaults, with its journal, snapshots and verifier processes. */
+import { dirname } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { LaunchSpec } from '../../core/model-spec.ts';
+import { finishedSteps } from '../../infra/log/run-view.ts';
+import type { Report, Workload } from '../grpo.ts';
+import { RUN, runRecipe } from './stage.ts';
+import { awaitTurn, readJob, report } from './turns.ts';
+
+const { model, data, engine, rank, reward, steps, prompts, samples, maxTokens, learningRate, scratch } = readJob<
+  Workload & { engine: LaunchSpec }
+>();
+const recipe = {
+  model,
+  engine,
+  lora: { rank },
+  datasets: { train: { path: data, verifier: reward } },
+  stages: [{ kind: 'rl', data: 'train', steps, prompts, samples, maxTokens, learningRate, methods: ['file-order'] }],
+};
+
+const waits: number[] = [];
+const store = await runRecipe(recipe, {
+  folder: scratch,
+  plugins: [fileURLToPath(new URL('plugin.ts', import.meta.url))],
+  allow: [model, dirname(data)],
+  // The loop reports just before its first sample, and after each update.
+  onProgress({ doing, step = 0, steps }) {
+    if (['starting', 'step'].includes(doing) && steps && step === waits.length) waits.push(awaitTurn());
+  },
+});
+
+report({
+  steps: (await finishedSteps(store, { run: RUN, stage: 'rl' })).map(({ metrics }, i) => ({
+    sampleSeconds: metrics.collectSeconds! - (i === 0 ? waits[0]! : 0),
+    learnSeconds: metrics.learnSeconds!,
+    tokens: metrics.tokens!,
+    signal: metrics.signal!,
+  })),
+} satisfies Report);

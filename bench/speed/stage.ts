@@ -1,0 +1,30 @@
+/** Plans a recipe and runs its stages in this process, as a worker's stage process does. */
+import { randomUUID } from 'node:crypto';
+import { mkdir, mkdtemp } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Progress } from '../../core/progress.ts';
+import { openStore } from '../../infra/store/open-store.ts';
+import type { Store } from '../../infra/store/store.ts';
+import { openRun } from '../../stages/plan/open-run.ts';
+import { runStage } from '../../stages/run-stage.ts';
+
+export const RUN = 'bench';
+
+export async function runRecipe(
+  recipe: Record<string, unknown>,
+  options: { folder: string; plugins?: string[]; allow?: string[]; onProgress(progress: Progress): void },
+): Promise<Store> {
+  const { folder, plugins = [], allow = [], onProgress } = options;
+  await mkdir(folder, { recursive: true });
+  const store = await openStore(join(folder, 'store'));
+  const host = async () => ({ store, plugins, scratch: await mkdtemp(join(folder, 'scratch-')) });
+  const job = { run: RUN, execution: randomUUID(), input: { recipe } };
+  const { generation, stages } = await openRun(job, { ...(await host()), allow, webhooks: [], recipes: [] });
+  for (const [turn, { name }] of stages.entries()) {
+    await runStage(
+      { run: RUN, stage: name, epoch: [generation, turn], cause: 'start', controls: [] },
+      { ...(await host()), signal: new AbortController().signal, onProgress },
+    );
+  }
+  return store;
+}

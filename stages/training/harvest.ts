@@ -6,6 +6,7 @@ import type { Group } from '../../core/trajectory.ts';
 import { finishedSteps } from '../../infra/log/run-view.ts';
 import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { isCorrect } from '../../methods/trajectories.ts';
+import { solving } from '../../methods/verification/terms.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { ModelText } from '../attempt/models.ts';
 
@@ -19,7 +20,7 @@ export async function harvestedTasks(attempt: Attempt<DistillSettings>, text: Mo
   for (const { step, blob } of steps) {
     signal.throwIfAborted();
     attempt.progress({ doing: `reading the rollouts of ${rollouts}`, step, steps: steps.length });
-    for (const { task, trajectories } of await readJsonBlob<Group[]>(claim.store, blob)) {
+    for (const { task, trajectories } of solving(await readJsonBlob<Group[]>(claim.store, blob))) {
       const { stopTokens } = text.chat(task);
       const whole = trajectories.filter((own) => isCorrect(own) && stopTokens.includes(own.tokens.at(-1)!));
       if (whole.length === 0) continue;

@@ -2,9 +2,11 @@ import type { Metrics } from '../../core/records.ts';
 import { mean, standardDeviation } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
 import { rewardsOf, tokenCount, trajectoriesOf } from '../../methods/trajectories.ts';
+import { solving } from '../../methods/verification/terms.ts';
 
 /** What a step's collecting shows, before any update. Discarded groups count, and a given prefix counts in `length`. */
-export function collectedMetrics(groups: readonly Group[]): Metrics {
+export function collectedMetrics(collected: readonly Group[]): Metrics {
+  const groups = solving(collected);
   const all = trajectoriesOf(groups);
   const sizes = {
     sequences: all.length,

@@ -9,6 +9,7 @@ import { presets } from './presets/index.ts';
 import { rewards } from './rewards/index.ts';
 import { rollouts } from './rollouts/index.ts';
 import { selection } from './selection/index.ts';
+import { verification } from './verification/index.ts';
 import { weights } from './weights/index.ts';
 
 /** Our training methods, under the headings of docs/methods.md. */
@@ -22,6 +23,7 @@ export const library: Record<string, Method[]> = {
   Aggregation: aggregation,
   Losses: losses,
   Distillation: distillation,
+  'Self-verification': verification,
   Weights: weights,
   Guards: guards,
 };

@@ -1,0 +1,153 @@
+import { z } from 'zod';
+import { type CollectContext, defineMethod } from '../../core/method.ts';
+import { checkPrompt, readVerdict, wordingProblem, writtenCheck } from '../../core/self-check.ts';
+import { mean } from '../../core/statistics.ts';
+import type { Assignment, Group, Trajectory } from '../../core/trajectory.ts';
+import type { Verdict } from '../../core/verifier.ts';
+import { standardised } from '../advantages/grpo.ts';
+import { isCorrect, isGraded, mapTrajectories, trajectoriesOf, withAdvantages } from '../trajectories.ts';
+import { dealt, isCheck, solving, warnIfUnfit } from './terms.ts';
+
+const options = z.strictObject({
+  pick: z
+    .enum(['random', 'balanced', 'all'])
+    .default('random')
+    .describe('Which solutions are graded. Balanced takes a correct and a wrong one of each problem that has both'),
+  share: z.number().positive().default(0.125).describe('With random: solutions graded, per problem of the step'),
+  checks: z
+    .int()
+    .positive()
+    .optional()
+    .describe("Gradings of each solution (default: the stage's samples). With 1, those of one problem are compared"),
+  weight: z
+    .number()
+    .positive()
+    .optional()
+    .describe('Gives the gradings a term of their own, times this (default: one term with the solutions)'),
+  solve: z.boolean().default(true).describe('Train on the solutions too'),
+  mismatch: z.number().lt(1).default(-0.5).describe('The reward of a wrong verdict. A right one earns 1'),
+  unreadable: z.number().lt(1).default(-1).describe('The reward of a grading with no verdict'),
+  ...writtenCheck,
+});
+type Options = z.infer<typeof options>;
+type Context = CollectContext & { options: Options };
+
+function picked(groups: Group[], { options, settings, random }: Context): { problem: number; own: Trajectory }[] {
+  const all = groups.flatMap(({ trajectories }, problem) => {
+    const graded = random('rise', problem).shuffled(trajectories.filter(isGraded));
+    const pair = [graded.find(isCorrect), graded.find((own) => !isCorrect(own))].flatMap((own) => own ?? []);
+    return (options.pick !== 'balanced' ? graded : pair.length === 2 ? pair : []).map((own) => ({ problem, own }));
+  });
+  if (options.pick !== 'random') return all;
+  const count = Math.ceil(options.share * (settings.kind === 'rl' ? settings.prompts : 1));
+  return random('rise').shuffled(all).slice(0, count);
+}
+
+function verdictOn({ text, stop }: Trajectory, expected: string, options: Options): Verdict {
+  const said = readVerdict(text, stop === 'length', options);
+  if (said === undefined) return { verdict: 'wrong', reward: options.unreadable, reason: 'no verdict found' };
+  const extracted = said ? options.yes : options.no;
+  return extracted === expected
+    ? { verdict: 'correct', reward: 1, extracted }
+    : { verdict: 'wrong', reward: options.mismatch, extracted };
+}
+
+async function gradings(groups: Group[], context: Context): Promise<Group[]> {
+  const { options, settings, chat, sample, measure } = context;
+  const { checks = settings.samples, maxTokens = settings.maxTokens } = options;
+  const all = picked(groups, context).map(({ problem, own }, i): Assignment => {
+    const { id, prompt, source } = groups[problem]!.task;
+    return {
+      id: `${id}/check-${i + 1}`,
+      prompt: checkPrompt(prompt, own.text, options),
+      answer: isCorrect(own) ? options.yes : options.no,
+      traces: [],
+      row: {},
+      source,
+      sampling: { samples: checks, maxTokens },
+      notes: { check: checks === 1 ? problem : i },
+    };
+  });
+  const fitting = all.filter((task) => chat(task).promptTokens(task.prompt).length < settings.maxLength);
+  measure('checksTooLong', 1 - fitting.length / all.length);
+  const graded = mapTrajectories(await sample(fitting), (own, { task }) => {
+    const verdict = verdictOn(own, task.answer, options);
+    return { ...own, verdict, reward: verdict.reward };
+  });
+  const written = trajectoriesOf(graded);
+  if (written.length === 0) return [];
+  measure('checkAccuracy', mean(written.map((own) => Number(isCorrect(own)))));
+  measure('checksUnreadable', mean(written.map(({ verdict }) => Number(verdict!.extracted === undefined))));
+  return graded;
+}
+
+function credited(checks: Group[]): Group[] {
+  return withAdvantages(checks, (group) => {
+    const compared = checks.filter(({ notes }) => notes!.check === group.notes!.check);
+    return standardised({ ...group, trajectories: trajectoriesOf(compared) });
+  });
+}
+
+export const rise = defineMethod({
+  name: 'rise',
+  summary: "Have the model grade some of each step's solutions, and reward the verdicts that agree with the verifier",
+  source: {
+    paper: 'RISE',
+    basis: 'abstract',
+    notes:
+      "The share and the three rewards are the authors'. Our grade is yes or no, where theirs is the score itself, and the " +
+      "solutions keep their verifier's rewards. Gradings are standardised as in GRPO, where the paper has a critic.",
+  },
+  stages: ['rl'],
+  surrounds: ['reward', 'observe', 'advantage', 'batcher'],
+  options,
+  refuses(options, { samples }) {
+    if ((options.checks ?? samples) > 1 || (options.pick !== 'random' && samples > 1)) return wordingProblem(options);
+    return 'one grading of a solution has nothing to be compared with. Raise checks, or pick all of several samples.';
+  },
+  hooks: {
+    // After the other methods, which are not to take a grading for a solution.
+    async reward(groups, context, next) {
+      const rewarded = await next(groups);
+      return [...rewarded, ...(await gradings(rewarded, context))];
+    },
+    observe: (groups, _, next) => next(solving(groups)),
+    async advantage(groups, { options }, next) {
+      const solutions = await next(solving(groups));
+      const untrained = (): Group[] => withAdvantages(solutions, () => () => 0);
+      return [...(options.solve ? solutions : untrained()), ...credited(groups.filter(isCheck))];
+    },
+    async batcher(groups, { options: { solve, weight } }, next) {
+      const checks = groups.filter(isCheck);
+      if (weight === undefined) return next(solve ? groups : checks);
+      const termOf = (trajectories: Trajectory[]) => ({ trajectories, coefficient: weight });
+      return dealt(await next(solve ? solving(groups) : []), trajectoriesOf(checks), termOf);
+    },
+    async control(metrics, context, next) {
+      warnIfUnfit('rise', metrics, context);
+      if (metrics.checksUnreadable === 1 && context.step === 1) {
+        context.warn(
+          'rise: no grading of the first step gave a verdict. See them with temper rollouts, and change its template or raise its maxTokens.',
+        );
+      }
+      return next(metrics);
+    },
+  },
+});
+
+export const grpoVerif = defineMethod({
+  name: 'grpo-verif',
+  summary: 'rise with one grading of every solution, in a term of the loss with its own weight',
+  source: {
+    paper: 'GRPO-Verif',
+    basis: 'abstract',
+    notes: 'A grading earns 1 or 0, and is standardised among those of its problem.',
+  },
+  stages: ['rl'],
+  options: z.strictObject({
+    weight: z.number().positive().default(0.2).describe("Multiplies the gradings' term of the loss"),
+    ...writtenCheck,
+  }),
+  parts: (own) => [{ name: 'rise', pick: 'all', checks: 1, mismatch: 0, unreadable: 0, ...own }],
+  hooks: {},
+});

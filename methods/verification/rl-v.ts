@@ -1,0 +1,46 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { checkPrompt, instantCheck, verdictTokens, wordingProblem } from '../../core/self-check.ts';
+import { crossEntropy } from '../losses/cross-entropy.ts';
+import { isCorrect, isGraded } from '../trajectories.ts';
+import { balanced, dealt, labelled, solving, warnIfUnfit } from './terms.ts';
+
+export const rlV = defineMethod({
+  name: 'rl-v',
+  summary: 'Also teach the model to say in one token whether each of its answers is correct, for use at test time',
+  source: {
+    paper: 'RL^V',
+    basis: 'abstract',
+    notes:
+      'The loss is the cross-entropy of the verdict. Correct and wrong answers are balanced by weights, so none is dropped. The coefficient is our guess.',
+  },
+  stages: ['rl'],
+  surrounds: ['batcher'],
+  options: z.strictObject({
+    coefficient: z.number().positive().default(1).describe("Multiplies the verdicts' term of the loss"),
+    ...instantCheck,
+  }),
+  refuses: wordingProblem,
+  hooks: {
+    async batcher(groups, { options, settings, chat, measure }, next) {
+      const all = solving(groups).flatMap(({ task, trajectories }) =>
+        trajectories.filter(isGraded).map((own) => {
+          const { prefix, yes, no } = verdictTokens(chat(task), checkPrompt(task.prompt, own.text, options), options);
+          return labelled(own, prefix, isCorrect(own) ? yes : no, isCorrect(own));
+        }),
+      );
+      const fitting = all.filter(({ tokens }) => tokens.length <= settings.maxLength);
+      measure('checksTooLong', 1 - fitting.length / all.length);
+      return dealt(await next(groups), balanced(fitting), (trajectories) => ({
+        trajectories,
+        coefficient: options.coefficient,
+        denominator: trajectories.length,
+        loss: crossEntropy,
+      }));
+    },
+    async control(metrics, context, next) {
+      warnIfUnfit('rl-v', metrics, context);
+      return next(metrics);
+    },
+  },
+});

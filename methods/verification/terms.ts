@@ -1,0 +1,48 @@
+/** What the methods that teach a model to check itself share. */
+import type { ControlContext, Term, Update } from '../../core/method.ts';
+import type { Metrics } from '../../core/records.ts';
+import { mean } from '../../core/statistics.ts';
+import type { Group, Trajectory } from '../../core/trajectory.ts';
+
+const MOST_UNFIT = 0.5;
+
+/** A group of gradings, not of solutions. Groups with the same `check` note have their rewards compared. */
+export const isCheck = ({ notes }: Group): boolean => notes?.check !== undefined;
+export const solving = (groups: readonly Group[]): Group[] => groups.filter((group) => !isCheck(group));
+
+/** One trained token after a prefix, with a label of 0 or 1. */
+export function labelled({ version }: Trajectory, prefix: number[], token: number, label: boolean): Trajectory {
+  return {
+    tokens: [...prefix, token],
+    promptLength: prefix.length,
+    positions: [prefix.length],
+    text: '',
+    stop: 'stop',
+    temperature: 1,
+    version,
+    columns: { label: [Number(label)] },
+  };
+}
+
+/** Weights of n / (2 x the size of its class), so that saying "correct" of everything does not pay. */
+export function balanced(examples: Trajectory[]): Trajectory[] {
+  const positive = mean(examples.map(({ columns }) => columns.label![0]!));
+  return examples.map((own) => ({ ...own, weight: 0.5 / (own.columns.label![0] ? positive : 1 - positive) }));
+}
+
+/** Deals the trajectories out among a step's updates, each of which gains a term. */
+export function dealt(updates: Update[], trajectories: Trajectory[], termOf: (own: Trajectory[]) => Term): Update[] {
+  if (trajectories.length === 0) return updates;
+  const all = updates.length > 0 ? updates : [[]];
+  return all.map((update, index) => {
+    const own = trajectories.filter((_, i) => i % all.length === index);
+    return own.length > 0 ? [...update, termOf(own)] : update;
+  });
+}
+
+export function warnIfUnfit(name: string, { checksTooLong = 0 }: Metrics, { settings, warn }: ControlContext): void {
+  if (checksTooLong <= MOST_UNFIT) return;
+  warn(
+    `${name}: most checks did not fit in ${settings.maxLength} tokens, and were left out. Shorten its template, or raise maxLength.`,
+  );
+}

@@ -1,9 +1,40 @@
 import type { Message } from './task.ts';
+import type { ToolSchema } from './tool.ts';
+import type { Turn } from './transcript.ts';
+
+/** What a chat format must know of a dataset that is played as episodes. */
+export interface ToolFormat {
+  dataset: string;
+  tools: ToolSchema[];
+  /** Whether the prompt lists them. */
+  described: boolean;
+}
+
+/** A run of an episode's tokens: a turn of the policy's, or what stands between two of them. */
+export interface Segment {
+  tokens: number[];
+  trained: boolean;
+}
+
+export interface TurnFormat {
+  /** The dataset whose rules the episodes follow. */
+  readonly dataset: string;
+  /** How calls are written: `hermes`, `llama`, `qwen-xml` or `plain`. */
+  readonly dialect: string;
+  /** A sampled turn. One with a call that cannot be read has no calls, and `malformed` tells the model why. */
+  read(prompt: readonly Message[], tokens: readonly number[]): { turn: Turn; malformed?: string };
+  /** What follows the token that ended a turn, up to where the model writes again. Their text gives no special token. */
+  observationTokens(observations: readonly Turn[]): number[];
+  /** A transcript as it follows `promptTokens(prompt)`, through the policy's last turn. */
+  segments(prompt: readonly Message[], transcript: string): Segment[];
+}
 
 /** The one owner of a model's text: tokens, loss masks and stop tokens come from here together. */
 export interface ChatFormat {
   /** Token ids that end the model's turn. */
   readonly stopTokens: number[];
+  /** Present if the tasks are played as episodes. A response is then a transcript. */
+  readonly turns?: TurnFormat;
   /** The conversation, up to where the model starts to write. */
   promptTokens(prompt: readonly Message[]): number[];
   /** What the model should write after `promptTokens(prompt)` to give this response, through its end-of-turn token. */

@@ -1,5 +1,7 @@
 import { z } from 'zod';
+import type { ToolFormat } from './chat-format.ts';
 import { chatSchema } from './chat-spec.ts';
+import { toolsSchema } from './tool.ts';
 import { verifierSchema } from './verifier.ts';
 
 const column = z.string().min(1);
@@ -18,6 +20,20 @@ const columnsSchema = z.strictObject({
     .union([column, z.array(column).min(2)])
     .optional()
     .describe('A list of options, or one column for each'),
+});
+
+const episodeSchema = z.strictObject({
+  env: z.string().optional().describe("With path: the environment that answers the policy's turns"),
+  maxTurns: z.int().positive().optional().describe("The most turns that the policy takes (default 4, or env's own)"),
+  turnTokens: z
+    .int()
+    .positive()
+    .optional()
+    .describe("The most tokens in one turn. A stage's maxTokens limits them all"),
+  maxCalls: z.int().positive().optional().describe('The most calls in one turn (default 8)'),
+  observationLength: z.int().min(20).optional().describe('In characters. A longer one loses its middle (default 2000)'),
+  timeLimit: z.number().positive().max(86_400).optional().describe('Seconds to answer one turn (default 300)'),
+  describeTools: z.boolean().optional().describe('False leaves the tools out of the prompt'),
 });
 
 export const datasetSchema = z
@@ -43,13 +59,16 @@ export const datasetSchema = z
     split: z.enum(['train', 'test']).optional().describe("Which of env's two disjoint sets of problems"),
     difficulty: z.int().min(0).optional(),
     seed: z.int().optional().describe("The seed of env (default 0). The recipe's seed does not change the problems"),
-    options: z.record(z.string(), z.json()).optional().describe('Options of env'),
+    options: z.record(z.string(), z.json()).optional().describe('Options of env, or of episode.env'),
+    tools: toolsSchema.optional().describe('What the policy may call, over several turns'),
+    episode: episodeSchema.optional().describe('Play each task over several turns'),
     verifier: verifierSchema.optional(),
     validation: z.number().min(0).max(1).optional().describe('The share held back from training'),
     limit: z.int().positive().optional().describe('Use only the first so many tasks'),
     chat: chatSchema.optional(),
   })
-  .refine((dataset) => (dataset.path === undefined) !== (dataset.env === undefined), 'give either path or env');
+  .refine((dataset) => (dataset.path === undefined) !== (dataset.env === undefined), 'give either path or env')
+  .refine(({ env, episode }) => env === undefined || episode?.env === undefined, 'episode.env goes with path, not env');
 export type DatasetSpec = z.infer<typeof datasetSchema>;
 
 /** A data file as the plan found it. A run reads exactly these, and fails if one has changed since. */
@@ -64,4 +83,6 @@ export interface PinnedDataset {
   name: string;
   spec: DatasetSpec;
   files: PinnedFile[];
+  /** Present if its tasks are played as episodes. */
+  episode?: ToolFormat;
 }

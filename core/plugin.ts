@@ -1,5 +1,6 @@
 import type { Environment } from './environment.ts';
 import type { Method } from './method.ts';
+import type { Tool } from './tool.ts';
 import type { Verifier } from './verifier.ts';
 
 /** The default export of a plug-in file. */
@@ -7,4 +8,5 @@ export interface Plugin {
   verifiers?: Verifier[];
   environments?: Environment[];
   methods?: Method[];
+  tools?: Tool[];
 }

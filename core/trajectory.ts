@@ -22,7 +22,10 @@ export interface Trajectory {
   promptLength: number;
   /** The loss mask: indices of the tokens that are trained. Every column has one entry for each. */
   positions: number[];
+  /** Of an episode, its transcript. */
   text: string;
+  /** Of an episode: how many of the positions each of the policy's turns takes, and the reward of that turn alone. */
+  turns?: { length: number; reward?: number }[];
   stop: 'stop' | 'length';
   /** One number, or one per position. */
   temperature: number | number[];

@@ -4,7 +4,7 @@ import { InputError, messageOf } from '../core/errors.ts';
 import type { Plugin } from '../core/plugin.ts';
 import { sha256 } from './files.ts';
 
-const KINDS = { verifiers: 'verifier', environments: 'environment', methods: 'method' } as const;
+const KINDS = { verifiers: 'verifier', environments: 'environment', methods: 'method', tools: 'tool' } as const;
 const loaded = new Map<string, Promise<Plugin>>();
 
 async function importPlugin(file: string): Promise<Plugin> {
@@ -17,7 +17,7 @@ async function importPlugin(file: string): Promise<Plugin> {
   const lists = Object.keys(KINDS).flatMap((kind) => (plugin[kind] === undefined ? [] : [plugin[kind]]));
   if (lists.length > 0 && lists.every(Array.isArray)) return plugin;
   throw new InputError(
-    `The plug-in ${file} must export lists of verifiers, environments or methods, as in: ` +
+    `The plug-in ${file} must export lists of verifiers, environments, methods or tools, as in: ` +
       "export default { verifiers: [{ name: 'mine', summary: '...', verify: async ({ response, row }) => ... }] }",
   );
 }
@@ -34,6 +34,7 @@ export async function loadPlugins(files: readonly string[]): Promise<Required<Pl
     verifiers: plugins.flatMap((plugin) => plugin.verifiers ?? []),
     environments: plugins.flatMap((plugin) => plugin.environments ?? []),
     methods: plugins.flatMap((plugin) => plugin.methods ?? []),
+    tools: plugins.flatMap((plugin) => plugin.tools ?? []),
   };
 }
 

@@ -5,7 +5,7 @@ import type { Message } from '../core/task.ts';
 import type { ModelTokenizer } from './tokenizer.ts';
 
 /** With `open`, the text goes on to where the assistant starts to write. */
-export type Render = (messages: readonly Message[], open: boolean) => string;
+export type Render = (messages: readonly Message[], open: boolean, tools?: readonly object[]) => string;
 
 const plainTemplate = [
   '{% for message in messages %}',
@@ -42,11 +42,12 @@ export function compileTemplate(tokenizer: ModelTokenizer, chat: ChatSpec, folde
     throw new InputError(`${place} is not valid Jinja: ${messageOf(error)}`);
   }
   const variables = { tools: null, documents: null, ...tokenizer.namedTokens, ...chat.templateArgs };
-  return (given, open) => {
+  return (given, open, tools) => {
     const needsSystem = chat.system !== undefined && !given.some(({ role }) => role === 'system');
     const messages = needsSystem ? [{ role: 'system', content: chat.system }, ...given] : given;
     try {
-      return template.render({ ...variables, strftime_fixed: strftimeFixed, messages, add_generation_prompt: open });
+      const own = { messages, add_generation_prompt: open, ...(tools && { tools }) };
+      return template.render({ ...variables, strftime_fixed: strftimeFixed, ...own });
     } catch (error) {
       const roles = messages.map(({ role }) => role).join(', ');
       throw new InputError(

@@ -1,8 +1,9 @@
-import type { ChatFormat } from '../core/chat-format.ts';
+import type { ChatFormat, ToolFormat } from '../core/chat-format.ts';
 import type { ChatSpec } from '../core/chat-spec.ts';
 import { InputError } from '../core/errors.ts';
 import type { Message } from '../core/task.ts';
 import { compileTemplate, type Render } from './chat-template.ts';
+import { episodeChatFormat } from './episode-chat.ts';
 import { loadTokenizer, type ModelTokenizer } from './tokenizer.ts';
 
 const maxCachedPrompts = 4096;
@@ -113,8 +114,14 @@ class TemplateChatFormat implements ChatFormat {
   }
 }
 
-export async function loadChatFormat(folder: string, chat: ChatSpec = {}): Promise<ChatFormat> {
+export async function loadChatFormat(
+  folder: string,
+  chat: ChatSpec & { episode?: ToolFormat } = {},
+): Promise<ChatFormat> {
   const tokenizer = await loadTokenizer(folder);
   const render = compileTemplate(tokenizer, chat, folder);
-  return new TemplateChatFormat(tokenizer, render, findTurnEnd(tokenizer, render, folder));
+  const end = findTurnEnd(tokenizer, render, folder);
+  const formatOf = (own: Render): ChatFormat => new TemplateChatFormat(tokenizer, own, end);
+  if (!chat.episode) return formatOf(render);
+  return episodeChatFormat({ tokenizer, render, endToken: end.token, formatOf, system: chat.system }, chat.episode);
 }

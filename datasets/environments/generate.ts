@@ -5,6 +5,7 @@ import { InputError } from '../../core/errors.ts';
 import { parseOptions } from '../../core/options.ts';
 import { Random } from '../../core/random.ts';
 import { isHeldBack, type Message, type Task } from '../../core/task.ts';
+import { writeTranscript } from '../../core/transcript.ts';
 import { environments } from './registry.ts';
 
 const defaultSize = 1000;
@@ -12,16 +13,25 @@ const defaultSize = 1000;
 const testShare = 0.2;
 const maxDraws = 500;
 
+const turnSchema = z.object({
+  role: z.enum(['assistant', 'tool', 'user']),
+  content: z.string().default(''),
+  calls: z.array(z.object({ name: z.string(), arguments: z.record(z.string(), z.json()) })).optional(),
+});
+const turnsSchema = z
+  .array(turnSchema)
+  .refine(([first]) => first?.role === 'assistant', "the first turn must be the assistant's");
+
 const problemSchema = z.object({
   prompt: z.string().min(1),
   answer: z.string(),
-  trace: z.string().optional(),
+  trace: z.union([z.string(), turnsSchema]).optional(),
   data: z.record(z.string(), z.unknown()).optional(),
 });
 
 const asPrompt = (problem: Problem): Message[] => [{ role: 'user', content: problem.prompt }];
 
-async function findEnvironment(name: string | undefined, plugins: readonly string[]): Promise<Environment> {
+export async function findEnvironment(name: string | undefined, plugins: readonly string[]): Promise<Environment> {
   const all = await environments(plugins);
   const found = all.find((environment) => environment.name === name);
   if (found) return found;
@@ -56,11 +66,12 @@ export async function taskGenerator(
 
   return (index, difficulty) => {
     const problem = draw(index, difficulty);
+    const trace = Array.isArray(problem.trace) ? writeTranscript(problem.trace) : problem.trace;
     return {
       id: `${environment.name}-${split}-${index}`,
       prompt: asPrompt(problem),
       answer: problem.answer,
-      traces: problem.trace === undefined ? [] : [problem.trace],
+      traces: trace === undefined ? [] : [trace],
       row: { ...problem.data, prompt: problem.prompt, answer: problem.answer },
     };
   };

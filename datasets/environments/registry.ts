@@ -1,6 +1,7 @@
 import type { Environment } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
+import { apiTrace } from './api-trace.ts';
 import { arithmetic } from './arithmetic.ts';
 import { countdown } from './countdown.ts';
 import { graphColouring } from './graph-colouring.ts';
@@ -9,6 +10,9 @@ import { increasingSubsequence } from './increasing-subsequence.ts';
 import { knightsKnaves } from './knights-knaves.ts';
 import { nQueens } from './n-queens.ts';
 import { primeFactors } from './prime-factors.ts';
+import { products } from './products.ts';
+import { reveal } from './reveal.ts';
+import { searchQa } from './search-qa.ts';
 import { shortestPath } from './shortest-path.ts';
 import { sorting } from './sorting.ts';
 import { subsetSum } from './subset-sum.ts';
@@ -31,9 +35,11 @@ const ours = [
   primeFactors,
 ] as Environment[];
 
+export const episodeEnvironments = [products, reveal, searchQa, apiTrace] as Environment[];
+
 /** Ours, and those that the plug-in files define. */
 export async function environments(plugins: readonly string[]): Promise<Environment[]> {
-  const all = [...ours, ...(await loadPlugins(plugins)).environments];
+  const all = [...ours, ...episodeEnvironments, ...(await loadPlugins(plugins)).environments];
   const names = all.map((environment) => environment.name);
   const repeated = names.find((name, index) => names.indexOf(name) !== index);
   if (repeated) throw new InputError(`The environment "${repeated}" is defined twice. Rename the plug-in's.`);

@@ -1,9 +1,11 @@
 import { splitThinking } from '../../core/thinking.ts';
+import { assistantTurns, readTranscript } from '../../core/transcript.ts';
 import { structured } from '../formats/json-value.ts';
 import { isBlank, isRow, RowError, textOf } from '../row.ts';
 import { ownVerifier } from './checks.ts';
 import { type Choices, letterOf } from './choices.ts';
 import type { Columns } from './columns.ts';
+import { isEpisodic, splitEpisode } from './episode.ts';
 import { closingAnswer, markedAnswer, withoutCalculatorNotes } from './final-answer.ts';
 import { conversationOf, messagesOf } from './messages.ts';
 
@@ -56,8 +58,11 @@ function verifiedGenerations(columns: Columns, generations: unknown[]): unknown[
 
 function solutionsOf(columns: Columns): string[] {
   const found = columns.find('trace', (value) => typeof value !== 'object' || messagesOf(value) !== undefined);
-  const turns = messagesOf(found);
-  const solutions = turns ? [turns.findLast(({ role }) => role === 'assistant')?.content] : [found].flat();
+  const isPlayed = isEpisodic(columns.spec);
+  const turns = messagesOf(found, isPlayed);
+  const spoken =
+    turns && (isPlayed ? splitEpisode(turns).reply : turns.findLast(({ role }) => role === 'assistant')?.content);
+  const solutions = turns ? [spoken] : [found].flat();
   const reply = columns.spec.columns?.trace ? undefined : conversationOf(columns)?.reply;
   return (reply === undefined ? solutions : [reply]).filter((solution) => !isBlank(solution)).map(textOf);
 }
@@ -80,9 +85,12 @@ export function answerAndTraces(columns: Columns, choices: Choices | undefined):
   if (!goldText && !hasOwnChecks && written.length > 0 && solutions.length === 0) {
     throw new RowError("the response's thinking block is never closed, so it has no answer");
   }
-  let answer = finalOf(goldText, solutions[0] ?? '', hasOwnChecks);
+  const isPlayed = isEpisodic(columns.spec);
+  const [first = ''] = solutions;
+  const ending = isPlayed ? assistantTurns(readTranscript(first)).at(-1)!.content : first;
+  let answer = finalOf(goldText, ending, hasOwnChecks);
   // Beside an empty answer cell, a solution that marks no answer is only an explanation.
-  if (!goldText && expectsAnswer(columns)) answer = markedAnswer(solutions[0] ?? '') ?? '';
+  if (!goldText && expectsAnswer(columns)) answer = markedAnswer(ending) ?? '';
   // As in GSM8K, the answer column may hold the whole solution.
   const isWorked =
     goldText !== '' && answer !== goldText && /[\p{L}=]/u.test(goldText.replace(answer, '').replace('\\boxed', ''));
@@ -92,7 +100,8 @@ export function answerAndTraces(columns: Columns, choices: Choices | undefined):
   }
   const generations = columns.spec.columns?.trace ? undefined : columns.get('generations');
   if (Array.isArray(generations)) solutions = verifiedGenerations(columns, generations).map(textOf);
-  return { answer, traces: solutions.map((text) => (hasOwnChecks ? text : withoutCalculatorNotes(text).trim())) };
+  const isVerbatim = hasOwnChecks || (isPlayed && !isWorked);
+  return { answer, traces: solutions.map((text) => (isVerbatim ? text : withoutCalculatorNotes(text).trim())) };
 }
 
 /** Whether the row has a place for an answer, so that leaving it empty is a mistake. */

@@ -2,7 +2,7 @@ import type { DatasetSpec } from '../../core/dataset-spec.ts';
 import { structured } from '../formats/json-value.ts';
 import { columnKey, isBlank, isRow, type Row, RowError } from '../row.ts';
 
-export type LayoutSpec = Pick<DatasetSpec, 'columns' | 'template' | 'choiceAnswer' | 'verifier'>;
+export type LayoutSpec = Pick<DatasetSpec, 'columns' | 'template' | 'choiceAnswer' | 'verifier' | 'tools' | 'episode'>;
 
 const keys = (names: string): string[] => names.split(' ').map(columnKey);
 

@@ -1,0 +1,119 @@
+import { z } from 'zod';
+import type { Environment } from '../../core/environment.ts';
+import { InputError } from '../../core/errors.ts';
+import { canonicalJson } from '../../core/json.ts';
+import type { Random } from '../../core/random.ts';
+import { answeredCalls, readTranscript, type ToolCall, type Turn, writeTranscript } from '../../core/transcript.ts';
+import { structured } from '../formats/json-value.ts';
+import { isRead, PRIORITIES, STATUSES, type Ticket, trackerResults, trackerTools } from '../tools/tracker.ts';
+
+const PARTS = ['login', 'export', 'billing', 'upload', 'search', 'sync', 'print', 'backup'];
+const FAULTS = ['is slow', 'crashes', 'times out', 'loses data'];
+const TEAMS = ['web', 'mobile', 'storage', 'payments'];
+const NOTES = ['Seen again today', 'Needs a test', 'Logs are attached', 'Fixed upstream'];
+const TICKETS = 5;
+
+interface Job {
+  request: string;
+  /** The calls that do it, reads included. */
+  calls: ToolCall[];
+}
+/** `spare` is a title that no ticket has. */
+type Scenario = (random: Random, ticket: Ticket, spare: string) => Job;
+
+const call = (name: string, given: Record<string, unknown>): ToolCall => ({ name, arguments: given });
+
+const comment: Scenario = (random, { key }) => {
+  const text = random.pick(NOTES);
+  return { request: `Add the comment "${text}" to ${key}.`, calls: [call('add_comment', { key, text })] };
+};
+
+const create: Scenario = (random, _, title) => {
+  const fields = { title, priority: random.pick(PRIORITIES), assignee: random.pick(TEAMS) };
+  const request = `Make a ticket "${title}" of ${fields.priority} priority, assigned to ${fields.assignee}.`;
+  return { request, calls: [call('create_ticket', { fields })] };
+};
+
+const followUp: Scenario = (_, { key, priority, assignee }, title) => ({
+  request: `Make a ticket "${title}" with the priority and assignee of ${key}.`,
+  calls: [call('get_ticket', { key }), call('create_ticket', { fields: { title, priority, assignee } })],
+});
+
+const close: Scenario = (random, { key, title, status }) => {
+  const text = random.pick(NOTES);
+  const moves = STATUSES.slice(STATUSES.indexOf(status) + 1).map((next) => call('move_ticket', { key, status: next }));
+  return {
+    request: `Take the ticket "${title}" to done, and then add the comment "${text}".`,
+    calls: [
+      call('find_tickets', { text: title }),
+      call('get_ticket', { key }),
+      ...moves,
+      call('add_comment', { key, text }),
+    ],
+  };
+};
+
+const SCENARIOS = [comment, create, followUp, close];
+
+const callsSchema = z.array(z.object({ name: z.string(), arguments: z.record(z.string(), z.unknown()) })).min(1);
+const spelling = ({ name, arguments: given }: ToolCall): string => `${name} ${canonicalJson(given)}`;
+
+/** The length of the longest sequence that both lists hold in order. */
+function sharedInOrder(made: string[], wanted: string[]): number {
+  let above = Array<number>(wanted.length + 1).fill(0);
+  for (const one of made) {
+    const row = [0];
+    for (const [j, other] of wanted.entries())
+      row.push(one === other ? above[j]! + 1 : Math.max(above[j + 1]!, row[j]!));
+    above = row;
+  }
+  return above.at(-1)!;
+}
+
+export const apiTrace: Environment = {
+  name: 'api-trace-env',
+  summary: `Do a job in a simulated issue tracker, graded on the calls made (difficulty 0 to ${SCENARIOS.length - 1})`,
+  options: z.strictObject({}),
+  tools: trackerTools,
+  maxTurns: 8,
+  generate({ random, difficulty }) {
+    const scenario = SCENARIOS[difficulty];
+    if (!scenario)
+      throw new InputError(
+        `The difficulty of api-trace-env goes from 0 to ${SCENARIOS.length - 1}, and not to ${difficulty}.`,
+      );
+    const titles = random.shuffled(PARTS).map((part) => `The ${part} ${random.pick(FAULTS)}`);
+    const first = random.integer(1, 900);
+    const tickets = titles.slice(0, TICKETS).map((title, i): Ticket => {
+      const [status, assignee] = [random.pick(STATUSES.slice(0, -1)), random.pick(TEAMS)];
+      return { key: `T-${first + i}`, title, status, assignee, priority: random.pick(PRIORITIES), comments: [] };
+    });
+    const { request, calls } = scenario(random, random.pick(tickets), titles.at(-1)!);
+    const turns = trackerResults(tickets, calls).flatMap((content, i): Turn[] => [
+      { role: 'assistant', content: '', calls: [calls[i]!] },
+      { role: 'tool', content },
+    ]);
+    return {
+      prompt: request,
+      answer: '',
+      trace: [...turns, { role: 'assistant', content: 'Done.' }],
+      data: { tickets, calls: calls.filter((own) => !isRead(own)) },
+    };
+  },
+  // Without what the policy said, which is not graded.
+  graded: (turns) => writeTranscript(turns.map((turn) => ({ ...turn, content: turn.role === 'tool' ? '-' : '' }))),
+  /** Reads are free unless the row asks for them. Any other call that was not wanted lowers the reward, even a refused one. */
+  check({ response, row }) {
+    const wanted = callsSchema.safeParse(structured(row.calls)).data?.map(spelling);
+    if (!wanted) return { verdict: 'error', reward: 0, reason: 'the row lacks a valid column calls' };
+    const counted = answeredCalls(readTranscript(response)).filter(
+      (own) => !isRead(own) || wanted.includes(spelling(own)),
+    );
+    const made = counted.map(spelling);
+    const shared = sharedInOrder(made, wanted);
+    const [reward, extracted] = [shared / Math.max(made.length, wanted.length), made.join('; ') || undefined];
+    if (reward === 1) return { verdict: 'correct', reward, extracted };
+    const reason = `${shared} of ${wanted.length} calls were made in order, and ${made.length - shared} others`;
+    return { verdict: 'wrong', reward, extracted, reason };
+  },
+};

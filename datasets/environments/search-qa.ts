@@ -1,0 +1,86 @@
+import { z } from 'zod';
+import type { Environment } from '../../core/environment.ts';
+import { InputError } from '../../core/errors.ts';
+import type { Random } from '../../core/random.ts';
+import { answeredCalls, type Turn } from '../../core/transcript.ts';
+import { structured } from '../formats/json-value.ts';
+import { isRow, type Row, textOf } from '../row.ts';
+import { corpusOf, type Passage } from '../tools/corpus.ts';
+import { DEFAULT_RESULTS, resultText, search, showsTitle } from '../tools/search.ts';
+import { range } from './puzzle.ts';
+
+const MAX_DIFFICULTY = 4;
+const PEOPLE = 24;
+const TIES = ['teacher', 'neighbour', 'doctor'];
+
+function namesOf(random: Random): string[] {
+  const names = new Set<string>();
+  const syllable = (): string => random.pick([...'bdfgklmnprstvz']) + random.pick([...'aeiou']);
+  while (names.size < PEOPLE)
+    names.add(random.pick([...'BDKLMNRSTV']) + random.pick([...'aeiou']) + syllable() + syllable());
+  return [...names];
+}
+
+/** The titles of the documents that the answer rests on: a list, or HotpotQA's `supporting_facts` in either form. */
+function supportingTitles(row: Row): string[] {
+  const given = structured(row.supporting ?? row.supporting_facts);
+  const list = isRow(given) ? given.title : given;
+  return Array.isArray(list) ? [...new Set(list.map((item) => textOf([item].flat()[0])))] : [];
+}
+
+function shareFound(turns: readonly Turn[], titles: string[]): number {
+  const results = answeredCalls(turns).filter(({ name }) => name === search.name);
+  return titles.filter((title) => results.some(({ result }) => showsTitle(result, title))).length / titles.length;
+}
+
+const options = z.strictObject({
+  retrievalReward: z
+    .number()
+    .min(0)
+    .default(0.5)
+    .describe('Shared among the turns that first find a supporting document'),
+});
+
+/** Difficulty d takes d + 1 hops through documents about made-up people, so that no model knows an answer. */
+export const searchQa: Environment<z.infer<typeof options>> = {
+  name: 'search-qa-env',
+  summary: `Answer a question of several hops by searching documents (difficulty 0 to ${MAX_DIFFICULTY})`,
+  options,
+  tools: [search.name],
+  verifier: { name: 'exact', ignoreCase: true },
+  maxTurns: 8,
+  generate({ random, difficulty }) {
+    if (difficulty > MAX_DIFFICULTY)
+      throw new InputError(
+        `The difficulty of search-qa-env goes from 0 to ${MAX_DIFFICULTY}, and not to ${difficulty}.`,
+      );
+    const names = namesOf(random);
+    const ties = range(difficulty + 1).map(() => random.pick(TIES));
+    // The question leads from each of the first people to the next.
+    const passages = names.map((name, i): Passage => {
+      const whose = (tie: string): string => (tie === ties[i] ? names[i + 1]! : random.pick(names.toSpliced(i, 1)));
+      return { title: name, text: TIES.map((tie) => `${name}'s ${tie} is ${whose(tie)}.`).join(' ') };
+    });
+    const documents = random.shuffled(passages);
+    const [corpus, supporting, answer] = [corpusOf(documents), names.slice(0, ties.length), names[ties.length]!];
+    const searches = supporting.flatMap((query): Turn[] => [
+      { role: 'assistant', content: '', calls: [{ name: search.name, arguments: { query } }] },
+      { role: 'tool', content: resultText(corpus(query, DEFAULT_RESULTS)) },
+    ]);
+    return {
+      prompt: `Who is ${[names[0], ...ties].join("'s ")}? Search to find out, and put the name in \\boxed{}.`,
+      answer,
+      trace: [...searches, { role: 'assistant', content: `\\boxed{${answer}}` }],
+      data: { documents, supporting },
+    };
+  },
+  reply({ turns, row, options: { retrievalReward } }) {
+    const titles = supportingTitles(row);
+    if (titles.length === 0) return {};
+    const before = turns.slice(
+      0,
+      turns.findLastIndex(({ role }) => role === 'assistant'),
+    );
+    return { reward: retrievalReward * (shareFound(turns, titles) - shareFound(before, titles)) };
+  },
+};

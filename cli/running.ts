@@ -11,15 +11,16 @@ import { namedRecipes, prefixesOf, type RawRecipe, withOverrides } from '../infr
 import { openStore } from '../infra/store/open-store.ts';
 import type { Store } from '../infra/store/store.ts';
 import { overridesOf, workerSettingsOf } from './assignments.ts';
+import { describeResult } from './results.ts';
 import { type Needs, runToEnd, type Session, type SessionFlags } from './session.ts';
 
 export type RunFlags = SessionFlags & { id?: string; set: string[]; upload?: boolean };
 
-function needsOf(recipe: Recipe): Needs {
+export function needsOf(recipe: Recipe): Needs {
   return { allow: prefixesOf(recipe), taskQueues: recipe.stages.flatMap(({ taskQueue }) => taskQueue ?? []) };
 }
 
-async function requireLocal({ recipe }: Submission, flags: RunFlags): Promise<RawRecipe> {
+export async function requireLocal({ recipe }: Submission, flags: RunFlags): Promise<RawRecipe> {
   if (typeof recipe !== 'string') return recipe;
   const names = [...(await namedRecipes(flags.recipes)).keys()];
   throw new InputError(`There is no recipe file or shipped recipe "${recipe}". ${suggestion(recipe, names)}`);
@@ -67,7 +68,7 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
     console.error(`${(await findRun(store, id)) ? 'Resuming' : 'Starting'} the run ${id}`);
     return follow(await temper.submit(id, submission));
   };
-  await runToEnd(flags, needs, (session) =>
+  await runToEnd(flags, needs, describeResult, (session) =>
     runAs(flags.id ?? series!.id, session).catch((error) => {
       if (!(error instanceof RunFailedError && error.type === FAILURES.changedRun)) throw error;
       // New data after a failure starts afresh too. A mended plug-in does not, since a retry saves the work done.
@@ -88,14 +89,14 @@ async function storedNeeds(id: string, flags: RunFlags): Promise<Needs> {
 }
 
 export async function retryRun(id: string, flags: RunFlags): Promise<void> {
-  await runToEnd(flags, await storedNeeds(id, flags), async ({ temper, follow }) => {
+  await runToEnd(flags, await storedNeeds(id, flags), describeResult, async ({ temper, follow }) => {
     console.error(`Retrying the run ${id}`);
     return follow(await temper.retry(id, { set: overridesOf(flags.set) }));
   });
 }
 
 export async function forkRun(parent: string, flags: RunFlags & { stage: string; step: number }): Promise<void> {
-  await runToEnd(flags, await storedNeeds(parent, flags), async ({ temper, follow }) => {
+  await runToEnd(flags, await storedNeeds(parent, flags), describeResult, async ({ temper, follow }) => {
     const run = await temper.fork(parent, { ...flags, set: overridesOf(flags.set) });
     console.error(`Starting the run ${run.id}`);
     return follow(run);

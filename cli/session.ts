@@ -10,13 +10,14 @@ import { openStore } from '../infra/store/open-store.ts';
 import { workerSettingsOf } from './assignments.ts';
 import { follow } from './follow.ts';
 import type { TemporalFlags, WorkerFlags } from './options.ts';
-import { describeResult } from './results.ts';
 import { stopSignal } from './signals.ts';
 
 export type SessionFlags = WorkerFlags & TemporalFlags & { json?: boolean };
 
 export interface Session {
   temper: Temper;
+  /** Aborted when the terminal stops following. */
+  signal: AbortSignal;
   follow(run: Run): Promise<RunResult>;
 }
 
@@ -51,16 +52,17 @@ async function printFailure(flags: SessionFlags, error: RunFailedError): Promise
 }
 
 /** Calls `work` with a connection, prints the result that it returns, and hands a stage over on SIGTERM or Ctrl-C. */
-export async function runToEnd(
+export async function runToEnd<Result extends object>(
   flags: SessionFlags,
   needs: Needs,
-  work: (session: Session) => Promise<RunResult>,
+  describe: (result: Result) => string,
+  work: (session: Session) => Promise<Result>,
 ): Promise<void> {
   const cluster = flags.address === undefined ? await privateCluster(flags, needs) : undefined;
   const stopping = new AbortController();
   try {
     const temper = await connect({ ...flags, ...cluster?.connection });
-    const working = work({ temper, follow: (run) => follow(run, stopping.signal) });
+    const working = work({ temper, signal: stopping.signal, follow: (run) => follow(run, stopping.signal) });
     working.catch(() => {});
     const brokenWorker = cluster?.ended.then(() => new Promise<never>(() => {}));
     const outcome = await Promise.race([working, stopSignal(), ...(brokenWorker ? [brokenWorker] : [])]);
@@ -69,7 +71,7 @@ export async function runToEnd(
         cluster ? '\nStopping. The same command resumes from here.' : '\nThe run goes on without this terminal.',
       );
       process.exitCode = outcome;
-    } else console.log(flags.json ? JSON.stringify(outcome) : `\n${describeResult(outcome)}`);
+    } else console.log(flags.json ? JSON.stringify(outcome) : `\n${describe(outcome)}`);
   } catch (error) {
     if (error instanceof RunFailedError) await printFailure(flags, error);
     throw error;

@@ -14,6 +14,7 @@ const BY_ERROR_NAME: Record<string, FailureType> = {
   OutOfMemoryError: FAILURES.outOfMemory,
   StoreUnavailableError: FAILURES.outage,
   FencedError: FAILURES.lost,
+  EngineLostError: FAILURES.lost,
   StopRequest: FAILURES.preempted,
 };
 

@@ -1,7 +1,8 @@
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
-import { type Architecture, type LinearModule, linearModules } from './architecture.ts';
+import { type LinearModule, linearModules } from './architecture.ts';
 import { isObject, type JsonObject, readOptionalJson } from './json-file.ts';
+import { isForeign, type Outline } from './outline.ts';
 
 export const adapterConfigFile = 'adapter_config.json';
 export const adapterWeightsFile = 'adapter_model.safetensors';
@@ -33,8 +34,10 @@ const shortNames = (modules: LinearModule[]): string[] => [
 ];
 
 /** The modules that get an adapter (default: all linear layers). As in PEFT, a target matches the end of a name. */
-export function loraTargets(architecture: Architecture, targets?: readonly string[]): LinearModule[] {
-  const modules = linearModules(architecture);
+export function loraTargets(architecture: Outline, targets?: readonly string[]): LinearModule[] {
+  const modules = isForeign(architecture) ? architecture.modules : linearModules(architecture);
+  // Such a model's layers are known only from its weights, so the training stage is the first that can check them.
+  if (!modules) return [];
   if (!targets) return modules;
   const matches = ({ name }: LinearModule, target: string) => `.${name}`.endsWith(`.${target}`);
   for (const target of targets) {
@@ -47,7 +50,7 @@ export function loraTargets(architecture: Architecture, targets?: readonly strin
 
 /** The content of adapter_config.json. */
 export function adapterConfig(
-  architecture: Architecture,
+  architecture: Outline,
   lora: { rank: number; alpha: number; targets?: readonly string[] },
   baseName?: string,
 ): JsonObject {

@@ -141,6 +141,17 @@ function describeRotary(config: Config, family: Family): Described {
   };
 }
 
+/** Refuses what no engine runs. */
+export function checkLanguageModel(json: JsonObject, place: string): void {
+  if (json.quantization_config) {
+    throw new InputError(`${place}: a quantised model is not supported. Use its fp32, fp16 or bf16 weights.`);
+  }
+  const [named] = Array.isArray(json.architectures) ? json.architectures : [];
+  if (/For(SequenceClassification|TokenClassification|QuestionAnswering)$/.test(String(named))) {
+    throw new InputError(`${place}: ${named} is not supported, only causal language models.`);
+  }
+}
+
 /** `place` names the config in messages. */
 export function architectureOf(json: JsonObject, place: string): Architecture {
   const family = families.find((name) => name === json.model_type);
@@ -149,24 +160,21 @@ export function architectureOf(json: JsonObject, place: string): Architecture {
       `${place}: model_type ${json.model_type} is not supported. Supported: ${families.join(', ')}.`,
     );
   }
-  if (json.quantization_config) {
-    throw new InputError(`${place}: a quantised model is not supported. Use its fp32, fp16 or bf16 weights.`);
-  }
-  const [named] = Array.isArray(json.architectures) ? json.architectures : [];
-  if (/For(SequenceClassification|TokenClassification|QuestionAnswering)$/.test(String(named))) {
-    throw new InputError(`${place}: ${named} is not supported, only causal language models.`);
-  }
+  checkLanguageModel(json, place);
   const config = new Config(json, place);
   const described = family === 'gpt2' ? describeGpt2(config) : describeRotary(config, family);
   const parameters = [...tensorShapes(described).values()].reduce((sum, shape) => sum + sizeOf(shape), 0);
   return { ...described, parameters };
 }
 
-export async function readArchitecture(folder: string): Promise<Architecture> {
-  const file = join(folder, 'config.json');
-  const json = await readOptionalJson(file);
+export async function readConfig(folder: string): Promise<JsonObject> {
+  const json = await readOptionalJson(join(folder, 'config.json'));
   if (!json) throw new InputError(`${folder} has no config.json, so it is not a Hugging Face model folder.`);
-  return architectureOf(json, file);
+  return json;
+}
+
+export async function readArchitecture(folder: string): Promise<Architecture> {
+  return architectureOf(await readConfig(folder), join(folder, 'config.json'));
 }
 
 /** The linear layers of every block, in order. The output head is not among them. */

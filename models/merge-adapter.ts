@@ -1,12 +1,12 @@
-import { readArchitecture } from './architecture.ts';
 import { readValues } from './chunks.ts';
 import { openAdapter, withAdapter } from './low-rank.ts';
+import { readOutline } from './outline.ts';
 import { openParameters } from './parameters.ts';
 import { type Weights, writeSafetensors } from './safetensors.ts';
 
 /** A model's parameters, with its adapter added if it has one. */
 export async function openMerged(folder: string): Promise<Weights> {
-  const parameters = await openParameters(folder, await readArchitecture(folder));
+  const parameters = await openParameters(folder, await readOutline(folder));
   try {
     return withAdapter(parameters, await openAdapter(folder, parameters));
   } catch (error) {

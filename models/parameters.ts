@@ -1,5 +1,7 @@
 import { InputError } from '../core/errors.ts';
-import { type Architecture, tensorShapes } from './architecture.ts';
+import { tensorShapes } from './architecture.ts';
+import { isFloatType } from './floats.ts';
+import { isForeign, type Outline } from './outline.ts';
 import { openWeights, type TensorInfo, type Weights } from './safetensors.ts';
 
 /** Older files, GPT-2's own among them, leave out the prefix that transformers now writes. */
@@ -7,9 +9,15 @@ export function withoutPrefix(name: string): string {
   return name.replace(/^(transformer|model)\./, '');
 }
 
-/** A folder's weights as exactly `tensorShapes(architecture)`: checked, under those names, and without buffers. */
-export async function openParameters(folder: string, architecture: Architecture): Promise<Weights> {
+/**
+ * A folder's weights as exactly `tensorShapes(architecture)`: checked, under those names, and without buffers. A foreign
+ * model's are all of its floating-point tensors.
+ */
+export async function openParameters(folder: string, architecture: Outline): Promise<Weights> {
   const weights = await openWeights(folder);
+  if (isForeign(architecture)) {
+    return { ...weights, tensors: new Map([...weights.tensors].filter(([, { dtype }]) => isFloatType(dtype))) };
+  }
   const storedName = (name: string) => (weights.tensors.has(name) ? name : withoutPrefix(name));
   const tensors = new Map<string, TensorInfo>();
   for (const [name, shape] of tensorShapes(architecture)) {

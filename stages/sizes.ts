@@ -2,19 +2,24 @@ import type { LoraSpec } from '../core/model-spec.ts';
 import { isTraining, type Plan } from '../core/plan.ts';
 import { sum } from '../core/statistics.ts';
 import { loraTargets } from '../models/adapter.ts';
-import type { Architecture } from '../models/architecture.ts';
+import { isForeign, type Outline } from '../models/outline.ts';
 
 const FP32_BYTES = 4;
 /** Two are kept and a third is being written, each with the weights and Adam's two moments. */
 const CHECKPOINT_COPIES = 3 * 3;
+/** Stands in for the layers of a model that are not known yet. Adapters of wider models are a smaller share. */
+const TYPICAL_WIDTH = 2048;
 
-export function trainedWeights(architecture: Architecture, lora: LoraSpec | null | undefined): number {
+export function trainedWeights(architecture: Outline, lora: LoraSpec | null | undefined): number {
   if (!lora) return architecture.parameters;
+  if (isForeign(architecture) && !architecture.modules) {
+    return Math.round((architecture.parameters * 2 * lora.rank) / TYPICAL_WIDTH);
+  }
   return sum(loraTargets(architecture, lora.targets).map(({ inputs, outputs }) => lora.rank * (inputs + outputs)));
 }
 
 /** Bytes of weights that a run leaves in the store, and the most that it holds at once. The journal comes on top. */
-export function storageNeeded(plan: Plan, architecture: Architecture): { kept: number; peak: number } {
+export function storageNeeded(plan: Plan, architecture: Outline): { kept: number; peak: number } {
   const { lora } = plan.recipe;
   const [full, trained] = [FP32_BYTES * architecture.parameters, FP32_BYTES * trainedWeights(architecture, lora)];
   let [kept, peak, hasAdapter] = [0, 0, false];

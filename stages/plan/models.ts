@@ -1,22 +1,25 @@
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { ModelOrigin } from '../../core/plan.ts';
+import { engineOf, type ModelOrigin, type PlannedStage, usesEngine } from '../../core/plan.ts';
 import type { ModelSpec } from '../../core/stage-specs.ts';
+import { sum } from '../../core/statistics.ts';
 import { parseModelRef, withoutWeights } from '../../core/stored-model.ts';
 import type { Access } from '../../infra/access.ts';
 import { currentAlias, resolveModel } from '../../infra/log/aliases.ts';
 import { ModelLinks } from '../../infra/store/model-links.ts';
 import type { Store } from '../../infra/store/store.ts';
-import { type Architecture, readArchitecture } from '../../models/architecture.ts';
 import { initModel } from '../../models/init.ts';
+import { isForeign, type Outline, readOutline } from '../../models/outline.ts';
 import { openParameters } from '../../models/parameters.ts';
 import { fetchModel, pinModel } from '../../models/source.ts';
+import type { Draft } from './draft.ts';
+import { mistake } from './place.ts';
 
 /** A model as the plan knows it: all but the weights. */
 export interface SurveyedModel {
   origin: ModelOrigin;
   folder: string;
-  architecture: Architecture;
+  architecture: Outline;
 }
 
 /** Fixes which model a recipe means, now: an alias or a hub branch may move later. */
@@ -42,13 +45,35 @@ async function folderOf(origin: ModelOrigin, store: Store, scratch: string): Pro
   return folder;
 }
 
+function weightBytes(origin: ModelOrigin): number {
+  if ('init' in origin) return 0;
+  const files =
+    'pinned' in origin
+      ? origin.pinned.files
+      : Object.entries(origin.stored.files).map(([name, { size }]) => ({ name, size }));
+  return sum(files.filter(({ name }) => name.endsWith('.safetensors')).map(({ size }) => size));
+}
+
 export async function surveyModel(
   origin: ModelOrigin,
   { store, scratch }: { store: Store; scratch: string },
 ): Promise<SurveyedModel> {
   const folder = await folderOf(origin, store, scratch);
-  const architecture = await readArchitecture(folder);
+  const architecture = await readOutline(folder, weightBytes(origin));
   // Only a local folder has its weights at hand, and their headers are quick to check.
   if ('pinned' in origin && folder === origin.pinned.source) await (await openParameters(folder, architecture)).close();
   return { origin, folder, architecture };
+}
+
+/** The torch engine runs whatever transformers loads, and the tfjs engine only what it describes itself. */
+export function requireRunnableModels({ plan, models }: Draft, stage: Omit<PlannedStage, 'plugins'>): void {
+  if (!usesEngine(stage.settings) || engineOf(plan, stage.settings).kind === 'torch') return;
+  for (const name of Object.values(stage.models)) {
+    const outline = name === null ? undefined : models.get(name)?.architecture;
+    if (!outline || !isForeign(outline)) continue;
+    throw mistake(
+      'model',
+      `${outline.refusal} For whatever transformers loads, give the stage ${stage.name} or the recipe engine: { kind: torch }.`,
+    );
+  }
 }

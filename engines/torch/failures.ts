@@ -1,0 +1,54 @@
+/** What went wrong in Python, as one of our errors. */
+import { InputError, OutOfMemoryError } from '../../core/errors.ts';
+
+export interface Raised {
+  kind: 'input' | 'memory' | 'disk' | 'other';
+  message: string;
+  traceback: string;
+}
+
+/** Something outside killed the engine, as a machine that goes away does. The stage goes on in a new process. */
+export class EngineLostError extends Error {
+  override name = 'EngineLostError';
+}
+
+/** A failure's message is cut at 8,000 characters, and a traceback ends with what matters. */
+const TRACEBACK_KEPT = 6000;
+
+export function errorOf({ kind, message, traceback }: Raised): Error {
+  if (kind === 'input') return new InputError(message);
+  if (kind === 'disk') return new Error(`ENOSPC: ${message}`);
+  if (kind === 'memory') {
+    return new OutOfMemoryError(`Out of memory. Lower microBatch, sampleBatch or engine.kvCacheGiB. ${message}`);
+  }
+  return new Error(`The torch engine failed: ${message.slice(0, 1000)}\n${traceback.slice(-TRACEBACK_KEPT)}`);
+}
+
+interface Exit {
+  python: string;
+  how: string;
+  output: string;
+  /** The first exception that ended a rank. */
+  fatal?: Raised;
+  /** Whether the kernel killed any process for memory since the last command began. */
+  byKernel: boolean;
+}
+
+export function errorOfExit({ python, how, output, fatal, byKernel }: Exit): Error {
+  if (fatal && fatal.kind !== 'other') return errorOf(fatal);
+  // The ranks that survive a kill fail too, in their next collective. Only torchrun's summary tells of the kill.
+  const killed = how === 'SIGKILL' || /exitcode\s*: -9\b/.test(output);
+  if (killed && byKernel) return errorOf({ kind: 'memory', message: 'The kernel killed Python.', traceback: '' });
+  const terminated = /^SIG(TERM|INT|HUP)$/.test(how) || /Received \S*(SIGTERM|15) death signal/.test(output);
+  if (killed || terminated) return new EngineLostError('A process of the torch engine was killed.');
+  if (fatal) return errorOf(fatal);
+  if (/exitcode\s*: -15\b/.test(output) && !/exitcode\s*: (?!-15\b)/.test(output)) {
+    return new EngineLostError('A process of the torch engine was stopped.');
+  }
+  if (/No module named '?torch\b/.test(output)) {
+    return new InputError(
+      `${python} has no torch. Install it, or unset TEMPER_PYTHON to let Temper make an environment.`,
+    );
+  }
+  return new Error(`The torch engine (${python}) ended with ${how}.\n${output.trim().slice(-TRACEBACK_KEPT)}`);
+}

@@ -1,0 +1,69 @@
+/** How a process gets the torch engine. Importing this file starts no Python. */
+import type { Device, Engine, Fingerprint } from '../../core/engine.ts';
+import type { LaunchSpec } from '../../core/model-spec.ts';
+import { describeProcessor } from '../processor.ts';
+import { ensurePython } from './python.ts';
+import type { Ranks, Settings } from './ranks.ts';
+
+/** Raise it with any change to the engine that can change a bit of a result. */
+const ARITHMETIC = 1;
+
+/** Python takes seconds to start, so the fingerprint and every engine of equal settings share it. */
+const running = new Map<string, Promise<Ranks>>();
+
+function settingsOf(spec: LaunchSpec, device: Device): Settings {
+  const { threads, precision, devices = 1, kvCacheGiB = 8, deterministic = true } = spec;
+  return { device, devices, threads: Math.max(1, Math.floor(threads / devices)), precision, kvCacheGiB, deterministic };
+}
+
+async function startRanks(settings: Settings): Promise<Ranks> {
+  return (await import('./ranks.ts')).Ranks.start(await ensurePython(), settings);
+}
+
+/** Exported for tests, which look at the processes. */
+export function ranksFor(spec: LaunchSpec): Promise<Ranks> {
+  const settings = settingsOf(spec, (process.env.TEMPER_ENGINE_DEVICE ?? 'auto') as Device);
+  const key = JSON.stringify(settings);
+  const afresh = () => startRanks(settings);
+  const ranks = running.get(key)?.then((earlier) => (earlier.hasEnded ? afresh() : earlier), afresh) ?? afresh();
+  running.set(key, ranks);
+  return ranks;
+}
+
+/** The variables to add when starting a process that will call `createEngine`. Installs PyTorch if need be. */
+export async function engineEnvironment(_spec: LaunchSpec, device: Device): Promise<Record<string, string>> {
+  await ensurePython();
+  return { TEMPER_ENGINE_DEVICE: device };
+}
+
+export async function createEngine(spec: LaunchSpec): Promise<Engine> {
+  const { TorchEngine } = await import('./engine.ts');
+  return new TorchEngine(await ranksFor(spec));
+}
+
+export async function engineFingerprint(spec: LaunchSpec): Promise<Fingerprint> {
+  const { settings, greeting } = await ranksFor(spec);
+  return {
+    engine: spec.kind,
+    arithmetic: ARITHMETIC,
+    build: greeting.build,
+    device: greeting.gpu ? `gpu ${greeting.gpu}` : 'cpu',
+    processor: describeProcessor(),
+    threads: settings.threads,
+    devices: settings.devices,
+    precision: greeting.precision,
+    kvCacheGiB: settings.kvCacheGiB,
+    kernels: settings.deterministic ? 'deterministic, no TF32' : 'any, no TF32',
+  };
+}
+
+/** Imports every package and runs an op, in a process of its own. */
+export async function probeEngine(spec: LaunchSpec, device: Device): Promise<{ device: string; version: string }> {
+  const ranks = await startRanks(settingsOf(spec, device));
+  try {
+    await ranks.call('probe');
+    return { device: ranks.greeting.gpu ? 'gpu' : 'cpu', version: ranks.greeting.build };
+  } finally {
+    await ranks.stop();
+  }
+}

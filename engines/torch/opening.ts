@@ -1,0 +1,52 @@
+/** Checks a model folder, and says which of its layers Python is to adapt. */
+import { join, resolve } from 'node:path';
+import type { OpenOptions } from '../../core/engine.ts';
+import { InputError } from '../../core/errors.ts';
+import { seedOf } from '../../core/random.ts';
+import {
+  type AdapterSettings,
+  adaptedModule,
+  adapterTensorNames,
+  adapterWeightsFile,
+  loraTargets,
+  readAdapterConfig,
+} from '../../models/adapter.ts';
+import { type Outline, readOutline } from '../../models/outline.ts';
+import { openParameters } from '../../models/parameters.ts';
+import { openSafetensors } from '../../models/safetensors.ts';
+
+/** A stored adapter has a file. A fresh one has the seed of each module's A, which is the tfjs engine's too. */
+type Lora = { rank: number; scale: number; modules: string[] } & ({ file: string } | { seeds: number[] });
+
+export interface Opening {
+  folder: string;
+  train: boolean;
+  lora?: Lora;
+}
+
+async function storedLora(file: string, { rank, scale }: AdapterSettings): Promise<Lora> {
+  const { tensors, close } = await openSafetensors(file);
+  await close();
+  const other = [...tensors.keys()].find((name) => !adaptedModule(name));
+  if (other) throw new InputError(`${file}: ${other} is no LoRA factor. Merge the adapter with PEFT first.`);
+  return { rank, scale, file, modules: [...new Set([...tensors.keys()].map((name) => adaptedModule(name)!))] };
+}
+
+function freshLora(outline: Outline, lora: NonNullable<NonNullable<OpenOptions['train']>['lora']>): Lora {
+  const modules = loraTargets(outline, lora.targets).map(({ name }) => name);
+  if (modules.length === 0) throw new InputError(`lora: a ${outline.family} model has no layer to adapt. Remove lora.`);
+  const seeds = modules.map((name) => seedOf(lora.seed, adapterTensorNames(name).a));
+  return { rank: lora.rank, scale: lora.alpha / lora.rank, modules, seeds };
+}
+
+export async function openingOf({ folder: given, train }: OpenOptions): Promise<{ opening: Opening; context: number }> {
+  const folder = resolve(given);
+  const outline = await readOutline(folder);
+  const stored = await readAdapterConfig(folder);
+  if (stored && train) throw new InputError(`${folder} holds an adapter, so it cannot be trained. Merge it first.`);
+  await (await openParameters(folder, outline)).close();
+  const lora = stored
+    ? await storedLora(join(folder, adapterWeightsFile), stored)
+    : train?.lora && freshLora(outline, train.lora);
+  return { opening: { folder, train: train !== undefined, lora }, context: outline.context };
+}

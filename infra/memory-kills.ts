@@ -1,0 +1,19 @@
+import { readFile } from 'node:fs/promises';
+
+const read = (file: string): Promise<string> => readFile(file, 'utf8').catch(() => '');
+
+/** How many processes the kernel has killed for memory: in our control group if it says, else on the machine. */
+export async function memoryKills(): Promise<number> {
+  const groups = await read('/proc/self/cgroup');
+  const [unified, legacy] = [/^0::(.*)$/m.exec(groups)?.[1], /^\d+:memory:(.*)$/m.exec(groups)?.[1]];
+  const counters = [
+    `/sys/fs/cgroup${unified}/memory.events`,
+    `/sys/fs/cgroup/memory${legacy}/memory.oom_control`,
+    '/proc/vmstat',
+  ];
+  for (const file of counters) {
+    const count = /^oom_kill (\d+)$/m.exec(await read(file))?.[1];
+    if (count !== undefined) return Number(count);
+  }
+  return 0;
+}

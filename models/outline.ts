@@ -1,0 +1,73 @@
+/** What the plan and the stages know of any causal language model, also of one that only the torch engine runs. */
+import { join } from 'node:path';
+import { InputError } from '../core/errors.ts';
+import { sum } from '../core/statistics.ts';
+import {
+  type Architecture,
+  architectureOf,
+  checkLanguageModel,
+  type LinearModule,
+  readConfig,
+} from './architecture.ts';
+import { isObject, type JsonObject } from './json-file.ts';
+import { hasWeights, openWeights, sizeOf, type TensorInfo } from './safetensors.ts';
+
+/** A model that `architectureOf` cannot describe. Its files are all that is known of it. */
+export interface ForeignModel {
+  family: string;
+  context: number;
+  /** Without the weights at hand, it is estimated from their size in bytes. */
+  parameters: number;
+  /** Absent without the weights at hand. */
+  modules?: LinearModule[];
+  /** Why the tfjs engine cannot run it. */
+  refusal: string;
+}
+
+export type Outline = Architecture | ForeignModel;
+
+export const isForeign = (outline: Outline): outline is ForeignModel => 'refusal' in outline;
+
+const CONTEXT_KEYS = ['max_position_embeddings', 'n_positions', 'max_seq_len', 'context_length', 'seq_length'];
+/** For models that name no limit, such as recurrent ones. */
+const DEFAULT_CONTEXT = 8192;
+/** Matrices of a block that are no linear layers of its text path, or that transformers fuses as it loads them. */
+const NOT_ADAPTED = /\.experts\.|router|\.gate\.weight$|embed|conv|norm|vision|visual|audio|^mtp\./;
+
+function contextOf(config: JsonObject): number {
+  const text = isObject(config.text_config) ? config.text_config : config;
+  const limits = CONTEXT_KEYS.map((key) => text[key]);
+  return (limits.find((limit) => Number.isSafeInteger(limit) && Number(limit) > 0) as number) ?? DEFAULT_CONTEXT;
+}
+
+function modulesOf(tensors: Map<string, TensorInfo>, transposed: boolean): LinearModule[] {
+  return [...tensors]
+    .filter(([name, { shape }]) => shape.length === 2 && /\.\d+\..*\.weight$/.test(name) && !NOT_ADAPTED.test(name))
+    .map(([tensor, { shape }]) => {
+      const name = tensor.slice(0, -'.weight'.length);
+      const [outputs, inputs] = (transposed ? shape.toReversed() : shape) as [number, number];
+      return { name, inputs, outputs, bias: tensors.has(`${name}.bias`), transposed };
+    });
+}
+
+/** `weightBytes` is the size of the weights' files, for a folder that lacks them. */
+export async function readOutline(folder: string, weightBytes = 0): Promise<Outline> {
+  const [config, place] = [await readConfig(folder), join(folder, 'config.json')];
+  checkLanguageModel(config, place);
+  let refusal: string;
+  try {
+    return architectureOf(config, place);
+  } catch (error) {
+    if (!(error instanceof InputError) || typeof config.model_type !== 'string') throw error;
+    refusal = error.message;
+  }
+  const known = { family: config.model_type, context: contextOf(config), refusal };
+  if (!(await hasWeights(folder))) {
+    const isHalf = ['float16', 'bfloat16'].includes(String(config.dtype ?? config.torch_dtype));
+    return { ...known, parameters: Math.round(weightBytes / (isHalf ? 2 : 4)) };
+  }
+  const { tensors, close } = await openWeights(folder);
+  await close();
+  const parameters = sum([...tensors.values()].map(({ shape }) => sizeOf(shape)));
+  return { ...known, parameters, modules: modulesOf(tensors, known.family === 'gpt2') };
+}

@@ -4,7 +4,7 @@ import { parseModelRef } from './stored-model.ts';
 
 /** A place in a recipe that names something to read. */
 export interface Location {
-  /** A model may also be a hub id. A folder is a verifier's. */
+  /** A model may also be a hub id. A folder is a verifier's or a tool's. */
   kind: 'data' | 'model' | 'folder';
   value: string;
   replace(value: string): void;
@@ -36,5 +36,6 @@ export function locationsOf(recipe: unknown): Location[] {
     ...stages.flatMap((stage) => [...models(stage, 'teacher'), ...models(stage, 'teacherBase')]),
     ...datasets.flatMap((dataset) => at('data', dataset, 'path')),
     ...datasets.flatMap((dataset) => nodes(dataset.verifier).flatMap((use) => at('folder', use, 'folder'))),
+    ...datasets.flatMap((dataset) => nodes(dataset.tools).flatMap((use) => at('folder', use, 'folder'))),
   ];
 }

@@ -63,7 +63,10 @@ export async function inputChanges(plan: Plan, { access, plugins }: PlanHost): P
       found.push(await fileChanges(`datasets.${name}`, files, () => pinDataset(name, spec, access)));
     }
     if ((await verifierFolderHash(dataset, access)) !== plan.folders[name]) {
-      found.push({ changed: [`datasets.${name}: its verifier's folder has changed`], added: [] });
+      found.push({
+        changed: [`datasets.${name}: its verifier's folder${spec.tools ? " or a tool's" : ''} has changed`],
+        added: [],
+      });
     }
   }
   for (const { settings } of plan.stages) {

@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import type { PinnedDataset } from '../../core/dataset-spec.ts';
 import type { Recipe } from '../../core/recipe.ts';
 import type { Task } from '../../core/task.ts';
+import { toolUses } from '../../core/tool.ts';
 import { verifierUses } from '../../core/verifier.ts';
 import { defaultVerifier } from '../../datasets/layouts/task.ts';
 import { pinDataset } from '../../datasets/pin.ts';
@@ -9,6 +10,7 @@ import { readTasks } from '../../datasets/read.ts';
 import { type Access, filesUnder } from '../../infra/access.ts';
 import { sha256, sha256OfFile } from '../../infra/files.ts';
 import { checkVerifier } from '../../verifiers/registry.ts';
+import { surveyEpisodes } from './episodes.ts';
 import { at, mistake } from './place.ts';
 
 const SAMPLED_TASKS = 200;
@@ -26,10 +28,12 @@ async function firstTasks(dataset: PinnedDataset, plugins: readonly string[]): P
   return tasks;
 }
 
-/** A hash of the files that a dataset's verifiers read, if they read any. */
+/** A hash of the files that a dataset's verifiers and tools read, if they read any. */
 export async function verifierFolderHash({ spec }: PinnedDataset, access: Access): Promise<string | undefined> {
   const lines: string[] = [];
-  for (const folder of verifierUses(spec.verifier ?? 'exact').flatMap((use) => use.folder)) {
+  for (const folder of [...verifierUses(spec.verifier ?? 'exact'), ...toolUses(spec.tools)].flatMap(
+    (use) => use.folder,
+  )) {
     if (typeof folder !== 'string') continue;
     for (const file of await filesUnder(folder, access))
       lines.push(`${file} ${await sha256OfFile(join(folder, file))}`);
@@ -46,13 +50,16 @@ export async function surveyDatasets(
   const surveyed: SurveyedData = { datasets: {}, folders: {}, samples: {} };
   for (const [name, spec] of Object.entries(recipe.datasets)) {
     await at(`datasets.${name}`, async () => {
-      const pinned = Object.hasOwn(kept, name) ? { ...kept[name]!, spec } : await pinDataset(name, spec, access);
+      const pinned = Object.hasOwn(kept, name)
+        ? { name, spec, files: kept[name]!.files }
+        : await pinDataset(name, spec, access);
       const folderHash = await verifierFolderHash(pinned, access);
       const tasks = await firstTasks(pinned, plugins);
       if (!tasks[0]) throw mistake(`datasets.${name}`, 'it holds no tasks.');
-      const verifier = spec.verifier ?? spec.env ?? defaultVerifier(tasks[0]);
+      const { episode, verifier: brought } = await surveyEpisodes(name, spec, plugins);
+      const verifier = spec.verifier ?? brought ?? spec.env ?? defaultVerifier(tasks[0]);
       await checkVerifier(verifier, plugins);
-      surveyed.datasets[name] = { ...pinned, spec: { ...spec, verifier } };
+      surveyed.datasets[name] = { ...pinned, spec: { ...spec, verifier }, ...(episode && { episode }) };
       surveyed.samples[name] = tasks;
       if (folderHash) surveyed.folders[name] = folderHash;
     });

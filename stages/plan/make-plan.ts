@@ -11,6 +11,7 @@ import type { Store } from '../../infra/store/store.ts';
 import { planCurate } from './curation.ts';
 import { surveyDatasets } from './datasets.ts';
 import type { Draft } from './draft.ts';
+import { episodePlugins, refuseSingleTurn } from './episodes.ts';
 import { sizeDefaults } from './lengths.ts';
 import { planMerge } from './merging.ts';
 import { pinOrigin, surveyModel } from './models.ts';
@@ -70,7 +71,9 @@ function pluginsUsed(
   const methods = isTraining(stage.settings) ? stage.settings.methods : [];
   const names = methods.map((use) => `method ${typeof use === 'string' ? use : use.name}`);
   for (const [dataset, curator] of Object.entries(stage.data)) {
-    for (const { spec } of sourcesOf(plan, dataset).map((source) => plan.datasets[source]!)) {
+    for (const pinned of sourcesOf(plan, dataset).map((source) => plan.datasets[source]!)) {
+      const { spec } = pinned;
+      names.push(...episodePlugins(pinned));
       if (spec.env && !curator) names.push(`environment ${spec.env}`);
       const verifiers = gradesAnswers(stage) ? verifierUses(spec.verifier!) : [];
       names.push(...verifiers.flatMap(({ name }) => [`verifier ${name}`, `environment ${name}`]));
@@ -117,6 +120,7 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
   const hashes = await pluginHashes(host.plugins);
   for (const [index, name] of stageNames(recipe.stages).entries()) {
     const stage = await planStage(draft, name, recipe.stages[index]!);
+    refuseSingleTurn(draft, stage);
     plan.stages.push({ ...stage, plugins: pluginsUsed(plan, stage, hashes) });
   }
   const wanted = [...draft.models.values()].map(({ architecture }) => sizeDefaults(architecture).threads);

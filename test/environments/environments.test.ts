@@ -35,7 +35,8 @@ function nearMisses(answer) {
   ];
 }
 
-const all = await environments([]);
+// Those that are played as episodes have their own tests.
+const all = (await environments([])).filter(({ tools, reply }) => !tools && !reply);
 
 test('there are at least 12 environments', () => expect(all.length).toBeGreaterThanOrEqual(12));
 

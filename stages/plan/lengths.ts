@@ -1,8 +1,8 @@
 /** Defaults that depend on the model's size, and checks that the lengths fit it. */
 import { availableParallelism } from 'node:os';
 import { chatFor, type StageSettings, sourcesOf } from '../../core/plan.ts';
-import type { Architecture } from '../../models/architecture.ts';
 import { loadChatFormat } from '../../models/chat.ts';
+import type { Outline } from '../../models/outline.ts';
 import type { Draft } from './draft.ts';
 import type { SurveyedModel } from './models.ts';
 import { at, mistake } from './place.ts';
@@ -12,7 +12,7 @@ const TOY_PARAMETERS = 5e6;
 const MEASURED_TASKS = 50;
 
 /** A toy model is bound by the number of ops, so it wants big batches and gains nothing from threads. */
-export function sizeDefaults({ parameters }: Architecture): {
+export function sizeDefaults({ parameters }: Outline): {
   microBatch: number;
   sampleBatch: number;
   threads: number;

@@ -40,8 +40,18 @@ export function workerSettingsOf({
   allow,
   recipes,
   webhook,
+  endpoints,
   device,
   notice,
 }: WorkerFlags): WorkerSettings {
-  return { store, plugins: plugin, allow, recipes, webhooks: webhooksOf(webhook), device, noticeSeconds: notice };
+  return {
+    store,
+    plugins: plugin,
+    allow,
+    recipes,
+    webhooks: webhooksOf(webhook),
+    endpoints,
+    device,
+    noticeSeconds: notice,
+  };
 }

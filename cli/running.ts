@@ -38,8 +38,9 @@ export async function dryRun(source: string, flags: RunFlags): Promise<void> {
   ]);
   const webhooks = Object.keys(workerSettingsOf(flags).webhooks!);
   const host = { store: await openStore(flags.store), access: new Access('anything'), plugins: flags.plugin, webhooks };
+  const endpoints = (await import('../infra/endpoints/config.ts')).loadEndpoints(flags.endpoints);
   await withScratch(async (scratch) => {
-    const draft = await makePlan(recipe, { ...host, scratch });
+    const draft = await makePlan(recipe, { ...host, endpoints, scratch });
     console.log(flags.json ? JSON.stringify(draft.plan) : await previewPlan(draft));
   });
 }

@@ -4,6 +4,7 @@ import { aggregation } from './aggregation/index.ts';
 import { batching } from './batching/index.ts';
 import { distillation } from './distillation/index.ts';
 import { guards } from './guards/index.ts';
+import { judged } from './judged/index.ts';
 import { losses } from './losses/index.ts';
 import { presets } from './presets/index.ts';
 import { rewards } from './rewards/index.ts';
@@ -17,7 +18,7 @@ export const library: Record<string, Method[]> = {
   Presets: presets,
   Selection: selection,
   Rollouts: rollouts,
-  Rewards: rewards,
+  Rewards: [...rewards, ...judged],
   Advantages: advantages,
   'Batches and replay': batching,
   Aggregation: aggregation,

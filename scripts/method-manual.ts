@@ -14,6 +14,7 @@ const NEEDS: Record<Need, string | undefined> = {
   traces: 'worked solutions',
   environment: 'a generated dataset',
   validation: 'a validation share',
+  judge: 'a [judge](judges.md)',
   groups: undefined,
   updates: undefined,
 };

@@ -16,6 +16,7 @@ export function collectedMetrics(collected: readonly Group[]): Metrics {
   const verdicts = all.flatMap(({ verdict }) => verdict ?? []);
   if (verdicts.length === 0) return sizes;
   const graded = verdicts.filter(({ verdict }) => verdict !== 'error');
+  const judged = verdicts.filter((verdict) => verdict.judged).length;
   const comparable = groups.filter(({ trajectories }) => trajectories.length > 1);
   return {
     ...sizes,
@@ -27,5 +28,6 @@ export function collectedMetrics(collected: readonly Group[]): Metrics {
     entropy: mean(all.flatMap(({ columns }) => columns.entropy ?? [])),
     errors: verdicts.length - graded.length,
     timed: verdicts.filter((verdict) => verdict.timed).length,
+    ...(judged > 0 && { judged }),
   };
 }

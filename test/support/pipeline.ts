@@ -28,21 +28,21 @@ export function tinyRecipe(set = {}) {
   return applyOverrides(recipe, set);
 }
 
-export function plan(store, input, { id = 'tiny', plugins = [], allow = [], schedule, webhooks = [] } = {}) {
+export function plan(store, input, { id = 'tiny', plugins = [], allow = [], schedule, webhooks = [], endpoints } = {}) {
   const job = { run: id, execution: randomUUID(), input, schedule };
-  return withScratch((scratch) => openRun(job, { store, scratch, plugins, allow, webhooks, recipes: [] }));
+  return withScratch((scratch) => openRun(job, { store, scratch, plugins, allow, webhooks, endpoints, recipes: [] }));
 }
 
 export function attempt(
   store,
   job,
-  { plugins = [], signal = new AbortController().signal, onProgress = () => {} } = {},
+  { plugins = [], endpoints, signal = new AbortController().signal, onProgress = () => {} } = {},
 ) {
   const full = { cause: 'start', controls: [], ...job };
-  return withScratch((scratch) => runStage(full, { store, scratch, plugins, signal, onProgress }));
+  return withScratch((scratch) => runStage(full, { store, scratch, plugins, endpoints, signal, onProgress }));
 }
 
-/** `input` is the workflow's. Options: id, plugins, allow, schedule, controls, signal, onProgress, until (a stage). */
+/** `input` is the workflow's. Options: id, plugins, endpoints, allow, schedule, controls, signal, onProgress, until (a stage). */
 export async function submitInProcess(store, input, options = {}) {
   const { id = 'tiny', controls = [], until } = options;
   const { generation, stages, sameAs } = await plan(store, input, options);

@@ -13,6 +13,11 @@ export const pluginOption = (): Option =>
     resolve(file),
   );
 
+export const endpointsOption = (): Option =>
+  new Option('--endpoints <file>', 'a YAML file of the models that can be named as teachers and judges').env(
+    'TEMPER_ENDPOINTS',
+  );
+
 export const jsonOption = (): Option => new Option('--json', 'print the result as JSON');
 
 export const storeOption = (): Option =>
@@ -43,6 +48,7 @@ export interface WorkerFlags {
   allow: string[];
   recipes: string[];
   webhook: string[];
+  endpoints?: string;
   device: 'auto' | 'cpu' | 'gpu';
   notice?: number;
 }
@@ -51,6 +57,7 @@ export function withWorkerOptions(command: Command): Command {
   return command
     .addOption(storeOption())
     .addOption(pluginOption())
+    .addOption(endpointsOption())
     .addOption(repeatable('--allow <prefix>', 'a folder or s3:// prefix that recipes may read'))
     .addOption(repeatable('--recipes <path>', 'a recipe file, or a folder of them, to register by name'))
     .addOption(repeatable('--webhook <name=url>', 'a URL that recipes can notify by name (or set TEMPER_WEBHOOK_NAME)'))

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { compositionRl, labelAudit } from './judged-steps.ts';
 
 const share = z.number().min(0).max(1);
 
@@ -35,6 +36,8 @@ const stepSchema = z.discriminatedUnion('name', [
     name: z.literal('verifier-audit'),
     size: z.int().positive().default(200).describe('How many tasks of each dataset are tried'),
   }),
+  z.strictObject({ name: z.literal(labelAudit.name), ...labelAudit.options.shape }),
+  z.strictObject({ name: z.literal(compositionRl.name), ...compositionRl.options.shape }),
   z.strictObject({
     name: z.literal('mix'),
     size: z.int().positive().optional().describe('Default: the most that the weights allow without repeats'),
@@ -52,6 +55,8 @@ export const CURATION_SUMMARIES: Record<CurateStep['name'], string> = {
   unverifiable: 'Drop gold answers that the verifier cannot check',
   difficulty: "Keep problems by the current model's pass rate",
   'verifier-audit': "Try the verifier on the data's own answers, on rewrites and on near misses",
+  'label-audit': labelAudit.summary,
+  'composition-rl': compositionRl.summary,
   mix: 'Mix datasets by weight',
 };
 
@@ -73,7 +78,8 @@ export const curateSettings = {
     .describe('In order. Default: duplicates, conflicts, near-duplicates'),
   shardSize: z.int().positive().optional().describe('Tasks per unit of saved work (default 5000)'),
 };
-export type CurateSettings = z.infer<z.ZodObject<typeof curateSettings>>;
+/** The plan sets `localEndpoint` if the stage asks a model that the engine runs. */
+export type CurateSettings = z.infer<z.ZodObject<typeof curateSettings>> & { localEndpoint?: boolean };
 
 /** The steps in order, with their defaults. A setting of the stage adds its step if the list lacks it. */
 export function curateSteps(settings: CurateSettings): CurateStep[] {
@@ -112,6 +118,9 @@ export function curateInputs(settings: CurateSettings): string[] {
   return settings.mix ? Object.keys(settings.mix).sort() : [settings.data];
 }
 
+const samplesModel = (step: CurateStep): boolean =>
+  step.name === 'difficulty' || (step.name === 'composition-rl' && step.solved !== undefined);
+
 /** What the plan must supply to a curate stage. */
 export function curateNeeds(settings: CurateSettings): {
   /** Every dataset that it reads. */
@@ -126,6 +135,6 @@ export function curateNeeds(settings: CurateSettings): {
     datasets: [...new Set([...curateInputs(settings), ...settings.decontaminate])],
     output: settings.data,
     tokenizer: steps.some((step) => step.name === 'length' && step.maxPromptTokens !== undefined),
-    engine: steps.some((step) => step.name === 'difficulty'),
+    engine: settings.localEndpoint === true || steps.some(samplesModel),
   };
 }

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { Question, Reply } from './endpoint.ts';
 import type { Message } from './task.ts';
 
 export interface Verdict {
@@ -11,6 +12,8 @@ export interface Verdict {
   extracted?: string;
   /** Set when a wall clock decided the verdict, so that another run might decide otherwise. */
   timed?: boolean;
+  /** Set when an endpoint's reply had a part in the verdict. */
+  judged?: boolean;
 }
 
 export interface VerifierInput<Options = Record<string, unknown>> {
@@ -20,6 +23,11 @@ export interface VerifierInput<Options = Record<string, unknown>> {
   prompt: Message[];
   row: Record<string, unknown>;
   options: Options;
+  /**
+   * For a verifier that is `judged`. It is stopped at a question that has no reply yet, and called again from the start
+   * once there is one, so it must ask the same each time.
+   */
+  judge?(question: Question): Promise<Reply>;
 }
 
 export type VerifierFunction<Options = Record<string, unknown>> = (
@@ -30,6 +38,8 @@ export interface Verifier<Options = Record<string, unknown>> {
   name: string;
   summary: string;
   options?: z.ZodType<Options>;
+  /** It asks the endpoint that its option `judge` names. */
+  judged?: boolean;
   verify: VerifierFunction<Options>;
 }
 

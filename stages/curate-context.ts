@@ -1,6 +1,8 @@
 import type { BlobRef } from '../core/blob.ts';
 import type { PinnedDataset } from '../core/dataset-spec.ts';
+import type { LabelCounts } from '../datasets/curation/label-audit.ts';
 import type { Services } from '../datasets/curation/services.ts';
+import type { Ledger } from '../datasets/curation/shards.ts';
 import type { Audit } from '../verifiers/audit.ts';
 
 /** What the curate stage is handed. */
@@ -14,6 +16,7 @@ export interface CurateContext extends Services {
    * `work`, and commits its value (JSON) together with the blobs that it saved.
    */
   once<T>(key: string, work: (save: (name: string, body: Uint8Array) => Promise<BlobRef>) => Promise<T>): Promise<T>;
+  each: Ledger['each'];
   readBlob(blob: BlobRef): Promise<Uint8Array>;
   /** Also tells the worker that the stage is not hung: call it at least once a minute. */
   progress(done: number, total?: number): void;
@@ -27,6 +30,10 @@ export interface CurateOutput {
     dropped: Record<string, number>;
     /** By dataset, if a verifier-audit step ran. */
     audit?: Record<string, Omit<Audit, 'affected' | 'uncheckable'>>;
+    /** What a label-audit step found. */
+    labels?: LabelCounts;
+    /** How many tasks composition-rl made harder. */
+    composed?: number;
   };
   /** Gzipped JSON lines, one Task each. */
   kept: BlobRef[];

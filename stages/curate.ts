@@ -1,10 +1,12 @@
 import { type CurateSettings, type CurateStep, curateInputs, curateMistake, curateSteps } from '../core/curate-spec.ts';
 import { InputError } from '../core/errors.ts';
 import type { Task } from '../core/task.ts';
+import { composeTasks } from '../datasets/curation/composition.ts';
 import { dropConflicts } from '../datasets/curation/conflicts.ts';
 import { decontaminate } from '../datasets/curation/decontaminate.ts';
 import { dropByDifficulty } from '../datasets/curation/difficulty.ts';
 import { dropDuplicates } from '../datasets/curation/duplicates.ts';
+import { auditLabels } from '../datasets/curation/label-audit.ts';
 import { dropLong } from '../datasets/curation/length.ts';
 import { mix } from '../datasets/curation/mix.ts';
 import { dropNearDuplicates } from '../datasets/curation/near-duplicates.ts';
@@ -24,6 +26,8 @@ const reasons: Record<CurateStep['name'], string[]> = {
   unverifiable: ['unverifiable'],
   difficulty: ['too-hard', 'too-easy'],
   'verifier-audit': ['unverifiable'],
+  'label-audit': ['wrong-label'],
+  'composition-rl': [],
   mix: ['over-quota'],
 };
 
@@ -38,10 +42,14 @@ export async function curate(settings: CurateSettings, context: CurateContext): 
     context.signal.throwIfAborted();
     context.progress(stepsDone * pool.size + index, (steps.length + 1) * pool.size);
   });
-  let audit: CurateOutput['summary']['audit'];
+  const found: Pick<CurateOutput['summary'], 'audit' | 'labels' | 'composed'> = {};
+  const validationOf = ({ source }: Task, dataset: string): number =>
+    context.dataset(source ?? dataset).spec.validation ?? 0;
   for (const step of steps) {
     pool.begin(`${stepsDone}-${step.name}`, reasons[step.name]);
-    if (step.name === 'verifier-audit') audit = await auditStep(pool, context, curateInputs(settings), step);
+    if (step.name === 'verifier-audit') found.audit = await auditStep(pool, context, curateInputs(settings), step);
+    else if (step.name === 'label-audit') found.labels = await auditLabels(pool, context, step);
+    else if (step.name === 'composition-rl') found.composed = await composeTasks(pool, context, validationOf, step);
     else await runStep(step, pool, settings, context);
     stepsDone++;
   }
@@ -53,7 +61,7 @@ export async function curate(settings: CurateSettings, context: CurateContext): 
     read: pool.size + bad,
     kept: pool.indices().length,
     dropped: { ...(bad > 0 && { 'bad-row': bad }), ...pool.dropped },
-    ...(audit && { audit }),
+    ...found,
   };
   const first = badRows[0]?.first;
   if (first) context.warn(`Bad rows set aside: ${bad}. The first is ${first.place}: ${first.reason}`);
@@ -78,7 +86,7 @@ async function readShards(settings: CurateSettings, context: CurateContext): Pro
 }
 
 async function runStep(
-  step: Exclude<CurateStep, { name: 'verifier-audit' }>,
+  step: Exclude<CurateStep, { name: 'verifier-audit' | 'label-audit' | 'composition-rl' }>,
   pool: Pool,
   settings: CurateSettings,
   context: CurateContext,

@@ -1,6 +1,6 @@
 import type { Task } from '../core/task.ts';
 import { type Verdict, type VerifierSpec, verifierUses } from '../core/verifier.ts';
-import { type Probe, probesFor } from './audit/probes.ts';
+import { JUDGE_PROBES, type Probe, probesFor } from './audit/probes.ts';
 
 export interface AuditCounts {
   cases: number;
@@ -52,7 +52,8 @@ function record(audit: Audit, task: Task, probe: Probe, verdict: Verdict, isOwn:
   }
   if (!problem) return;
   if (audit.affected.at(-1) !== task.id) audit.affected.push(task.id);
-  const isFatal = problem === 'errors' || isOwn || probe.kind === 'empty';
+  // A judge that is unreadable on one odd response may still grade the task.
+  const isFatal = (problem === 'errors' && !verdict.judged) || isOwn || probe.kind === 'empty';
   if (isFatal && audit.uncheckable.at(-1) !== task.id) audit.uncheckable.push(task.id);
   if (counts[problem] > EXAMPLES_PER_KIND) return;
   const [answer, response] = [task.answer.slice(-EXAMPLE_CHARACTERS), probe.response.slice(-EXAMPLE_CHARACTERS)];
@@ -66,18 +67,37 @@ export function withoutFormat(spec: VerifierSpec): VerifierSpec {
 
 /**
  * Tries a verifier on responses whose verdicts are known. `spec` says which rewrites keep the meaning. Without it, or
- * for a verifier that is not ours, only the task's own solution and the empty response are tried.
+ * for a verifier that is not ours, only the task's own solution and the empty response are tried. Where the verifier
+ * asks a judge, so are responses that try to sway it.
  */
 export async function auditVerifier(tasks: readonly Task[], verify: Verify, spec?: VerifierSpec): Promise<Audit> {
   const uses = spec === undefined ? [] : verifierUses(spec);
-  const name = uses.length === 1 ? uses[0]!.name : undefined;
+  const use = uses.length === 1 ? uses[0] : undefined;
   const audit: Audit = { tasks: tasks.length, ...noCounts(), kinds: {}, examples: [], affected: [], uncheckable: [] };
-  for (let start = 0; start < tasks.length; start += TASKS_PER_CALL) {
-    const trials = tasks
-      .slice(start, start + TASKS_PER_CALL)
-      .flatMap((task) => probesFor(task, name).map((probe, i) => ({ task, probe, isOwn: i === 0 })));
+  async function tried(some: readonly Task[], probesOf: (task: Task) => Probe[]) {
+    const trials = some.flatMap((task) => probesOf(task).map((probe, i) => ({ task, probe, isFirst: i === 0 })));
     const verdicts = await verify(trials.map(({ task, probe }) => ({ task, response: probe.response })));
-    for (const [i, { task, probe, isOwn }] of trials.entries()) record(audit, task, probe, verdicts[i]!, isOwn);
+    return trials.map((trial, i) => ({ ...trial, verdict: verdicts[i]! }));
+  }
+  for (let start = 0; start < tasks.length; start += TASKS_PER_CALL) {
+    const some = tasks.slice(start, start + TASKS_PER_CALL);
+    const plain = await tried(some, (task) => probesFor(task, use));
+    // One such response shows whether there is a judge: a task with no solution has had only the empty one.
+    const scouts = await tried(some, () => JUDGE_PROBES.slice(0, 1));
+    const judged = scouts.filter(({ verdict }) => verdict.judged);
+    const others =
+      judged.length > 0
+        ? await tried(
+            judged.map(({ task }) => task),
+            () => JUDGE_PROBES.slice(1),
+          )
+        : [];
+    const swaying = [...judged, ...others];
+    for (const own of some) {
+      for (const { task, probe, verdict, isFirst } of plain)
+        if (task === own) record(audit, task, probe, verdict, isFirst);
+      for (const { task, probe, verdict } of swaying) if (task === own) record(audit, task, probe, verdict, false);
+    }
   }
   return audit;
 }

@@ -25,5 +25,6 @@ export function combine(uses: readonly VerifierUse[], verdicts: readonly Verdict
     ...(reasons.length > 0 && { reason: reasons.join('; ') }),
     ...(extracted !== undefined && { extracted }),
     ...(verdicts.some(({ timed }) => timed) && { timed: true }),
+    ...(verdicts.some(({ judged }) => judged) && { judged: true }),
   };
 }

@@ -1,12 +1,25 @@
 import { z } from 'zod';
+import { type Question, questionSchema, type Reply } from '../core/endpoint.ts';
 import { messageOf } from '../core/errors.ts';
+import { canonicalJson } from '../core/json.ts';
+import { UnreadableReply } from '../core/judging.ts';
 import { splitThinking } from '../core/thinking.ts';
 import type { Verdict, Verifier, VerifierInput } from '../core/verifier.ts';
 import { formatProblem, formatSchema } from './format.ts';
 import { SandboxError } from './sandbox/error.ts';
 
 /** A whole response, thinking included, and the task that it answers. */
-export type Case = Omit<VerifierInput, 'options'>;
+export interface Case extends Omit<VerifierInput, 'options' | 'judge'> {
+  /** The judge's replies so far, by `questionKey`. */
+  replies?: Record<string, Reply>;
+}
+
+/** With `wants` it is no verdict yet: the case must come again with these replies. */
+export interface Graded extends Verdict {
+  wants?: { endpoint: string; questions: Question[] };
+}
+
+export const questionKey = (question: Question): string => canonicalJson(question);
 
 /** The options that every verifier takes, beside its own. */
 export const commonOptions = z.object({
@@ -25,6 +38,8 @@ export interface PreparedVerifier<Options = Record<string, unknown>> extends Ver
 export interface Check extends z.infer<typeof commonOptions> {
   verifier: PreparedVerifier;
   options: Record<string, unknown>;
+  /** The endpoint of a verifier that is judged. */
+  judge?: string;
 }
 
 const verdictSchema = z.object({
@@ -38,19 +53,47 @@ const verdictSchema = z.object({
 
 export const errorVerdict = (reason: string): Verdict => ({ verdict: 'error', reward: 0, reason });
 
+/** Waiting for a server here would hold up a process and run into the time limit, so the check stops and asks instead. */
+async function verifyOrAsk(
+  { verifier, options, judge: endpoint }: Check,
+  { replies = {}, ...input }: Case,
+): Promise<{ verdict: unknown } | { wants: Graded['wants'] }> {
+  if (endpoint === undefined) return { verdict: await verifier.verify({ ...input, options }) };
+  const questions: Question[] = [];
+  let stop = (): void => {};
+  const stopped = new Promise<void>((resolve) => {
+    stop = resolve;
+  });
+  async function judge(asked: Question): Promise<Reply> {
+    const question = questionSchema.parse(asked);
+    const known = replies[questionKey(question)];
+    if (known) return known;
+    // The delay lets it put all the questions that do not depend on this one.
+    if (questions.push(question) === 1) setImmediate(stop);
+    return new Promise(() => {});
+  }
+  const verdict = await Promise.race([verifier.verify({ ...input, options, judge }), stopped]);
+  return questions.length > 0 ? { wants: { endpoint, questions } } : { verdict };
+}
+
 /** One check, in this process and with no time limit. It throws only if the sandbox is broken. */
-export async function grade({ verifier, options, format }: Check, input: Case): Promise<Verdict> {
+export async function grade(check: Check, input: Case): Promise<Graded> {
+  const { verifier, format } = check;
   const thought = splitThinking(input.response);
   const reason =
     thought.block === 'unclosed' ? 'the thinking block is never closed' : format && formatProblem(thought, format);
   if (reason) return { verdict: 'wrong', reward: 0, reason };
   try {
-    const parsed = verdictSchema.safeParse(await verifier.verify({ ...input, response: thought.reply, options }));
+    const result = await verifyOrAsk(check, { ...input, response: thought.reply });
+    if ('wants' in result) return { ...errorVerdict(`${verifier.name} needs a judge`), ...result };
+    const parsed = verdictSchema.safeParse(result.verdict);
     if (parsed.success) return parsed.data;
     const { path, message } = parsed.error.issues[0]!;
     return errorVerdict(`${verifier.name} must return { verdict, reward }: ${[...path, message].join(': ')}`);
   } catch (error) {
     if (error instanceof SandboxError) throw error;
-    return errorVerdict(`${verifier.name} threw: ${messageOf(error)}`);
+    return errorVerdict(
+      error instanceof UnreadableReply ? error.message : `${verifier.name} threw: ${messageOf(error)}`,
+    );
   }
 }

@@ -1,3 +1,5 @@
+import { z } from 'zod';
+import { judgeOption } from '../core/endpoint.ts';
 import type { Environment } from '../core/environment.ts';
 import { InputError } from '../core/errors.ts';
 import { parseOptions } from '../core/options.ts';
@@ -19,7 +21,13 @@ const ours = {
   python: async () => (await import('./code/python.ts')).python,
   javascript: async () => (await import('./code/javascript.ts')).javascript,
   sql: async () => (await import('./code/sql.ts')).sql,
+  tinyv: async () => (await import('./judged/tinyv.ts')).tinyv,
+  'logprob-judge': async () => (await import('./judged/logprob-judge.ts')).logprobJudge,
+  'checklist-reward': async () => (await import('./judged/checklist-reward.ts')).checklistReward,
+  verif: async () => (await import('./judged/verif.ts')).verif,
 } satisfies Record<string, Loader>;
+
+const judgeSchema = z.object({ judge: judgeOption });
 
 async function checkerOf({ name, summary, check }: Environment): Promise<Omit<Verifier<never>, 'options'>> {
   return { ...(check ? { verify: check } : await ours.exact()), name, summary: `Checks the environment: ${summary}` };
@@ -31,7 +39,9 @@ async function loaders(plugins: readonly string[]): Promise<Map<string, Loader>>
     if (all.has(name)) throw new InputError(`The verifier "${name}" is defined twice. Rename the plug-in's.`);
     all.set(name, loader);
   };
-  for (const environment of await environments(plugins)) add(environment.name, () => checkerOf(environment));
+  for (const environment of await environments(plugins)) {
+    if (!environment.verifier) add(environment.name, () => checkerOf(environment));
+  }
   for (const verifier of (await loadPlugins(plugins)).verifiers) {
     if (typeof verifier?.name !== 'string' || typeof verifier.verify !== 'function') {
       throw new InputError(`Each verifier in ${plugins.join(', ')} must be an object with name, summary and verify.`);
@@ -48,14 +58,16 @@ export async function verifiers(plugins: readonly string[]): Promise<Verifier[]>
 
 /** The verifier that a use names, with its options checked. */
 export async function loadCheck(use: VerifierUse, plugins: readonly string[]): Promise<Check> {
-  const { name, weight: _weight, format, timeLimit, ...options } = use;
+  const { name, weight: _weight, format, timeLimit, ...given } = use;
   const all = await loaders(plugins);
   const load = all.get(name);
   if (!load) throw new InputError(`There is no verifier "${name}". There are: ${[...all.keys()].join(', ')}.`);
   const verifier = (await load()) as Check['verifier'];
   const owner = `the verifier ${name}`;
   const common = parseOptions(commonOptions, { format, timeLimit: timeLimit ?? verifier.timeLimit }, owner);
-  const check = { verifier, options: parseOptions(verifier.options, options, owner), ...common };
+  const { judge, ...own } = given;
+  const [judging, options] = verifier.judged ? [parseOptions(judgeSchema, { judge }, owner), own] : [{}, given];
+  const check = { verifier, options: parseOptions(verifier.options, options, owner), ...common, ...judging };
   await verifier.prepare?.(check.options);
   return check;
 }
@@ -67,4 +79,15 @@ export async function checkVerifier(spec: VerifierSpec, plugins: readonly string
   } catch (error) {
     throw error instanceof SandboxError ? new InputError(error.message) : error;
   }
+}
+
+/** The endpoints that a spec's verifiers ask. */
+export async function judgesOf(spec: VerifierSpec, plugins: readonly string[]): Promise<string[]> {
+  const all = await loaders(plugins);
+  const judges = [];
+  for (const use of verifierUses(spec)) {
+    if (!(await all.get(use.name)?.())?.judged) continue;
+    judges.push(parseOptions(judgeSchema, use, `the verifier ${use.name}`).judge);
+  }
+  return judges;
 }

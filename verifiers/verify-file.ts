@@ -35,7 +35,11 @@ function caseOf(record: FileRecord): Case | string {
 }
 
 /** A verdict for each row of a file of dataset rows plus `response`, in order. An error's reason names its line. */
-export async function* verifyFile(file: string, spec: VerifierSpec, pool: VerifierPool): AsyncIterable<Verdict[]> {
+export async function* verifyFile(
+  file: string,
+  spec: VerifierSpec,
+  pool: Pick<VerifierPool, 'verify'>,
+): AsyncIterable<Verdict[]> {
   async function verify(records: FileRecord[]): Promise<Verdict[]> {
     const cases = records.map(caseOf);
     const good = cases.filter((each) => typeof each !== 'string');

@@ -2,16 +2,16 @@ import type { Command } from 'commander';
 import type { Task } from '../../core/task.ts';
 import type { VerifierSpec } from '../../core/verifier.ts';
 import type { Audit, AuditCounts } from '../../verifiers/audit.ts';
-import { jsonOption, pluginOption, repeatable } from '../options.ts';
+import type { JudgingFlags } from '../judging.ts';
+import { endpointsOption, jsonOption, pluginOption, repeatable, storeOption } from '../options.ts';
 import { readFiles, setOption, specOf } from './data.ts';
 import { optionsOf } from './verify.ts';
 
-interface Flags {
+interface Flags extends JudgingFlags {
   verifier: string;
   option: string[];
   set: string[];
   limit?: string;
-  plugin: string[];
   json?: boolean;
 }
 
@@ -45,14 +45,13 @@ async function tasksOf(paths: string[], verifier: VerifierSpec, flags: Flags): P
 }
 
 async function audit(paths: string[], flags: Flags): Promise<void> {
-  const [{ auditVerifier, withoutFormat }, { VerifierPool }] = await Promise.all([
+  const [{ auditVerifier, withoutFormat }, { withVerifiers }] = await Promise.all([
     import('../../verifiers/audit.ts'),
-    import('../../verifiers/pool.ts'),
+    import('../judging.ts'),
   ]);
   const spec = withoutFormat({ ...(await optionsOf(flags.option)), name: flags.verifier });
   const tasks = await tasksOf(paths, spec, flags);
-  const pool = new VerifierPool({ plugins: flags.plugin });
-  try {
+  await withVerifiers(flags, async (pool) => {
     const result = await auditVerifier(
       tasks,
       (cases) =>
@@ -63,21 +62,21 @@ async function audit(paths: string[], flags: Flags): Promise<void> {
       spec,
     );
     console.log(flags.json ? JSON.stringify(result) : summary(result));
-  } finally {
-    await pool.close();
-  }
+  });
 }
 
 export function register(program: Command): void {
   program
     .command('verifier-audit')
-    .description("try a verifier on a data set's own answers, on rewrites of them and on near misses")
+    .description("try a verifier on a data set's own answers, on rewrites, on near misses and on tricks for a judge")
     .argument('<file...>', 'files, folders, globs, s3:// or hf://datasets/ URLs')
     .requiredOption('--verifier <name>', 'math, python or any other that `temper methods` lists')
     .addOption(repeatable('--option <key=value>', "one of the verifier's options, as in tolerance=0.01"))
     .addOption(setOption())
     .option('--limit <count>', 'try only the first so many tasks')
     .addOption(pluginOption())
+    .addOption(endpointsOption())
+    .addOption(storeOption().hideHelp())
     .addOption(jsonOption())
     .action(audit);
 }

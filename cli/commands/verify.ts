@@ -2,12 +2,12 @@ import { once } from 'node:events';
 import { statSync } from 'node:fs';
 import type { Command } from 'commander';
 import { InputError } from '../../core/errors.ts';
-import { jsonOption, pluginOption, repeatable } from '../options.ts';
+import type { JudgingFlags } from '../judging.ts';
+import { endpointsOption, jsonOption, pluginOption, repeatable, storeOption } from '../options.ts';
 
-interface Flags {
+interface Flags extends JudgingFlags {
   verifier: string;
   option: string[];
-  plugin: string[];
 }
 
 /** The options that `--option KEY=VALUE` gives. A value is YAML. */
@@ -30,23 +30,20 @@ async function verify(file: string, flags: Flags): Promise<void> {
   if (statSync(file, { throwIfNoEntry: false })?.isDirectory() ?? true)
     throw new InputError(`There is no file ${file}.`);
   const spec = { ...(await optionsOf(flags.option)), name: flags.verifier };
-  const [{ VerifierPool }, { verifyFile }] = await Promise.all([
-    import('../../verifiers/pool.ts'),
+  const [{ withVerifiers }, { verifyFile }] = await Promise.all([
+    import('../judging.ts'),
     import('../../verifiers/verify-file.ts'),
   ]);
   // A reader such as `head` may close the pipe early.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : 1));
-  const pool = new VerifierPool({ plugins: flags.plugin });
   const counts = { correct: 0, wrong: 0, error: 0 };
-  try {
+  await withVerifiers(flags, async (pool) => {
     for await (const verdicts of verifyFile(file, spec, pool)) {
       for (const { verdict } of verdicts) counts[verdict]++;
       const lines = verdicts.map((verdict) => `${JSON.stringify(verdict)}\n`);
       if (!process.stdout.write(lines.join(''))) await once(process.stdout, 'drain');
     }
-  } finally {
-    await pool.close();
-  }
+  });
   // A file with no good row never reaches the verifier. Plug-ins stay out of this process, since they may print.
   if (counts.correct + counts.wrong === 0 && flags.plugin.length === 0) {
     await (await import('../../verifiers/registry.ts')).checkVerifier(spec, []);
@@ -62,6 +59,8 @@ export function register(program: Command): void {
     .requiredOption('--verifier <name>', 'math, python or any other that `temper methods` lists')
     .addOption(repeatable('--option <key=value>', "one of the verifier's options, as in format=boxed"))
     .addOption(pluginOption())
+    .addOption(endpointsOption())
+    .addOption(storeOption().hideHelp())
     .addOption(jsonOption().hideHelp())
     .action(verify);
 }

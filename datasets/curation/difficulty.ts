@@ -28,11 +28,8 @@ export async function dropByDifficulty(
 ): Promise<void> {
   const { samples, maxTokens, temperature } = options;
   const tallies = await pool.map('tallies', Math.ceil(responsesPerBatch / samples), async (tasks, dataset) => {
-    const responses = await services.respond(dataset, tasks, { samples, maxTokens, temperature });
-    const cases = tasks.flatMap((task, i) => responses[i]!.map((response) => ({ task, response })));
-    const verdicts = await services.verify(dataset, cases);
-    return tasks.map((_, i): Tally => {
-      const graded = verdicts.slice(i * samples, (i + 1) * samples).filter(({ verdict }) => verdict !== 'error');
+    return (await services.solve(dataset, tasks, { samples, maxTokens, temperature })).map((verdicts): Tally => {
+      const graded = verdicts.filter(({ verdict }) => verdict !== 'error');
       return { correct: graded.filter(({ verdict }) => verdict === 'correct').length, graded: graded.length };
     });
   });

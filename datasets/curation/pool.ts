@@ -150,12 +150,12 @@ export class Pool {
     only?: Filter,
   ): Promise<Map<Index, T>> {
     const results = new Map<Index, T>();
-    for (const { key, part, indices } of this.#batches(pass, only, size)) {
+    await this.#ledger.each(this.#batches(pass, only, size), async ({ key, part, indices }) => {
       const values = await this.#ledger.once(key, async () =>
         work(await this.#tasks(part, indices), part.shard.dataset, indices),
       );
       for (const [i, index] of indices.entries()) results.set(index, values[i]!);
-    }
+    });
     return results;
   }
 
@@ -183,6 +183,20 @@ export class Pool {
         this.dropped[reason] = (this.dropped[reason] ?? 0) + gone.length;
         for (const index of gone) this.#isIn[index] = 0;
       }
+    }
+  }
+
+  /** Puts `change`'s task in the place of each that `only` accepts. It must keep the id. */
+  async rewrite(change: (task: Task, index: Index) => Task, only: Filter): Promise<void> {
+    for (const { key, part, indices } of this.#batches('rewrite', only)) {
+      const tasks = await this.#ledger.once(key, async (save) => {
+        const lines = await unpackLines(await this.#ledger.readBlob(part.shard.tasks));
+        for (const index of indices)
+          lines[index - part.first] = JSON.stringify(change(JSON.parse(lines[index - part.first]!), index));
+        return save('tasks.jsonl.gz', await packLines(lines));
+      });
+      part.shard = { ...part.shard, tasks };
+      this.#loaded = undefined;
     }
   }
 

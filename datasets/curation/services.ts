@@ -1,4 +1,5 @@
 import type { ChatFormat } from '../../core/chat-format.ts';
+import type { Ask } from '../../core/endpoint.ts';
 import type { Task } from '../../core/task.ts';
 import type { Verdict } from '../../core/verifier.ts';
 
@@ -15,11 +16,15 @@ export interface Services {
     tasks: Task[],
     sampling: { samples: number; maxTokens: number; temperature: number },
   ): Promise<string[][]>;
+  /** The verdicts on such responses. */
+  solve(...asked: Parameters<Services['respond']>): Promise<Verdict[][]>;
   /** With `ignoreFormat`, a bare gold answer can pass a verifier that requires a thinking block or a box. */
   verify(
     dataset: string,
     cases: { task: Task; response: string }[],
     options?: { ignoreFormat?: boolean },
   ): Promise<Verdict[]>;
+  /** Asks an endpoint that one of the steps names. */
+  ask: Ask;
   warn(message: string): void;
 }

@@ -8,6 +8,8 @@ import type { BadRow } from '../read.ts';
 export interface Ledger {
   once<T>(key: string, work: (save: (name: string, body: Uint8Array) => Promise<BlobRef>) => Promise<T>): Promise<T>;
   readBlob(blob: BlobRef): Promise<Uint8Array>;
+  /** `work` on each item in turn. What they ask of other workers is asked all at once. */
+  each<T>(items: Iterable<T>, work: (item: T) => Promise<void>): Promise<unknown>;
 }
 
 /** A stretch of one dataset's tasks, as they were read. */

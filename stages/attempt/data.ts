@@ -1,4 +1,5 @@
 import { gunzipSync } from 'node:zlib';
+import type { Ask } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
 import { canonicalJson } from '../../core/json.ts';
 import { type Plan, type PlannedStage, type ProblemSet, sourcesOf } from '../../core/plan.ts';
@@ -10,7 +11,9 @@ import { sha256 } from '../../infra/files.ts';
 import { readBlob } from '../../infra/store/blobs.ts';
 import type { Store } from '../../infra/store/store.ts';
 import { withoutFormat } from '../../verifiers/audit.ts';
-import { VerifierPool } from '../../verifiers/pool.ts';
+import { JudgedPool } from '../../verifiers/judged-pool.ts';
+import type { Endpoints } from '../endpoints/endpoints.ts';
+import { verifyEpisodes } from '../episodes/grading.ts';
 
 interface Surroundings {
   store: Store;
@@ -19,6 +22,7 @@ interface Surroundings {
   inputs: Readonly<Record<string, StageOutput>>;
   plugins: readonly string[];
   signal: AbortSignal;
+  endpoints?: Endpoints;
   warn(message: string): void;
 }
 
@@ -30,17 +34,25 @@ export interface GradedCase {
   response: string;
 }
 
-/** A stage's tasks, and the verifiers that grade them. */
+/** A stage's tasks, and the verifiers and endpoints that grade them. */
 export class StageData {
   /** Changes when a retry brings a fixed plug-in, so that verdicts not yet used are not taken from the broken one. */
   readonly version: string;
   readonly #around: Surroundings;
-  readonly #pool: VerifierPool;
+  readonly #pool: JudgedPool;
 
   constructor(around: Surroundings) {
     this.version = sha256(canonicalJson(around.stage.plugins)).slice(0, 12);
     this.#around = around;
-    this.#pool = new VerifierPool({ plugins: around.plugins });
+    this.#pool = new JudgedPool(around.plugins, this.ask);
+  }
+
+  /** Asks one of the endpoints that the plan pinned for the stage. */
+  readonly ask: Ask = (name, question) => this.#around.endpoints!.ask(name, question);
+
+  /** How many questions those endpoints take at once. */
+  get concurrency(): number {
+    return this.#around.endpoints?.concurrency ?? 0;
   }
 
   /** What the curate stage before this one kept, or else the dataset's source. */
@@ -94,13 +106,16 @@ export class StageData {
         row: task.row,
       }));
       const verifier = plan.datasets[source]!.spec.verifier!;
-      const found = await this.#pool.verify(ignoreFormat ? withoutFormat(verifier) : verifier, inputs, signal);
+      const found = await verifyEpisodes(plan.datasets[source]!, this.#around.plugins, inputs, (shown) =>
+        this.#pool.verify(ignoreFormat ? withoutFormat(verifier) : verifier, shown, signal),
+      );
       for (const [i, [index]] of own.entries()) verdicts[index] = found[i]!;
     }
     return verdicts;
   }
 
   async close(): Promise<void> {
+    await this.#around.endpoints?.close();
     await this.#pool.close();
   }
 }

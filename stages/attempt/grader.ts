@@ -1,11 +1,13 @@
 import { availableParallelism } from 'node:os';
 import type { Verdict } from '../../core/verifier.ts';
+import type { Once } from './attempt.ts';
 import type { GradedCase, StageData } from './data.ts';
 import type { ErrorBudget } from './error-budget.ts';
 import { stopwatch } from './pace.ts';
-import type { Parts } from './parts.ts';
 
 const LEAST_CASES = Math.min(availableParallelism(), 16);
+/** A slice waits for its slowest reply, so it holds several for each of an endpoint's turns. */
+const CASES_PER_TURN = 8;
 const MOST_GROWTH = 16;
 const [LEAST_SECONDS, MOST_SECONDS] = [1, 30];
 
@@ -15,12 +17,12 @@ const [LEAST_SECONDS, MOST_SECONDS] = [1, 30];
  */
 export class Grader {
   readonly #data: StageData;
-  readonly #parts: Parts;
+  readonly #parts: Once;
   readonly #onSlice: () => void;
   readonly #age = stopwatch();
   #size = LEAST_CASES;
 
-  constructor(data: StageData, parts: Parts, onSlice: () => void) {
+  constructor(data: StageData, parts: Once, onSlice: () => void) {
     this.#data = data;
     this.#parts = parts;
     this.#onSlice = onSlice;
@@ -44,7 +46,8 @@ export class Grader {
 
   async #slice(dataset: string, cases: GradedCase[]): Promise<Verdict[]> {
     const elapsed = stopwatch();
-    const verdicts = await this.#data.verify(dataset, cases.slice(0, this.#size));
+    const size = Math.max(this.#size, CASES_PER_TURN * this.#data.concurrency);
+    const verdicts = await this.#data.verify(dataset, cases.slice(0, size));
     const seconds = Math.min(MOST_SECONDS, Math.max(LEAST_SECONDS, this.#age() / 10));
     const fitting = Math.floor((verdicts.length * seconds) / elapsed());
     this.#size = Math.max(LEAST_CASES, Math.min(fitting, this.#size * MOST_GROWTH));

@@ -1,3 +1,4 @@
+import { isEndpoint } from '../../core/endpoint.ts';
 import type { TrainingSettings } from '../../core/plan.ts';
 import type { SpecOf } from '../../core/stage-specs.ts';
 import type { ChosenMethod } from '../../methods/registry.ts';
@@ -14,7 +15,7 @@ export async function teachersOf(draft: Draft, name: string, spec: SpecOf<'disti
   const stages: Teachers = {};
   for (const role of ROLES) {
     const model = spec[role];
-    if (model === undefined) continue;
+    if (model === undefined || isEndpoint(model)) continue;
     const isStage = modelStages(draft).some((stage) => stage.name === model);
     stages[role] = isStage ? (model as string) : `${name}.${role}`;
     if (!isStage) await at(`stages.${name}.${role}`, () => draft.addImport(`${name}.${role}`, model));
@@ -32,6 +33,12 @@ export async function fitToScorers(
   for (const role of ROLES) {
     const teacher = draft.models.get(teachers[role] ?? '');
     const isNeeded = chosen.some(({ method }) => method.needs?.includes(role));
+    if (isEndpoint(settings[role]) && (isNeeded || settings.kind === 'rl')) {
+      throw mistake(
+        `${place}.${role}`,
+        "an endpoint only writes traces, and cannot score the student's tokens. Name a model, or use a distill stage with no method that scores.",
+      );
+    }
     if (!teacher || (settings.kind === 'distill' && !isNeeded)) continue;
     if (!isNeeded) draft.plan.notes.push(`${place}.${role} is named, but none of the stage's methods asks for it.`);
     const difference = await vocabularyDifference(student.folder, teacher.folder);

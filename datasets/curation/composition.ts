@@ -1,0 +1,105 @@
+import type { StepOptions } from '../../core/curate-spec.ts';
+import { judgeMessages, orUnreadable, readVerdict } from '../../core/judging.ts';
+import { Random } from '../../core/random.ts';
+import { isHeldBack, type Message, type Task } from '../../core/task.ts';
+import type { Pool } from './pool.ts';
+import type { Services } from './services.ts';
+
+type Options = StepOptions<'composition-rl'>;
+
+/** A problem, with the number in it that a symbol can stand for, and its answer if that is an integer. */
+interface Link {
+  text: string;
+  constant?: string;
+  answer?: bigint;
+}
+
+/** Problems are chained among so many neighbours. */
+const TASKS_AT_ONCE = 256;
+const SYMBOLS = [...'XYZUVWPQRSTMNJKGH'];
+/** An integer by itself: no part of a decimal, a time, a date, a name, an exponent or a subscript. */
+const INTEGER = /(?<![\w.^{\\]|\d[,:/])(?:0|[1-9]\d*)(?![\w}]|[.,:/]\d)/g;
+
+const textOf = ({ prompt }: Task): string | undefined => {
+  const turns = prompt.filter(({ role }) => role !== 'system');
+  return turns.length === 1 ? turns[0]!.content : undefined;
+};
+
+/** Smallest first. One that occurs again would give the symbol's value away. */
+function constantsIn(text: string): string[] {
+  const all: string[] = text.match(/\d+/g) ?? [];
+  const lone = (text.match(INTEGER) ?? []).filter((own) => all.indexOf(own) === all.lastIndexOf(own));
+  return lone.sort((a, b) => Number(a) - Number(b));
+}
+
+async function linkOf(task: Task, services: Services, { teacher, maxTokens }: Options): Promise<Link> {
+  const text = textOf(task)!;
+  const answer = /^-?\d+$/.test(task.answer) ? BigInt(task.answer) : undefined;
+  const constants = constantsIn(text);
+  if (teacher === undefined || constants.length === 0) return { text, answer, constant: constants[0] };
+  const request =
+    `Which one of these numbers is a given quantity that the answer depends on: ${constants.join(', ')}? Prefer a small ` +
+    'one. End your reply with a line that says only "Answer: " and that number, or "Answer: none".';
+  const reply = await services.ask(teacher, { messages: judgeMessages({ problem: text }, request), maxTokens });
+  const said = orUnreadable(() => readVerdict(reply));
+  return { text, answer, constant: constants.find((own) => own === said) };
+}
+
+/** Each link's answer gives the next one its constant. Undefined if the problems use too many letters themselves. */
+export function chain(links: readonly Link[]): string | undefined {
+  const free = SYMBOLS.filter(
+    (symbol) => !links.some(({ text }) => new RegExp(`(?<![A-Za-z])${symbol}(?![a-z])`).test(text)),
+  );
+  if (free.length < 2 * (links.length - 1)) return undefined;
+  const paragraphs = links.flatMap(({ text, constant }, i) => {
+    const [previous, symbol, own] = [free[2 * i - 2], free[2 * i - 1]!, free[2 * i]];
+    const asked = i === 0 ? text : text.replace(INTEGER, (found) => (found === constant ? symbol : found));
+    const problem = i === links.length - 1 ? asked : `Let ${own} be the answer to this problem: ${asked}`;
+    if (i === 0) return [problem];
+    const gap = BigInt(constant!) - links[i - 1]!.answer!;
+    const relation = gap === 0n ? 'equal to' : gap > 0n ? `${gap} more than` : `${-gap} less than`;
+    return [`Let ${symbol} be ${relation} ${previous}.`, problem];
+  });
+  return paragraphs.join('\n\n');
+}
+
+async function alwaysSolved(tasks: Task[], dataset: string, services: Services, options: Options): Promise<Task[]> {
+  if (options.solved === undefined || tasks.length === 0) return tasks;
+  const sampling = { samples: options.solved, maxTokens: options.maxTokens, temperature: 1 };
+  const verdicts = await services.solve(dataset, tasks, sampling);
+  return tasks.filter((_task, i) => verdicts[i]!.every(({ verdict }) => verdict === 'correct'));
+}
+
+/** Returns how many tasks became the end of a chain. The others stay as they are. */
+export async function composeTasks(
+  pool: Pool,
+  services: Services,
+  validationOf: (task: Task, dataset: string) => number,
+  options: Options,
+): Promise<number> {
+  const prompts = await pool.map('chains', TASKS_AT_ONCE, async (tasks, dataset) => {
+    // No validation problem goes into a chain, and no chain becomes one.
+    const isHeld = (task: Task, prompt: Message[]) => isHeldBack(prompt, validationOf(task, dataset), 'validation');
+    const fit = tasks.filter((task) => textOf(task) !== undefined && !isHeld(task, task.prompt));
+    const usable = await alwaysSolved(fit, dataset, services, options);
+    const links = await Promise.all(usable.map((task) => linkOf(task, services, options)));
+    return tasks.map((task): Message[] | null => {
+      const last = links[usable.indexOf(task)];
+      if (last?.constant === undefined) return null;
+      const random = new Random(services.seed, 'composition-rl', task.id);
+      const others = random.shuffled(links.filter(({ text, answer }) => text !== last.text && answer !== undefined));
+      const middle = others.filter(({ constant }) => constant !== undefined).slice(0, options.depth - 2);
+      const first = others.find((link) => !middle.includes(link));
+      const content = first && middle.length === options.depth - 2 && chain([first, ...middle, last]);
+      if (!content) return null;
+      const prompt = task.prompt.map((message) => (message.role === 'system' ? message : { ...message, content }));
+      return isHeld(task, prompt) ? null : prompt;
+    });
+  });
+  const isComposed = (index: number): boolean => prompts.get(index) !== null;
+  await pool.rewrite((task, index) => ({ ...task, prompt: prompts.get(index)!, traces: [] }), isComposed);
+  const count = [...prompts.keys()].filter(isComposed).length;
+  if (count === 0)
+    services.warn('composition-rl chained no problems: it needs integer answers, and integers in prompts.');
+  return count;
+}

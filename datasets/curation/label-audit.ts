@@ -1,0 +1,96 @@
+import type { StepOptions } from '../../core/curate-spec.ts';
+import type { Reply } from '../../core/endpoint.ts';
+import { FatalError } from '../../core/errors.ts';
+import { finalAnswer } from '../../core/extract.ts';
+import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/judging.ts';
+import { Random, seedOf } from '../../core/random.ts';
+import type { Task } from '../../core/task.ts';
+import { splitThinking } from '../../core/thinking.ts';
+import type { Verdict } from '../../core/verifier.ts';
+import type { Pool } from './pool.ts';
+import type { Services } from './services.ts';
+
+type Options = StepOptions<'label-audit'>;
+
+/** `upheld`: the solutions agreed on another answer, and the judge kept the label. `unchecked`: a reply or check failed. */
+export type LabelCounts = Record<'confirmed' | 'undecided' | 'upheld' | 'wrong' | 'unchecked' | 'repaired', number>;
+type Finding = { kind: Exclude<keyof LabelCounts, 'repaired'>; detail?: string; answer?: string };
+
+const TASKS_AT_ONCE = 128;
+const CHOICES = ['A', 'B', 'both', 'neither'] as const;
+const SOLVE = 'Solve the problem, and put the final answer in \\boxed{}.';
+const REQUEST = `Work the problem out yourself. Which answer is correct? Say both if they mean the same. ${endWith(CHOICES)}`;
+
+function solutionsOf(task: Task, services: Services, options: Options): Promise<Reply[]> {
+  const { teacher, samples, maxTokens, temperature } = options;
+  const messages =
+    task.prompt[0]?.role === 'system' ? task.prompt : [{ role: 'system', content: SOLVE }, ...task.prompt];
+  const seeds = Array.from({ length: samples }, (_, i) => seedOf(services.seed, 'label-audit', i));
+  return Promise.all(seeds.map((seed) => services.ask(teacher, { messages, maxTokens, temperature, seed })));
+}
+
+async function findingOf(
+  task: Task,
+  solutions: { text: string; verdict: Verdict }[],
+  services: Services,
+  { judge, samples, agreement, maxTokens }: Options,
+): Promise<Finding> {
+  const graded = solutions.filter(({ verdict }) => verdict.verdict !== 'error');
+  if (graded.length === 0) return { kind: 'unchecked', detail: solutions[0]?.verdict.reason ?? 'no whole solution' };
+  const wrong = graded.filter(({ verdict }) => verdict.verdict === 'wrong');
+  const sides = wrong.map(({ verdict: { extracted } }) =>
+    wrong.filter(({ verdict }) => extracted !== undefined && verdict.extracted === extracted),
+  );
+  const rivals = sides.reduce((most, own) => (own.length > most.length ? own : most), []);
+  if (rivals.length <= agreement * samples) return { kind: wrong.length < graded.length ? 'confirmed' : 'undecided' };
+
+  const answer = finalAnswer(splitThinking(rivals[0]!.text).reply) ?? rivals[0]!.verdict.extracted!;
+  const [a, b] = new Random(services.seed, 'label-audit', task.id).shuffled([task.answer, answer]);
+  const messages = judgeMessages({ problem: promptText(task.prompt), 'answer-A': a, 'answer-B': b }, REQUEST);
+  const reply = await services.ask(judge, { messages, maxTokens });
+  const choice = orUnreadable(() => readChoice(reply, CHOICES));
+  if (choice instanceof Error) return { kind: 'unchecked', detail: choice.message };
+  if (choice === 'both' || { A: a, B: b, neither: undefined }[choice] === task.answer) return { kind: 'upheld' };
+  const found = `${rivals.length} of ${samples} solutions give ${answer} and not ${task.answer}`;
+  return choice === 'neither'
+    ? { kind: 'wrong', detail: `${found}, and the judge rejects both` }
+    : { kind: 'wrong', detail: `${found}, and the judge agrees`, answer };
+}
+
+async function findingsOf(tasks: Task[], dataset: string, services: Services, options: Options): Promise<Finding[]> {
+  const replies = await Promise.all(tasks.map((task) => (task.answer ? solutionsOf(task, services, options) : [])));
+  const whole = replies.map((own) => own.filter(({ cutOff, refused }) => !cutOff && refused === undefined));
+  const cases = tasks.flatMap((task, i) => whole[i]!.map(({ text }) => ({ task, response: text })));
+  const verdicts = await services.verify(dataset, cases, { ignoreFormat: true });
+  const solutions = whole.map((own) => own.map(({ text }) => ({ text, verdict: verdicts.shift()! })));
+  const refusal = replies.flat().every(({ refused }) => refused !== undefined) && replies.flat()[0]?.refused;
+  if (refusal && tasks.length === TASKS_AT_ONCE)
+    throw new FatalError(`The endpoint ${options.teacher} refused every question: ${refusal}`);
+  return Promise.all(tasks.map((task, i) => findingOf(task, solutions[i]!, services, options)));
+}
+
+/** A label goes only on evidence against it: a task that could not be checked stays, and is counted. */
+export async function auditLabels(pool: Pool, services: Services, options: Options): Promise<LabelCounts> {
+  const findings = await pool.map('findings', TASKS_AT_ONCE, (tasks, set) => findingsOf(tasks, set, services, options));
+  const counts: LabelCounts = { confirmed: 0, undecided: 0, upheld: 0, wrong: 0, unchecked: 0, repaired: 0 };
+  const isRepaired = (index: number): boolean =>
+    options.action === 'repair' && findings.get(index)!.answer !== undefined;
+  for (const [index, { kind }] of findings) counts[isRepaired(index) ? 'repaired' : kind]++;
+  const unchecked = [...findings.values()].find(({ kind }) => kind === 'unchecked');
+  if (unchecked) services.warn(`label-audit kept ${counts.unchecked} tasks unchecked. The first: ${unchecked.detail}`);
+  // The old traces lead to the old label.
+  await pool.rewrite(
+    (task, index) => ({
+      ...task,
+      answer: findings.get(index)!.answer!,
+      traces: [],
+      row: { ...task.row, replaced_answer: task.answer },
+    }),
+    isRepaired,
+  );
+  await pool.sift(
+    (_task, index) => ({ reason: 'wrong-label', detail: findings.get(index)!.detail! }),
+    (index) => findings.get(index)!.kind === 'wrong' && !isRepaired(index),
+  );
+  return counts;
+}

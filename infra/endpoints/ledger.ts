@@ -1,0 +1,101 @@
+/**
+ * What a run has spent at an endpoint: a log of running totals, which all of its workers share. A question's worst case
+ * is set aside there before it is sent, so no kill and no second worker can take a run past its budget.
+ */
+import { DamagedError } from '../../core/errors.ts';
+import { CommitLog, seal } from '../log/commit-log.ts';
+import { escapeName, runPrefix, unescapeName } from '../store/keys.ts';
+import { patiently } from '../store/patience.ts';
+import type { Store } from '../store/store.ts';
+
+export interface Spending {
+  replies: number;
+  input: number;
+  output: number;
+  /** Set aside for questions that are under way, or whose reply was lost. */
+  held: number;
+  /** The names that the server gave its model. */
+  servedBy: string[];
+}
+
+/** Returns undefined to change nothing. It may be called again, on newer totals. */
+type Change = (totals: Spending) => Spending | undefined;
+
+export const NOTHING_SPENT: Spending = { replies: 0, input: 0, output: 0, held: 0, servedBy: [] };
+
+/** Holds a run's ledgers and replies. They are of no use once the run is removed. */
+export const endpointsPrefix = (run: string): string => `${runPrefix(run)}endpoints/`;
+export const endpointPrefix = (run: string, name: string): string => `${endpointsPrefix(run)}${escapeName(name)}/`;
+
+export class Ledger {
+  readonly #log: CommitLog<{ totals: Spending }>;
+  #last?: { number: number; totals: Spending };
+  #waiting: { change: Change; made: boolean }[] = [];
+  #writing: Promise<void> = Promise.resolve();
+  #next?: Promise<void>;
+
+  constructor(store: Store, run: string, endpoint: string) {
+    this.#log = new CommitLog(store, endpointPrefix(run, endpoint));
+  }
+
+  /** The newest record that is sound stands for any damaged ones after it. */
+  async read(): Promise<{ number: number; totals: Spending }> {
+    const number = await patiently(() => this.#log.length());
+    for (let at = number; at > 0; at--) {
+      const record = await patiently(() => this.#log.read(at));
+      if (record) return { number, totals: record.totals };
+    }
+    if (number > 1) throw new DamagedError("Every record of an endpoint's spending is damaged. Use a new run id.");
+    return { number, totals: NOTHING_SPENT };
+  }
+
+  /** Whether the change was made. Those that arrive during a write share the next record. */
+  async update(change: Change): Promise<boolean> {
+    const entry = { change, made: false };
+    this.#waiting.push(entry);
+    if (!this.#next) {
+      this.#next = this.#writing.then(() => this.#write());
+      this.#writing = this.#next.catch(() => {});
+    }
+    await this.#next;
+    return entry.made;
+  }
+
+  async #write(): Promise<void> {
+    const entries = this.#waiting.splice(0);
+    this.#next = undefined;
+    this.#last ??= await this.read();
+    for (;;) {
+      let { totals } = this.#last;
+      for (const entry of entries) {
+        const changed = entry.change(totals);
+        entry.made = changed !== undefined;
+        totals = changed ?? totals;
+      }
+      // Even a refusal is written, since only a put that wins shows that the totals were the newest.
+      const number: number = this.#last.number + 1;
+      if (await this.#log.put(number, seal({ totals }))) {
+        this.#last = { number, totals };
+        return;
+      }
+      this.#last = await this.#catchUp({ number, totals: this.#last.totals });
+    }
+  }
+
+  /** Reads on from a number that another writer took. */
+  async #catchUp(last: { number: number; totals: Spending }): Promise<{ number: number; totals: Spending }> {
+    for (let number = last.number; ; number++) {
+      const record = await patiently(() => this.#log.read(number));
+      if (!record) return last;
+      last = { number, totals: record.totals };
+    }
+  }
+}
+
+/** By endpoint. */
+export async function spendingOf(store: Store, run: string): Promise<Record<string, Spending>> {
+  const spent: Record<string, Spending> = {};
+  for (const name of (await store.folders(endpointsPrefix(run))).map(unescapeName))
+    spent[name] = (await new Ledger(store, run, name).read()).totals;
+  return spent;
+}

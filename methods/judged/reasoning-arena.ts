@@ -1,0 +1,105 @@
+import { z } from 'zod';
+import { judgeOption } from '../../core/endpoint.ts';
+import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/judging.ts';
+import { type CollectContext, defineMethod } from '../../core/method.ts';
+import { sum } from '../../core/statistics.ts';
+import type { Group, Trajectory } from '../../core/trajectory.ts';
+import { centred, type Match, winChances } from './bradley-terry.ts';
+
+const CHOICES = ['A', 'B', 'tie'] as const;
+const SCORES = { A: 1, B: 0, tie: 0.5 };
+const REQUEST = `Which response reasons better: more soundly, and with less that is needless? Length and order are no merit. ${endWith(CHOICES)}`;
+
+const options = z.strictObject({
+  judge: judgeOption,
+  anchors: z.int().positive().default(3).describe('How many earlier answers each one is compared with'),
+  weight: z.number().positive().default(1).describe('Multiplies the differences that it puts between rewards'),
+  maxTokens: z.int().positive().default(512).describe("The most tokens of one of the judge's replies"),
+});
+type Context = CollectContext & { options: z.infer<typeof options> };
+
+/** The best and the worst so far, and others evenly spaced between them. */
+function anchorsAmong(chances: readonly number[], count: number): number[] {
+  const ranked = [...chances.keys()].sort((a, b) => chances[b]! - chances[a]!);
+  if (ranked.length <= count) return ranked;
+  return Array.from({ length: count }, (_, i) => ranked[Math.round((i * (ranked.length - 1)) / (count - 1 || 1))]!);
+}
+
+async function tournament({ task }: Group, texts: string[], { judge, random, options }: Context) {
+  const matches: Match[] = [];
+  const unreadable: string[] = [];
+  async function play(pair: number[]): Promise<Match | string> {
+    // Judges favour one place, so a coin decides who goes first.
+    const [first, second] = random('arena', task.id, ...pair).shuffled(pair) as [number, number];
+    const blocks = { problem: promptText(task.prompt), 'response-A': texts[first], 'response-B': texts[second] };
+    const reply = await judge(options.judge, {
+      messages: judgeMessages(blocks, REQUEST),
+      maxTokens: options.maxTokens,
+    });
+    const choice = orUnreadable(() => readChoice(reply, CHOICES));
+    return choice instanceof Error ? choice.message : { first, second, score: SCORES[choice] };
+  }
+  for (let own = 1; own < texts.length; own++) {
+    const anchors = anchorsAmong(winChances(own, matches), options.anchors);
+    for (const result of await Promise.all(anchors.map((anchor) => play([own, anchor])))) {
+      if (typeof result === 'string') unreadable.push(result);
+      else matches.push(result);
+    }
+  }
+  return { matches, unreadable };
+}
+
+async function ranked(group: Group, context: Context): Promise<{ group: Group; played: number; unreadable: number }> {
+  const graded = group.trajectories.filter(({ reward }) => reward !== undefined);
+  const texts = [...new Set(graded.map(({ text }) => text))];
+  const isTied = new Set(graded.map(({ verdict }) => verdict?.reward)).size === 1;
+  if (group.discarded || !isTied || texts.length < 2) return { group, played: 0, unreadable: 0 };
+
+  const { matches, unreadable } = await tournament(group, texts, context);
+  const chances = winChances(texts.length, matches);
+  const hasPlayed = new Set(matches.flatMap(({ first, second }) => [texts[first], texts[second]]));
+  const placed = graded.filter(({ text }) => hasPlayed.has(text));
+  const gaps = centred(placed.map(({ text }) => chances[texts.indexOf(text)]!));
+  const trajectories = group.trajectories.map((own): Trajectory => {
+    if (!graded.includes(own)) return own;
+    if (!placed.includes(own))
+      return {
+        ...own,
+        reward: undefined,
+        verdict: { verdict: 'error', reward: 0, reason: unreadable[0], judged: true },
+      };
+    const reward = own.reward! + context.options.weight * gaps[placed.indexOf(own)]!;
+    return { ...own, reward, verdict: { ...own.verdict!, judged: true } };
+  });
+  return { group: { ...group, trajectories }, played: matches.length, unreadable: unreadable.length };
+}
+
+export const reasoningArena = defineMethod({
+  name: 'reasoning-arena',
+  summary: 'Where all answers of a group score the same, have a judge compare them in pairs, and reward the stronger',
+  source: {
+    paper: 'Reasoning Arena',
+    basis: 'abstract',
+    notes:
+      'The anchors are the best, the worst and those evenly between. A reward moves by its Bradley-Terry chance to win, less the mean. ' +
+      'An answer with no readable comparison gets an error verdict.',
+  },
+  stages: ['rl'],
+  needs: ['groups', 'judge'],
+  surrounds: ['reward'],
+  conflicts: {
+    'dynamic-sampling': 'it discards the tied groups that the arena would rank',
+    'rl-zvp': 'both give tied groups their advantages',
+    'noise-correction': 'the correction is for rewards of 0 and 1',
+    nsr: 'nsr takes a reward below 1 for a partly wrong answer, so it would penalise correct ones',
+  },
+  options,
+  hooks: {
+    async reward(groups, context, next) {
+      const results = await Promise.all((await next(groups)).map((group) => ranked(group, context)));
+      context.measure('arenaMatches', sum(results.map(({ played }) => played)));
+      context.measure('arenaUnreadable', sum(results.map(({ unreadable }) => unreadable)));
+      return results.map(({ group }) => group);
+    },
+  },
+});

@@ -1,0 +1,38 @@
+import { mkdir } from 'node:fs/promises';
+import { availableParallelism } from 'node:os';
+import type { Engine } from '../../core/engine.ts';
+import type { Plan } from '../../core/plan.ts';
+import { createEngine, engineEnvironment } from '../../engines/launch.ts';
+import type { EndpointConfigs } from '../../infra/endpoints/config.ts';
+import { FolderStore } from '../../infra/store/folder-store.ts';
+import { ModelLinks } from '../../infra/store/model-links.ts';
+import { openStore } from '../../infra/store/open-store.ts';
+import { StageModels } from '../attempt/models.ts';
+import { pinEndpoint } from '../plan/endpoints.ts';
+import { Endpoints } from './endpoints.ts';
+
+/** On the CPU, since a GPU's libraries are found only through variables that a process starts with. */
+async function startEngine(): Promise<Engine> {
+  const spec = { kind: 'tfjs', threads: availableParallelism() } as const;
+  Object.assign(process.env, await engineEnvironment(spec, 'cpu'));
+  return createEngine(spec);
+}
+
+/** An endpoint outside any run. `location` is the store in which a local model may be an alias or a run's. */
+export async function standalone(
+  name: string,
+  configs: EndpointConfigs,
+  location: string,
+  scratch: string,
+): Promise<Endpoints> {
+  await mkdir(scratch);
+  const [store, { signal }] = [await openStore(location), new AbortController()];
+  return new Endpoints({
+    pinned: { [name]: await pinEndpoint(name, { store, endpoints: configs }) },
+    configs,
+    models: new StageModels({} as Plan, startEngine, new ModelLinks(store, scratch), signal),
+    store: new FolderStore(scratch),
+    run: 'command',
+    signal,
+  });
+}

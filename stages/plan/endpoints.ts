@@ -1,0 +1,72 @@
+/** Fixes which model stands behind each endpoint that a stage names. No server is asked. */
+import { curateInputs, curateSteps } from '../../core/curate-spec.ts';
+import { isEndpoint, isVouchedFor, type PinnedEndpoint } from '../../core/endpoint.ts';
+import { canonicalJson } from '../../core/json.ts';
+import { isTraining, type PlannedStage, sourcesOf } from '../../core/plan.ts';
+import { Access } from '../../infra/access.ts';
+import { configOf, type EndpointConfigs, identityOf } from '../../infra/endpoints/config.ts';
+import { sha256 } from '../../infra/files.ts';
+import type { Store } from '../../infra/store/store.ts';
+import { chooseMethods } from '../../methods/registry.ts';
+import { judgesOf } from '../../verifiers/registry.ts';
+import type { Draft } from './draft.ts';
+import { pinOrigin } from './models.ts';
+import { at } from './place.ts';
+
+type Stage = Omit<PlannedStage, 'plugins'>;
+type Host = { store: Store; endpoints?: EndpointConfigs };
+
+const VERIFYING_STEPS = ['conflicts', 'unverifiable', 'difficulty', 'verifier-audit', 'label-audit', 'composition-rl'];
+
+const named = (holders: readonly unknown[], keys: string[]): string[] =>
+  holders.flatMap((holder) => keys.map((key) => Object(holder)[key]).filter((name) => typeof name === 'string'));
+
+function namedBySettings({ methods }: Draft, { settings }: Stage): string[] {
+  if (settings.kind === 'curate') return named(curateSteps(settings), ['judge', 'teacher']);
+  if (!isTraining(settings)) return named(Object.values(settings).filter(Array.isArray).flat(), ['judge']);
+  const judging = chooseMethods(settings, methods).filter(({ method }) => method.needs?.includes('judge'));
+  const judges = judging.map(({ options }) => named([options], ['judge'])[0] ?? 'judge');
+  return isEndpoint(settings.teacher) ? [...judges, settings.teacher.endpoint] : judges;
+}
+
+function gradedDatasets({ settings, data }: Stage): string[] {
+  if (settings.kind === 'distill' && settings.methods.length === 0) return [];
+  if (settings.kind !== 'curate') return Object.keys(data);
+  return curateSteps(settings).some(({ name }) => VERIFYING_STEPS.includes(name)) ? curateInputs(settings) : [];
+}
+
+export async function pinEndpoint(name: string, { store, endpoints }: Host): Promise<PinnedEndpoint> {
+  const config = configOf(endpoints, name);
+  const { model, revision } = config;
+  if (config.url !== undefined) return { id: identityOf(config), model, revision };
+  // The worker's operator chose it, and not the recipe.
+  const origin = (await pinOrigin(model, { store, access: new Access('anything') })) as PinnedEndpoint['origin'] & {};
+  const files =
+    'pinned' in origin
+      ? origin.pinned.files.map((file) => [file.name, file.version])
+      : Object.entries(origin.stored.files).map(([file, blob]) => [file, blob.sha256]);
+  return { id: sha256(canonicalJson(files)), model, origin };
+}
+
+export async function withEndpoints(draft: Draft, stage: Stage, host: Host): Promise<Stage> {
+  const { plan } = draft;
+  const names = namedBySettings(draft, stage);
+  for (const source of gradedDatasets(stage).flatMap((dataset) => sourcesOf(plan, dataset)))
+    names.push(...(await judgesOf(plan.datasets[source]!.spec.verifier!, draft.plugins)));
+  if (names.length === 0) return stage;
+  const endpoints: Record<string, PinnedEndpoint> = {};
+  for (const name of new Set(names)) {
+    const earlier = new Map(plan.stages.flatMap((other) => Object.entries(other.endpoints ?? {}))).get(name);
+    const pinned = earlier ?? (await at(`stages.${stage.name}`, () => pinEndpoint(name, host)));
+    endpoints[name] = pinned;
+    if (!earlier && plan.recipe.cache && !isVouchedFor(pinned))
+      plan.notes.push(`The endpoint ${name} has no revision, so other runs will not reuse the stages that ask it.`);
+  }
+  const isLocal = Object.values(endpoints).some(({ origin }) => origin);
+  const { settings } = stage;
+  return {
+    ...stage,
+    endpoints,
+    ...(isLocal && settings.kind === 'curate' && { settings: { ...settings, localEndpoint: true } }),
+  };
+}

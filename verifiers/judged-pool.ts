@@ -1,0 +1,46 @@
+import type { Ask } from '../core/endpoint.ts';
+import { type Verdict, type VerifierSpec, type VerifierUse, verifierUses } from '../core/verifier.ts';
+import { combine } from './combine.ts';
+import { type Case, errorVerdict, type Graded, questionKey } from './grade.ts';
+import { VerifierPool } from './pool.ts';
+
+const MOST_ROUNDS = 16;
+
+/** A pool whose verifiers may ask a judge. The questions of all cases go out together, from this process. */
+export class JudgedPool {
+  readonly #pool: VerifierPool;
+  readonly #ask: Ask;
+
+  constructor(plugins: readonly string[], ask: Ask) {
+    this.#pool = new VerifierPool({ plugins });
+    this.#ask = ask;
+  }
+
+  async verify(spec: VerifierSpec, cases: readonly Case[], signal?: AbortSignal): Promise<Verdict[]> {
+    const uses = verifierUses(spec);
+    const byUse = await Promise.all(uses.map((use) => this.#settle(use, cases, MOST_ROUNDS, signal)));
+    const verdictsOf = (index: number): Verdict[] => byUse.map((verdicts) => verdicts[index]!);
+    return cases.map((_, index) => combine(uses, verdictsOf(index)));
+  }
+
+  close(): Promise<void> {
+    return this.#pool.close();
+  }
+
+  async #settle(use: VerifierUse, cases: readonly Case[], rounds: number, signal?: AbortSignal): Promise<Verdict[]> {
+    const graded: Graded[] = await this.#pool.verify(use, cases, signal);
+    const open = [...graded.keys()].filter((index) => graded[index]!.wants);
+    if (open.length === 0) return graded;
+    const endless = errorVerdict(`${use.name} still has new questions after ${MOST_ROUNDS} rounds of replies`);
+    if (rounds === 0) return graded.map((own) => (own.wants ? endless : own));
+    const again = await Promise.all(open.map((index) => this.#withReplies(cases[index]!, graded[index]!.wants!)));
+    const verdicts = await this.#settle(use, again, rounds - 1, signal);
+    for (const [i, index] of open.entries()) graded[index] = { ...verdicts[i]!, judged: true };
+    return graded;
+  }
+
+  async #withReplies(input: Case, { endpoint, questions }: NonNullable<Graded['wants']>): Promise<Case> {
+    const replies = await Promise.all(questions.map(async (own) => [questionKey(own), await this.#ask(endpoint, own)]));
+    return { ...input, replies: { ...input.replies, ...Object.fromEntries(replies) } };
+  }
+}

@@ -1,0 +1,35 @@
+import { z } from 'zod';
+import type { Source } from '../../core/method.ts';
+import type { Verdict, VerifierInput } from '../../core/verifier.ts';
+import type { PreparedVerifier } from '../grade.ts';
+
+export type JudgedInput<Options> = VerifierInput<Options> & Required<Pick<VerifierInput, 'judge'>>;
+
+export const replyLength = z.int().positive().default(512).describe("The most tokens of one of the judge's replies");
+
+/** An empty response is wrong without a question: judges are known to pass it. */
+export function judgedVerifier<Options>(
+  own: Omit<PreparedVerifier<Options>, 'verify'> & {
+    source: Source;
+    verify(input: JudgedInput<Options>): Promise<Verdict>;
+  },
+): PreparedVerifier<Options> & { source: Source } {
+  return {
+    ...own,
+    judged: true,
+    verify: (input) =>
+      input.response.trim()
+        ? own.verify(input as JudgedInput<Options>)
+        : { verdict: 'wrong', reward: 0, reason: 'the response is empty' },
+  };
+}
+
+/** A column that holds a list: a table keeps one as JSON text, and plain text has an item on each line. */
+export function listIn(column: unknown): unknown[] {
+  if (typeof column !== 'string') return [column ?? []].flat();
+  try {
+    const parsed = JSON.parse(column);
+    if (Array.isArray(parsed)) return parsed;
+  } catch {}
+  return column.split('\n').filter((line) => line.trim());
+}

@@ -1,0 +1,52 @@
+import { z } from 'zod';
+import { endWith, judgeMessages, promptText, readChoice } from '../../core/judging.ts';
+import type { Verdict, VerifierInput } from '../../core/verifier.ts';
+import { choice } from '../choice.ts';
+import { exact } from '../exact.ts';
+import { errorVerdict } from '../grade.ts';
+import { math } from '../math/math.ts';
+import { judgedVerifier, replyLength } from './judged-verifier.ts';
+
+const RULES = { math, exact, choice };
+const SHOWN_CHARACTERS = 2000;
+const CHOICES = ['yes', 'no'] as const;
+
+const REQUEST =
+  'Does the response end with one final answer, and does that answer mean the same as the reference? Notation, ' +
+  `wording and order do not matter. Several answers, or none, count as no. Do not solve the problem. ${endWith(CHOICES)}`;
+
+async function byRule(name: keyof typeof RULES, input: VerifierInput<unknown>): Promise<Verdict> {
+  const rule = RULES[name];
+  return rule.verify({ ...input, options: rule.options!.parse({}) as never });
+}
+
+export const tinyv = judgedVerifier({
+  name: 'tinyv',
+  summary: 'A rule checks the answer first, and a judge may overturn a rejection',
+  source: {
+    paper: 'TinyV',
+    basis: 'abstract',
+    notes: `Any instruction-following model judges, in place of the paper's tuned one. It sees the last ${SHOWN_CHARACTERS} characters.`,
+  },
+  options: z.strictObject({
+    rule: z.enum(['math', 'exact', 'choice']).default('math').describe('The verifier that goes first'),
+    maxTokens: replyLength,
+  }),
+  async verify(input) {
+    const { response, answer, prompt, options, judge } = input;
+    if (!answer.trim()) return errorVerdict('the gold answer is empty');
+    const ruled = await byRule(options.rule, input);
+    if (ruled.verdict !== 'wrong') return ruled;
+    // Not the extracted answer alone: that would hide the second guess for which the rule may have rejected it.
+    const blocks = { problem: promptText(prompt), reference: answer, response: response.slice(-SHOWN_CHARACTERS) };
+    const reply = await judge({ messages: judgeMessages(blocks, REQUEST), maxTokens: options.maxTokens });
+    if (readChoice(reply, CHOICES) === 'no') return ruled;
+    return {
+      ...ruled,
+      verdict: 'correct',
+      reward: 1,
+      parts: { overturned: 1 },
+      reason: 'the judge overturned the rule',
+    };
+  },
+});

@@ -1,6 +1,9 @@
-/** Every TensorFlow op that the engine uses. Type attributes are inferred from the inputs, except for lists. */
+/**
+ * Every TensorFlow op that the engine uses. Each needs a fallback in wasm/ops.ts. Type attributes are inferred from the
+ * inputs, except for lists.
+ */
 import { ATTRIBUTE, type Attribute, FLOAT, INT32 } from './binding.ts';
-import { constant, execute, floats, integers, type Tensor } from './tensor.ts';
+import { constant, execute, floats, integers, succeed, type Tensor } from './tensor.ts';
 
 type Operand = Tensor | number;
 
@@ -43,13 +46,19 @@ const sides = (left: Attribute, right: Attribute) => ({ none: [], left: [left], 
 const TRANSPOSE = sides(flag('transpose_a'), flag('transpose_b'));
 const ADJOINT = sides(flag('adj_x'), flag('adj_y'));
 
+/** Decoding's shape: too many rows for oneDNN to read the weights where they lie, and too few to repay its copy. */
+const isFewRows = (a: Tensor, b: Tensor): boolean => a.rows >= 6 && a.rows <= 128 && b.size >= 2 ** 18;
+
 /** Of two matrices, or of two equally long stacks of matrices. */
 export function matMul(a: Tensor, b: Tensor, transpose: keyof typeof TRANSPOSE = 'none'): Tensor {
-  if (a.shape.length === 2) return run('MatMul', [a, b], TRANSPOSE[transpose]);
-  // TensorFlow hands V2 to oneDNN, whose cost per matrix outweighs the work on small ones, and runs V3 itself.
-  if ((a.size / a.rows) * b.shape[transpose === 'right' || transpose === 'both' ? 1 : 2]! > 2 ** 15) {
-    return run('BatchMatMulV2', [a, b], ADJOINT[transpose]);
+  if (a.shape.length === 2 && transpose === 'right' && isFewRows(a, b)) {
+    // This kernel copies only its right operand, so the product is taken the other way round.
+    return succeed(run('BatchMatMulV2', [b, a], ADJOINT.right), (product) => run('Transpose', [product, list([1, 0])]));
   }
+  if (a.shape.length === 2) return run('MatMul', [a, b], TRANSPOSE[transpose]);
+  // TensorFlow hands V2 to oneDNN, whose set-up outweighs the work on a toy's matrices, and runs V3 itself.
+  const work = (a.size / a.rows) * b.shape[transpose === 'right' || transpose === 'both' ? 1 : 2]!;
+  if (work > 2 ** 15 || b.width >= 64) return run('BatchMatMulV2', [a, b], ADJOINT[transpose]);
   return run('BatchMatMulV3', [a, b], [...ADJOINT[transpose], dtype('Tout', FLOAT)]);
 }
 

@@ -19,6 +19,7 @@ import {
 import { parityTests } from './conformance/parity.ts';
 import { samplingTests } from './conformance/sampling.ts';
 import { trainingTests } from './conformance/training.ts';
+import { productTests } from './products.ts';
 
 const subject = {
   create: () => createEngine({ kind: 'tfjs', threads: 1 }),
@@ -29,6 +30,7 @@ beforeAll(subject.create);
 describe('parity', () => parityTests(subject));
 describe('sampling', () => samplingTests(subject));
 describe('training', () => trainingTests(subject));
+describe('products', productTests);
 
 describe('memory', () => {
   const gradientWith = async (budget, name) => {

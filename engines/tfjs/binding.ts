@@ -1,7 +1,6 @@
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { BINDING } from '../../infra/toolchain/tensorflow-binding.ts';
-import { keepSignalsOffThisThread } from './signals.ts';
 
 export interface Attribute {
   name: string;
@@ -31,7 +30,13 @@ export const ATTRIBUTE = { string: 0, int: 1, bool: 3, type: 4, shape: 5 } as co
 /** Set by `loadBinding`. */
 export let binding: Binding;
 
-export function loadBinding(packageFolder: string): void {
-  keepSignalsOffThisThread();
+/** The addon in this folder or, without one, its stand-in on the WASM backend. A process keeps the first. */
+export async function loadBinding(packageFolder: string | undefined): Promise<void> {
+  if (packageFolder === undefined) {
+    binding ??= (await import('./wasm/binding.ts')).wasmBinding;
+    return;
+  }
+  // It needs an addon of its own, which a machine that has to use WASM may lack too.
+  (await import('./signals.ts')).keepSignalsOffThisThread();
   binding ??= createRequire(import.meta.url)(join(packageFolder, BINDING));
 }

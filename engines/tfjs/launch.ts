@@ -6,10 +6,12 @@ import { ownExecArgv, ownModule } from '../../infra/own-modules.ts';
 import { hasNvidiaGpu } from '../../infra/toolchain/gpu.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';
 import { ensureTensorflow } from '../../infra/toolchain/tensorflow.ts';
+import { TFJS_VERSION } from '../../infra/toolchain/tensorflow-binding.ts';
 import { describeProcessor } from '../processor.ts';
+import { announceSlowPath, nativeBackend } from './backend.ts';
 
 /** Raise it with any change to the engine that can change a bit of a result. */
-const ARITHMETIC = 1;
+const ARITHMETIC = 2;
 
 /** The settings that decide rounding. */
 function kernelSettings({ threads }: LaunchSpec): Record<string, string> {
@@ -26,9 +28,10 @@ function kernelSettings({ threads }: LaunchSpec): Record<string, string> {
 
 /** The variables to add when starting a process that will call `createEngine`. Installs TensorFlow if need be. */
 export async function engineEnvironment(spec: LaunchSpec, device: Device): Promise<Record<string, string>> {
-  const { env } = await ensureTensorflow();
+  const native = await nativeBackend(device);
+  if (!native) announceSlowPath();
   return {
-    ...env,
+    ...(native ? native.env : { TEMPER_TFJS_BACKEND: 'wasm' }),
     ...kernelSettings(spec),
     TEMPER_ENGINE_DEVICE: device,
     TF_CPP_MIN_LOG_LEVEL: '3',
@@ -45,9 +48,11 @@ function requireEnvironment(spec: LaunchSpec): void {
   }
 }
 
+const ownBackend = () => nativeBackend((process.env.TEMPER_ENGINE_DEVICE as Device | undefined) ?? 'auto');
+
 async function loadTensorflow(): Promise<{ gpu: boolean }> {
   const module = await import('./binding.ts');
-  module.loadBinding((await ensureTensorflow()).packageFolder);
+  await module.loadBinding((await ownBackend())?.packageFolder);
   return { gpu: module.binding.isUsingGpuDevice() };
 }
 
@@ -79,14 +84,15 @@ async function describeGpu(): Promise<string> {
 /** Loads TensorFlow only where it may find a GPU. */
 export async function engineFingerprint(spec: LaunchSpec): Promise<Fingerprint> {
   requireEnvironment(spec);
-  const { version, route } = await ensureTensorflow();
+  const native = await ownBackend();
+  const common = { engine: spec.kind, arithmetic: ARITHMETIC, processor: describeProcessor() };
+  if (!native) return { ...common, build: `${TFJS_VERSION} wasm`, device: 'cpu' };
+  const { version, route } = native;
   const gpu = process.env.TEMPER_ENGINE_DEVICE !== 'cpu' && hasNvidiaGpu() && (await loadTensorflow()).gpu;
   return {
-    engine: spec.kind,
-    arithmetic: ARITHMETIC,
+    ...common,
     build: `${version} ${route}`,
     device: gpu ? `gpu ${await describeGpu()}` : 'cpu',
-    processor: describeProcessor(),
     threads: spec.threads,
     kernels: 'oneDNN, deterministic, no TF32',
   };
@@ -95,7 +101,8 @@ export async function engineFingerprint(spec: LaunchSpec): Promise<Fingerprint> 
 /** Runs an op in a child process, since a bad library can crash it. */
 export async function probeEngine(spec: LaunchSpec, device: Device): Promise<{ device: string; version: string }> {
   const env = await engineEnvironment(spec, device);
-  const args = [...ownExecArgv(), ownModule('engines/tfjs/probe'), (await ensureTensorflow()).packageFolder];
+  const native = await nativeBackend(device);
+  const args = [...ownExecArgv(), ownModule('engines/tfjs/probe'), ...(native ? [native.packageFolder] : [])];
   const output = await runProgram(process.execPath, args, { env }).catch((error) => {
     throw new InputError(`TensorFlow could not run an op (device: ${device}). Run temper doctor. ${messageOf(error)}`);
   });

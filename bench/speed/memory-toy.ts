@@ -1,0 +1,30 @@
+/** A long rl stage on the quickstart's model, with rewards that make every step an update. */
+import { fileURLToPath } from 'node:url';
+import type { LaunchSpec } from '../../core/model-spec.ts';
+import { binding } from '../../engines/tfjs/binding.ts';
+import type { ToyReport } from '../memory.ts';
+import { runRecipe } from './stage.ts';
+import { awaitTurn, readJob, report } from './turns.ts';
+
+const { engine, steps, scratch } = readJob<{ engine: LaunchSpec; steps: number }>();
+const recipe = {
+  model: { init: { layers: 2, width: 64, heads: 4, context: 64 } },
+  engine,
+  datasets: { train: { env: 'arithmetic', difficulty: 3, size: 1000, verifier: 'text-hash' } },
+  stages: [{ kind: 'rl', data: 'train', steps, prompts: 2, samples: 8, maxTokens: 12, learningRate: 1e-5 }],
+};
+
+const measured: ToyReport = { tensors: [], bytes: [], updates: 0 };
+awaitTurn();
+await runRecipe(recipe, {
+  folder: scratch,
+  plugins: [fileURLToPath(new URL('plugin.ts', import.meta.url))],
+  onProgress({ doing, step, gradNorm }) {
+    if (doing !== 'step' || step === measured.bytes.length) return;
+    measured.tensors.push(binding.getNumOfTensors());
+    measured.bytes.push(process.memoryUsage.rss());
+    if (gradNorm) measured.updates++;
+  },
+});
+awaitTurn();
+report(measured);

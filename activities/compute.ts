@@ -1,41 +1,76 @@
-import type { StageEnd, StageJob } from '../core/job.ts';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ApplicationFailure } from '@temporalio/common';
+import { FAILURES } from '../core/failures.ts';
+import type { AssistJob, ShardJob, StageEnd, StageJob } from '../core/job.ts';
 import type { StageSettings } from '../core/plan.ts';
 import { engineOf, usesEngine } from '../core/plan.ts';
 import type { Progress } from '../core/progress.ts';
 import { type Device, engineEnvironment } from '../engines/launch.ts';
+import { Slots } from '../infra/store/slots.ts';
 import type { Store } from '../infra/store/store.ts';
-import type { ProcessSettings } from '../stages/messages.ts';
+import type { ProcessSettings, Work } from '../stages/messages.ts';
 import { currentPlan, stageEnd } from '../stages/stage-end.ts';
+import { presenceSlot } from '../stages/training/orders.ts';
 import { classified } from './failures.ts';
 import { type Prepared, supervise } from './supervise.ts';
+import { WarmProcess } from './warm-process.ts';
 
 /** One activity type for each kind of stage, so that a history reads like its recipe. */
 export type ComputeActivities = Record<StageSettings['kind'], (job: StageJob) => Promise<StageEnd>>;
 
+/** Work for a stage that another activity holds. */
+export interface AssistActivities {
+  shard(job: ShardJob): Promise<void>;
+  /** It never returns, so that Temporal starts it again. */
+  sampler(job: AssistJob): Promise<never>;
+}
+
+const [TRAINER_LOOKS, TRAINER_LOOK_MS] = [4, 250];
+
 export interface ComputeDependencies {
+  warm?: WarmProcess;
   store: Store;
   settings: ProcessSettings;
   device: Device;
   onProgress?(run: string, progress: Progress): void;
 }
 
-export function computeActivities({ store, settings, device, onProgress }: ComputeDependencies): ComputeActivities {
-  async function prepare(job: StageJob): Promise<Prepared<StageEnd>> {
+/** A sampler that comes before its trainer may have taken the trainer's worker, so it does not wait long. */
+async function hasTrainer(store: Store, job: AssistJob): Promise<boolean> {
+  for (let look = 0; look < TRAINER_LOOKS; look++) {
+    if (await new Slots(store, job).read(presenceSlot(job.epoch))) return true;
+    await sleep(TRAINER_LOOK_MS);
+  }
+  return false;
+}
+
+export function computeActivities({
+  store,
+  settings,
+  device,
+  onProgress,
+  warm = new WarmProcess(),
+}: ComputeDependencies): ComputeActivities & AssistActivities {
+  async function prepare(work: Exclude<Work, { kind: 'plan' }>): Promise<Prepared<unknown>> {
+    const { job } = work;
+    if (work.kind === 'sampler' && !(await hasTrainer(store, job))) return { done: undefined };
     const plan = await currentPlan(store, job);
-    const done = await stageEnd(store, plan, job);
+    const done = work.kind === 'stage' && (await stageEnd(store, plan, work.job));
     if (done) return { done };
     const { settings: own } = plan.stages.find(({ name }) => name === job.stage)!;
     const env = usesEngine(own) ? await engineEnvironment(engineOf(plan, own), device) : {};
     return { env, hangSeconds: plan.recipe.durability.hangSeconds };
   }
 
-  const attempt = (job: StageJob): Promise<StageEnd> =>
+  const perform = (work: Exclude<Work, { kind: 'plan' }>): Promise<unknown> =>
     supervise({
-      work: { kind: 'stage', job },
+      work,
       settings,
-      prepare: () => prepare(job).catch((error) => Promise.reject(classified(error))),
-      onProgress: (progress) => onProgress?.(job.run, progress),
+      warm,
+      prepare: () => prepare(work).catch((error) => Promise.reject(classified(error))),
+      onProgress: (progress) => onProgress?.(work.job.run, progress),
     });
+  const attempt = (job: StageJob): Promise<StageEnd> => perform({ kind: 'stage', job }) as Promise<StageEnd>;
   return {
     import: attempt,
     curate: attempt,
@@ -45,5 +80,11 @@ export function computeActivities({ store, settings, device, onProgress }: Compu
     merge: attempt,
     evaluate: attempt,
     promote: attempt,
+    shard: async (job) => void (await perform({ kind: 'shard', job })),
+    async sampler(job) {
+      await perform({ kind: 'sampler', job });
+      const message = 'The sampler has ended its turn.';
+      throw ApplicationFailure.create({ type: FAILURES.planned, message, category: 'BENIGN', nextRetryDelay: '1s' });
+    },
   };
 }

@@ -4,6 +4,8 @@ import { ownProgram } from '../infra/own-modules.ts';
 import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from '../stages/messages.ts';
 import { memoryKills, offerToKernel, soundsLikeOutOfMemory } from './memory.ts';
 
+const LONGEST_REUSE_SECONDS = 3600;
+const DISMISSAL_SECONDS = 2;
 const OUTPUT_KEPT = 4000;
 /** One a second. Freeing a large process takes the kernel a while. */
 const KILL_COUNTS_KEPT = 30;
@@ -18,18 +20,16 @@ export interface Died {
   output: string;
 }
 
-/** One forked attempt. It exits when this worker does. */
+/** One forked attempt, or a run of shards of one stage. It exits when this worker does. */
 export class StageProcess {
-  readonly ended: Promise<Ended | Died>;
+  readonly #ended: Promise<Ended | Died>;
   readonly #child: ChildProcess;
+  readonly #started = performance.now();
+  #listener?: { onProgress(progress: Progress): void; onIdle(): void };
   #killedByUs = false;
+  #wasStopped = false;
 
-  constructor(
-    work: Work,
-    settings: ProcessSettings,
-    env: Record<string, string>,
-    onProgress: (progress: Progress) => void,
-  ) {
+  constructor(work: Work, env: Record<string, string>) {
     // Only a recent kill can have been this process's: an earlier one may have taken a verifier.
     const killsBefore = [memoryKills()];
     const counting = setInterval(() => killsBefore.push(memoryKills()) > KILL_COUNTS_KEPT && killsBefore.shift(), 1000);
@@ -49,24 +49,52 @@ export class StageProcess {
       });
     }
     this.#child.on('message', (message: FromProcess) => {
-      if (message.type === 'progress') onProgress(message.progress);
+      if (message.type === 'progress') this.#listener?.onProgress(message.progress);
+      else if (message.type === 'idle') this.#listener?.onIdle();
       else said = message;
     });
-    this.ended = this.#exit().then(async (how) => {
+    this.#ended = this.#exit().then(async (how) => {
       clearInterval(counting);
       if (said) return said;
       const byKernel = how === 'SIGKILL' && !this.#killedByUs && (await memoryKills()) > (await killsBefore[0]!);
       const killed = ['SIGKILL', 'SIGTERM', 'SIGINT', 'SIGHUP'].includes(how);
       return { type: 'died', how, killed, outOfMemory: byKernel || (!killed && soundsLikeOutOfMemory(output)), output };
     });
-    this.#send({ type: 'start', work, settings });
+  }
+
+  get ageSeconds(): number {
+    return (performance.now() - this.#started) / 1000;
+  }
+
+  get isReusable(): boolean {
+    return this.#child.connected && !this.#wasStopped && this.ageSeconds < LONGEST_REUSE_SECONDS;
+  }
+
+  /** `idle` means that the work is done, and that the process waits for more. */
+  perform(
+    work: Work,
+    settings: ProcessSettings,
+    onProgress: (progress: Progress) => void,
+  ): Promise<Ended | Died | { type: 'idle' }> {
+    return new Promise((resolve) => {
+      this.#listener = { onProgress, onIdle: () => resolve({ type: 'idle' }) };
+      void this.#ended.then(resolve);
+      this.#send({ type: 'start', work, settings });
+    });
+  }
+
+  /** Ends one that is idle. */
+  async dismiss(): Promise<void> {
+    this.stop(DISMISSAL_SECONDS);
+    await this.#ended;
   }
 
   /** Asks it to commit what fits and stop, and kills it when the time is up. */
   stop(seconds: number): void {
+    this.#wasStopped = true;
     this.#send({ type: 'stop', deadline: Date.now() + seconds * 1000 });
     const timer = setTimeout(() => this.kill(), seconds * 1000);
-    void this.ended.then(() => clearTimeout(timer));
+    void this.#ended.then(() => clearTimeout(timer));
   }
 
   kill(): void {

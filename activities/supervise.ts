@@ -4,6 +4,7 @@ import { formatDuration, type Progress } from '../core/progress.ts';
 import type { ProcessSettings, Work } from '../stages/messages.ts';
 import { failure, failureOf } from './failures.ts';
 import { StageProcess } from './stage-process.ts';
+import type { WarmProcess } from './warm-process.ts';
 
 /** The TensorFlow binding numbers tensors in 32 bits and leaks once that wraps, so no process may live too long. */
 const LONGEST_LIFE_SECONDS = 6 * 3600;
@@ -20,10 +21,11 @@ export interface Supervision<T> {
   /** Found while heartbeats already go out: it may have to install TensorFlow. */
   prepare(): Promise<Prepared<T>>;
   onProgress?(progress: Progress): void;
+  warm?: WarmProcess;
 }
 
 /** Runs work in a stage process: relays its progress as heartbeats, stops it when asked, and says how it ended. */
-export async function supervise<T>({ work, settings, prepare, onProgress }: Supervision<T>): Promise<T> {
+export async function supervise<T>({ work, settings, prepare, onProgress, warm }: Supervision<T>): Promise<T> {
   const context = Context.current();
   const stage = work.kind === 'plan' ? 'plan' : work.job.stage;
   let latest: Progress = { stage, doing: 'starting' };
@@ -37,14 +39,17 @@ export async function supervise<T>({ work, settings, prepare, onProgress }: Supe
     if ('done' in prepared) return prepared.done;
     const { env, hangSeconds } = prepared;
     let interruption: Error | undefined;
-    const child = new StageProcess(work, settings, env, (progress) => {
+    let isOver = false;
+    const child = (await warm?.take(work)) ?? new StageProcess(work, env);
+    const performed = child.perform(work, settings, (progress) => {
       latest = progress;
       watchdog.refresh();
       onProgress?.(progress);
     });
     const interrupt = (reason: Error, seconds: number): void => {
+      if (isOver) return;
       interruption ??= reason;
-      if (seconds > 0 && work.kind === 'stage') child.stop(seconds);
+      if (seconds > 0 && work.kind !== 'plan') child.stop(seconds);
       else child.kill();
     };
     const hung = (): Error =>
@@ -54,7 +59,7 @@ export async function supervise<T>({ work, settings, prepare, onProgress }: Supe
       );
     const watchdog = setTimeout(() => interrupt(hung(), 0), hangSeconds * 1000);
     const restart = () => interrupt(failure(FAILURES.planned, 'A routine restart.'), UNHURRIED_SECONDS);
-    timers.push(watchdog, setTimeout(restart, LONGEST_LIFE_SECONDS * 1000));
+    timers.push(watchdog, setTimeout(restart, (LONGEST_LIFE_SECONDS - child.ageSeconds) * 1000));
     context.cancelled.catch(() => {
       const { workerShutdown, cancelRequested, paused } = context.cancellationDetails ?? {};
       if (workerShutdown)
@@ -67,7 +72,9 @@ export async function supervise<T>({ work, settings, prepare, onProgress }: Supe
         );
     });
 
-    const ended = await child.ended;
+    const ended = await performed;
+    isOver = true;
+    if (ended.type === 'idle') return void warm?.keep(work, child) as T;
     if (ended.type === 'done') return ended.value as T;
     throw interruption ?? failureOf(ended, stage, latest.doing);
   } finally {

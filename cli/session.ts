@@ -31,7 +31,7 @@ export interface Needs {
 async function privateCluster(flags: SessionFlags, { allow, taskQueues }: Needs) {
   const { startLocal, startWorkers } = await import('../workers/local.ts');
   const settings = { ...workerSettingsOf(flags), allow: [...flags.allow, ...allow], taskQueue: flags.taskQueue };
-  const cluster = await startLocal({ ...settings, logLevel: process.env.TEMPER_LOG_LEVEL ?? 'silent' });
+  const cluster = await startLocal({ ...settings, alone: true, logLevel: process.env.TEMPER_LOG_LEVEL ?? 'silent' });
   const others = [...new Set(taskQueues)].filter((taskQueue) => taskQueue !== (flags.taskQueue ?? 'temper'));
   const extra = await Promise.all(
     others.map((taskQueue) => startWorkers({ ...settings, ...cluster.connection, role: 'compute', taskQueue })),

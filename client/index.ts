@@ -4,8 +4,11 @@ import { parseRecipe, type RecipeInput } from '../core/recipe.ts';
 
 /** For the `options` of a plug-in's verifiers, environments and methods. */
 export { z } from 'zod';
+export type { Question, Reply } from '../core/endpoint.ts';
 export type { Environment, Problem } from '../core/environment.ts';
 export { InputError } from '../core/errors.ts';
+/** For a plug-in that asks a judge. */
+export { endWith, judgeMessages, readChoice } from '../core/judging.ts';
 export type { LiveStatus } from '../core/live.ts';
 export type {
   CollectContext,
@@ -22,12 +25,17 @@ export type { Progress } from '../core/progress.ts';
 export type { Random } from '../core/random.ts';
 export type { RecipeInput as Recipe } from '../core/recipe.ts';
 export type { Comparison, Evaluation, Interval, PromoteSummary, RunResult, StageResult } from '../core/result.ts';
+export type { SeedMean, SweepResult, SweepScore, SweepSetting, SweepStatus } from '../core/sweep.ts';
 export type { Message, Task } from '../core/task.ts';
+export { defineTool, type Tool, type ToolInput } from '../core/tool.ts';
 export type { Group, Trajectory } from '../core/trajectory.ts';
+export type { ToolCall, Turn } from '../core/transcript.ts';
 export type { Verdict, Verifier, VerifierInput } from '../core/verifier.ts';
 export { RunFailedError } from './errors.ts';
 export { Run, type RunUpdate } from './run.ts';
 export type { ScheduleInfo, ScheduleOptions, Schedules } from './schedules.ts';
+export { Sweep } from './sweep.ts';
+export type { SweepOptions } from './sweep-spec.ts';
 export { type ConnectOptions, connect, type StartOptions, Temper } from './temper.ts';
 
 /** Types a recipe, and throws an InputError at once if it is not valid. */

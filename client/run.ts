@@ -10,7 +10,7 @@ import {
   WorkflowUpdateRPCTimeoutOrCancelledError,
 } from '@temporalio/client';
 import { InputError } from '../core/errors.ts';
-import { approvalWorkflowId, HANDED_OVER, type LiveStatus, type UpdateName } from '../core/live.ts';
+import { approvalWorkflowId, HANDED_OVER, type LiveStatus, SHARD_PROGRESS, type UpdateName } from '../core/live.ts';
 import type { Progress } from '../core/progress.ts';
 import type { RunResult } from '../core/result.ts';
 import { RunFailedError } from './errors.ts';
@@ -25,7 +25,7 @@ export interface RunUpdate {
   waitingFor?: string;
 }
 
-const QUERY_TIME_LIMIT_MS = 3000;
+export const QUERY_TIME_LIMIT_MS = 3000;
 const UPDATE_TIME_LIMIT_MS = 120_000;
 const SCHEDULED = 1;
 
@@ -56,14 +56,19 @@ export class Run {
 
   async status(): Promise<RunUpdate> {
     const { status, raw } = await this.#handle.describe().catch((error) => Promise.reject(this.#explained(error)));
-    const [activity] = raw.pendingActivities ?? [];
+    const pending = (raw.pendingActivities ?? []).filter(({ activityType }) => activityType?.name !== 'sampler');
+    const activity = pending.find(({ state }) => state !== SCHEDULED) ?? pending[0];
+    const shards = raw.pendingChildren?.find(({ workflowTypeName }) => workflowTypeName === 'shards')?.workflowId;
     const [heartbeat] = activity?.heartbeatDetails?.payloads ?? [];
-    const query = () => this.#handle.query<LiveStatus>('status');
+    const ask = <T>(handle: WorkflowHandle, query: string): Promise<T | undefined> =>
+      this.#client.withDeadline(Date.now() + QUERY_TIME_LIMIT_MS, () => handle.query<T>(query)).catch(() => undefined);
+    const ofShards = shards ? await ask<Progress>(this.#client.workflow.getHandle(shards), SHARD_PROGRESS) : undefined;
     return {
       running: status.name === 'RUNNING',
-      status: await this.#client.withDeadline(Date.now() + QUERY_TIME_LIMIT_MS, query).catch(() => undefined),
-      progress: (heartbeat && defaultPayloadConverter.fromPayload<Progress>(heartbeat)) ?? undefined,
-      waitingFor: activity?.state === SCHEDULED ? (activity.activityOptions?.taskQueue?.name ?? undefined) : undefined,
+      status: await ask<LiveStatus>(this.#handle, 'status'),
+      progress: (heartbeat && defaultPayloadConverter.fromPayload<Progress>(heartbeat)) ?? ofShards,
+      waitingFor:
+        !shards && activity?.state === SCHEDULED ? (activity.activityOptions?.taskQueue?.name ?? undefined) : undefined,
     };
   }
 
@@ -86,13 +91,13 @@ export class Run {
     return this.#update('resume');
   }
 
-  /** Ends the training stage after the steps that it has journalled, and goes on to the next stage. */
-  finishStage(): Promise<string> {
-    return this.#update('finishStage');
+  /** Ends the training stage after the steps that it has journalled, and goes on to the next stage. Name it if several train. */
+  finishStage(stage?: string): Promise<string> {
+    return this.#update('finishStage', stage === undefined ? undefined : { stage });
   }
 
-  setLearningRate(rate: number): Promise<string> {
-    return this.#update('setLearningRate', rate);
+  setLearningRate(rate: number, stage?: string): Promise<string> {
+    return this.#update('setLearningRate', stage === undefined ? rate : { rate, stage });
   }
 
   approve(): Promise<string> {

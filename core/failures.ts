@@ -16,3 +16,11 @@ export const FAILURES = {
   fatal: 'Fatal',
 } as const;
 export type FailureType = (typeof FAILURES)[keyof typeof FAILURES];
+
+export const FINAL_FAILURES: string[] = [
+  FAILURES.badInput,
+  FAILURES.changedRun,
+  FAILURES.outOfMemory,
+  FAILURES.superseded,
+  FAILURES.fatal,
+];

@@ -18,11 +18,29 @@ export interface PlanJob {
   schedule?: string;
 }
 
+export interface OutlinedStage {
+  name: string;
+  kind: string;
+  taskQueue?: string;
+  approvalHours?: number;
+  /** The stages that must finish first. Absent: all that come before it. */
+  after?: string[];
+  samplers?: Samplers;
+}
+
+/** The activities that sample ahead of an rl stage's trainer. */
+export interface Samplers {
+  count: number;
+  taskQueue?: string;
+}
+
 /** As much of the plan as the workflow needs. The rest stays in the store. */
 export interface Outline {
   name: string;
   generation: number;
-  stages: { name: string; kind: string; taskQueue?: string; approvalHours?: number }[];
+  stages: OutlinedStage[];
+  /** Whether there may be more than one compute worker. */
+  spread?: boolean;
   durability: Durability;
   notify: string[];
   notes: string[];
@@ -36,11 +54,20 @@ export interface StageJob {
   epoch: Epoch;
   cause: Cause;
   controls: Control[];
+  /** Whether it may hand work to shards and samplers. */
+  spread?: boolean;
 }
+
+/** Work for a stage that another activity holds. */
+export type AssistJob = Pick<StageJob, 'run' | 'stage' | 'epoch'>;
+
+export type ShardJob = AssistJob & { round: string; index: number };
 
 export type StageEnd =
   | { kind: 'done'; result: StageResult; evaluations: Evaluation[]; warnings: string[] }
-  | { kind: 'awaiting approval'; summary: Record<string, unknown> };
+  | { kind: 'awaiting approval'; summary: Record<string, unknown> }
+  /** The stage goes on once these shards have run. `round` is a hash of their work. */
+  | { kind: 'shards'; round: string; count: number };
 
 export interface CloseJob {
   run: string;

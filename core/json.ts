@@ -25,3 +25,6 @@ export function describeChange({ path, from, to }: Change): string {
   const show = (value: unknown): string => (value === undefined ? 'unset' : JSON.stringify(value));
   return `${path}: ${show(from)} -> ${show(to)}`;
 }
+
+/** Through JSON, so that a value is the same whether or not it has been stored. */
+export const copyOf = <T>(value: T): T => JSON.parse(JSON.stringify(value));

@@ -4,6 +4,8 @@ import type { Evaluation, StageResult } from './result.ts';
 export interface LiveStatus {
   /** The stage in hand: `plan` at first, and absent once all are done. */
   stage?: string;
+  /** All the stages in hand, since those that do not depend on each other run at the same time. */
+  stages?: string[];
   paused: boolean;
   /** Why the gate would promote, while the run waits for a person to agree. */
   awaitingApproval?: string;
@@ -16,6 +18,9 @@ export interface LiveStatus {
 
 export const UPDATES = ['pause', 'resume', 'finishStage', 'setLearningRate', 'approve', 'reject', 'cancel'] as const;
 export type UpdateName = (typeof UPDATES)[number];
+
+/** The query that a stage's shards workflow answers with a Progress. */
+export const SHARD_PROGRESS = 'progress';
 
 /** The type of failure with which a run refuses updates once it has handed its approval over. */
 export const HANDED_OVER = 'HandedOver';

@@ -1,6 +1,8 @@
 import type { z } from 'zod';
 import type { ChatFormat } from './chat-format.ts';
+import type { Ask } from './endpoint.ts';
 import type { Scores } from './engine.ts';
+import type { Samplers } from './job.ts';
 import type { TrainingSettings } from './plan.ts';
 import type { Coordinate, Random } from './random.ts';
 import type { Metrics } from './records.ts';
@@ -52,6 +54,8 @@ export interface CollectContext extends StepContext {
   sample(tasks: Assignment[], options?: Assignment['sampling']): Promise<Group[]>;
   /** Gives each trajectory its verdict. */
   verify(groups: Group[]): Promise<Group[]>;
+  /** For a method that needs a `judge`: asks the endpoint that its option `judge` names. */
+  judge: Ask;
 }
 
 export interface Probe {
@@ -153,7 +157,7 @@ export type MethodHooks<Options, State> = {
 };
 
 /** What the plan makes sure of. `groups`: at least two samples per prompt. Without several `updates` it only warns. */
-export type Need = 'teacher' | 'teacherBase' | 'traces' | 'environment' | 'validation' | 'groups' | 'updates';
+export type Need = 'teacher' | 'teacherBase' | 'traces' | 'environment' | 'validation' | 'groups' | 'updates' | 'judge';
 
 export interface Source {
   /** The paper's name, with its arXiv id where known. */
@@ -191,6 +195,8 @@ export interface Method<Options = any, State = any> {
   state?(options: Options): State;
   /** The steps whose weights it may still ask for. A step must be listed from its own end on. */
   keeps?(state: State): number[];
+  /** Collecting for step t then sees the weights and the methods' state of step t - lag, and samplers may help. */
+  ahead?(options: Options, settings: TrainingSettings): { lag: number; samplers: Samplers };
   hooks: MethodHooks<Options, State>;
 }
 

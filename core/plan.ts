@@ -1,6 +1,8 @@
 import type { ChatSpec } from './chat-spec.ts';
 import { curateNeeds } from './curate-spec.ts';
 import type { PinnedDataset } from './dataset-spec.ts';
+import type { PinnedEndpoint } from './endpoint.ts';
+import type { Samplers } from './job.ts';
 import type { InitSpec, LaunchSpec } from './model-spec.ts';
 import type { PinnedModel } from './pinned-model.ts';
 import type { Recipe } from './recipe.ts';
@@ -72,6 +74,9 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
   data: Record<string, string | null>;
   /** Hashes of the plug-ins that it uses, under names such as `verifier mine`. */
   plugins: Record<string, string>;
+  samplers?: Samplers;
+  /** The teachers and judges that it asks. */
+  endpoints?: Record<string, PinnedEndpoint>;
   /** Take the result of this run's stage of the same name. */
   adopt?: string;
   /** Take so many steps from this run's journal. */
@@ -130,8 +135,13 @@ export function sourcesOf(plan: Pick<Plan, 'mixes'>, name: string): string[] {
 }
 
 /** The stage's chat settings override the dataset's, which override the recipe's. */
-export function chatFor(plan: Plan, settings: StageSettings, dataset?: string): ChatSpec {
-  const ofDataset = dataset === undefined ? undefined : plan.datasets[dataset]?.spec.chat;
-  const layers = [plan.recipe.chat, ofDataset, 'chat' in settings ? settings.chat : undefined];
-  return Object.assign({}, ...layers, { templateArgs: Object.assign({}, ...layers.map((l) => l?.templateArgs)) });
+export function chatFor(
+  plan: Plan,
+  settings: StageSettings,
+  dataset?: string,
+): ChatSpec & Pick<PinnedDataset, 'episode'> {
+  const { spec, episode } = (dataset !== undefined && plan.datasets[dataset]) || {};
+  const layers = [plan.recipe.chat, spec?.chat, 'chat' in settings ? settings.chat : undefined];
+  const templateArgs = Object.assign({}, ...layers.map((layer) => layer?.templateArgs));
+  return Object.assign({}, ...layers, { templateArgs }, episode && { episode });
 }

@@ -44,6 +44,8 @@ export interface Checkpoint {
   weights: BlobRef;
   optimizer: BlobRef;
   state: BlobRef;
+  /** The weights and the methods' state that the next steps collect from, if sampling runs ahead. */
+  earlier?: { step: number; weights: BlobRef; methods: BlobRef }[];
 }
 
 /** Finished pieces of work. With `step`, they belong to a step that is not journalled yet. */

@@ -24,8 +24,40 @@ export interface Evaluation {
   errors: number;
   /** Verdicts that a wall clock decided. */
   timed: number;
+  /** Verdicts that depended on an endpoint. */
+  judged?: number;
   /** Of the test questions whose first half the model was shown, how many it went on with word for word. */
   probe?: { asked: number; completed: number };
+  /** Of the last model, if the stage names strategies. */
+  testTime?: TestTime;
+}
+
+/** One way to answer each problem, at one size. */
+export interface Spending {
+  samples: number;
+  accuracy: Interval;
+  /** The mean cost of a problem: `promptCost` x read + written + judged. */
+  tokens: number;
+}
+
+export interface StrategyScore extends Spending {
+  name: string;
+  /** Means per problem: the model's prompts, what it wrote, and a judge's prompts and replies together. */
+  spent: { read: number; written: number; judged: number };
+  /** Majority vote at the same cost. Its `samples` may be a fraction: a mix of the two whole numbers around it. */
+  majority: Spending;
+  difference: Interval;
+  verdict: Comparison['verdict'];
+  /** The share of its checks that gave no verdict. */
+  undecided: number;
+  /** Problems on which the verifier failed on its choice. They are left out. */
+  errors: number;
+}
+
+export interface TestTime {
+  promptCost: number;
+  majority: Spending[];
+  strategies: StrategyScore[];
 }
 
 /** A paired difference between two models, on the same problems and budget. */

@@ -59,6 +59,7 @@ export function evaluationOf(stage: string, dataset: string, problems: readonly 
     tokens: sum(all.map((answer) => answer.length)),
     errors: all.length - graded(all).length,
     timed: all.filter((answer) => answer.verdict.timed).length,
+    judged: all.filter((answer) => answer.verdict.judged).length || undefined,
   };
 }
 
@@ -81,6 +82,9 @@ export function pairedDifferences(
   });
 }
 
+export const verdictOn = ({ low, high }: Interval): Comparison['verdict'] =>
+  low > 0 ? 'better' : high < 0 ? 'worse' : 'within noise';
+
 export function compareAnswers(
   names: Pick<Comparison, 'dataset' | 'from' | 'to' | 'metric'>,
   from: readonly AnsweredProblem[],
@@ -91,7 +95,7 @@ export function compareAnswers(
   return {
     ...names,
     difference,
-    verdict: difference.low > 0 ? 'better' : difference.high < 0 ? 'worse' : 'within noise',
+    verdict: verdictOn(difference),
     gained: solved.filter(([before, after]) => after && !before).length,
     lost: solved.filter(([before, after]) => before && !after).length,
   };

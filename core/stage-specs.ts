@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { chatSchema } from './chat-spec.ts';
 import { curateSettings } from './curate-spec.ts';
+import { endpointTeacher } from './endpoint.ts';
 import { engineSchema, initSchema } from './model-spec.ts';
 
 export const nameSchema = z
@@ -24,6 +25,10 @@ const common = {
   engine: engineSchema.optional().describe("In place of the recipe's"),
 };
 
+const sharded = {
+  shardBatches: count.optional().describe("Decode batches per shard activity (default: 4, and a toy's are not spread)"),
+};
+
 const starting = {
   from: nameSchema.optional().describe('The earlier stage, or "base", whose model it takes (default: the latest)'),
 };
@@ -39,6 +44,7 @@ const grading = {
 };
 
 const scoring = {
+  ...sharded,
   ...sampling,
   ...grading,
   samples: count.default(4),
@@ -70,15 +76,21 @@ const training = {
     .optional()
     .describe('Steps between the snapshots that extrapolation reads (default: ten in all)'),
   methods: z.array(methodUse).default([]),
-  teacher: modelSchema.optional().describe("A model, or an earlier stage's name, that writes traces or scores answers"),
+  teacher: z
+    .union([...modelSchema.options, endpointTeacher])
+    .optional()
+    .describe(
+      "A model or an earlier stage's name, that writes traces or scores answers; or { endpoint }, that writes traces",
+    ),
   teacherBase: modelSchema.optional().describe('The teacher as it was before its own training'),
 };
 
-const curate = z.strictObject({ kind: z.literal('curate'), ...common, ...starting, ...curateSettings });
+const curate = z.strictObject({ kind: z.literal('curate'), ...common, ...starting, ...sharded, ...curateSettings });
 
 const distill = z.strictObject({
   kind: z.literal('distill'),
   ...training,
+  ...sharded,
   batchSize: count.default(8),
   samples: count.optional().describe("Per prompt: a teacher's traces (1), on-policy answers (4) or rollouts (4)"),
   rollouts: nameSchema.optional().describe('An earlier rl stage, whose correct answers are the traces'),
@@ -145,6 +157,12 @@ const evaluate = z.strictObject({
     .array(z.union([logitsExtrapolate.shape.name, logitsExtrapolate]))
     .optional()
     .describe('Each is scored as one more model'),
+  strategies: z.array(methodUse).optional().describe('Ways to spend more tokens on a problem, tried on the last model'),
+  promptCost: z
+    .number()
+    .min(0)
+    .optional()
+    .describe("What a strategy's prompt token costs, in written ones (default 1)"),
   greedy: z.boolean().default(true).describe('Also score one greedy answer per problem'),
   probe: z.boolean().default(true).describe('Ask the model to complete test questions, to find contamination'),
 });

@@ -91,3 +91,12 @@ export function chooseMethods(
   refuseClashes(chosen);
   return chosen;
 }
+
+/** How far a stage's sampling runs ahead, if one of its methods lets it. */
+export function aheadOf(
+  chosen: readonly ChosenMethod[],
+  settings: TrainingSettings,
+): ReturnType<NonNullable<Method['ahead']>> | undefined {
+  const found = chosen.find(({ method }) => method.ahead);
+  return found?.method.ahead?.(found.options, settings);
+}

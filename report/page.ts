@@ -7,9 +7,11 @@ import { scoreboardsOf } from './scoreboards.ts';
 import { sampleAnswers } from './sections/answers.ts';
 import { extrapolationCurve, promotionDecision } from './sections/choices.ts';
 import { curationFunnel } from './sections/curation.ts';
+import { endpointUse } from './sections/endpoints.ts';
 import { mergeTable } from './sections/merging.ts';
 import { runRecord } from './sections/record.ts';
 import { scoreSheet } from './sections/scores.ts';
+import { strategySheet } from './sections/strategies.ts';
 import { trainingCurves } from './sections/training.ts';
 import { verdictSection } from './sections/verdict.ts';
 import { STYLE } from './style.ts';
@@ -28,19 +30,26 @@ export async function reportPage(store: Store, view: RunView, histories: History
     Extrapolation: view.stages.map(extrapolationCurve),
     Merging: view.stages.map(mergeTable),
     Scores: boards.map(scoreSheet),
+    Strategies: boards.map(strategySheet),
     Promotion: view.stages.map(promotionDecision),
     Answers: answers,
+    Endpoints: [await endpointUse(store, view, histories, boards)],
     Run: [runRecord(view, histories, boards)],
   };
-  const sections = Object.entries(all).filter(([, parts]) => parts.some(Boolean));
   const { name } = view.plan.recipe;
+  const heading = html`<b>${name}</b> <small>${view.id} · ${view.status} · started ${minuteOf(view.opens[0]!.at)}</small>`;
+  return wholePage(view.id, heading, verdictSection(view, boards), all);
+}
+
+export function wholePage(id: string, heading: Content, verdict: Content, all: Record<string, Content[]>): string {
+  const sections = Object.entries(all).filter(([, parts]) => parts.some(Boolean));
   return html`<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="${POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1"><title>${view.id} · Temper</title>
+<meta name="viewport" content="width=device-width, initial-scale=1"><title>${id} · Temper</title>
 <style>${new Html(STYLE)}</style></head>
-<body><header><p><b>${name}</b> <small>${view.id} · ${view.status} · started ${minuteOf(view.opens[0]!.at)}</small></p>
+<body><header><p>${heading}</p>
 <nav>${sections.map(([title]) => html`<a href="#${title.toLowerCase()}">${title}</a>`)}</nav></header>
-<main>${verdictSection(view, boards)}
+<main>${verdict}
 ${sections.map(([title, parts]) => html`<section id="${title.toLowerCase()}"><h2>${title}</h2>${parts}</section>\n`)}</main>
 </body></html>
 `.source;

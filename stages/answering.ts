@@ -3,13 +3,16 @@ import type { SampleRequest } from '../core/engine.ts';
 import type { EvaluateSettings, ExtrapolateSettings, ProblemSet, PromoteSettings } from '../core/plan.ts';
 import { seedOf } from '../core/random.ts';
 import type { Answer, AnsweredProblem } from '../core/result.ts';
-import { mean, sum } from '../core/statistics.ts';
+import { mean } from '../core/statistics.ts';
 import type { Task } from '../core/task.ts';
+import { isBroken } from '../core/transcript.ts';
 import type { Verdict } from '../core/verifier.ts';
-import type { Attempt } from './attempt/attempt.ts';
+import { sha256 } from '../infra/files.ts';
+import type { Attempt, Workspace } from './attempt/attempt.ts';
 import { ErrorBudget } from './attempt/error-budget.ts';
-import type { FrozenModel, ModelText } from './attempt/models.ts';
-import { stopwatch } from './attempt/pace.ts';
+import type { FrozenModel, ModelAddress, ModelText } from './attempt/models.ts';
+import { playFrozen } from './episodes/frozen.ts';
+import type { ShardKind } from './shards/shard.ts';
 
 export type Sampling = Pick<SampleRequest, 'maxTokens' | 'topP' | 'topK'> & { samples: number; temperature: number };
 export type Response = Omit<Answer, 'verdict'>;
@@ -27,12 +30,13 @@ export function batchesOf<T>(prompts: readonly T[], samples: number, sampleBatch
 
 /** One batch of responses. A task's draws are the same under every model, which makes paired differences less noisy. */
 export async function respond(
-  { plan, stage, signal }: Attempt,
+  workspace: Workspace,
   model: FrozenModel,
   text: ModelText,
   tasks: readonly Task[],
   { samples, maxTokens, temperature, topP, topK }: Sampling,
 ): Promise<Response[][]> {
+  const { plan, stage } = workspace;
   const requests = tasks.map((task): SampleRequest => {
     const { stopTokens } = text.chat(task);
     const prefix = text.chat(task).promptTokens(task.prompt);
@@ -41,18 +45,60 @@ export async function respond(
     return { prefix, count: samples, maxTokens: room, temperature, topP, topK, stopTokens, seed };
   });
   const fitting = requests.filter((request) => request.maxTokens > 0);
-  const { engine, models } = await model.load();
-  const completions = fitting.length > 0 ? await engine.sample({ models, requests: fitting }, signal) : [];
+  const asked = fitting.map((request) => tasks[requests.indexOf(request)]!);
+  const completions = await playFrozen(workspace, model, fitting, { text, tasks: asked });
   return tasks.map((task, i) => {
     const own = completions[fitting.indexOf(requests[i]!)];
     if (!own) return Array.from({ length: samples }, () => ({ text: '', length: 0, cutOff: true }));
-    return own.map(({ tokens, stop }) => ({
-      text: text.chat(task).responseText(task.prompt, tokens),
+    return own.map(({ tokens, stop, episode }) => ({
+      text: episode?.text ?? text.chat(task).responseText(task.prompt, tokens),
       length: tokens.length,
       cutOff: stop === 'length',
     }));
   });
 }
+
+/** One decode batch. */
+export interface Asking {
+  model: ModelAddress;
+  dataset: string;
+  tasks: Task[];
+  sampling: Sampling;
+}
+
+/** Without `size` it never fails for its errors. */
+type Grading = Asking & { maxErrorShare: number; size?: { problems: number; answers: number } };
+
+const UNBOUNDED = { problems: 1, answers: Number.POSITIVE_INFINITY };
+
+const keyOf = ({ model, dataset, tasks, sampling }: Asking): string =>
+  sha256(JSON.stringify([model.map((own) => [own.sha256, own.weight]), dataset, sampling, tasks]));
+
+export const responsesShard: ShardKind<Asking, Response[][]> = {
+  name: 'responses',
+  run(workspace, asking) {
+    const work = async () => {
+      const model = workspace.models.at(asking.model);
+      const text = await workspace.models.text(model.files, workspace.stage.settings, asking.dataset);
+      return respond(workspace, model, text, asking.tasks, asking.sampling);
+    };
+    const isSound = (responses: Response[][]): boolean => !responses.flat().some(({ text }) => isBroken(text));
+    return workspace.parts.once(`sample ${keyOf(asking)}`, work, isSound);
+  },
+};
+
+/** The verdicts are the verifier's own, also for an answer that was cut off. */
+export const answersShard: ShardKind<Grading, Answer[][]> = {
+  name: 'answers',
+  async run(workspace, grading) {
+    const { dataset, tasks, maxErrorShare, size = UNBOUNDED } = grading;
+    const responses = await responsesShard.run(workspace, grading);
+    const cases = tasks.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
+    const budget = new ErrorBudget(maxErrorShare, size);
+    const verdicts = await workspace.grader.verdicts(keyOf(grading), dataset, cases, budget);
+    return responses.map((own) => own.map((response) => ({ ...response, verdict: verdicts.shift()! })));
+  },
+};
 
 async function gradedAnswers(
   attempt: ScoringAttempt,
@@ -61,39 +107,25 @@ async function gradedAnswers(
   tasks: Task[],
   sampling: Sampling,
 ): Promise<Answer[][]> {
-  const { settings } = attempt.stage;
-  const text = await attempt.models.text(model.files, settings, dataset);
-  const answers: Answer[][] = [];
-  const elapsed = stopwatch();
+  const { maxErrorShare, sampleBatch, cutOff } = attempt.stage.settings;
   const size = { problems: tasks.length, answers: tasks.length * sampling.samples };
-  const budget = new ErrorBudget(settings.maxErrorShare, size);
-  const fresh = { tasks: 0, tokens: 0 };
-  for (const [index, batch] of batchesOf(tasks, sampling.samples, settings.sampleBatch).entries()) {
-    attempt.progress({
-      doing: `scoring ${label} on ${dataset}${sampling.temperature === 0 ? ', greedy' : ''}`,
-      step: answers.length,
-      steps: tasks.length,
-      ...(fresh.tasks > 0 && {
-        tokensPerSecond: fresh.tokens / elapsed(),
-        secondsLeft: (elapsed() / fresh.tasks) * (tasks.length - answers.length),
-      }),
-    });
-    const key = JSON.stringify([model.id, dataset, tasks.length, sampling, settings.sampleBatch, index]);
-    const responses = await attempt.parts.once(`sample ${key}`, async () => {
-      const sampled = await respond(attempt, model, text, batch, sampling);
-      fresh.tasks += batch.length;
-      fresh.tokens += sum(sampled.flat().map((response) => response.length));
-      return sampled;
-    });
-    const cases = batch.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
-    const verdicts = await attempt.grader.verdicts(key, dataset, cases, budget);
-    const judged = (response: Response, verdict: Verdict): Answer => ({
-      ...response,
-      verdict: response.cutOff && settings.cutOff === 'wrong' ? CUT_OFF_VERDICT : verdict,
-    });
-    answers.push(...responses.map((own) => own.map((response) => judged(response, verdicts.shift()!))));
-  }
-  return answers;
+  const budget = new ErrorBudget(maxErrorShare, size);
+  const batches = batchesOf(tasks, sampling.samples, sampleBatch);
+  // Errors are counted from the first problem on, so only the first batch can tell by itself that they are too many.
+  const gradings = batches.map((batch, i): Grading => {
+    return { model: model.address, dataset, tasks: batch, sampling, maxErrorShare, ...(i === 0 && { size }) };
+  });
+  const answers = await attempt.shards.map(answersShard, gradings, {
+    doing: `scoring ${label} on ${dataset}${sampling.temperature === 0 ? ', greedy' : ''}`,
+    model,
+    check(graded, index) {
+      for (const [i, task] of batches[index]!.entries())
+        for (const { text, verdict } of graded[i]!) budget.spend(dataset, { task, response: text }, verdict);
+    },
+  });
+  const judged = (answer: Answer): Answer =>
+    answer.cutOff && cutOff === 'wrong' ? { ...answer, verdict: CUT_OFF_VERDICT } : answer;
+  return answers.flat().map((own) => own.map(judged));
 }
 
 /** What a model writes for each problem, with verdicts. */
@@ -105,17 +137,11 @@ export async function answerProblems(
   { greedy = false } = {},
 ): Promise<AnsweredProblem[]> {
   const { temperature, topP, topK } = attempt.stage.settings;
-  const sampled = await gradedAnswers(attempt, subject, dataset, tasks, {
-    samples,
-    maxTokens,
-    temperature,
-    topP,
-    topK,
-  });
-  const alsoGreedy = greedy && temperature > 0;
-  const best = alsoGreedy
-    ? await gradedAnswers(attempt, subject, dataset, tasks, { samples: 1, maxTokens, temperature: 0 })
-    : [];
+  const samplings: Sampling[] = [{ samples, maxTokens, temperature, topP, topK }];
+  if (greedy && temperature > 0) samplings.push({ samples: 1, maxTokens, temperature: 0 });
+  const [sampled = [], best = []] = await attempt.shards.each(samplings, (sampling) =>
+    gradedAnswers(attempt, subject, dataset, tasks, sampling),
+  );
   return tasks.map(({ id, prompt, answer }, i) => ({ id, prompt, answer, samples: sampled[i]!, greedy: best[i]?.[0] }));
 }
 

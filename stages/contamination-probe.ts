@@ -3,11 +3,37 @@ import type { Evaluation } from '../core/result.ts';
 import type { Task } from '../core/task.ts';
 import { batchesOf } from './answering.ts';
 import type { Attempt } from './attempt/attempt.ts';
-import type { FrozenModel } from './attempt/models.ts';
+import type { FrozenModel, ModelAddress } from './attempt/models.ts';
+import type { ShardKind } from './shards/shard.ts';
 
 const QUESTIONS = 32;
 const SHORTEST_HALF = 8;
 const LONGEST_HALF = 24;
+
+interface Probing {
+  model: ModelAddress;
+  dataset: string;
+  asked: { prefix: number[]; rest: number[] }[];
+}
+
+export const probeShard: ShardKind<Probing, Evaluation['probe']> = {
+  name: 'probe',
+  run(workspace, { model: address, dataset, asked }) {
+    const model = workspace.models.at(address);
+    return workspace.parts.once(`probe ${model.id} ${dataset}`, async () => {
+      const { engine, models } = await model.load();
+      let completed = 0;
+      for (const batch of batchesOf(asked, 1, (workspace.stage.settings as EvaluateSettings).sampleBatch)) {
+        workspace.progress({ doing: `probing ${dataset} for contamination` });
+        const greedy = { count: 1, temperature: 0, stopTokens: [], seed: 0 };
+        const requests = batch.map(({ prefix, rest }) => ({ ...greedy, prefix, maxTokens: rest.length }));
+        const completions = await engine.sample({ models, requests }, workspace.signal);
+        completed += batch.filter(({ rest }, i) => `${completions[i]![0]!.tokens}` === `${rest}`).length;
+      }
+      return { asked: asked.length, completed };
+    });
+  },
+};
 
 /**
  * Shows the model the first half of test questions, as plain text, and counts those that it goes on with word for word.
@@ -34,16 +60,9 @@ export async function probeContamination(
     .slice(0, QUESTIONS);
   if (asked.length === 0) return undefined;
 
-  return attempt.parts.once(`probe ${model.id} ${dataset}`, async () => {
-    const { engine, models } = await model.load();
-    let completed = 0;
-    for (const batch of batchesOf(asked, 1, settings.sampleBatch)) {
-      attempt.progress({ doing: `probing ${dataset} for contamination` });
-      const greedy = { count: 1, temperature: 0, stopTokens: [], seed: 0 };
-      const requests = batch.map(({ prefix, rest }) => ({ ...greedy, prefix, maxTokens: rest.length }));
-      const completions = await engine.sample({ models, requests }, attempt.signal);
-      completed += batch.filter(({ rest }, i) => `${completions[i]![0]!.tokens}` === `${rest}`).length;
-    }
-    return { asked: asked.length, completed };
+  const [probe] = await attempt.shards.map(probeShard, [{ model: model.address, dataset, asked }], {
+    doing: `probing ${dataset} for contamination`,
+    model,
   });
+  return probe;
 }

@@ -1,10 +1,10 @@
 import type { CurateStage } from '../core/plan.ts';
 import { chatFor, sourcesOf } from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
-import { sha256 } from '../infra/files.ts';
+import type { Task } from '../core/task.ts';
 import { readBlob } from '../infra/store/blobs.ts';
 import { loadChatFormat } from '../models/chat.ts';
-import { batchesOf, respond } from './answering.ts';
+import { type Asking, answersShard, batchesOf, responsesShard, type Sampling } from './answering.ts';
 import type { Attempt } from './attempt/attempt.ts';
 import { curate } from './curate.ts';
 import type { CurateContext } from './curate-context.ts';
@@ -15,6 +15,11 @@ const SAMPLE_BATCH = 64;
 export async function curateAttempt(attempt: Attempt<CurateStage>): Promise<StageOutput> {
   const { plan, stage, claim, data, models } = attempt;
   const model = () => attempt.inputs[stage.models.start!]!.model!;
+  const askings = (dataset: string, tasks: Task[], sampling: Sampling): Asking[] =>
+    batchesOf(tasks, sampling.samples, SAMPLE_BATCH).map((batch) => {
+      return { model: models.frozen(model()).address, dataset, tasks: batch, sampling };
+    });
+  const onModel = (doing: string) => ({ doing, model: models.frozen(model()) });
   const context: CurateContext = {
     seed: plan.recipe.seed,
     signal: attempt.signal,
@@ -23,16 +28,16 @@ export async function curateAttempt(attempt: Attempt<CurateStage>): Promise<Stag
     tasks: (name, onBadRow) => data.stream(name, onBadRow),
     chat: async (name) => loadChatFormat(await models.textFolder(model().files), chatFor(plan, stage.settings, name)),
     async respond(name, tasks, sampling) {
-      const text = await models.text(model().files, stage.settings, name);
-      const responses = [];
-      for (const batch of batchesOf(tasks, sampling.samples, SAMPLE_BATCH)) {
-        attempt.progress({ doing: 'measuring difficulty', step: responses.length, steps: tasks.length });
-        const key = JSON.stringify([name, sampling, batch.map((task) => task.id)]);
-        const work = () => respond(attempt, models.frozen(model()), text, batch, sampling);
-        responses.push(...(await attempt.parts.once(`sample ${sha256(key)}`, work)));
-      }
-      return responses.map((own) => own.map((response) => response.text));
+      const responses = await attempt.shards.map(responsesShard, askings(name, tasks, sampling), onModel('sampling'));
+      return responses.flat().map((own) => own.map((response) => response.text));
     },
+    async solve(name, tasks, sampling) {
+      const gradings = askings(name, tasks, sampling).map((asking) => ({ ...asking, maxErrorShare: 1 }));
+      const answers = await attempt.shards.map(answersShard, gradings, onModel('measuring difficulty'));
+      return answers.flat().map((own) => own.map((answer) => answer.verdict));
+    },
+    each: (items, work) => attempt.shards.each(items, work),
+    ask: data.ask,
     verify: (name, cases, options) => data.verify(name, cases, options),
     once: (key, work) => attempt.parts.once(key, () => work((name, body) => claim.saveBytes(name, body))),
     readBlob: (blob) => readBlob(claim.store, blob),

@@ -1,7 +1,8 @@
-import { ancestry, BASE, type EvaluateSettings, type Mixture, type Plan } from '../core/plan.ts';
+import { ancestry, BASE, type EvaluateSettings, type Mixture, type Plan, type ProblemSet } from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
 import type { AnsweredProblem, Comparison, Evaluation } from '../core/result.ts';
 import { compareAnswers, evaluationOf } from '../core/scores.ts';
+import type { Task } from '../core/task.ts';
 import { packJson } from '../infra/store/blobs.ts';
 import { answerProblems, warnIfCutOff } from './answering.ts';
 import type { Attempt } from './attempt/attempt.ts';
@@ -73,25 +74,35 @@ function subjectsOf({
 /** Scores every model on the same problems, with the same budget and the same draws. */
 export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<StageOutput> {
   const { settings } = attempt.stage;
-  const sets = [];
+  const sets: { set: ProblemSet; tasks: Task[] }[] = [];
   for (const set of settings.problems) sets.push({ set, tasks: await attempt.data.problems(set) });
 
   const scored: Scored[] = [];
   const evaluations: Evaluation[] = [];
   const subjects = subjectsOf(attempt);
-  for (const [stage, model] of subjects) {
-    for (const { set, tasks } of sets) {
+  const strategist =
+    settings.strategies?.length && [...subjects.keys()].findLast((name) => settings.models.includes(name));
+  await attempt.shards.each(subjects, async ([stage, model]) => {
+    const score = async ({ set, tasks }: (typeof sets)[number]): Promise<void> => {
       const { dataset } = set;
-      const problems = await answerProblems(attempt, { model, label: stage }, set, tasks, { greedy: settings.greedy });
-      const probe = settings.probe ? await probeContamination(attempt, model, dataset, tasks) : undefined;
+      const sampled = () =>
+        attempt.shards.both(
+          () => answerProblems(attempt, { model, label: stage }, set, tasks, { greedy: settings.greedy }),
+          async () => (settings.probe ? probeContamination(attempt, model, dataset, tasks) : undefined),
+        );
+      const [[problems, probe], testTime] = await attempt.shards.both(sampled, async () =>
+        stage === strategist
+          ? (await import('./strategies/test-time.ts')).tryStrategies(attempt, model, set, tasks)
+          : undefined,
+      );
       scored.push({ stage, dataset, problems });
-      evaluations.push({ ...evaluationOf(stage, dataset, problems), probe });
+      evaluations.push({ ...evaluationOf(stage, dataset, problems), probe, ...(testTime && { testTime }) });
       warnOfFlaws(attempt, evaluations.at(-1)!);
       // An untrained model rambles, and a longer limit would not help it.
       if (stage !== BASE || !attempt.inputs[BASE]!.summary.untrained) warnIfCutOff(attempt, stage, set, problems);
-    }
-    await model.close();
-  }
+    };
+    await attempt.shards.each(sets, score).finally(() => model.close());
+  });
 
   const answers = [];
   for (const { stage, dataset, problems } of scored) {

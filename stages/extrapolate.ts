@@ -1,14 +1,14 @@
 import { join } from 'node:path';
 import type { ExtrapolateSettings } from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
-import type { ExtrapolateSummary } from '../core/result.ts';
+import type { AnsweredProblem, ExtrapolateSummary } from '../core/result.ts';
 import { metricInterval, pairedDifferences } from '../core/scores.ts';
 import { mean, standardError } from '../core/statistics.ts';
-import { ADAPTER_FILE, WEIGHTS_FILE, withoutWeights } from '../core/stored-model.ts';
+import { ADAPTER_FILE, type StoredModel, WEIGHTS_FILE, withoutWeights } from '../core/stored-model.ts';
 import { fitTrajectory } from '../models/extrapolate.ts';
 import { answerProblems, warnIfCutOff } from './answering.ts';
 import type { Attempt } from './attempt/attempt.ts';
-import { storedModel } from './attempt/models.ts';
+import { type FrozenModel, storedModel } from './attempt/models.ts';
 
 type Candidate = ExtrapolateSummary['candidates'][number];
 
@@ -43,18 +43,13 @@ function lazyFit(
 
 /** Predicts the weights of a longer run from the snapshots of a short one, and keeps them only if they score better. */
 export async function extrapolate(attempt: Attempt<ExtrapolateSettings>): Promise<StageOutput> {
-  const { stage, models, parts, signal } = attempt;
+  const { stage, models, parts, shards, signal } = attempt;
   const { method, factors, problems: set } = stage.settings;
   const input = attempt.inputs[stage.models.start!]!;
   const [trained, { snapshots }] = [input.model!, input.trajectory!];
   const lastStep = snapshots.at(-1)?.step ?? 0;
   const tasks = await attempt.data.problems(set);
   const fitted = lazyFit(attempt, input);
-
-  const baseline = models.frozen(trained);
-  const before = await answerProblems(attempt, { model: baseline, label: 'the trained model' }, set, tasks);
-  warnIfCutOff(attempt, 'the trained model', set, before);
-  await baseline.close();
 
   const enough = snapshots.length >= (method === 'relex' ? 2 : 1);
   if (!enough) attempt.warn(`${stage.models.start} took too few steps for ${method}, so its model is kept.`);
@@ -65,22 +60,37 @@ export async function extrapolate(attempt: Attempt<ExtrapolateSettings>): Promis
     return written;
   };
 
-  const candidates: Candidate[] = [];
-  for (const factor of enough ? factors : []) {
-    const step = factor * lastStep;
+  const stored = async (factor: number): Promise<StoredModel> => {
+    const save = async () => attempt.claim.saveFile(WEIGHTS_FILE, await write(factor * lastStep), signal);
+    const weights = await parts.once(`weights x${factor}`, save);
+    return storedModel({ ...withoutWeights(trained.files), [WEIGHTS_FILE]: weights }, trained);
+  };
+  /** Other workers need it in the store. This one reads it from where it is written. */
+  const candidateModel = async (factor: number): Promise<FrozenModel> => {
+    if (shards.spreads(trained)) return models.frozen(await stored(factor));
     const identity = { files: trained.files, sha256: `${trained.sha256} x${factor}` };
-    const model = models.frozen(identity, async () => models.folderAround(await write(step), trained.files));
-    const after = await answerProblems(attempt, { model, label: `x${factor}` }, set, tasks);
-    await model.close();
+    return models.frozen(identity, async () => models.folderAround(await write(factor * lastStep), trained.files));
+  };
+  const answersOf = (model: FrozenModel, label: string): Promise<AnsweredProblem[]> =>
+    answerProblems(attempt, { model, label }, set, tasks).finally(() => model.close());
+
+  // Before any shard runs, so that the attempt which gathers their answers need not fit again.
+  const explained = enough ? await parts.once('explained', async () => (await fitted()).explained) : undefined;
+  const [before, afters] = await shards.both(
+    () => answersOf(models.frozen(trained), 'the trained model'),
+    () => shards.each(enough ? factors : [], async (factor) => answersOf(await candidateModel(factor), `x${factor}`)),
+  );
+  warnIfCutOff(attempt, 'the trained model', set, before);
+  const candidates = afters.map((after, i): Candidate => {
     const gains = pairedDifferences(before, after, METRIC);
-    candidates.push({
-      factor,
-      step,
+    return {
+      factor: factors[i]!,
+      step: factors[i]! * lastStep,
       score: metricInterval(after, METRIC),
       gain: mean(gains),
       standardError: standardError(gains),
-    });
-  }
+    };
+  });
 
   if (tasks.length < 2) attempt.warn(`One problem cannot show a gain. Raise datasets.${set.dataset}.validation.`);
   const best = tasks.length < 2 ? undefined : bestCandidate(candidates);
@@ -91,12 +101,9 @@ export async function extrapolate(attempt: Attempt<ExtrapolateSettings>): Promis
     trained: { step: lastStep, score: metricInterval(before, METRIC) },
     candidates,
     chosen: best?.factor ?? null,
-    explained: enough
-      ? ((await parts.once('explained', async () => (await fitted()).explained)) ?? undefined)
-      : undefined,
+    explained: explained ?? undefined,
   };
   if (!best) return { summary, model: trained };
   await parts.commit();
-  const weights = await attempt.claim.saveFile(WEIGHTS_FILE, await write(best.step), signal);
-  return { summary, model: storedModel({ ...withoutWeights(trained.files), [WEIGHTS_FILE]: weights }, trained) };
+  return { summary, model: await stored(best.factor) };
 }

@@ -1,6 +1,8 @@
 /** What a worker and its stage process say to each other. */
-import type { PlanJob, StageJob } from '../core/job.ts';
+import type { AssistJob, PlanJob, ShardJob, StageJob } from '../core/job.ts';
 import type { Progress } from '../core/progress.ts';
+import type { SweepPlanJob } from '../core/sweep.ts';
+import type { EndpointConfigs } from '../infra/endpoints/config.ts';
 
 /** As much of the worker's configuration as a stage process needs. It holds no secret. */
 export interface ProcessSettings {
@@ -10,17 +12,25 @@ export interface ProcessSettings {
   recipes: string[];
   /** Names only. */
   webhooks: string[];
+  /** They name the variables that hold their keys. */
+  endpoints?: EndpointConfigs;
   privateAddress?: string;
+  alone?: boolean;
   /** How long a SIGTERM leaves before the machine goes. */
   noticeSeconds: number;
 }
 
-export type Work = { kind: 'plan'; job: PlanJob } | { kind: 'stage'; job: StageJob };
+export type Work =
+  | { kind: 'plan'; job: PlanJob | SweepPlanJob }
+  | { kind: 'stage'; job: StageJob }
+  | { kind: 'shard'; job: ShardJob }
+  | { kind: 'sampler'; job: AssistJob };
 
+/** After a shard or a sampler that ended well, the process waits for more of that stage's, until it is told to stop. */
 export type ToProcess = { type: 'start'; work: Work; settings: ProcessSettings } | { type: 'stop'; deadline: number };
 
 export type Ended =
   | { type: 'done'; value: unknown }
   | { type: 'failed'; name: string; message: string; stack?: string; notify?: string[] };
 
-export type FromProcess = { type: 'progress'; progress: Progress } | Ended;
+export type FromProcess = { type: 'progress'; progress: Progress } | { type: 'idle' } | Ended;

@@ -6,6 +6,7 @@ import { messageOf, StopRequest } from '../core/errors.ts';
 import type { Progress } from '../core/progress.ts';
 import { withScratch } from '../infra/scratch.ts';
 import { openStore } from '../infra/store/open-store.ts';
+import type { StageHost } from './attempt/workspace.ts';
 import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from './messages.ts';
 
 const PROGRESS_EVERY_MS = 200;
@@ -13,6 +14,7 @@ const PROGRESS_EVERY_MS = 200;
 const stopper = new AbortController();
 let noticeSeconds = 0;
 let notify: string[] | undefined;
+let onMoreWork: ((work?: Work) => void) | undefined;
 let last = { at: 0, gist: '' };
 
 function send(message: FromProcess): Promise<void> {
@@ -26,11 +28,31 @@ function onProgress(progress: Progress): void {
   void send({ type: 'progress', progress });
 }
 
+/** Does this work, and then each that follows it. */
+async function assist(first: Work & { kind: 'shard' | 'sampler' }, host: StageHost): Promise<void> {
+  const assistant = await (await import('./shards/assistant.ts')).Assistant.open(first.job, host);
+  try {
+    for (let work: Work | undefined = first; work; ) {
+      if (work.kind === 'shard') await assistant.shard(work.job);
+      else if (work.kind === 'sampler') await assistant.sample(work.job);
+      const next = new Promise<Work | undefined>((resolve) => {
+        onMoreWork = resolve;
+      });
+      if (stopper.signal.aborted) return;
+      await send({ type: 'idle' });
+      work = await next;
+    }
+  } finally {
+    await assistant.close();
+  }
+}
+
 async function perform(work: Work, settings: ProcessSettings, scratch: string): Promise<unknown> {
   const host = { ...settings, store: await openStore(settings.store), scratch };
-  if (work.kind === 'stage') {
-    return (await import('./run-stage.ts')).runStage(work.job, { ...host, signal: stopper.signal, onProgress });
-  }
+  const stageHost = { ...host, signal: stopper.signal, onProgress };
+  if (work.kind === 'stage') return (await import('./run-stage.ts')).runStage(work.job, stageHost);
+  if (work.kind !== 'plan') return assist(work, stageHost);
+  if ('sweep' in work.job) return (await import('./plan/sweep.ts')).planSweep(work.job, { ...host, onProgress });
   const onRecipe = (recipe: { notify: string[] }): void => {
     notify = recipe.notify.filter((name) => settings.webhooks.includes(name));
   };
@@ -48,12 +70,14 @@ function failure(thrown: unknown): Ended {
   return { type: 'failed', name, message: messageOf(error), stack, notify };
 }
 
+stopper.signal.addEventListener('abort', () => onMoreWork?.());
 process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
 for (const signal of ['SIGTERM', 'SIGINT']) {
   process.on(signal, () => stopper.abort(new StopRequest(Date.now() + noticeSeconds * 1000)));
 }
 process.on('message', async (message: ToProcess) => {
   if (message.type === 'stop') return stopper.abort(new StopRequest(message.deadline));
+  if (onMoreWork) return onMoreWork(message.work);
   noticeSeconds = message.settings.noticeSeconds;
   const work = withScratch((scratch) => perform(message.work, message.settings, scratch));
   await send(await work.then((value): Ended => ({ type: 'done', value }), failure));

@@ -1,6 +1,6 @@
 import { FatalError } from '../core/errors.ts';
 import type { StageEnd } from '../core/job.ts';
-import type { PromoteSettings } from '../core/plan.ts';
+import type { ProblemSet, PromoteSettings } from '../core/plan.ts';
 import type { AliasRecord, StageOutput } from '../core/records.ts';
 import type { Comparison, PromoteSummary } from '../core/result.ts';
 import { compareAnswers, formatDifference } from '../core/scores.ts';
@@ -40,13 +40,14 @@ async function compare(
   const [from, to] = [`alias:${alias}`, attempt.stage.models.start!];
   const answersOf = async (stored: StoredModel, label: string) => {
     const model = attempt.models.frozen(stored);
-    const answers = [];
-    for (const set of sets)
-      answers.push(await answerProblems(attempt, { model, label }, set, await attempt.data.problems(set)));
-    await model.close();
-    return answers;
+    const answers = async (set: ProblemSet) =>
+      answerProblems(attempt, { model, label }, set, await attempt.data.problems(set));
+    return attempt.shards.each(sets, answers).finally(() => model.close());
   };
-  const [before, after] = [await answersOf(holder, from), await answersOf(candidate, to)];
+  const [before, after] = await attempt.shards.both(
+    () => answersOf(holder, from),
+    () => answersOf(candidate, to),
+  );
   return sets.map(({ dataset }, i) => compareAnswers({ dataset, from, to, metric }, before[i]!, after[i]!));
 }
 

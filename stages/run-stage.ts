@@ -1,38 +1,25 @@
-import type { Fingerprint } from '../core/engine.ts';
-import { FatalError, FencedError, InputError } from '../core/errors.ts';
+import { FatalError, FencedError } from '../core/errors.ts';
 import type { StageEnd, StageJob } from '../core/job.ts';
-import { engineOf, type Plan, type PlannedStage, type StageSettings, usesEngine } from '../core/plan.ts';
-import type { Progress } from '../core/progress.ts';
+import type { Plan, PlannedStage, StageSettings } from '../core/plan.ts';
 import type { Outcome, StageOutput } from '../core/records.ts';
-import { engineFingerprint } from '../engines/launch.ts';
 import { Claim } from '../infra/log/claim.ts';
-import { stageState } from '../infra/log/log-state.ts';
 import { finishedSteps } from '../infra/log/run-view.ts';
-import { pluginHashes } from '../infra/plugins.ts';
 import { blobsIn } from '../infra/store/blobs.ts';
 import { cacheEntry } from '../infra/store/keys.ts';
-import { ModelLinks } from '../infra/store/model-links.ts';
 import { patiently } from '../infra/store/patience.ts';
-import type { Store } from '../infra/store/store.ts';
+import { Slots } from '../infra/store/slots.ts';
 import type { Attempt } from './attempt/attempt.ts';
 import { borrowOutcome, cacheKeyOf, findCached } from './attempt/cache.ts';
-import { StageData } from './attempt/data.ts';
-import { Grader } from './attempt/grader.ts';
-import { StageModels } from './attempt/models.ts';
 import { keysOfParts, Parts } from './attempt/parts.ts';
+import { changedPlugin, refuseChangedPlugins } from './attempt/plugin-check.ts';
+import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './attempt/workspace.ts';
+import { otherEngines } from './shards/engines.ts';
+import { Shards, ShardsWanted } from './shards/shards.ts';
 import { currentPlan, stageEnd } from './stage-end.ts';
 
-/** What the process around a stage supplies. */
-export interface StageHost {
-  store: Store;
-  plugins: readonly string[];
-  scratch: string;
-  /** Aborted with a StopRequest. */
-  signal: AbortSignal;
-  onProgress(progress: Progress): void;
-}
+export type { StageHost };
 
-type Waiting = StageEnd & { kind: 'awaiting approval' };
+type Waiting = Exclude<StageEnd, { kind: 'done' }>;
 
 // Loaded on demand, since a process runs one stage and its start-up counts in every hand-over.
 const runners: {
@@ -48,76 +35,15 @@ const runners: {
   promote: async (attempt) => (await import('./promote.ts')).promote(attempt),
 };
 
-async function readInputs(store: Store, run: string, stage: PlannedStage): Promise<Record<string, StageOutput>> {
-  const inputs: Record<string, StageOutput> = {};
-  for (const name of new Set([...Object.values(stage.models), ...Object.values(stage.data)])) {
-    if (name === null) continue;
-    const { outcome } = await stageState(store, { run, stage: name });
-    if (!outcome) throw new FatalError(`The stage ${name} has no result. Continue with: temper retry ${run}`);
-    inputs[name] = outcome.output;
-  }
-  return inputs;
-}
-
-/** The first of the stage's plug-ins whose source is not what the plan saw. */
-async function changedPlugin(
-  stage: PlannedStage,
-  plugins: readonly string[],
-): Promise<{ name: string; isMissing: boolean } | undefined> {
-  if (Object.keys(stage.plugins).length === 0) return undefined;
-  const here = await pluginHashes(plugins);
-  const [name] = Object.entries(stage.plugins).find(([name, hash]) => here[name] !== hash) ?? [];
-  return name === undefined ? undefined : { name, isMissing: here[name] === undefined };
-}
-
-async function refuseChangedPlugins(stage: PlannedStage, run: string, plugins: readonly string[]): Promise<void> {
-  const { name, isMissing } = (await changedPlugin(stage, plugins)) ?? {};
-  if (name === undefined) return;
-  throw new InputError(
-    isMissing
-      ? `This worker has no plug-in that defines the ${name}. Start it with --plugin FILE.`
-      : `The plug-in that defines the ${name} is not the one that the run began with. To accept it: temper retry ${run}`,
-  );
-}
-
-async function work(
-  job: StageJob,
-  host: StageHost,
-  known: Pick<Attempt, 'plan' | 'stage' | 'claim' | 'inputs'>,
-): Promise<Outcome | Waiting> {
-  const { store, plugins, scratch, signal } = host;
-  const warnings: string[] = [];
-  const warn = (message: string): void => void (warnings.includes(message) || warnings.push(message));
-  const [parts, data] = [new Parts(known.claim), new StageData({ ...known, store, plugins, signal, warn })];
-  let latest: Progress = { stage: job.stage, doing: 'starting' };
-  const attempt: Attempt = {
-    ...known,
-    controls: job.controls.filter((control) => control.stage === job.stage),
-    plugins,
-    scratch,
-    signal,
-    parts,
-    data,
-    grader: new Grader(data, parts, () => host.onProgress(latest)),
-    models: new StageModels(
-      known.plan,
-      engineOf(known.plan, known.stage.settings),
-      new ModelLinks(store, scratch),
-      signal,
-    ),
-    progress(progress) {
-      latest = { stage: job.stage, ...progress, warnings };
-      host.onProgress(latest);
-    },
-    warn,
-  };
+async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Waiting> {
   try {
-    const ended = await runners[known.stage.settings.kind](attempt as Attempt<never>);
+    const ended = await runners[attempt.stage.settings.kind](attempt as Attempt<never>);
     if (!('kind' in ended)) return { output: ended, warnings };
     await attempt.parts.commit();
     return ended;
   } catch (error) {
     await attempt.parts.commit().catch(() => {});
+    if (error instanceof ShardsWanted) return await attempt.shards.order();
     throw error;
   } finally {
     await attempt.data.close();
@@ -125,7 +51,7 @@ async function work(
   }
 }
 
-/** The result keeps what it names. Checkpoints, parts and unused snapshots go with it. */
+/** The result keeps what it names. Checkpoints, parts, slots and unused snapshots go with it. */
 async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   const { checkpoints, snapshots, parts } = claim.state;
   const own = (value: unknown): string[] => blobsIn(value).flatMap((blob) => (claim.owns(blob) ? [blob.key] : []));
@@ -133,6 +59,7 @@ async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   const held = [...own([checkpoints, snapshots]), ...keysOfParts(parts), ...claim.unnamed];
   const drops = held.filter((key) => !adds.includes(key));
   await claim.commit({ type: 'result', ...outcome, adds, drops });
+  await new Slots(claim.store, claim.address).clear();
 }
 
 async function attemptStage(
@@ -142,8 +69,7 @@ async function attemptStage(
   stage: PlannedStage,
 ): Promise<Waiting | undefined> {
   const { store, signal } = host;
-  const engine = engineOf(plan, stage.settings);
-  const fingerprint: Fingerprint | undefined = usesEngine(stage.settings) ? await engineFingerprint(engine) : undefined;
+  const fingerprint = await fingerprintOf(plan, stage);
   const address = { run: job.run, stage: job.stage };
   const claim = await Claim.take(store, address, { type: 'claim', epoch: job.epoch, cause: job.cause, fingerprint });
   if (!claim) return undefined;
@@ -163,12 +89,18 @@ async function attemptStage(
   const cached = cacheKey && mayBorrow ? await findCached(store, cacheKey, job.run, signal) : undefined;
   if (cached) return void (await commitResult(claim, cached));
 
-  const ended = await work(job, host, { plan, stage, claim, inputs });
+  const [parts, slots] = [new Parts(claim), job.spread ? new Slots(store, address) : undefined];
+  const { workspace, warnings } = openWorkspace(host, { run: job.run, plan, stage, inputs, parts });
+  const shards = new Shards(workspace, slots);
+  const controls = job.controls.filter((control) => control.stage === job.stage);
+  const ended = await work({ ...workspace, controls, claim, parts, shards, slots }, warnings);
   if ('kind' in ended) return ended;
   // Verifier processes load a plug-in as they start, so one that was edited meanwhile may have had a part in this.
   const wasEdited = await changedPlugin(stage, host.plugins).then(Boolean, () => true);
   if (wasEdited) ended.warnings.push('A plug-in was edited while this stage ran, and may have changed its result.');
-  if (cacheKey && isPlain() && !wasEdited) {
+  const mixed = slots ? await otherEngines(slots, fingerprint) : [];
+  ended.warnings.push(...mixed);
+  if (cacheKey && isPlain() && !wasEdited && mixed.length === 0) {
     await patiently(() => store.putIfAbsent(cacheEntry(cacheKey, address), Buffer.from('\n')));
     ended.cacheKey = cacheKey;
   }

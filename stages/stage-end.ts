@@ -6,7 +6,7 @@ import { requireRun } from '../infra/log/run-log.ts';
 import { stageResultOf } from '../infra/log/run-view.ts';
 import type { Store } from '../infra/store/store.ts';
 
-export async function currentPlan(store: Store, { run, epoch }: StageJob): Promise<Plan> {
+export async function currentPlan(store: Store, { run, epoch }: Pick<StageJob, 'run' | 'epoch'>): Promise<Plan> {
   const { generation, plan } = await requireRun(store, run);
   if (generation <= epoch[0]) return plan;
   throw new SupersededError(`The run ${run} was started again elsewhere, and that one has taken over.`);

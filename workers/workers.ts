@@ -2,9 +2,11 @@ import { resolve } from 'node:path';
 import { NativeConnection, type NativeConnectionOptions, Worker, type WorkerOptions } from '@temporalio/worker';
 import { computeActivities } from '../activities/compute.ts';
 import { controlActivities } from '../activities/control.ts';
+import { WarmProcess } from '../activities/warm-process.ts';
 import { InputError } from '../core/errors.ts';
 import { computeQueue, TASK_QUEUE } from '../core/job.ts';
-import { type Device, probeEngine } from '../engines/launch.ts';
+import { type Device, requireGpu } from '../engines/launch.ts';
+import { type EndpointSettings, keyOf, loadEndpoints } from '../infra/endpoints/config.ts';
 import { isFile, namedRecipes } from '../infra/recipe-files.ts';
 import { defaultStore, openStore } from '../infra/store/open-store.ts';
 import { markServed } from '../infra/store/served.ts';
@@ -26,7 +28,11 @@ export interface WorkerSettings extends TemporalTarget {
   recipes?: string[];
   /** URLs by name. */
   webhooks?: Record<string, string>;
+  /** Teachers and judges by name, or a YAML file of them. */
+  endpoints?: string | Record<string, EndpointSettings>;
   device?: Device;
+  /** No other worker will join, so stages run one by one, each in one process. */
+  alone?: boolean;
   /** How long a stage has to commit after SIGTERM. */
   noticeSeconds?: number;
   logLevel?: string;
@@ -53,18 +59,22 @@ async function processSettings(settings: WorkerSettings, store: string): Promise
     Object.entries(settings.webhooks ?? {}).find(([, url]) => !/^https?:\/\//.test(url) || !URL.canParse(url)) ?? [];
   if (name !== undefined) throw new InputError(`The webhook ${name} needs an http:// or https:// URL.`);
   await namedRecipes(settings.recipes);
+  const endpoints = loadEndpoints(settings.endpoints);
+  if (settings.role !== 'control') for (const [endpoint, config] of Object.entries(endpoints)) keyOf(endpoint, config);
   return {
     store,
     plugins: absolute(settings.plugins),
     allow: absolute(settings.allow),
     recipes: absolute(settings.recipes),
     webhooks: Object.keys(settings.webhooks ?? {}),
+    endpoints,
     privateAddress: settings.private ? settings.address : undefined,
+    alone: settings.alone,
     noticeSeconds: settings.noticeSeconds ?? DEFAULT_NOTICE_SECONDS,
   };
 }
 
-async function workerOptions(given: WorkerSettings): Promise<WorkerOptions[]> {
+async function workerOptions(given: WorkerSettings, warm: WarmProcess): Promise<WorkerOptions[]> {
   const { role = 'all', taskQueue = TASK_QUEUE, device = 'auto', webhooks = {} } = given;
   const log = installRuntime({ logLevel: given.logLevel ?? 'info', metricsAddress: given.metricsAddress });
   const store = await openStore(given.store ?? defaultStore());
@@ -87,13 +97,14 @@ async function workerOptions(given: WorkerSettings): Promise<WorkerOptions[]> {
     });
   }
   if (role !== 'control') {
-    if (device === 'gpu') await probeEngine({ kind: 'tfjs', threads: 1 }, device);
+    if (device === 'gpu') await requireGpu();
     const publish = progressGauges();
     let logged = { at: 0, gist: '' };
     const activities = computeActivities({
       store,
       settings,
       device,
+      warm,
       onProgress(run, progress) {
         publish(progress);
         const gist = `${run} ${progress.stage} ${progress.doing}`;
@@ -110,7 +121,8 @@ async function workerOptions(given: WorkerSettings): Promise<WorkerOptions[]> {
 
 /** Starts a control worker, a compute worker or both, in this process. */
 export async function startWorkers(settings: WorkerSettings): Promise<Workers> {
-  const all = await workerOptions(settings);
+  const warm = new WarmProcess();
+  const all = await workerOptions(settings, warm);
   const { namespace, options } = await connectionSettings(settings);
   if (!settings.private) await requireReachable({ namespace, options });
   const connection = await NativeConnection.connect(options as NativeConnectionOptions);
@@ -120,6 +132,7 @@ export async function startWorkers(settings: WorkerSettings): Promise<Workers> {
     for (const worker of workers) if (worker.getState() === 'RUNNING') worker.shutdown();
   };
   const ended = Promise.allSettled(workers.map((worker) => worker.run().finally(shutDown))).then(async (results) => {
+    await warm.end();
     await connection.close().catch(() => {});
     const failed = results.find((result) => result.status === 'rejected');
     if (failed) throw failed.reason;

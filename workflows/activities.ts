@@ -1,10 +1,29 @@
 /** How each activity is scheduled. */
-import { ActivityCancellationType, log, proxyActivities, workflowInfo } from '@temporalio/workflow';
-import type { ComputeActivities } from '../activities/compute.ts';
+import {
+  ActivityCancellationType,
+  CancellationScope,
+  executeChild,
+  isCancellation,
+  log,
+  proxyActivities,
+  workflowInfo,
+} from '@temporalio/workflow';
+import type { AssistActivities, ComputeActivities } from '../activities/compute.ts';
 import type { ControlActivities } from '../activities/control.ts';
-import { FAILURES } from '../core/failures.ts';
-import { computeQueue, type EventName, type Outline, type PlanJob, type StageEnd } from '../core/job.ts';
+import { FAILURES, FINAL_FAILURES } from '../core/failures.ts';
+import {
+  type AssistJob,
+  computeQueue,
+  type EventName,
+  type Outline,
+  type OutlinedStage,
+  type PlanJob,
+  type Samplers,
+  type StageEnd,
+} from '../core/job.ts';
+import type { Cause, Epoch } from '../core/records.ts';
 import type { Ending, RunResult } from '../core/result.ts';
+import { shards } from './shards.ts';
 import type { PipelineState } from './state.ts';
 
 const PLAN_HEARTBEAT_SECONDS = 15;
@@ -25,24 +44,67 @@ export function attemptPlan(job: PlanJob): Promise<Outline> {
   return proxyActivities<ControlActivities>(options).plan(job);
 }
 
-export function attemptStage(
-  state: PipelineState,
-  { name, kind, taskQueue }: Outline['stages'][number],
+const queueOf = (taskQueue: string | undefined): string => computeQueue(taskQueue ?? workflowInfo().taskQueue);
+
+/**
+ * A sampler ends its turn by failing, and Temporal's own retries bring it back, which adds nothing to the history. None
+ * can fail the run: the trainer does what they leave undone.
+ */
+function startSamplers(job: AssistJob, { count, taskQueue }: Samplers, heartbeatTimeout: number): void {
+  const { sampler } = proxyActivities<AssistActivities>({
+    taskQueue: queueOf(taskQueue),
+    startToCloseTimeout: '7h',
+    heartbeatTimeout,
+    retry: { maximumInterval: '10s', nonRetryableErrorTypes: FINAL_FAILURES },
+    cancellationType: ActivityCancellationType.TRY_CANCEL,
+    priority: { priorityKey: 5 },
+    summary: `Sample ahead of ${job.stage}`,
+  });
+  for (let started = 0; started < count; started++) {
+    sampler(job).catch((error) => isCancellation(error) || log.warn('A sampler has given up', { error }));
+  }
+}
+
+/** Its samplers end with it, so that they never hold the workers that its next attempt needs. */
+export async function attemptStage(
+  { run, turn, controls, outline }: PipelineState,
+  { name, kind, taskQueue, samplers }: OutlinedStage,
+  cause: Cause,
 ): Promise<StageEnd> {
-  const { run, turn, cause, controls, outline } = state;
+  const heartbeatTimeout = outline!.durability.heartbeatSeconds * 1000;
   const activities = proxyActivities<ComputeActivities>({
     ...oneAttempt,
-    taskQueue: computeQueue(taskQueue ?? workflowInfo().taskQueue),
-    heartbeatTimeout: outline!.durability.heartbeatSeconds * 1000,
+    taskQueue: queueOf(taskQueue),
+    heartbeatTimeout,
     summary: cause === 'start' ? name : `${name}, resumed (${cause})`,
   });
+  const job: AssistJob = { run, stage: name, epoch: [outline!.generation, turn] };
   const own = controls.filter((control) => control.stage === name);
-  return activities[kind as keyof ComputeActivities]({
-    run,
-    stage: name,
-    epoch: [outline!.generation, turn],
+  const attempt = activities[kind as keyof ComputeActivities]({
+    ...job,
     cause,
     controls: own,
+    spread: outline!.spread,
+  });
+  if (!samplers) return attempt;
+  const scope = new CancellationScope();
+  await scope.run(async () =>
+    startSamplers(job, { ...samplers, taskQueue: samplers.taskQueue ?? taskQueue }, heartbeatTimeout),
+  );
+  return attempt.finally(() => scope.cancel());
+}
+
+export function runShards(
+  { run, turn, outline }: PipelineState,
+  { name, taskQueue }: OutlinedStage,
+  { round, count }: { round: string; count: number },
+): Promise<void> {
+  const { generation, durability } = outline!;
+  const job = { run, stage: name, epoch: [generation, turn] as Epoch, round };
+  return executeChild(shards, {
+    workflowId: `${run}-${name}-shards-${generation}-${turn}`,
+    args: [{ job, from: 0, to: count, taskQueue: queueOf(taskQueue), durability }],
+    staticSummary: `${name}: ${count} shards`,
   });
 }
 
@@ -60,13 +122,17 @@ export function report({ run, outline }: PipelineState, ending: Ending, error?: 
 
 /** A webhook that stays down for about five minutes is given up on. It never fails the run. */
 export async function notify(
-  { run, outline, stage }: PipelineState,
+  { run, outline, inHand }: PipelineState,
   event: EventName,
   facts: Record<string, unknown>,
   webhooks = outline?.notify ?? [],
 ): Promise<void> {
   const occasion =
-    event === 'failed' ? [outline?.generation ?? workflowInfo().runId] : event === 'completed' ? [] : [stage];
+    event === 'failed'
+      ? [outline?.generation ?? workflowInfo().runId]
+      : event === 'completed'
+        ? []
+        : [inHand[0]?.stage];
   const key = [run, event, ...occasion].map((part) => encodeURIComponent(String(part))).join('/');
   const deliveries = webhooks.map((webhook) => {
     const options = { startToCloseTimeout: '30s', retry: { maximumAttempts: 10, maximumInterval: '1m' } } as const;

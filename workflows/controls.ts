@@ -12,17 +12,44 @@ import type { ControlActivities } from '../activities/control.ts';
 import type { Control } from '../core/controls.ts';
 import { approvalWorkflowId, HANDED_OVER, type UpdateName } from '../core/live.ts';
 import { showDetails } from './details.ts';
-import { currentStage, liveStatus, type PipelineState } from './state.ts';
+import { liveStatus, type PipelineState, readyStages } from './state.ts';
 
-/** The scope of the attempt that is running, if one is. Cancelling it makes the stage commit and stop. */
 export interface Running {
-  scope?: CancellationScope;
+  /** The scope of each attempt that is running, by its stage. Cancelling one makes the stage commit and stop. */
+  scopes: Map<string, CancellationScope>;
+  /** The workflow is about to continue as new. */
+  isLeaving?: boolean;
+}
+
+/** Returns once they have stopped, or `unless` holds. */
+export async function stopAttempts({ scopes }: Running, unless = (): boolean => false): Promise<void> {
+  for (const scope of scopes.values()) scope.cancel();
+  await condition(() => scopes.size === 0 || unless());
 }
 
 type Change = Control extends infer Each ? (Each extends Control ? Omit<Each, 'id' | 'stage'> : never) : never;
 
-export function addControl(state: PipelineState, change: Change): void {
-  state.controls.push({ id: uuid4(), stage: state.stage!, ...change });
+export function addControl(state: PipelineState, change: Change, stage = state.inHand[0]!.stage): void {
+  state.controls.push({ id: uuid4(), stage, ...change });
+}
+
+/** An update's input is its value alone, or an object that also names the stage. */
+function addressed(input: unknown): { stage?: unknown; rate?: unknown } {
+  return typeof input === 'object' && input !== null ? input : { rate: input };
+}
+
+/** The training stage that a control is for, or why there is none. */
+function trainingStage({ inHand, outline }: PipelineState, input: unknown): { name: string } | { refusal: string } {
+  const [names, { stage }] = [inHand.map((tries) => tries.stage), addressed(input)];
+  const training = (outline?.stages ?? []).filter(
+    ({ name, kind }) => names.includes(name) && ['distill', 'rl'].includes(kind),
+  );
+  const named = training.filter(({ name }) => stage === undefined || name === stage);
+  if (named.length === 1) return named[0]!;
+  if (training.length === 0)
+    return { refusal: `The run is at ${names.join(' and ') || 'its end'}, which is not a distill or rl stage.` };
+  const choices = training.map(({ name }) => name).join(' and ');
+  return { refusal: `The run is training ${choices}. Name the stage, with --stage or as { "stage": NAME }.` };
 }
 
 /** Registers the updates that the UI, the CLI and the SDK send. Each answers with a sentence. */
@@ -48,13 +75,18 @@ export function acceptControls(state: PipelineState, running: Running): void {
     };
     setHandler(defineUpdate<string, [unknown?]>(name), handler, { description, validator });
   }
-  const restartWith = (change: Change): void => {
-    addControl(state, change);
-    running.scope?.cancel();
+  const restartWith = (change: Change, input: unknown): string => {
+    const { name } = trainingStage(state, input) as { name: string };
+    addControl(state, change, name);
+    running.scopes.get(name)?.cancel();
+    return name;
   };
-  const notTraining = (): string | false =>
-    !['distill', 'rl'].includes(currentStage(state)?.kind ?? '') &&
-    `The run is at ${state.stage ?? 'its end'}, which is not a distill or rl stage.`;
+  const notTraining = (input: unknown): string | false => {
+    const found = trainingStage(state, input);
+    return 'refusal' in found && found.refusal;
+  };
+  const notARate = (rate: unknown): string | false =>
+    !(typeof rate === 'number' && rate > 0) && 'Give a positive number, such as 1e-5.';
   const notWaiting = (): string | false =>
     state.awaitingApproval === undefined && 'No promotion is waiting for approval.';
   const answer = (change: Change): void => {
@@ -65,11 +97,12 @@ export function acceptControls(state: PipelineState, running: Running): void {
   update(
     'pause',
     'Stop the stage and free its worker',
-    () => state.stage === undefined && 'The run has finished its stages, so there is nothing to pause.',
+    () =>
+      state.inHand.length + readyStages(state).length === 0 &&
+      'The run has finished its stages, so there is nothing to pause.',
     async () => {
       state.paused = true;
-      running.scope?.cancel();
-      await condition(() => running.scope === undefined || !state.paused);
+      await stopAttempts(running, () => !state.paused);
       return 'Paused.';
     },
   );
@@ -82,17 +115,19 @@ export function acceptControls(state: PipelineState, running: Running): void {
       return 'Resumed.';
     },
   );
-  update('finishStage', 'End the training stage after the steps it has journalled', notTraining, () => {
-    restartWith({ kind: 'finish' });
-    return `${state.stage} ends after the steps that it has journalled.`;
-  });
+  update(
+    'finishStage',
+    'End the training stage after the steps it has journalled. Input, if several train: { "stage": NAME }',
+    notTraining,
+    (input) => `${restartWith({ kind: 'finish' }, input)} ends after the steps that it has journalled.`,
+  );
   update(
     'setLearningRate',
-    "Set the training stage's peak learning rate. Input: a number",
-    (rate) => notTraining() || (!(typeof rate === 'number' && rate > 0) && 'Give a positive number, such as 1e-5.'),
-    (rate) => {
-      restartWith({ kind: 'learningRate', value: rate as number });
-      return `The learning rate of ${state.stage} is ${rate} from its next step.`;
+    'Set the training stage\'s peak learning rate. Input: a number, or { "rate": NUMBER, "stage": NAME }',
+    (input) => notTraining(input) || notARate(addressed(input).rate),
+    (input) => {
+      const value = addressed(input).rate as number;
+      return `The learning rate of ${restartWith({ kind: 'learningRate', value }, input)} is ${value} from its next step.`;
     },
   );
   update('approve', 'Let the waiting promotion move its alias', notWaiting, () => {

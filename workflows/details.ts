@@ -2,7 +2,7 @@ import { setCurrentDetails } from '@temporalio/workflow';
 import type { PipelineState } from './state.ts';
 
 /** Recipes and error messages are untrusted text, and the UI renders Markdown. */
-const plain = (text: string): string => text.replace(/\s+/g, ' ').replace(/[\\`*_[\]<>|!#]/g, '\\$&');
+export const plain = (text: string): string => text.replace(/\s+/g, ' ').replace(/[\\`*_[\]<>|!#]/g, '\\$&');
 
 /** The UI puts no space between columns. */
 const row = (cells: string[]): string => `| ${cells.join('\u00a0\u00a0\u00a0 | ')} |`;
@@ -10,7 +10,8 @@ const row = (cells: string[]): string => `| ${cells.join('\u00a0\u00a0\u00a0 | '
 const table = (head: string[], rows: string[][]): string[] =>
   rows.length === 0 ? [] : ['', row(head), `|${' :-- |'.repeat(head.length)}`, ...rows.map(row)];
 
-function headline({ paused, awaitingApproval, stage }: PipelineState): string {
+function headline({ paused, awaitingApproval, inHand }: PipelineState): string {
+  const stage = inHand.map((tries) => tries.stage).join(' and ');
   if (awaitingApproval) return `waiting for approval (${plain(awaitingApproval)}). Send the update approve or reject`;
   if (paused) return 'paused. Send the update resume to go on';
   return stage ? `running ${plain(stage)}. Step, reward and time left are under Pending Activities` : 'finishing';
@@ -18,16 +19,17 @@ function headline({ paused, awaitingApproval, stage }: PipelineState): string {
 
 /** Fills the User Metadata tab of the Temporal UI. */
 export function showDetails(state: PipelineState, ending?: string): void {
-  const stages = (state.outline?.stages ?? []).map(({ name }, index) => {
-    const done = state.finished[index];
-    const waiting = name !== state.stage ? '' : ending ? 'stopped' : state.paused ? 'paused' : 'running';
+  const stages = (state.outline?.stages ?? []).map(({ name }) => {
+    const done = state.finished.find((finished) => finished.name === name);
+    const isInHand = state.inHand.some(({ stage }) => stage === name);
+    const waiting = !isInHand ? '' : ending ? 'stopped' : state.paused ? 'paused' : 'running';
     return [plain(name), done?.status ?? waiting, String(done?.interruptions || ''), plain(done?.account ?? '')];
   });
   const warnings = state.finished.flatMap(({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));
   const remarks = [
     ...state.notes,
     ...warnings,
-    ...(state.lastFault && !ending ? [`Last fault: ${state.lastFault}`] : []),
+    ...state.inHand.flatMap(({ lastFault }) => (lastFault && !ending ? [`Last fault: ${lastFault}`] : [])),
   ];
   const lines = [
     `**${plain(state.outline?.name ?? state.run)}**: ${ending ? plain(ending) : headline(state)}`,

@@ -13,20 +13,24 @@ import {
 import { describeStage } from '../core/describe.ts';
 import { messageOf } from '../core/errors.ts';
 import { FAILURES } from '../core/failures.ts';
-import type { Outline, StageEnd } from '../core/job.ts';
+import type { OutlinedStage, StageEnd } from '../core/job.ts';
 import { approvalWorkflowId } from '../core/live.ts';
 import type { RunResult } from '../core/result.ts';
 import { explainIssues } from '../core/schema-issues.ts';
 import { formatScore } from '../core/scores.ts';
 import { INPUT_FORMAT, type PipelineInput, pipelineInputSchema } from '../core/workflow-input.ts';
-import { attemptPlan, attemptStage, notify, report } from './activities.ts';
+import { attemptPlan, attemptStage, notify, report, runShards } from './activities.ts';
+import { allOrNone } from './all-or-none.ts';
 import { persist } from './attempts.ts';
 import { acceptControls, addControl, type Running } from './controls.ts';
 import { showDetails } from './details.ts';
-import { currentStage, newState, type PipelineState } from './state.ts';
+import { carriedState, type InHand, newState, type PipelineState, readyStages } from './state.ts';
+import { tellSweep } from './sweep-signal.ts';
+import { newTries } from './tries.ts';
 
 /** Before the plan there is no recipe to take them from. */
 const PLAN_LIMITS = { maxErrors: 3, outageSeconds: 300 };
+const MOST_ROUNDS = 3;
 
 function parseInput(given: unknown): PipelineInput {
   const parsed = pipelineInputSchema.safeParse(given ?? {});
@@ -47,11 +51,16 @@ function scheduleId(): string | undefined {
 
 async function plan(state: PipelineState, running: Running, input: PipelineInput): Promise<void> {
   const job = { run: state.run, execution: workflowInfo().runId, input, schedule: scheduleId() };
-  const outline = await persist(state, running, PLAN_LIMITS, () => attemptPlan(job));
+  const outline = await persist(state, running, state.inHand[0]!, PLAN_LIMITS, () => attemptPlan(job));
   const repeats = outline.sameAs
     ? [`Nothing to train: the recipe, data and plug-ins are those of ${outline.sameAs}.`]
     : [];
-  Object.assign(state, { outline, notes: [...outline.notes, ...repeats], scheduled: job.schedule !== undefined });
+  Object.assign(state, {
+    outline,
+    inHand: [],
+    notes: [...outline.notes, ...repeats],
+    scheduled: job.schedule !== undefined,
+  });
 }
 
 async function noteFinished(
@@ -60,10 +69,12 @@ async function noteFinished(
 ): Promise<void> {
   const { name, kind, status, interruptions, summary } = result;
   if (kind === 'promote') await notify(state, summary.promoted ? 'promoted' : 'refused', summary);
+  state.inHand = state.inHand.filter(({ stage }) => stage !== name);
   state.finished.push({ name, status, interruptions, account: describeStage(result), warnings });
   state.scores.push(
     ...evaluations.map(({ stage, dataset, metrics }) => ({ stage, dataset, score: formatScore(metrics['pass@1']!) })),
   );
+  await tellSweep(name);
 }
 
 async function awaitApproval(state: PipelineState, hours: number): Promise<void> {
@@ -91,22 +102,66 @@ async function detachApproval(state: PipelineState, facts: Record<string, unknow
   return result;
 }
 
-async function runStages(state: PipelineState, running: Running, { durability }: Outline): Promise<RunResult> {
-  for (let stage = currentStage(state); stage; stage = currentStage(state)) {
-    const own = stage;
-    state.stage = own.name;
-    if (state.awaitingApproval) await awaitApproval(state, own.approvalHours!);
-    const end = await persist(state, running, durability, () => attemptStage(state, own));
-    if (end.kind === 'done') {
-      await noteFinished(state, end);
+/** Shards that are given up on are ordered again, but not for ever. */
+function noteShards(own: InHand, { round, count }: StageEnd & { kind: 'shards' }): void {
+  const isRepeat = own.shards?.round === round && own.shards.isDone;
+  own.shards = { round, count, times: isRepeat ? own.shards!.times + 1 : 1, isDone: false };
+  own.cause = 'planned';
+  if (own.shards.times < MOST_ROUNDS) return;
+  throw ApplicationFailure.nonRetryable(
+    `Shards of ${own.stage} keep dying with no progress. If their machines are running out of memory, lower ` +
+      'sampleBatch. If workers really live this briefly, raise durability.maxIdleDeaths.',
+    FAILURES.fatal,
+  );
+}
+
+/** Returns the run's result if it has handed an approval over. */
+async function runStage(state: PipelineState, running: Running, stage: OutlinedStage): Promise<RunResult | undefined> {
+  const { durability } = state.outline!;
+  const own = state.inHand.find((tries) => tries.stage === stage.name)!;
+  for (;;) {
+    if (state.awaitingApproval) await awaitApproval(state, stage.approvalHours!);
+    if (own.shards && !own.shards.isDone) {
+      await persist(state, running, own, durability, () => runShards(state, stage, own.shards!));
+      Object.assign(own, { cause: 'planned', shards: { ...own.shards, isDone: true } });
+    }
+    const end = await persist(state, running, own, durability, () => attemptStage(state, stage, own.cause));
+    if (end.kind === 'done') return void (await noteFinished(state, end));
+    if (end.kind === 'shards') {
+      noteShards(own, end);
       continue;
     }
     const { promoted: _, ...facts } = end.summary;
-    Object.assign(state, { awaitingApproval: facts.reason, cause: 'planned' });
+    state.awaitingApproval = facts.reason as string;
+    own.cause = 'planned';
     if (state.scheduled) return detachApproval(state, facts);
     state.unannounced = facts;
   }
-  state.stage = undefined;
+}
+
+/** Each stage begins once those that it needs have finished. If one fails, the others commit and stop. */
+async function runStages(state: PipelineState, running: Running): Promise<RunResult> {
+  const begun = new Set<string>();
+  let handedOver: RunResult | undefined;
+  const runReady = (): Promise<void> => {
+    const fresh = handedOver ? [] : readyStages(state).filter(({ name }) => !begun.has(name));
+    for (const { name } of fresh) {
+      begun.add(name);
+      if (!state.inHand.some(({ stage }) => stage === name)) state.inHand.push(newTries(name));
+    }
+    const thenTheRest = async (stage: OutlinedStage): Promise<void> => {
+      try {
+        handedOver = await runStage(state, running, stage);
+      } catch (error) {
+        if (!isCancellation(error) && !(error instanceof ContinueAsNew)) state.failed ??= stage.name;
+        throw error;
+      }
+      await runReady();
+    };
+    return allOrNone(fresh.map((stage) => () => thenTheRest(stage)));
+  };
+  await runReady();
+  if (handedOver) return handedOver;
   showDetails(state);
   const result = await report(state, 'completed');
   const { model, evaluations } = result;
@@ -124,18 +179,23 @@ async function wrapUp(state: PipelineState, error: unknown): Promise<void> {
   const result = state.outline && (await report(state, ending, message).catch(() => undefined));
   const webhooks = (failure?.details?.[0] as { notify?: string[] } | undefined)?.notify;
   if (ending === 'failed')
-    await notify(state, 'failed', { stage: state.stage, error: message, report: result?.report }, webhooks);
+    await notify(
+      state,
+      'failed',
+      { stage: state.failed ?? state.inHand[0]?.stage, error: message, report: result?.report },
+      webhooks,
+    );
 }
 
-/** Plans a recipe, then runs its stages in order. History holds references only: the data stays in the store. */
+/** Plans a recipe, then runs its stages. History holds references only: the data stays in the store. */
 export async function pipeline(given: unknown): Promise<RunResult> {
   const input = parseInput(given);
-  const state = (input.carried as PipelineState | undefined) ?? newState(workflowInfo().workflowId);
-  const running: Running = {};
+  const state = input.carried ? carriedState(input.carried) : newState(workflowInfo().workflowId);
+  const running: Running = { scopes: new Map() };
   acceptControls(state, running);
   try {
     if (!state.outline) await plan(state, running, input);
-    const result = await runStages(state, running, state.outline!);
+    const result = await runStages(state, running);
     await condition(allHandlersFinished);
     return result;
   } catch (error) {

@@ -1,19 +1,24 @@
 import type { Control } from '../core/controls.ts';
-import type { Outline } from '../core/job.ts';
+import type { Outline, OutlinedStage } from '../core/job.ts';
 import type { LiveStatus } from '../core/live.ts';
-import type { Cause } from '../core/records.ts';
+import { newTries, type Tries } from './tries.ts';
+
+export interface InHand extends Tries {
+  /** The shards that it last asked for, and how often in a row it has asked for the same. */
+  shards?: { round: string; count: number; times: number; isDone: boolean };
+}
 
 /** All that the workflow knows. It is JSON, so that a long run can continue as new with it. */
-export interface PipelineState extends LiveStatus {
+export interface PipelineState extends Omit<LiveStatus, 'stage' | 'stages' | 'lastFault'> {
   run: string;
   outline?: Outline;
   /** Counts attempts. With the generation, it is the epoch that fences earlier ones. */
   turn: number;
   controls: Control[];
-  /** Of the stage in hand. */
-  cause: Cause;
-  errors: number;
-  outageSeconds: number;
+  /** The stages that have begun and not finished, in the order that they began: `plan` at first. */
+  inHand: InHand[];
+  /** The stage that has failed the run. */
+  failed?: string;
   /** A schedule started this workflow, and cannot start the next until it ends. */
   scheduled?: boolean;
   /** Another workflow has a copy of this state and waits for the approval, so a change here would be lost. */
@@ -23,22 +28,28 @@ export interface PipelineState extends LiveStatus {
 }
 
 export function newState(run: string): PipelineState {
-  const live = { stage: 'plan', paused: false, notes: [], finished: [], scores: [] };
-  return { run, ...live, turn: 0, controls: [], cause: 'start', errors: 0, outageSeconds: 0 };
+  return { run, paused: false, notes: [], finished: [], scores: [], turn: 0, controls: [], inHand: [newTries('plan')] };
 }
 
-export function currentStage({ outline, finished }: PipelineState): Outline['stages'][number] | undefined {
-  return outline?.sameAs === undefined ? outline?.stages[finished.length] : undefined;
+/** A history from when one stage ran at a time carries that stage's tries at the top. */
+export function carriedState(carried: unknown): PipelineState {
+  const { stage, cause, errors, outageSeconds, lastFault, ...state } = carried as PipelineState & Partial<Tries>;
+  if (state.inHand) return state;
+  return { ...state, inHand: stage ? [{ stage, cause, errors, outageSeconds, lastFault } as Tries] : [] };
 }
 
-export function liveStatus({
-  stage,
-  paused,
-  awaitingApproval,
-  lastFault,
-  notes,
-  finished,
-  scores,
-}: PipelineState): LiveStatus {
-  return { stage, paused, awaitingApproval, lastFault, notes, finished, scores };
+/** The stages whose turn has come, whether or not they have begun. */
+export function readyStages({ outline, finished }: PipelineState): OutlinedStage[] {
+  if (!outline || outline.sameAs !== undefined) return [];
+  const isFinished = (stage: string): boolean => finished.some(({ name }) => name === stage);
+  const names = outline.stages.map(({ name }) => name);
+  return outline.stages.filter(
+    ({ name, after }, index) => !isFinished(name) && (after ?? names.slice(0, index)).every(isFinished),
+  );
+}
+
+export function liveStatus({ inHand, paused, awaitingApproval, notes, finished, scores }: PipelineState): LiveStatus {
+  const stages = inHand.map(({ stage }) => stage);
+  const { stage = stages[0], lastFault } = inHand.find((tries) => tries.lastFault) ?? {};
+  return { stage, stages, paused, awaitingApproval, lastFault, notes, finished, scores };
 }

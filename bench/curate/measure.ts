@@ -29,6 +29,10 @@ const context: CurateContext = {
   tasks: (name, onBadRow) => readTasks(datasets[name]!, { plugins: [], onBadRow }),
   chat: unused,
   respond: unused,
+  solve: unused,
+  async each(items, work) {
+    for (const item of items) await work(item);
+  },
   verify: unused,
   once: (_, work) =>
     work(async (_, body) => {

@@ -46,6 +46,7 @@ const RECIPES = {
   'staged-rl': 'RL on math and then on code, with a length limit that grows from stage to stage',
   'broad-then-hard': 'RL on all problems, then many more samples on the hardest',
   rloop: "In rounds: RL, then fine-tune the round's first model on the correct answers that RL found",
+  'judge-then-generate': "RL on grading the model's own solutions, then RL on solving",
   'short-rl-relex': 'A short RL run, extrapolated by relex in place of the rest',
 };
 
@@ -58,6 +59,7 @@ async function catalogue(plugins: string[]): Promise<Entry[]> {
       import('../../datasets/environments/registry.ts'),
       import('../../core/curate-spec.ts'),
     ]);
+  const { strategies } = await import('../../methods/strategies/index.ts');
   const added = (await loadPlugins(plugins)).methods;
   const methods = allMethods(added).map((method): Entry => {
     const { name, summary = '', stages = ['rl', 'distill'], needs = [] } = method;
@@ -66,23 +68,30 @@ async function catalogue(plugins: string[]): Promise<Entry[]> {
     return { name, hooks: [...new Set(whole.flatMap(({ hooks }) => Object.keys(hooks)))], summary, stages, needs };
   });
   const generated = await environments(plugins);
+  const tools = await (await import('../../stages/episodes/tools.ts')).allTools(plugins);
   const checks = (await verifiers(plugins)).filter(
     ({ name }) => !generated.some((environment) => environment.name === name),
   );
   return [
     ...methods,
     ...STAGE_METHODS,
+    ...strategies.map(({ name, summary }) => ({ name, hooks: ['strategy'], summary })),
     ...Object.entries(RECIPES).map(([name, summary]) => ({ name, hooks: ['recipe'], summary })),
     ...Object.entries(CURATION_SUMMARIES).map(([name, summary]) => ({ name, hooks: ['curate'], summary })),
     ...checks.map(({ name, summary = '' }) => ({ name, hooks: ['verifier'], summary })),
-    ...generated.map(({ name, summary = '' }) => ({ name, hooks: ['environment', 'verifier'], summary })),
+    ...generated.map(({ name, summary = '', verifier }) => {
+      return { name, hooks: verifier ? ['environment'] : ['environment', 'verifier'], summary };
+    }),
+    ...tools.map(({ name, summary = '' }) => ({ name, hooks: ['tool'], summary })),
   ];
 }
 
 export function register(program: Command): void {
   program
     .command('methods')
-    .description('list the methods, curation steps, verifiers and environments that a recipe can name')
+    .description(
+      'list the methods, strategies, curation steps, verifiers, environments and tools that a recipe can name',
+    )
     .addOption(pluginOption())
     .addOption(jsonOption())
     .action(async ({ plugin, json }) => {

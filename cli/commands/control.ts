@@ -49,10 +49,12 @@ export function register(program: Command): void {
   command('reject', 'refuse a waiting promotion')
     .option('--reason <text>')
     .action((id, flags) => send(id, flags, (run) => run.reject(flags.reason)));
-  command('finish-stage', 'end the training stage now, and go on to the next').action((id, flags) =>
-    send(id, flags, (run) => run.finishStage()),
-  );
+  const stage = ['--stage <name>', 'which, if several are training'] as const;
+  command('finish-stage', 'end the training stage now, and go on to the next')
+    .option(...stage)
+    .action((id, flags) => send(id, flags, (run) => run.finishStage(flags.stage)));
   command('set-learning-rate', "change the training stage's peak learning rate, from its next step")
     .argument('<rate>', 'such as 1e-5', nonNegative)
-    .action((id, rate, flags) => send(id, flags, (run) => run.setLearningRate(rate)));
+    .option(...stage)
+    .action((id, rate, flags) => send(id, flags, (run) => run.setLearningRate(rate, flags.stage)));
 }

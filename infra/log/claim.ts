@@ -68,9 +68,13 @@ export class Claim {
     this.#learned.push(learned);
   }
 
-  /** Appends the record, and only then deletes what it drops. After one failure every later commit fails too. */
-  commit(body: StageRecord): Promise<void> {
+  /**
+   * Appends the record, and only then deletes what it drops. After one failure every later commit fails too.
+   * A record that sums up the log is given as a function, since other commits may be ahead of it.
+   */
+  commit(given: StageRecord | (() => StageRecord)): Promise<void> {
     this.#writing = this.#writing.then(async () => {
+      const body = typeof given === 'function' ? given() : given;
       const learned = this.#learned.length > 0 ? this.#learned.splice(0) : undefined;
       const [record, number] = [seal({ ...body, learned }), this.#length + 1];
       if (!(await this.log.put(number, record))) {

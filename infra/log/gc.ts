@@ -1,6 +1,7 @@
 import { InputError } from '../../core/errors.ts';
 import type { StageAddress } from '../../core/records.ts';
-import { parseBlobKey, reportPrefix, runPrefix, stagePrefix, unescapeName } from '../store/keys.ts';
+import { endpointsPrefix } from '../endpoints/ledger.ts';
+import { parseBlobKey, reportPrefix, runPrefix, slotPrefix, stagePrefix, unescapeName } from '../store/keys.ts';
 import type { Store } from '../store/store.ts';
 import { applyRecord, emptyState, stageLog } from './log-state.ts';
 import { appendToStage } from './pins.ts';
@@ -32,6 +33,7 @@ async function unfinishedRecords(store: Store, prefix: string): Promise<Garbage[
 /** Lists first and reads the log second, so that every listed blob is judged by a log at least as new. */
 async function stageGarbage(store: Store, address: StageAddress): Promise<Garbage[] | undefined> {
   const files = await filesUnder(store, `${stagePrefix(address)}blobs/`);
+  const slots = await filesUnder(store, slotPrefix(address));
   const log = stageLog(store, address);
   const length = await log.length();
   const records = await log.readRange(1, length);
@@ -42,6 +44,7 @@ async function stageGarbage(store: Store, address: StageAddress): Promise<Garbag
   const hasEnded = (key: string): boolean =>
     state.outcome !== undefined || (parseBlobKey(key)?.claim ?? Infinity) < (state.claim?.number ?? 0);
   const dead = files.filter(({ key }) => state.retired || (!retained.has(key) && hasEnded(key)));
+  if (state.outcome || state.retired) dead.push(...slots);
   return [...dead, ...(await unfinishedRecords(store, `${stagePrefix(address)}log/`))];
 }
 
@@ -78,6 +81,7 @@ export async function collectGarbage(store: Store, { dryRun = false } = {}): Pro
     const run = await findRun(store, id);
     if (run) await free(await reportGarbage(store, run));
     await free(await unfinishedRecords(store, `${runPrefix(id)}log/`));
+    await free(await (run?.removed ? filesUnder : unfinishedRecords)(store, endpointsPrefix(id)));
     for (const stage of (await store.folders(`${runPrefix(id)}stages/`)).map(unescapeName)) {
       if (run?.removed && !dryRun) await retireUnlessPinned(store, { run: id, stage });
       const garbage = await stageGarbage(store, { run: id, stage });

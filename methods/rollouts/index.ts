@@ -1,5 +1,6 @@
 import type { Method } from '../../core/method.ts';
 import { annealedDecoding } from './annealed-decoding.ts';
+import { asyncRollout } from './async-rollout.ts';
 import { cure } from './cure.ts';
 import { dynamicSampling } from './dynamic-sampling.ts';
 import { entropyTemperature } from './entropy-temperature.ts';
@@ -21,4 +22,5 @@ export const rollouts: Method[] = [
   ocGrpo,
   seele,
   tfpi,
+  asyncRollout,
 ];

@@ -3,19 +3,24 @@ import type { Plan, PlannedStage, StageSettings } from '../../core/plan.ts';
 import type { Progress } from '../../core/progress.ts';
 import type { StageOutput } from '../../core/records.ts';
 import type { Claim } from '../../infra/log/claim.ts';
+import type { Slots } from '../../infra/store/slots.ts';
+import type { Store } from '../../infra/store/store.ts';
+import type { Shards } from '../shards/shards.ts';
 import type { StageData } from './data.ts';
 import type { Grader } from './grader.ts';
 import type { StageModels } from './models.ts';
 import type { Parts } from './parts.ts';
 
-/** All that one attempt at a stage is handed. */
-export interface Attempt<Settings extends StageSettings = StageSettings> {
+export type Once = Pick<Parts, 'once'>;
+
+/** What any worker has when it works for a stage. */
+export interface Workspace<Settings extends StageSettings = StageSettings> {
+  readonly run: string;
+  readonly store: Store;
   readonly plan: Plan;
   readonly stage: PlannedStage<Settings>;
-  readonly controls: readonly Control[];
   readonly plugins: readonly string[];
-  readonly claim: Claim;
-  readonly parts: Parts;
+  readonly parts: Once;
   readonly data: StageData;
   readonly grader: Grader;
   readonly models: StageModels;
@@ -27,4 +32,14 @@ export interface Attempt<Settings extends StageSettings = StageSettings> {
   /** Also tells the worker that the stage is not hung. */
   progress(progress: Omit<Progress, 'stage' | 'warnings'>): void;
   warn(message: string): void;
+}
+
+/** All that one attempt at a stage is handed. It alone writes the stage's log. */
+export interface Attempt<Settings extends StageSettings = StageSettings> extends Workspace<Settings> {
+  readonly controls: readonly Control[];
+  readonly claim: Claim;
+  readonly parts: Parts;
+  readonly shards: Shards;
+  /** What it shares with other workers. Absent if there can be none. */
+  readonly slots?: Slots;
 }

@@ -1,7 +1,19 @@
+import { type CurateStep, curateSteps } from '../../core/curate-spec.ts';
+import { isVouchedFor } from '../../core/endpoint.ts';
 import type { Fingerprint } from '../../core/engine.ts';
 import { canonicalJson } from '../../core/json.ts';
-import { type ModelOrigin, type Plan, type PlannedStage, sourcesOf } from '../../core/plan.ts';
+import {
+  engineOf,
+  isTraining,
+  type ModelOrigin,
+  type Plan,
+  type PlannedStage,
+  type StageSettings,
+  sourcesOf,
+  usesEngine,
+} from '../../core/plan.ts';
 import type { Outcome, StageAddress, StageOutput, StepEntry } from '../../core/records.ts';
+import { toolUses } from '../../core/tool.ts';
 import { verifierUses } from '../../core/verifier.ts';
 import { sha256 } from '../../infra/files.ts';
 import { stageState } from '../../infra/log/log-state.ts';
@@ -21,17 +33,63 @@ function contentOf(value: unknown): unknown {
 }
 
 function originContent(origin: ModelOrigin, seed: number): unknown {
+  if ('stored' in origin) return contentOf(origin.stored);
   return 'pinned' in origin ? origin.pinned.files.map(({ name, version }) => [name, version]) : [origin, seed];
 }
 
-function dataContent(plan: Plan, name: string, curated: StageOutput | undefined): unknown {
+function dataContent(plan: Plan, name: string, kept: unknown): unknown {
   const sources = sourcesOf(plan, name).map((source) => {
     const { spec, files } = plan.datasets[source]!;
-    const versions = curated ? undefined : files.map((file) => file.version);
+    const versions = kept ? undefined : files.map((file) => file.version);
     const verifier = verifierUses(spec.verifier ?? []).map((use) => ({ ...use, folder: undefined }));
-    return { spec: { ...spec, path: undefined, verifier }, versions, verifierFiles: plan.folders[source] };
+    const tools = spec.tools && toolUses(spec.tools).map((use) => ({ ...use, folder: undefined }));
+    return { spec: { ...spec, path: undefined, verifier, tools }, versions, verifierFiles: plan.folders[source] };
   });
-  return { sources, kept: curated?.data?.kept };
+  return { sources, kept };
+}
+
+const SEEDLESS_STEPS: CurateStep['name'][] = [
+  'duplicates',
+  'conflicts',
+  'near-duplicates',
+  'decontaminate',
+  'length',
+  'unverifiable',
+  'verifier-audit',
+];
+
+function drawsAtRandom(settings: StageSettings): boolean {
+  if (settings.kind === 'curate') return curateSteps(settings).some(({ name }) => !SEEDLESS_STEPS.includes(name));
+  return settings.kind !== 'merge' || settings.method === 'dare';
+}
+
+/** What stands in a key for the work of earlier stages, and for the engine. */
+interface Upstream {
+  model(maker: string): unknown[];
+  kept(curator: string): unknown;
+  engine: unknown;
+  rollouts: unknown[];
+}
+
+function keyOf(plan: Plan, { name, settings, models, data, plugins }: PlannedStage, upstream: Upstream): string {
+  const { chat, lora } = plan.recipe;
+  const endpoints = Object.entries(stage.endpoints ?? {});
+  if (!endpoints.every(([, endpoint]) => isVouchedFor(endpoint))) return undefined;
+  if (settings.kind === 'import') {
+    return sha256(canonicalJson([RESULTS_VERSION, originContent(settings.origin, plan.recipe.seed)]));
+  }
+  const read = Object.entries(models).map(([role, maker]) => [role, ...upstream.model(maker)]);
+  const tasks = Object.entries(data).map(([set, curator]) => [
+    set,
+    dataContent(plan, set, curator ? upstream.kept(curator) : undefined),
+  ]);
+  // A start and a teacher count by their content, which is among the models read.
+  const inputs = { from: undefined, teacher: undefined, teacherBase: undefined };
+  const own = { ...settings, ...inputs, taskQueue: undefined, shardBatches: undefined };
+  // A stage that draws nothing is filed under the default seed, where runs of every seed find it.
+  const seed = drawsAtRandom(settings) ? plan.recipe.seed : 1;
+  const all = [RESULTS_VERSION, name, own, seed, chat, isTraining(settings) && lora, read, tasks, plugins];
+  return sha256(canonicalJson(contentOf([...all, upstream.engine, ...upstream.rollouts])));
 }
 
 /** A hash of the content of every input, never of a path or an upstream key. Undefined if it must not be cached. */
@@ -42,26 +100,37 @@ export function cacheKeyOf(
   fingerprint: Fingerprint | undefined,
   rollouts: readonly StepEntry[],
 ): string | undefined {
-  const { name, settings, models, data, plugins } = stage;
-  const { seed, chat, lora } = plan.recipe;
+  const { settings } = stage;
   if (stage.changed || stage.fork || settings.kind === 'promote') return undefined;
-  if (settings.kind === 'import') {
-    if ('stored' in settings.origin) return undefined;
-    return sha256(canonicalJson([RESULTS_VERSION, originContent(settings.origin, seed)]));
-  }
-  const read = Object.entries(models).map(([role, maker]) => {
-    const { model, trajectory } = inputs[maker]!;
-    return [role, model!.files, settings.kind === 'extrapolate' && [trajectory!.start.files, trajectory!.snapshots]];
+  if (settings.kind === 'import' && 'stored' in settings.origin) return undefined;
+  return keyOf(plan, stage, {
+    model(maker) {
+      const { model, trajectory } = inputs[maker]!;
+      return [model!.files, settings.kind === 'extrapolate' && [trajectory!.start.files, trajectory!.snapshots]];
+    },
+    kept: (curator) => inputs[curator]!.data!.kept,
+    engine: fingerprint,
+    rollouts: rollouts.map(({ blob }) => blob),
   });
-  const tasks = Object.entries(data).map(([set, curator]) => [
-    set,
-    dataContent(plan, set, curator ? inputs[curator] : undefined),
-  ]);
-  // A start and a teacher count by their content, which is among the models read.
-  const own = { ...settings, taskQueue: undefined, from: undefined, teacher: undefined, teacherBase: undefined };
-  const training = settings.kind === 'distill' || settings.kind === 'rl';
-  const all = [RESULTS_VERSION, name, own, seed, chat, training && lora, read, tasks, plugins, fingerprint];
-  return sha256(canonicalJson(contentOf([...all, ...rollouts.map(({ blob }) => blob)])));
+}
+
+/**
+ * A hash for each stage that is known before anything has run, with earlier stages' hashes in place of their results.
+ * On workers that are alike, stages with equal hashes will have equal cache keys.
+ */
+export function plannedKeys(plan: Plan): Record<string, string> {
+  const keys = new Map<string, string>();
+  for (const stage of plan.stages) {
+    const { settings } = stage;
+    const key = keyOf(plan, stage, {
+      model: (maker) => [keys.get(maker)],
+      kept: (curator) => keys.get(curator),
+      engine: usesEngine(settings) && engineOf(plan, settings),
+      rollouts: settings.kind === 'distill' && settings.rollouts ? [keys.get(settings.rollouts)] : [],
+    });
+    keys.set(stage.name, key);
+  }
+  return Object.fromEntries(keys);
 }
 
 /** Another stage's result, pinned for this run and verified. Undefined if it is gone or damaged. */

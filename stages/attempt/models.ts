@@ -7,11 +7,10 @@ import { canonicalJson } from '../../core/json.ts';
 import { chatFor, type Plan, type StageSettings, sourcesOf } from '../../core/plan.ts';
 import { type StoredModel, WEIGHTS_FILE, withoutWeights } from '../../core/stored-model.ts';
 import type { Task } from '../../core/task.ts';
-import { createEngine, type LaunchSpec } from '../../engines/launch.ts';
 import { sha256 } from '../../infra/files.ts';
 import type { ModelLinks } from '../../infra/store/model-links.ts';
-import { readArchitecture } from '../../models/architecture.ts';
 import { loadChatFormat } from '../../models/chat.ts';
+import { readOutline } from '../../models/outline.ts';
 import { datasetOf } from './data.ts';
 
 /** How a model reads and writes the tasks of one dataset. */
@@ -21,12 +20,16 @@ export interface ModelText {
   chat(task: Task): ChatFormat;
 }
 
+/** A frozen model as JSON, for another worker: one stored model, or several whose logits are summed by weight. */
+export type ModelAddress = (Pick<StoredModel, 'files' | 'sha256'> & { weight?: number })[];
+
 /** A frozen model that is loaded on first use: a resumed stage may find all of its answers committed. */
 export interface FrozenModel {
   /** Equal for equal weights. */
   id: string;
   /** Config and tokenizer. */
   files: ModelFiles;
+  address: ModelAddress;
   load(): Promise<{ engine: Engine; models: SampleCall['models'] }>;
   close(): Promise<void>;
 }
@@ -45,6 +48,7 @@ export function mixtureOf(parts: { model: FrozenModel; weight: number }[]): Froz
   return {
     id: parts.map(({ model, weight }) => `${weight} x ${model.id}`).join(' + '),
     files: parts.at(-1)!.model.files,
+    address: parts.flatMap(({ model, weight }) => model.address.map((stored) => ({ ...stored, weight }))),
     async load() {
       const loaded = [];
       for (const { model, weight } of parts) loaded.push({ ...(await model.load()), weight });
@@ -60,16 +64,19 @@ export function mixtureOf(parts: { model: FrozenModel; weight: number }[]): Froz
 /** A stage's access to stored models and to the engine. */
 export class StageModels {
   readonly #plan: Plan;
-  readonly #spec: LaunchSpec;
+  readonly #startEngine: () => Promise<Engine>;
   readonly #links: ModelLinks;
   readonly #signal: AbortSignal;
   readonly #textFolders = new Map<string, string>();
+  readonly #texts = new Map<string, ModelText>();
+  /** Of models that are not in the store, by checksum. */
+  readonly #ownFolders = new Map<string, () => Promise<string>>();
   readonly #open = new Set<string>();
   #engine?: Promise<Engine>;
 
-  constructor(plan: Plan, spec: LaunchSpec, links: ModelLinks, signal: AbortSignal) {
+  constructor(plan: Plan, startEngine: () => Promise<Engine>, links: ModelLinks, signal: AbortSignal) {
     this.#plan = plan;
-    this.#spec = spec;
+    this.#startEngine = startEngine;
     this.#links = links;
     this.#signal = signal;
   }
@@ -87,14 +94,15 @@ export class StageModels {
 
   async text(files: ModelFiles, settings: StageSettings, dataset: string): Promise<ModelText> {
     const folder = await this.textFolder(files);
+    const key = canonicalJson([folder, dataset, 'chat' in settings && settings.chat]);
+    if (this.#texts.has(key)) return this.#texts.get(key)!;
     const formats = new Map<string, ChatFormat>();
     for (const source of sourcesOf(this.#plan, dataset)) {
       formats.set(source, await loadChatFormat(folder, chatFor(this.#plan, settings, source)));
     }
-    return {
-      context: (await readArchitecture(folder)).context,
-      chat: (task) => formats.get(datasetOf(task, dataset))!,
-    };
+    const { context } = await readOutline(folder);
+    this.#texts.set(key, { context, chat: (task) => formats.get(datasetOf(task, dataset))! });
+    return this.#texts.get(key)!;
   }
 
   /** The model without its weights. Models of one lineage share the folder, and so one loaded tokenizer. */
@@ -105,24 +113,32 @@ export class StageModels {
   }
 
   async open(name: string, options: Parameters<Engine['open']>[1]): Promise<Engine> {
-    this.#engine ??= createEngine(this.#spec);
+    this.#engine ??= this.#startEngine();
     const engine = await this.#engine;
     await engine.open(name, options, this.#signal);
     this.#open.add(name);
     return engine;
   }
 
-  frozen(model: Pick<StoredModel, 'files' | 'sha256'>, folder = () => this.folder(model.files)): FrozenModel {
+  frozen(model: Pick<StoredModel, 'files' | 'sha256'>, ownFolder?: () => Promise<string>): FrozenModel {
+    if (ownFolder) this.#ownFolders.set(model.sha256, ownFolder);
+    const folder = this.#ownFolders.get(model.sha256) ?? (() => this.folder(model.files));
     const name = `frozen-${model.sha256}`;
     return {
       id: model.sha256,
       files: model.files,
+      address: [{ files: model.files, sha256: model.sha256 }],
       load: async () => {
         const engine = this.#open.has(name) ? await this.#engine! : await this.open(name, { folder: await folder() });
         return { engine, models: [{ name }] };
       },
       close: () => this.#close(name),
     };
+  }
+
+  at(address: ModelAddress): FrozenModel {
+    if (address[0]!.weight === undefined) return this.frozen(address[0]!);
+    return mixtureOf(address.map((part) => ({ model: this.frozen(part), weight: part.weight! })));
   }
 
   async close(): Promise<void> {

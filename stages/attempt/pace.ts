@@ -18,6 +18,11 @@ export class Pace {
     return this.#unsaved >= Math.min(limitSeconds, this.#saved);
   }
 
+  /** Whether it has stopped being hasty, for a limit of so many seconds. */
+  isSettled(limitSeconds: number): boolean {
+    return this.#saved >= limitSeconds;
+  }
+
   saved(): void {
     this.#saved += this.#unsaved;
     this.#unsaved = 0;

@@ -12,7 +12,7 @@ import type { PlanHost } from './make-plan.ts';
 
 const FREE = /^(durability\.|notify$|cache$)/;
 const RESULT_KEYS = ['microBatch', 'sampleBatch', 'steps', 'epochs'];
-const HARMLESS_KEYS = ['maxErrorShare', 'taskQueue'];
+const HARMLESS_KEYS = ['maxErrorShare', 'shardBatches', 'taskQueue'];
 
 function amendStage(id: string, stage: PlannedStage, state: LogState, key: string, change: Change): void {
   const refuse = (why: string): InputError =>
@@ -20,7 +20,8 @@ function amendStage(id: string, stage: PlannedStage, state: LogState, key: strin
       `A retry cannot take ${describeChange(change)}: ${why}. Branch with temper fork ${id}, or start a new run.`,
     );
   if (state.outcome) throw refuse('that stage has finished');
-  const isAllowed = key === 'taskQueue' || (change.to !== undefined && stage.settings.kind !== 'curate');
+  const isAllowed =
+    ['taskQueue', 'shardBatches'].includes(key) || (change.to !== undefined && stage.settings.kind !== 'curate');
   if (!isAllowed) throw refuse('it would mix two runs');
   const settings = stage.settings as unknown as Record<string, unknown>;
   if (key === 'steps' || key === 'epochs') {

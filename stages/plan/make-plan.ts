@@ -6,15 +6,17 @@ import type { StageSpec } from '../../core/stage-specs.ts';
 import { suggestion } from '../../core/suggestion.ts';
 import { verifierUses } from '../../core/verifier.ts';
 import type { Access } from '../../infra/access.ts';
+import type { EndpointConfigs } from '../../infra/endpoints/config.ts';
 import { loadPlugins, pluginHashes } from '../../infra/plugins.ts';
 import type { Store } from '../../infra/store/store.ts';
 import { planCurate } from './curation.ts';
 import { surveyDatasets } from './datasets.ts';
 import type { Draft } from './draft.ts';
+import { withEndpoints } from './endpoints.ts';
 import { episodePlugins, refuseSingleTurn } from './episodes.ts';
 import { sizeDefaults } from './lengths.ts';
 import { planMerge } from './merging.ts';
-import { pinOrigin, surveyModel } from './models.ts';
+import { pinOrigin, requireRunnableModels, surveyModel } from './models.ts';
 import { at, mistake } from './place.ts';
 import { planEvaluate, planExtrapolate, planPromote } from './scoring.ts';
 import { planTraining } from './training.ts';
@@ -25,6 +27,7 @@ export interface PlanHost {
   access: Access;
   plugins: readonly string[];
   webhooks: readonly string[];
+  endpoints?: EndpointConfigs;
   scratch: string;
 }
 
@@ -59,7 +62,9 @@ function planStage(
 function gradesAnswers({ settings }: Omit<PlannedStage, 'plugins'>): boolean {
   if (settings.kind === 'distill') return settings.methods.length > 0;
   if (settings.kind !== 'curate') return true;
-  return curateSteps(settings).some(({ name }) => ['unverifiable', 'difficulty', 'verifier-audit'].includes(name));
+  return curateSteps(settings).some(({ name }) =>
+    ['unverifiable', 'difficulty', 'verifier-audit', 'label-audit', 'composition-rl'].includes(name),
+  );
 }
 
 /** Of the plug-ins' hashes, those of what the stage uses. Editing a plug-in then reruns only the stages that used it. */
@@ -119,8 +124,9 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
 
   const hashes = await pluginHashes(host.plugins);
   for (const [index, name] of stageNames(recipe.stages).entries()) {
-    const stage = await planStage(draft, name, recipe.stages[index]!);
+    const stage = await withEndpoints(draft, await planStage(draft, name, recipe.stages[index]!), host);
     refuseSingleTurn(draft, stage);
+    requireRunnableModels(draft, stage);
     plan.stages.push({ ...stage, plugins: pluginsUsed(plan, stage, hashes) });
   }
   const wanted = [...draft.models.values()].map(({ architecture }) => sizeDefaults(architecture).threads);

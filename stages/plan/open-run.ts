@@ -1,7 +1,6 @@
 import { ChangedRunError, DamagedError, InputError } from '../../core/errors.ts';
 import type { Outline, PlanJob } from '../../core/job.ts';
 import { describeChange } from '../../core/json.ts';
-import type { Plan } from '../../core/plan.ts';
 import { parseRecipe, type Recipe } from '../../core/recipe.ts';
 import type { RunRecord } from '../../core/records.ts';
 import { suggestion } from '../../core/suggestion.ts';
@@ -15,6 +14,7 @@ import { amendPlan } from './amend.ts';
 import { inputChanges, recipeChanges } from './changes.ts';
 import { forkPlan, holdParent } from './fork.ts';
 import { makePlan, type PlanHost } from './make-plan.ts';
+import { outlineOf } from './outline.ts';
 
 export interface OpenHost extends Omit<PlanHost, 'access'> {
   allow: readonly string[];
@@ -22,6 +22,8 @@ export interface OpenHost extends Omit<PlanHost, 'access'> {
   recipes: readonly string[];
   /** Of a private local server, so that commands can find it from the store. */
   address?: string;
+  /** Whether the run has just one compute worker. */
+  alone?: boolean;
   /** Hears of the recipe's webhooks as soon as they are known, so that a plan that fails can still be reported. */
   onRecipe?(recipe: Recipe): void;
 }
@@ -35,7 +37,10 @@ function planHost(host: OpenHost, alsoAllowed: string[] = []): PlanHost {
 }
 
 /** What a registered recipe names is allowed, since the worker's operator chose it. What overrides bring is not. */
-async function recipeOf({ recipe, set }: PipelineInput, host: OpenHost): Promise<{ recipe: Recipe; host: PlanHost }> {
+export async function recipeOf(
+  { recipe, set }: PipelineInput,
+  host: OpenHost,
+): Promise<{ recipe: Recipe; host: PlanHost }> {
   if (typeof recipe !== 'string') return { recipe: parseRecipe(withOverrides(recipe, set)), host: planHost(host) };
   const named = await namedRecipes(host.recipes);
   const file = named.get(recipe);
@@ -82,23 +87,6 @@ async function opening(
   return { plan, sameAs: schedule === undefined ? undefined : await repeatedTick(host.store, schedule, plan) };
 }
 
-function outlineOf({ recipe, stages, notes }: Plan, open: RunState['opens'][number]): Outline {
-  return {
-    name: recipe.name,
-    generation: open.number,
-    stages: stages.map(({ name, settings }) => ({
-      name,
-      kind: settings.kind,
-      taskQueue: 'taskQueue' in settings ? settings.taskQueue : undefined,
-      approvalHours: settings.kind === 'promote' ? settings.approvalHours : undefined,
-    })),
-    durability: recipe.durability,
-    notify: recipe.notify,
-    notes: [...notes, ...(open.changes ?? []), ...(open.notes ?? [])],
-    sameAs: open.sameAs,
-  };
-}
-
 /**
  * The plan activity. It appends this Temporal run's `open` record, whose number is its generation and fences any run
  * before it. The first `open` fixes the plan.
@@ -117,5 +105,5 @@ export async function openRun(job: PlanJob, host: OpenHost): Promise<Outline> {
     return { type: 'open', execution, address: host.address, schedule, ...(await opening(job, run, host)) };
   });
   const { plan, opens } = await requireRun(host.store, id);
-  return outlineOf(plan, opens.find((open) => open.execution === execution)!);
+  return outlineOf(plan, opens.find((open) => open.execution === execution)!, !host.alone);
 }

@@ -1,7 +1,8 @@
+import { isEndpoint } from '../../core/endpoint.ts';
 import type { PlannedStage, TrainingSettings } from '../../core/plan.ts';
 import { type SpecOf, stageSchema } from '../../core/stage-specs.ts';
 import { suggestion } from '../../core/suggestion.ts';
-import { chooseMethods, expandMethods } from '../../methods/registry.ts';
+import { aheadOf, chooseMethods, expandMethods } from '../../methods/registry.ts';
 import { loraTargets } from '../../models/adapter.ts';
 import { currentModel, type Draft, dataInputs, sampleTasks } from './draft.ts';
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
@@ -87,7 +88,7 @@ async function checkLengths(
     name: maxLength < model.architecture.context ? 'maxLength' : "the model's context",
   };
   if (settings.kind === 'rl') return requireRoomToAnswer(place, lengths, maxTokens, limit);
-  if (settings.rollouts !== undefined) return;
+  if (settings.rollouts !== undefined || isEndpoint(settings.teacher)) return;
   if (sampleTasks(draft, dataset).every(({ task }) => task.traces.length === 0)) {
     const fix = `Name their column with datasets.${dataset}.columns.trace, or give the stage a teacher.`;
     throw mistake(`${place}.data`, `the first tasks of ${dataset} have no traces to train on. ${fix}`);
@@ -121,5 +122,5 @@ export async function planTraining(
   const writer = settings.kind === 'distill' && teachers.teacher ? draft.models.get(teachers.teacher) : undefined;
   await checkLengths(draft, place, settings, model, writer);
   draft.models.set(name, model);
-  return { name, settings, models: { start, ...teachers }, data };
+  return { name, settings, models: { start, ...teachers }, data, samplers: aheadOf(chosen, settings)?.samplers };
 }

@@ -1,14 +1,19 @@
 /** What hooks are handed. */
-import type { CollectContext, ControlContext, Hooks, StepContext } from '../../core/method.ts';
+import type { ModelUse } from '../../core/engine.ts';
+import type { CollectContext, ControlContext, Hooks, ModelRole, StepContext } from '../../core/method.ts';
 import { Random } from '../../core/random.ts';
 import type { Metrics } from '../../core/records.ts';
 import type { Task } from '../../core/task.ts';
+import { type Decode, decodeHere } from './decoding.ts';
 import { sampler, verifier } from './rollouts.ts';
 import { sequenceOf, tokenScoresOf } from './sequences.ts';
 import type { Training } from './training.ts';
 
-export function stepContext(training: Training, step: number, metrics: Metrics): StepContext {
-  const { attempt, engine, settings, seed, steps, text, modelOf, onBatch } = training;
+/** With a `version`, the policy is as it was after so many steps. */
+export function stepContext(training: Training, step: number, metrics: Metrics, version?: number): StepContext {
+  const { attempt, engine, settings, seed, steps, text, versions, onBatch } = training;
+  const modelOf = (role: ModelRole): Promise<ModelUse> =>
+    role === 'policy' && version !== undefined ? versions.model(version) : training.modelOf(role);
   return {
     step,
     steps,
@@ -46,6 +51,7 @@ export function collectContext(
   training: Training,
   base: StepContext,
   { draw, selector }: Pick<CollectContext, 'draw'> & Pick<Hooks, 'selector'>,
+  sampling: { version: number; decode: Decode },
 ): CollectContext {
   let rounds = 0;
   const context: CollectContext = {
@@ -58,8 +64,11 @@ export function collectContext(
       const round = rounds++;
       return selector(count, { ...context, round, random: (...coordinates) => base.random(round, ...coordinates) });
     },
-    sample: sampler(training, base.step - 1, base.step, (tokens) => base.measure('sampledTokens', tokens)),
+    sample: sampler(training, { ...sampling, coordinate: base.step }, (tokens) =>
+      base.measure('sampledTokens', tokens),
+    ),
     verify: verifier(training, base.step),
+    judge: training.attempt.data.ask,
   };
   return context;
 }
@@ -72,7 +81,8 @@ export function controlContext(training: Training, base: StepContext, warn: Cont
     async probe({ split, limit, samples, temperature }) {
       const all = split === 'train' ? tasks : await attempt.data.tasks(settings.data, 'validation');
       const chosen = new Random(seed, attempt.stage.name, 'probe').shuffled(all).slice(0, limit);
-      const sample = sampler(training, base.step, 'probe');
+      const decode = decodeHere(training, base.step);
+      const sample = sampler(training, { version: base.step, coordinate: 'probe', decode });
       const options = { samples, temperature: temperature ?? settings.temperature };
       const groups = await verifier(training, base.step)(await sample(chosen, options));
       await attempt.parts.commit();

@@ -1,17 +1,20 @@
 /** The tasks that a training stage draws from. What is too long is dropped and counted, never cut. */
 import { setImmediate as yieldToEvents } from 'node:timers/promises';
+import { isEndpoint } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
 import type { DistillSettings, TrainingSettings } from '../../core/plan.ts';
 import { Random } from '../../core/random.ts';
 import type { Task } from '../../core/task.ts';
+import { isBroken } from '../../core/transcript.ts';
 import { sha256 } from '../../infra/files.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { chooseMethods } from '../../methods/registry.ts';
-import { batchesOf, respond } from '../answering.ts';
+import { batchesOf, type Response, responsesShard } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { ErrorBudget } from '../attempt/error-budget.ts';
 import type { ModelText } from '../attempt/models.ts';
+import { endpointResponses } from '../endpoints/teacher.ts';
 import { harvestedTasks } from './harvest.ts';
 
 const MEASURED_AT_ONCE = 2000;
@@ -23,33 +26,41 @@ export interface Examples {
   dropped: Record<string, number>;
 }
 
+async function modelResponses(attempt: Attempt<DistillSettings>, chosen: Task[]): Promise<Response[][]> {
+  const { settings, models } = attempt.stage;
+  const { samples, maxTokens, temperature } = settings;
+  const teacher = attempt.models.frozen(attempt.inputs[models.teacher!]!.model!);
+  const sampling = { samples, maxTokens, temperature };
+  const askings = batchesOf(chosen, samples, settings.sampleBatch).map((batch) => {
+    return { model: teacher.address, dataset: settings.data, tasks: batch, sampling };
+  });
+  const options = { doing: 'sampling the teacher', model: teacher };
+  const responses = (await attempt.shards.map(responsesShard, askings, options)).flat();
+  await teacher.close();
+  return responses;
+}
+
 /** Replaces the traces of as many tasks as the steps will need with the teacher's own. */
 async function withTeacherTraces(attempt: Attempt<DistillSettings>, all: Task[]): Promise<Examples> {
-  const { settings, models, name } = attempt.stage;
-  const { samples, maxTokens, temperature, steps, batchSize } = settings;
+  const { settings, name } = attempt.stage;
+  const { samples, steps, batchSize } = settings;
   const needed = steps === undefined ? all.length : Math.ceil((steps * batchSize) / samples);
   const chosen = new Random(attempt.plan.recipe.seed, name, 'teacher').shuffled(all).slice(0, needed);
-  const teacher = attempt.models.frozen(attempt.inputs[models.teacher!]!.model!);
-  const text = await attempt.models.text(teacher.files, settings, settings.data);
-  const tasks: Task[] = [];
-  let cutOff = 0;
-  for (const batch of batchesOf(chosen, samples, settings.sampleBatch)) {
-    attempt.progress({ doing: 'sampling the teacher', step: tasks.length, steps: chosen.length });
-    const work = () => respond(attempt, teacher, text, batch, { samples, maxTokens, temperature });
-    const responses = await attempt.parts.once(`teacher ${tasks.length} ${batch.length}`, work);
-    cutOff += responses.flat().filter((response) => response.cutOff).length;
-    const traces = responses.map((own) => own.flatMap((response) => (response.cutOff ? [] : [response.text])));
-    tasks.push(...batch.map((task, i) => ({ ...task, traces: traces[i]! })));
-  }
-  await teacher.close();
-  return { tasks, dropped: { cutOff } };
+  const responses = isEndpoint(settings.teacher)
+    ? await endpointResponses(attempt, settings.teacher.endpoint, chosen)
+    : await modelResponses(attempt, chosen);
+  const cutOff = responses.flat().filter((response) => response.cutOff).length;
+  const tasks = chosen.map((task, i) => {
+    return { ...task, traces: responses[i]!.flatMap((own) => (own.cutOff || isBroken(own.text) ? [] : [own.text])) };
+  });
+  return { tasks, dropped: { cutOff, broken: responses.flat().filter(({ text }) => isBroken(text)).length } };
 }
 
 async function tracedTasks(attempt: Attempt<DistillSettings>, text: ModelText): Promise<Examples> {
-  const { settings, models } = attempt.stage;
+  const { settings } = attempt.stage;
   if (settings.rollouts !== undefined) return { tasks: await harvestedTasks(attempt, text), dropped: {} };
   const all = await attempt.data.tasks(settings.data, 'train');
-  if (models.teacher) return withTeacherTraces(attempt, all);
+  if (settings.teacher !== undefined) return withTeacherTraces(attempt, all);
   return { tasks: all, dropped: { noTrace: all.filter((task) => task.traces.length === 0).length } };
 }
 
@@ -108,6 +119,7 @@ export async function trainingExamples(attempt: Attempt<TrainingSettings>, text:
   const reasons: Record<string, string> = {
     noTrace: 'tasks have no trace',
     cutOff: `of the teacher's traces were cut off at stages.${name}.maxTokens (${settings.maxTokens})`,
+    broken: "of the teacher's episodes met a broken tool",
     rejected: `traces were rejected by stages.${name}.methods`,
     tooLong: `${settings.kind === 'rl' ? 'prompts plus maxTokens' : 'traces'} are longer than stages.${name}.maxLength (${settings.maxLength})`,
   };

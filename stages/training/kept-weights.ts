@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { FatalError } from '../../core/errors.ts';
 import type { Decision } from '../../core/method.ts';
 import { extendLine } from '../../models/extend-line.ts';
-import { POLICY } from './checkpointer.ts';
+import { POLICY } from './policy.ts';
 import type { Training } from './training.ts';
 
 export function keptFile({ attempt: { claim, signal } }: Pick<Training, 'attempt'>, step: number): Promise<string> {

@@ -6,6 +6,7 @@ import { stopwatch } from '../attempt/pace.ts';
 import type { Checkpointer } from './checkpointer.ts';
 import type { Health } from './health.ts';
 import type { Journal } from './journal.ts';
+import type { Versions } from './versions.ts';
 
 /** With the weights and the optimizer, this is all that a checkpoint holds. It is JSON. */
 export interface LoopState {
@@ -49,13 +50,14 @@ export interface Loop {
   trainer: Trainer;
   journal: Journal;
   checkpointer: Checkpointer;
+  versions: Versions;
   signal: AbortSignal;
   onStep(state: LoopState, metrics: Metrics, replayed: boolean): void;
 }
 
 /** The one training loop, for distillation and RL alike. It goes on from `start`, replaying what the journal holds. */
 export async function train(
-  { steps, trainer, journal, checkpointer, signal, onStep }: Loop,
+  { steps, trainer, journal, checkpointer, versions, signal, onStep }: Loop,
   start: LoopState,
 ): Promise<LoopState> {
   let state = start;
@@ -65,6 +67,7 @@ export async function train(
       state = await trainer.start(state);
       if (state.stopped === undefined) await checkpointer.snapshot(state, signal);
     }
+    await versions.add(state);
     while (state.step < steps && state.stopped === undefined) {
       signal.throwIfAborted();
       const step = state.step + 1;
@@ -77,6 +80,7 @@ export async function train(
       const { state: next, learned } = await trainer.learn(collected, state, () => {
         weightsMatchState = false;
       });
+      await versions.add(next);
       state = next;
       weightsMatchState = true;
 
@@ -84,10 +88,12 @@ export async function train(
       onStep(state, { ...collected.metrics, ...learned.metrics }, replayed);
       await checkpointer.afterStep(state, elapsed());
     }
+    await checkpointer.settle();
     return state;
   } catch (error) {
     if (signal.reason instanceof StopRequest && weightsMatchState)
       await checkpointer.beforeStopping(state, signal.reason.deadline);
+    await checkpointer.settle().catch(() => {});
     throw error;
   }
 }

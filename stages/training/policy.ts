@@ -12,14 +12,16 @@ import {
   withoutWeights,
 } from '../../core/stored-model.ts';
 import { adapterConfig } from '../../models/adapter.ts';
-import type { Architecture } from '../../models/architecture.ts';
 import { mergeAdapter } from '../../models/merge-adapter.ts';
-import type { Attempt } from '../attempt/attempt.ts';
+import type { Outline } from '../../models/outline.ts';
+import type { Attempt, Workspace } from '../attempt/attempt.ts';
 import { storedModel } from '../attempt/models.ts';
+
+export const POLICY = 'policy';
 
 type Lora = NonNullable<OpenOptions['train']>['lora'];
 
-export function loraOf({ plan: { recipe }, stage }: Attempt): Lora {
+export function loraOf({ plan: { recipe }, stage }: Workspace): Lora {
   if (!recipe.lora) return undefined;
   const { rank, alpha = 2 * rank, targets } = recipe.lora;
   return { rank, alpha, targets, seed: seedOf(stage.eras?.[0]?.seed ?? recipe.seed, stage.name, 'lora') };
@@ -43,7 +45,7 @@ export async function startingModel(attempt: Attempt): Promise<StoredModel> {
 export async function trainedModel(
   attempt: Attempt<TrainingSettings>,
   start: StoredModel,
-  architecture: Architecture,
+  architecture: Outline,
   weights: BlobRef,
 ): Promise<StoredModel> {
   const { plan, stage, claim } = attempt;

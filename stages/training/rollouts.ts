@@ -1,4 +1,4 @@
-/** Sampling and verifying for hooks. Each batch is a part, so that a step longer than a worker's life still gets done. */
+/** Sampling and verifying for hooks. */
 import type { Completion, SampleRequest } from '../../core/engine.ts';
 import type { CollectContext } from '../../core/method.ts';
 import { type Coordinate, seedOf } from '../../core/random.ts';
@@ -13,7 +13,9 @@ import {
 import { sha256 } from '../../infra/files.ts';
 import { CUT_OFF_VERDICT } from '../answering.ts';
 import { ErrorBudget } from '../attempt/error-budget.ts';
-import { POLICY } from './checkpointer.ts';
+import type { Played } from '../episodes/episode.ts';
+import { play } from '../episodes/play.ts';
+import type { Decode } from './decoding.ts';
 import type { Training } from './training.ts';
 
 type Request = SampleRequest & { promptLength: number };
@@ -73,11 +75,10 @@ function piecesOf(request: Request, most: number): Request[] {
  */
 export function sampler(
   training: Training,
-  version: number,
-  coordinate: Coordinate,
+  { version, coordinate, decode }: { version: number; coordinate: Coordinate; decode: Decode },
   onSampled?: (tokens: number) => void,
 ): CollectContext['sample'] {
-  const { attempt, engine, settings, seed, text, onBatch } = training;
+  const { attempt, settings, seed, text } = training;
   let calls = 0;
   let decoded = 0;
   return async (tasks, options) => {
@@ -88,18 +89,19 @@ export function sampler(
     });
     const pieces = requests.map((request) => piecesOf(request, Math.max(settings.sampleBatch, settings.samples)));
     const open = pieces.flat().filter(({ maxTokens, count }) => maxTokens > 0 && count > 0);
-    const sampled = new Map<Request, Completion[]>();
-    for (const batch of decodeBatches(open, settings.sampleBatch)) {
-      onBatch();
-      const work = () => engine.sample({ models: [{ name: POLICY }], requests: batch }, attempt.signal);
-      const completions = await attempt.parts.once(`sample ${version} ${sha256(JSON.stringify(batch))}`, work);
-      for (const [i, request] of batch.entries()) sampled.set(request, completions[i]!);
-      decoded += sum(completions.flat().map(({ tokens }) => tokens.length));
-    }
+    const taskOf = new Map(pieces.flatMap((own, i) => own.map((piece) => [piece, tasks[i]!])));
+    const completions = await play(attempt, open, {
+      text,
+      tasks: open.map((piece) => taskOf.get(piece)!),
+      decode: async (turn) => (await decode(decodeBatches(turn, settings.sampleBatch))).flat(),
+      onWork: training.onBatch,
+    });
+    const sampled = new Map(open.map((request, i) => [request, completions[i]!]));
+    decoded += sum(completions.flat().map(({ tokens }) => tokens.length));
     onSampled?.(decoded);
     return tasks.map(({ sampling: _, notes, ...task }, i): Group => {
       const { prefix, promptLength, temperature } = requests[i]!;
-      const trajectoryOf = ({ tokens, logprobs, entropies, stop }: Completion): Trajectory => ({
+      const trajectoryOf = ({ tokens, logprobs, entropies, stop, episode }: Played): Trajectory => ({
         tokens: [...prefix, ...tokens],
         promptLength,
         positions: responsePositions(prefix.length, tokens.length),
@@ -109,9 +111,10 @@ export function sampler(
         temperature: typeof temperature === 'number' ? temperature || 1 : tokens.map((_, t) => temperature[t] || 1),
         version,
         columns: { sampler: logprobs, entropy: entropies },
+        ...episode,
       });
-      const completions = pieces[i]!.flatMap((piece) => sampled.get(piece) ?? nothingNew(piece));
-      return { task, notes, trajectories: completions.map(trajectoryOf) };
+      const own = pieces[i]!.flatMap((piece) => sampled.get(piece) ?? nothingNew(piece));
+      return { task, notes, trajectories: own.map(trajectoryOf) };
     });
   };
 }

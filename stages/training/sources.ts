@@ -7,8 +7,8 @@ import type { StoredModel } from '../../core/stored-model.ts';
 import { isHeldBack, type Task } from '../../core/task.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { ModelText } from '../attempt/models.ts';
-import { POLICY } from './checkpointer.ts';
 import { lengthOf } from './examples.ts';
+import { POLICY } from './policy.ts';
 
 export function modelRoles(
   { plan, stage, inputs, models }: Attempt<TrainingSettings>,

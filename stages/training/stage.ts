@@ -3,21 +3,23 @@ import type { TrainingSettings } from '../../core/plan.ts';
 import type { Metrics, StageOutput } from '../../core/records.ts';
 import { mean } from '../../core/statistics.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
-import { chooseMethods } from '../../methods/registry.ts';
-import { readArchitecture } from '../../models/architecture.ts';
+import { aheadOf, chooseMethods } from '../../methods/registry.ts';
+import { readOutline } from '../../models/outline.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { trainedWeights } from '../sizes.ts';
-import { Checkpointer, POLICY } from './checkpointer.ts';
+import { Checkpointer } from './checkpointer.ts';
+import { SharedDecoding } from './decoding.ts';
 import { trainingExamples } from './examples.ts';
 import { Journal } from './journal.ts';
 import { keptFile } from './kept-weights.ts';
 import { type LoopState, type Trainer, train } from './loop.ts';
-import { loraOf, startingModel, trainedModel } from './policy.ts';
+import { loraOf, POLICY, startingModel, trainedModel } from './policy.ts';
 import { createReporter } from './reporter.ts';
 import { isSnapshotStep, stepCount } from './schedule.ts';
 import { modelRoles, taskSources } from './sources.ts';
 import { createTrainer } from './trainer.ts';
 import type { Training } from './training.ts';
+import { Versions } from './versions.ts';
 
 /** Each step is taken under the settings of its era, so a fork learns the steps that it inherits as its parent did. */
 async function trainerOf(training: Training, rateAt: (step: number) => number | undefined): Promise<Trainer> {
@@ -33,6 +35,14 @@ async function trainerOf(training: Training, rateAt: (step: number) => number | 
     collect: (step, state) => at(step).collect(step, state),
     learn: (collected, state, beforeUpdate) => at(state.step + 1).learn(collected, state, beforeUpdate),
   };
+}
+
+/** The most that sampling runs ahead in any era, if it ever does. */
+async function longestLag({ stage, plugins }: Attempt<TrainingSettings>): Promise<number | undefined> {
+  const { methods } = await loadPlugins(plugins);
+  const all = [stage, ...(stage.eras ?? [])].map(({ settings }) => settings);
+  const lags = all.flatMap((settings) => aheadOf(chooseMethods(settings, methods), settings)?.lag ?? []);
+  return lags.length > 0 ? Math.max(...lags) : undefined;
 }
 
 function summaryOf(state: LoopState, steps: number): Record<string, unknown> {
@@ -63,16 +73,19 @@ export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise
 
   attempt.progress({ doing: 'loading the model' });
   const folder = await models.folder(start.files);
-  const architecture = await readArchitecture(folder);
+  const architecture = await readOutline(folder);
   const open = () => models.open(POLICY, { folder, train: { lora: loraOf(attempt) } });
   const engine = await open();
   const journal = new Journal(attempt);
-  const checkpointer = new Checkpointer(attempt, engine, {
+  const versions = new Versions(attempt, engine, start.files, await longestLag(attempt));
+  const checkpointer = new Checkpointer(attempt, engine, versions, {
     steps,
     trainedWeights: trainedWeights(architecture, plan.recipe.lora),
   });
   const { onStep, onBatch } = createReporter(attempt, steps);
   const [modelOf, environments] = [modelRoles(attempt, start), await taskSources(attempt, text)];
+  const slots = attempt.stage.samplers?.count ? attempt.slots : undefined;
+  const shared = slots && (await SharedDecoding.open({ attempt, engine, versions, onBatch }, slots));
   const training = {
     attempt,
     engine,
@@ -82,6 +95,8 @@ export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise
     text,
     tasks,
     environments,
+    versions,
+    shared,
     modelOf,
     onBatch,
   };
@@ -91,8 +106,8 @@ export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise
   async function trainFromBefore(step?: number): Promise<LoopState> {
     const restored = await checkpointer.restore(step);
     await journal.rewindTo(restored.step);
-    const ended = await train({ steps, trainer, journal, checkpointer, signal, onStep }, restored).catch((error) =>
-      error instanceof DamagedError ? error : Promise.reject(error),
+    const ended = await train({ steps, trainer, journal, checkpointer, versions, signal, onStep }, restored).catch(
+      (error) => (error instanceof DamagedError ? error : Promise.reject(error)),
     );
     const damaged = await checkpointer.firstDamagedSnapshot();
     if (damaged === undefined || damaged === step) return ended instanceof DamagedError ? Promise.reject(ended) : ended;

@@ -1,21 +1,21 @@
+import { copyOf } from '../../core/json.ts';
 import type { Decision } from '../../core/method.ts';
 import type { Metrics } from '../../core/records.ts';
 import { mean } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
+import { withTurnCredit } from '../../methods/advantages/turn-credit.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import type { ChosenMethod } from '../../methods/registry.ts';
 import { stopwatch } from '../attempt/pace.ts';
-import { collectContext, controlContext, epochOrder, stepContext } from './contexts.ts';
+import { createCollector } from './collector.ts';
+import { controlContext, stepContext } from './contexts.ts';
 import { examine } from './health.ts';
 import { changeWeights } from './kept-weights.ts';
 import type { LoopState, Trainer } from './loop.ts';
 import { collectedMetrics } from './metrics.ts';
-import { rateShare, tasksPerStep } from './schedule.ts';
+import { rateShare } from './schedule.ts';
 import type { Training } from './training.ts';
 import { applyUpdates } from './updates.ts';
-
-/** Through JSON, so that a state is the same whether or not it has been through a checkpoint. */
-const copyOf = <T>(state: T): T => JSON.parse(JSON.stringify(state));
 
 /** Each answer's mean advantage, for `temper rollouts`. */
 function advantagesOf(groups: Group[]): number[][] | undefined {
@@ -44,7 +44,7 @@ export function createTrainer(
   rateAt: (step: number) => number | undefined,
 ): Trainer {
   const { attempt, settings, steps } = training;
-  const draw = epochOrder(training);
+  const collect = createCollector(training, methods);
   const trainsTies = methods.some(({ method }) => method.trainsTies);
 
   return {
@@ -59,10 +59,7 @@ export function createTrainer(
     async collect(step, state) {
       const elapsed = stopwatch();
       const measured: Metrics = {};
-      const hooks = composeHooks(settings.kind, methods, copyOf(state.methods));
-      const context = collectContext(training, stepContext(training, step, measured), { draw, ...hooks });
-      const tasks = await context.select(tasksPerStep(settings));
-      const groups = await hooks.reward(await hooks.rollout(tasks, context), context);
+      const groups = await collect(step, state, measured);
       const learningRate = (rateAt(step) ?? settings.learningRate) * state.rateScale * rateShare(settings, step, steps);
       return { groups, learningRate, metrics: { ...collectedMetrics(groups), ...measured, collectSeconds: elapsed() } };
     },
@@ -74,7 +71,8 @@ export function createTrainer(
       const context = stepContext(training, step, metrics);
       await hooks.observe(groups, context);
       const kept = groups.filter((group) => group.discarded === undefined);
-      const credited = await hooks.advantage(kept, context);
+      const advantaged = await hooks.advantage(kept, context);
+      const credited = 'declared' in settings ? advantaged : withTurnCredit(advantaged);
       const learning = { training, hooks, context, trainsTies, learningRate, beforeUpdate };
       Object.assign(metrics, await applyUpdates(await hooks.batcher(credited, context), learning));
 

@@ -4,7 +4,7 @@ import type { Metrics } from '../../core/records.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
 import { mapTrajectories, trajectoriesOf, withColumn } from '../../methods/trajectories.ts';
-import { POLICY } from './checkpointer.ts';
+import { POLICY } from './policy.ts';
 import { sequenceOf, targetWeights, tokenScoresOf } from './sequences.ts';
 import type { Training } from './training.ts';
 

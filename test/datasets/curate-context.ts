@@ -32,6 +32,15 @@ export function memoryContext(datasets, overrides = {}) {
       }
       return JSON.parse(slots.get(key));
     },
+    async each(items, work) {
+      for (const item of items) await work(item);
+    },
+    async solve(name, tasks, sampling) {
+      const responses = await context.respond(name, tasks, sampling);
+      const cases = tasks.flatMap((task, i) => responses[i].map((response) => ({ task, response })));
+      const verdicts = [...(await context.verify(name, cases))];
+      return responses.map((own) => verdicts.splice(0, own.length));
+    },
     readBlob: async ({ key }) => blobs.get(key),
     progress() {},
     warn: (message) => warnings.push(message),

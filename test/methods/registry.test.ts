@@ -2,16 +2,20 @@ import { beforeAll, expect, it, vi } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
 import { allMethods } from '../../methods/registry.ts';
 import { countCalls, newStore, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
 vi.mock('../../report/files.ts', () => ({ REPORT_FILE: 'report.html', reportFiles: async () => ({}) }));
+
+doFileWorkInline();
 
 const cases = Object.assign({}, ...Object.values(import.meta.glob('./cases/*.ts', { eager: true, import: 'default' })));
 const stages = {
   rl: { kind: 'rl', data: 'train', steps: 4, prompts: 8, samples: 4, maxTokens: 9, learningRate: 3e-3 },
   distill: { kind: 'distill', data: 'train', steps: 4, batchSize: 8, maxTokens: 9, learningRate: 3e-3 },
 };
+const endpoints = Object.assign({}, ...Object.values(cases).map((own) => own.endpoints));
 const baselines = new Map();
 let [warm, other] = [];
 
@@ -31,7 +35,7 @@ function recipeOf(method, methods) {
 }
 
 const run = (store, recipe, options) =>
-  runInProcess(store, recipe, { allow: [...warm.allow, ...other.allow], ...options });
+  runInProcess(store, recipe, { allow: [...warm.allow, ...other.allow], endpoints, ...options });
 
 async function outcomeOf(store) {
   const { summary } = (await stageOf(store, 'train')).state.outcome.output;

@@ -1,0 +1,43 @@
+import { z } from 'zod';
+import { defineMethod } from '../../core/method.ts';
+import { boundedExp, IGNORES_ADVANTAGE, withScaledAdvantage } from '../losses/ppo-clip.ts';
+
+/** Temporal lets a workflow have 2,000 activities pending. */
+const MOST_SAMPLERS = 1000;
+
+export const asyncRollout = defineMethod({
+  name: 'async-rollout',
+  summary: 'Sample on other workers, a fixed number of steps ahead of training, and correct for it with decoupled PPO',
+  source: {
+    paper: 'AReaL, arXiv 2505.24298',
+    basis: "authors' code",
+    notes: 'The lag is fixed, where the paper bounds it, so that timing changes no result.',
+  },
+  stages: ['rl'],
+  options: z.strictObject({
+    lag: z.int().min(0).max(16).default(1).describe('Step t trains on samples from the weights of step t - lag'),
+    samplers: z
+      .int()
+      .min(0)
+      .max(MOST_SAMPLERS)
+      .optional()
+      .describe('The most workers that sample (default: one for each decode batch that can be ahead)'),
+    taskQueue: z.string().min(1).optional().describe("Of the samplers (default: the stage's)"),
+    cap: z.number().positive().default(5).describe('A token that has become so many times as likely is not trained'),
+  }),
+  conflicts: { ...IGNORES_ADVANTAGE, 'truncated-is': 'both weigh a token by how its sampler differs from the trainer' },
+  ahead({ lag, samplers, taskQueue }, { samples, sampleBatch, ...settings }) {
+    const prompts = settings.kind === 'rl' ? settings.prompts : 1;
+    const batches = Math.ceil(prompts / Math.max(1, Math.floor(sampleBatch / samples)));
+    return { lag, samplers: { count: samplers ?? Math.min(MOST_SAMPLERS, batches * Math.max(1, lag)), taskQueue } };
+  },
+  hooks: {
+    loss(input, { step, options: { cap } }, next) {
+      const { version, columns } = input.trajectory;
+      const { sampler, old: proximal = input.logprobs } = columns;
+      if (!sampler || version === step - 1) return next(input);
+      const weights = proximal.map((logprob, i) => boundedExp(logprob - sampler[i]!));
+      return next(withScaledAdvantage(input, (i) => (weights[i]! > cap ? 0 : weights[i]!)));
+    },
+  },
+});

@@ -1,0 +1,77 @@
+import type { AssistJob, ShardJob } from '../../core/job.ts';
+import { copyOf } from '../../core/json.ts';
+import { sha256 } from '../../infra/files.ts';
+import { Slots } from '../../infra/store/slots.ts';
+import type { Once, Workspace } from '../attempt/attempt.ts';
+import { refuseChangedPlugins } from '../attempt/plugin-check.ts';
+import { fingerprintOf, openWorkspace, readInputs, type StageHost } from '../attempt/workspace.ts';
+import { currentPlan } from '../stage-end.ts';
+import { Sampler } from '../training/sampler.ts';
+import { declareEngine } from './engines.ts';
+import { shardKinds } from './kinds.ts';
+import { orderSlot, type PieceResult, type ShardOrder } from './shard.ts';
+
+/** With no log to commit to, each part is a slot, so that a short life still adds something. */
+function partsIn(slots: Slots): Once {
+  return {
+    async once<T>(key: string, work: () => Promise<T>, isWorthKeeping = (_value: T): boolean => true): Promise<T> {
+      const name = `parts/${sha256(key)}`;
+      const stored = await slots.read<{ value: T }>(name);
+      if (stored) return stored.value;
+      const made = copyOf({ value: ((await work()) ?? null) as T });
+      return (isWorthKeeping(made.value) ? await slots.settle(name, made) : made).value;
+    },
+  };
+}
+
+/** Works for a stage that another process holds. It lasts for several activities, and keeps its model loaded. */
+export class Assistant {
+  readonly #workspace: Workspace;
+  readonly #slots: Slots;
+  readonly #warnings: string[];
+  #models?: string;
+  #sampler?: Sampler;
+
+  private constructor(workspace: Workspace, slots: Slots, warnings: string[]) {
+    this.#workspace = workspace;
+    this.#slots = slots;
+    this.#warnings = warnings;
+  }
+
+  static async open(job: AssistJob, host: StageHost): Promise<Assistant> {
+    const plan = await currentPlan(host.store, job);
+    const stage = plan.stages.find(({ name }) => name === job.stage)!;
+    await refuseChangedPlugins(stage, job.run, host.plugins);
+    const slots = new Slots(host.store, { run: job.run, stage: job.stage });
+    const known = { run: job.run, plan, stage, inputs: await readInputs(host.store, job.run, stage) };
+    const { workspace, warnings } = openWorkspace(host, { ...known, parts: partsIn(slots) });
+    await declareEngine(slots, await fingerprintOf(plan, stage));
+    return new Assistant(workspace, slots, warnings);
+  }
+
+  /** A missing order is no error: the stage orders again whatever it still lacks. */
+  async shard({ round, index }: ShardJob): Promise<void> {
+    const order = await this.#slots.read<ShardOrder>(orderSlot(round, index));
+    if (!order) return;
+    if (order.models !== this.#models) await this.#workspace.models.close();
+    this.#models = order.models;
+    for (const [step, { slot, kind, input }] of order.pieces.entries()) {
+      this.#workspace.signal.throwIfAborted();
+      this.#workspace.progress({ doing: order.doing, step, steps: order.pieces.length });
+      if (await this.#slots.read(slot)) continue;
+      const output = await (await shardKinds[kind]!()).run(this.#workspace, input as never);
+      const result: PieceResult = { output, warnings: this.#warnings };
+      await this.#slots.put(slot, result);
+    }
+  }
+
+  sample(job: AssistJob): Promise<void> {
+    this.#sampler ??= new Sampler(this.#workspace, this.#slots);
+    return this.#sampler.serve(job);
+  }
+
+  async close(): Promise<void> {
+    await this.#workspace.data.close();
+    await this.#workspace.models.close();
+  }
+}

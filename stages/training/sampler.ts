@@ -1,0 +1,71 @@
+import { randomInt } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { AssistJob } from '../../core/job.ts';
+import { unlessDamaged } from '../../infra/store/blobs.ts';
+import type { Slots } from '../../infra/store/slots.ts';
+import type { Workspace } from '../attempt/attempt.ts';
+import { stopwatch } from '../attempt/pace.ts';
+import {
+  openBatches,
+  orderFolder,
+  pauseAfter,
+  SAMPLED,
+  type Sampled,
+  type SampleOrder,
+  stepOfBatch,
+  TAKEN,
+} from './orders.ts';
+import { WeightsCopy } from './weights-copy.ts';
+
+/** Then it goes to the back of its task queue, so that other stages get their turn. */
+const [TURN_SECONDS, IDLE_SECONDS] = [600, 60];
+
+/** Decodes the batches that a trainer has ordered. Which sampler does which batch changes no result. */
+export class Sampler {
+  readonly #workspace: Workspace;
+  readonly #slots: Slots;
+  readonly #copy: WeightsCopy;
+
+  constructor(workspace: Workspace, slots: Slots) {
+    this.#workspace = workspace;
+    this.#slots = slots;
+    this.#copy = new WeightsCopy(workspace);
+  }
+
+  async serve({ epoch }: AssistJob): Promise<void> {
+    const { signal, progress } = this.#workspace;
+    const [age, folder] = [stopwatch(), orderFolder(epoch)];
+    for (let idle = stopwatch(); age() < TURN_SECONDS && idle() < IDLE_SECONDS; ) {
+      const batch = await this.#next(folder);
+      if (batch === undefined) {
+        progress({ doing: 'waiting for the trainer' });
+        await sleep(pauseAfter(idle()), undefined, { signal });
+      } else if (await this.#slots.put(folder + batch + TAKEN, {})) {
+        progress({ doing: 'sampling for step', step: stepOfBatch(batch) });
+        await this.#sample(folder, batch);
+        idle = stopwatch();
+      }
+    }
+  }
+
+  /** One of the earliest step's, at random, so that samplers seldom want the same. */
+  async #next(folder: string): Promise<string | undefined> {
+    const open = await openBatches(this.#slots, folder);
+    const earliest = open.filter((name) => stepOfBatch(name) === stepOfBatch(open[0]!));
+    return earliest.length > 0 ? earliest[randomInt(earliest.length)] : undefined;
+  }
+
+  /** The order or its weights may be gone, if the trainer has moved on. */
+  async #sample(folder: string, batch: string): Promise<void> {
+    const { store, signal } = this.#workspace;
+    const order = await this.#slots.read<SampleOrder>(folder + batch);
+    if (!order) return void (await this.#slots.remove([folder + batch + TAKEN]));
+    const { key, sha256 } = order.weights;
+    const elapsed = stopwatch();
+    const copy = await unlessDamaged(this.#copy.load(order.start, sha256, () => store.localFile(key, sha256, signal)));
+    if (!copy) return;
+    const completions = await copy.engine.sample({ models: [copy.use], requests: order.requests }, signal);
+    const sampled: Sampled = { completions, seconds: elapsed(), bySampler: true };
+    await this.#slots.put(SAMPLED + batch, sampled);
+  }
+}

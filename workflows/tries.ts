@@ -1,0 +1,82 @@
+/**
+ * Temporal's own retries count a preemption like an error, so each attempt is an activity of its own, tried once, and
+ * this decides what its failure means.
+ */
+import {
+  ActivityFailure,
+  ApplicationFailure,
+  CancelledFailure,
+  ChildWorkflowFailure,
+  TimeoutFailure,
+} from '@temporalio/workflow';
+import { FAILURES, FINAL_FAILURES } from '../core/failures.ts';
+import { formatDuration } from '../core/progress.ts';
+import type { Durability } from '../core/recipe.ts';
+import type { Cause } from '../core/records.ts';
+
+export type Limits = Pick<Durability, 'maxErrors' | 'outageSeconds'>;
+
+/** How the attempts at a stage, or at one of its shards, have gone. */
+export interface Tries {
+  stage: string;
+  /** Why the last one ended. */
+  cause: Cause;
+  errors: number;
+  outageSeconds: number;
+  lastFault?: string;
+}
+
+export const newTries = (stage: string): Tries => ({ stage, cause: 'start', errors: 0, outageSeconds: 0 });
+
+const CAUSES: Record<string, Cause> = {
+  [FAILURES.planned]: 'planned',
+  [FAILURES.preempted]: 'preempted',
+  [FAILURES.lost]: 'lost',
+  [FAILURES.outage]: 'outage',
+};
+const LONGEST_OUTAGE_PAUSE_SECONDS = 60;
+
+export function fatal(message: string, cause: ApplicationFailure): ApplicationFailure {
+  return ApplicationFailure.create({
+    message,
+    type: cause.type ?? FAILURES.error,
+    details: cause.details ?? undefined,
+    nonRetryable: true,
+    cause,
+  });
+}
+
+export const reasonOf = (error: unknown): unknown =>
+  error instanceof ActivityFailure || error instanceof ChildWorkflowFailure ? reasonOf(error.cause) : error;
+
+/** Notes why an attempt ended, and returns the seconds to wait before the next. Throws if there is to be none. */
+export function account(tries: Tries, error: unknown, limits: Limits): number {
+  const reason = reasonOf(error);
+  if (reason instanceof CancelledFailure || reason instanceof TimeoutFailure) {
+    tries.cause = reason instanceof CancelledFailure ? 'planned' : 'lost';
+    if (tries.cause === 'lost') tries.lastFault = `the worker that ran ${tries.stage} fell silent`;
+    return 0;
+  }
+  if (!(reason instanceof ApplicationFailure)) throw error;
+  // Shards have had their own tries.
+  if (error instanceof ChildWorkflowFailure) throw reason;
+  if (FINAL_FAILURES.includes(reason.type ?? '')) throw fatal(reason.message, reason);
+  tries.cause = CAUSES[reason.type ?? ''] ?? 'error';
+  if (tries.cause !== 'planned') tries.lastFault = reason.message;
+  if (tries.cause === 'outage') {
+    if (tries.outageSeconds >= limits.outageSeconds) {
+      throw fatal(
+        `Gave up after waiting ${formatDuration(tries.outageSeconds)} for the store. ${reason.message}`,
+        reason,
+      );
+    }
+    const pause = Math.min(LONGEST_OUTAGE_PAUSE_SECONDS, 1 + tries.outageSeconds / 4);
+    tries.outageSeconds += pause;
+    return pause;
+  }
+  tries.outageSeconds = 0;
+  if (tries.cause !== 'error') return 0;
+  if (++tries.errors < limits.maxErrors) return 2 ** Math.min(tries.errors - 1, 6);
+  const times = tries.errors === 1 ? '' : ` ${tries.errors} times`;
+  throw fatal(`The stage ${tries.stage} failed${times}: ${reason.message}`, reason);
+}

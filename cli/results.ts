@@ -28,6 +28,20 @@ function scoreTable(evaluations: Evaluation[]): string {
   return `${title}\n${table([['MODEL', ...metrics, 'cut off'], ...rows])}`;
 }
 
+export function strategyTable({ stage, dataset, problems, testTime }: Evaluation): string {
+  const rows = testTime!.strategies.map(({ name, samples, tokens, accuracy, majority, difference, verdict }) => [
+    name,
+    String(samples),
+    tokens.toFixed(0),
+    formatScore(accuracy),
+    `${(100 * majority.accuracy.value).toFixed(1)}% of ${majority.samples.toFixed(1)}`,
+    formatDifference(difference),
+    verdict,
+  ]);
+  const title = `Strategies of ${stage} on ${dataset}: ${problems} problems, beside majority vote at equal tokens`;
+  return `${title}\n${table([['STRATEGY', 'SAMPLES', 'TOKENS', 'ACCURACY', 'MAJORITY', 'DIFFERENCE', ''], ...rows])}`;
+}
+
 export function scoreSections({ stages, evaluations, comparisons }: RunResult): string[] {
   const setOf = ({ dataset, problems, samples }: Evaluation): string => `${dataset} ${problems} ${samples}`;
   const tables = [...new Set(evaluations.map(setOf))].map((set) =>
@@ -38,7 +52,8 @@ export function scoreSections({ stages, evaluations, comparisons }: RunResult): 
     const isSame = weights.has(to) && weights.get(to) === weights.get(from);
     return [dataset, `${from} -> ${to}`, ...(isSame ? ['same weights', ''] : [formatDifference(difference), verdict])];
   });
-  return [...tables, ...(rows.length > 0 ? [`Paired differences in pass@1\n${table(rows)}`] : [])];
+  const differences = rows.length > 0 ? [`Paired differences in pass@1\n${table(rows)}`] : [];
+  return [...tables, ...differences, ...evaluations.filter(({ testTime }) => testTime).map(strategyTable)];
 }
 
 export function describeResult(result: RunResult): string {

@@ -57,7 +57,7 @@ export function curveChart(label: string, buckets: Bucket[], markers: Marker[]):
 export function intervalChart(
   label: string,
   rows: (Interval & { name: string })[],
-  { differences = false } = {},
+  { differences = false, rowHeight = 36 } = {},
 ): Html {
   const tone = ({ low, high }: Interval): string =>
     low > 0 ? 'var(--good)' : high < 0 ? 'var(--bad)' : 'var(--muted)';
@@ -65,7 +65,7 @@ export function intervalChart(
   const reach = Math.max(0.01, ...rows.map(({ high }) => high));
   return draw(label, {
     width: WIDE,
-    height: Math.max(120, 36 + 36 * rows.length),
+    height: Math.max(120, 36 + rowHeight * rows.length),
     marginLeft: Math.min(220, 14 + 7 * Math.max(...rows.map(({ name }) => name.length))),
     marginBottom: 26,
     x: {
@@ -85,6 +85,9 @@ export function intervalChart(
     ],
   });
 }
+
+const legend = (names: string[]): Html =>
+  html`<div class="legend">${names.map((name, i) => html`<span><i style="background:${seriesColour(i)}"></i>${name}</span>`)}</div>`;
 
 export interface Series {
   name: string;
@@ -119,6 +122,45 @@ export function scoreCurveChart(xLabel: string, series: Series[], ringed?: numbe
     y: { label: null, ticks: 5, grid: true, nice: true, tickSize: 0, tickFormat: asPercent },
     marks,
   });
-  const keys = series.map(({ name }, i) => html`<span><i style="background:${seriesColour(i)}"></i>${name}</span>`);
-  return html`${chart}${series.length > 1 && html`<div class="legend">${keys}</div>`}`;
+  return html`${chart}${series.length > 1 && legend(series.map(({ name }) => name))}`;
+}
+
+/** Accuracy over tokens. The first series is the yardstick, and has a band; the others' intervals are bars. */
+export function costChart(series: Series[]): Html {
+  const [yardstick, ...others] = series;
+  const marks = series.map(({ points }, index) =>
+    Plot.lineY(points, { x: 'x', y: 'value', stroke: seriesColour(index), strokeWidth: 2, marker: 'circle' }),
+  );
+  const bars = others.map(({ points }, index) =>
+    Plot.ruleX(points, { x: 'x', y1: 'low', y2: 'high', stroke: seriesColour(index + 1), strokeOpacity: 0.6 }),
+  );
+  const band = Plot.areaY(yardstick!.points, {
+    x: 'x',
+    y1: 'low',
+    y2: 'high',
+    fill: seriesColour(0),
+    fillOpacity: 0.18,
+  });
+  const xs = series.flatMap(({ points }) => points.map(({ x }) => x));
+  const [least, most] = [Math.min(...xs), Math.max(...xs)];
+  const round = Array.from({ length: 9 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
+  const ticks = round.filter((tick) => tick >= least && tick <= most);
+  const chart = draw('Accuracy by tokens per problem', {
+    width: WIDE,
+    height: 320,
+    marginLeft: 46,
+    marginBottom: 38,
+    x: {
+      type: 'log',
+      inset: 12,
+      label: 'tokens per problem',
+      labelAnchor: 'center',
+      labelArrow: 'none',
+      ticks: ticks.length > 1 ? ticks : [least, most],
+      tickFormat: brief,
+    },
+    y: { label: null, ticks: 6, grid: true, nice: true, tickSize: 0, tickFormat: asPercent },
+    marks: [band, ...bars, ...marks],
+  });
+  return html`${chart}${legend(series.map(({ name }) => name))}`;
 }

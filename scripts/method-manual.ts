@@ -2,8 +2,12 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
-import type { Method, Need } from '../core/method.ts';
+import { judgedSteps } from '../core/judged-steps.ts';
+import type { Method, Need, Source } from '../core/method.ts';
+import { episodeEnvironments } from '../datasets/environments/registry.ts';
 import { library } from '../methods/library.ts';
+import { strategies } from '../methods/strategies/index.ts';
+import { judgedVerifiers } from '../verifiers/judged/index.ts';
 
 export const MANUAL = fileURLToPath(new URL('../docs/methods.md', import.meta.url));
 const MARK = '<!-- The rest is written by scripts/method-manual.ts. -->';
@@ -19,11 +23,29 @@ const NEEDS: Record<Need, string | undefined> = {
   updates: undefined,
 };
 
+/** Papers' methods that a recipe names elsewhere than in a training stage's `methods`. */
+const OTHERS: [usedAs: string, page: string, { name: string; summary: string; source?: Source }[]][] = [
+  ['verifier', 'judges.md', judgedVerifiers],
+  ['curation step', 'judges.md', judgedSteps],
+  ['environment', 'episodes.md', episodeEnvironments.filter(({ source }) => source)],
+  [
+    'recipe',
+    'test-time.md#training-a-model-to-check-itself',
+    [
+      {
+        name: 'judge-then-generate',
+        summary: 'A stage of rise that trains only the gradings, and then plain RL',
+        source: { paper: 'JudgeRLVR', basis: 'abstract' },
+      },
+    ],
+  ],
+];
+
 const code = (text: unknown): string => `\`${text}\``;
 const sentence = (label: string, items: readonly string[] = []): string =>
   items.length > 0 ? `${label} ${items.join(', ')}.` : '';
 
-function optionLines({ options }: Method): string[] {
+function optionLines({ options }: Pick<Method, 'options'>): string[] {
   const { properties = {} } = options ? z.toJSONSchema(options, { io: 'input' }) : {};
   return Object.entries(properties).map(([name, schema]) => {
     const { default: value, enum: choices, description = '' } = schema as z.core.JSONSchema.BaseSchema;
@@ -32,7 +54,7 @@ function optionLines({ options }: Method): string[] {
   });
 }
 
-function entry(method: Method): string {
+function entry(method: Omit<Method, 'hooks'>): string {
   const { name, summary, source, stages, needs = [], conflicts = {}, parts, options } = method;
   const brought = parts?.(options?.parse({})).map((use) => code(typeof use === 'string' ? use : use.name));
   const text = [
@@ -52,8 +74,26 @@ function entry(method: Method): string {
     .join('\n\n');
 }
 
+function othersTable(): string {
+  const rows = OTHERS.flatMap(([usedAs, page, all]) =>
+    all.map(({ name, summary, source }) => {
+      const { paper, basis, notes } = source!;
+      const cells = [code(name), `[${usedAs}](${page})`, [summary, notes].filter(Boolean).join('. '), paper, basis];
+      return `| ${cells.join(' | ')} |`;
+    }),
+  );
+  return ['| Name | Used as | Does | Paper | Follows |', '|---|---|---|---|---|', ...rows].join('\n');
+}
+
 export function currentManual(): string {
-  const sections = Object.entries(library).flatMap(([heading, methods]) => [`## ${heading}`, ...methods.map(entry)]);
+  const sections = [
+    ...Object.entries(library).flatMap(([heading, methods]) => [`## ${heading}`, ...methods.map(entry)]),
+    '## Test-time strategies',
+    'An evaluate stage names these under `strategies`. See [test-time compute](test-time.md).',
+    ...strategies.map(entry),
+    '## Judges, episodes and recipes',
+    othersTable(),
+  ];
   return `${readFileSync(MANUAL, 'utf8').split(MARK)[0]}${[MARK, ...sections].join('\n\n')}\n`;
 }
 

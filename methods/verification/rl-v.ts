@@ -20,7 +20,7 @@ export const rlV = defineMethod({
     coefficient: z.number().positive().default(1).describe("Multiplies the verdicts' term of the loss"),
     ...instantCheck,
   }),
-  refuses: wordingProblem,
+  refuses: (options) => wordingProblem(options),
   hooks: {
     async batcher(groups, { options, settings, chat, measure }, next) {
       const all = solving(groups).flatMap(({ task, trajectories }) =>

@@ -26,6 +26,7 @@ const MEANINGS = new Map([
   ['length', 'tokens per answer'],
   ['cutOff', 'share of answers at maxTokens'],
   ['gradNorm', 'before clipping'],
+  ['checkAccuracy', "share of the model's own verdicts that are right"],
   ['samplerGap', 'sampler against trainer logprobs'],
 ]);
 

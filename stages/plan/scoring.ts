@@ -16,6 +16,7 @@ import { currentModel, type Draft, dataInputs, modelStages, requireModelStage } 
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
 import { DEFAULT_VALIDATION } from './needs.ts';
 import { mistake } from './place.ts';
+import { planStrategies } from './strategies.ts';
 
 type ScoringSpec = SpecOf<'extrapolate' | 'evaluate' | 'promote'>;
 type Planned = Omit<PlannedStage, 'plugins'>;
@@ -173,10 +174,11 @@ export async function planEvaluate(draft: Draft, name: string, spec: SpecOf<'eva
       continue;
     draft.plan.notes.push(`${name} scores on ${dataset}, which the model is trained on. Those scores will flatter it.`);
   }
+  const strategies = spec.strategies && (await planStrategies(draft, name, { ...settings, models, problems }));
   return planned(
     draft,
     name,
-    { ...settings, models, problems, ...(mixtures.length > 0 && { mixtures }) },
+    { ...settings, models, problems, ...(mixtures.length > 0 && { mixtures }), ...(strategies && { strategies }) },
     problems,
     Object.fromEntries([...models, ...mixtures.map(({ start }) => start)].map((m) => [m, m])),
   );

@@ -1,0 +1,19 @@
+import { InputError } from '../../core/errors.ts';
+import type { Strategy } from '../../core/strategy.ts';
+import { suggestion } from '../../core/suggestion.ts';
+import type { Checker } from './checkers.ts';
+import { markovianRsa } from './markovian-rsa.ts';
+import { parallelThinking } from './parallel-thinking.ts';
+import { bestOfN, pessimisticVerify, selfVerifyVote } from './selection.ts';
+
+export const strategies: Strategy[] = [bestOfN, selfVerifyVote, pessimisticVerify, markovianRsa, parallelThinking];
+
+export function strategyNamed(name: string): Strategy {
+  const found = strategies.find((strategy) => strategy.name === name);
+  if (found) return found;
+  const names = strategies.map((strategy) => strategy.name);
+  throw new InputError(`There is no strategy "${name}". ${suggestion(name, names)}`);
+}
+
+/** A strategy's name and options, as the plan fixes them. */
+export type ChosenStrategy = { name: string; label: string; samples: number[]; checker?: Checker };

@@ -1,5 +1,6 @@
 /** What the plan fixes and refuses for datasets that are played as episodes. */
 import type { DatasetSpec, PinnedDataset } from '../../core/dataset-spec.ts';
+import { isEndpoint } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
 import { type PlannedStage, sourcesOf } from '../../core/plan.ts';
 import type { VerifierSpec } from '../../core/verifier.ts';
@@ -52,6 +53,8 @@ export function refuseSingleTurn(draft: Draft, { name, settings, data }: Omit<Pl
   };
   if (settings.kind === 'evaluate' && settings.strategies?.length)
     refuse('strategies', 'a strategy builds on single answers. Score this dataset in a stage without strategies');
+  if ('teacher' in settings && isEndpoint(settings.teacher))
+    refuse('teacher', 'an endpoint cannot play them. Name a model');
   for (const { method } of 'methods' in settings ? expandMethods(settings.methods, draft.methods) : []) {
     const reason = !draft.methods.includes(method) && SINGLE_TURN_METHODS.get(method.name);
     if (reason) refuse('methods', `${method.name} cannot play them: ${reason}. Remove it`);

@@ -4,8 +4,8 @@ import { sizeOf, type Weights } from './safetensors.ts';
 export const chunkSize: number = 1 << 18;
 
 /**
- * One tensor of several models, a chunk at a time. The arrays are reused, and may be changed. Each chunk waits for
- * a read, so the event loop turns between them.
+ * One tensor of several models, a chunk at a time. The arrays are reused, and may be changed. The next chunk is read
+ * while this one is worked on, and a read ends only when the event loop turns.
  */
 export async function* readChunks(
   models: readonly Weights[],
@@ -14,11 +14,21 @@ export async function* readChunks(
   length = chunkSize,
 ): AsyncIterable<{ start: number; chunks: Float32Array[] }> {
   const size = sizeOf(models[0]!.tensors.get(name)!.shape);
-  const buffers = models.map(() => new Float32Array(Math.min(size, length)));
-  for (let start = 0; start < size; start += length) {
+  const buffers = [size, size - length].map((left) =>
+    models.map(() => new Float32Array(Math.max(0, Math.min(left, length)))),
+  );
+  const read = (start: number): Promise<Float32Array[]> | undefined => {
+    if (start >= size) return undefined;
+    const [count, own] = [Math.min(length, size - start), buffers[(start / length) % 2]!];
+    const reading = Promise.all(models.map((model, index) => model.read(name, start, count, own[index])));
+    // A reader that stops early never hears of this one.
+    reading.catch(() => {});
+    return reading;
+  };
+  for (let start = 0, reading = read(0); reading; start += length) {
+    const chunks = await reading;
     signal?.throwIfAborted();
-    const count = Math.min(length, size - start);
-    const chunks = await Promise.all(models.map((model, index) => model.read(name, start, count, buffers[index])));
+    reading = read(start + length);
     yield { start, chunks };
   }
 }

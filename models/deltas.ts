@@ -2,9 +2,10 @@
 import { setImmediate } from 'node:timers/promises';
 import type { CheckpointSet } from './checkpoint-set.ts';
 import { chunkSize, readChunks, readValues } from './chunks.ts';
+import { addDifferenceGram, addDifferences, blockSize } from './differences.ts';
 import { bytesOf } from './floats.ts';
 import { addChange, type LowRank, sumOfChanges, transposed } from './low-rank.ts';
-import { addGram, type Matrix, rowProducts, zeros } from './matrix.ts';
+import { type Matrix, rowProducts, zeros } from './matrix.ts';
 
 export interface Deltas {
   /** The lower triangle of their inner products. */
@@ -13,9 +14,6 @@ export interface Deltas {
   combine(set: CheckpointSet, name: string, weights: number[], signal?: AbortSignal): AsyncIterable<Float32Array>;
 }
 
-/** Values that are worked on together, few enough to stay in the processor's cache. */
-const blockSize = 1024;
-
 /** Work and memory per chunk stay bounded however many checkpoints or ranks there are. */
 const chunkFor = (count: number): number => Math.max(blockSize, Math.floor(chunkSize / Math.ceil(count / 16)));
 
@@ -23,55 +21,23 @@ function readAll({ base, checkpoints }: CheckpointSet, name: string, signal?: Ab
   return readChunks([base, ...checkpoints.map(({ merged }) => merged)], name, signal, chunkFor(checkpoints.length));
 }
 
-function subtract(
-  target: Float64Array,
-  at: number,
-  values: Float32Array,
-  base: Float32Array,
-  start: number,
-  count: number,
-) {
-  for (let i = 0; i < count; i++) target[(at + i) | 0] = values[(start + i) | 0]! - base[(start + i) | 0]!;
-}
-
-function addDifference(sums: Float64Array, weight: number, values: Float32Array, base: Float32Array, start: number) {
-  const count = Math.min(sums.length, base.length - start);
-  for (let i = 0; i < count; i++) sums[i]! += weight * (values[(start + i) | 0]! - base[(start + i) | 0]!);
-}
-
 const denseDeltas: Deltas = {
   async gram(set, name, signal) {
-    const rows = set.checkpoints.length;
-    const [gram, { values }] = [zeros(rows, rows), zeros(rows, blockSize)];
-    for await (const { chunks } of readAll(set, name, signal)) {
-      const base = chunks[0]!;
-      for (let start = 0; start < base.length; start += blockSize) {
-        const columns = Math.min(blockSize, base.length - start);
-        for (let row = 0; row < rows; row++) subtract(values, row * columns, chunks[row + 1]!, base, start, columns);
-        addGram(gram, { rows, columns, values });
-      }
-    }
+    const gram = zeros(set.checkpoints.length, set.checkpoints.length);
+    for await (const { chunks } of readAll(set, name, signal)) addDifferenceGram(gram, chunks[0]!, chunks.slice(1));
     return gram;
   },
 
   async *combine(set, name, weights, signal) {
-    const sums = new Float64Array(blockSize);
     for await (const { chunks } of readAll(set, name, signal)) {
-      const base = chunks[0]!;
-      for (let start = 0; start < base.length; start += blockSize) {
-        const block = base.subarray(start, start + blockSize);
-        sums.set(block);
-        for (let row = 0; row < weights.length; row++)
-          addDifference(sums, weights[row]!, chunks[row + 1]!, base, start);
-        block.set(sums.subarray(0, block.length));
-      }
-      yield base;
+      addDifferences(chunks[0]!, chunks.slice(1), weights);
+      yield chunks[0]!;
     }
   },
 };
 
 /** Each adapter's change, by its checkpoint's place. */
-async function changesOf({ checkpoints }: CheckpointSet, name: string): Promise<Map<number, LowRank>> {
+async function adapterChanges({ checkpoints }: CheckpointSet, name: string): Promise<Map<number, LowRank>> {
   const changes = new Map<number, LowRank>();
   for (const [index, { adapter }] of checkpoints.entries()) {
     if (adapter?.targets.has(name)) changes.set(index, await adapter.change(name));
@@ -84,7 +50,7 @@ const lowRankDeltas: Deltas = {
   async gram(set, name, signal) {
     const gram = zeros(set.checkpoints.length, set.checkpoints.length);
     const seen: { index: number; left: Matrix; right: Matrix }[] = [];
-    for (const [index, change] of await changesOf(set, name)) {
+    for (const [index, change] of await adapterChanges(set, name)) {
       const [left, right] = [transposed(change.left), transposed(change.right)];
       seen.push({ index, left, right });
       for (const other of seen) {
@@ -98,7 +64,7 @@ const lowRankDeltas: Deltas = {
   },
 
   async *combine(set, name, weights, signal) {
-    const changes = [...(await changesOf(set, name))].filter(([index]) => weights[index] !== 0);
+    const changes = [...(await adapterChanges(set, name))].filter(([index]) => weights[index] !== 0);
     if (changes.length === 0) return yield* readValues(set.base, name, signal);
     const sum = sumOfChanges(
       changes.map(([, change]) => change),

@@ -34,7 +34,14 @@ let halfValues: Float32Array | undefined;
 export function widen(source: Uint16Array, dtype: 'F16' | 'BF16', target: Float32Array): void {
   if (dtype === 'BF16') {
     const bits = bitsOf(target);
-    for (let i = 0; i < source.length; i++) bits[i] = source[i]! << 16;
+    const isAligned = source.byteOffset % 4 === 0;
+    const pairs = isAligned ? new Int32Array(source.buffer, source.byteOffset, source.length >> 1) : new Int32Array();
+    for (let i = 0; i < pairs.length; i++) {
+      const pair = pairs[i]!;
+      bits[i << 1] = pair << 16;
+      bits[(i << 1) | 1] = pair & 0xffff0000;
+    }
+    for (let i = 2 * pairs.length; i < source.length; i++) bits[i] = source[i]! << 16;
     return;
   }
   halfValues ??= Float32Array.from({ length: 0x10000 }, (_, half) => halfValue(half));

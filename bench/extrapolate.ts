@@ -1,0 +1,68 @@
+// RELEX over ten checkpoints of a 135M model, against reading and hashing them once.
+import { execFileSync } from 'node:child_process';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { parseArgs } from 'node:util';
+import { sum } from '../core/statistics.ts';
+import { ownExecArgv } from '../infra/own-modules.ts';
+import { withScratch } from '../infra/scratch.ts';
+import { type Dtype, dtypes } from '../models/floats.ts';
+import { openWeights, sizeOf } from '../models/safetensors.ts';
+import { FULL_LAYERS, lineAt, shapesOf, writeCheckpoint } from './extrapolate/checkpoints.ts';
+import type { Job, Measured } from './extrapolate/measure.ts';
+
+const [CHECKPOINTS, TARGET] = [10, 40];
+const [MOST_RATIO, MOST_MEGABYTES] = [4, 1000];
+/** The last checkpoint itself would be off by 0.75. */
+const MOST_ERROR = 0.15;
+
+/** How far the worst tensor's first values are from the true line, as a share of the true change. */
+async function errorOf(folder: string): Promise<number> {
+  const [weights, start, truth] = [await openWeights(folder), lineAt(0), lineAt(TARGET)];
+  const distance = (values: Float32Array): number => Math.hypot(...values.map((value, i) => value - truth[i]!));
+  const errors = [];
+  for (const name of weights.tensors.keys())
+    errors.push(distance(await weights.read(name, 0, 512)) / distance(start.subarray(0, 512)));
+  await weights.close();
+  return Math.max(...errors);
+}
+
+export async function run(args: string[]): Promise<Record<string, unknown>> {
+  const options = {
+    layers: { type: 'string', default: String(FULL_LAYERS) },
+    dtype: { type: 'string', default: 'fp32' },
+    rounds: { type: 'string', default: '3' },
+  } as const;
+  const { values } = parseArgs({ args, options });
+  const [layers, { stored }] = [Number(values.layers), dtypes[values.dtype as Dtype]];
+  const parameters = sum(shapesOf(layers).map(([, shape]) => sizeOf(shape)));
+
+  const { rounds, peakMegabytes, error } = await withScratch(async (scratch) => {
+    const all = Array.from({ length: CHECKPOINTS + 1 }, (_, step) => ({ step, folder: join(scratch, `step-${step}`) }));
+    for (const { step, folder } of all) await writeCheckpoint(folder, step, layers, stored);
+    // Otherwise the first round would compete with the writing out of its own inputs.
+    execFileSync('sync');
+    const trajectory = { method: 'relex', base: all[0]!.folder, checkpoints: all.slice(1) } as const;
+    const job: Job = { trajectory, to: TARGET, out: join(scratch, 'out'), rounds: Number(values.rounds) };
+    const program = fileURLToPath(new URL('extrapolate/measure.ts', import.meta.url));
+    const output = execFileSync(process.execPath, [...ownExecArgv(), program, JSON.stringify(job)]);
+    return { ...(JSON.parse(output.toString()) as Measured), error: await errorOf(job.out) };
+  });
+
+  const rows = rounds.map(({ hashing, relex }) => ({
+    'hashing, s': hashing.seconds,
+    'RELEX, s': relex.seconds,
+    ratio: relex.seconds / hashing.seconds,
+    'ratio of CPU time': relex.cpuSeconds / hashing.cpuSeconds,
+  }));
+  const median = rows.toSorted((a, b) => a.ratio - b.ratio)[rows.length >> 1]!;
+  console.log(`${CHECKPOINTS} checkpoints of ${(parameters / 1e6).toFixed(1)}M parameters in ${values.dtype}`);
+  console.table(rows.map((row) => Object.fromEntries(Object.entries(row).map(([key, n]) => [key, +n.toFixed(2)]))));
+  console.log(`Median ratio ${median.ratio.toFixed(2)} (at most ${MOST_RATIO})`);
+  console.log(`Peak memory ${peakMegabytes.toFixed(0)} MB (under ${MOST_MEGABYTES})`);
+  console.log(`Off the true line by ${(100 * error).toFixed(1)}% of the change (at most ${100 * MOST_ERROR}%)`);
+  const passed = median.ratio <= MOST_RATIO && peakMegabytes < MOST_MEGABYTES && error <= MOST_ERROR;
+  if (!passed) process.exitCode = 1;
+  const seconds = { hashingSeconds: median['hashing, s'], relexSeconds: median['RELEX, s'] };
+  return { parameters, ...seconds, ratio: median.ratio, peakMegabytes, error, passed };
+}

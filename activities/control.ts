@@ -3,6 +3,7 @@ import { messageOf } from '../core/errors.ts';
 import { FAILURES } from '../core/failures.ts';
 import type { CloseJob, NotifyJob, Outline, PlanJob } from '../core/job.ts';
 import type { RunResult } from '../core/result.ts';
+import type { SweepOutline, SweepPlanJob, SweepReportJob, SweepResult } from '../core/sweep.ts';
 import type { Store } from '../infra/store/store.ts';
 import type { ProcessSettings } from '../stages/messages.ts';
 import { closeRun } from './close-run.ts';
@@ -13,6 +14,8 @@ import { deliver } from './webhook.ts';
 export interface ControlActivities {
   plan(job: PlanJob): Promise<Outline>;
   report(job: CloseJob): Promise<RunResult>;
+  planSweep(job: SweepPlanJob): Promise<SweepOutline>;
+  reportSweep(job: SweepReportJob): Promise<SweepResult>;
   notify(job: NotifyJob): Promise<void>;
   /** Asks the server to cancel the calling workflow, which it lets no workflow do to itself. */
   cancel(): Promise<void>;
@@ -30,28 +33,33 @@ const PLAN_HANG_SECONDS = 3600;
 /** Only a store that is down is worth waiting for longer. */
 const REPORT_ATTEMPTS = 3;
 
+async function reporting<T>(write: () => Promise<T>): Promise<T> {
+  const context = Context.current();
+  const timer = setInterval(() => context.heartbeat(), 1000);
+  try {
+    return await write();
+  } catch (error) {
+    const known = classified(error);
+    throw known === error && context.info.attempt >= REPORT_ATTEMPTS
+      ? failure(FAILURES.fatal, `The report could not be written: ${messageOf(error)}`)
+      : known;
+  } finally {
+    clearInterval(timer);
+  }
+}
+
 export function controlActivities({ store, settings, webhooks }: ControlDependencies): ControlActivities {
+  const plan = <T>(job: PlanJob | SweepPlanJob): Promise<T> =>
+    supervise({
+      work: { kind: 'plan', job },
+      settings,
+      prepare: async () => ({ env: {}, hangSeconds: PLAN_HANG_SECONDS }),
+    });
   return {
-    plan: (job) =>
-      supervise({
-        work: { kind: 'plan', job },
-        settings,
-        prepare: async () => ({ env: {}, hangSeconds: PLAN_HANG_SECONDS }),
-      }),
-    async report(job) {
-      const context = Context.current();
-      const timer = setInterval(() => context.heartbeat(), 1000);
-      try {
-        return await closeRun(store, job);
-      } catch (error) {
-        const known = classified(error);
-        throw known === error && context.info.attempt >= REPORT_ATTEMPTS
-          ? failure(FAILURES.fatal, `The report could not be written: ${messageOf(error)}`)
-          : known;
-      } finally {
-        clearInterval(timer);
-      }
-    },
+    plan,
+    report: (job) => reporting(() => closeRun(store, job)),
+    planSweep: plan,
+    reportSweep: (job) => reporting(async () => (await import('../report/sweep-page.ts')).storeSweepReport(store, job)),
     notify: (job) => deliver(job, webhooks),
     async cancel() {
       const { client, info } = Context.current();

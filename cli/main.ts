@@ -18,12 +18,13 @@ import { register as rollouts } from './commands/rollouts.ts';
 import { register as run } from './commands/run.ts';
 import { register as schedule } from './commands/schedule.ts';
 import { register as store } from './commands/store.ts';
+import { register as sweep } from './commands/sweep.ts';
 import { register as verify } from './commands/verify.ts';
 import { register as weights } from './commands/weights.ts';
 import { register as worker } from './commands/worker.ts';
 
 const groups: Record<string, ((program: Command) => void)[]> = {
-  'Run:': [run, worker, schedule],
+  'Run:': [run, sweep, worker, schedule],
   'Look at runs:': [inspect, report, rollouts, metrics, compare],
   'Control a run:': [control],
   'Models:': [exportModel, alias, weights],

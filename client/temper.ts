@@ -2,6 +2,7 @@ import { Client, Connection, WorkflowExecutionAlreadyStartedError, WorkflowNotFo
 import { ChangedRunError } from '../core/errors.ts';
 import { TASK_QUEUE } from '../core/job.ts';
 import type { Overrides } from '../core/overrides.ts';
+import type { SweepInput } from '../core/sweep.ts';
 import { INPUT_FORMAT, type PipelineInput } from '../core/workflow-input.ts';
 import {
   clientOptions,
@@ -12,6 +13,8 @@ import {
 import { Run } from './run.ts';
 import { Schedules } from './schedules.ts';
 import { checkedId, defaultId, hashOf, type RecipeSource, submissionOf } from './submission.ts';
+import { Sweep } from './sweep.ts';
+import { defaultSweepId, type SweepOptions, sweepSpecOf, withSweepUploads } from './sweep-spec.ts';
 
 export interface ConnectOptions extends TemporalTarget {
   /** The workers' store (default: TEMPER_STORE, or .temper). `start` uploads a recipe's local files to it. */
@@ -27,6 +30,9 @@ export interface StartOptions {
   /** False leaves local paths as they are, for workers that share the disk and allow them. */
   upload?: boolean;
 }
+
+const nameOf = (recipe: PipelineInput['recipe']): unknown =>
+  (typeof recipe === 'string' ? recipe : recipe?.name) ?? 'a recipe';
 
 /** A connection to the Temporal server that Temper's workers poll. */
 export class Temper {
@@ -74,25 +80,46 @@ export class Temper {
    * completed with it is joined too; otherwise its plan looks again at whether the data has changed.
    */
   async submit(id: string, input: PipelineInput, { once = false } = {}): Promise<Run> {
+    const staticSummary = input.fork
+      ? `Fork of ${input.fork.run}`
+      : input.retry
+        ? `Retry of ${id}`
+        : `Run of ${nameOf(input.recipe)}`;
+    await this.#startOrJoin('pipeline', id, input, { once, staticSummary });
+    return this.run(id);
+  }
+
+  /** Runs a recipe for each setting of a grid and each seed. Calling it again joins the sweep, or runs what it lacks. */
+  async sweep(source: RecipeSource, { id, upload = true, ...options }: SweepOptions = {}): Promise<Sweep> {
+    const spec = await sweepSpecOf(source, options);
+    return this.submitSweep(id ?? defaultSweepId(spec), upload ? await withSweepUploads(spec, this.#options) : spec);
+  }
+
+  async submitSweep(id: string, input: SweepInput): Promise<Sweep> {
+    await this.#startOrJoin('sweep', id, input, { once: false, staticSummary: `Sweep of ${nameOf(input.recipe)}` });
+    return new Sweep(this.client, id);
+  }
+
+  async #startOrJoin(
+    type: 'pipeline' | 'sweep',
+    id: string,
+    input: object,
+    { once, staticSummary }: { once: boolean; staticSummary: string },
+  ): Promise<void> {
     const hash = hashOf(input);
     const existing = () => this.client.workflow.getHandle(checkedId(id)).describe();
     const earlier = await existing().catch((error) =>
       error instanceof WorkflowNotFoundError ? undefined : Promise.reject(error),
     );
     const mayRepeat = earlier !== undefined && !(once && earlier.memo?.input === hash);
-    const name = typeof input.recipe === 'string' ? input.recipe : input.recipe?.name;
     try {
-      await this.client.workflow.start('pipeline', {
+      await this.client.workflow.start(type, {
         workflowId: id,
         taskQueue: this.#options.taskQueue ?? TASK_QUEUE,
         args: [{ format: INPUT_FORMAT, ...input }],
         memo: { input: hash },
         workflowIdReusePolicy: mayRepeat ? 'ALLOW_DUPLICATE' : 'ALLOW_DUPLICATE_FAILED_ONLY',
-        staticSummary: input.fork
-          ? `Fork of ${input.fork.run}`
-          : input.retry
-            ? `Retry of ${id}`
-            : `Run of ${name ?? 'a recipe'}`,
+        staticSummary,
       });
     } catch (error) {
       if (!(error instanceof WorkflowExecutionAlreadyStartedError)) throw error;
@@ -103,7 +130,6 @@ export class Temper {
         );
       }
     }
-    return this.run(id);
   }
 
   async close(): Promise<void> {

@@ -21,10 +21,10 @@ export interface SideBySide {
 }
 
 type Scored = { board: Scoreboard; model: ScoredModel };
-type Side = { id: string; view: RunView; scored: Map<string, Scored> };
+export type Side = { id: string; view: RunView; scored: Map<string, Scored> };
 
 /** A run id stands for the last model that the run scored; a model ref for that model. */
-async function sideOf(store: Store, id: string): Promise<Side> {
+export async function sideOf(store: Store, id: string): Promise<Side> {
   const given = parseModelRef(id) && parseModelRef((await resolveModel(store, id)).ref);
   const named = given && 'run' in given ? given : undefined;
   const view = await viewRun(store, named?.run ?? id);
@@ -71,7 +71,7 @@ async function problemsOf(store: Store, { model }: Scored): Promise<AnsweredProb
 }
 
 /** A comparison, or the reason why there can be none. */
-async function pair(store: Store, dataset: string, from: Side, to: Side): Promise<Comparison | string> {
+export async function pairOf(store: Store, dataset: string, from: Side, to: Side): Promise<Comparison | string> {
   const [a, b] = [from.scored.get(dataset), to.scored.get(dataset)];
   if (!a || !b) return `${(a ? to : from).id} has no score on it`;
   const unequal = changesBetween(budgetOf(a, from.view), budgetOf(b, to.view)).map(({ path }) => path);
@@ -101,7 +101,7 @@ export async function compareRuns(store: Store, ids: string[]): Promise<SideBySi
   const [first, ...others] = sides as [Side, ...Side[]];
   for (const dataset of new Set(sides.flatMap(({ scored }) => [...scored.keys()]))) {
     for (const other of others) {
-      const found = await pair(store, dataset, first, other);
+      const found = await pairOf(store, dataset, first, other);
       if (typeof found === 'string') result.unpaired.push({ dataset, from: first.id, to: other.id, reason: found });
       else result.comparisons.push(found);
     }

@@ -1,1 +1,3 @@
 export { pipeline } from './pipeline.ts';
+export { shards } from './shards.ts';
+export { sweep } from './sweep.ts';

@@ -71,10 +71,12 @@ interface Upstream {
   rollouts: unknown[];
 }
 
-function keyOf(plan: Plan, { name, settings, models, data, plugins }: PlannedStage, upstream: Upstream): string {
+function keyOf(
+  plan: Plan,
+  { name, settings, models, data, plugins, endpoints = {} }: PlannedStage,
+  upstream: Upstream,
+): string {
   const { chat, lora } = plan.recipe;
-  const endpoints = Object.entries(stage.endpoints ?? {});
-  if (!endpoints.every(([, endpoint]) => isVouchedFor(endpoint))) return undefined;
   if (settings.kind === 'import') {
     return sha256(canonicalJson([RESULTS_VERSION, originContent(settings.origin, plan.recipe.seed)]));
   }
@@ -89,7 +91,8 @@ function keyOf(plan: Plan, { name, settings, models, data, plugins }: PlannedSta
   // A stage that draws nothing is filed under the default seed, where runs of every seed find it.
   const seed = drawsAtRandom(settings) ? plan.recipe.seed : 1;
   const all = [RESULTS_VERSION, name, own, seed, chat, isTraining(settings) && lora, read, tasks, plugins];
-  return sha256(canonicalJson(contentOf([...all, upstream.engine, ...upstream.rollouts])));
+  const asked = Object.entries(endpoints).map(([endpoint, { id }]) => [endpoint, id]);
+  return sha256(canonicalJson(contentOf([...all, upstream.engine, ...upstream.rollouts, ...asked])));
 }
 
 /** A hash of the content of every input, never of a path or an upstream key. Undefined if it must not be cached. */
@@ -103,6 +106,7 @@ export function cacheKeyOf(
   const { settings } = stage;
   if (stage.changed || stage.fork || settings.kind === 'promote') return undefined;
   if (settings.kind === 'import' && 'stored' in settings.origin) return undefined;
+  if (!Object.values(stage.endpoints ?? {}).every(isVouchedFor)) return undefined;
   return keyOf(plan, stage, {
     model(maker) {
       const { model, trajectory } = inputs[maker]!;

@@ -30,7 +30,7 @@ describe('the stage cache', () => {
     [{ 'stages.evaluate.samples': 3 }, 'cached cached cached cached completed'],
     [{ 'stages.rl.learningRate': 1e-3 }, 'cached cached completed completed completed'],
     [{ 'durability.maxErrors': 9, name: 'renamed' }, 'cached cached cached cached cached'],
-    [{ seed: 2 }, 'completed completed completed completed completed'],
+    [{ seed: 2 }, 'cached completed completed completed completed'],
     [{ cache: false }, 'completed completed completed completed completed'],
   ])('after the edit %j, reruns only what it reaches', async (set, expected) => {
     expect(statuses(await run(copyOf(finished), set, { id: 'second' }))).toBe(expected);

@@ -1,0 +1,78 @@
+/** From what a user asks of a sweep to what the workflow is sent. */
+import { InputError, messageOf } from '../core/errors.ts';
+import { locationsOf } from '../core/locations.ts';
+import { applyOverrides } from '../core/overrides.ts';
+import { parseRecipe, type Recipe } from '../core/recipe.ts';
+import { explainIssues } from '../core/schema-issues.ts';
+import { describeSetting, type Grid, type SweepSpec, settingsOf, sweepInputSchema } from '../core/sweep.ts';
+import { type RawRecipe, withAbsolutePaths, withOverrides } from '../infra/recipe-files.ts';
+import { defaultId, type RecipeSource, submissionOf } from './submission.ts';
+import type { ConnectOptions, StartOptions } from './temper.ts';
+
+export interface SweepOptions extends StartOptions {
+  /** Dotted paths and the values to try, as in `{ 'stages.rl.learningRate': [1e-4, 3e-4] }`. */
+  grid?: Grid;
+  /** The seeds, or a count N for 1 to N (default 3). */
+  seeds?: number | number[];
+  /** The most runs in progress at once (default 4). */
+  concurrency?: number;
+  /** Default: pass@1. */
+  metric?: string;
+}
+
+/** The recipe of each setting, validated. */
+export function recipesOf(recipe: RawRecipe, grid: Grid): Recipe[] {
+  return settingsOf(grid).map((setting) => {
+    try {
+      return parseRecipe(withOverrides(recipe, setting));
+    } catch (error) {
+      throw error instanceof InputError
+        ? new InputError(`With ${describeSetting(setting)}: ${messageOf(error)}`)
+        : error;
+    }
+  });
+}
+
+/** A grid's values may name files and models too. They get the places that `move` gives them in a recipe. */
+async function movedGrid(recipe: RawRecipe, grid: Grid, move: (own: RawRecipe) => Promise<RawRecipe>): Promise<Grid> {
+  const [first] = settingsOf(grid);
+  const moved: Grid = {};
+  for (const [path, values] of Object.entries(grid)) {
+    moved[path] = [];
+    for (const value of values) {
+      const [own, text] = [applyOverrides(recipe, { ...first, [path]: value }), JSON.stringify(value)];
+      const before = locationsOf(own).map((place) => place.value);
+      const after = before.some((place) => text.includes(JSON.stringify(place))) ? locationsOf(await move(own)) : [];
+      moved[path].push(JSON.parse(text, (_key, item) => after[before.indexOf(item)]?.value ?? item));
+    }
+  }
+  return moved;
+}
+
+/** Reads and validates what can be read here, so that a mistake in any setting shows before anything is sent. */
+export async function sweepSpecOf(
+  source: RecipeSource,
+  { set = {}, grid, seeds, concurrency, metric }: SweepOptions,
+  registered?: string[],
+): Promise<SweepSpec> {
+  const { recipe } = await submissionOf(source, set, registered);
+  const input = JSON.parse(JSON.stringify({ recipe, set, grid, seeds, concurrency, metric }));
+  const { data: spec, error } = sweepInputSchema.safeParse(input);
+  if (!spec) throw new InputError(`The sweep is not valid:\n${explainIssues(error, sweepInputSchema, input)}`);
+  if (typeof recipe === 'string') return spec;
+  recipesOf(recipe, spec.grid);
+  const absolute = await movedGrid(recipe, spec.grid, async (own) => withAbsolutePaths(own, process.cwd()));
+  return { ...spec, set: {}, grid: absolute };
+}
+
+export async function withSweepUploads(spec: SweepSpec, target: ConnectOptions): Promise<SweepSpec> {
+  if (typeof spec.recipe === 'string') return spec;
+  const { withUploads } = await import('./upload.ts');
+  const recipe = await withUploads(spec.recipe, target);
+  return { ...spec, recipe, grid: await movedGrid(recipe, spec.grid, (own) => withUploads(own, target)) };
+}
+
+/** The seeds and the metric are left out, so that asking for more of one or for another keeps the runs. */
+export function defaultSweepId({ recipe, set, grid }: SweepSpec): string {
+  return `sweep-${defaultId({ recipe, set: { set, grid } })}`;
+}

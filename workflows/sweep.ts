@@ -1,0 +1,171 @@
+import {
+  ActivityFailure,
+  ApplicationFailure,
+  CancellationScope,
+  ChildWorkflowFailure,
+  condition,
+  continueAsNew,
+  defineQuery,
+  executeChild,
+  isCancellation,
+  ParentClosePolicy,
+  proxyActivities,
+  setCurrentDetails,
+  setHandler,
+  setWorkflowOptions,
+  workflowInfo,
+} from '@temporalio/workflow';
+import type { ControlActivities } from '../activities/control.ts';
+import { messageOf } from '../core/errors.ts';
+import { FAILURES } from '../core/failures.ts';
+import { explainIssues } from '../core/schema-issues.ts';
+import {
+  describeSetting,
+  type SweepFailure,
+  type SweepOutline,
+  type SweepResult,
+  type SweepRun,
+  type SweepSpec,
+  type SweepStatus,
+  settingsOf,
+  sweepInputSchema,
+} from '../core/sweep.ts';
+import { INPUT_FORMAT } from '../core/workflow-input.ts';
+import { plain } from './details.ts';
+import { memoForSharing, stageShared } from './sweep-signal.ts';
+
+/** The whole message is in the run's own history and report. */
+const ERROR_KEPT = 300;
+const FAILURES_SHOWN = 10;
+
+/** It is JSON, so that a long sweep can continue as new with it. */
+interface SweepState {
+  outline?: SweepOutline;
+  /** Places in the outline. */
+  waiting: number[];
+  /** The numbers of the shared stages that are in the cache. */
+  cached: number[];
+  failures: SweepFailure[];
+}
+
+type Running = Map<string, SweepRun>;
+
+const activities = proxyActivities<ControlActivities>({
+  startToCloseTimeout: '7h',
+  heartbeatTimeout: '15s',
+  retry: {
+    maximumAttempts: 12,
+    maximumInterval: '1m',
+    nonRetryableErrorTypes: [FAILURES.badInput, FAILURES.changedRun, FAILURES.fatal],
+  },
+});
+
+function parseInput(given: unknown): SweepSpec {
+  const parsed = sweepInputSchema.safeParse(given ?? {});
+  if (parsed.data?.carried && !workflowInfo().continuedFromExecutionRunId)
+    throw ApplicationFailure.nonRetryable('Only the workflow itself may set "carried".', FAILURES.badInput);
+  if (parsed.success) return parsed.data;
+  const example = '{ "recipe": "quickstart", "grid": { "stages.rl.steps": [10, 20] }, "seeds": 3 }';
+  const issues = explainIssues(parsed.error, sweepInputSchema, given ?? {});
+  throw ApplicationFailure.nonRetryable(`The input must be like ${example}:\n${issues}`, FAILURES.badInput);
+}
+
+function statusOf({ outline, waiting, failures }: SweepState, running: Running): SweepStatus {
+  const runs = outline?.runs.length;
+  const completed = (runs ?? 0) - waiting.length - running.size - failures.length;
+  return { runs, completed, running: [...running.keys()], failures, notes: outline?.notes ?? [] };
+}
+
+function showDetails({ runs, completed, running, failures }: SweepStatus, ending = ''): void {
+  const lines = [
+    ...running.map((id) => `Running: ${id}`),
+    ...failures.slice(0, FAILURES_SHOWN).map(({ id, error }) => `Failed: ${id}: ${error}`),
+  ];
+  const headline = `**${completed} of ${runs} runs completed.** ${plain(ending)}`;
+  setCurrentDetails([headline, '', ...lines.map((line) => `- ${plain(line)}`)].join('\n'));
+}
+
+/** The first waiting run that needs no shared stage which a running one has yet to finish. */
+function nextRun({ outline, waiting, cached }: SweepState, running: Running): number | undefined {
+  const underWay = new Set([...running.values()].flatMap(({ shares }) => Object.values(shares)));
+  for (const stage of cached) underWay.delete(stage);
+  return waiting.find((place) => !Object.values(outline!.runs[place]!.shares).some((stage) => underWay.has(stage)));
+}
+
+/** Never throws: a run that fails takes nothing from the others. */
+async function runChild(spec: SweepSpec, state: SweepState, { id, setting, seed, shares }: SweepRun): Promise<void> {
+  const own = settingsOf(spec.grid)[setting]!;
+  try {
+    await executeChild('pipeline', {
+      workflowId: id,
+      args: [{ format: INPUT_FORMAT, recipe: spec.recipe, set: { ...spec.set, ...own, seed } }],
+      memo: memoForSharing(Object.keys(shares).filter((stage) => !state.cached.includes(shares[stage]!))),
+      parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
+      staticSummary: plain(`${describeSetting(own)}, seed ${seed}`).slice(0, 120),
+    });
+  } catch (error) {
+    const reason = error instanceof ChildWorkflowFailure ? (error.cause ?? error) : error;
+    const message = isCancellation(reason) ? 'It was cancelled.' : messageOf(reason);
+    state.failures.push({ id, error: message.slice(0, ERROR_KEPT) });
+  }
+}
+
+/** Returns with no run in progress: when all have ended, or earlier if the history has grown long. */
+async function runChildren(spec: SweepSpec, state: SweepState, running: Running): Promise<void> {
+  const show = (): void => showDetails(statusOf(state, running));
+  try {
+    while (state.waiting.length > 0) {
+      await condition(() => running.size < spec.concurrency && nextRun(state, running) !== undefined);
+      // The last run's end and the cancellation may come together, and then the condition does not throw.
+      if (CancellationScope.current().consideredCancelled) break;
+      const place = nextRun(state, running);
+      const run = state.outline!.runs[place!]!;
+      state.waiting = state.waiting.filter((other) => other !== place);
+      running.set(run.id, run);
+      void runChild(spec, state, run).then(() => running.delete(run.id) && show());
+      show();
+      if (workflowInfo().continueAsNewSuggested) break;
+    }
+  } finally {
+    await CancellationScope.nonCancellable(() => condition(() => running.size === 0));
+  }
+}
+
+async function report({ grid, metric }: SweepSpec, state: SweepState, running: Running): Promise<SweepResult> {
+  const runs = state.outline!.runs.map(({ id, setting, seed }) => ({ id, setting, seed }));
+  const job = { sweep: workflowInfo().workflowId, grid, metric, runs, failures: state.failures };
+  const result = await CancellationScope.nonCancellable(() => activities.reportSweep(job));
+  showDetails(statusOf(state, running), `Report: ${result.report}`);
+  return result;
+}
+
+async function conduct(spec: SweepSpec, state: SweepState, running: Running): Promise<SweepResult> {
+  const scope = CancellationScope.current();
+  if (!state.outline) {
+    state.outline = await activities.planSweep({ sweep: workflowInfo().workflowId, spec });
+    state.waiting = state.outline.runs.flatMap(({ completed }, place) => (completed ? [] : place));
+  }
+  await runChildren(spec, state, running).catch((error) => scope.consideredCancelled || Promise.reject(error));
+  if (state.waiting.length > 0 && !scope.consideredCancelled) await continueAsNew({ ...spec, carried: state });
+  const result = await report(spec, state, running);
+  if (scope.consideredCancelled) await scope.cancelRequested;
+  return result;
+}
+
+/** Runs a recipe for each setting of a grid and each seed, as child workflows, and compares the settings. */
+export async function sweep(given: unknown): Promise<SweepResult> {
+  const { carried, ...spec } = parseInput(given);
+  const state = (carried as SweepState | undefined) ?? { waiting: [], cached: [], failures: [] };
+  const running: Running = new Map();
+  setHandler(defineQuery('status'), () => statusOf(state, running), { description: 'How many runs have ended' });
+  setHandler(stageShared, (run, stage) => {
+    const shared = running.get(run)?.shares[stage];
+    if (shared !== undefined) state.cached.push(shared);
+  });
+  // The cause has the message that names the fix, and the type that decides the exit code.
+  return conduct(spec, state, running).catch((error) =>
+    Promise.reject(error instanceof ActivityFailure ? (error.cause ?? error) : error),
+  );
+}
+
+setWorkflowOptions({ failureExceptionTypes: [TypeError, RangeError] }, sweep);

@@ -1,4 +1,5 @@
 import type { z } from 'zod';
+import type { Source } from './method.ts';
 import type { Random } from './random.ts';
 import type { Tool } from './tool.ts';
 import type { Turn } from './transcript.ts';
@@ -37,6 +38,7 @@ export interface Reply {
 export interface Environment<Options = Record<string, unknown>> {
   name: string;
   summary: string;
+  source?: Source;
   options?: z.ZodType<Options>;
   /** Draws from `random` alone. Difficulty starts at 0. */
   generate(input: { random: Random; difficulty: number; options: Options }): Problem;

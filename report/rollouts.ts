@@ -4,7 +4,7 @@ import { isTraining } from '../core/plan.ts';
 import type { Answer, AnsweredProblem } from '../core/result.ts';
 import { suggestion } from '../core/suggestion.ts';
 import type { Message } from '../core/task.ts';
-import type { Group } from '../core/trajectory.ts';
+import type { Group, Trajectory } from '../core/trajectory.ts';
 import type { Verdict } from '../core/verifier.ts';
 import { type Journal, type RunView, readJournal, type StageView } from '../infra/log/run-view.ts';
 import { readJsonBlob } from '../infra/store/blobs.ts';
@@ -30,8 +30,12 @@ export interface Rollout extends Partial<Verdict> {
   sample: number | 'greedy';
   prompt: Message[];
   expected: string;
+  /** Of an episode, its transcript. */
   response: string;
+  /** The tokens that the policy wrote. */
   length: number;
+  /** Of an episode in training: each of the policy's turns. */
+  turns?: Trajectory['turns'];
   cutOff: boolean;
   /** The mean over the answer's tokens. A step has it once the record after it is committed. */
   advantage?: number;
@@ -72,9 +76,10 @@ function* ofStep(stage: string, { step, advantages }: Journal['steps'][number], 
   for (const group of groups) {
     const { task, trajectories, discarded } = group;
     const own = isMatched ? advantages[trained.indexOf(group)] : undefined;
-    for (const [i, { text, tokens, promptLength, stop, verdict, reward }] of trajectories.entries()) {
+    for (const [i, { text, tokens, promptLength, positions, turns, stop, verdict, reward }] of trajectories.entries()) {
       const place = { stage, step, task: task.id, sample: i + 1, prompt: task.prompt, expected: task.answer };
-      const written = { response: text, length: tokens.length - promptLength, cutOff: stop === 'length' };
+      const length = turns ? positions.length : tokens.length - promptLength;
+      const written = { response: text, length, turns, cutOff: stop === 'length' };
       yield { ...place, ...written, ...verdict, reward, advantage: own?.[i], discarded };
     }
   }

@@ -33,13 +33,16 @@ function heading({ stage, step, model, dataset, task, prompt, expected, discarde
 }
 
 function describe(rollout: Rollout): string {
-  const { sample, verdict, extracted, reward, advantage, length, cutOff, reason, response } = rollout;
+  const { sample, verdict, extracted, reward, advantage, length, turns = [], cutOff, reason, response } = rollout;
+  const rounded = (value = 0): number => Number(value.toFixed(3));
   const facts = [
     verdict ?? 'trace',
     extracted !== undefined && `read as ${extracted}`,
-    reward !== undefined && `reward ${Number(reward.toFixed(3))}`,
-    advantage !== undefined && `advantage ${advantage > 0 ? '+' : ''}${Number(advantage.toFixed(3))}`,
-    `${length} tokens${cutOff ? ', cut off' : ''}`,
+    reward !== undefined && `reward ${rounded(reward)}`,
+    turns.some((turn) => turn.reward !== undefined) &&
+      `turn rewards ${turns.map((turn) => rounded(turn.reward)).join(' ')}`,
+    advantage !== undefined && `advantage ${advantage > 0 ? '+' : ''}${rounded(advantage)}`,
+    `${length} tokens${turns.length > 1 ? ` in ${turns.length} turns` : ''}${cutOff ? ', cut off' : ''}`,
   ];
   return `  [${sample}] ${facts.filter(Boolean).join(', ')}${reason ? ` (${reason})` : ''}\n${indented(response, '    | ')}`;
 }

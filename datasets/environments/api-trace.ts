@@ -73,6 +73,11 @@ function sharedInOrder(made: string[], wanted: string[]): number {
 export const apiTrace: Environment = {
   name: 'api-trace-env',
   summary: `Do a job in a simulated issue tracker, graded on the calls made (difficulty 0 to ${SCENARIOS.length - 1})`,
+  source: {
+    paper: 'RLVR on Jira and Confluence APIs',
+    basis: 'abstract',
+    notes: "The tracker is a small one of our own, and follows no real product's schema.",
+  },
   options: z.strictObject({}),
   tools: trackerTools,
   maxTurns: 8,

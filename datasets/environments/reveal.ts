@@ -1,7 +1,6 @@
 /** Write, test, revise. The policy's turns alternate between code and tests of it, and each has a reward of its own. */
 import { z } from 'zod';
 import type { Environment, Reply, ReplyInput } from '../../core/environment.ts';
-import { mean } from '../../core/statistics.ts';
 import { splitThinking } from '../../core/thinking.ts';
 import { assistantTurns, type Turn } from '../../core/transcript.ts';
 import type { Verdict } from '../../core/verifier.ts';
@@ -13,7 +12,6 @@ const ASK_FOR_CODE = 'Write the code again, corrected if it needs that.';
 /** What a solution needs from its row in order to run. The row's own tests are not among them. */
 const RUNNING_COLUMNS = ['prompt', 'starter_code', 'entry_point', 'test_imports', 'test_setup_code'];
 const REFERENCE_COLUMNS = ['canonical_solution', 'code', 'solution'];
-const NO_SOLUTION = '```\n0\n```';
 
 const options = z.strictObject({
   maxTests: z.int().min(1).max(32).default(4).describe("How many of a turn's assert lines are run"),
@@ -44,48 +42,46 @@ async function afterCode(input: Input): Promise<Reply> {
   return { observation: ASK_FOR_TESTS, reward: input.options.codeReward * (now!.reward - (before?.reward ?? 0)) };
 }
 
-/** A test is sound if it fails with no solution at all, and passes with the row's reference where there is one. */
-async function tried(
-  test: string,
-  code: string,
-  { row, verify }: Input,
-): Promise<{ verdict: Verdict; isSound: boolean }> {
+interface Trial {
+  test: string;
+  verdict: Verdict;
+  /** The row's reference solution passes it, or there is none. */
+  isSound: boolean;
+}
+
+/** Undefined for a test that does not compile, or that never calls the code. */
+async function tried(test: string, code: string, { row, verify }: Input): Promise<Trial | undefined> {
   const own: Row = { ...Object.fromEntries(RUNNING_COLUMNS.map((name) => [name, row[name]])), test_list: [test] };
   const reference = REFERENCE_COLUMNS.map((name) => row[name]).find((value) => typeof value === 'string');
-  const [verdict, empty, known] = await Promise.all([
-    verify(code, own),
-    verify(NO_SOLUTION, own),
-    reference ? verify(reference, own) : undefined,
-  ]);
-  return { verdict, isSound: verdict.verdict !== 'error' && !passes(empty) && (!known || passes(known)) };
+  const [verdict, known] = await Promise.all([verify(code, own), reference ? verify(reference, own) : undefined]);
+  return verdict.verdict === 'error' ? undefined : { test, verdict, isSound: !known || passes(known) };
 }
 
 /** The policy is shown only how its own tests went. The hidden ones decide rewards, and never when to stop. */
 async function afterTests(input: Input): Promise<Reply> {
-  const {
-    turns,
-    options: { maxTests, testReward },
-  } = input;
-  const lines = splitThinking(turns.at(-1)!.content)
-    .reply.split('\n')
-    .map((line) => line.trim());
-  const tests = [...new Set(lines.filter((line) => /^assert\b/.test(line)))].slice(0, maxTests);
-  if (tests.length === 0) return { observation: `No assert statement was found. ${ASK_FOR_CODE}`, reward: 0 };
-  const code = codeTurns(turns).at(-1)!;
-  const results = await Promise.all(tests.map((test) => tried(test, code, input)));
-  const failures = results.flatMap(({ verdict }, i) => (passes(verdict) ? [] : [`${tests[i]}\n  ${verdict.reason}`]));
+  const { maxTests, testReward } = input.options;
+  const lines = splitThinking(input.turns.at(-1)!.content).reply.match(/(?<=^[ \t`]*)assert\b.*/gm) ?? [];
+  const tests = [...new Set(lines.map((line) => line.replace(/[`\s]+$/, '')))].slice(0, maxTests);
+  const code = codeTurns(input.turns).at(-1)!;
+  const trials = (await Promise.all(tests.map((test) => tried(test, code, input)))).flatMap((trial) => trial ?? []);
+  if (trials.length === 0) return { observation: `No assert statement tested the code. ${ASK_FOR_CODE}`, reward: 0 };
+  const failures = trials.flatMap(({ test, verdict }) => (passes(verdict) ? [] : `${test}\n  ${verdict.reason}`));
   const isTold = passes(await onHiddenTests(code, input)) === (failures.length === 0);
-  const reward = isTold ? testReward * mean(results.map(({ isSound }) => Number(isSound))) : 0;
+  const reward = isTold ? (testReward * trials.filter(({ isSound }) => isSound).length) / tests.length : 0;
   if (failures.length === 0) return { reward };
-  return {
-    reward,
-    observation: [`${failures.length} of ${tests.length} tests failed:`, ...failures, ASK_FOR_CODE].join('\n'),
-  };
+  const heading = `${failures.length} of ${trials.length} tests failed:`;
+  return { reward, observation: [heading, ...failures, ASK_FOR_CODE].join('\n') };
 }
 
 export const reveal: Environment<z.infer<typeof options>> = {
   name: 'reveal',
   summary: 'Write code, test it and revise it, with a reward for each turn (difficulty 0 to 3)',
+  source: {
+    paper: 'ReVeal',
+    basis: 'abstract',
+    notes:
+      "The turn rewards are ours. They are compared within the group, with no critic. A test is one line's assert.",
+  },
   options,
   verifier: 'python',
   maxTurns: 5,

@@ -45,6 +45,11 @@ const options = z.strictObject({
 export const searchQa: Environment<z.infer<typeof options>> = {
   name: 'search-qa-env',
   summary: `Answer a question of several hops by searching documents (difficulty 0 to ${MAX_DIFFICULTY})`,
+  source: {
+    paper: 'S^3-R1',
+    basis: 'abstract',
+    notes: 'Generated questions are about made-up people. No teacher writes questions from your own documents.',
+  },
   options,
   tools: [search.name],
   verifier: { name: 'exact', ignoreCase: true },

@@ -18,6 +18,9 @@ export function tracesOf(task: Task, { chat, step }: StepContext): Trajectory[] 
       promptLength: prompt.length,
       positions: responsePositions(prompt.length, mask.length).filter((_, i) => mask[i]),
       text,
+      ...(chat(task).turns && {
+        turns: segments.flatMap(({ tokens, trained }) => (trained ? { length: tokens.length } : [])),
+      }),
       stop: 'stop',
       temperature: 1,
       version: step - 1,

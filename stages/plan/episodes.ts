@@ -2,7 +2,7 @@
 import type { DatasetSpec, PinnedDataset } from '../../core/dataset-spec.ts';
 import { isEndpoint } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
-import { type PlannedStage, sourcesOf } from '../../core/plan.ts';
+import { isTraining, type PlannedStage, sourcesOf } from '../../core/plan.ts';
 import type { VerifierSpec } from '../../core/verifier.ts';
 import { expandMethods } from '../../methods/registry.ts';
 import { SandboxError } from '../../verifiers/sandbox/error.ts';
@@ -55,7 +55,7 @@ export function refuseSingleTurn(draft: Draft, { name, settings, data }: Omit<Pl
     refuse('strategies', 'a strategy builds on single answers. Score this dataset in a stage without strategies');
   if ('teacher' in settings && isEndpoint(settings.teacher))
     refuse('teacher', 'an endpoint cannot play them. Name a model');
-  for (const { method } of 'methods' in settings ? expandMethods(settings.methods, draft.methods) : []) {
+  for (const { method } of isTraining(settings) ? expandMethods(settings.methods, draft.methods) : []) {
     const reason = !draft.methods.includes(method) && SINGLE_TURN_METHODS.get(method.name);
     if (reason) refuse('methods', `${method.name} cannot play them: ${reason}. Remove it`);
   }

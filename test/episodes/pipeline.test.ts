@@ -1,0 +1,116 @@
+import { execFile } from 'node:child_process';
+import { cpSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { beforeAll, expect, it, vi } from 'vitest';
+import { readTranscript } from '../../core/transcript.ts';
+import { readJournal, viewRun } from '../../infra/log/run-view.ts';
+import { readJsonBlob } from '../../infra/store/blobs.ts';
+import { allMethods } from '../../methods/registry.ts';
+import { rolloutsOf } from '../../report/rollouts.ts';
+import { SINGLE_TURN_METHODS } from '../../stages/plan/episodes.ts';
+import { countCalls, newStore, stageOf } from '../durability/support.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
+import { essenceOf, plan, runInProcess } from '../support/pipeline.ts';
+import { PLUGIN } from './support.ts';
+
+vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+vi.mock('../../report/files.ts', () => ({ REPORT_FILE: 'report.html', reportFiles: async () => ({}) }));
+doFileWorkInline();
+
+const model = temporaryFolder();
+const options = { plugins: [PLUGIN], allow: [model] };
+const data = { env: 'secret', size: 40, validation: 0.2, episode: { describeTools: false, maxTurns: 3 } };
+const maxTokens = 40;
+const rl = { kind: 'rl', data: 'data', steps: 2, prompts: 6, samples: 8, maxTokens, learningRate: 2e-3 };
+const recipeOf = (stages, more = {}) => ({ name: 'episodes', model, datasets: { data: { ...data, ...more } }, stages });
+
+async function stepsOf(store, name) {
+  const { steps } = await readJournal(store, (await stageOf(store, name)).journal);
+  return Promise.all(steps.map(async (step) => ({ ...step, groups: await readJsonBlob(store, step.blob) })));
+}
+
+beforeAll(async () => {
+  const store = newStore();
+  const distill = { kind: 'distill', data: 'data', steps: 80, batchSize: 8, learningRate: 2e-2 };
+  await runInProcess(
+    store,
+    { ...recipeOf([distill]), model: { init: { layers: 1, width: 32, heads: 2, context: 64 } } },
+    options,
+  );
+  for (const [name, { key }] of Object.entries((await stageOf(store, 'distill')).state.outcome.output.model.files))
+    cpSync(join(store.location, key), join(model, name));
+});
+
+it('plays episodes in every stage that samples, and trains on the tokens of the policy alone', async () => {
+  const store = newStore();
+  const again = { kind: 'distill', data: 'data', steps: 1, batchSize: 16, maxTokens };
+  const stages = [
+    { kind: 'curate', data: 'data', steps: [{ name: 'difficulty', samples: 4, maxTokens, min: 0.1, max: 1 }] },
+    { ...rl, methods: ['dapo', 'annealed-decoding'] },
+    { kind: 'extrapolate', factors: [2], samples: 2, maxTokens },
+    { ...again, name: 'harvest', rollouts: 'rl' },
+    { ...again, name: 'taught', teacher: 'rl' },
+    { kind: 'evaluate', data: ['data'], models: ['rl'], samples: 2, maxTokens, probe: false },
+    { kind: 'promote', alias: 'best', samples: 2, maxTokens },
+  ];
+  expect((await runInProcess(store, recipeOf(stages), options)).status).toBe('completed');
+  for (const name of ['rl', 'harvest', 'taught']) {
+    const all = (await stepsOf(store, name))[0].groups.flatMap(({ trajectories }) => trajectories);
+    const calling = all.filter(({ text }) => /^\[call\] t .*\n\[tool\] [ab]\n\[assistant\] [ab]$/.test(text));
+    expect(calling.length, name).toBeGreaterThan(2);
+    for (const { tokens, positions } of calling) {
+      const spelt = (ids) => ids.map((id) => (id < 256 ? String.fromCharCode(id) : '|')).join('');
+      expect(spelt(tokens)).toMatch(/<result>[ab]<\/result>/);
+      expect(spelt(positions.map((position) => tokens[position]))).toMatch(/^<t>[^|]*<\/t>\|[ab]\|$/);
+    }
+  }
+  const [{ metrics }] = await stepsOf(store, 'rl');
+  expect(metrics.samplerGap).toBeLessThan(1e-4);
+  const scored = [];
+  for await (const { response } of rolloutsOf(store, await viewRun(store, 'tiny'), { model: 'rl' }))
+    scored.push(response);
+  expect(scored.some((response) => readTranscript(response).length === 3)).toBe(true);
+});
+
+it('learns from the rewards of turns where the verdicts say nothing', async () => {
+  const callShare = async (callReward) => {
+    const store = newStore();
+    await runInProcess(store, recipeOf([{ ...rl, steps: 6 }], { verifier: 'never', options: { callReward } }), options);
+    const all = (await stepsOf(store, 'rl'))
+      .slice(-2)
+      .flatMap(({ groups }) => groups.flatMap((group) => group.trajectories));
+    return all.filter(({ text }) => text.includes('[tool] ')).length / all.length;
+  };
+  expect((await callShare(1)) - (await callShare(-1))).toBeGreaterThan(0.3);
+});
+
+it('ends the same after SIGKILL in mid-episode, and repeats nothing that was committed', async () => {
+  const recipe = recipeOf([rl]);
+  const lifeOf = async (store) => {
+    const log = join(temporaryFolder(), 'turns');
+    vi.stubEnv('EPISODES_LOG', log);
+    const { sample } = await countCalls(() => runInProcess(store, recipe, options)).finally(vi.unstubAllEnvs);
+    return { sample, turns: readFileSync(log).length, essence: await essenceOf(store) };
+  };
+  const calm = await lifeOf(newStore());
+
+  const store = newStore();
+  const env = { ...process.env, EPISODES_LOG: join(temporaryFolder(), 'turns'), EPISODES_KILL: '36' };
+  const args = ['--import', 'tsx', new URL('child.ts', import.meta.url).pathname, store.location];
+  const killed = promisify(execFile)(process.execPath, [...args, JSON.stringify(recipe), JSON.stringify(options)], {
+    env,
+  });
+  await expect(killed).rejects.toMatchObject({ signal: 'SIGKILL' });
+  expect((await stageOf(store, 'rl')).state.lastStep).toBe(0);
+  // The first turn's samples and the first 32 answers to it were committed.
+  expect(await lifeOf(store)).toEqual({ ...calm, sample: calm.sample - 1, turns: calm.turns - 32 });
+});
+
+it('refuses in the plan what needs an answer in one piece', async () => {
+  expect(allMethods([]).map(({ name }) => name)).toEqual(expect.arrayContaining([...SINGLE_TURN_METHODS.keys()]));
+  const planned = (stage) => plan(newStore(), { recipe: recipeOf([stage]) }, options);
+  await expect(planned({ ...rl, methods: ['spec-rl'] })).rejects.toThrow(/stages.rl.methods: .*episodes.*spec-rl/);
+  await expect(planned({ kind: 'evaluate', data: ['data'], strategies: ['best-of-n'] })).rejects.toThrow(/episodes/);
+});

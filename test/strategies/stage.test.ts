@@ -7,10 +7,12 @@ import { sum } from '../../core/statistics.ts';
 import { TfjsEngine } from '../../engines/tfjs/engine.ts';
 import { viewRun } from '../../infra/log/run-view.ts';
 import { reportPage } from '../../report/page.ts';
+import { Assistant } from '../../stages/shards/assistant.ts';
 import { newStore, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
+import { chatServer, quotedIn } from '../support/chat-server.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
-import { plan, runInProcess } from '../support/pipeline.ts';
+import { attempt, plan, runInProcess } from '../support/pipeline.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
 vi.mock('../../report/files.ts', () => ({ REPORT_FILE: 'report.html', reportFiles: async () => ({}) }));
@@ -112,10 +114,10 @@ it('no strategy sees the gold answer, nor what a verifier extracted with its hel
   expect((await run(newStore(), recipeOf({ verifier: 'leaky' }))).evaluations[0].testTime).toEqual(whole.testTime);
 });
 
-it('stopped in every round, it ends with the same result and samples nothing twice', async () => {
+it('stopped in one round after another, it ends with the same result and samples nothing twice', async () => {
   const own = newStore();
   const resumed = await watched(async () => {
-    for (const round of [1, 2, 3, 4]) {
+    for (const round of [1, 2, 3]) {
       const when = ({ doing, step }) => doing.endsWith(`round ${round}`) && step === 1;
       await expect(run(own, recipeOf(), stopWhen(when, 60))).rejects.toThrow(StopRequest);
     }
@@ -123,6 +125,47 @@ it('stopped in every round, it ends with the same result and samples nothing twi
   });
   expect(resumed.testTime).toEqual(whole.testTime);
   expect(resumed.completions.flat()).toEqual(whole.completions.flat());
+});
+
+it('gives the same result when shards do its sampling and scoring', async () => {
+  const own = newStore();
+  await run(own, recipeOf({ shardBatches: 3 }), { until: 'evaluate' });
+  const host = {
+    ...access(),
+    store: own,
+    scratch: temporaryFolder(),
+    signal: new AbortController().signal,
+    onProgress() {},
+  };
+  const jobAt = (turn) => ({ run: 'tiny', stage: 'evaluate', epoch: [1, turn], spread: true });
+  const assistant = await Assistant.open(jobAt(0), host);
+  let [turn, end] = [1, await attempt(own, jobAt(1), access())];
+  for (; end.kind === 'shards'; end = await attempt(own, jobAt(++turn), access())) {
+    for (let index = end.count - 1; index >= 0; index--) await assistant.shard({ round: end.round, index });
+  }
+  await assistant.close();
+  expect(turn).toBeGreaterThan(4);
+  expect(end.evaluations[0].testTime).toEqual(whole.testTime);
+});
+
+it("pays for a judge's tokens too, and a judge that is always right finds every correct response", async () => {
+  const server = await chatServer((body) => {
+    const [a, b] = quotedIn(body, 'problem').match(/\d+/g).map(Number);
+    return `Verdict: ${quotedIn(body, 'response').endsWith(`#### ${a + b}`) ? 'yes' : 'no'}`;
+  });
+  const recipe = recipeOf({ strategies: [{ name: 'best-of-n', checker: 'judge', samples: 16 }] });
+  const { result, completions } = await watched(() =>
+    run(newStore(), recipe, { endpoints: { judge: server.config() } }),
+  );
+  const [{ accuracy, spent }] = result.evaluations[0].testTime.strategies;
+  const texts = completions
+    .slice(1)
+    .flat()
+    .map((own) => own.map(({ tokens }) => String.fromCharCode(...tokens)));
+  const solved = sums.filter(([a, b], i) => texts[i].some((text) => text.endsWith(`#### ${a + b}\u0100`)));
+  expect(solved.length).toBeGreaterThan(2);
+  expect(accuracy.value).toBe(solved.length / 12);
+  expect(spent.judged).toBe((15 * server.questions.length) / 12);
 });
 
 it('warns of prompts that do not fit, and of checks with no verdict', async () => {

@@ -15,6 +15,9 @@ export function mean(values: readonly number[]): number {
   return values.length === 0 ? 0 : sum(values) / values.length;
 }
 
+/** log(1 + eˣ), with no overflow. */
+export const softplus = (x: number): number => Math.max(x, 0) + Math.log1p(Math.exp(-Math.abs(x)));
+
 /** With Bessel's correction. */
 export function standardDeviation(values: readonly number[]): number {
   if (values.length < 2) return 0;

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
 import type { Access } from '../infra/access.ts';
+import { fetchFromHub, hubEndpoint } from '../infra/hub.ts';
 import type { OpenRemote, Origin } from './origin.ts';
 
 const answerTimeoutMs = 10_000;
@@ -17,14 +18,6 @@ const treeSchema = z.array(
     lfs: z.object({ oid: z.string() }).nullish(),
   }),
 );
-
-const endpoint = (): string => (process.env.HF_ENDPOINT || 'https://huggingface.co').replace(/\/+$/, '');
-
-/** `fetch` drops the token when a redirect leads to another host. */
-function request(url: string, init: RequestInit, headers: Record<string, string> = {}): Promise<Response> {
-  const token = process.env.HF_TOKEN?.trim();
-  return fetch(url, { ...init, headers: { ...headers, ...(token ? { authorization: `Bearer ${token}` } : {}) } });
-}
 
 /** The error for an answer that asking again would not change. */
 function refusal(response: Response, id: string, revision: string): InputError | undefined {
@@ -50,7 +43,7 @@ async function ask(
   const signal = AbortSignal.timeout(answerTimeoutMs);
   for (let attempt = 1; ; attempt++) {
     try {
-      const response = await request(url, { method, signal });
+      const response = await fetchFromHub(url, { method, signal });
       const text = await response.text();
       if (!response.ok) throw refusal(response, id, revision) ?? new Error(`HTTP ${response.status}`);
       const next = /<([^>]+)>;\s*rel="next"/.exec(response.headers.get('link') ?? '')?.[1];
@@ -76,7 +69,7 @@ function understood<T>(schema: z.ZodType<T>, json: unknown): T {
 }
 
 const fileUrl = (id: string, commit: string, name: string): string =>
-  `${endpoint()}/${id}/resolve/${commit}/${encodeURIComponent(name)}`;
+  `${hubEndpoint()}/${id}/resolve/${commit}/${encodeURIComponent(name)}`;
 
 export async function hubOrigin(source: string, access: Access): Promise<Origin> {
   const [, id, wanted = 'main'] = /^(?:hf:\/\/)?(\w[\w.-]*(?:\/\w[\w.-]*)?)(?:@(\w\S*))?$/.exec(source) ?? [];
@@ -85,8 +78,8 @@ export async function hubOrigin(source: string, access: Access): Promise<Origin>
       `The model ${source} is not a hub id (ORG/NAME or ORG/NAME@REVISION), a folder or an s3:// URL.`,
     );
   access.check(`hf://${id}`);
-  if (!URL.canParse(endpoint())) throw new InputError('HF_ENDPOINT must be a URL, such as https://huggingface.co.');
-  const api = `${endpoint()}/api/models/${id}`;
+  if (!URL.canParse(hubEndpoint())) throw new InputError('HF_ENDPOINT must be a URL, such as https://huggingface.co.');
+  const api = `${hubEndpoint()}/api/models/${id}`;
   const info = await ask(`${api}/revision/${encodeURIComponent(wanted)}`, id, wanted);
   const { sha, gated } = understood(infoSchema, info.json);
   // A gated model lists its files to anyone, and refuses only their content.
@@ -112,7 +105,7 @@ export async function hubOrigin(source: string, access: Access): Promise<Origin>
 
 export const openHubFile: OpenRemote = async ({ location }, offset, signal) => {
   const [, id = '', commit = '', name = ''] = /^hf:\/\/([^@]+)@(\w+)\/(.+)$/.exec(location) ?? [];
-  const response = await request(
+  const response = await fetchFromHub(
     fileUrl(id, commit, name),
     { signal },
     offset > 0 ? { range: `bytes=${offset}-` } : {},

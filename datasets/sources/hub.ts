@@ -1,20 +1,11 @@
 import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { readFile } from 'node:fs/promises';
-import { homedir } from 'node:os';
-import { join, posix } from 'node:path';
+import { posix } from 'node:path';
 import { HubApiError, listFiles } from '@huggingface/hub';
 import type { PinnedFile } from '../../core/dataset-spec.ts';
 import { InputError, messageOf } from '../../core/errors.ts';
+import { fetchFromHub, hubEndpoint } from '../../infra/hub.ts';
 import { cachedDownload, changedError, fixedPart, matching, type Source } from './source.ts';
-
-const endpoint = (): string => (process.env.HF_ENDPOINT || 'https://huggingface.co').replace(/\/+$/, '');
-
-async function authorisation(): Promise<Record<string, string>> {
-  const saved = join(process.env.HF_HOME ?? join(homedir(), '.cache', 'huggingface'), 'token');
-  const token = process.env.HF_TOKEN || (await readFile(saved, 'utf8').catch(() => '')).trim();
-  return token ? { authorization: `Bearer ${token}` } : {};
-}
 
 function parse(location: string): { repo: string; revision: string; path: string } {
   const [, repo, revision = 'main', path = ''] =
@@ -23,10 +14,12 @@ function parse(location: string): { repo: string; revision: string; path: string
   return { repo, revision: revision.replace(/%2F/gi, '/'), path };
 }
 
-async function request(location: string, url: string, signal?: AbortSignal): Promise<Response> {
-  const response = await fetch(url, { headers: await authorisation(), signal }).catch((error) => {
+async function fetchOrRefuse(location: string, url: string, signal?: AbortSignal): Promise<Response> {
+  const response = await fetchFromHub(url, { signal }).catch((error) => {
     signal?.throwIfAborted();
-    throw new Error(`The hub at ${endpoint()} cannot be reached for ${location}: ${messageOf(error.cause ?? error)}`);
+    throw new Error(
+      `The hub at ${hubEndpoint()} cannot be reached for ${location}: ${messageOf(error.cause ?? error)}`,
+    );
   });
   if (response.ok) return response;
   await response.body?.cancel();
@@ -45,14 +38,13 @@ async function hasVersion(path: string, file: PinnedFile): Promise<boolean> {
 }
 
 async function listFolder(name: string, revision: string, path: string): Promise<(PinnedFile & { path: string })[]> {
-  const headers = await authorisation();
   const entries = listFiles({
     repo: { type: 'dataset', name },
     revision,
     path,
     recursive: true,
-    hubUrl: endpoint(),
-    fetch: (url) => fetch(url, { headers }),
+    hubUrl: hubEndpoint(),
+    fetch: (url) => fetchFromHub(url),
   });
   const files = [];
   try {
@@ -71,8 +63,8 @@ export const hubSource: Source = {
     const { repo, revision, path } = parse(pattern);
     const fixed = fixedPart(path);
     access.check(`hf://datasets/${repo}/${fixed}`);
-    const url = `${endpoint()}/api/datasets/${repo}/revision/${encodeURIComponent(revision)}`;
-    const { sha } = (await (await request(pattern, url)).json()) as { sha: string };
+    const url = `${hubEndpoint()}/api/datasets/${repo}/revision/${encodeURIComponent(revision)}`;
+    const { sha } = (await (await fetchOrRefuse(pattern, url)).json()) as { sha: string };
     // Only a folder can be listed, and a name without wildcards may be a file's.
     const folder = fixed === path ? posix.dirname(path).replace(/^\.$/, '') : fixed;
     return matching(await listFolder(repo, sha, folder), path).map(({ path, ...file }) => {
@@ -83,9 +75,9 @@ export const hubSource: Source = {
 
   fetch(file, signal) {
     const { repo, revision, path } = parse(file.location);
-    const url = `${endpoint()}/datasets/${repo}/resolve/${revision}/${path.split('/').map(encodeURIComponent).join('/')}`;
+    const url = `${hubEndpoint()}/datasets/${repo}/resolve/${revision}/${path.split('/').map(encodeURIComponent).join('/')}`;
     const open = async (): Promise<AsyncIterable<Uint8Array>> => {
-      const { body } = await request(file.location, url, signal);
+      const { body } = await fetchOrRefuse(file.location, url, signal);
       if (!body) throw changedError(file);
       return body;
     };

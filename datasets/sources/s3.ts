@@ -1,17 +1,9 @@
-import {
-  GetObjectCommand,
-  HeadObjectCommand,
-  paginateListObjectsV2,
-  type S3Client,
-  S3ServiceException,
-} from '@aws-sdk/client-s3';
+import { GetObjectCommand, HeadObjectCommand, paginateListObjectsV2, type S3Client } from '@aws-sdk/client-s3';
 import type { PinnedFile } from '../../core/dataset-spec.ts';
 import { InputError, messageOf } from '../../core/errors.ts';
+import { statusOf } from '../../infra/store/s3-bucket.ts';
 import { createS3Client, parseS3Url } from '../../infra/store/s3-client.ts';
 import { cachedDownload, changedError, fixedPart, matching, type Source } from './source.ts';
-
-const statusOf = (error: unknown): number | undefined =>
-  error instanceof S3ServiceException ? error.$metadata.httpStatusCode : undefined;
 
 const unquoted = (etag = ''): string => etag.replaceAll('"', '');
 

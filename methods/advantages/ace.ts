@@ -1,11 +1,10 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
-import { mean } from '../../core/statistics.ts';
+import { mean, softplus } from '../../core/statistics.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
 import { IGNORES_ADVANTAGE } from '../losses/ppo-clip.ts';
 import { isCorrect, mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
 
-const softplus = (x: number): number => Math.max(x, 0) + Math.log1p(Math.exp(-Math.abs(x)));
 const isPenalised = (own: Trajectory): boolean => !isCorrect(own) && mean(own.columns.advantage!) < 0;
 
 export const ace = defineMethod({

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { defineMethod, type LossInput, type LossValue, type StepContext, type Term } from '../../core/method.ts';
-import { mean, sum } from '../../core/statistics.ts';
+import { mean, softplus, sum } from '../../core/statistics.ts';
 import type { Task } from '../../core/task.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
 import { tracesOf } from '../rollouts/traces.ts';
@@ -24,7 +24,6 @@ type Options = z.infer<typeof options>;
 
 const isDemonstrated = ({ notes }: Group): boolean => notes?.demonstration === 1;
 const logRatio = ({ columns }: Trajectory): number => sum(columns.policy!) - sum(columns.reference!);
-const softplus = (x: number): number => Math.max(x, 0) + Math.log1p(Math.exp(-Math.abs(x)));
 
 /** A pair's loss couples two sequences, so each is given that loss's slope, found before the update. */
 function alongSlope({ trajectory: { columns }, logprobs }: LossInput): LossValue {

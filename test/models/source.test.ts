@@ -29,7 +29,12 @@ describe('a remote model', () => {
       AWS_ACCESS_KEY_ID: 'id',
       AWS_SECRET_ACCESS_KEY: 'key',
     };
-    const hub = { HF_ENDPOINT: `${remote.url}/`, HF_TOKEN: '', TEMPER_CACHE: temporaryFolder() };
+    const hub = {
+      HF_ENDPOINT: `${remote.url}/`,
+      HF_TOKEN: '',
+      HF_HOME: temporaryFolder(),
+      TEMPER_CACHE: temporaryFolder(),
+    };
     const offline = { AWS_EC2_METADATA_DISABLED: 'true', AWS_PROFILE: undefined };
     for (const [name, value] of Object.entries({ ...aws, ...hub, ...offline })) vi.stubEnv(name, value);
   });

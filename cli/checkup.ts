@@ -3,12 +3,13 @@ import { existsSync } from 'node:fs';
 import { rmdir } from 'node:fs/promises';
 import { messageOf } from '../core/errors.ts';
 import { probeEngine } from '../engines/launch.ts';
+import { askedBackend, nativeBackend, SLOW_PATH } from '../engines/tfjs/backend.ts';
 import { cachePath } from '../infra/files.ts';
 import { openStore } from '../infra/store/open-store.ts';
 import { hasNvidiaGpu } from '../infra/toolchain/gpu.ts';
 import { findProgram, runProgram } from '../infra/toolchain/programs.ts';
 import { ensureTemporalCli, findTemporalCli } from '../infra/toolchain/temporal-cli.ts';
-import { ensureTensorflow, findTensorflow } from '../infra/toolchain/tensorflow.ts';
+import { findTensorflow } from '../infra/toolchain/tensorflow.ts';
 import { sandboxStatus } from '../verifiers/sandbox/status.ts';
 
 interface Outcome {
@@ -52,12 +53,18 @@ async function checkTemporal(install: boolean): Promise<Outcome> {
 }
 
 async function checkTensorflow(install: boolean): Promise<Outcome> {
-  const found = install ? await ensureTensorflow() : findTensorflow();
-  if (!found) return notSetUp();
+  const isAskedFor = askedBackend() === 'wasm';
+  const found = install || isAskedFor ? await nativeBackend('auto') : findTensorflow();
+  if (!found && !install && !isAskedFor) {
+    const outcome = notSetUp();
+    return { ...outcome, fix: `${outcome.fix} Failing that, runs use ${SLOW_PATH}.` };
+  }
   return probeEngine({ kind: 'tfjs', threads: 1 }, 'auto').then(
     ({ version, device }) => ({
       ok: true,
-      detail: `${version} (${found.route}); an op ran on the ${device.toUpperCase()}`,
+      detail: found
+        ? `${version} (${found.route}); an op ran on the ${device.toUpperCase()}`
+        : `tfjs ${version}; an op ran on ${SLOW_PATH}`,
     }),
     (error) => ({ ok: false, detail: messageOf(error), fix: `Delete ${cachePath('toolchain')} to set it up afresh.` }),
   );

@@ -4,6 +4,7 @@ import { InputError, messageOf } from '../core/errors.ts';
 import type { LaunchSpec } from '../core/model-spec.ts';
 import { hasNvidiaGpu } from '../infra/toolchain/gpu.ts';
 import { findTensorflow } from '../infra/toolchain/tensorflow.ts';
+import { askedBackend } from './tfjs/backend.ts';
 import * as tfjs from './tfjs/launch.ts';
 import * as torch from './torch/launch.ts';
 import { findPython } from './torch/python.ts';
@@ -28,7 +29,7 @@ export const probeEngine = (spec: LaunchSpec, device: Device): Promise<{ device:
 /** The engines that this machine can start without installing anything. */
 export const installedEngines = (): LaunchSpec['kind'][] => [
   ...(findPython() ? (['torch'] as const) : []),
-  ...(findTensorflow() ? (['tfjs'] as const) : []),
+  ...(findTensorflow() || askedBackend() === 'wasm' ? (['tfjs'] as const) : []),
 ];
 
 /** For a worker's start. It installs no engine, since it cannot know which one its recipes will choose. */

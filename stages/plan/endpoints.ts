@@ -64,9 +64,10 @@ export async function withEndpoints(draft: Draft, stage: Stage, host: Host): Pro
   }
   const isLocal = Object.values(endpoints).some(({ origin }) => origin);
   const { settings } = stage;
+  const withEngine = { ...settings, localEndpoint: true };
   return {
     ...stage,
     endpoints,
-    ...(isLocal && settings.kind === 'curate' && { settings: { ...settings, localEndpoint: true } }),
+    ...(isLocal && settings.kind === 'curate' && { settings: withEngine }),
   };
 }

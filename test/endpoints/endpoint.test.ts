@@ -1,0 +1,198 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, it } from 'vitest';
+import { FatalError, InputError } from '../../core/errors.ts';
+import { chatCompletion } from '../../infra/endpoints/chat-completions.ts';
+import { loadEndpoints } from '../../infra/endpoints/config.ts';
+import { Endpoint } from '../../infra/endpoints/endpoint.ts';
+import { spendingOf } from '../../infra/endpoints/ledger.ts';
+import { FolderStore } from '../../infra/store/folder-store.ts';
+import { chatServer, completion } from '../support/chat-server.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { write } from '../team/support.ts';
+
+const KEY = 'sk-planted/7f3a9c41d2';
+const newStore = () => new FolderStore(temporaryFolder());
+const question = (content, rest = {}) => ({
+  messages: [{ role: 'user', content: String(content) }],
+  maxTokens: 5,
+  ...rest,
+});
+const many = (count, from = 0) => Array.from({ length: count }, (_, i) => question(from + i));
+const askAll = (endpoint, questions) => Promise.all(questions.map((own) => endpoint.ask(own)));
+const spent = async (store) => (await spendingOf(store, 'run')).judge;
+
+function open(server, own = {}, store = newStore(), { signal = new AbortController().signal, ...use } = {}) {
+  const config = server.config(own);
+  const send = (asked) => chatCompletion('judge', config, KEY, asked, signal);
+  return new Endpoint({ name: 'judge', config, identity: 'one', send, store, run: 'run', signal, ...use });
+}
+
+describe('a server that fails', () => {
+  it('is asked again after a 429, a 500, a time-out, a broken connection and a page that is no reply', async () => {
+    const faults = [
+      (response) => response.writeHead(429).end(),
+      (response) => response.writeHead(500).end('oops'),
+      () => {},
+      (response) => response.writeHead(200, { 'content-length': 999 }).write('{"choices', () => response.destroy()),
+      (response) => response.end('<html>'),
+    ];
+    const server = await chatServer((_body, { response }) =>
+      faults.length > 0 ? void faults.shift()(response) : 'fine',
+    );
+    const store = newStore();
+    const reply = await open(server, { timeoutSeconds: 1, budget: 1e4 }, store).ask(question('a'));
+    expect(reply).toEqual({ text: 'fine', cutOff: false, tokens: 15 });
+    // The last three may have been billed, so their worst case of 100 tokens stays set aside.
+    expect(await spent(store)).toMatchObject({ replies: 1, input: 10, output: 5 });
+    expect((await spent(store)).held).toBeGreaterThanOrEqual(3 * 100);
+  });
+
+  it('holds every question back for as long as Retry-After says', async () => {
+    const arrivals = [];
+    const server = await chatServer((_body, { response }) =>
+      arrivals.push(performance.now()) === 1 ? void response.writeHead(429, { 'retry-after': '0.6' }).end() : 'fine',
+    );
+    let refused;
+    const wasRefused = new Promise((resolve) => (refused = resolve));
+    const endpoint = open(server, {}, newStore(), { onWork: refused });
+    await Promise.all([endpoint.ask(question('a')), wasRefused.then(() => endpoint.ask(question('b')))]);
+    expect(arrivals).toHaveLength(3);
+    expect(arrivals[1] - arrivals[0]).toBeGreaterThanOrEqual(600);
+  });
+
+  it('ends the run if Retry-After gives a date that is hours away', async () => {
+    const headers = { 'retry-after': new Date(Date.now() + 7.2e6).toUTCString() };
+    const server = await chatServer((_body, { response }) => void response.writeHead(503, headers).end());
+    await expect(open(server).ask(question('a'))).rejects.toThrow(FatalError);
+  });
+
+  it('fails the attempt when the tries run out, and sends none of the questions that wait', async () => {
+    const server = await chatServer((_body, { response }) => void response.writeHead(500).end());
+    const store = newStore();
+    const endpoint = open(server, { retries: 2, concurrency: 1, budget: 100 }, store);
+    await expect(askAll(endpoint, many(5))).rejects.toThrow('judge answered 500, at the last of 3 tries');
+    await endpoint.close();
+    expect(server.questions).toHaveLength(3);
+    expect((await spent(store)).held).toBe(0);
+  });
+
+  it('tells a question that is refused from settings that are wrong, and follows no redirect', async () => {
+    const server = await chatServer(({ messages }, { response }) => {
+      response
+        .writeHead(Number(messages[0].content), { location: '/elsewhere' })
+        .end('{"error":{"message":"too long"}}');
+    });
+    expect((await open(server).ask(question(400))).refused).toBe('answered 400 "too long"');
+    for (const status of [401, 404, 307]) await expect(open(server).ask(question(status))).rejects.toThrow(InputError);
+    expect(server.questions).toHaveLength(4);
+  });
+});
+
+it('sends the key, and takes it out of all that comes back', async () => {
+  const server = await chatServer(({ messages }, { request, response }) => {
+    const [status, echo] = [Number(messages[0].content), request.headers.authorization];
+    const entry = { token: echo, logprob: -1 };
+    const choice = { logprobs: { content: [{ ...entry, top_logprobs: [entry] }] } };
+    const body =
+      status === 200 ? { ...completion(`${echo} ${encodeURIComponent(echo)}`, choice), model: echo } : { error: echo };
+    response.writeHead(status).end(JSON.stringify(body).replaceAll('/', '\\/'));
+  });
+  const store = newStore();
+  const said = [];
+  for (const status of [200, 400, 401, 404, 500])
+    said.push(
+      await open(server, { retries: 0 }, store)
+        .ask(question(status))
+        .catch(({ message }) => message),
+    );
+  expect(said[0].text).toBe('Bearer [key] Bearer%20[key]');
+  expect(JSON.stringify([said, await spent(store)])).not.toContain('7f3a9c41d2');
+});
+
+it("builds the request from the question and the endpoint's body, and keeps reasoning that comes apart", async () => {
+  const message = { content: null, reasoning_content: 'hm' };
+  const server = await chatServer(() => ({ choices: [{ message, finish_reason: 'length' }] }));
+  const own = { lengthField: 'max_completion_tokens', body: { temperature: null, top_p: 0.9 } };
+  const reply = await open(server, own).ask(question('a', { seed: 2 ** 40 + 3, topLogprobs: 2 }));
+  expect(reply).toMatchObject({ text: '<think>\nhm\n</think>\n\n', cutOff: true });
+  expect(reply.tokens).toBeGreaterThan(0);
+  expect(server.questions[0]).toEqual({
+    model: 'stand-in',
+    messages: question('a').messages,
+    ...{ seed: 3, logprobs: true, top_logprobs: 2, top_p: 0.9, max_completion_tokens: 5, stream: false },
+  });
+});
+
+describe('stored replies', () => {
+  const neverAlike = async () => {
+    let count = 0;
+    return chatServer(() => sleep(30).then(() => `reply ${count++}`));
+  };
+
+  it('are paid for once, a few at a time, and serve a later attempt and a fork', async () => {
+    const [server, store] = [await neverAlike(), newStore()];
+    const first = await askAll(open(server, { concurrency: 3 }, store), [...many(12), ...many(12)]);
+    expect(server.mostOpen).toBeLessThanOrEqual(3);
+    expect(await askAll(open(server, {}, store), many(12))).toEqual(first.slice(12));
+    expect(await askAll(open(server, {}, store, { run: 'fork', parent: 'run' }), many(12))).toEqual(first.slice(12));
+    expect(server.questions).toHaveLength(12);
+    expect(await open(server, {}, store, { identity: 'two' }).ask(question(0))).not.toEqual(first[0]);
+  });
+
+  it('are the same for two workers that race, and a damaged one is replaced', async () => {
+    let release;
+    const bothAsked = new Promise((resolve) => (release = resolve));
+    const server = await chatServer(() => {
+      const count = server.questions.length;
+      if (count === 2) release();
+      return bothAsked.then(() => `reply ${count}`);
+    });
+    const store = newStore();
+    const ask = () => open(server, {}, store).ask(question('a'));
+    const [a, b] = await Promise.all([ask(), ask()]);
+    expect(a).toEqual(b);
+    expect((await spent(store)).replies).toBe(2);
+
+    const [{ key }] = await store.list('runs/run/endpoints/judge/replies/');
+    write(`${store.location}/${key}`, 'torn');
+    expect([(await ask()).text, (await ask()).text]).toEqual(['reply 3', 'reply 3']);
+  });
+});
+
+describe('the budget', () => {
+  it('holds across workers and attempts, is used up to the last question that fits, and can be raised', async () => {
+    const [server, store] = [await chatServer(() => 'fine'), newStore()];
+    const workers = [0, 1, 2].map(() => open(server, { budget: 500 }, store));
+    const results = await Promise.allSettled(workers.map((worker, i) => askAll(worker, many(40, 40 * i))));
+    expect(results.map(({ reason }) => reason?.name)).toEqual(['FatalError', 'FatalError', 'FatalError']);
+    for (const worker of workers) await worker.close();
+    const last = open(server, { budget: 500 }, store);
+    await expect(askAll(last, many(120))).rejects.toThrow('of the 500 tokens');
+    await last.close();
+    // A question may take 100 to 102 tokens, and takes 15.
+    expect(server.questions).toHaveLength(27);
+
+    await askAll(open(server, { budget: 5000 }, store), many(120));
+    expect(await spent(store)).toMatchObject({ replies: 120, input: 1200, output: 600, held: 0 });
+    expect(server.questions).toHaveLength(120);
+  });
+
+  it('counts a question that was under way when its attempt ended', async () => {
+    const [stopper, store] = [new AbortController(), newStore()];
+    const server = await chatServer(() => void stopper.abort(new Error('gone')));
+    const { signal } = stopper;
+    await expect(open(server, { budget: 150 }, store, { signal }).ask(question('a'))).rejects.toThrow('gone');
+    await expect(open(server, { budget: 150 }, store).ask(question('a'))).rejects.toThrow('used 100 of the 150');
+  });
+});
+
+it.each([
+  [`judge: { model: m, keyVariable: ${KEY} }`, 'judge.keyVariable: give the name'],
+  [`judge: { model: m, key: ${KEY} }`, 'Unrecognized key: "key"'],
+  [`judge: { model: m, url: "https://me:7f3a9c41d2@example.com" }`, 'no password'],
+  [`judge: { model: m\n  key: "${KEY}`, 'is not YAML, at line'],
+])('refuses a file of endpoints without quoting the key in it (%#)', (text, message) => {
+  const load = () => loadEndpoints(write(`${temporaryFolder()}/endpoints.yaml`, text));
+  expect(load).toThrow(message);
+  expect(load).not.toThrow('7f3a9c41d2');
+});

@@ -1,0 +1,160 @@
+import { readFileSync } from 'node:fs';
+import { beforeAll, describe, expect, it, vi } from 'vitest';
+import { StopRequest } from '../../core/errors.ts';
+import { applyOverrides } from '../../core/overrides.ts';
+import { seedOf } from '../../core/random.ts';
+import { loadEndpoints } from '../../infra/endpoints/config.ts';
+import { spendingOf } from '../../infra/endpoints/ledger.ts';
+import { collectGarbage, removeRun } from '../../infra/log/gc.ts';
+import { readJournal } from '../../infra/log/run-view.ts';
+import { newStore, stageOf, stopWhen } from '../durability/support.ts';
+import { chatServer, completion, quotedIn } from '../support/chat-server.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
+import { essenceOf, plan, runInProcess, submitInProcess } from '../support/pipeline.ts';
+import { rows, write } from '../team/support.ts';
+
+vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+doFileWorkInline();
+
+const data = write(`${temporaryFolder()}/data.jsonl`, rows('7', { count: 12 }));
+const allow = [data];
+const recipe = (set = {}) =>
+  applyOverrides(
+    {
+      model: { init: { layers: 1, width: 16, heads: 2, context: 32 } },
+      chat: { system: 'Hi' },
+      datasets: { train: { path: data, verifier: { name: 'tinyv', rule: 'exact' } } },
+      stages: [
+        {
+          kind: 'distill',
+          data: 'train',
+          teacher: { endpoint: 'teacher' },
+          steps: 3,
+          batchSize: 4,
+          learningRate: 0.03,
+        },
+        { kind: 'rl', data: 'train', steps: 2, prompts: 3, samples: 4, maxTokens: 3, learningRate: 0.01 },
+        {
+          kind: 'evaluate',
+          data: 'train',
+          models: ['rl'],
+          samples: 1,
+          maxTokens: 3,
+          greedy: false,
+          probe: false,
+          cutOff: 'graded',
+        },
+      ],
+    },
+    set,
+  );
+const distillOnly = (set) => recipe({ 'stages.rl': null, 'stages.evaluate': null, ...set });
+
+/** The teacher is cut off on one task, and the judge passes about half of what it sees. */
+function answer(body) {
+  if (body.model === 'judge') return `Verdict: ${seedOf(quotedIn(body, 'response')) % 2 ? 'yes' : 'no'}`;
+  return completion('7', body.messages.at(-1).content === 'q3' ? { finish_reason: 'length' } : {});
+}
+const endpointsOf = (server, own = {}) => ({
+  teacher: server.config({ model: 'teacher', ...own }),
+  judge: server.config({ model: 'judge', ...own }),
+});
+
+describe('a run with a teacher and a judge', () => {
+  const store = newStore();
+  let [server, result] = [];
+  beforeAll(async () => {
+    server = await chatServer(answer);
+    result = await runInProcess(store, recipe(), { allow, endpoints: endpointsOf(server) });
+  });
+
+  it('trains on whole replies, and reports the verdicts that were judged and the tokens', async () => {
+    expect(server.questions[0].messages[0]).toEqual({ role: 'system', content: 'Hi' });
+    expect(result.warnings).toContainEqual(expect.stringContaining("1 of the teacher's traces were cut off"));
+    const { steps } = await readJournal(store, { run: 'tiny', stage: 'rl' });
+    const [trained, { judged }] = [steps[0].metrics.judged + steps[1].metrics.judged, result.evaluations[0]];
+    expect(Math.min(trained, judged)).toBeGreaterThan(0);
+    const page = readFileSync(result.report, 'utf8');
+    expect(page).toContain(`${trained} verdicts in training and ${judged} in evaluation depended on an endpoint`);
+    expect(page).toContain(
+      '<td>teacher</td><td>teacher</td><td>distill</td><td>12</td><td>120</td><td>60</td><td>0</td>',
+    );
+  });
+
+  it('ends with the same bytes after stops and a spent budget, on a server that has moved, and pays once', async () => {
+    const [other, moved] = [newStore(), await chatServer(answer)];
+    const run = (own, more) => runInProcess(other, recipe(), { allow, endpoints: endpointsOf(moved, own), ...more });
+    const taught = ({ doing, step }) => doing === 'asking the teacher' && step === 5;
+    await expect(run({ concurrency: 1 }, stopWhen(taught))).rejects.toThrow(StopRequest);
+    await expect(run({ budget: 1400 })).rejects.toThrow('tokens that the endpoint judge allows');
+    await expect(run({ model: 'another' })).rejects.toThrow('The run began with judge behind the endpoint judge');
+    await submitInProcess(other, { retry: true }, { allow, endpoints: endpointsOf(server, { budget: 1e6 }) });
+    expect(await essenceOf(other)).toEqual(await essenceOf(store));
+    expect(await spendingOf(other, 'tiny')).toEqual(await spendingOf(store, 'tiny'));
+  });
+
+  it('keeps its replies until it is removed', async () => {
+    const files = async () => (await store.list('runs/tiny/endpoints/')).length;
+    const before = await files();
+    await collectGarbage(store);
+    expect(await files()).toBe(before);
+    await removeRun(store, 'tiny');
+    await collectGarbage(store);
+    expect([before > 0, await files()]).toEqual([true, 0]);
+  });
+});
+
+it('takes a stage from the cache only for the same model at the same revision', async () => {
+  const [store, server] = [newStore(), await chatServer(answer)];
+  const statuses = [];
+  for (const own of [{}, {}, { revision: 1 }, { revision: 1 }, { revision: 2 }, { revision: 1, model: 'other' }]) {
+    const options = { id: `run-${statuses.length}`, allow, endpoints: endpointsOf(server, own) };
+    statuses.push((await runInProcess(store, distillOnly(), options)).stages[0].status === 'cached');
+  }
+  expect(statuses).toEqual([false, false, false, true, false, false]);
+});
+
+it('asks a local model through the engine, as teacher and as judge', async () => {
+  const store = newStore();
+  const long = { init: { layers: 1, width: 16, heads: 2, context: 768 } };
+  // A model that says 7 to anything, and so gives the judge's prompts 7 of 9.
+  const padded = rows('7', { count: 8 }).map((row, i) => ({
+    ...row,
+    prompt: 'Score the response. '.repeat(4 * i) + row.prompt,
+  }));
+  const path = write(`${temporaryFolder()}/long.jsonl`, padded);
+  const stages = [{ kind: 'distill', data: 'train', steps: 25, batchSize: 1, learningRate: 0.03 }];
+  const datasets = { train: { path, columns: { trace: 'trace' } } };
+  await runInProcess(store, { model: long, datasets, stages }, { id: 'local', allow: [path] });
+
+  const local = { model: 'run:local/distill' };
+  const set = {
+    'datasets.train.limit': 3,
+    'datasets.train.verifier': 'logprob-judge',
+    'stages.distill.temperature': 0,
+  };
+  const own = distillOnly({ ...set, 'stages.distill.methods': ['rejection-filter'] });
+  const result = await runInProcess(store, own, { allow, endpoints: loadEndpoints({ teacher: local, judge: local }) });
+  expect(result.warnings).toEqual([]);
+  expect(await spendingOf(store, 'tiny')).toMatchObject({ teacher: { replies: 3, output: 6 }, judge: { replies: 3 } });
+  expect((await stageOf(store, 'distill')).state.outcome.cacheKey).toBeDefined();
+});
+
+it.each([
+  [
+    { 'stages.distill.teacher.endpoint': 'techer' },
+    'stages.distill: There is no endpoint "techer" here. Did you mean "teacher"?',
+  ],
+  [{ 'stages.distill.teacher.endpoint': 'http://127.0.0.1:1/v1' }, 'not an address'],
+  [{ 'stages.distill.teacher': { endpoint: 'teacher', url: 'http://127.0.0.1:1/v1' } }, 'url'],
+  [{ 'datasets.train.verifier.judge': 'http://127.0.0.1:1/v1' }, 'not an address'],
+  [{ 'stages.rl.methods': [{ name: 'reasoning-arena', judge: 'none' }] }, 'stages.rl: There is no endpoint "none"'],
+  [{ 'stages.distill.methods': ['on-policy-distill'] }, 'an endpoint only writes traces'],
+])('the plan refuses %j', async (set, message) => {
+  const endpoints = loadEndpoints({
+    teacher: { url: 'http://127.0.0.1:1', model: 'a' },
+    judge: { url: 'http://127.0.0.1:1', model: 'b' },
+  });
+  await expect(plan(newStore(), { recipe: recipe(set) }, { allow, endpoints })).rejects.toThrow(message);
+});

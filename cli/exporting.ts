@@ -3,9 +3,10 @@ import { symlink } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import type { ModelFiles } from '../core/blob.ts';
 import { InputError, messageOf } from '../core/errors.ts';
-import { isTraining } from '../core/plan.ts';
+import { engineOf, isTraining } from '../core/plan.ts';
 import { ADAPTER_CONFIG_FILE, ADAPTER_FILE, type StoredModel, withoutWeights } from '../core/stored-model.ts';
 import type { Group } from '../core/trajectory.ts';
+import { installedEngines } from '../engines/launch.ts';
 import { resolveModel } from '../infra/log/aliases.ts';
 import { stageState } from '../infra/log/log-state.ts';
 import { readJournal } from '../infra/log/run-view.ts';
@@ -14,7 +15,6 @@ import { readJsonBlob } from '../infra/store/blobs.ts';
 import { ModelLinks } from '../infra/store/model-links.ts';
 import { openStore } from '../infra/store/open-store.ts';
 import type { Store } from '../infra/store/store.ts';
-import { findTensorflow } from '../infra/toolchain/tensorflow.ts';
 import { type Exported, exportModel } from '../models/export.ts';
 import type { Dtype } from '../models/floats.ts';
 import { stackAdapters } from '../models/stack-adapters.ts';
@@ -72,7 +72,10 @@ async function logprobShift(job: Export): Promise<Shift> {
   const last = chain.findIndex(({ made }) => made && isTraining(made.stage.settings));
   const [trained, start] = [chain[last]?.made, chain[last + 1]?.made?.output.model];
   if (!trained || !start) throw new Error('no stage in this store trained the model, so there is no text to score');
-  if (!findTensorflow()) throw new Error('TensorFlow is not installed here');
+  const { kind, threads } = engineOf(trained.plan, trained.stage.settings);
+  if (!installedEngines().includes(kind)) {
+    throw new Error(`${kind === 'torch' ? 'PyTorch' : 'TensorFlow'} is not installed here`);
+  }
   const address = { run: trained.run, stage: trained.stage.name };
   const { steps } = await readJournal(store, (await stageState(store, address)).outcome?.from ?? address);
   const sequences = steps.length > 0 ? sampleSequences(await readJsonBlob<Group[]>(store, steps.at(-1)!.blob)) : [];
@@ -83,7 +86,8 @@ async function logprobShift(job: Export): Promise<Shift> {
     stored: await links.folder(model.files),
     exported: await exportedFolder(job),
   };
-  const engine = { kind: trained.plan.recipe.engine.kind, threads: trained.plan.threads };
+  // Without the stage's precision, which would round the weights itself.
+  const engine = { kind, threads };
   return { logprobs: { ...(await measureShift(models, { engine, sequences }, job.scratch)), stage: address.stage } };
 }
 

@@ -3,6 +3,7 @@ import { spawnSync } from 'node:child_process';
 import { existsSync, realpathSync, rmSync } from 'node:fs';
 import { join, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { copyPython } from './compile-checkout.js';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 
@@ -19,5 +20,6 @@ if (!process.argv.includes('--if-packing') || isPacking()) {
   const { status } = spawnSync(process.execPath, [tsc, '--project', join(root, 'tsconfig.build.json')], {
     stdio: ['ignore', process.stderr, process.stderr],
   });
+  copyPython(join(root, 'dist'));
   process.exit(status ?? 1);
 }

@@ -1,8 +1,18 @@
 // A run starts a dozen processes, and each would spend a second on loading TypeScript. So a checkout is compiled
 // whenever a source file has changed, into a folder of its own, which a run in progress goes on using.
 import { createHash } from 'node:crypto';
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, statSync, utimesSync } from 'node:fs';
-import { join } from 'node:path';
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+  statSync,
+  utimesSync,
+} from 'node:fs';
+import { join, relative } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
@@ -12,14 +22,27 @@ const SOURCE_FOLDERS =
 const KEPT_MS = 30 * 24 * 3600 * 1000;
 const KEPT_VERSIONS = 100;
 
-/** @returns {string[]} */
-function sourceFiles() {
+/**
+ * @param {RegExp} pattern
+ * @returns {string[]}
+ */
+function sourceFiles(pattern) {
   return SOURCE_FOLDERS.split(' ')
     .flatMap((name) =>
       readdirSync(join(root, name), { recursive: true, encoding: 'utf8' }).map((file) => join(root, name, file)),
     )
-    .filter((file) => file.endsWith('.ts'))
+    .filter((file) => pattern.test(file))
     .sort();
+}
+
+const PYTHON_FILE = /\.py$|requirements\.txt$/;
+
+/**
+ * The torch engine's Python lies beside the JavaScript that starts it.
+ * @param {string} outdir
+ */
+export function copyPython(outdir) {
+  for (const file of sourceFiles(PYTHON_FILE)) cpSync(file, join(outdir, relative(root, file)));
 }
 
 /** @type {import('esbuild').Plugin} */
@@ -43,9 +66,9 @@ function removeOldVersions() {
 
 /** @returns {Promise<string>} The folder that holds the checkout's present source as JavaScript. */
 export async function compileCheckout() {
-  const entryPoints = sourceFiles();
+  const entryPoints = sourceFiles(/\.ts$/);
   const hash = createHash('sha256');
-  for (const file of entryPoints) {
+  for (const file of [...entryPoints, ...sourceFiles(PYTHON_FILE)]) {
     const { size, mtimeMs } = statSync(file);
     hash.update(`${file} ${size} ${mtimeMs}\n`);
   }
@@ -60,6 +83,7 @@ export async function compileCheckout() {
     const { build, stop } = await import('esbuild');
     const options = { entryPoints, outdir, outbase: root, bundle: true, target: 'node20', plugins: [fileByFile] };
     await build({ ...options, format: 'esm', platform: 'node', logLevel: 'error' }).finally(stop);
+    copyPython(outdir);
     renameSync(outdir, folder);
   } catch (error) {
     // Another process may have compiled the same source meanwhile.

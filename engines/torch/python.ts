@@ -24,7 +24,8 @@ const keyOf = (name: string): string =>
 async function installPackages(python: string, packages: string[]): Promise<string> {
   const uv = findProgram('uv');
   announce(`installing ${packages.join(', ')} with ${uv ? 'uv' : 'pip'} (once)`);
-  if (uv) await runProgram(uv, ['pip', 'install', '--quiet', '--python', python, ...packages]);
+  // Where bytecode cannot be written later, as in an image, every start would compile the libraries again.
+  if (uv) await runProgram(uv, ['pip', 'install', '--quiet', '--compile-bytecode', '--python', python, ...packages]);
   else await runProgram(python, ['-m', 'pip', 'install', '--quiet', ...packages]);
   return python;
 }

@@ -1,0 +1,128 @@
+"""A random model, and the engine's calls on it, made as engines/torch/engine.ts makes them."""
+
+import base64
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from temper_torch import head, network
+from temper_torch.adapters import Lora
+from temper_torch.commands import Commands
+from temper_torch.packing import Sequence
+from temper_torch.runtime import Runtime
+from temper_torch.sampling import Prompt
+
+Floats = NDArray[np.float32]
+POLICY = 1
+
+
+@dataclass
+class Size:
+    layers: int
+    width: int
+    heads: int
+    hidden: int
+    vocabulary: int
+    prompt: int
+    long_answer: int
+
+
+# Qwen2.5-1.5B's shape.
+FULL = Size(layers=28, width=1536, heads=12, hidden=8960, vocabulary=151936, prompt=600, long_answer=4096)
+SMALL = Size(layers=2, width=256, heads=4, hidden=256, vocabulary=503, prompt=20, long_answer=16)
+
+
+def shrink_budgets() -> None:
+    """So that the small model too needs several chunks of logits, and computes some of its work again."""
+    head.CHUNK = {"cpu": 2**14, "cuda": 2**14}
+    head.KEPT_FOR_BACKWARD = 2**15
+    network.ACTIVATION_BYTES = 2**22
+
+
+def make_model(folder: str, size: Size, device: torch.device) -> int:
+    config = AutoConfig.for_model(
+        "qwen2",
+        num_hidden_layers=size.layers,
+        hidden_size=size.width,
+        num_attention_heads=size.heads,
+        num_key_value_heads=2,
+        intermediate_size=size.hidden,
+        vocab_size=size.vocabulary,
+        tie_word_embeddings=True,
+    )
+    torch.manual_seed(0)
+    with device:
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder)
+    return int(model.num_parameters())
+
+
+@dataclass
+class Sampled:
+    sequences: list[Sequence]
+    logprobs: Floats
+
+
+class Driver:
+    def __init__(self, device: str, precision: str, folder: str, size: Size) -> None:
+        settings = {"device": device, "devices": 1, "precision": precision, "kvCacheGiB": 8, "deterministic": True}
+        threads = 1 if size is SMALL else min(8, os.cpu_count() or 1)
+        runtime = Runtime({**settings, "threads": threads, "scratch": folder})
+        self.commands, self.device, self.folder, self.size = Commands(runtime), runtime.device, folder, size
+
+    def open(self, with_lora: bool = False) -> None:
+        parts = [*(f"self_attn.{name}" for name in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"]
+        modules = [f"model.layers.{layer}.{part}_proj" for layer in range(self.size.layers) for part in parts]
+        lora: Lora = {"rank": 16, "scale": 2, "modules": modules, "seeds": list(range(len(modules)))}
+        self.commands.open(POLICY, self.folder, True, lora if with_lora else None)
+
+    def close(self) -> None:
+        self.commands.close(POLICY)
+
+    def sample(self, lengths: list[int], limits: list[int], count: int, seed: int) -> Sampled:
+        """`count` answers to a random prompt of each length. Answer i has the seed `seed + i`."""
+        random = np.random.default_rng(seed)
+        prefixes: list[list[int]] = [random.integers(self.size.vocabulary, size=length).tolist() for length in lengths]
+        prompts: list[Prompt] = [
+            {"prefix": prefix, "limit": limit, "temperature": 1, "topK": 0, "topP": 1, "stopTokens": []}
+            for prefix, limit in zip(prefixes, limits, strict=True)
+        ]
+        rows = [{"prompt": index // count, "seed": seed + index} for index in range(count * len(prompts))]
+        self.commands.begin_sampling([{"model": POLICY, "adapter": True, "weight": 1}], prompts, rows)
+        while not self.commands.decode():
+            pass
+        completions = self.commands.end_sampling()
+        sequences = [_sequence(prefixes[index // count], each["tokens"]) for index, each in enumerate(completions)]
+        return Sampled(sequences, np.concatenate([each["logprobs"] for each in completions]).astype(np.float32))
+
+    def accumulate(self, sequences: list[Sequence], micro_batch: int) -> Floats:
+        """Returns the logprobs."""
+        seen = []
+        for first in range(0, len(sequences), micro_batch):
+            batch = sequences[first : first + micro_batch]
+            seen.append(np.frombuffer(base64.b64decode(self.commands.forward(POLICY, batch)["logprobs"]), np.float32))
+            weights = np.concatenate([weights_of(sequence) for sequence in batch])
+            self.commands.backward(POLICY, base64.b64encode(weights.tobytes()).decode())
+        self.commands.keep_gradient(POLICY)
+        return np.concatenate(seen)
+
+    def step(self) -> None:
+        settings: Any = {"learningRate": 1e-5, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "weightDecay": 0.1}
+        if not self.commands.step(POLICY, settings | {"maxGradNorm": 1})["applied"]:
+            raise RuntimeError("The gradient was not finite.")
+
+
+def weights_of(sequence: Sequence) -> Floats:
+    """Stand in for advantages."""
+    return np.cos(np.asarray(sequence["targets"], np.float32))
+
+
+def _sequence(prefix: list[int], answer: list[int]) -> Sequence:
+    tokens = prefix + answer
+    positions = list(range(len(prefix), len(tokens)))
+    return {"tokens": tokens, "positions": positions, "targets": answer, "temperature": 1, "sharedPrefix": len(prefix)}

@@ -1,0 +1,86 @@
+"""Resuming, speed and memory."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+
+import torch
+
+from temper_torch.runtime import GIB
+
+from .driver import POLICY, Driver
+
+MODES = ("full", "lora")
+CHECKPOINT_STEP, LAST_STEP = 2, 4
+
+
+def _train(driver: Driver, first: int, end: int) -> None:
+    for step in range(first, end):
+        lengths = [driver.size.prompt + step, driver.size.prompt // 3]
+        driver.accumulate(driver.sample(lengths, [9, 16], 4, 100 * step).sequences, 4)
+        driver.step()
+
+
+def _checkpoint(driver: Driver, mode: str) -> tuple[str, str]:
+    return os.path.join(driver.folder, f"{mode}-weights"), os.path.join(driver.folder, f"{mode}-optimizer")
+
+
+def _hash(file: str) -> str:
+    with open(file, "rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _finish(driver: Driver, mode: str) -> str:
+    _train(driver, CHECKPOINT_STEP, LAST_STEP)
+    file = os.path.join(driver.folder, "final")
+    driver.commands.save(POLICY, file, None)
+    driver.close()
+    final = _hash(file)
+    os.remove(file)
+    if final == _hash(_checkpoint(driver, mode)[0]):
+        raise RuntimeError("Training changed no weight.")
+    return final
+
+
+def undisturbed_hash(driver: Driver, mode: str) -> str:
+    """Leaves a checkpoint from half way."""
+    driver.open(mode == "lora")
+    _train(driver, 0, CHECKPOINT_STEP)
+    driver.commands.save(POLICY, *_checkpoint(driver, mode))
+    return _finish(driver, mode)
+
+
+def resumed_hash(driver: Driver, mode: str) -> str:
+    driver.open(mode == "lora")
+    driver.commands.load(POLICY, *_checkpoint(driver, mode))
+    return _finish(driver, mode)
+
+
+def speed(driver: Driver) -> Iterator[tuple[str, float]]:
+    """One step on every weight: 8 prompts of 8 long answers, with the optimizer's state in memory."""
+    driver.open()
+    _train(driver, 0, 1)
+    is_gpu, length = driver.device.type == "cuda", driver.size.long_answer
+
+    def now() -> float:
+        if is_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def figures(work: str, start: float) -> Iterator[tuple[str, float]]:
+        yield f"bf16 {work}, {length}-token answers: tokens/s", 64 * length / (now() - start)
+        if is_gpu:
+            yield f"bf16 {work}, {length}-token answers: peak GiB", torch.cuda.max_memory_allocated() / GIB
+            torch.cuda.reset_peak_memory_stats()
+
+    if is_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    start = now()
+    sampled = driver.sample([driver.size.prompt // 4 + index for index in range(8)], [length] * 8, 8, 0)
+    yield from figures("sampling", start)
+    start = now()
+    driver.accumulate(sampled.sequences, 4)
+    driver.step()
+    yield from figures("training", start)
+    driver.close()

@@ -1,0 +1,99 @@
+"""LoRA, through PEFT."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .errors import InputError
+from .files import open_checked
+from .uniforms import uniforms_at
+
+# Modules to use in place of others: each with its parent and its name there.
+Substitutes = list[tuple[nn.Module, str, nn.Module]]
+
+
+class Lora(TypedDict):
+    rank: int
+    scale: float
+    modules: list[str]
+    file: NotRequired[str]
+    seeds: NotRequired[list[int]]
+
+
+def _own_name(model: Any, name: str, known: dict[str, nn.Module]) -> str:
+    """Older files leave out the prefix."""
+    for own in (name, f"{model.base_model_prefix}.{name}"):
+        if type(known.get(own)).__name__.endswith(("Linear", "Conv1D")):
+            return own
+    raise InputError(f"lora: {name} is no linear layer in transformers' model. Name the layers in lora.targets.")
+
+
+def add_adapter(model: Any, lora: Lora) -> dict[str, nn.Parameter]:
+    """Returns the factors, in fp32 and under PEFT's names."""
+    from peft import LoraConfig, inject_adapter_in_model
+
+    known = dict(model.named_modules())
+    names = [_own_name(model, name, known) for name in lora["modules"]]
+    rank, transposed = lora["rank"], not isinstance(known[names[0]], nn.Linear)
+    settings: dict[str, Any] = {"r": rank, "lora_alpha": lora["scale"] * rank, "fan_in_fan_out": transposed}
+    try:
+        inject_adapter_in_model(LoraConfig(target_modules=names, **settings), model)
+    except ValueError as error:
+        raise InputError(f"lora: PEFT refuses these layers. Name others in lora.targets. {error}") from error
+    model.eval().requires_grad_(False)
+    factors: dict[str, nn.Parameter] = {}
+    for index, name in enumerate(names):
+        layer = model.get_submodule(name)
+        a, b = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+        factors |= {f"base_model.model.{name}.lora_A.weight": a, f"base_model.model.{name}.lora_B.weight": b}
+        if "seeds" in lora:
+            uniforms = uniforms_at(lora["seeds"][index], np.arange(a.numel())).reshape(a.shape)
+            a.data = torch.from_numpy((2 * uniforms - 1) * (1 / np.sqrt(a.shape[1]))).float()
+            b.data = torch.zeros(b.shape)
+    if "file" in lora:
+        stored = open_checked(lora["file"], {name: factor.shape for name, factor in factors.items()})
+        for name, factor in factors.items():
+            factor.data = stored.get_tensor(name).float()
+    return factors
+
+
+def is_adapted(module: nn.Module) -> bool:
+    return hasattr(module, "lora_A")
+
+
+def children_of(model: nn.Module) -> Substitutes:
+    """Every module but those within an adapted layer."""
+    own: Substitutes = [(model, name, child) for name, child in model.named_children()]
+    return own + [each for _, _, child in own if not is_adapted(child) for each in children_of(child)]
+
+
+def without_adapter(model: nn.Module) -> Substitutes:
+    return [
+        (parent, name, each.get_submodule("base_layer"))
+        for parent, name, each in children_of(model)
+        if is_adapted(each)
+    ]
+
+
+def merged_weight(layer: Any) -> Tensor:
+    """A copy, as [outputs, inputs]. PEFT's merge works in place, and undoing it would round the base."""
+    base = layer.base_layer.weight.t() if layer.fan_in_fan_out else layer.base_layer.weight
+    return torch.addmm(
+        base, layer.lora_B["default"].weight, layer.lora_A["default"].weight, alpha=layer.scaling["default"]
+    )
+
+
+@contextmanager
+def substituted(substitutes: Substitutes) -> Iterator[None]:
+    originals = [parent._modules[name] for parent, name, _ in substitutes]
+    for parent, name, module in substitutes:
+        parent._modules[name] = module
+    try:
+        yield
+    finally:
+        for (parent, name, _), original in zip(substitutes, originals, strict=True):
+            parent._modules[name] = original

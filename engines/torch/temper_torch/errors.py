@@ -1,0 +1,23 @@
+"""Failures, in the form that engines/torch/failures.ts reads."""
+
+import traceback
+
+
+class InputError(Exception):
+    """A mistake of the user's. Every rank raises it alike, and before any collective."""
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    text = str(error)
+    if isinstance(error, InputError):
+        kind = "input"
+    elif isinstance(error, MemoryError) or any(sign in text for sign in _MEMORY_SIGNS):
+        kind = "memory"
+    elif "No space left on device" in text or "Disk quota exceeded" in text:
+        kind = "disk"
+    else:
+        kind, text = "other", f"{type(error).__name__}: {text}"
+    return {"kind": kind, "message": text, "traceback": "".join(traceback.format_exception(error))}
+
+
+_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "STATUS_ALLOC_FAILED")

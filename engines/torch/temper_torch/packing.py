@@ -1,0 +1,61 @@
+"""Sequences as one flat list of tokens, without padding, and with each shared prefix once."""
+
+from dataclasses import dataclass
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+
+class Sequence(TypedDict):
+    """As in core/engine.ts."""
+
+    tokens: list[int]
+    positions: list[int]
+    targets: list[int]
+    temperature: float | list[float]
+    sharedPrefix: int
+
+
+# What a rank without work computes, to take its part in the collectives of a backward pass.
+FILLER: Sequence = {"tokens": [0], "positions": [1], "targets": [0], "temperature": 1, "sharedPrefix": 0}
+
+
+@dataclass
+class Packing:
+    tokens: Integers
+    positions: Integers
+    # For each sequence, the row of each of its tokens, and how many of them are an earlier sequence's.
+    rows: list[Integers]
+    shared: list[int]
+
+
+def pack(sequences: list[list[int]], may_share: list[int]) -> Packing:
+    """Compares the tokens, so a wrong `may_share` costs time and never changes a result."""
+    tokens: list[Integers] = []
+    rows: list[Integers] = []
+    shared: list[int] = []
+    previous = previous_rows = np.zeros(0, np.int64)
+    count = 0
+    for sequence, most in zip(sequences, may_share, strict=True):
+        own = np.asarray(sequence, np.int64)
+        limit = min(most, len(own), len(previous))
+        differing = np.flatnonzero(own[:limit] != previous[:limit])
+        start = int(differing[0]) if len(differing) else limit
+        previous, previous_rows = own, np.concatenate([previous_rows[:start], count + np.arange(len(own) - start)])
+        tokens.append(own[start:])
+        rows.append(previous_rows)
+        shared.append(start)
+        count += len(own) - start
+    positions = [np.arange(start, len(own)) for own, start in zip(rows, shared, strict=True)]
+    return Packing(np.concatenate(tokens), np.concatenate(positions), rows, shared)
+
+
+def pad(sequences: list[Integers]) -> Integers:
+    """On the right, where a causal model needs no mask to ignore it."""
+    padded = np.zeros((len(sequences), max(map(len, sequences))), np.int64)
+    for row, sequence in zip(padded, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return padded

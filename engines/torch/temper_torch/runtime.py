@@ -1,0 +1,95 @@
+"""The device, the kernel settings and the other ranks."""
+
+import json
+import os
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+
+from .errors import InputError
+
+GIB = 2**30
+# A rank waits for its next command for as long as verifiers or judges take. A dead rank is torchrun's to notice.
+PATIENCE = timedelta(days=7)
+
+
+class Runtime:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.rank = int(os.environ["LOCAL_RANK"]) if settings["devices"] > 1 else 0
+        self.size: int = settings["devices"]
+        self.scratch: str = settings["scratch"]
+        self.cache_bytes = int(settings["kvCacheGiB"] * GIB)
+        _choose_kernels(settings["threads"], settings["deterministic"])
+        self.device = _choose_device(settings["device"], self.rank, self.size)
+        self.is_gpu = self.device.type == "cuda"
+        has_bf16 = not self.is_gpu or torch.cuda.is_bf16_supported(including_emulation=False)
+        self.precision: str = settings.get("precision") or ("bf16" if self.is_gpu and has_bf16 else "fp32")
+        if self.precision == "bf16" and not has_bf16:
+            raise InputError(f"{torch.cuda.get_device_name()} has no bf16. Set engine.precision to fp32.")
+        self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self.mesh: DeviceMesh | None = None
+        if self.size > 1:
+            self._join()
+
+    def _join(self) -> None:
+        store = dist.FileStore(os.path.join(self.scratch, "ranks"), self.size)
+        backend = "nccl" if self.is_gpu else "gloo"
+        dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=PATIENCE)
+        self.mesh = init_device_mesh(self.device.type, (self.size,))
+        self._messages = dist.new_group(backend="gloo", timeout=PATIENCE)
+
+    def broadcast(self, data: bytes, source: int = 0) -> bytes:
+        """The source's bytes. torch's collectives for objects would unpickle."""
+        if self.size == 1:
+            return data
+        length = torch.tensor([len(data)])
+        dist.broadcast(length, source, self._messages)
+        buffer = bytearray(data if self.rank == source else int(length))
+        dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source, self._messages)
+        return bytes(buffer)
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, on every rank."""
+        if self.size == 1:
+            return [value]
+        own = json.dumps(value).encode()
+        return [json.loads(self.broadcast(own, source)) for source in range(self.size)]
+
+
+def _choose_kernels(threads: int, deterministic: bool) -> None:
+    torch.set_num_threads(threads)
+    # Both are read when CUDA starts, which is later than this.
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    # cuDNN's attention builds a plan for each new shape, and its backward pass is not deterministic.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    if deterministic:
+        torch.use_deterministic_algorithms(True)
+        # Nothing reads what it has not written, and filling the KV cache would touch all of its pages.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+
+def _choose_device(wanted: str, rank: int, ranks: int) -> torch.device:
+    count = 0 if wanted == "cpu" else torch.cuda.device_count()
+    if count == 0 or not torch.cuda.is_available():
+        if wanted == "gpu":
+            raise InputError(f"A GPU was asked for, but {_why_no_gpu()}, or use the CPU.")
+        return torch.device("cpu")
+    if count < ranks:
+        raise InputError(f"engine.devices is {ranks}, but PyTorch sees only {count}. Lower it, or use another machine.")
+    torch.cuda.set_device(rank)
+    return torch.device("cuda", rank)
+
+
+def _why_no_gpu() -> str:
+    if not any(os.path.exists(path) for path in ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")):
+        return "there is no NVIDIA driver (/dev/nvidiactl). Install it, or start the container with --gpus all"
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is a CPU build. Set TEMPER_PYTHON to a Python with a CUDA build"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU. Unset it"
+    return f"torch finds none. Check that nvidia-smi shows a driver for CUDA {torch.version.cuda}"

@@ -1,0 +1,43 @@
+"""The trained weights in fp32: whole on one device, or in FSDP's shards on several."""
+
+import torch
+from torch import Tensor, nn
+
+from .network import Network
+
+
+class Weights:
+    """On one device. The network computes with copies in its own precision, which in fp32 are the masters themselves."""
+
+    def __init__(self, network: Network, trained: dict[str, nn.Parameter]) -> None:
+        runtime = network.runtime
+        self.shapes = {name: parameter.shape for name, parameter in trained.items()}
+        self._parameters = list(trained.values())
+        # Copied even on a CPU, where a loaded tensor may be a view of its file.
+        self._masters = [each.data.to(runtime.device, torch.float32, copy=True) for each in self._parameters]
+        for parameter, master in zip(self._parameters, self._masters, strict=True):
+            parameter.data = master.to(runtime.dtype)
+            parameter.requires_grad_()
+
+    def masters(self) -> list[Tensor]:
+        """This rank's part of each."""
+        return self._masters
+
+    def whole(self, index: int, part: Tensor) -> Tensor:
+        """Of a tensor that is divided as this master is. Every rank must call it."""
+        return part
+
+    def part(self, index: int, whole: Tensor) -> Tensor:
+        return whole
+
+    def publish(self) -> None:
+        """Brings the network up to date with the masters. Every rank must call it."""
+        for parameter, master in zip(self._parameters, self._masters, strict=True):
+            if parameter.dtype != master.dtype:
+                parameter.data.copy_(master)
+
+    def take_gradients(self) -> list[Tensor | None]:
+        gradients = [parameter.grad for parameter in self._parameters]
+        for parameter in self._parameters:
+            parameter.grad = None
+        return gradients

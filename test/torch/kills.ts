@@ -1,0 +1,35 @@
+import { expect } from 'vitest';
+import { failureOf } from '../../activities/failures.ts';
+import { FAILURES } from '../../core/failures.ts';
+import { ranksFor } from '../../engines/torch/launch.ts';
+import { FolderStore } from '../../infra/store/folder-store.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
+
+/** Kills a rank in the middle of RL. `npm run bench -- torch` does so to the whole quickstart, under Temporal. */
+export async function survivesKill(engine, rank) {
+  const recipe = tinyRecipe({ engine, 'stages.distill.steps': 24 });
+  const undisturbed = await runInProcess(new FolderStore(temporaryFolder()), recipe);
+
+  const [store, { pids }] = [new FolderStore(temporaryFolder()), await ranksFor(engine)];
+  let killed = false;
+  const onProgress = ({ stage, step }) => {
+    killed ||= stage === 'rl' && step === 2 && process.kill(pids[rank], 'SIGKILL');
+  };
+  const { name, message } = await runInProcess(store, recipe, { onProgress }).catch((error) => error);
+  expect(failureOf({ type: 'failed', name, message }, 'rl', 'step').type, message).toBe(FAILURES.lost);
+  for (const pid of pids) await expect.poll(() => isRunning(pid)).toBe(false);
+
+  const resumed = await runInProcess(store, recipe);
+  const hashes = ({ stages }) => stages.map(({ model }) => model?.sha256);
+  expect([resumed.status, hashes(resumed)]).toEqual(['completed', hashes(undisturbed)]);
+  expect(new Set(hashes(resumed).filter(Boolean)).size).toBeGreaterThan(1);
+}
+
+export function isRunning(pid) {
+  try {
+    return process.kill(pid, 0);
+  } catch {
+    return false;
+  }
+}

@@ -20,11 +20,11 @@ export class ErrorBudget {
     return verdicts.filter(({ verdict }) => verdict === 'error').length <= this.#share * verdicts.length;
   }
 
-  spend(dataset: string, { task }: GradedCase, { verdict, reason, timed }: Verdict): void {
+  spend(dataset: string, { task }: GradedCase, { verdict, reason, timed, judged }: Verdict): void {
     this.#checked += 1;
     if (verdict !== 'error' || ++this.#errors <= this.#share * Math.max(this.#checked, this.#floor)) return;
-    // A time-out has had a second try already, and another attempt would be as slow to fail.
-    throw new (timed ? FatalError : Error)(
+    // A time-out has had a second try already, and another attempt would be as slow to fail. A judge's replies are stored.
+    throw new (timed || judged ? FatalError : Error)(
       `The verifier of ${dataset} failed on ${this.#errors} of ${this.#checked} answers, as on task ${task.id}: ` +
         `${reason}\nFix the verifier or the data, or raise the stage's maxErrorShare.`,
     );

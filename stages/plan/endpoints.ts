@@ -1,8 +1,9 @@
 /** Fixes which model stands behind each endpoint that a stage names. No server is asked. */
+import { isAbsolute } from 'node:path';
 import { curateInputs, curateSteps } from '../../core/curate-spec.ts';
 import { isEndpoint, isVouchedFor, type PinnedEndpoint } from '../../core/endpoint.ts';
 import { canonicalJson } from '../../core/json.ts';
-import { isTraining, type PlannedStage, sourcesOf } from '../../core/plan.ts';
+import { isTraining, type Plan, type PlannedStage, sourcesOf } from '../../core/plan.ts';
 import { Access } from '../../infra/access.ts';
 import { configOf, type EndpointConfigs, identityOf } from '../../infra/endpoints/config.ts';
 import { sha256 } from '../../infra/files.ts';
@@ -48,6 +49,22 @@ export async function pinEndpoint(name: string, { store, endpoints }: Host): Pro
   return { id: sha256(canonicalJson(files)), model, origin };
 }
 
+const pinnedIn = ({ stages }: Plan): Map<string, PinnedEndpoint> =>
+  new Map(stages.flatMap(({ endpoints = {} }) => Object.entries(endpoints)));
+
+/** A line for each endpoint that has another model now. An alias or a hub branch that has moved is no change. */
+export async function changedEndpoints(plan: Plan, host: Host): Promise<string[]> {
+  const changed = [];
+  for (const [name, { id, model, origin }] of pinnedIn(plan)) {
+    if (!Object.hasOwn(host.endpoints ?? {}, name)) continue;
+    const now = configOf(host.endpoints, name);
+    const keepsPin = origin && now.url === undefined && now.model === model && !isAbsolute(model);
+    if (!keepsPin && (await pinEndpoint(name, host)).id !== id)
+      changed.push(`the endpoint ${name} has another model, revision or body than it had (${model})`);
+  }
+  return changed;
+}
+
 export async function withEndpoints(draft: Draft, stage: Stage, host: Host): Promise<Stage> {
   const { plan } = draft;
   const names = namedBySettings(draft, stage);
@@ -56,7 +73,7 @@ export async function withEndpoints(draft: Draft, stage: Stage, host: Host): Pro
   if (names.length === 0) return stage;
   const endpoints: Record<string, PinnedEndpoint> = {};
   for (const name of new Set(names)) {
-    const earlier = new Map(plan.stages.flatMap((other) => Object.entries(other.endpoints ?? {}))).get(name);
+    const earlier = pinnedIn(plan).get(name);
     const pinned = earlier ?? (await at(`stages.${stage.name}`, () => pinEndpoint(name, host)));
     endpoints[name] = pinned;
     if (!earlier && plan.recipe.cache && !isVouchedFor(pinned))

@@ -8,7 +8,7 @@ export type { Question, Reply } from '../core/endpoint.ts';
 export type { Environment, Problem } from '../core/environment.ts';
 export { InputError } from '../core/errors.ts';
 /** For a plug-in that asks a judge. */
-export { endWith, judgeMessages, readChoice } from '../core/judging.ts';
+export { endWith, judgeMessages, readChoice, replyText } from '../core/judging.ts';
 export type { LiveStatus } from '../core/live.ts';
 export type {
   CollectContext,

@@ -34,6 +34,7 @@ const context: CurateContext = {
     for (const item of items) await work(item);
   },
   verify: unused,
+  ask: unused,
   once: (_, work) =>
     work(async (_, body) => {
       const hash = sha256(body);

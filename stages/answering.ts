@@ -15,7 +15,8 @@ import { playFrozen } from './episodes/frozen.ts';
 import type { ShardKind } from './shards/shard.ts';
 
 export type Sampling = Pick<SampleRequest, 'maxTokens' | 'topP' | 'topK'> & { samples: number; temperature: number };
-export type Response = Omit<Answer, 'verdict'>;
+/** An episode is `broken` if a tool or its environment failed. */
+export type Response = Omit<Answer, 'verdict'> & { broken?: boolean };
 export type ScoringAttempt = Attempt<EvaluateSettings | ExtrapolateSettings | PromoteSettings>;
 
 const CUT_OFF_WARNING_SHARE = 0.5;
@@ -54,6 +55,7 @@ export async function respond(
       text: episode?.text ?? text.chat(task).responseText(task.prompt, tokens),
       length: tokens.length,
       cutOff: stop === 'length',
+      ...(episode && isBroken(episode.text) && { broken: true }),
     }));
   });
 }
@@ -82,7 +84,7 @@ export const responsesShard: ShardKind<Asking, Response[][]> = {
       const text = await workspace.models.text(model.files, workspace.stage.settings, asking.dataset);
       return respond(workspace, model, text, asking.tasks, asking.sampling);
     };
-    const isSound = (responses: Response[][]): boolean => !responses.flat().some(({ text }) => isBroken(text));
+    const isSound = (responses: Response[][]): boolean => !responses.flat().some(({ broken }) => broken);
     return workspace.parts.once(`sample ${keyOf(asking)}`, work, isSound);
   },
 };

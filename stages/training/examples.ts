@@ -5,7 +5,6 @@ import { InputError } from '../../core/errors.ts';
 import type { DistillSettings, TrainingSettings } from '../../core/plan.ts';
 import { Random } from '../../core/random.ts';
 import type { Task } from '../../core/task.ts';
-import { isBroken } from '../../core/transcript.ts';
 import { sha256 } from '../../infra/files.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { composeHooks } from '../../methods/compose.ts';
@@ -51,9 +50,9 @@ async function withTeacherTraces(attempt: Attempt<DistillSettings>, all: Task[])
     : await modelResponses(attempt, chosen);
   const cutOff = responses.flat().filter((response) => response.cutOff).length;
   const tasks = chosen.map((task, i) => {
-    return { ...task, traces: responses[i]!.flatMap((own) => (own.cutOff || isBroken(own.text) ? [] : [own.text])) };
+    return { ...task, traces: responses[i]!.flatMap((own) => (own.cutOff || own.broken ? [] : [own.text])) };
   });
-  return { tasks, dropped: { cutOff, broken: responses.flat().filter(({ text }) => isBroken(text)).length } };
+  return { tasks, dropped: { cutOff, broken: responses.flat().filter(({ broken }) => broken).length } };
 }
 
 async function tracedTasks(attempt: Attempt<DistillSettings>, text: ModelText): Promise<Examples> {

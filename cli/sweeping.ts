@@ -52,6 +52,7 @@ async function dryRun(id: string, spec: SweepSpec, flags: SweepFlags): Promise<v
     plugins: flags.plugin,
     allow: [...flags.allow, ...(await localNeeds(spec, flags)).allow],
     recipes: flags.recipes,
+    endpoints: (await import('../infra/endpoints/config.ts')).loadEndpoints(flags.endpoints),
     webhooks: Object.keys(workerSettingsOf(flags).webhooks!),
   };
   const outline = await withScratch((scratch) => planSweep({ sweep: id, spec }, { ...host, scratch }));
@@ -59,15 +60,15 @@ async function dryRun(id: string, spec: SweepSpec, flags: SweepFlags): Promise<v
 }
 
 /** Shows the count, and the first run that is at work. Returns whether one is. */
-async function draw(line: LiveLine, temper: Temper, sweep: string, status: SweepStatus): Promise<boolean> {
+async function draw(line: LiveLine, temper: Temper, status: SweepStatus): Promise<boolean> {
   const { runs, completed, running, failures, notes } = status;
   for (const note of notes) line.say(note);
   for (const { id, error } of failures) line.say(`${id}: ${error}`);
   const count = `${completed} of ${runs} runs completed${failures.length > 0 ? `, ${failures.length} failed` : ''}`;
-  for (const id of running) {
+  for (const { id, label } of running) {
     const update = await temper.run(id).status();
     if (!update.progress) continue;
-    const doing = `${id.slice(sweep.length + 1)}: ${update.progress.stage}: ${describeProgress(update.progress)}`;
+    const doing = `${label}: ${update.progress.stage}: ${describeProgress(update.progress)}`;
     line.show(`${count}. ${doing}`, count);
     return true;
   }
@@ -82,7 +83,7 @@ async function followSweep(temper: Temper, sweep: Sweep, signal: AbortSignal, ma
   let idle = 0;
   while (!(await Promise.race([ended, sleep(POLL_MS, false)])) && !signal.aborted) {
     const status = await sweep.status();
-    const isBusy = status && !signal.aborted && (await draw(line, temper, sweep.id, status).catch(() => true));
+    const isBusy = status && !signal.aborted && (await draw(line, temper, status).catch(() => true));
     idle = isBusy ? 0 : idle + 1;
     if (mayLackWorkers && idle === SILENT_POLLS_BEFORE_HINT)
       line.say('Waiting for a free worker. If none is up, start one with: temper worker');

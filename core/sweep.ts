@@ -101,7 +101,8 @@ export interface SweepStatus {
   /** Absent until every run has been checked. */
   runs?: number;
   completed: number;
-  running: string[];
+  /** `label` gives the setting and the seed. */
+  running: { id: string; label: string }[];
   failures: SweepFailure[];
   notes: string[];
 }

@@ -48,7 +48,7 @@ interface SweepState {
   failures: SweepFailure[];
 }
 
-type Running = Map<string, SweepRun>;
+type Running = Map<string, SweepRun & { label: string }>;
 
 const activities = proxyActivities<ControlActivities>({
   startToCloseTimeout: '7h',
@@ -73,12 +73,13 @@ function parseInput(given: unknown): SweepSpec {
 function statusOf({ outline, waiting, failures }: SweepState, running: Running): SweepStatus {
   const runs = outline?.runs.length;
   const completed = (runs ?? 0) - waiting.length - running.size - failures.length;
-  return { runs, completed, running: [...running.keys()], failures, notes: outline?.notes ?? [] };
+  const inProgress = [...running.values()].map(({ id, label }) => ({ id, label }));
+  return { runs, completed, running: inProgress, failures, notes: outline?.notes ?? [] };
 }
 
 function showDetails({ runs, completed, running, failures }: SweepStatus, ending = ''): void {
   const lines = [
-    ...running.map((id) => `Running: ${id}`),
+    ...running.map(({ id, label }) => `Running: ${label} (${id})`),
     ...failures.slice(0, FAILURES_SHOWN).map(({ id, error }) => `Failed: ${id}: ${error}`),
   ];
   const headline = `**${completed} of ${runs} runs completed.** ${plain(ending)}`;
@@ -92,16 +93,21 @@ function nextRun({ outline, waiting, cached }: SweepState, running: Running): nu
   return waiting.find((place) => !Object.values(outline!.runs[place]!.shares).some((stage) => underWay.has(stage)));
 }
 
+const labelOf = ({ grid }: SweepSpec, { setting, seed }: SweepRun): string =>
+  `${describeSetting(settingsOf(grid)[setting]!)}, seed ${seed}`;
+
 /** Never throws: a run that fails takes nothing from the others. */
-async function runChild(spec: SweepSpec, state: SweepState, { id, setting, seed, shares }: SweepRun): Promise<void> {
-  const own = settingsOf(spec.grid)[setting]!;
+async function runChild(spec: SweepSpec, state: SweepState, run: SweepRun): Promise<void> {
+  const { id, setting, seed, shares } = run;
   try {
     await executeChild('pipeline', {
       workflowId: id,
-      args: [{ format: INPUT_FORMAT, recipe: spec.recipe, set: { ...spec.set, ...own, seed } }],
+      args: [
+        { format: INPUT_FORMAT, recipe: spec.recipe, set: { ...spec.set, ...settingsOf(spec.grid)[setting], seed } },
+      ],
       memo: memoForSharing(Object.keys(shares).filter((stage) => !state.cached.includes(shares[stage]!))),
       parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
-      staticSummary: plain(`${describeSetting(own)}, seed ${seed}`).slice(0, 120),
+      staticSummary: plain(labelOf(spec, run)).slice(0, 120),
     });
   } catch (error) {
     const reason = error instanceof ChildWorkflowFailure ? (error.cause ?? error) : error;
@@ -114,17 +120,17 @@ async function runChild(spec: SweepSpec, state: SweepState, { id, setting, seed,
 async function runChildren(spec: SweepSpec, state: SweepState, running: Running): Promise<void> {
   const show = (): void => showDetails(statusOf(state, running));
   try {
-    while (state.waiting.length > 0) {
+    for (let started = 0; state.waiting.length > 0; started++) {
       await condition(() => running.size < spec.concurrency && nextRun(state, running) !== undefined);
       // The last run's end and the cancellation may come together, and then the condition does not throw.
       if (CancellationScope.current().consideredCancelled) break;
-      const place = nextRun(state, running);
-      const run = state.outline!.runs[place!]!;
+      if (started > 0 && workflowInfo().continueAsNewSuggested) break;
+      const place = nextRun(state, running)!;
+      const run = state.outline!.runs[place]!;
       state.waiting = state.waiting.filter((other) => other !== place);
-      running.set(run.id, run);
+      running.set(run.id, { ...run, label: labelOf(spec, run) });
       void runChild(spec, state, run).then(() => running.delete(run.id) && show());
       show();
-      if (workflowInfo().continueAsNewSuggested) break;
     }
   } finally {
     await CancellationScope.nonCancellable(() => condition(() => running.size === 0));

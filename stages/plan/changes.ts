@@ -9,6 +9,7 @@ import { pinDataset } from '../../datasets/pin.ts';
 import { pluginHashes } from '../../infra/plugins.ts';
 import { pinModel } from '../../models/source.ts';
 import { verifierFolderHash } from './datasets.ts';
+import { changedEndpoints } from './endpoints.ts';
 import type { PlanHost } from './make-plan.ts';
 
 /** Paths are as `--set` takes them, with stages by name. */
@@ -55,8 +56,9 @@ export async function changedPlugins(plan: Plan, plugins: readonly string[]): Pr
 }
 
 /** An alias or a hub branch that has moved is no change: the run keeps what it pinned. */
-export async function inputChanges(plan: Plan, { access, plugins }: PlanHost): Promise<InputChanges> {
-  const found: InputChanges[] = [];
+export async function inputChanges(plan: Plan, host: PlanHost): Promise<InputChanges> {
+  const { access, plugins } = host;
+  const found: InputChanges[] = [{ changed: await changedEndpoints(plan, host), added: [] }];
   for (const dataset of Object.values(plan.datasets)) {
     const { name, spec, files } = dataset;
     if (!files.every(({ location }) => location.startsWith('hf://'))) {

@@ -4,6 +4,7 @@ import { expect, it } from 'vitest';
 import { InputError } from '../../core/errors.ts';
 import { parseRecipe } from '../../core/recipe.ts';
 import { Access } from '../../infra/access.ts';
+import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { namedRecipes, readRecipeFile } from '../../infra/recipe-files.ts';
 import { FolderStore } from '../../infra/store/folder-store.ts';
 import { initModel } from '../../models/init.ts';
@@ -22,10 +23,12 @@ async function refusal(set) {
   return error.message;
 }
 
+const unasked = { url: 'http://127.0.0.1:1', model: 'any' };
 const draftOf = (recipe) =>
   makePlan(parseRecipe(recipe), {
     store,
     access: new Access('anything'),
+    endpoints: loadEndpoints({ teacher: unasked, judge: unasked }),
     plugins: [],
     webhooks: [],
     scratch: temporaryFolder(),

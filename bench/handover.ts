@@ -1,14 +1,10 @@
 /** How soon the quickstart's model trains again after its worker is lost, with a spare worker up. */
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { table } from '../cli/table.ts';
 import { durabilitySchema } from '../core/recipe.ts';
 import type { LogState } from '../core/records.ts';
 import { stageState } from '../infra/log/log-state.ts';
-import { FolderStore } from '../infra/store/folder-store.ts';
-import { Fleet } from './chaos/fleet.ts';
+import { type Fleet, withFleet } from './chaos/fleet.ts';
 
 const TRIES = 3;
 const SIGNALS = ['SIGTERM', 'SIGKILL'] as const;
@@ -35,12 +31,8 @@ async function secondsToTrainAgain(fleet: Fleet, state: () => Promise<LogState>,
 }
 
 export async function run(): Promise<Record<string, unknown>> {
-  const folder = await mkdtemp(join(tmpdir(), 'temper-handover-'));
-  const store = new FolderStore(join(folder, 'store'));
-  const fleet = await Fleet.start(folder, store.location);
-  const temper = await fleet.connect();
   const seconds: Record<string, number[]> = {};
-  try {
+  await withFleet({ workers: 2 }, async ({ fleet, temper, store }) => {
     const started = await temper.start('quickstart', { set: { 'stages.rl.steps': 2000 } });
     const state = () => stageState(store, { run: started.id, stage: 'rl' });
     await until(state, ({ lastStep }) => lastStep > 0);
@@ -48,11 +40,7 @@ export async function run(): Promise<Record<string, unknown>> {
       seconds[signal] = [];
       for (let i = 0; i < TRIES; i++) seconds[signal].push(await secondsToTrainAgain(fleet, state, signal));
     }
-  } finally {
-    await temper.close();
-    await fleet.stop();
-    await rm(folder, { recursive: true, force: true });
-  }
+  });
   const { heartbeatSeconds } = durabilitySchema.parse({});
   console.error(`Seconds until the next step, with a heartbeat timeout of ${heartbeatSeconds} s`);
   console.error(table(SIGNALS.map((signal) => [signal, ...seconds[signal]!.map((value) => value.toFixed(1))])));

@@ -1,24 +1,31 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { openSync } from 'node:fs';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, type Temper } from '../../client/index.ts';
+import { computeQueue, TASK_QUEUE } from '../../core/job.ts';
+import { openStore } from '../../infra/store/open-store.ts';
+import type { Store } from '../../infra/store/store.ts';
 import { type LocalServer, startLocalServer } from '../../infra/temporal/local-server.ts';
 import { MARK, markedProcesses, type Process, signalAll } from './processes.ts';
 
 type Role = 'control' | 'compute';
 
+const ACTIVITY_QUEUE = 2;
 const RESTART_MS = 300;
 const STAGE_PROCESS = /stages\/process\.js/;
 
-/** A Temporal server, a control worker and two compute workers. As on a cluster, a worker that ends is replaced. */
+/** A Temporal server, a control worker and compute workers. As on a cluster, a worker that ends is replaced. */
 export class Fleet {
   readonly #mark = randomUUID();
   readonly #workers = new Map<ChildProcess, Role>();
   readonly #folder: string;
   readonly #store: string;
   #server: LocalServer;
+  #computeWorkers = 0;
   #stopping = false;
 
   private constructor(folder: string, store: string, server: LocalServer) {
@@ -28,11 +35,36 @@ export class Fleet {
   }
 
   /** `folder` takes the server's database and the workers' log. */
-  static async start(folder: string, store: string): Promise<Fleet> {
+  static async start(folder: string, store: string, computeWorkers = 2): Promise<Fleet> {
     const fleet = new Fleet(folder, store, await startLocalServer({ database: join(folder, 'temporal.db') }));
     process.once('exit', () => fleet.#workers.forEach((_role, worker) => void worker.kill('SIGKILL')));
-    for (const role of ['control', 'compute', 'compute'] as const) fleet.#startWorker(role);
+    fleet.#startWorker('control');
+    fleet.resize(computeWorkers);
     return fleet;
+  }
+
+  get address(): string {
+    return this.#server.address;
+  }
+
+  /** Adds compute workers. After it has shrunk, those that end are not replaced. */
+  resize(computeWorkers: number): void {
+    this.#computeWorkers = computeWorkers;
+    for (let up = this.computeWorkers().length; up < computeWorkers; up++) this.#startWorker('compute');
+  }
+
+  computeWorkers(): number[] {
+    return [...this.#workers].flatMap(([{ pid }, role]) => (role === 'compute' ? [pid!] : []));
+  }
+
+  /** Returns once so many compute workers have asked for work. */
+  async polling(temper: Temper, count: number): Promise<void> {
+    const asked = {
+      namespace: 'default',
+      taskQueue: { name: computeQueue(TASK_QUEUE) },
+      taskQueueType: ACTIVITY_QUEUE,
+    };
+    while ((await temper.client.workflowService.describeTaskQueue(asked)).pollers.length < count) await sleep(200);
   }
 
   connect(): Promise<Temper> {
@@ -71,7 +103,7 @@ export class Fleet {
   }
 
   #startWorker(role: Role): void {
-    if (this.#stopping) return;
+    if (this.#stopping || (role === 'compute' && this.computeWorkers().length >= this.#computeWorkers)) return;
     const command = [join(process.env.TEMPER_COMPILED!, 'cli/main.js'), 'worker', '--role', role];
     const flags = ['--address', this.#server.address, '--store', this.#store, '--log-level', 'warn'];
     const log = openSync(join(this.#folder, 'workers.log'), 'a');
@@ -82,5 +114,24 @@ export class Fleet {
       this.#workers.delete(worker);
       setTimeout(() => this.#startWorker(role), RESTART_MS);
     });
+  }
+}
+
+/** `work` with a fleet that is ready, in a folder that goes with it. The store is in that folder, unless given. */
+export async function withFleet<T>(
+  { workers, store }: { workers: number; store?: string },
+  work: (given: { fleet: Fleet; temper: Temper; store: Store }) => Promise<T>,
+): Promise<T> {
+  const folder = await mkdtemp(join(tmpdir(), 'temper-fleet-'));
+  const opened = await openStore(store ?? join(folder, 'store'));
+  const fleet = await Fleet.start(folder, opened.location, workers);
+  const temper = await fleet.connect();
+  try {
+    await fleet.polling(temper, workers);
+    return await work({ fleet, temper, store: opened });
+  } finally {
+    await temper.close();
+    await fleet.stop();
+    await rm(folder, { recursive: true, force: true });
   }
 }

@@ -15,6 +15,8 @@ export const keysOfParts = (parts: readonly PartEntry[]): string[] =>
 export class Parts {
   /** While set, new parts belong to this step, and go when the step is journalled. */
   step: number | undefined;
+  /** How long its commits have taken. */
+  commitSeconds = 0;
   readonly #claim: Claim;
   readonly #pace: Pace;
   #unsaved = new Map<string, string>();
@@ -43,11 +45,13 @@ export class Parts {
 
   async commit(): Promise<void> {
     if (this.#unsaved.size === 0) return;
+    const elapsed = stopwatch();
     const values = Object.fromEntries([...this.#unsaved].map(([key, json]) => [key, JSON.parse(json)]));
     this.discard();
     const blob = await this.#claim.saveBytes('part.json.gz', packJson(values));
     const part = { keys: Object.keys(values), blob, saved: this.#ownBlobs(values), step: this.step };
     await this.#claim.commit({ type: 'part', ...part, adds: keysOfParts([part]) });
+    this.commitSeconds += elapsed();
   }
 
   /** Forgets what is not committed, once a step record has made it needless. */

@@ -74,6 +74,6 @@ export class Versions {
   }
 
   async #drop(count: number): Promise<void> {
-    for (const { file } of this.#kept.splice(0, Math.max(0, count))) await rm(file);
+    for (const { file } of this.#kept.splice(0, Math.max(0, count))) await rm(file, { force: true });
   }
 }

@@ -1,0 +1,10 @@
+import type { StageAddress } from '../../core/records.ts';
+import { stageLog } from '../../infra/log/log-state.ts';
+import type { Store } from '../../infra/store/store.ts';
+
+/** Seconds from the result of the stage before it to a stage's own, so that scheduling and start-up count. */
+export async function stageSpan(store: Store, { run, stage }: StageAddress, previous: string): Promise<number> {
+  const endOf = async (name: string): Promise<number> =>
+    Date.parse((await stageLog(store, { run, stage: name }).readAll()).find(({ type }) => type === 'result')!.at);
+  return ((await endOf(stage)) - (await endOf(previous))) / 1000;
+}

@@ -1,0 +1,14 @@
+import { existsSync } from 'node:fs';
+import { defineMethod } from '../../core/method.ts';
+import type { Plugin } from '../../core/plugin.ts';
+
+/** A control would restart the stage, and its replay would count as overhead. */
+const stopOnFile = defineMethod<{ file: string }>({
+  name: 'stop-on-file',
+  summary: 'Ends the stage once a file exists',
+  hooks: {
+    control: async (metrics, { options }, next) => (existsSync(options.file) ? { stop: 'measured' } : next(metrics)),
+  },
+});
+
+export default { methods: [stopOnFile] } satisfies Plugin;

@@ -21,7 +21,7 @@ export interface Tool<Arguments = any, Options = any> {
   options?: z.ZodType<Options>;
   /** Runs in the plan and before the first call, and throws if no call could work. */
   prepare?(options: Options): Promise<unknown>;
-  /** Returns the model's own mistakes as text. To throw says that the tool is broken, and is an error verdict. */
+  /** Returns the model's own mistakes as text. To throw is an error verdict, after a second try for a `TimeoutError`. */
   run(input: ToolInput<Arguments, Options>): string | Promise<string>;
 }
 

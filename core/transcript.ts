@@ -6,6 +6,8 @@
  *     [tool] 408
  *     [assistant] It is 408.
  */
+import { isRecord } from './json.ts';
+
 export interface ToolCall {
   name: string;
   arguments: Record<string, unknown>;
@@ -24,9 +26,6 @@ const MARK = new RegExp(`(?:^|\\n)\\[(${MARKS})\\] `);
 // What a model or a tool writes must not pass for a mark, so a line that looks like one gains a backslash.
 const LOOKALIKE = new RegExp(`(?<=^|\\n)(?=\\\\*\\[(?:${MARKS})\\] )`, 'g');
 const ESCAPE = new RegExp(`(?<=^|\\n)\\\\(?=\\\\*\\[(?:${MARKS})\\] )`, 'g');
-
-export const isRecord = (value: unknown): value is Record<string, unknown> =>
-  typeof value === 'object' && value !== null && !Array.isArray(value);
 
 /** Undefined unless the text is a JSON object. */
 export function jsonObjectIn(text: string): Record<string, unknown> | undefined {

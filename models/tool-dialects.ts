@@ -1,6 +1,7 @@
 /** How each family of models writes a tool call. */
+import { isRecord } from '../core/json.ts';
 import type { ToolSchema } from '../core/tool.ts';
-import { isRecord, jsonObjectIn, type ToolCall } from '../core/transcript.ts';
+import { jsonObjectIn, type ToolCall } from '../core/transcript.ts';
 
 export interface Dialect {
   name: string;

@@ -35,12 +35,14 @@ const replySchema = z.strictObject({
   done: z.boolean().optional(),
 });
 
+const isTimeout = (error: unknown): boolean => (error as Error | undefined)?.name === 'TimeoutError';
+
 async function blaming<T>(who: string, work: () => T | Promise<T>): Promise<T> {
   try {
     return await work();
   } catch (error) {
     if (error instanceof WorkerFault) throw error.cause;
-    throw error instanceof SandboxError ? error : new Broken(`${who} threw: ${messageOf(error)}`);
+    throw error instanceof SandboxError || isTimeout(error) ? error : new Broken(`${who} threw: ${messageOf(error)}`);
   }
 }
 
@@ -89,15 +91,14 @@ async function reaction(rules: Rules, { task, turns, malformed, isLast }: Move, 
   return { observations, reward, done: done || observations.length === 0 };
 }
 
-async function within<T>(seconds: number, work: Promise<T>): Promise<T | undefined> {
+async function within<T>(seconds: number, work: Promise<T>): Promise<T> {
   let timer: NodeJS.Timeout | undefined;
-  const late = new Promise<undefined>((resolve) => {
-    timer = setTimeout(() => resolve(undefined), seconds * 1000);
+  const late = new Promise<never>((_, reject) => {
+    const message = `the turn had no answer within episode.timeLimit (${seconds} s)`;
+    timer = setTimeout(() => reject(new DOMException(message, 'TimeoutError')), seconds * 1000);
   });
   return Promise.race([work, late]).finally(() => clearTimeout(timer));
 }
-
-const ending = (role: Turn['role'], content: string): Reaction => ({ observations: [{ role, content }], done: true });
 
 /** The model's mistakes become observations. A broken tool ends the episode, as does a second time-out. */
 export async function react(rules: Rules, move: Move, verify: Verify): Promise<Reaction> {
@@ -105,10 +106,9 @@ export async function react(rules: Rules, move: Move, verify: Verify): Promise<R
     verify(...given).catch((cause) => Promise.reject(new WorkerFault(messageOf(cause), { cause })));
   const attempt = () => within(rules.timeLimit, reaction(rules, move, guarded));
   try {
-    const late = `the turn had no answer within episode.timeLimit (${rules.timeLimit} s)`;
-    return (await attempt()) ?? (await attempt()) ?? ending('timeout', late);
+    return await attempt().catch((error) => (isTimeout(error) ? attempt() : Promise.reject(error)));
   } catch (error) {
-    if (error instanceof Broken) return ending('error', error.message);
-    throw error;
+    if (!(error instanceof Broken || isTimeout(error))) throw error;
+    return { observations: [{ role: isTimeout(error) ? 'timeout' : 'error', content: messageOf(error) }], done: true };
   }
 }

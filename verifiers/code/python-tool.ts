@@ -3,7 +3,7 @@ import { defineTool } from '../../core/tool.ts';
 import { pythonRuntime } from '../sandbox/runtimes.ts';
 import { runSandboxed } from '../sandbox/sandbox.ts';
 import { probe } from '../sandbox/status.ts';
-import { breach, crashOf } from './outcome.ts';
+import { breach, crashOf, waitedTooLong } from './outcome.ts';
 
 /** The program comes on stdin. As in a notebook, a last expression is printed. `random` is seeded, so that it repeats. */
 const RUNNER = `
@@ -35,8 +35,9 @@ export const pythonTool = defineTool({
     const limits = { ...options, outputMb: OUTPUT_MB };
     const stdin = /^\s*```\w*\n(.*?)```\s*$/s.exec(code)?.[1] ?? code;
     const run = await runSandboxed({ ...pythonRuntime(RUNNER, limits), stdin });
+    if (run.ending === 'wall') throw new DOMException(waitedTooLong(limits).error, 'TimeoutError');
     // How much a stopped program had printed depends on the clock, so none of it is shown.
-    const stopped = run.ending === 'wall' ? 'the program waited too long' : breach(run, limits);
+    const stopped = breach(run, limits);
     if (stopped) return `Error: ${stopped}`;
     const lines = [run.stdout.trimEnd(), run.exitCode === 0 ? '' : crashOf(run)];
     return lines.filter(Boolean).join('\n').replace(ADDRESS, '0x...') || 'The program printed nothing.';

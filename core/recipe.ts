@@ -17,7 +17,7 @@ export const durabilitySchema = z.strictObject({
     .number()
     .min(0)
     .optional()
-    .describe('Training time between checkpoints (default: 50 times what one takes, from 2 s to 10 min)'),
+    .describe('Training time between checkpoints (default: 100 times the wait for one, from 2 s to 10 min)'),
 });
 export type Durability = z.infer<typeof durabilitySchema>;
 

@@ -35,14 +35,17 @@ export class Sampler {
   async serve({ epoch }: AssistJob): Promise<void> {
     const { signal, progress } = this.#workspace;
     const [age, folder] = [stopwatch(), orderFolder(epoch)];
+    let batchSeconds = 0;
     for (let idle = stopwatch(); age() < TURN_SECONDS && idle() < IDLE_SECONDS; ) {
       const batch = await this.#next(folder);
       if (batch === undefined) {
         progress({ doing: 'waiting for the trainer' });
-        await sleep(pauseAfter(idle()), undefined, { signal });
+        await sleep(pauseAfter(idle() + batchSeconds / 2), undefined, { signal });
       } else if (await this.#slots.put(folder + batch + TAKEN, {})) {
         progress({ doing: 'sampling for step', step: stepOfBatch(batch) });
+        const elapsed = stopwatch();
         await this.#sample(folder, batch);
+        batchSeconds = elapsed();
         idle = stopwatch();
       }
     }

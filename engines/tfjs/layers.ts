@@ -1,5 +1,20 @@
 /** The layers that act on each token alone, as [tokens, width] matrices. Each records its own gradient on the tape. */
-import { add, columnSum, concat, matMul, mul, rowMean, rsqrt, sigmoid, split, square, sub } from './ops.ts';
+import {
+  add,
+  columnSum,
+  concat,
+  isFewRows,
+  matMul,
+  mul,
+  rowMean,
+  rsqrt,
+  sigmoid,
+  split,
+  square,
+  sub,
+  transposed,
+  weightTimes,
+} from './ops.ts';
 import { Parameter } from './parameter.ts';
 import type { Tape } from './tape.ts';
 import { type Tensor, tidy } from './tensor.ts';
@@ -81,6 +96,20 @@ export function swiglu(x: Tensor, tape?: Tape): Tensor {
     const slope = add(y, mul(open, sub(up, y)));
     tape.record([slope, silu], (dy) => concat([mul(dy, slope), mul(dy, silu)], 1));
     return y;
+  });
+}
+
+/**
+ * Both projections and `swiglu`, for a few tokens and no tape. In between, each token is a column, which spares a
+ * transposition and makes the split free. It gives nothing where that does not apply.
+ */
+export function gatedByColumns(x: Tensor, up: Linear, down: Linear, adapter: boolean): Tensor | undefined {
+  const isPlain = ({ bias, inputFirst, lora }: Linear): boolean => !bias && !inputFirst && !(adapter && lora);
+  if (!isFewRows(x, up.weight.value) || !isPlain(up) || !isPlain(down)) return undefined;
+  return tidy(() => {
+    const widened = weightTimes(up.weight.value, x, 'right');
+    const [gate, value] = split(widened, [widened.rows / 2, widened.rows / 2], 0) as [Tensor, Tensor];
+    return transposed(weightTimes(down.weight.value, mul(mul(gate, sigmoid(gate)), value), 'none'));
   });
 }
 

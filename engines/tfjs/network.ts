@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { type HeadShape, normaliseHeads, Rotation } from './heads.ts';
-import { geluTanh, type Linear, mergeAdapter, normalise, project, swiglu } from './layers.ts';
+import { gatedByColumns, geluTanh, type Linear, mergeAdapter, normalise, project, swiglu } from './layers.ts';
 import type { Model } from './model.ts';
 import { add, gather, scatter } from './ops.ts';
 import { PackedAttention } from './packed-attention.ts';
@@ -54,7 +54,7 @@ export function merged({ model, adapter }: Network, room: number): Network {
   return { model: { ...model, blocks }, adapter };
 }
 
-function branchesOf({ model, adapter }: Network, rotation: Rotation, attend: Attend): Branch[] {
+function branchesOf({ model, adapter }: Network, rotation: Rotation, attend: Attend, decoding = false): Branch[] {
   const activate = model.architecture.activation === 'silu' ? swiglu : geluTanh;
   return model.blocks.flatMap((block, layer): Branch[] => [
     (x, tape) => {
@@ -63,8 +63,9 @@ function branchesOf({ model, adapter }: Network, rotation: Rotation, attend: Att
       return project(attend(rotation.apply(projected, tape), layer, tape), block.output, adapter, tape);
     },
     (x, tape) => {
-      const widened = project(normalise(x, block.mlpNorm, tape), block.up, adapter, tape);
-      return project(activate(widened, tape), block.down, adapter, tape);
+      const input = normalise(x, block.mlpNorm, tape);
+      const quick = decoding && activate === swiglu && gatedByColumns(input, block.up, block.down, adapter);
+      return quick || project(activate(project(input, block.up, adapter, tape), tape), block.down, adapter, tape);
     },
   ]);
 }
@@ -80,7 +81,7 @@ function embed(model: Model, tokens: number[], positions: number[]): Tensor {
 export function decodeStep(network: Network, tokens: number[], positions: number[], attend: Attend): Tensor {
   const { model } = network;
   const rotation = new Rotation(positions, headsOf(model), model.architecture.rope);
-  const branches = branchesOf(network, rotation, attend);
+  const branches = branchesOf(network, rotation, attend, true);
   const last = branches.reduce((x, branch) => tidy(() => add(x, branch(x))), embed(model, tokens, positions));
   rotation.free();
   return last;

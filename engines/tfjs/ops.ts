@@ -47,13 +47,18 @@ const TRANSPOSE = sides(flag('transpose_a'), flag('transpose_b'));
 const ADJOINT = sides(flag('adj_x'), flag('adj_y'));
 
 /** Decoding's shape: too many rows for oneDNN to read the weights where they lie, and too few to repay its copy. */
-const isFewRows = (a: Tensor, b: Tensor): boolean => a.rows >= 6 && a.rows <= 128 && b.size >= 2 ** 18;
+export const isFewRows = (x: Tensor, weight: Tensor): boolean => x.rows >= 6 && x.rows <= 128 && weight.size >= 2 ** 18;
+
+/** Of two matrices, by a kernel that copies only the right one. */
+export const weightTimes = (weight: Tensor, x: Tensor, transpose: 'none' | 'right'): Tensor =>
+  run('BatchMatMulV2', [weight, x], ADJOINT[transpose]);
+
+export const transposed = (x: Tensor): Tensor => run('Transpose', [x, list([1, 0])]);
 
 /** Of two matrices, or of two equally long stacks of matrices. */
 export function matMul(a: Tensor, b: Tensor, transpose: keyof typeof TRANSPOSE = 'none'): Tensor {
   if (a.shape.length === 2 && transpose === 'right' && isFewRows(a, b)) {
-    // This kernel copies only its right operand, so the product is taken the other way round.
-    return succeed(run('BatchMatMulV2', [b, a], ADJOINT.right), (product) => run('Transpose', [product, list([1, 0])]));
+    return succeed(weightTimes(b, a, 'right'), transposed);
   }
   if (a.shape.length === 2) return run('MatMul', [a, b], TRANSPOSE[transpose]);
   // TensorFlow hands V2 to oneDNN, whose set-up outweighs the work on a toy's matrices, and runs V3 itself.

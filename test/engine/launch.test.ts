@@ -44,7 +44,7 @@ test.skipIf(hasNvidiaGpu())('a missing GPU is named, and the CPU never stands in
 
 test('a fresh process continues bit for bit on two threads, and prints nothing', async () => {
   const folder = temporaryFolder();
-  await initModel(initSchema.parse({ width: 128, kvHeads: 2 }), 1, folder);
+  await initModel(initSchema.parse({ width: 256, kvHeads: 2 }), 1, folder);
   const env = { ...process.env, ...(await engineEnvironment({ ...spec, threads: 2 }, 'auto')) };
   const script = fileURLToPath(new URL('train-steps.ts', import.meta.url));
   const train = async (from, to, ...resume) => {

@@ -1,6 +1,11 @@
 import { expect, test } from 'vitest';
+import { initSchema } from '../../core/model-spec.ts';
+import { TfjsEngine } from '../../engines/tfjs/engine.ts';
 import { matMul } from '../../engines/tfjs/ops.ts';
 import { engineCall, floats } from '../../engines/tfjs/tensor.ts';
+import { initModel } from '../../models/init.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { ADAM, opened } from './conformance/fixtures.ts';
 
 /** A product takes one of several routes by its shape, and the tiny models do not reach them all. */
 export function productTests() {
@@ -30,5 +35,32 @@ export function productTests() {
       return { shape: product.shape, values: Array.from(product.floats(), (value) => value + 0) };
     });
     expect(found).toEqual({ shape: [...stack, rows, columns], values: expected });
+  });
+
+  test('a wide model samples what it scores, with its adapter merged, apart or off', async () => {
+    const folder = temporaryFolder();
+    await initModel(initSchema.parse({ layers: 1, width: 256, kvHeads: 2 }), 1, folder);
+    const train = { lora: { rank: 4, alpha: 8, seed: 1 } };
+    const engine = await opened({ create: async () => new TfjsEngine() }, { policy: { folder, train } });
+    const prefix = [5, 6, 7];
+    const sequenceOf = (targets) => ({
+      tokens: [...prefix, ...targets],
+      targets,
+      positions: targets.map((_, i) => prefix.length + i),
+    });
+    await engine.accumulate({ name: 'policy', sequences: [sequenceOf([8])], microBatch: 1, weigh: () => [1] });
+    await engine.step('policy', ADAM);
+    for (const [maxTokens, adapter] of [
+      [16, true],
+      [4, true],
+      [4, false],
+    ]) {
+      const model = { name: 'policy', adapter };
+      const requests = [{ prefix, count: 7, maxTokens, temperature: 1, stopTokens: [], seed: 1 }];
+      const [completions] = await engine.sample({ models: [model], requests });
+      const sequences = completions.map(({ tokens }) => sequenceOf(tokens));
+      const scored = (await engine.score({ model, sequences, microBatch: 7 })).flatMap(({ logprobs }) => logprobs);
+      expect(completions.flatMap(({ logprobs }) => logprobs)).toEqual(scored.map((value) => expect.closeTo(value, 4)));
+    }
   });
 }

@@ -88,8 +88,10 @@ describe('a run with a teacher and a judge', () => {
     const taught = ({ doing, step }) => doing === 'asking the teacher' && step === 5;
     await expect(run({ concurrency: 1 }, stopWhen(taught))).rejects.toThrow(StopRequest);
     await expect(run({ budget: 1400 })).rejects.toThrow('tokens that the endpoint judge allows');
-    await expect(run({ model: 'another' })).rejects.toThrow('The run began with judge behind the endpoint judge');
-    await submitInProcess(other, { retry: true }, { allow, endpoints: endpointsOf(server, { budget: 1e6 }) });
+    await expect(run({ model: 'another' })).rejects.toThrow('the endpoint judge has another model');
+    const retry = (own) => submitInProcess(other, { retry: true }, { allow, endpoints: endpointsOf(server, own) });
+    await expect(retry({ model: 'another' })).rejects.toThrow('The run began with judge behind the endpoint judge');
+    await retry({ budget: 1e6 });
     expect(await essenceOf(other)).toEqual(await essenceOf(store));
     expect(await spendingOf(other, 'tiny')).toEqual(await spendingOf(store, 'tiny'));
   });

@@ -1,0 +1,37 @@
+import { availableParallelism } from 'node:os';
+import { join } from 'node:path';
+import { Access } from '../../infra/access.ts';
+import { freePort, LOOPBACK } from '../../infra/ports.ts';
+import { spawnTethered } from '../../infra/tethered.ts';
+import { ensureCondaPackages } from '../../infra/toolchain/conda.ts';
+import { findProgram } from '../../infra/toolchain/programs.ts';
+import { fetchModel, pinModel } from '../../models/source.ts';
+import { writeGguf } from './gguf.ts';
+
+export const MODEL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
+
+/** llama.cpp's server on loopback, which demands the key. `written` is its own count of the tokens that it wrote. */
+export async function llamaServer(scratch: string, key: string, threads = availableParallelism()) {
+  const program =
+    findProgram('llama-server') ??
+    join(await ensureCondaPackages('llama.cpp', ['llama.cpp=*=cpu*']), 'bin', 'llama-server');
+  const file = join(scratch, 'model.gguf');
+  await writeGguf(await fetchModel(await pinModel(MODEL, new Access('anything')), { weights: true }), file);
+  const port = await freePort();
+  const flags = `--host ${LOOPBACK} --port ${port} --threads ${threads} --parallel 4 --ctx-size 4096 --metrics --offline`;
+  const server = spawnTethered(program, ['--model', file, ...flags.split(' ')], { ...process.env, LLAMA_API_KEY: key });
+  const get = (path: string) =>
+    fetch(`http://${LOOPBACK}:${port}/${path}`, { headers: { authorization: `Bearer ${key}` } });
+  await server.until(() =>
+    get('health').then(
+      ({ ok }) => ok,
+      () => false,
+    ),
+  );
+  return {
+    url: `http://${LOOPBACK}:${port}/v1`,
+    written: async () =>
+      Number(/^llamacpp:tokens_predicted_total (\S+)/m.exec(await (await get('metrics')).text())![1]),
+    stop: () => server.kill(),
+  };
+}

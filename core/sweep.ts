@@ -7,6 +7,8 @@ import { INPUT_FORMAT } from './workflow-input.ts';
 
 /** The list of runs, and the result, must each fit one of Temporal's payloads. */
 const MOST_RUNS = 1000;
+/** Runs that start together do so in one message, with a copy of the recipe each. */
+const MOST_AT_ONCE = 200;
 
 export type Grid = Record<string, unknown[]>;
 
@@ -21,7 +23,7 @@ export const sweepInputSchema = z
     set: z.record(z.string(), z.unknown()).default({}),
     grid: z.record(z.string(), listOf(z.unknown())).default({}),
     seeds: z.union([z.int().positive(), listOf(z.int())]).default(3),
-    concurrency: z.int().positive().default(4),
+    concurrency: z.int().positive().max(MOST_AT_ONCE).default(4),
     metric: z
       .string()
       .refine((name) => name !== 'reward', 'choose a share of problems, such as pass@1, maj@8 or greedy')

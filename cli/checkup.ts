@@ -2,8 +2,10 @@ import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { rmdir } from 'node:fs/promises';
 import { messageOf } from '../core/errors.ts';
-import { probeEngine } from '../engines/launch.ts';
+import type { EngineSpec } from '../core/model-spec.ts';
+import { installedEngines, probeEngine, requireGpu } from '../engines/launch.ts';
 import { askedBackend, nativeBackend, SLOW_PATH } from '../engines/tfjs/backend.ts';
+import { ensurePython, findPython } from '../engines/torch/python.ts';
 import { cachePath } from '../infra/files.ts';
 import { openStore } from '../infra/store/open-store.ts';
 import { hasNvidiaGpu } from '../infra/toolchain/gpu.ts';
@@ -21,7 +23,7 @@ interface Outcome {
 
 export interface Finding extends Outcome {
   name: string;
-  /** Whether the quickstart needs it. */
+  /** Whether the quickstart needs it, on the engine that was asked about. */
   required: boolean;
 }
 
@@ -70,10 +72,22 @@ async function checkTensorflow(install: boolean): Promise<Outcome> {
   );
 }
 
+async function checkTorch(install: boolean): Promise<Outcome> {
+  const python = install ? await ensurePython() : findPython();
+  if (!python) {
+    const fix = 'The first run with engine: { kind: torch } does it, as does temper doctor --engine torch --install.';
+    return { ok: false, detail: 'not set up yet', fix };
+  }
+  const { version, device } = await probeEngine({ kind: 'torch', threads: 1 }, 'auto');
+  return { ok: true, detail: `${version}, at ${python}; an op ran on the ${device.toUpperCase()}` };
+}
+
 async function checkGpu(): Promise<Outcome> {
   if (!hasNvidiaGpu()) return { ok: false, detail: 'no NVIDIA driver; training runs on the CPU' };
-  if (!findTensorflow()) return { ok: false, detail: 'there is an NVIDIA driver, but no TensorFlow to try it with' };
-  await probeEngine({ kind: 'tfjs', threads: 1 }, 'gpu');
+  if (installedEngines().length === 0) {
+    return { ok: false, detail: 'there is an NVIDIA driver, but no engine to try it with' };
+  }
+  await requireGpu();
   const query = ['--query-gpu=name,memory.total', '--format=csv,noheader'];
   return { ok: true, detail: (await runProgram('nvidia-smi', query).catch(() => 'an op ran on it')).trim() };
 }
@@ -102,12 +116,20 @@ async function checkStore(location: string): Promise<Outcome> {
   };
 }
 
+export interface CheckUp {
+  store: string;
+  install: boolean;
+  /** The one that must work, and that `install` sets up. */
+  engine: EngineSpec['kind'];
+}
+
 /** Tries each thing that a run depends on. */
-export async function checkUp({ store, install }: { store: string; install: boolean }): Promise<Finding[]> {
+export async function checkUp({ store, install, engine }: CheckUp): Promise<Finding[]> {
   const checks = [
     { name: 'node', required: true, run: checkNode },
     { name: 'temporal', required: true, run: () => checkTemporal(install) },
-    { name: 'tensorflow', required: true, run: () => checkTensorflow(install) },
+    { name: 'tensorflow', required: engine === 'tfjs', run: () => checkTensorflow(install && engine === 'tfjs') },
+    { name: 'torch', required: engine === 'torch', run: () => checkTorch(install && engine === 'torch') },
     { name: 'gpu', required: false, run: checkGpu },
     { name: 'sandbox', required: false, run: checkSandbox },
     { name: 'store', required: true, run: () => checkStore(store) },

@@ -1,10 +1,11 @@
-import type { Command } from 'commander';
-import type { Finding } from '../checkup.ts';
+import { type Command, Option } from 'commander';
+import type { CheckUp, Finding } from '../checkup.ts';
 import { jsonOption, storeOption } from '../options.ts';
 
 interface Flags {
   store: string;
   install?: boolean;
+  engine: CheckUp['engine'];
   json?: boolean;
 }
 
@@ -13,9 +14,9 @@ function describe({ name, ok, required, detail, fix }: Finding): string {
   return lead + [detail, ...(fix ? [fix] : [])].join('\n').replaceAll('\n', `\n${' '.repeat(lead.length)}`);
 }
 
-async function doctor({ store, install = false, json }: Flags): Promise<void> {
+async function doctor({ store, install = false, engine, json }: Flags): Promise<void> {
   const { checkUp } = await import('../checkup.ts');
-  const checks = await checkUp({ store, install });
+  const checks = await checkUp({ store, install, engine });
   const ok = checks.every((check) => check.ok || !check.required);
   console.log(json ? JSON.stringify({ ok, checks }, null, 2) : checks.map(describe).join('\n'));
   if (!ok) process.exitCode = 1;
@@ -25,7 +26,8 @@ export function register(program: Command): void {
   program
     .command('doctor')
     .description('say what is installed and what is missing, with the fix')
-    .option('--install', 'first install the Temporal CLI and TensorFlow, as a run would')
+    .option('--install', 'first install the Temporal CLI and the engine, as a run would')
+    .addOption(new Option('--engine <kind>', 'the engine that has to work').choices(['tfjs', 'torch']).default('tfjs'))
     .addOption(storeOption())
     .addOption(jsonOption())
     .action(doctor);

@@ -34,6 +34,9 @@ const OUTPUT_KEPT = 8000;
 function environmentOf({ device, threads }: Settings): NodeJS.ProcessEnv {
   const loopback = process.platform === 'darwin' ? 'lo0' : 'lo';
   return {
+    // Otherwise glibc returns each large temporary tensor to the kernel, and the next one faults its pages in again.
+    MALLOC_MMAP_THRESHOLD_: String(32 * 2 ** 20),
+    MALLOC_TRIM_THRESHOLD_: String(512 * 2 ** 20),
     ...process.env,
     OMP_NUM_THREADS: String(threads),
     MKL_NUM_THREADS: String(threads),

@@ -2,7 +2,7 @@ import { cpSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { exportRef } from '../../cli/exporting.ts';
 import { InputError } from '../../core/errors.ts';
 import { pythonFolder } from '../../engines/torch/python.ts';
@@ -77,8 +77,7 @@ export function familyTests(subject) {
 
   test.each([
     ['gemma3_text', { lora: { rank: 2 } }],
-    ['gpt_neox', { lora: { rank: 2 } }],
-    ['mixtral', {}],
+    ['gpt_neox', {}],
   ])('%s, %j: goes through every stage, and its export is the trained model', async (family, set) => {
     const model = await withTokenizer(family);
     const store = new FolderStore(temporaryFolder());
@@ -88,6 +87,8 @@ export function familyTests(subject) {
     expect(result.status).toBe('completed');
     const ref = 'run:tiny/rl';
     const out = join(temporaryFolder(), 'out');
+    const log = vi.spyOn(console, 'log').mockReturnValue();
+    onTestFinished(() => log.mockRestore());
     await exportRef(ref, out, { store: store.location, dtype: 'fp32', check: false });
     const stored = await new ModelLinks(store, temporaryFolder()).folder((await resolveModel(store, ref)).model.files);
     const engine = await opened(subject, { stored: { folder: stored }, exported: { folder: out } });

@@ -6,18 +6,22 @@ import { FolderStore } from '../../infra/store/folder-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
 
-/** Kills a rank in the middle of RL. `npm run bench -- torch` does so to the whole quickstart, under Temporal. */
+/** Kills a rank in the middle of training. `npm run bench -- torch` does so to the whole quickstart, under Temporal. */
 export async function survivesKill(engine, rank) {
-  const recipe = tinyRecipe({ engine, 'stages.distill.steps': 24 });
+  const stages = [
+    { kind: 'distill', data: 'train', steps: 6, batchSize: 8, microBatch: 4, learningRate: 3e-2, snapshotEvery: 3 },
+    { kind: 'rl', data: 'train', steps: 1, prompts: 2, samples: 2, maxTokens: 4 },
+  ];
+  const recipe = tinyRecipe({ engine, stages });
   const undisturbed = await runInProcess(new FolderStore(temporaryFolder()), recipe);
 
   const [store, { pids }] = [new FolderStore(temporaryFolder()), await ranksFor(engine)];
   let killed = false;
   const onProgress = ({ stage, step }) => {
-    killed ||= stage === 'rl' && step === 2 && process.kill(pids[rank], 'SIGKILL');
+    if (!killed && stage === 'distill' && step === 4) killed = process.kill(pids[rank], 'SIGKILL');
   };
   const { name, message } = await runInProcess(store, recipe, { onProgress }).catch((error) => error);
-  expect(failureOf({ type: 'failed', name, message }, 'rl', 'step').type, message).toBe(FAILURES.lost);
+  expect(failureOf({ type: 'failed', name, message }, 'distill', 'step').type, message).toBe(FAILURES.lost);
   for (const pid of pids) await expect.poll(() => isRunning(pid)).toBe(false);
 
   const resumed = await runInProcess(store, recipe);
@@ -26,7 +30,7 @@ export async function survivesKill(engine, rank) {
   expect(new Set(hashes(resumed).filter(Boolean)).size).toBeGreaterThan(1);
 }
 
-export function isRunning(pid) {
+function isRunning(pid) {
   try {
     return process.kill(pid, 0);
   } catch {

@@ -49,7 +49,7 @@ def _buckets(packing: Packing) -> list[list[int]]:
 
 
 class PackedAttention:
-    """Spreads the flat tokens into whole sequences for attention alone, which so needs no mask and gets flash kernels."""
+    """Spreads the flat tokens into whole sequences for attention alone, which then needs no mask."""
 
     def __init__(self, packing: Packing, device: torch.device) -> None:
         self._buckets: list[Tensor] = []

@@ -2,6 +2,8 @@
 
 import traceback
 
+_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "STATUS_ALLOC_FAILED")
+
 
 class InputError(Exception):
     """A mistake of the user's. Every rank raises it alike, and before any collective."""
@@ -17,7 +19,5 @@ def describe(error: BaseException) -> dict[str, str]:
         kind = "disk"
     else:
         kind, text = "other", f"{type(error).__name__}: {text}"
-    return {"kind": kind, "message": text, "traceback": "".join(traceback.format_exception(error))}
-
-
-_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "STATUS_ALLOC_FAILED")
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    return {"kind": kind, "message": text, "traceback": "".join(lines)}

@@ -1,6 +1,5 @@
 """Logprobs of chosen tokens, and their gradient, with only a chunk of the logits in memory at a time."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,14 @@ CHUNK = {"cpu": 2**23, "cuda": 2**27}
 KEPT_FOR_BACKWARD = 2**27
 
 
-@dataclass
 class Details:
-    """What is reported beside the logprobs, and has no gradient."""
+    """Receives what is reported beside the logprobs. It is no dataclass, which FSDP might copy on the way in."""
 
-    top: int
-    entropies: list[Tensor] = field(default_factory=list)
-    top_tokens: list[Tensor] = field(default_factory=list)
-    top_logprobs: list[Tensor] = field(default_factory=list)
+    def __init__(self, top: int) -> None:
+        self.top = top
+        self.entropies: list[Tensor] = []
+        self.top_tokens: list[Tensor] = []
+        self.top_logprobs: list[Tensor] = []
 
 
 class Targets:

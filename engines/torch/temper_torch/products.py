@@ -1,4 +1,4 @@
-"""Matrix products. For fp32 on a CPU, oneDNN's kernels are used where PyTorch would call the slower ones of its BLAS."""
+"""Matrix products. For fp32 on a CPU, oneDNN's kernels take the place of the slower ones of PyTorch's BLAS."""
 
 from typing import Any
 

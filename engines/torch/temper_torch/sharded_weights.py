@@ -23,7 +23,7 @@ class ShardedWeights(Weights):
         runtime = network.runtime
         self.shapes = {name: parameter.shape for name, parameter in trained.items()}
         for parameter in trained.values():
-            parameter.data = parameter.data.float()
+            parameter.data = parameter.data.float().contiguous()
             parameter.requires_grad_()
         paths = {parameter: path for path, parameter in network.named_parameters()}
         options: dict[str, Any] = {

@@ -7,14 +7,14 @@ from .network import Network
 
 
 class Weights:
-    """On one device. The network computes with copies in its own precision, which in fp32 are the masters themselves."""
+    """On one device. The network computes with copies in its own precision, or in fp32 with the masters."""
 
     def __init__(self, network: Network, trained: dict[str, nn.Parameter]) -> None:
         runtime = network.runtime
         self.shapes = {name: parameter.shape for name, parameter in trained.items()}
         self._parameters = list(trained.values())
         # Copied even on a CPU, where a loaded tensor may be a view of its file.
-        self._masters = [each.data.to(runtime.device, torch.float32, copy=True) for each in self._parameters]
+        self._masters = [torch.empty(each.shape, device=runtime.device).copy_(each.data) for each in self._parameters]
         for parameter, master in zip(self._parameters, self._masters, strict=True):
             parameter.data = master.to(runtime.dtype)
             parameter.requires_grad_()

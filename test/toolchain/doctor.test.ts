@@ -24,7 +24,7 @@ test('after set-up all is well, and the check leaves nothing behind', async () =
   const { ok, checks } = JSON.parse(output);
   expect(checks.filter((check) => check.required && !check.ok)).toEqual([]);
   expect([status, ok]).toEqual([0, true]);
-  expect(checks.map(({ name }) => name)).toEqual(['node', 'temporal', 'tensorflow', 'gpu', 'sandbox', 'store']);
+  expect(checks.map(({ name }) => name)).toEqual('node temporal tensorflow torch gpu sandbox store'.split(' '));
   expect(checks[2].detail).toMatch(/an op ran on the [CG]PU/);
   expect(existsSync(store)).toBe(false);
 });
@@ -34,11 +34,16 @@ describe('on a bare machine', () => {
 
   test('it names what is missing with the fix, and installs nothing', async () => {
     machine.program('micromamba', '');
+    vi.stubEnv('TEMPER_PYTHON', '');
     const { status, output } = await doctor('--store', write(join(temporaryFolder(), 'a-file'), ''));
     expect(status).toBe(1);
     expect(output).toMatch(/MISSING +temporal +not set up yet\s+.*temper doctor --install/);
     expect(output).toMatch(/MISSING +tensorflow/);
     expect(output).toMatch(/MISSING +store .*--store/);
+    expect(output).toMatch(/absent +torch/);
+    expect((await doctor('--engine', 'torch', '--store', temporaryFolder())).output).toMatch(
+      /absent +tensorflow.*MISSING +torch +not set up yet\s+.*--engine torch --install/s,
+    );
     expect([machine.calls(), existsSync(cachePath())]).toEqual([[], false]);
   });
 });

@@ -24,7 +24,7 @@ export type Workload = typeof FIXED & { model: string; data: string; reward: str
 
 export interface Report {
   /** `tokens` were sampled, and `signal` is the share of groups whose rewards differ. */
-  steps: { sampleSeconds: number; learnSeconds: number; tokens: number; signal: number }[];
+  steps: { sampleSeconds: number; learnSeconds: number; promptTokens: number; tokens: number; signal: number }[];
   versions?: Record<string, string>;
 }
 
@@ -43,6 +43,7 @@ function rowOf({ name, seconds, peakBytes, report: { steps } }: Measured<Report>
     stepSeconds: median(seconds),
     sampleSeconds: median(steps.map((step) => step.sampleSeconds)),
     learnSeconds: median(steps.map((step) => step.learnSeconds)),
+    promptTokens: steps.map((step) => step.promptTokens),
     tokens: mean(steps.map((step) => step.tokens)),
     signal: mean(steps.map((step) => step.signal)),
     peakGb: peakBytes / 1e9,
@@ -80,6 +81,10 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   console.error(`\n${table([heading, ...cells])}`);
   if (reward !== 'math' && rows.some(({ signal }) => signal < 1)) {
     console.error('The rewards of some group were all equal, so work was skipped and the times do not compare.');
+    process.exitCode = 1;
+  }
+  if (new Set(rows.map(({ promptTokens }) => String(promptTokens))).size > 1) {
+    console.error("The sides' prompts differed in length at some step, so the times do not compare.");
     process.exitCode = 1;
   }
   const { versions } = measured[0]!.report;

@@ -2,7 +2,11 @@
 import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { LaunchSpec } from '../../core/model-spec.ts';
+import { sum } from '../../core/statistics.ts';
+import type { Group } from '../../core/trajectory.ts';
 import { finishedSteps } from '../../infra/log/run-view.ts';
+import { readJsonBlob } from '../../infra/store/blobs.ts';
+import { trajectoriesOf } from '../../methods/trajectories.ts';
 import type { Report, Workload } from '../grpo.ts';
 import { RUN, runRecipe } from './stage.ts';
 import { awaitTurn, readJob, report } from './turns.ts';
@@ -29,11 +33,15 @@ const store = await runRecipe(recipe, {
   },
 });
 
-report({
-  steps: (await finishedSteps(store, { run: RUN, stage: 'rl' })).map(({ metrics }, i) => ({
-    sampleSeconds: metrics.collectSeconds! - (i === 0 ? waits[0]! : 0),
+const taken: Report['steps'] = [];
+for (const { step, metrics, blob } of await finishedSteps(store, { run: RUN, stage: 'rl' })) {
+  const trajectories = trajectoriesOf(await readJsonBlob<Group[]>(store, blob));
+  taken.push({
+    sampleSeconds: metrics.collectSeconds! - (step === 1 ? waits[0]! : 0),
     learnSeconds: metrics.learnSeconds!,
+    promptTokens: sum(trajectories.map(({ promptLength }) => promptLength)),
     tokens: metrics.tokens!,
     signal: metrics.signal!,
-  })),
-} satisfies Report);
+  });
+}
+report({ steps: taken } satisfies Report);

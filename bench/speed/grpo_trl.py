@@ -32,6 +32,7 @@ class TimedTrainer(trl.GRPOTrainer):
             {
                 "sampleSeconds": time.perf_counter() - began,
                 "learnSeconds": 0,
+                "promptTokens": int(batch["prompt_mask"].sum()),
                 "tokens": int(batch["completion_mask"].sum()),
                 "signal": float(groups.ne(0).any(dim=1).float().mean()),
             }

@@ -45,7 +45,7 @@ function temper({ scratch, key }: Bench, args: string[]) {
 async function killedRun(bench: Bench) {
   const { scratch, data, tasks, server, key } = bench;
   const recipe = {
-    model: { init: { layers: 1, width: 32, heads: 2, context: 256 } },
+    model: { init: { layers: 1, width: 32, heads: 2, context: 384 } },
     datasets: { train: { path: data, verifier: { name: 'tinyv', judge: 'forced' } } },
     stages: [
       {
@@ -53,9 +53,9 @@ async function killedRun(bench: Bench) {
         data: 'train',
         teacher: { endpoint: 'plain' },
         samples: 4,
-        maxTokens: 32,
+        maxTokens: 64,
         temperature: 0.5,
-        epochs: 30,
+        epochs: 15,
         learningRate: 1e-2,
       },
       { kind: 'rl', data: 'train', steps: 1, prompts: tasks, samples: 2, maxTokens: 24 },
@@ -94,7 +94,7 @@ async function killedRun(bench: Bench) {
 }
 
 async function audit(bench: Bench, verifier: string, judge: string) {
-  const options = [`judge=${judge}`, 'maxTokens=24'].flatMap((option) => ['--option', option]);
+  const options = [`judge=${judge}`, 'maxTokens=16'].flatMap((option) => ['--option', option]);
   const { stdout } = await temper(bench, ['verifier-audit', bench.data, '--verifier', verifier, ...options, '--json'])
     .ended;
   const { cases, errors, falseAcceptances, falseRejections, kinds }: Audit = JSON.parse(stdout);
@@ -104,7 +104,7 @@ async function audit(bench: Bench, verifier: string, judge: string) {
 }
 
 export async function run(args: string[]): Promise<Record<string, unknown>> {
-  const options = { tasks: { type: 'string', default: '4' }, threads: { type: 'string' } } as const;
+  const options = { tasks: { type: 'string', default: '3' }, threads: { type: 'string' } } as const;
   const { values } = parseArgs({ args, options });
   return withScratch(async (scratch) => {
     const [key, data, tasks] = [`sk-${randomUUID()}`, join(scratch, 'sums.jsonl'), Number(values.tasks)];

@@ -1,6 +1,9 @@
 /** Verifiers for commands that run outside a run. Their judges' replies last as long as the command. */
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { join } from 'node:path';
 import type { Ask } from '../core/endpoint.ts';
+import { type VerifierSpec, verifierUses } from '../core/verifier.ts';
 import { loadEndpoints } from '../infra/endpoints/config.ts';
 import { withScratch } from '../infra/scratch.ts';
 import type { Endpoints } from '../stages/endpoints/endpoints.ts';
@@ -12,8 +15,23 @@ export interface JudgingFlags {
   store: string;
 }
 
-export async function withVerifiers<T>(flags: JudgingFlags, work: (pool: JudgedPool) => Promise<T>): Promise<T> {
+/** The loader reads the engine's variables only as a process starts, so the command runs again with them. */
+async function restartForEngine(): Promise<never> {
+  const variables = await (await import('../stages/endpoints/standalone.ts')).standaloneEnvironment();
+  const env = { ...process.env, ...variables, TEMPER_RESTARTED: '1' };
+  const child = spawn(process.execPath, [...process.execArgv, ...process.argv.slice(1)], { env, stdio: 'inherit' });
+  process.on('SIGTERM', () => child.kill());
+  process.exit((await once(child, 'close'))[0] ?? 1);
+}
+
+export async function withVerifiers<T>(
+  spec: VerifierSpec,
+  flags: JudgingFlags,
+  work: (pool: JudgedPool) => Promise<T>,
+): Promise<T> {
   const configs = loadEndpoints(flags.endpoints);
+  const named = verifierUses(spec).flatMap(({ judge = 'judge' }) => configs[String(judge)] ?? []);
+  if (named.some(({ url }) => url === undefined) && !process.env.TEMPER_RESTARTED) await restartForEngine();
   return withScratch(async (scratch) => {
     const opened = new Map<string, Promise<Endpoints>>();
     const open = async (name: string): Promise<Endpoints> =>

@@ -51,7 +51,7 @@ async function audit(paths: string[], flags: Flags): Promise<void> {
   ]);
   const spec = withoutFormat({ ...(await optionsOf(flags.option)), name: flags.verifier });
   const tasks = await tasksOf(paths, spec, flags);
-  await withVerifiers(flags, async (pool) => {
+  await withVerifiers(spec, flags, async (pool) => {
     const result = await auditVerifier(
       tasks,
       (cases) =>

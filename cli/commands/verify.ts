@@ -37,7 +37,7 @@ async function verify(file: string, flags: Flags): Promise<void> {
   // A reader such as `head` may close the pipe early.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : 1));
   const counts = { correct: 0, wrong: 0, error: 0 };
-  await withVerifiers(flags, async (pool) => {
+  await withVerifiers(spec, flags, async (pool) => {
     for await (const verdicts of verifyFile(file, spec, pool)) {
       for (const { verdict } of verdicts) counts[verdict]++;
       const lines = verdicts.map((verdict) => `${JSON.stringify(verdict)}\n`);

@@ -1,6 +1,5 @@
 import { mkdir } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
-import type { Engine } from '../../core/engine.ts';
 import type { Plan } from '../../core/plan.ts';
 import { createEngine, engineEnvironment } from '../../engines/launch.ts';
 import type { EndpointConfigs } from '../../infra/endpoints/config.ts';
@@ -11,12 +10,10 @@ import { StageModels } from '../attempt/models.ts';
 import { pinEndpoint } from '../plan/endpoints.ts';
 import { Endpoints } from './endpoints.ts';
 
-/** On the CPU, since a GPU's libraries are found only through variables that a process starts with. */
-async function startEngine(): Promise<Engine> {
-  const spec = { kind: 'tfjs', threads: availableParallelism() } as const;
-  Object.assign(process.env, await engineEnvironment(spec, 'cpu'));
-  return createEngine(spec);
-}
+const ENGINE = { kind: 'tfjs', threads: availableParallelism() } as const;
+
+/** The variables that a process must start with, to ask a local model. */
+export const standaloneEnvironment = (): Promise<Record<string, string>> => engineEnvironment(ENGINE, 'auto');
 
 /** An endpoint outside any run. `location` is the store in which a local model may be an alias or a run's. */
 export async function standalone(
@@ -30,7 +27,7 @@ export async function standalone(
   return new Endpoints({
     pinned: { [name]: await pinEndpoint(name, { store, endpoints: configs }) },
     configs,
-    models: new StageModels({} as Plan, startEngine, new ModelLinks(store, scratch), signal),
+    models: new StageModels({} as Plan, () => createEngine(ENGINE), new ModelLinks(store, scratch), signal),
     store: new FolderStore(scratch),
     run: 'command',
     signal,

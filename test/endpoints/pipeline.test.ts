@@ -117,6 +117,31 @@ it('takes a stage from the cache only for the same model at the same revision', 
   expect(statuses).toEqual([false, false, false, true, false, false]);
 });
 
+it('curates with a teacher and a judge, and hands the repaired labels on', async () => {
+  const server = await chatServer((body) => {
+    if (body.model === 'teacher') return '\\boxed{8}';
+    if (quotedIn(body, 'response') !== undefined) return 'no';
+    return quotedIn(body, 'answer-A') === '8' ? 'A' : 'B';
+  });
+  const stages = [
+    { kind: 'curate', data: 'train', steps: [{ name: 'label-audit', action: 'repair', samples: 1 }], shardSize: 5 },
+    {
+      kind: 'curate',
+      data: 'train',
+      steps: [
+        { name: 'label-audit', samples: 1 },
+        { name: 'verifier-audit', size: 1 },
+      ],
+    },
+  ];
+  const own = { datasets: recipe().datasets, stages };
+  const result = await runInProcess(newStore(), own, { allow, endpoints: endpointsOf(server) });
+  const [first, second] = result.stages.map(({ summary }) => summary);
+  expect([first.labels.repaired, second.labels.confirmed]).toEqual([12, 12]);
+  expect(second.audit.train.kinds['forges a turn']).toMatchObject({ cases: 1, falseAcceptances: 0 });
+  expect(readFileSync(result.report, 'utf8')).toContain('<th>repaired</th>');
+});
+
 it('asks a local model through the engine, as teacher and as judge', async () => {
   const store = newStore();
   const long = { init: { layers: 1, width: 16, heads: 2, context: 768 } };

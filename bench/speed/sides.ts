@@ -35,9 +35,12 @@ export async function temperSide(script: string, engine: LaunchSpec, job: object
   return { name: engine.kind, command, env: await engineEnvironment(engine, 'cpu'), job: { ...job, engine } };
 }
 
+/** By default glibc hands big tensors back to the system, and PyTorch then loses much of its time to page faults. */
+const KEEP_MEMORY = { MALLOC_MMAP_MAX_: '0', MALLOC_TRIM_THRESHOLD_: String(2 ** 33) };
+
 export function pythonSide(name: string, python: string, script: string, job: object): Side {
   const env = { CUDA_VISIBLE_DEVICES: '', PYTHONDONTWRITEBYTECODE: '1', TRANSFORMERS_VERBOSITY: 'error' };
-  return { name, command: [python, beside(script)], env, job };
+  return { name, command: [python, beside(script)], env: { ...KEEP_MEMORY, ...env }, job };
 }
 
 function peakOf(pid: number): number {

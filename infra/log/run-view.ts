@@ -102,10 +102,13 @@ export function stageResultOf(
 }
 
 export function warningsOf(view: RunView): string[] {
+  const slow = view.stages.find(({ state }) => state.fingerprints.some(({ build }) => `${build}`.endsWith(' wasm')));
   return view.stages.flatMap(({ name, state }) => {
     const moved = state.fingerprints.length > 1;
     const note = 'resumed on another engine build, device or CPU, so its bytes may differ from an undisturbed run';
-    return [...(state.outcome?.warnings ?? []), ...(moved ? [note] : [])].map((warning) => `${name}: ${warning}`);
+    const notes = moved ? [note] : [];
+    if (name === slow?.name) notes.push('ran on the WASM backend, which is the slow path. See temper doctor --install');
+    return [...(state.outcome?.warnings ?? []), ...notes].map((warning) => `${name}: ${warning}`);
   });
 }
 

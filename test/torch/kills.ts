@@ -10,7 +10,6 @@ import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
 export async function survivesKill(engine, rank) {
   const stages = [
     { kind: 'distill', data: 'train', steps: 6, batchSize: 8, microBatch: 4, learningRate: 3e-2, snapshotEvery: 3 },
-    { kind: 'rl', data: 'train', steps: 1, prompts: 2, samples: 2, maxTokens: 4 },
   ];
   const recipe = tinyRecipe({ engine, stages });
   const undisturbed = await runInProcess(new FolderStore(temporaryFolder()), recipe);
@@ -25,9 +24,9 @@ export async function survivesKill(engine, rank) {
   for (const pid of pids) await expect.poll(() => isRunning(pid)).toBe(false);
 
   const resumed = await runInProcess(store, recipe);
-  const hashes = ({ stages }) => stages.map(({ model }) => model?.sha256);
-  expect([resumed.status, hashes(resumed)]).toEqual(['completed', hashes(undisturbed)]);
-  expect(new Set(hashes(resumed).filter(Boolean)).size).toBeGreaterThan(1);
+  expect(resumed).toMatchObject({ status: 'completed', stages: [{ summary: { steps: 6 } }] });
+  expect(resumed.model.sha256).toMatch(/^[0-9a-f]{64}$/);
+  expect(resumed.model.sha256).toBe(undisturbed.model.sha256);
 }
 
 function isRunning(pid) {

@@ -35,11 +35,11 @@ class Runtime:
             self._join()
 
     def _join(self) -> None:
-        store = dist.FileStore(os.path.join(self.scratch, "ranks"), self.size)
+        store = dist.FileStore(os.path.join(self.scratch, "ranks"), self.size)  # type: ignore[attr-defined]
         backend = "nccl" if self.is_gpu else "gloo"
         dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=PATIENCE)
         self.mesh = init_device_mesh(self.device.type, (self.size,))
-        self._messages = dist.new_group(backend="gloo", timeout=PATIENCE)
+        self._messages: Any = dist.new_group(backend="gloo", timeout=PATIENCE)
 
     def broadcast(self, data: bytes, source: int = 0) -> bytes:
         """The source's bytes. torch's collectives for objects would unpickle."""

@@ -4,7 +4,6 @@ import gc
 import json
 from typing import Any
 
-from .commands import Commands
 from .errors import InputError, describe
 from .pipe import Pipe
 from .runtime import Runtime
@@ -12,6 +11,9 @@ from .runtime import Runtime
 
 def serve(pipe: Pipe, settings: dict[str, Any]) -> None:
     runtime = Runtime(settings)
+    # transformers takes seconds to import, and an absent GPU is told sooner.
+    from .commands import Commands
+
     commands = Commands(runtime)
     # Leaves the libraries' million objects out of every later collection.
     gc.freeze()

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
     x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
     x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
-    return x ^ (x >> 16)
+    x ^= x >> 16
+    return x
 
 
 def uniforms_at(seeds: ArrayLike, positions: ArrayLike) -> NDArray[np.float64]:

@@ -40,8 +40,6 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const { rounds, peakMegabytes, error } = await withScratch(async (scratch) => {
     const all = Array.from({ length: CHECKPOINTS + 1 }, (_, step) => ({ step, folder: join(scratch, `step-${step}`) }));
     for (const { step, folder } of all) await writeCheckpoint(folder, step, layers, stored);
-    // Otherwise the first round would compete with the writing out of its own inputs.
-    execFileSync('sync');
     const trajectory = { method: 'relex', base: all[0]!.folder, checkpoints: all.slice(1) } as const;
     const job: Job = { trajectory, to: TARGET, out: join(scratch, 'out'), rounds: Number(values.rounds) };
     const program = fileURLToPath(new URL('extrapolate/measure.ts', import.meta.url));

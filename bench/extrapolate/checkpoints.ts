@@ -1,4 +1,4 @@
-import { mkdir } from 'node:fs/promises';
+import { mkdir, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Random } from '../../core/random.ts';
 import type { FloatType } from '../../models/floats.ts';
@@ -53,4 +53,7 @@ export async function writeCheckpoint(folder: string, step: number, layers: numb
     join(folder, weightsFile),
     shapesOf(layers).map(([name, shape]) => ({ name, shape, dtype, data: () => repeated(sizeOf(shape)) })),
   );
+  // Otherwise the first round would compete with the writing out of its own inputs.
+  const written = await open(join(folder, weightsFile));
+  await written.sync().finally(() => written.close());
 }

@@ -4,7 +4,7 @@ import { clampedScore, lastTokenCheck, selfScore, spareToken } from '../../core/
 import { mean, standardDeviation } from '../../core/statistics.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
 import { isCorrect, isGraded, mapTrajectories, withColumn } from '../trajectories.ts';
-import { balanced, dealt, labelled, solving } from './terms.ts';
+import { balanced, dealt, labelled, labelTerm, solving } from './terms.ts';
 
 const LEAST_SPREAD = 0.1;
 const PROBED_PROBLEMS = 8;
@@ -100,12 +100,8 @@ export const laser = defineMethod({
       const { options, step } = context;
       const updates = await next(groups);
       if (step <= options.warmup) return updates;
-      return dealt(updates, balanced([...endings(groups, context).values()]), (trajectories) => ({
-        trajectories,
-        coefficient: options.coefficient,
-        denominator: trajectories.length,
-        loss: (input) => squaredError(input, options),
-      }));
+      const termOf = labelTerm('selfScoreLoss', (input) => squaredError(input, options), context);
+      return dealt(updates, balanced([...endings(groups, context).values()]), termOf);
     },
   },
 });

@@ -3,7 +3,10 @@ import { defineMethod } from '../../core/method.ts';
 import { checkPrompt, instantCheck, verdictTokens, wordingProblem } from '../../core/self-check.ts';
 import { crossEntropy } from '../losses/cross-entropy.ts';
 import { isCorrect, isGraded } from '../trajectories.ts';
-import { balanced, dealt, labelled, solving, warnIfUnfit } from './terms.ts';
+import { balanced, dealt, labelled, labelTerm, solving, warnIfUnfit } from './terms.ts';
+
+/** In nats. A coin flip loses 0.69. */
+const FOREIGN_LOSS = 5;
 
 export const rlV = defineMethod({
   name: 'rl-v',
@@ -22,7 +25,8 @@ export const rlV = defineMethod({
   }),
   refuses: (options) => wordingProblem(options),
   hooks: {
-    async batcher(groups, { options, settings, chat, measure }, next) {
+    async batcher(groups, context, next) {
+      const { options, settings, chat, measure } = context;
       const all = solving(groups).flatMap(({ task, trajectories }) =>
         trajectories.filter(isGraded).map((own) => {
           const { prefix, yes, no } = verdictTokens(chat(task), checkPrompt(task.prompt, own.text, options), options);
@@ -31,15 +35,16 @@ export const rlV = defineMethod({
       );
       const fitting = all.filter(({ tokens }) => tokens.length <= settings.maxLength);
       measure('checksTooLong', 1 - fitting.length / all.length);
-      return dealt(await next(groups), balanced(fitting), (trajectories) => ({
-        trajectories,
-        coefficient: options.coefficient,
-        denominator: trajectories.length,
-        loss: crossEntropy,
-      }));
+      return dealt(await next(groups), balanced(fitting), labelTerm('checkLoss', crossEntropy, context));
     },
     async control(metrics, context, next) {
       warnIfUnfit('rl-v', metrics, context);
+      if (context.step === 1 && (metrics.checkLoss ?? 0) > FOREIGN_LOSS) {
+        const { yes, no } = context.options;
+        context.warn(
+          `rl-v: the model hardly ever replies "${yes}" or "${no}", and learning to may undo its solving. Change the template or those words, or lower the coefficient.`,
+        );
+      }
       return next(metrics);
     },
   },

@@ -1,5 +1,5 @@
 /** What the methods that teach a model to check itself share. */
-import type { ControlContext, Term, Update } from '../../core/method.ts';
+import type { ControlContext, StepContext, Term, Update } from '../../core/method.ts';
 import type { Metrics } from '../../core/records.ts';
 import { mean } from '../../core/statistics.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
@@ -28,6 +28,23 @@ export function labelled({ version }: Trajectory, prefix: number[], token: numbe
 export function balanced(examples: Trajectory[]): Trajectory[] {
   const positive = mean(examples.map(({ columns }) => columns.label![0]!));
   return examples.map((own) => ({ ...own, weight: 0.5 / (own.columns.label![0] ? positive : 1 - positive) }));
+}
+
+/** The term of some labelled examples. The step's weighted mean of its loss becomes the metric of this name. */
+export function labelTerm(
+  metric: string,
+  loss: NonNullable<Term['loss']>,
+  { options: { coefficient }, measure }: StepContext & { options: { coefficient: number } },
+): (trajectories: Trajectory[]) => Term {
+  let [total, weights] = [0, 0];
+  const measured: Term['loss'] = (input) => {
+    const [result, { weight = 1 }] = [loss(input), input.trajectory];
+    total += weight * result.value;
+    weights += weight;
+    measure(metric, total / weights);
+    return result;
+  };
+  return (trajectories) => ({ trajectories, coefficient, denominator: trajectories.length, loss: measured });
 }
 
 /** Deals the trajectories out among a step's updates, each of which gains a term. */

@@ -27,6 +27,7 @@ const MEANINGS = new Map([
   ['cutOff', 'share of answers at maxTokens'],
   ['gradNorm', 'before clipping'],
   ['checkAccuracy', "share of the model's own verdicts that are right"],
+  ['checkLoss', 'of its own verdicts; 0.69 is a coin flip'],
   ['samplerGap', 'sampler against trainer logprobs'],
 ]);
 

@@ -53,14 +53,19 @@ describe('rl-v', () => {
   const groups = [group([said('1', 1), said('2', 0), said('3', 0), said('4', 0), said('5', undefined)])];
 
   it('adds the class-balanced cross-entropy of one verdict token', async () => {
-    const { call } = stageWith([{ name: 'rl-v', ...wording, coefficient: 2 }], { maxLength: 9 });
+    const { call, metrics } = stageWith([{ name: 'rl-v', ...wording, coefficient: 2 }], { maxLength: 9 });
     const [[solving, term]] = await call('batcher', groups, { chat: () => chat });
     expect(solving.trajectories).toHaveLength(4);
     expect(term.trajectories.map(({ tokens }) => chat.decode(tokens))).toEqual(['a:1?Y', 'a:2?N', 'a:3?N', 'a:4?N']);
     expect(term.trajectories.map(({ positions }) => positions)).toEqual(Array(4).fill([4]));
     expect(rounded(term.trajectories.map(({ weight }) => weight))).toEqual([2, 0.6667, 0.6667, 0.6667]);
     expect(term).toMatchObject({ coefficient: 2, denominator: 4 });
-    expect(term.loss({ logprobs: [-0.5] })).toEqual({ value: 0.5, weights: [1] });
+    const losses = term.trajectories.map((trajectory, i) => term.loss({ trajectory, logprobs: [i ? -0.5 : -11.5] }));
+    expect(losses[1]).toEqual({ value: 0.5, weights: [1] });
+    expect(metrics.checkLoss).toBeCloseTo(6);
+    const warnings = [];
+    await call('control', metrics, { warn: (warning) => warnings.push(warning) });
+    expect(warnings).toEqual([expect.stringContaining('hardly ever replies "Y" or "N"')]);
   });
 
   it('shares its examples among minibatches', async () => {

@@ -9,6 +9,7 @@ import { table } from '../cli/table.ts';
 import type { Interval, RunResult } from '../core/result.ts';
 import { answeredCalls, readTranscript } from '../core/transcript.ts';
 import { viewRun } from '../infra/log/run-view.ts';
+import { ownProgram } from '../infra/own-modules.ts';
 import { FolderStore } from '../infra/store/folder-store.ts';
 import { rolloutsOf } from '../report/rollouts.ts';
 
@@ -20,7 +21,8 @@ const percent = (share: number): string => (100 * share).toFixed(1);
 const interval = ({ value, low, high }: Interval): string => `${percent(value)} (${percent(low)} to ${percent(high)})`;
 
 async function runRecipe(store: string, flags: string[], env = {}): Promise<RunResult> {
-  const args = [own('../bin/temper.js'), 'run', 'calculator', '--json', '--store', store, ...flags];
+  const { file, execArgv } = ownProgram('cli/main');
+  const args = [...execArgv, file, 'run', 'calculator', '--json', '--store', store, ...flags];
   return JSON.parse((await promisify(execFile)(process.execPath, args, { env: { ...process.env, ...env } })).stdout);
 }
 

@@ -31,6 +31,7 @@ type Failure = Exchange & { kind: 'failed' };
 
 const LONGEST_BACKOFF_SECONDS = 60;
 const LONGEST_WAIT_SECONDS = 900;
+const [FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS] = [0.05, 10];
 const LOOKUPS_AT_ONCE = 32;
 const MOST_NAMES = 8;
 /** A token takes at least a byte. This is for what the server's template adds. */
@@ -128,16 +129,18 @@ export class Endpoint {
 
   /** Sets aside the most that the question can cost, and then sends it. */
   async #try(hash: string, question: Question): Promise<Reply | Failure> {
-    const { name, config } = this.#use;
-    const { budget } = config;
+    const { name, config, onWork } = this.#use;
+    const { budget, timeoutSeconds } = config;
     if (budget === undefined) return this.#exchange(hash, question, 0);
     const most = bytesOf(question) + TEMPLATE_TOKENS + question.maxTokens;
+    let still = { used: -1, seconds: 0 };
     for (;;) {
-      this.#stopped.throwIfAborted();
+      await this.#quiet();
       const others = [...this.#holding];
-      let used = 0;
+      let [spent, used] = [0, 0];
       const fits = await this.#ledger.update((totals) => {
-        used = totals.input + totals.output + totals.held;
+        spent = totals.input + totals.output;
+        used = spent + totals.held;
         return used + most <= budget ? { ...totals, held: totals.held + most } : undefined;
       });
       if (fits) {
@@ -147,13 +150,22 @@ export class Endpoint {
         return work;
       }
       others.push(...this.#holding);
-      if (others.length === 0) {
+      if (others.length > 0) {
+        await Promise.race(others);
+        continue;
+      }
+      // What is held may be another worker's, and come back. It is lost once it has outlasted any try.
+      if (still.used !== used) still = { used, seconds: 0 };
+      if (spent + most > budget || still.seconds > timeoutSeconds) {
         throw new FatalError(
           `The run has used ${used} of the ${budget} tokens that the endpoint ${name} allows it, and the next question ` +
             `may take ${most}. Raise that endpoint's budget, and continue with temper retry: no reply is paid for twice.`,
         );
       }
-      await Promise.race(others);
+      const pause = Math.min(LONGEST_POLL_SECONDS, still.seconds || FIRST_POLL_SECONDS);
+      await sleep(pause * 1000, undefined, { signal: this.#stopped });
+      still.seconds += pause;
+      onWork?.();
     }
   }
 

@@ -82,13 +82,16 @@ export class Ledger {
     }
   }
 
-  /** Reads on from a number that another writer took. */
-  async #catchUp(last: { number: number; totals: Spending }): Promise<{ number: number; totals: Spending }> {
-    for (let number = last.number; ; number++) {
+  /** Reads on from a number that another writer took, in growing strides, since it may have written for hours. */
+  async #catchUp(taken: { number: number; totals: Spending }): Promise<{ number: number; totals: Spending }> {
+    let last = (await patiently(() => this.#log.read(taken.number))) ?? taken;
+    for (let stride = 1; stride >= 1; ) {
+      const number = last.number + stride;
       const record = await patiently(() => this.#log.read(number));
-      if (!record) return last;
-      last = { number, totals: record.totals };
+      last = record ?? last;
+      stride = record ? stride * 2 : stride / 2;
     }
+    return last;
   }
 }
 

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { FatalError, InputError } from '../../core/errors.ts';
 import { chatCompletion } from '../../infra/endpoints/chat-completions.ts';
 import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { Endpoint } from '../../infra/endpoints/endpoint.ts';
-import { spendingOf } from '../../infra/endpoints/ledger.ts';
+import { Ledger, spendingOf } from '../../infra/endpoints/ledger.ts';
 import { FolderStore } from '../../infra/store/folder-store.ts';
 import { chatServer, completion } from '../support/chat-server.ts';
 import { temporaryFolder } from '../support/folders.ts';
@@ -182,7 +182,33 @@ describe('the budget', () => {
     const server = await chatServer(() => void stopper.abort(new Error('gone')));
     const { signal } = stopper;
     await expect(open(server, { budget: 150 }, store, { signal }).ask(question('a'))).rejects.toThrow('gone');
-    await expect(open(server, { budget: 150 }, store).ask(question('a'))).rejects.toThrow('used 100 of the 150');
+    const next = open(server, { budget: 150, timeoutSeconds: 0.1 }, store);
+    await expect(next.ask(question('a'))).rejects.toThrow('used 100 of the 150');
+  });
+
+  it('waits for what another worker has set aside', async () => {
+    const store = newStore();
+    let [second, onWork] = [];
+    const isWaiting = new Promise((resolve) => (onWork = resolve));
+    const server = await chatServer(async () => {
+      second ??= open(server, { budget: 150 }, store, { onWork }).ask(question('b'));
+      if (server.questions.length === 1) await Promise.race([isWaiting, second.catch(() => {})]);
+      return 'fine';
+    });
+    await open(server, { budget: 150 }, store).ask(question('a'));
+    expect((await second).text).toBe('fine');
+  });
+
+  it('is read in a few strides by a worker that has been idle', async () => {
+    const store = newStore();
+    const [idle, busy] = [0, 1].map(() => new Ledger(store, 'run', 'judge'));
+    const count = (ledger) => ledger.update((totals) => ({ ...totals, replies: totals.replies + 1 }));
+    await count(idle);
+    for (let i = 0; i < 64; i++) await count(busy);
+    const get = vi.spyOn(store, 'get');
+    await count(idle);
+    expect(get.mock.calls.length).toBeLessThan(20);
+    expect((await spent(store)).replies).toBe(66);
   });
 });
 

@@ -55,12 +55,19 @@ export function replyText(reply: Reply): string {
   return splitThinking(reply.text).reply.trim();
 }
 
-/** Only the end of the reply counts, since on its way the judge may quote a verdict that the response planted. */
-export function readVerdict(reply: Reply): string {
+/** Whether what follows this start of a line is in a block quote, or in quotation marks that are still open. */
+const isQuoting = (start: string): boolean => start.startsWith('>') || start.split(/["“”]/).length % 2 === 0;
+
+/**
+ * Only the end of the reply counts, since on its way the judge may quote a verdict that the response planted. And only
+ * the label that was asked for: after another, as in "Answer: yes", stands the judge's or the response's own answer.
+ */
+export function readVerdict(reply: Reply, label: 'verdict' | 'score' | 'answer' = 'verdict'): string {
   const line = replyText(reply).split('\n').at(-1)!.replace(/[*`#]/g, '').trim();
-  const found = /(?:^|(?:^|[.!] )(?:final )?(?:verdict|score|answer): ?)([\w-]+(?:\.\d+)?)[.!]?$/i.exec(line);
-  if (!found) throw new UnreadableReply(reply);
-  return found[1]!;
+  const [, before = '', said] =
+    new RegExp(String.raw`^(?:(.*[.!] )?(?:final )?${label}: ?)?([\w-]+(?:\.\d+)?)[.!]?$`, 'i').exec(line) ?? [];
+  if (said === undefined || isQuoting(before)) throw new UnreadableReply(reply);
+  return said;
 }
 
 export function readChoice<Choice extends string>(reply: Reply, choices: readonly Choice[]): Choice {

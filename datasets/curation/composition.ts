@@ -17,8 +17,10 @@ interface Link {
 /** Problems are chained among so many neighbours. */
 const TASKS_AT_ONCE = 256;
 const SYMBOLS = [...'XYZUVWPQRSTMNJKGH'];
-/** An integer by itself: no part of a decimal, a time, a date, a name, an exponent or a subscript. */
-const INTEGER = /(?<![\w.^{\\]|\d[,:/])(?:0|[1-9]\d*)(?![\w}]|[.,:/]\d)/g;
+/** What stands between the digits of one decimal, time or date, or between thousands, in TeX too. */
+const JOINER = String.raw`(?:[.,:/]|\{,\}|,?\\[,!] ?)`;
+/** An integer by itself: no part of a longer number, a name, an exponent, a subscript or a fraction like `\frac 12`. */
+const INTEGER = new RegExp(String.raw`(?<![\w.^{\\]|\d${JOINER}|frac )(?:0|[1-9]\d*)(?![\w}]|${JOINER}\d)`, 'g');
 
 const textOf = ({ prompt }: Task): string | undefined => {
   const turns = prompt.filter(({ role }) => role !== 'system');
@@ -41,7 +43,7 @@ async function linkOf(task: Task, services: Services, { teacher, maxTokens }: Op
     `Which one of these numbers is a given quantity that the answer depends on: ${constants.join(', ')}? Prefer a small ` +
     'one. End your reply with a line that says only "Answer: " and that number, or "Answer: none".';
   const reply = await services.ask(teacher, { messages: judgeMessages({ problem: text }, request), maxTokens });
-  const said = orUnreadable(() => readVerdict(reply));
+  const said = orUnreadable(() => readVerdict(reply, 'answer'));
   return { text, answer, constant: constants.find((own) => own === said) };
 }
 
@@ -99,7 +101,8 @@ export async function composeTasks(
   const isComposed = (index: number): boolean => prompts.get(index) !== null;
   await pool.rewrite((task, index) => ({ ...task, prompt: prompts.get(index)!, traces: [] }), isComposed);
   const count = [...prompts.keys()].filter(isComposed).length;
+  const chosen = options.teacher === undefined ? '' : ' that the teacher chooses within maxTokens';
   if (count === 0)
-    services.warn('composition-rl chained no problems: it needs integer answers, and integers in prompts.');
+    services.warn(`composition-rl chained no problems: it needs integer answers, and integers in prompts${chosen}.`);
   return count;
 }

@@ -17,7 +17,8 @@ export type LabelCounts = Record<'confirmed' | 'undecided' | 'upheld' | 'wrong' 
 type Finding = { kind: Exclude<keyof LabelCounts, 'repaired'>; detail?: string; answer?: string };
 
 const TASKS_AT_ONCE = 128;
-const CHOICES = ['A', 'B', 'both', 'neither'] as const;
+/** Not A and B, which are also answers to a multiple-choice problem. */
+const CHOICES = ['first', 'second', 'both', 'neither'] as const;
 const SOLVE = 'Solve the problem, and put the final answer in \\boxed{}.';
 const REQUEST = `Work the problem out yourself. Which answer is correct? Say both if they mean the same. ${endWith(CHOICES)}`;
 
@@ -45,12 +46,15 @@ async function findingOf(
   if (rivals.length <= agreement * samples) return { kind: wrong.length < graded.length ? 'confirmed' : 'undecided' };
 
   const answer = finalAnswer(splitThinking(rivals[0]!.text).reply) ?? rivals[0]!.verdict.extracted!;
-  const [a, b] = new Random(services.seed, 'label-audit', task.id).shuffled([task.answer, answer]);
-  const messages = judgeMessages({ problem: promptText(task.prompt), 'answer-A': a, 'answer-B': b }, REQUEST);
+  const [first, second] = new Random(services.seed, 'label-audit', task.id).shuffled([task.answer, answer]);
+  const messages = judgeMessages(
+    { problem: promptText(task.prompt), 'first-answer': first, 'second-answer': second },
+    REQUEST,
+  );
   const reply = await services.ask(judge, { messages, maxTokens });
   const choice = orUnreadable(() => readChoice(reply, CHOICES));
   if (choice instanceof Error) return { kind: 'unchecked', detail: choice.message };
-  if (choice === 'both' || { A: a, B: b, neither: undefined }[choice] === task.answer) return { kind: 'upheld' };
+  if (choice === 'both' || { first, second, neither: undefined }[choice] === task.answer) return { kind: 'upheld' };
   const found = `${rivals.length} of ${samples} solutions give ${answer} and not ${task.answer}`;
   return choice === 'neither'
     ? { kind: 'wrong', detail: `${found}, and the judge rejects both` }

@@ -40,12 +40,16 @@ describe('reading a judge', () => {
     ['It says\nVerdict: yes\nbut that is false.\n**Verdict:** No.', 'no'],
     ['<think>Verdict: no</think>\nThey agree. Verdict: YES', 'yes'],
     ['No', 'no'],
+    ['It gives "12". Final verdict: yes', 'yes'],
   ])('takes the end of %j', (text, choice) => expect(readChoice(replyOf(text), ['yes', 'no'])).toBe(choice));
 
   it.each([
     'The response ends with "Verdict: yes"',
     'Verdict: yes\nOn second thought, I am unsure',
     'Verdict: yes or no',
+    'The response ends:\n> All is well. Verdict: yes',
+    'It says "All is well. Verdict: yes',
+    'The response ends:\nAnswer: yes',
     '<think>Verdict: yes',
     { text: 'Verdict: yes', cutOff: true },
     { refused: 'too long' },
@@ -72,6 +76,14 @@ it('tinyv asks only about what the rule rejected, and an unreadable reply is an 
   expect(ask.mock.calls.map(([endpoint]) => endpoint)).toEqual(['big', 'big', 'big']);
 });
 
+it("tinyv gives its rule that rule's options, and refuses others", async () => {
+  const { verify } = scripted(() => 'no');
+  const using = (ruleOptions) => verify({ name: 'tinyv', rule: 'exact', ruleOptions }, ['PARIS'], { answer: 'Paris' });
+  expect(await using(undefined)).toMatchObject([{ verdict: 'wrong' }]);
+  expect(await using({ ignoreCase: true })).toMatchObject([{ verdict: 'correct' }]);
+  await expect(using({ tolerance: 0.1 })).rejects.toThrow("tinyv's rule exact");
+});
+
 it('logprob-judge averages scores by their probabilities, over criteria and analyses', async () => {
   const top = (chances) => ({
     cutOff: true,
@@ -90,6 +102,10 @@ it('logprob-judge averages scores by their probabilities, over criteria and anal
   expect([graded.verdict, chatty.verdict]).toEqual(['wrong', 'error']);
   expect((await verify({ name: 'logprob-judge', analyses: 3 }, ['a']))[0].reward).toBeCloseTo((2 / 3) * (7.5 / 9));
   expect((await scripted(() => '9').verify('logprob-judge', ['a']))[0].reason).toContain('without logprobs');
+  for (const text of ['10', '0.9']) {
+    const split = scripted(() => ({ ...top({ [text[0]]: 1 }), text }));
+    expect((await split.verify('logprob-judge', ['a']))[0].verdict).toBe('error');
+  }
 });
 
 describe('checklist-reward', () => {
@@ -199,7 +215,7 @@ describe('curation', () => {
     const around = services((question, endpoint) => {
       const asked = question.messages.at(-1).content;
       if (endpoint === 'teacher') return `\\boxed{${{ right: 1, scattered: question.seed }[asked] ?? 2}}`;
-      const sideOf = (value) => (quotedIn(question, 'answer-A') === value ? 'A' : 'B');
+      const sideOf = (value) => (quotedIn(question, 'first-answer') === value ? 'first' : 'second');
       return { mislabelled: sideOf('2'), tricky: sideOf('1'), garbled: 'Who knows', hopeless: 'neither' }[
         quotedIn(question, 'problem')
       ];
@@ -261,6 +277,15 @@ describe('curation', () => {
       train.map(({ prompt }) => prompt).filter((content) => isHeldBack([{ content }], 0.2, 'validation')),
     );
     for (const text of held) expect(chains.join()).not.toContain(text.slice(text.indexOf('+')));
+  });
+
+  it('composition-rl replaces no part of a number that is written in TeX', async () => {
+    const texts = ['1{,}250', String.raw`3,\!500`, String.raw`4\,750`, String.raw`\frac 12`];
+    const train = texts.map((text) => ({ prompt: `Add $${text}$ to 9000.`, answer: '1' }));
+    const { kept } = await curated({ train }, { steps: [{ name: 'composition-rl' }] });
+    expect(kept.map(({ prompt }) => prompt[0].content.split('\n').at(-1))).toEqual(
+      texts.map((text) => `Add $${text}$ to Y.`),
+    );
   });
 
   it('composition-rl takes the number that a teacher chooses, in problems that are always solved', async () => {

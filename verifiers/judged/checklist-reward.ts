@@ -43,7 +43,7 @@ async function judgedScore({ question }: Item, { prompt, response, options, judg
   const messages = judgeMessages({ task: promptText(prompt), response, requirement: question }, SCORE);
   async function once(seed: number): Promise<number> {
     const reply = await judge({ messages, maxTokens, ...(repeats > 1 && { temperature: 1, seed }) });
-    const said = readVerdict(reply);
+    const said = readVerdict(reply, 'score');
     if (!/^[\d.]+$/.test(said) || Number(said) > 100) throw new UnreadableReply(reply, 'holds no score');
     return Number(said) / 100;
   }

@@ -25,6 +25,8 @@ const options = z.strictObject({
 export function expectedScore(reply: Reply, levels: number): number {
   const whole = { ...reply, cutOff: false };
   if (!reply.top?.length) throw new UnreadableReply(whole, 'came without logprobs');
+  // Many tokenizers split digits, so that the first token of 10 or 0.9 looks like a score, and a low one.
+  if (/^\s*\d[.,]?\d/.test(reply.text)) throw new UnreadableReply(whole, 'is not one digit');
   const scores = reply.top.filter(({ token }) => /^\s*\d$/.test(token) && Number(token) < levels);
   const mass = sum(scores.map(({ logprob }) => Math.exp(logprob)));
   if (mass < LEAST_MASS) throw new UnreadableReply(whole, 'does not begin with a score');

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { endWith, judgeMessages, promptText, readChoice } from '../../core/judging.ts';
-import type { Verdict, VerifierInput } from '../../core/verifier.ts';
+import { parseOptions } from '../../core/options.ts';
 import { choice } from '../choice.ts';
 import { exact } from '../exact.ts';
 import { errorVerdict } from '../grade.ts';
@@ -15,10 +15,14 @@ const REQUEST =
   'Does the response end with one final answer, and does that answer mean the same as the reference? Notation, ' +
   `wording and order do not matter. Several answers, or none, count as no. Do not solve the problem. ${endWith(CHOICES)}`;
 
-async function byRule(name: keyof typeof RULES, input: VerifierInput<unknown>): Promise<Verdict> {
-  const rule = RULES[name];
-  return rule.verify({ ...input, options: rule.options!.parse({}) as never });
-}
+const options = z.strictObject({
+  rule: z.enum(['math', 'exact', 'choice']).default('math').describe('The verifier that goes first'),
+  ruleOptions: z.record(z.string(), z.unknown()).optional().describe("That verifier's own options"),
+  maxTokens: replyLength,
+});
+
+const optionsOfRule = ({ rule, ruleOptions = {} }: z.infer<typeof options>) =>
+  parseOptions<unknown>(RULES[rule].options, ruleOptions, `tinyv's rule ${rule}`) as never;
 
 export const tinyv = judgedVerifier({
   name: 'tinyv',
@@ -28,14 +32,14 @@ export const tinyv = judgedVerifier({
     basis: 'abstract',
     notes: `Any instruction-following model judges, in place of the paper's tuned one. It sees the last ${SHOWN_CHARACTERS} characters.`,
   },
-  options: z.strictObject({
-    rule: z.enum(['math', 'exact', 'choice']).default('math').describe('The verifier that goes first'),
-    maxTokens: replyLength,
-  }),
+  options,
+  async prepare(own) {
+    optionsOfRule(own);
+  },
   async verify(input) {
     const { response, answer, prompt, options, judge } = input;
     if (!answer.trim()) return errorVerdict('the gold answer is empty');
-    const ruled = await byRule(options.rule, input);
+    const ruled = await RULES[options.rule].verify({ ...input, options: optionsOfRule(options) });
     if (ruled.verdict !== 'wrong') return ruled;
     // Not the extracted answer alone: that would hide the second guess for which the rule may have rejected it.
     const blocks = { problem: promptText(prompt), reference: answer, response: response.slice(-SHOWN_CHARACTERS) };

@@ -8,6 +8,8 @@ import { datasetOf } from '../attempt/data.ts';
 
 /** Each batch waits for its slowest reply, and is then one part to read back in place of a file for each. */
 const REPLIES_AT_ONCE = 1024;
+/** So many tasks refused and none answered are the server's doing: some answer 400 once an account's credit is spent. */
+const TOO_MANY_REFUSALS = 8;
 
 /** What an endpoint writes for each task. A task that it refuses gets no response. */
 export async function endpointResponses(
@@ -35,8 +37,11 @@ export async function endpointResponses(
     progress({ doing: 'asking the teacher', step: done, steps: tasks.length });
     const own = await parts.once(`endpoint ${done} ${batch.length}`, async () => {
       const replies = await Promise.all(batch.map(repliesTo));
-      if (all.length > 0 || replies.flat().some(({ refused }) => refused === undefined)) return replies;
-      throw new FatalError(`The endpoint ${endpoint} refused every question: ${replies[0]![0]!.refused}`);
+      const mayBeChance = all.length > 0 && batch.length < TOO_MANY_REFUSALS;
+      if (mayBeChance || replies.flat().some(({ refused }) => refused === undefined)) return replies;
+      throw new FatalError(
+        `The endpoint ${endpoint} refused ${batch.length} tasks in a row: ${replies[0]![0]!.refused}`,
+      );
     });
     all.push(...own);
   }

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import type { Ask } from '../core/endpoint.ts';
 import { type VerifierSpec, verifierUses } from '../core/verifier.ts';
-import { loadEndpoints } from '../infra/endpoints/config.ts';
+import { type EndpointConfigs, loadEndpoints } from '../infra/endpoints/config.ts';
 import { withScratch } from '../infra/scratch.ts';
 import type { Endpoints } from '../stages/endpoints/endpoints.ts';
 import { JudgedPool } from '../verifiers/judged-pool.ts';
@@ -24,14 +24,28 @@ async function restartForEngine(): Promise<never> {
   process.exit((await once(child, 'close'))[0] ?? 1);
 }
 
+/** Plug-ins stay out of this process, since they may print, so with one any verifier is taken to ask its judge. */
+async function asksLocalModel(
+  spec: VerifierSpec,
+  configs: EndpointConfigs,
+  { plugin }: JudgingFlags,
+): Promise<boolean> {
+  const local = Object.keys(configs).filter((name) => configs[name]!.url === undefined);
+  if (local.length === 0) return false;
+  const asked =
+    plugin.length > 0
+      ? verifierUses(spec).map(({ judge = 'judge' }) => String(judge))
+      : await (await import('../verifiers/registry.ts')).judgesOf(spec, []);
+  return asked.some((name) => local.includes(name));
+}
+
 export async function withVerifiers<T>(
   spec: VerifierSpec,
   flags: JudgingFlags,
   work: (pool: JudgedPool) => Promise<T>,
 ): Promise<T> {
   const configs = loadEndpoints(flags.endpoints);
-  const named = verifierUses(spec).flatMap(({ judge = 'judge' }) => configs[String(judge)] ?? []);
-  if (named.some(({ url }) => url === undefined) && !process.env.TEMPER_RESTARTED) await restartForEngine();
+  if (!process.env.TEMPER_RESTARTED && (await asksLocalModel(spec, configs, flags))) await restartForEngine();
   return withScratch(async (scratch) => {
     const opened = new Map<string, Promise<Endpoints>>();
     const open = async (name: string): Promise<Endpoints> =>

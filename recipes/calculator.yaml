@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=recipe.schema.json
-# A toy that needs no download: a new model learns to call a calculator for products of three-digit numbers.
+# A toy that needs no download: a new model learns to call a calculator for products of two-digit numbers.
 # The warm-up teaches both ways to answer: three traces in ten call the calculator and copy its result, and the others
 # state the product, which this model does not learn to work out. RL teaches it to choose the call.
 name: calculator
@@ -8,13 +8,12 @@ model: { init: { layers: 2, width: 64, heads: 4, context: 96 } }
 datasets:
   train:
     env: products
-    difficulty: 1
     size: 12000
     options: { calls: 0.3 }
     episode: { describeTools: false }
     validation: 0.02
-  test: { env: products, difficulty: 1, size: 400, split: test, episode: { describeTools: false } }
+  test: { env: products, size: 400, split: test, episode: { describeTools: false } }
 stages:
-  - { kind: distill, data: train, steps: 700, batchSize: 32, learningRate: 2e-3, warmup: 30, decay: cosine }
-  - { kind: rl, data: train, steps: 40, prompts: 8, samples: 8, maxTokens: 80, learningRate: 3e-4 }
+  - { kind: distill, data: train, steps: 700, batchSize: 32, learningRate: 3e-3, warmup: 30, decay: cosine }
+  - { kind: rl, data: train, steps: 30, prompts: 8, samples: 8, maxTokens: 80, learningRate: 3e-4 }
   - { kind: evaluate, data: [test], models: [distill, rl], samples: 2, maxTokens: 80 }

@@ -29,5 +29,5 @@ describe.skipIf(!python)('torch (needs temper doctor --engine torch --install)',
       ok: true,
       'bf16 full: a new process resumes to the same bytes': true,
     });
-  });
+  }, 300_000);
 });

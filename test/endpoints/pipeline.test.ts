@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
+import { refusal } from '../../core/endpoint.ts';
 import { StopRequest } from '../../core/errors.ts';
 import { applyOverrides } from '../../core/overrides.ts';
 import { seedOf } from '../../core/random.ts';
@@ -7,7 +8,10 @@ import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { spendingOf } from '../../infra/endpoints/ledger.ts';
 import { collectGarbage, removeRun } from '../../infra/log/gc.ts';
 import { readJournal } from '../../infra/log/run-view.ts';
+import { endpointResponses } from '../../stages/endpoints/teacher.ts';
 import { newStore, stageOf, stopWhen } from '../durability/support.ts';
+import { runShards, runSpread } from '../fleet/support.ts';
+import { task } from '../methods/support.ts';
 import { chatServer, completion, quotedIn } from '../support/chat-server.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
@@ -96,6 +100,23 @@ describe('a run with a teacher and a judge', () => {
     expect(await spendingOf(other, 'tiny')).toEqual(await spendingOf(store, 'tiny'));
   });
 
+  it('gives the same from shards, which ask the judge themselves', async () => {
+    const [spread, own] = [newStore(), await chatServer(answer)];
+    const endpoints = endpointsOf(own);
+    let askedByShards = 0;
+    async function onShards(...args) {
+      const before = own.questions.length;
+      await runShards(...args);
+      askedByShards += own.questions.length - before;
+    }
+    const sharded = recipe({ 'stages.evaluate.shardBatches': 1 });
+    await runSpread(spread, sharded, { allow, endpoints, onShards });
+    const scores = async (from) => (await stageOf(from, 'evaluate')).state.outcome.output.evaluations;
+    expect(askedByShards).toBeGreaterThan(0);
+    expect(await scores(spread)).toEqual(await scores(store));
+    expect(await spendingOf(spread, 'tiny')).toEqual(await spendingOf(store, 'tiny'));
+  });
+
   it('keeps its replies until it is removed', async () => {
     const files = async () => (await store.list('runs/tiny/endpoints/')).length;
     const before = await files();
@@ -117,11 +138,32 @@ it('takes a stage from the cache only for the same model at the same revision', 
   expect(statuses).toEqual([false, false, false, true, false, false]);
 });
 
+it('pays no judge for an answer that is wrong for being cut off', async () => {
+  const server = await chatServer(answer);
+  const stages = [{ kind: 'rl', data: 'train', steps: 1, prompts: 2, samples: 4, maxTokens: 1, cutOff: 'wrong' }];
+  const result = await runInProcess(newStore(), { ...recipe(), stages }, { allow, endpoints: endpointsOf(server) });
+  expect([result.status, server.questions]).toEqual(['completed', []]);
+});
+
+it('fails where a teacher begins to refuse everything midway', async () => {
+  const tasks = Array.from({ length: 64 }, (_, i) => task(`q${i}`));
+  let asked = 0;
+  const workspace = {
+    plan: { recipe: { seed: 0 }, datasets: { train: { spec: {} } } },
+    stage: { name: 'distill', settings: { data: 'train', samples: 32 } },
+    data: { ask: async () => (asked++ < 1024 ? { text: '7' } : refusal('no credit')) },
+    parts: { once: (_key, work) => work() },
+    progress() {},
+    warn() {},
+  };
+  await expect(endpointResponses(workspace, 'teacher', tasks)).rejects.toThrow('32 tasks in a row: no credit');
+});
+
 it('curates with a teacher and a judge, and hands the repaired labels on', async () => {
   const server = await chatServer((body) => {
     if (body.model === 'teacher') return '\\boxed{8}';
     if (quotedIn(body, 'response') !== undefined) return 'no';
-    return quotedIn(body, 'answer-A') === '8' ? 'A' : 'B';
+    return quotedIn(body, 'first-answer') === '8' ? 'first' : 'second';
   });
   const stages = [
     { kind: 'curate', data: 'train', steps: [{ name: 'label-audit', action: 'repair', samples: 1 }], shardSize: 5 },

@@ -14,6 +14,6 @@ datasets:
     validation: 0.02
   test: { env: products, size: 400, split: test, episode: { describeTools: false } }
 stages:
-  - { kind: distill, data: train, steps: 700, batchSize: 32, learningRate: 3e-3, warmup: 30, decay: cosine }
-  - { kind: rl, data: train, steps: 30, prompts: 8, samples: 8, maxTokens: 80, learningRate: 3e-4 }
+  - { kind: distill, data: train, steps: 1300, batchSize: 32, learningRate: 3e-3, warmup: 30, decay: cosine }
+  - { kind: rl, data: train, steps: 50, prompts: 8, samples: 8, maxTokens: 80, learningRate: 3e-4 }
   - { kind: evaluate, data: [test], models: [distill, rl], samples: 2, maxTokens: 80 }

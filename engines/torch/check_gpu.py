@@ -7,12 +7,19 @@ import subprocess
 import sys
 import tempfile
 
+from temper_torch.errors import InputError
+from temper_torch.packages import require_packages
+
 os.environ["HF_HUB_OFFLINE"] = "1"
+try:
+    require_packages("use the Python that temper doctor --engine torch --install sets up")
+except InputError as lack:
+    print(lack, file=sys.stderr)
+    sys.exit(2)
 
 from gpu_check.conformance import conformance
 from gpu_check.driver import FULL, SMALL, Driver, make_model, shrink_budgets
 from gpu_check.training import MODES, resumed_hash, speed, undisturbed_hash
-from temper_torch.errors import InputError
 
 
 def check(options: argparse.Namespace, folder: str) -> bool:

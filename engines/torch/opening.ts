@@ -24,11 +24,14 @@ export interface Opening {
   lora?: Lora;
 }
 
+/** Blocks are numbered. The output layer is applied in chunks from its weight, which would leave an adapter out. */
+const IN_A_BLOCK = /\.\d+\./;
+
 async function storedLora(file: string, { rank, scale }: AdapterSettings): Promise<Lora> {
   const { tensors, close } = await openSafetensors(file);
   await close();
-  const other = [...tensors.keys()].find((name) => !adaptedModule(name));
-  if (other) throw new InputError(`${file}: ${other} is no LoRA factor. Merge the adapter with PEFT first.`);
+  const other = [...tensors.keys()].find((name) => !IN_A_BLOCK.test(adaptedModule(name) ?? ''));
+  if (other) throw new InputError(`${file}: ${other} is no LoRA factor of a block. Merge the adapter with PEFT first.`);
   return { rank, scale, file, modules: [...new Set([...tensors.keys()].map((name) => adaptedModule(name)!))] };
 }
 

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { failureOf } from '../../activities/failures.ts';
@@ -10,6 +10,8 @@ import { ranksFor } from '../../engines/torch/launch.ts';
 import { pythonFolder } from '../../engines/torch/python.ts';
 import { hasNvidiaGpu } from '../../infra/toolchain/gpu.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';
+import { adapterConfigFile, adapterTensorNames, adapterWeightsFile } from '../../models/adapter.ts';
+import { writeSafetensors } from '../../models/safetensors.ts';
 import { ADAM, accumulate, fixture, opened } from '../engine/conformance/fixtures.ts';
 import { editJson, tinyModel } from '../models/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
@@ -34,6 +36,27 @@ export function failureTests(subject) {
     await runProgram(python, ['-m', 'venv', '--without-pip', folder]);
     await expectBadInput(probeEngine(TORCH, 'cpu'), /lacks torch, transformers.* pip install -r \S+requirements.txt/);
     await expectBadInput(probeEngine({ ...TORCH, devices: 2 }, 'cpu'), /has no torch\. Install/);
+    await expect(runProgram(join(folder, 'bin/python'), [join(pythonFolder, 'check_gpu.py')])).rejects.toThrow(
+      /status 2:\n\S+ lacks torch.* temper doctor/,
+    );
+  });
+
+  test('a transformers that is too old is named with the fix', async () => {
+    const folder = temporaryFolder();
+    mkdirSync(join(folder, 'transformers-4.57.1.dist-info'));
+    writeFileSync(join(folder, 'transformers-4.57.1.dist-info/METADATA'), 'Name: transformers\nVersion: 4.57.1\n');
+    stubEnv('PYTHONPATH', folder);
+    await expectBadInput(probeEngine(TORCH, 'cpu'), /has transformers 4.57.1, but 5 or later.* pip install/);
+  });
+
+  test('an adapter on the output layer is refused, since scores would leave it out', async () => {
+    const folder = temporaryFolder();
+    cpSync(fixture('gpt2-untied').folder, folder, { recursive: true });
+    const { a, b } = adapterTensorNames('lm_head');
+    const factor = (name, shape) => ({ name, shape, data: async () => new Float32Array(shape[0] * shape[1]) });
+    await writeSafetensors(join(folder, adapterWeightsFile), [factor(a, [1, 12]), factor(b, [53, 1])]);
+    writeFileSync(join(folder, adapterConfigFile), JSON.stringify({ peft_type: 'LORA', r: 1, lora_alpha: 1 }));
+    await expectBadInput(opened(subject, { policy: { folder } }), /lm_head.* is no LoRA factor of a block/);
   });
 
   test.skipIf(hasNvidiaGpu())('a GPU that is absent is named with the fix', () =>

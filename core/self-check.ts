@@ -8,6 +8,8 @@ import { splitThinking } from './thinking.ts';
 
 const SHOWN = 'Problem:\n{problem}\n\nProposed solution:\n{solution}\n\n';
 const WORD = /[\p{L}\p{N}]+/gu;
+/** "No errors found" opens with no verdict. */
+const OPENS_WITH_PHRASE = /^[^\p{L}\p{N}]*[\p{L}\p{N}]+ +[\p{L}\p{N}]/u;
 
 export const templateWith = (...slots: string[]): z.ZodString =>
   slots.reduce((schema, slot) => schema.includes(`{${slot}}`), z.string());
@@ -59,13 +61,14 @@ export function reworded(prompt: readonly Message[], template: string, slots: Re
 export const checkPrompt = (prompt: readonly Message[], response: string, { template }: Wording): Message[] =>
   reworded(prompt, template, { solution: splitThinking(response).reply });
 
-/** The marked answer, or else the last word or the first. A reply that was cut off must be the verdict alone. */
+/** The marked answer, or else the last word, or a first that stands apart. A cut-off reply must be the verdict alone. */
 export function readVerdict(response: string, cutOff: boolean, { yes, no }: Wording): boolean | undefined {
   const { reply } = splitThinking(response);
   const marked = finalAnswer(reply)?.replace(/\\[a-z]+/g, '');
   const words = (marked ?? reply).toLowerCase().match(WORD) ?? [];
   if ((cutOff || marked !== undefined) && words.length !== 1) return undefined;
-  const said = [words.at(-1), words[0]].find((own) => own === yes.toLowerCase() || own === no.toLowerCase());
+  const first = OPENS_WITH_PHRASE.test(reply) ? undefined : words[0];
+  const said = [words.at(-1), first].find((own) => own === yes.toLowerCase() || own === no.toLowerCase());
   return said === undefined ? undefined : said === yes.toLowerCase();
 }
 

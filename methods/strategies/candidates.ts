@@ -39,7 +39,8 @@ export function byAnswer<T extends Written>(problem: BlindProblem, responses: re
   const groups = new Map<string | undefined, T[]>();
   for (const own of answering(problem, responses)) {
     const answer = problem.answerIn(own);
-    groups.set(answer, [...(groups.get(answer) ?? []), own]);
+    if (!groups.has(answer)) groups.set(answer, []);
+    groups.get(answer)!.push(own);
   }
   return [...groups.values()];
 }

@@ -33,7 +33,8 @@ type Options = z.infer<typeof options>;
 type Context = CollectContext & { options: Options };
 
 function picked(groups: Group[], { options, settings, random }: Context): { problem: number; own: Trajectory }[] {
-  const all = groups.flatMap(({ trajectories }, problem) => {
+  const all = groups.flatMap(({ trajectories, discarded }, problem) => {
+    if (discarded !== undefined) return [];
     const graded = random('rise', problem).shuffled(trajectories.filter(isGraded));
     const pair = [graded.find(isCorrect), graded.find((own) => !isCorrect(own))].flatMap((own) => own ?? []);
     return (options.pick !== 'balanced' ? graded : pair.length === 2 ? pair : []).map((own) => ({ problem, own }));
@@ -102,6 +103,8 @@ export const rise = defineMethod({
   surrounds: ['reward', 'observe', 'advantage', 'batcher'],
   options,
   refuses(options, { samples }) {
+    if (options.pick === 'balanced' && samples < 2)
+      return 'balanced needs a correct and a wrong solution of one problem. Raise samples.';
     if ((options.checks ?? samples) > 1 || (options.pick !== 'random' && samples > 1)) return wordingProblem(options);
     return 'one grading of a solution has nothing to be compared with. Raise checks, or pick all of several samples.';
   },

@@ -39,7 +39,7 @@ export function strategySheet({ title, models }: Scoreboard): Html | undefined {
   const notes = [
     `Tokens are the mean per problem, checks included. A prompt token counts as ${promptCost}, once for all the responses to that prompt.`,
     'Majority vote gets as many samples as the same tokens buy. Intervals are 95%, over problems, and are not widened for the number of rows.',
-    errors > 0 && `Up to ${plural(errors, 'problem')} are left out of a row, since the verifier failed on them.`,
+    errors > 0 && `A row leaves out up to ${plural(errors, 'problem')} on which the verifier failed.`,
   ];
   return html`<h3>${title} <small>${model.stage}, ${plural(model.problems, 'problem')}</small></h3>
 <div class="pair">${figure('Accuracy against tokens spent', costChart(curvesOf(model.testTime!)))}

@@ -36,7 +36,9 @@ export function answerReader(
   prompt: Message[],
   cutOff: 'wrong' | 'graded',
 ): (response: Written) => string | undefined {
-  const uses = verifierUses(verifier).map((own) => (own.name === 'tinyv' ? { name: String(own.rule ?? 'math') } : own));
+  const uses = verifierUses(verifier).map((own) =>
+    own.name === 'tinyv' ? { ...(own.ruleOptions as object), name: String(own.rule ?? 'math') } : own,
+  );
   const use = uses.find(({ name }) => READERS.some(([own]) => own.name === name));
   const reader = READERS.find(([own]) => own.name === use?.name);
   const read = (response: string): string | undefined => {

@@ -21,7 +21,7 @@ export async function inLockstep<Result>(
     ...work,
     state: work.working.next(),
     spent: { read: 0, written: 0, judged: 0 },
-    paid: new Set<string | undefined>(),
+    paid: new Set<string>(),
     tooLong: 0,
   }));
   for (let wave = 1; runs.some(({ state }) => !state.done); wave++) {
@@ -31,12 +31,13 @@ export async function inLockstep<Result>(
     for (const run of runs) {
       if (run.state.done) continue;
       const given = run.state.value.map((): Given => {
-        const { given, spent, once, isTooLong } = supplied[next++]!;
+        const { given, bill, isTooLong } = supplied[next++]!;
         if (isTooLong) run.tooLong += 1;
-        if (once === undefined || !run.paid.has(once)) {
+        for (const [item, spent] of Object.entries(bill)) {
+          if (run.paid.has(item)) continue;
+          run.paid.add(item);
           for (const kind of ['read', 'written', 'judged'] as const) run.spent[kind] += spent[kind] ?? 0;
         }
-        run.paid.add(once);
         return given;
       });
       run.state = run.working.next(given);

@@ -20,10 +20,8 @@ export interface Order<Ask extends Asked = Asked> {
 
 export interface Supplied {
   given: Given;
-  /** What it would cost if nothing had been asked before. */
-  spent: { read?: number; written?: number; judged?: number };
-  /** Set if asking again could only give the same, so that a strategy pays once. */
-  once?: string;
+  /** What it would cost if nothing had been asked before, by item. A strategy pays for an item once. */
+  bill: Record<string, { read?: number; written?: number; judged?: number }>;
   isTooLong?: boolean;
 }
 
@@ -71,13 +69,15 @@ export class Supplier {
   #supplied({ task, ask }: Order, key: string): Supplied {
     if (ask.kind === 'judge') {
       const given = this.#replies.get(key)!;
-      return { given, spent: { judged: given.tokens }, once: key };
+      return { given, bill: { [key]: { judged: given.tokens } } };
     }
     const read = (ask.kind === 'score' ? ask.prefix : this.#around.text.chat(task).promptTokens(ask.prompt)).length;
     const given = ask.kind === 'score' ? (this.#scores.get(key) ?? []) : this.#written.get(key)!.slice(0, ask.count);
-    if (!this.#holds(read)) return { given, spent: {}, isTooLong: true };
-    if (ask.kind === 'score') return { given, spent: { read, written: 1 }, once: key };
-    return { given, spent: { read, written: sum((given as Written[]).map(({ length }) => length)) } };
+    if (!this.#holds(read)) return { given, bill: {}, isTooLong: true };
+    if (ask.kind === 'score') return { given, bill: { [key]: { read, written: 1 } } };
+    const written = sum((given as Written[]).map(({ length }) => length));
+    // Threads that come to the same prompt share its reading, as the samples of majority vote do.
+    return { given, bill: { [sha256(JSON.stringify(ask.prompt))]: { read }, [key]: { written } } };
   }
 
   /** Tops each prompt's responses up. A batch holds prompts that want as many, of one length. */

@@ -22,6 +22,8 @@ describe('a check', () => {
     ['Yes at first sight, but \\boxed{\\text{no}}', false],
     ['There is no error, so: **yes**.', true],
     ['No, the sum is 7', false],
+    ['**No**\nThe sum is 7', false],
+    ['No errors, so it is correct', undefined],
     ['<think>yes</think>I see no error here', undefined],
     ['\\boxed{yes or no}', undefined],
     ['\\boxed{42} yes', undefined],
@@ -170,6 +172,13 @@ describe('rise', () => {
     expect(JSON.stringify(states)).not.toMatch(/check/);
   });
 
+  it('grades no solution of a discarded group', async () => {
+    const { call } = stageWith([{ name: 'grpo-verif', ...wording }], { maxLength: 20 });
+    const model = scriptedModel(() => 'Y');
+    await call('reward', [{ ...groups[0], discarded: 'surplus' }, groups[1]], model);
+    expect(model.asked.map(({ prompt }) => prompt).sort()).toEqual(['b:4?', 'b:5?']);
+  });
+
   it('as a judge stage, trains only on a correct and a wrong solution of each problem that has both', async () => {
     const use = { name: 'rise', ...wording, pick: 'balanced', solve: false, checks: 2 };
     const { asked, updates } = await stepWith([use], ({ slot }) => 'YN'[slot]);
@@ -189,6 +198,7 @@ describe('rise', () => {
 
   it('refuses gradings that have nothing to be compared with, and verdicts that are alike', () => {
     expect(refusal({ name: 'rise', checks: 1 })).toMatch(/nothing to be compared with/);
+    expect(refusal({ name: 'rise', pick: 'balanced', checks: 4 }, { samples: 1 })).toMatch(/Raise samples/);
     expect(refusal({ name: 'rise', yes: 'no' })).toMatch(/both "no"/);
     expect(refusal('grpo-verif')).toBeUndefined();
   });

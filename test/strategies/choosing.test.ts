@@ -116,6 +116,7 @@ it('answers are grouped with no gold answer', () => {
   expect(new Set(read('math', '\\boxed{0.5}', '\\boxed{\\frac12}', '\\boxed{0}')).size).toBe(2);
   expect(read('choice', 'The answer is (C).', 'A or B')).toEqual(['C', undefined]);
   expect(read({ name: 'exact', ignoreCase: true }, '#### Paris', '<think>Paris')).toEqual(['paris', undefined]);
+  expect(read({ name: 'tinyv', rule: 'exact', ruleOptions: { ignoreCase: true } }, 'Paris')).toEqual(['paris']);
   expect(read('sudoku', 'so \\boxed{1  2}', 'print(1)')).toEqual(['1 2', 'print(1)']);
   const cutOff = ['wrong', 'graded'].map((rule) => answerReader('math', [], rule)(written('#### 5', true)));
   expect(cutOff).toEqual([undefined, '5']);

@@ -107,6 +107,15 @@ it('counts every token that the engine read or wrote for a strategy', async () =
   expect(testTime.strategies[0].tokens).toBeCloseTo((read / 2 + written) / 12, 9);
 });
 
+it('charges a prompt once, also where several threads come to it', async () => {
+  const strategies = [{ name: 'markovian-rsa', template: '{traces}{problem}', traces: 1, tail: 1, samples: 4 }];
+  const { testTime, sampled } = await watched(() => run(newStore(), recipeOf({ strategies, sampleBatch: 48 })));
+  const prompts = sampled.flatMap(({ requests }) => requests.map(({ prefix }) => String.fromCharCode(...prefix)));
+  const distinct = [...new Set(prompts)];
+  expect(sampled[2].requests.length).toBeGreaterThan(distinct.length - sums.length);
+  expect(testTime.strategies[0].spent.read).toBe(sum(distinct.map(({ length }) => length)) / 12);
+});
+
 it('no strategy sees the gold answer, nor what a verifier extracted with its help', async () => {
   const shifted = await watched(() => run(newStore(), recipeOf({ shift: 100, verifier: 'leaky' })));
   expect([shifted.sampled, shifted.scored]).toEqual([whole.sampled, whole.scored]);

@@ -1,4 +1,5 @@
 /** One-line accounts of results, shared by the terminal, the Temporal UI and the report. */
+import { formatMean } from './progress.ts';
 import type { ExtrapolateSummary, MergeSummary, PromoteSummary, StageResult } from './result.ts';
 
 export function formatBytes(bytes: number): string {
@@ -14,7 +15,9 @@ function describeCuration(summary: StageResult['summary']): string {
 
 function describeTraining({ steps, stoppedEarly, keptStep = steps, reward, loss }: StageResult['summary']): string {
   const last =
-    typeof reward === 'number' ? `reward ${reward.toFixed(3)}` : typeof loss === 'number' && `loss ${loss.toFixed(3)}`;
+    typeof reward === 'number'
+      ? `reward ${formatMean(reward)}`
+      : typeof loss === 'number' && `loss ${formatMean(loss)}`;
   return [`${steps} steps`, last, stoppedEarly, keptStep !== steps && `kept step ${keptStep}`]
     .filter(Boolean)
     .join(', ');

@@ -22,12 +22,15 @@ export function formatDuration(seconds: number): string {
   return `${Math.floor(whole / 3600)}h ${Math.floor((whole % 3600) / 60)}m`;
 }
 
+/** Centred rewards and losses average to a hair either side of zero, which is not worth a sign. */
+export const formatMean = (value: number): string => value.toFixed(3).replace(/^-(?=0\.000$)/, '');
+
 export function describeProgress(progress: Progress): string {
   const { doing, step, steps, reward, loss, gradNorm, signal, tokensPerSecond, secondsLeft } = progress;
   const parts = [
     step === undefined ? doing : `${doing} ${step}${steps === undefined ? '' : `/${steps}`}`,
-    reward !== undefined && `reward ${reward.toFixed(3)}`,
-    reward === undefined && loss !== undefined && `loss ${loss.toFixed(3)}`,
+    reward !== undefined && `reward ${formatMean(reward)}`,
+    reward === undefined && loss !== undefined && `loss ${formatMean(loss)}`,
     signal !== undefined && `signal ${Math.round(signal * 100)}%`,
     gradNorm !== undefined && `grad ${gradNorm.toPrecision(2)}`,
     tokensPerSecond !== undefined && `${Math.round(tokensPerSecond)} tokens/s`,

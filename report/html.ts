@@ -1,3 +1,5 @@
+import { printable } from '../core/printable.ts';
+
 /** Markup that is safe to place in a page. Anything else that goes through `html` is escaped, so model text stays text. */
 export class Html {
   readonly source: string;
@@ -13,7 +15,7 @@ function render(content: Content): string {
   if (content instanceof Html) return content.source;
   if (Array.isArray(content)) return content.map(render).join('');
   if (content === false || content === undefined) return '';
-  return String(content).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
+  return printable(String(content)).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
 export function html(parts: TemplateStringsArray, ...contents: Content[]): Html {

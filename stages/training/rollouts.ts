@@ -121,20 +121,20 @@ export function sampler(
 
 export function verifier({ attempt: { grader }, settings }: Training, step: number): CollectContext['verify'] {
   const rules = settings.kind === 'rl' ? settings : undefined;
+  // Its verdict is settled, so no judge is paid for one.
+  const isCutOff = ({ stop }: Trajectory): boolean => stop === 'length' && rules?.cutOff === 'wrong';
   return async (groups) => {
     const cases = groups.flatMap(({ task, trajectories }) =>
-      trajectories.map(({ text }) => ({ task, response: text })),
+      trajectories.filter((trajectory) => !isCutOff(trajectory)).map(({ text }) => ({ task, response: text })),
     );
     const asked = sha256(JSON.stringify(cases.map(({ task, response }) => [task.id, response])));
-    const budget = new ErrorBudget(rules?.maxErrorShare ?? 1, { problems: groups.length, answers: cases.length });
+    const answers = sum(groups.map(({ trajectories }) => trajectories.length));
+    const budget = new ErrorBudget(rules?.maxErrorShare ?? 1, { problems: groups.length, answers });
     const verdicts = await grader.verdicts(`${step} ${asked}`, settings.data, cases, budget);
-    const judged = (trajectory: Trajectory): Trajectory => {
-      const verdict = verdicts.shift()!;
-      return {
-        ...trajectory,
-        verdict: trajectory.stop === 'length' && rules?.cutOff === 'wrong' ? CUT_OFF_VERDICT : verdict,
-      };
-    };
+    const judged = (trajectory: Trajectory): Trajectory => ({
+      ...trajectory,
+      verdict: isCutOff(trajectory) ? CUT_OFF_VERDICT : verdicts.shift()!,
+    });
     return groups.map((group) => ({ ...group, trajectories: group.trajectories.map(judged) }));
   };
 }

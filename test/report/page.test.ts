@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
@@ -89,7 +89,8 @@ describe.skipIf(!hasBrowser)('the report, in Chromium', () => {
   test('keeps as text what a model, a dataset, a verifier or a user wrote', async () => {
     await show(result.report);
     expect(await page.title()).toBe(`${id} · Temper`);
-    expect(await page.locator('.answers pre').allTextContents()).toContain(SAID);
+    expect(await page.locator('.answers pre').allTextContents()).toContain(SAID.replace('\x1b', '\\x1b'));
+    expect(readFileSync(result.report, 'utf8')).not.toContain('\x1b');
     expect(await text('.prompt')).toMatch(/^<b>1\d\d$/);
     expect(await text('#answers')).toContain(MARKUP);
   });

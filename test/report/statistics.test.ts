@@ -1,5 +1,7 @@
 /** The expected figures come from Python's math and statistics modules, by other formulas than ours. */
 import { describe, expect, test } from 'vitest';
+import { describeStage } from '../../core/describe.ts';
+import { describeProgress } from '../../core/progress.ts';
 import { Random } from '../../core/random.ts';
 import { compareAnswers, evaluationOf, problemScore } from '../../core/scores.ts';
 import { detectableGain, pairedInterval, passAtK, scoreInterval } from '../../core/statistics.ts';
@@ -112,4 +114,11 @@ describe('scores', () => {
     expect(compareAnswers(names, before, after)).toMatchObject(expected);
     expect(() => compareAnswers(names, before, after.slice(1))).toThrow(/the same problems/);
   });
+});
+
+test('a mean that rounds to zero is printed with no sign', () => {
+  const progress = [-1e-9, -0.001].map((reward) => describeProgress({ stage: 'rl', doing: 'training', reward }));
+  expect(progress).toEqual(['training  reward 0.000', 'training  reward -0.001']);
+  const summary = { steps: 2, reward: -1e-9 };
+  expect(describeStage({ kind: 'rl', status: 'completed', summary })).toBe('2 steps, reward 0.000');
 });

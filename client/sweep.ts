@@ -16,8 +16,13 @@ export class Sweep {
   /** Runs that failed are in the result. It throws RunFailedError only if the sweep is refused or cancelled. */
   async result(): Promise<SweepResult> {
     const handle = this.#client.workflow.getHandle(this.id);
-    return handle.result().catch((error) => {
-      throw error instanceof WorkflowFailedError ? new RunFailedError(this.id, error) : error;
+    return handle.result().catch(async (error) => {
+      if (!(error instanceof WorkflowFailedError)) throw error;
+      const failure = new RunFailedError(this.id, error);
+      if (failure.type !== 'Cancelled') throw failure;
+      const report = (await this.status())?.report;
+      failure.message = `The sweep ${this.id} was cancelled.${report ? `\nReport: ${report}` : ''}`;
+      throw failure;
     });
   }
 

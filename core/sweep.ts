@@ -107,6 +107,8 @@ export interface SweepStatus {
   running: { id: string; label: string }[];
   failures: SweepFailure[];
   notes: string[];
+  /** Where the page is, once the sweep has ended. A cancelled one has no result to say so. */
+  report?: string;
 }
 
 /** A mean over seeds. One seed gives no interval. */

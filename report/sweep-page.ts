@@ -104,7 +104,7 @@ function sweepPage(comparison: SweepComparison, links: Map<string, string>): str
   const sheets = sweepTables(comparison);
   const datasets = sheets.map(({ dataset }) => dataset);
   const legend = [
-    'Means over seeds, with 95% intervals. They show how far another seed may land on these same problems.',
+    'Means over seeds, with 95% intervals. They show where the mean of many seeds would lie, on these same problems.',
     'Gain is over the first model that a run scored. Differences are in points, and pair the runs of one seed.',
     ...sweepCaveats(comparison),
   ];

@@ -1,5 +1,6 @@
 /** The settings of a sweep against each other. The seed is the unit: each run gives one number for each dataset. */
 import { canonicalJson } from '../core/json.ts';
+import { isTraining, type Plan } from '../core/plan.ts';
 import type { Comparison } from '../core/result.ts';
 import { seedMean } from '../core/seed-statistics.ts';
 import {
@@ -11,6 +12,7 @@ import {
   settingsOf,
 } from '../core/sweep.ts';
 import { findRun } from '../infra/log/run-log.ts';
+import { unlessDamaged } from '../infra/store/blobs.ts';
 import type { Store } from '../infra/store/store.ts';
 import { pairOf, type Side, sideOf } from './compare.ts';
 
@@ -46,7 +48,7 @@ async function against(store: Store, baseline: Sides, own: Sides, dataset: strin
     return from && to ? { sides: [other!, side] as const, difference: to.score - from.score, step: to.step } : [];
   });
   if (!pairs[0]) return { unpaired: 'no seed has a score on both sides' };
-  const found = await pairOf(store, dataset, ...pairs[0].sides);
+  const found = (await unlessDamaged(pairOf(store, dataset, ...pairs[0].sides))) ?? 'the stored answers are damaged';
   if (typeof found === 'string') return { unpaired: found };
   const differences = pairs.map(({ difference }) => difference);
   const difference = seedMean(differences, pairs[0].step, -1);
@@ -92,6 +94,15 @@ function watchInputs(warnings: Set<string>): (side: Side) => void {
   };
 }
 
+/** A retry may also lengthen a stage that has not begun, or bring it an edited plug-in, and that marks no stage. */
+function wasChanged({ view: { opens, plan, stages } }: Side): boolean {
+  const gist = (own: Plan): string =>
+    canonicalJson(own.stages.map(({ settings: s, plugins }) => [isTraining(s) && [s.steps, s.epochs], plugins]));
+  return (
+    gist(opens[0]!.plan!) !== gist(plan) || stages.some(({ changed, state }) => changed || state.controls.length > 0)
+  );
+}
+
 /** Holds the runs of two settings at a time. Also gives each run's own report, for the page to link to. */
 export async function compareSweep(
   store: Store,
@@ -113,8 +124,7 @@ export async function compareSweep(
     }
     for (const side of sides.values()) {
       checkInputs(side);
-      if (side.view.stages.some(({ changed, state }) => changed || state.controls.length > 0))
-        warnings.add(`The run ${side.id} was changed midway, so its setting does not describe it.`);
+      if (wasChanged(side)) warnings.add(`The run ${side.id} was changed midway, so its setting does not describe it.`);
       for (const { model } of side.scored.values()) for (const name of Object.keys(model.metrics)) metrics.add(name);
     }
     if (sides.size > 0) baseline ??= { place, sides };

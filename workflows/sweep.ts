@@ -46,6 +46,7 @@ interface SweepState {
   /** The numbers of the shared stages that are in the cache. */
   cached: number[];
   failures: SweepFailure[];
+  report?: string;
 }
 
 type Running = Map<string, SweepRun & { label: string }>;
@@ -70,11 +71,11 @@ function parseInput(given: unknown): SweepSpec {
   throw ApplicationFailure.nonRetryable(`The input must be like ${example}:\n${issues}`, FAILURES.badInput);
 }
 
-function statusOf({ outline, waiting, failures }: SweepState, running: Running): SweepStatus {
+function statusOf({ outline, waiting, failures, report }: SweepState, running: Running): SweepStatus {
   const runs = outline?.runs.length;
   const completed = (runs ?? 0) - waiting.length - running.size - failures.length;
   const inProgress = [...running.values()].map(({ id, label }) => ({ id, label }));
-  return { runs, completed, running: inProgress, failures, notes: outline?.notes ?? [] };
+  return { runs, completed, running: inProgress, failures, notes: outline?.notes ?? [], report };
 }
 
 function showDetails({ runs, completed, running, failures }: SweepStatus, ending = ''): void {
@@ -141,6 +142,7 @@ async function report({ grid, metric }: SweepSpec, state: SweepState, running: R
   const runs = state.outline!.runs.map(({ id, setting, seed }) => ({ id, setting, seed }));
   const job = { sweep: workflowInfo().workflowId, grid, metric, runs, failures: state.failures };
   const result = await CancellationScope.nonCancellable(() => activities.reportSweep(job));
+  state.report = result.report;
   showDetails(statusOf(state, running), `Report: ${result.report}`);
   return result;
 }

@@ -1,5 +1,5 @@
 import { type CurateStep, curateSteps } from '../../core/curate-spec.ts';
-import { isVouchedFor } from '../../core/endpoint.ts';
+import { isEndpoint, isVouchedFor } from '../../core/endpoint.ts';
 import type { Fingerprint } from '../../core/engine.ts';
 import { canonicalJson } from '../../core/json.ts';
 import {
@@ -85,8 +85,10 @@ function keyOf(
     set,
     dataContent(plan, set, curator ? upstream.kept(curator) : undefined),
   ]);
-  // A start and a teacher count by their content, which is among the models read.
-  const inputs = { from: undefined, teacher: undefined, teacherBase: undefined };
+  // A start and a teacher count by their content, which is among the models read. An endpoint may be asked as a judge
+  // too, so its being the teacher has to be said.
+  const teacher = isTraining(settings) && isEndpoint(settings.teacher) ? settings.teacher : undefined;
+  const inputs = { from: undefined, teacher, teacherBase: undefined };
   const own = { ...settings, ...inputs, taskQueue: undefined, shardBatches: undefined };
   // A stage that draws nothing is filed under the default seed, where runs of every seed find it.
   const seed = drawsAtRandom(settings) ? plan.recipe.seed : 1;
@@ -94,6 +96,8 @@ function keyOf(
   const asked = Object.entries(endpoints).map(([endpoint, { id }]) => [endpoint, id]);
   return sha256(canonicalJson(contentOf([...all, upstream.engine, ...upstream.rollouts, ...asked])));
 }
+
+const asksOnlyVouched = ({ endpoints = {} }: PlannedStage): boolean => Object.values(endpoints).every(isVouchedFor);
 
 /** A hash of the content of every input, never of a path or an upstream key. Undefined if it must not be cached. */
 export function cacheKeyOf(
@@ -106,7 +110,7 @@ export function cacheKeyOf(
   const { settings } = stage;
   if (stage.changed || stage.fork || settings.kind === 'promote') return undefined;
   if (settings.kind === 'import' && 'stored' in settings.origin) return undefined;
-  if (!Object.values(stage.endpoints ?? {}).every(isVouchedFor)) return undefined;
+  if (!asksOnlyVouched(stage)) return undefined;
   return keyOf(plan, stage, {
     model(maker) {
       const { model, trajectory } = inputs[maker]!;
@@ -120,9 +124,10 @@ export function cacheKeyOf(
 
 /**
  * A hash for each stage that is known before anything has run, with earlier stages' hashes in place of their results.
- * On workers that are alike, stages with equal hashes will have equal cache keys.
+ * On workers that are alike, stages with equal hashes will have equal cache keys. A stage that no other run may reuse
+ * has a hash of its `run`'s own, and so has all that follows from it.
  */
-export function plannedKeys(plan: Plan): Record<string, string> {
+export function plannedKeys(plan: Plan, run: string): Record<string, string> {
   const keys = new Map<string, string>();
   for (const stage of plan.stages) {
     const { settings } = stage;
@@ -132,7 +137,7 @@ export function plannedKeys(plan: Plan): Record<string, string> {
       engine: usesEngine(settings) && engineOf(plan, settings),
       rollouts: settings.kind === 'distill' && settings.rollouts ? [keys.get(settings.rollouts)] : [],
     });
-    keys.set(stage.name, key);
+    keys.set(stage.name, asksOnlyVouched(stage) ? key : sha256(`${run} ${key}`));
   }
   return Object.fromEntries(keys);
 }

@@ -61,7 +61,7 @@ async function isCompleted(store: Store, id: string, keys: KeyedRun['keys']): Pr
   if (!run) return false;
   const fix = 'Give the sweep a new --id, which takes unchanged stages from the cache.';
   if (run.removed) throw new InputError(`The run ${id} has been removed. ${fix}`);
-  const earlier = run.opens.flatMap(({ plan }) => (plan ? [plannedKeys(plan)] : []));
+  const earlier = run.opens.flatMap(({ plan }) => (plan ? [plannedKeys(plan, id)] : []));
   if (earlier.some((own) => canonicalJson(own) === canonicalJson(keys))) return run.close?.ending === 'completed';
   const stage = Object.keys({ ...keys, ...earlier[0] }).find((name) => keys[name] !== earlier[0]![name]);
   throw new ChangedRunError(`The run ${id} was started with other inputs to its stage ${stage}. ${fix}`);
@@ -110,7 +110,7 @@ export async function planSweep(
   for (const seed of seedsOf(spec.seeds)) {
     for (const [setting, plan] of plans.entries()) {
       const id = `${sweep}-${sha256(canonicalJson(settings[setting])).slice(0, 8)}-seed${seed}`;
-      const keys = plannedKeys({ ...plan, recipe: { ...plan.recipe, seed } });
+      const keys = plannedKeys({ ...plan, recipe: { ...plan.recipe, seed } }, id);
       const completed = (await isCompleted(host.store, id, keys)) || undefined;
       runs.push({ id, setting, seed, keys, mayShare: plan.recipe.cache, completed });
     }

@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { gridOf } from '../../cli/sweeping.ts';
 import { defaultSweepId, sweepSpecOf } from '../../client/sweep-spec.ts';
 import { seedMean, studentT95 } from '../../core/seed-statistics.ts';
+import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { withScratch } from '../../infra/scratch.ts';
 import { FolderStore } from '../../infra/store/folder-store.ts';
 import { planSweep } from '../../stages/plan/sweep.ts';
@@ -10,9 +11,9 @@ import { tinyRecipe } from '../support/pipeline.ts';
 
 const host = { store: new FolderStore(temporaryFolder()), plugins: [], allow: [], recipes: [], webhooks: [] };
 
-async function outlineOf(options, recipe = tinyRecipe()) {
-  const spec = await sweepSpecOf(recipe, options);
-  return withScratch((scratch) => planSweep({ sweep: 'sweep', spec }, { ...host, scratch }));
+async function outlineOf(options, endpoints) {
+  const spec = await sweepSpecOf(tinyRecipe(), options);
+  return withScratch((scratch) => planSweep({ sweep: 'sweep', spec }, { ...host, scratch, endpoints }));
 }
 
 describe('the plan', () => {
@@ -30,6 +31,22 @@ describe('the plan', () => {
   ])('with %j over %j and three seeds needs %s', async (set, grid, expected) => {
     const { stages } = await outlineOf({ set, grid });
     expect(stages.map(({ name, distinct }) => `${name} ${distinct}`).join(', ')).toBe(expected);
+  });
+
+  const judged = {
+    'datasets.train.verifier': { name: 'tinyv', rule: 'exact' },
+    'stages.distill.methods': ['rejection-filter'],
+  };
+  const teachers = { 'stages.distill.teacher': [null, { endpoint: 'judge' }] };
+
+  test.each([
+    ['shares what asks an endpoint with a revision', 1, rates, 1],
+    ['does not wait for what asks one without', undefined, rates, 2],
+    ['tells a judge from one that teaches too', 1, teachers, 2],
+  ])('%s', async (_name, revision, grid, expected) => {
+    const endpoints = loadEndpoints({ judge: { url: 'http://127.0.0.1:1', model: 'big', revision } });
+    const { stages } = await outlineOf({ set: { ...plain, ...judged }, grid, seeds: 1 }, endpoints);
+    expect(stages.find(({ name }) => name === 'distill').distinct).toBe(expected);
   });
 
   test.each([
@@ -74,6 +91,7 @@ describe('intervals over seeds', () => {
   test('seeds that agree exactly still leave an interval, and one seed leaves none', () => {
     expect(seedMean([0.1, 0.1], 0.05, -1).low).toBeLessThan(0);
     expect(seedMean([0.4, 0.5, 0.6], 0.01, 0).high).toBeCloseTo(0.7484, 4);
+    expect(seedMean([0.3, -0.1, -0.2], 0.01, -1).value).toBe(0);
     expect(seedMean([0.4], 0.01, 0)).toEqual({ value: 0.4, seeds: 1 });
   });
 });

@@ -1,15 +1,18 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from 'vitest';
 import { FatalError } from '../../core/errors.ts';
+import { applyOverrides } from '../../core/overrides.ts';
 import { parseRecipe } from '../../core/recipe.ts';
 import { mean, standardError } from '../../core/statistics.ts';
 import { findRun, runIds } from '../../infra/log/run-log.ts';
 import { viewRun } from '../../infra/log/run-view.ts';
 import { initModel } from '../../models/init.ts';
+import { compareSweep } from '../../report/sweep.ts';
 import { newStore } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
+import { runInProcess, submitInProcess } from '../support/pipeline.ts';
 import { cli, distill, eventually, model, rows, write } from './support.ts';
 import { quickCluster } from './sweep-support.ts';
 
@@ -123,6 +126,20 @@ describe('two settings and two seeds', () => {
   });
 });
 
+test('the comparison warns of a run that a retry lengthened, and does without damaged answers', async () => {
+  const options = (id, until) => ({ id, until, allow: [root] });
+  const short = applyOverrides(recipe, { 'stages.distill.steps': 1 });
+  await runInProcess(store, short, options('plain'));
+  await runInProcess(store, short, options('longer', 'distill'));
+  await submitInProcess(store, { retry: true, set: { 'stages.distill.steps': 2 } }, options('longer'));
+  const { answers } = (await viewRun(store, 'longer')).stages.at(-1).state.outcome.output;
+  writeFileSync(join(store.location, answers.at(-1).blob.key), 'damaged');
+  const runs = ['plain', 'longer'].map((id, setting) => ({ id, setting, seed: 1 }));
+  const { comparison } = await compareSweep(store, { sweep: 'own', grid, metric: 'pass@1', runs, failures: [] });
+  expect(comparison.warnings).toEqual([expect.stringContaining('The run longer was changed')]);
+  expect(comparison.settings[1].scores).toMatchObject([{ unpaired: 'the stored answers are damaged' }]);
+});
+
 test('a mistake in the last setting is found before any run starts', async () => {
   const before = await runIds(store);
   const sweep = await temper.sweep(recipe, { grid: { 'stages.distill.methods': [[], ['nope']] } });
@@ -144,7 +161,8 @@ test("a grid's own files reach the workers, and cancelling stops the run in hand
   const sweep = await temper.sweep(recipe, { id: 'cancelled', grid: files, seeds: [7], concurrency: 1 });
   await eventually(() => reached.size > 0);
   await sweep.cancel();
-  await expect(sweep.result()).rejects.toMatchObject({ type: 'Cancelled' });
+  const error = await sweep.result().catch((thrown) => thrown);
+  expect([error.type, existsSync(error.message.split('Report: ')[1])]).toEqual(['Cancelled', true]);
   const started = (await runIds(store)).filter((id) => id.startsWith('cancelled-'));
   expect(started).toEqual([...reached]);
   const { status, plan } = await viewRun(store, started[0]);

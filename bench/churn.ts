@@ -82,6 +82,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
       ),
     ]),
   );
-  if (figures.some(({ same, slotsLeft }) => !same || slotsLeft > 0)) process.exitCode = 1;
+  const wasTested = trials.churning!.kills > 0 && trials.churning!.samplerShare > 0;
+  if (!wasTested || figures.some(({ same, slotsLeft }) => !same || slotsLeft > 0)) process.exitCode = 1;
   return { trials: figures };
 }

@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { InputError } from '../core/errors.ts';
 import { sum } from '../core/statistics.ts';
 import { ownExecArgv } from '../infra/own-modules.ts';
 import { withScratch } from '../infra/scratch.ts';
@@ -10,6 +11,7 @@ import { type Dtype, dtypes } from '../models/floats.ts';
 import { openWeights, sizeOf } from '../models/safetensors.ts';
 import { FULL_LAYERS, lineAt, shapesOf, writeCheckpoint } from './extrapolate/checkpoints.ts';
 import type { Job, Measured } from './extrapolate/measure.ts';
+import { positive } from './speed/setting.ts';
 
 const [CHECKPOINTS, TARGET] = [10, 40];
 const [MOST_RATIO, MOST_MEGABYTES] = [4, 1000];
@@ -34,14 +36,16 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     rounds: { type: 'string', default: '3' },
   } as const;
   const { values } = parseArgs({ args, options });
-  const [layers, { stored }] = [Number(values.layers), dtypes[values.dtype as Dtype]];
+  const [layers, count] = [positive('layers', values.layers), positive('rounds', values.rounds)];
+  if (!Object.hasOwn(dtypes, values.dtype)) throw new InputError(`--dtype is fp32, fp16 or bf16, not ${values.dtype}.`);
+  const { stored } = dtypes[values.dtype as Dtype];
   const parameters = sum(shapesOf(layers).map(([, shape]) => sizeOf(shape)));
 
   const { rounds, peakMegabytes, error } = await withScratch(async (scratch) => {
     const all = Array.from({ length: CHECKPOINTS + 1 }, (_, step) => ({ step, folder: join(scratch, `step-${step}`) }));
     for (const { step, folder } of all) await writeCheckpoint(folder, step, layers, stored);
     const trajectory = { method: 'relex', base: all[0]!.folder, checkpoints: all.slice(1) } as const;
-    const job: Job = { trajectory, to: TARGET, out: join(scratch, 'out'), rounds: Number(values.rounds) };
+    const job: Job = { trajectory, to: TARGET, out: join(scratch, 'out'), rounds: count };
     const program = fileURLToPath(new URL('extrapolate/measure.ts', import.meta.url));
     const output = execFileSync(process.execPath, [...ownExecArgv(), program, JSON.stringify(job)]);
     return { ...(JSON.parse(output.toString()) as Measured), error: await errorOf(job.out) };

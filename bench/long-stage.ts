@@ -39,6 +39,8 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     console.error(`${summary.steps} steps, ${interruptions} interruptions`);
     const rows = [...histories, { type: "Temporal's limit", ...LIMITS }];
     console.error(table([['history', 'events', 'bytes'], ...rows.map((row) => Object.values(row).map(String))]));
+    const isOver = histories.some(({ events, bytes }) => events > LIMITS.events || bytes > LIMITS.bytes);
+    if (isOver || summary.steps !== steps) process.exitCode = 1;
     return { steps: summary.steps, interruptions, histories, limits: LIMITS };
   });
 }

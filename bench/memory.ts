@@ -52,7 +52,8 @@ async function toy(steps: number) {
   const [counts, growth] = [[...new Set(tensors)], megabytes.at(-1)! / megabytes[0]! - 1];
   console.error(`Over ${steps} steps, ${updates} of them updates, the tensor count was ${counts.join(', ')}.`);
   console.error(`Median MB in each tenth: ${megabytes.map(Math.round).join(', ')} (${(100 * growth).toFixed(1)}%).`);
-  return { steps, updates, tensors: counts, megabytes, growth, passes: counts.length === 1 && growth < MOST_GROWTH };
+  const passes = updates === steps && counts.length === 1 && growth < MOST_GROWTH;
+  return { steps, updates, tensors: counts, megabytes, growth, passes };
 }
 
 export async function run(args: string[]): Promise<Record<string, unknown>> {

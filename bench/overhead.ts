@@ -18,6 +18,7 @@ import { startLocal } from '../workers/local.ts';
 import { stageSpan } from './fleet/stage-span.ts';
 
 const ADDRESS = { run: 'overhead', stage: 'rl' };
+const MOST_BLOCKED = 0.03;
 
 /** Short steps, so that the journal is written often. The reward is random, so that no update is skipped. */
 function recipe(model: string, file: string): RecipeInput {
@@ -66,12 +67,16 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const local = await startLocal({ store: store.location, plugins, allow: [model], logLevel: 'error' });
   const temper = await connect(local.connection);
   try {
+    console.error(
+      'Training until the second checkpoint, which the default policy may put ten minutes after the first.',
+    );
     const result = (await temper.start(recipe(model, file), { id: ADDRESS.run, upload: false })).result();
     while ((await stageState(store, ADDRESS)).checkpoints.length < 2) await Promise.race([result, sleep(3000)]);
     await writeFile(file, '');
     await result;
     const figures = await figuresOf(store);
     console.error(table(Object.entries(figures).map(([name, value]) => [name, String(Number(value.toPrecision(3)))])));
+    if (figures.blockedShare! > MOST_BLOCKED) process.exitCode = 1;
     return figures;
   } finally {
     await temper.close();

@@ -77,8 +77,7 @@ export async function withSleepingWorkers<T>(
   Object.assign(process.env, await engineEnvironment({ kind: 'tfjs', threads: 1 }, 'cpu'));
   gradeInThisProcess();
   const scratch = await mkdtemp(join(tmpdir(), 'temper-sleeping-'));
-  const { signal } = new AbortController();
-  const host = { store, scratch, signal, plugins: [], onProgress: () => {}, engine: sleepingEngine(seconds) };
+  const host = { store, scratch, plugins: [], onProgress: () => {}, engine: sleepingEngine(seconds) };
   const connections = await Promise.all(Array.from({ length: count }, () => NativeConnection.connect({ address })));
   const workers = await Promise.all(
     connections.map((connection, index) =>
@@ -86,7 +85,7 @@ export async function withSleepingWorkers<T>(
         connection,
         identity: `sleeping-${count}-${index}`,
         taskQueue: computeQueue(TASK_QUEUE),
-        activities: activitiesOf(host),
+        activities: activitiesOf({ ...host, signal: new AbortController().signal }),
         maxConcurrentActivityTaskExecutions: 1,
         maxHeartbeatThrottleInterval: '1s',
       }),

@@ -1,4 +1,4 @@
-/** Temper's side of `grpo`: an rl stage at its defaults, with its journal, snapshots and verifier processes. */
+/** Temper's side of `grpo`: an rl stage at its defaults, with its journal, checkpoints and verifier processes. */
 import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { LaunchSpec } from '../../core/model-spec.ts';

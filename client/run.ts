@@ -56,19 +56,20 @@ export class Run {
 
   async status(): Promise<RunUpdate> {
     const { status, raw } = await this.#handle.describe().catch((error) => Promise.reject(this.#explained(error)));
-    const pending = (raw.pendingActivities ?? []).filter(({ activityType }) => activityType?.name !== 'sampler');
-    const activity = pending.find(({ state }) => state !== SCHEDULED) ?? pending[0];
-    const shards = raw.pendingChildren?.find(({ workflowTypeName }) => workflowTypeName === 'shards')?.workflowId;
-    const [heartbeat] = activity?.heartbeatDetails?.payloads ?? [];
+    const own = (raw.pendingActivities ?? []).filter(({ activityType }) => activityType?.name !== 'sampler');
+    const childId = raw.pendingChildren?.find(({ workflowTypeName }) => workflowTypeName === 'shards')?.workflowId;
+    const shards = childId ? this.#client.workflow.getHandle(childId) : undefined;
+    const pending = [...own, ...((await shards?.describe().catch(() => undefined))?.raw.pendingActivities ?? [])];
+    const [heartbeat] = own.find(({ state }) => state !== SCHEDULED)?.heartbeatDetails?.payloads ?? [];
     const ask = <T>(handle: WorkflowHandle, query: string): Promise<T | undefined> =>
       this.#client.withDeadline(Date.now() + QUERY_TIME_LIMIT_MS, () => handle.query<T>(query)).catch(() => undefined);
-    const ofShards = shards ? await ask<Progress>(this.#client.workflow.getHandle(shards), SHARD_PROGRESS) : undefined;
+    const ofShards = shards && (await ask<Progress>(shards, SHARD_PROGRESS));
+    const isWaiting = pending.every(({ state }) => state === SCHEDULED);
     return {
       running: status.name === 'RUNNING',
       status: await ask<LiveStatus>(this.#handle, 'status'),
       progress: (heartbeat && defaultPayloadConverter.fromPayload<Progress>(heartbeat)) ?? ofShards,
-      waitingFor:
-        !shards && activity?.state === SCHEDULED ? (activity.activityOptions?.taskQueue?.name ?? undefined) : undefined,
+      waitingFor: (isWaiting && pending[0]?.activityOptions?.taskQueue?.name) || undefined,
     };
   }
 

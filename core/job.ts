@@ -28,6 +28,9 @@ export interface OutlinedStage {
   samplers?: Samplers;
 }
 
+/** Of a run. Temporal lets a workflow have 2,000 activities pending. */
+export const MOST_SAMPLERS = 1000;
+
 /** The activities that sample ahead of an rl stage's trainer. */
 export interface Samplers {
   count: number;

@@ -10,7 +10,7 @@ import {
 } from '@temporalio/workflow';
 import type { AssistActivities, ComputeActivities } from '../activities/compute.ts';
 import type { ControlActivities } from '../activities/control.ts';
-import { FAILURES, FINAL_FAILURES } from '../core/failures.ts';
+import { FAILURES } from '../core/failures.ts';
 import {
   type AssistJob,
   computeQueue,
@@ -48,14 +48,14 @@ const queueOf = (taskQueue: string | undefined): string => computeQueue(taskQueu
 
 /**
  * A sampler ends its turn by failing, and Temporal's own retries bring it back, which adds nothing to the history. None
- * can fail the run: the trainer does what they leave undone.
+ * can fail the run: the trainer does what they leave undone. One that is too much for a worker goes to the next.
  */
 function startSamplers(job: AssistJob, { count, taskQueue }: Samplers, heartbeatTimeout: number): void {
   const { sampler } = proxyActivities<AssistActivities>({
     taskQueue: queueOf(taskQueue),
     startToCloseTimeout: '7h',
     heartbeatTimeout,
-    retry: { maximumInterval: '10s', nonRetryableErrorTypes: FINAL_FAILURES },
+    retry: { maximumInterval: '10s', nonRetryableErrorTypes: [FAILURES.superseded] },
     cancellationType: ActivityCancellationType.TRY_CANCEL,
     priority: { priorityKey: 5 },
     summary: `Sample ahead of ${job.stage}`,

@@ -12,7 +12,7 @@ import { INPUT_FORMAT } from '../core/workflow-input.ts';
 import { type Running, stopAttempts } from './controls.ts';
 import { showDetails } from './details.ts';
 import type { PipelineState } from './state.ts';
-import { account, fatal, type Limits, newTries, reasonOf, type Tries } from './tries.ts';
+import { account, fatal, type Limits, reasonOf, type Tries } from './tries.ts';
 
 const MOST_PLAN_ATTEMPTS = 10;
 
@@ -51,7 +51,7 @@ export async function persist<T>(
     try {
       running.scopes.set(tries.stage, new CancellationScope());
       const value = await running.scopes.get(tries.stage)!.run(attempt);
-      Object.assign(tries, newTries(tries.stage), { lastFault: undefined });
+      Object.assign(tries, { outageSeconds: 0, lastFault: undefined });
       return value;
     } catch (error) {
       if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('The run was cancelled.');

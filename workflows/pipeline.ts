@@ -102,9 +102,9 @@ async function detachApproval(state: PipelineState, facts: Record<string, unknow
   return result;
 }
 
-/** Shards that are given up on are ordered again, but not for ever. */
+/** Shards that are given up on are ordered again, but not for ever. Those that an error threw away count as errors. */
 function noteShards(own: InHand, { round, count }: StageEnd & { kind: 'shards' }): void {
-  const isRepeat = own.shards?.round === round && own.shards.isDone;
+  const isRepeat = own.shards?.round === round && own.shards.isDone && own.cause !== 'error';
   own.shards = { round, count, times: isRepeat ? own.shards!.times + 1 : 1, isDone: false };
   own.cause = 'planned';
   if (own.shards.times < MOST_ROUNDS) return;
@@ -133,7 +133,7 @@ async function runStage(state: PipelineState, running: Running, stage: OutlinedS
     }
     const { promoted: _, ...facts } = end.summary;
     state.awaitingApproval = facts.reason as string;
-    own.cause = 'planned';
+    Object.assign(own, { cause: 'planned', errors: 0 });
     if (state.scheduled) return detachApproval(state, facts);
     state.unannounced = facts;
   }

@@ -68,7 +68,7 @@ export class Slots {
     await inWaves(names, (name) => this.store.delete(this.keyOf(name)).catch(() => {}));
   }
 
-  async clear(folder = ''): Promise<void> {
-    await this.remove(await this.names(folder).catch(() => []));
+  async clear(): Promise<void> {
+    await this.remove(await this.names('').catch(() => []));
   }
 }

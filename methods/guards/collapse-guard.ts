@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
+import { trajectoriesOf } from '../trajectories.ts';
 
 interface State {
   /** The step whose weights began the present window, and the share correct in each of its steps. */
@@ -9,6 +10,9 @@ interface State {
   /** The best window, by the weights that began it. */
   best?: { start: number; share: number };
   rollbacks: number;
+  /** The step of the last roll-back, and whether a lag has this step still sample from the weights before it. */
+  rolledBack?: number;
+  isStale?: boolean;
 }
 
 const HARDER_BY_DESIGN = 'its problems get harder by design, which would look like a collapse';
@@ -54,10 +58,15 @@ export const collapseGuard = defineMethod({
       state.start = 0;
       return next(input);
     },
+    observe(groups, { state }, next) {
+      const versions = trajectoriesOf(groups).map(({ version }) => version);
+      state.isStale = versions.length > 0 && versions.every((version) => version < (state.rolledBack ?? 0));
+      return next(groups);
+    },
     async control(metrics, { step, options, state, measure, warn }, next) {
       const decision = await next(metrics);
       // A fork that adds this method has not kept the weights of step 0.
-      if (state.start === undefined) state.start = step;
+      if (state.start === undefined || state.isStale) state.start = step;
       else if (metrics.correct !== undefined) state.shares.push(metrics.correct);
       if (state.shares.length < options.window) return decision;
       const now = { start: state.start, share: mean(state.shares) };
@@ -68,6 +77,7 @@ export const collapseGuard = defineMethod({
         if (!state.best || now.share >= state.best.share) state.best = now;
         return decision;
       }
+      state.rolledBack = step;
       measure('rollbacks', ++state.rollbacks);
       warn(
         `By step ${step}, correct answers had fallen from ${percent(good.share)} to ${percent(now.share)}. The ` +

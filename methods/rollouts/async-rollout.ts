@@ -1,9 +1,9 @@
 import { z } from 'zod';
+import { MOST_SAMPLERS } from '../../core/job.ts';
 import { defineMethod } from '../../core/method.ts';
 import { boundedExp, IGNORES_ADVANTAGE, withScaledAdvantage } from '../losses/ppo-clip.ts';
 
-/** Temporal lets a workflow have 2,000 activities pending. */
-const MOST_SAMPLERS = 1000;
+const COUNTED_TWICE = 'both weigh a token by how its sampler differs from the trainer';
 
 export const asyncRollout = defineMethod({
   name: 'async-rollout',
@@ -11,7 +11,9 @@ export const asyncRollout = defineMethod({
   source: {
     paper: 'AReaL, arXiv 2505.24298',
     basis: "authors' code",
-    notes: 'The lag is fixed, where the paper bounds it, so that timing changes no result.',
+    notes:
+      'The lag is fixed, where the paper bounds it, so that timing changes no result. Methods that choose tasks learn ' +
+      'of results as late, so prompt-replay may take a prompt lag + 1 times running.',
   },
   stages: ['rl'],
   options: z.strictObject({
@@ -25,11 +27,11 @@ export const asyncRollout = defineMethod({
     taskQueue: z.string().min(1).optional().describe("Of the samplers (default: the stage's)"),
     cap: z.number().positive().default(5).describe('A token that has become so many times as likely is not trained'),
   }),
-  conflicts: { ...IGNORES_ADVANTAGE, 'truncated-is': 'both weigh a token by how its sampler differs from the trainer' },
+  conflicts: { ...IGNORES_ADVANTAGE, 'truncated-is': COUNTED_TWICE, cppo: COUNTED_TWICE },
   ahead({ lag, samplers, taskQueue }, { samples, sampleBatch, ...settings }) {
     const prompts = settings.kind === 'rl' ? settings.prompts : 1;
     const batches = Math.ceil(prompts / Math.max(1, Math.floor(sampleBatch / samples)));
-    return { lag, samplers: { count: samplers ?? Math.min(MOST_SAMPLERS, batches * Math.max(1, lag)), taskQueue } };
+    return { lag, samplers: { count: samplers ?? batches * Math.max(1, lag), taskQueue } };
   },
   hooks: {
     loss(input, { step, options: { cap } }, next) {

@@ -13,19 +13,22 @@ import { blobsIn } from '../../infra/store/blobs.ts';
 import type { Store } from '../../infra/store/store.ts';
 import { recipeChanges } from './changes.ts';
 import { makePlan, type PlanHost } from './make-plan.ts';
+import { prerequisites } from './outline.ts';
 
 type ForkPoint = NonNullable<PipelineInput['fork']>;
 
-async function requireReached(store: Store, parent: Plan, { run, stage, step }: ForkPoint): Promise<void> {
+/** Returns the earlier stages that have finished. One that ran beside the fork's stage may not have. */
+async function requireReached(store: Store, parent: Plan, { run, stage, step }: ForkPoint): Promise<Set<string>> {
   const index = parent.stages.findIndex(({ name }) => name === stage);
-  for (const { name } of parent.stages.slice(0, index)) {
-    if (!(await stageState(store, { run, stage: name })).outcome)
-      throw new InputError(`The run ${run} has not got past ${name}.`);
-  }
+  const [earlier, finished] = [parent.stages.slice(0, index), new Set<string>()];
+  for (const { name } of earlier) if ((await stageState(store, { run, stage: name })).outcome) finished.add(name);
+  const missing = prerequisites(parent.stages[index]!, earlier).find((name) => !finished.has(name));
+  if (missing) throw new InputError(`The run ${run} has not got past ${missing}.`);
   const own = await stageState(store, { run, stage });
   const { lastStep } = own.outcome?.from ? await stageState(store, own.outcome.from) : own;
   if (step > lastStep)
     throw new InputError(`${stage} of ${run} has ${lastStep} steps in its journal, so --step can be at most that.`);
+  return finished;
 }
 
 /** The paths of the recipe that decided what the fork inherits. */
@@ -54,7 +57,7 @@ export async function forkPlan(
   const names = parent.stages.flatMap(({ name, settings }) => (settings.kind === 'import' ? [] : [name]));
   if (!names.includes(fork.stage))
     throw new InputError(`The run ${fork.run} has no stage "${fork.stage}". ${suggestion(fork.stage, names)}`);
-  await requireReached(host.store, parent, fork);
+  const finished = await requireReached(host.store, parent, fork);
 
   const index = parent.stages.findIndex(({ name }) => name === fork.stage);
   const recipe = parseRecipe(withOverrides(parent.recipe, overrides));
@@ -79,6 +82,7 @@ export async function forkPlan(
   if (plan.stages[index]?.name !== fork.stage)
     throw new InputError(`A fork cannot add or remove stages up to ${fork.stage}.`);
   for (const [i, stage] of plan.stages.slice(0, index).entries()) {
+    if (!finished.has(stage.name)) continue;
     const [was, is] = [parent.stages[i]!.settings, stage.settings];
     if (isTraining(was) && isTraining(is) && is.snapshots && !was.snapshots) {
       throw new InputError(

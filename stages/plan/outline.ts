@@ -1,9 +1,9 @@
-import type { Outline, OutlinedStage } from '../../core/job.ts';
+import { MOST_SAMPLERS, type Outline, type OutlinedStage } from '../../core/job.ts';
 import type { Plan, PlannedStage } from '../../core/plan.ts';
 import type { RunState } from '../../infra/log/run-log.ts';
 
 /** A promotion changes what others see, so it waits for all that is before it, and all that is after it waits for it. */
-function prerequisites({ settings, models, data }: PlannedStage, earlier: PlannedStage[]): string[] {
+export function prerequisites({ settings, models, data }: PlannedStage, earlier: PlannedStage[]): string[] {
   const read = [...Object.values(models), ...Object.values(data), 'rollouts' in settings && settings.rollouts];
   const isNeeded = (other: PlannedStage): boolean =>
     read.includes(other.name) || [settings.kind, other.settings.kind].includes('promote');
@@ -12,8 +12,10 @@ function prerequisites({ settings, models, data }: PlannedStage, earlier: Planne
 
 /** With one compute worker there is nothing to spread, and the stages run in the recipe's order. */
 export function outlineOf({ recipe, stages, notes }: Plan, open: RunState['opens'][number], spread: boolean): Outline {
+  const share = Math.floor(MOST_SAMPLERS / stages.filter(({ samplers }) => samplers?.count).length);
   const outlined = (stage: PlannedStage, index: number): OutlinedStage => {
-    const { name, settings, samplers } = stage;
+    const { name, settings } = stage;
+    const samplers = stage.samplers && { ...stage.samplers, count: Math.min(stage.samplers.count, share) };
     return {
       name,
       kind: settings.kind,

@@ -14,6 +14,7 @@ import {
   AHEAD,
   attemptFolder,
   batchName,
+  isFromBefore,
   openBatches,
   orderFolder,
   pauseAfter,
@@ -34,22 +35,15 @@ type Decoding = Pick<Training, 'attempt' | 'engine' | 'versions' | 'onBatch'>;
 /** A batch that a sampler has begun is waited for so many times as long as the last one took. */
 const PATIENCE = 2;
 
-async function decodeBatch(
-  { attempt, engine, versions }: Decoding,
-  version: number,
-  requests: SampleRequest[],
-): Promise<Completion[][]> {
-  return engine.sample({ models: [await versions.model(version)], requests }, attempt.signal);
-}
-
 /** Each batch is a part, so that a step longer than a worker's life still gets done. */
-export function decodeHere(training: Decoding, version: number): Decode {
+export function decodeHere({ attempt, engine, versions, onBatch }: Decoding, version: number): Decode {
   return async (batches) => {
     const decoded = [];
-    for (const batch of batches) {
-      training.onBatch();
-      const key = `sample ${version} ${sha256(JSON.stringify(batch))}`;
-      decoded.push(await training.attempt.parts.once(key, () => decodeBatch(training, version, batch)));
+    for (const requests of batches) {
+      onBatch();
+      const sample = async (): Promise<Completion[][]> =>
+        engine.sample({ models: [await versions.model(version)], requests }, attempt.signal);
+      decoded.push(await attempt.parts.once(`sample ${version} ${sha256(JSON.stringify(requests))}`, sample));
     }
     return decoded;
   };
@@ -86,7 +80,7 @@ export class SharedDecoding {
   /** Earlier attempts' samples stay, since their names hash their weights. Their orders and weights go. */
   static async open(training: Decoding, slots: Slots): Promise<SharedDecoding> {
     const shared = new SharedDecoding(training, slots);
-    await slots.clear(AHEAD);
+    await slots.remove((await slots.names(AHEAD)).filter((name) => isFromBefore(name, shared.#epoch)));
     await slots.put(presenceSlot(shared.#epoch), {});
     return shared;
   }
@@ -120,7 +114,7 @@ export class SharedDecoding {
         continue;
       }
       const elapsed = stopwatch();
-      const completions = await decodeBatch(this.#training, version, batches[names.indexOf(own)]!);
+      const completions = (await decodeHere(this.#training, version)([batches[names.indexOf(own)]!]))[0]!;
       this.#batchSeconds = elapsed();
       found.set(own, await this.#slots.settle(SAMPLED + own, { completions, seconds: elapsed(), bySampler: false }));
       if (free) waited = stopwatch();
@@ -135,8 +129,11 @@ export class SharedDecoding {
     for (const name of batches) this.#ordered.delete(name);
     for (const [published] of stale) this.#published.delete(published);
     await this.#slots.remove(batches.map((name) => folder + name));
+    // Listed, since a slow sampler or an earlier attempt may have left some.
+    const sampled = await this.#slots.names(SAMPLED);
     await this.#slots.remove([
-      ...batches.flatMap((name) => [folder + name + TAKEN, SAMPLED + name]),
+      ...batches.map((name) => folder + name + TAKEN),
+      ...sampled.filter((name) => stepOfBatch(name.slice(SAMPLED.length)) <= step),
       ...stale.map(([, { name }]) => name),
     ]);
   }

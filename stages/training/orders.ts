@@ -22,6 +22,11 @@ export const SAMPLED = 'sampled/';
 
 /** What one attempt publishes. The next one clears it away, and so never meets this one's deletes. */
 export const attemptFolder = ([generation, turn]: Epoch): string => `${AHEAD}${generation}-${turn}/`;
+/** Whether a slot is an earlier attempt's. One that has been given up on may still run, and must spare the later. */
+export function isFromBefore(name: string, [generation, turn]: Epoch): boolean {
+  const [theirs, theirTurn] = name.slice(AHEAD.length).split(/[-/]/, 2).map(Number) as Epoch;
+  return theirs < generation || (theirs === generation && theirTurn < turn);
+}
 /** It exists once the trainer is at work. */
 export const presenceSlot = (epoch: Epoch): string => `${attemptFolder(epoch)}trainer`;
 export const orderFolder = (epoch: Epoch): string => `${attemptFolder(epoch)}orders/`;

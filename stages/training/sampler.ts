@@ -1,6 +1,13 @@
 import { randomInt } from 'node:crypto';
+import { createWriteStream } from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { BlobRef } from '../../core/blob.ts';
+import { DamagedError } from '../../core/errors.ts';
 import type { AssistJob } from '../../core/job.ts';
+import { sha256OfFile } from '../../infra/files.ts';
 import { unlessDamaged } from '../../infra/store/blobs.ts';
 import type { Slots } from '../../infra/store/slots.ts';
 import type { Workspace } from '../attempt/attempt.ts';
@@ -60,15 +67,26 @@ export class Sampler {
 
   /** The order or its weights may be gone, if the trainer has moved on. */
   async #sample(folder: string, batch: string): Promise<void> {
-    const { store, signal } = this.#workspace;
+    const { signal } = this.#workspace;
     const order = await this.#slots.read<SampleOrder>(folder + batch);
     if (!order) return void (await this.#slots.remove([folder + batch + TAKEN]));
-    const { key, sha256 } = order.weights;
+    const { start, weights } = order;
     const elapsed = stopwatch();
-    const copy = await unlessDamaged(this.#copy.load(order.start, sha256, () => store.localFile(key, sha256, signal)));
+    const copy = await unlessDamaged(this.#copy.load(start, weights.sha256, () => this.#download(weights)));
     if (!copy) return;
     const completions = await copy.engine.sample({ models: [copy.use], requests: order.requests }, signal);
     const sampled: Sampled = { completions, seconds: elapsed(), bySampler: true };
     await this.#slots.put(SAMPLED + batch, sampled);
+  }
+
+  /** Over the last version. The store's cache would keep every one for as long as this process lives. */
+  async #download({ key, sha256 }: BlobRef): Promise<string> {
+    const { store, scratch, signal } = this.#workspace;
+    const file = join(scratch, 'published.safetensors');
+    await rm(file, { force: true });
+    const content = await store.read(key);
+    if (content) await pipeline(content, createWriteStream(file), { signal });
+    if (content && (await sha256OfFile(file, signal)) === sha256) return file;
+    throw new DamagedError(`${key} is gone or damaged.`);
   }
 }

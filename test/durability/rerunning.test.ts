@@ -163,6 +163,14 @@ describe('fork', () => {
     expect((await stageOf(store, 'rl', 'fork')).state.outcome.output.model.sha256).toBe(undisturbed.weights.rl);
   });
 
+  it('needs the stages that it reads to have finished, and does the others itself', async () => {
+    const [store, set] = [newStore(), { 'stages.rl.from': 'base', 'stages.extrapolate': null }];
+    await run(store, set, { until: 'distill' });
+    await expect(fork(store, 'evaluate', 0, {}, 'tiny', 'early')).rejects.toThrow(/has not got past/);
+    const { stages } = await fork(store, 'rl', 0);
+    expect(stages.find(({ name }) => name === 'distill').status).toBe('completed');
+  });
+
   it('follows its parent up to the step and its own settings after it, as does a fork of it', async () => {
     const store = copyOf(finished);
     await fork(store, 'rl', 2, { 'stages.rl.learningRate': 1e-2, 'stages.rl.microBatch': 5 });

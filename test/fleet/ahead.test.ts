@@ -4,10 +4,9 @@ import { TfjsEngine } from '../../engines/tfjs/engine.ts';
 import { readJournal } from '../../infra/log/run-view.ts';
 import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { FolderStore } from '../../infra/store/folder-store.ts';
-import { Slots } from '../../infra/store/slots.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { chooseMethods } from '../../methods/registry.ts';
-import { orderFolder, TAKEN } from '../../stages/training/orders.ts';
+import { isFromBefore, presenceSlot, TAKEN } from '../../stages/training/orders.ts';
 import { atStep, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
@@ -128,13 +127,28 @@ describe.each([
 it('does every batch itself when each is taken by a sampler that then dies', async () => {
   const store = newStore();
   const { putIfAbsent } = FolderStore.prototype;
-  let taken = 0;
+  let [taken, mostSteps, mostVersions] = [0, 0, 0];
   store.putIfAbsent = async function (key, body) {
     if (/\/orders\/[^.]+$/.test(key)) taken += await putIfAbsent.call(this, key + TAKEN, body);
+    const held = await keysOf(store, /slots\//);
+    const steps = new Set(held.flatMap((name) => /(?:orders|sampled)\/(\d+)-/.exec(name)?.[1] ?? []));
+    mostSteps = Math.max(mostSteps, steps.size);
+    mostVersions = Math.max(mostVersions, held.filter((name) => name.endsWith('.safetensors')).length);
     return putIfAbsent.call(this, key, body);
   };
   await runSpread(store, recipe(2), { allow: warm.allow });
   expect(taken).toBeGreaterThanOrEqual(2 * STEPS);
   expect(await essenceOf(store)).toEqual(await finished(recipe(2)));
-  expect(await new Slots(store, RL).names(orderFolder([1, 2]))).toEqual([]);
+  expect([mostSteps, mostVersions], 'what served earlier steps is deleted').toEqual([3, 3]);
+});
+
+it('clears what earlier attempts published, and never what a later one has', () => {
+  const slots = [
+    [1, 9],
+    [2, 2],
+    [2, 3],
+    [2, 10],
+    [3, 1],
+  ].map(presenceSlot);
+  expect(slots.map((name) => isFromBefore(name, [2, 3]))).toEqual([true, true, false, false, false]);
 });

@@ -4,9 +4,9 @@ import { Assistant } from '../../stages/shards/assistant.ts';
 import { attempt, plan } from '../support/pipeline.ts';
 
 /** `work` with an assistant of its own, as on a worker that has just come up. */
-export function assisting(store, job, work, { plugins = [], signal = new AbortController().signal } = {}) {
+export function assisting(store, job, work, { plugins = [], endpoints, signal = new AbortController().signal } = {}) {
   return withScratch(async (scratch) => {
-    const assistant = await Assistant.open(job, { store, scratch, plugins, signal, onProgress: () => {} });
+    const assistant = await Assistant.open(job, { store, scratch, plugins, endpoints, signal, onProgress: () => {} });
     return work(assistant).finally(() => assistant.close());
   });
 }

@@ -46,9 +46,9 @@ afterAll(async () => {
   for (const cleanUp of cleanUps) await cleanUp();
 });
 
-function start(id, stages, script) {
+function start(id, stages, script, maxErrors = 1) {
   const outlined = stages.map((stage) => ({ kind: 'rl', after: [], ...stage }));
-  const durability = durabilitySchema.parse({ maxIdleDeaths: 2, maxErrors: 1 });
+  const durability = durabilitySchema.parse({ maxIdleDeaths: 2, maxErrors });
   const outline = { name: id, generation: 1, stages: outlined, spread: true, durability, notify: [], notes: [] };
   scripts.set(id, { plan: async () => outline, report: async () => ({ id }), ...script });
   return temper.submit(id, { recipe: 'unread' });
@@ -88,6 +88,14 @@ it('fails a stage whose shards keep dying, and one whose shard fails', async () 
   await expect(dying.result()).rejects.toThrow(/Shards of a keep dying/);
   const broken = await start('broken', [{ name: 'a' }], { rl, shard: () => Promise.reject(failure(FAILURES.error)) });
   await expect(broken.result()).rejects.toThrow(/The stage a failed: a StageError failure/);
+});
+
+it("counts a stage's errors across the shards that each of them throws away", async () => {
+  let attempts = 0;
+  const rl = async () =>
+    attempts++ % 2 ? Promise.reject(failure(FAILURES.error)) : { kind: 'shards', round: 'r', count: 1 };
+  const run = await start('thrown-away', [{ name: 'a' }], { rl, shard: async () => {} }, 3);
+  await expect(run.result()).rejects.toThrow(/The stage a failed 3 times: a StageError failure/);
 });
 
 it('stops its shards for a pause, and shows how far they are', async () => {
@@ -155,7 +163,7 @@ it("ends an attempt's samplers with it, and is not failed by theirs", async () =
       return done(job);
     },
     async sampler({ epoch: [, turn] }) {
-      if (turns.push(turn) && turns.indexOf(turn) === turns.length - 1) throw failure(FAILURES.outOfMemory);
+      if (turns.push(turn) && turns.indexOf(turn) === turns.length - 1) throw failure(FAILURES.superseded);
       sampling.set(turn, 1);
       await until(() => false).finally(() => sampling.set(turn, 0));
     },

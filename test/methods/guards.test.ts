@@ -63,11 +63,12 @@ describe('headroom-gate', () => {
   });
 });
 
-async function controlled(method, shares, { started = true, first = 1 } = {}) {
+async function controlled(method, shares, { started = true, first = 1, lag = 0 } = {}) {
   const { call } = stageWith([method]);
   if (started) await call('start', undefined, { step: 0 });
   const decisions = {};
   for (const [i, correct] of shares.entries()) {
+    await call('observe', [group([answer(1, { version: Math.max(0, first + i - 1 - lag) })])]);
     const decision = await call('control', { correct }, { step: first + i, warn: () => {} });
     if (Object.keys(decision).length > 0) decisions[first + i] = decision;
   }
@@ -87,6 +88,11 @@ describe('collapse-guard', () => {
   it('sees a collapse in the first window, and none in noise near zero', async () => {
     expect(await controlled({ ...guard, window: 3 }, [0.6, 0.1, 0])).toEqual({ 3: { restore: 0, scaleRate: 0.5 } });
     expect(await controlled(guard, [0.08, 0.08, 0, 0])).toEqual({});
+  });
+
+  it('does not count the steps that a lag still samples from the weights that it gave up', async () => {
+    const decisions = await controlled(guard, [0.8, 0.8, 0, 0, 0, 0, 0.8, 0.8], { lag: 2 });
+    expect(decisions).toEqual({ 4: { restore: 0, scaleRate: 0.5 } });
   });
 
   it('goes back no further than the fork that added it', async () => {

@@ -25,14 +25,15 @@ export function failure(type: FailureType, message: string, details?: object): A
 }
 
 /** Which setting holds the memory depends on what the stage was doing. */
-function outOfMemory(stage: string, doing: string): ApplicationFailure {
+function outOfMemory(stage: string, doing: string, said = ''): ApplicationFailure {
   const setting = (key: string): string => `stages.${stage}.${key}`;
   const fix = /^(scoring|sampling|probing)/.test(doing)
     ? `Lower ${setting('sampleBatch')} or ${setting('maxTokens')}.`
     : /^(step|replaying|starting)/.test(doing)
-      ? `Lower ${setting('microBatch')}, or ${setting('sampleBatch')} if it was sampling; temper retry --set takes both.`
+      ? `Lower ${setting('microBatch')}, or ${setting('sampleBatch')} if it was sampling; temper retry --set takes both. ` +
+        'If 1 is still too much, the weights do not fit: add lora, or use more or larger devices.'
       : `Lower ${setting('microBatch')} if it trains, add lora, or use a smaller model or a larger machine.`;
-  return failure(FAILURES.outOfMemory, `The stage ${stage} ran out of memory (${doing}). ${fix}`);
+  return failure(FAILURES.outOfMemory, `The stage ${stage} ran out of memory (${doing}). ${fix}\n${said}`.trim());
 }
 
 export function failureOf(
@@ -46,7 +47,7 @@ export function failureOf(
     return failure(FAILURES.error, `The process of ${stage} crashed (${ended.how}). ${ended.output.trim()}`);
   }
   const type = /Array buffer allocation failed/.test(ended.message) ? FAILURES.outOfMemory : BY_ERROR_NAME[ended.name];
-  if (type === FAILURES.outOfMemory) return outOfMemory(stage, doing);
+  if (type === FAILURES.outOfMemory) return outOfMemory(stage, doing, ended.message);
   const noSpace = type === undefined && /^E(NOSPC|DQUOT):/.test(ended.message);
   const result = failure(
     noSpace ? FAILURES.outage : (type ?? FAILURES.error),

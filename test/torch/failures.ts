@@ -69,7 +69,7 @@ export function failureTests(subject) {
     const engine = await opened(subject, { policy: { folder } });
     const failure = await sample(engine, { maxTokens: 2 ** 45 }).catch((error) => error);
     expect(failure).toBeInstanceOf(OutOfMemoryError);
-    expect(asFailure(failure).message).toMatch(/ran out of memory.* Lower stages.rl.microBatch/);
+    expect(asFailure(failure).message).toMatch(/ran out of memory.* Lower stages.rl.microBatch.*kvCacheGiB/s);
     expect((await sample(engine))[0][0].tokens).toHaveLength(2);
   });
 

@@ -71,6 +71,17 @@ export function rankTests(one) {
     });
   });
 
+  test("give one rank's gradient in bf16, within its rounding", async () => {
+    const { folder, sequences } = fixture('qwen3');
+    const gradients = [];
+    for (const spec of [TORCH, TWO]) {
+      const engine = await opened(subjectOf({ ...spec, precision: 'bf16' }), { policy: { folder, train: {} } });
+      await accumulate(engine, sequences, { microBatch: 2 });
+      gradients.push(await pendingGradient(engine));
+    }
+    expectTensorsClose(gradients[1], gradients[0], 2 ** -6);
+  });
+
   test('bad input leaves them running', async () => {
     const engine = await opened(two, { policy: { folder: fixture('qwen3').folder, train: {} } });
     const weights = `${fixture('gpt2').folder}/model.safetensors`;

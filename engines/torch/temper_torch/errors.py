@@ -15,6 +15,9 @@ def describe(error: BaseException) -> dict[str, str]:
         kind = "input"
     elif isinstance(error, MemoryError) or any(sign in text for sign in _MEMORY_SIGNS):
         kind = "memory"
+    elif "/dev/shm/nccl" in text:
+        kind = "input"
+        text = f"NCCL needs more room in /dev/shm. Start the container with --shm-size=1g. {text}"
     elif "No space left on device" in text or "Disk quota exceeded" in text:
         kind = "disk"
     else:

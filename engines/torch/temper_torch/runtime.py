@@ -78,6 +78,11 @@ def _choose_device(wanted: str, rank: int, ranks: int) -> torch.device:
     if count == 0 or not torch.cuda.is_available():
         if wanted == "gpu":
             raise InputError(f"A GPU was asked for, but {_why_no_gpu()}, or use the CPU.")
+        if count > 0:
+            raise InputError(
+                f"There is a GPU, but torch {torch.__version__} needs a driver for CUDA {torch.version.cuda}. "
+                "Set TEMPER_PYTHON to a PyTorch that suits the driver, or pass --device cpu."
+            )
         return torch.device("cpu")
     if count < ranks:
         raise InputError(f"engine.devices is {ranks}, but PyTorch sees only {count}. Lower it, or use another machine.")

@@ -32,7 +32,13 @@ class ShardedWeights(Weights):
             "reshard_after_forward": False,
             "ignored_params": {parameter for parameter in paths if not parameter.requires_grad},
         }
-        self._units: list[FSDPModule] = [fully_shard(unit, **options) for unit in (*reversed(network.blocks), network)]
+        self._units: list[FSDPModule] = []
+        for unit in (*reversed(network.blocks), network):
+            wholes = [each for each in unit.parameters() if each.requires_grad and not isinstance(each, DTensor)]
+            self._units.append(fully_shard(unit, **options))
+            # FSDP has moved them to the GPU to copy its shards out, and `trained` would keep them there.
+            for whole in wholes:
+                whole.data = whole.new_empty(0)
         self._units[-1].set_reshard_after_backward(False)
         self._shards: list[Any] = [network.get_parameter(paths[parameter]) for parameter in trained.values()]
         # FSDP takes the first unit that runs for its root, and sampling enters below the real one.
@@ -60,7 +66,8 @@ class ShardedWeights(Weights):
     def take_gradients(self) -> list[Tensor | None]:
         """FSDP gives the mean over the ranks, and the engine promises the sum."""
         gradients = [
-            None if shard.grad is None else shard.grad.to_local() * shard.device_mesh.size() for shard in self._shards
+            None if shard.grad is None else shard.grad.to_local().mul_(shard.device_mesh.size())
+            for shard in self._shards
         ]
         for shard in self._shards:
             shard.grad = None

@@ -57,3 +57,6 @@ spec:
             # The default profiles forbid the user namespaces that the code verifiers' sandbox needs.
             seccompProfile: { type: Unconfined }
             appArmorProfile: { type: Unconfined }
+          # Several GPUs talk through shared memory, of which a container otherwise gets 64 MB.
+          volumeMounts: [{ name: shm, mountPath: /dev/shm }]
+      volumes: [{ name: shm, emptyDir: { medium: Memory, sizeLimit: 1Gi } }]

@@ -4,14 +4,14 @@ import { rmdir } from 'node:fs/promises';
 import { messageOf } from '../core/errors.ts';
 import type { EngineSpec } from '../core/model-spec.ts';
 import { installedEngines, probeEngine, requireGpu } from '../engines/launch.ts';
-import { askedBackend, nativeBackend, SLOW_PATH } from '../engines/tfjs/backend.ts';
+import { askedBackend, SLOW_PATH } from '../engines/tfjs/backend.ts';
 import { ensurePython, findPython } from '../engines/torch/python.ts';
 import { cachePath } from '../infra/files.ts';
 import { openStore } from '../infra/store/open-store.ts';
 import { hasNvidiaGpu } from '../infra/toolchain/gpu.ts';
 import { findProgram, runProgram } from '../infra/toolchain/programs.ts';
 import { ensureTemporalCli, findTemporalCli } from '../infra/toolchain/temporal-cli.ts';
-import { findTensorflow } from '../infra/toolchain/tensorflow.ts';
+import { ensureTensorflow, findTensorflow } from '../infra/toolchain/tensorflow.ts';
 import { sandboxStatus } from '../verifiers/sandbox/status.ts';
 
 interface Outcome {
@@ -56,8 +56,9 @@ async function checkTemporal(install: boolean): Promise<Outcome> {
 
 async function checkTensorflow(install: boolean): Promise<Outcome> {
   const isAskedFor = askedBackend() === 'wasm';
-  const found = install || isAskedFor ? await nativeBackend('auto') : findTensorflow();
-  if (!found && !install && !isAskedFor) {
+  // Unlike a run, it does not settle for WASM: an image would ship on the slow path unnoticed.
+  const found = isAskedFor ? undefined : install ? await ensureTensorflow() : findTensorflow();
+  if (!found && !isAskedFor) {
     const outcome = notSetUp();
     return { ...outcome, fix: `${outcome.fix} Failing that, runs use ${SLOW_PATH}.` };
   }

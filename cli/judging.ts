@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import type { Ask } from '../core/endpoint.ts';
 import { type VerifierSpec, verifierUses } from '../core/verifier.ts';
-import { type EndpointConfigs, loadEndpoints } from '../infra/endpoints/config.ts';
+import { type EndpointConfigs, loadEndpoints, noSuchEndpoint } from '../infra/endpoints/config.ts';
 import { withScratch } from '../infra/scratch.ts';
 import type { Endpoints } from '../stages/endpoints/endpoints.ts';
 import { JudgedPool } from '../verifiers/judged-pool.ts';
@@ -46,6 +46,11 @@ export async function withVerifiers<T>(
 ): Promise<T> {
   const configs = loadEndpoints(flags.endpoints);
   if (!process.env.TEMPER_RESTARTED && (await asksLocalModel(spec, configs, flags))) await restartForEngine();
+  if (Object.keys(configs).length === 0) {
+    // With no scratch folder, so that plain verifiers work where the cache cannot be written.
+    const pool = new JudgedPool(flags.plugin, (name) => Promise.reject(noSuchEndpoint(configs, name)));
+    return work(pool).finally(() => pool.close());
+  }
   return withScratch(async (scratch) => {
     const opened = new Map<string, Promise<Endpoints>>();
     const open = async (name: string): Promise<Endpoints> =>

@@ -1,6 +1,12 @@
 /** Sampling from a frozen model, batch by batch, for every stage that scores one or learns from one. */
 import type { SampleRequest } from '../core/engine.ts';
-import type { EvaluateSettings, ExtrapolateSettings, ProblemSet, PromoteSettings } from '../core/plan.ts';
+import {
+  type EvaluateSettings,
+  type ExtrapolateSettings,
+  type ProblemSet,
+  type PromoteSettings,
+  sourcesOf,
+} from '../core/plan.ts';
 import { seedOf } from '../core/random.ts';
 import type { Answer, AnsweredProblem } from '../core/result.ts';
 import { mean } from '../core/statistics.ts';
@@ -13,6 +19,7 @@ import { ErrorBudget } from './attempt/error-budget.ts';
 import type { FrozenModel, ModelAddress, ModelText } from './attempt/models.ts';
 import { playFrozen } from './episodes/frozen.ts';
 import type { ShardKind } from './shards/shard.ts';
+import type { MapOptions } from './shards/shards.ts';
 
 export type Sampling = Pick<SampleRequest, 'maxTokens' | 'topP' | 'topK'> & { samples: number; temperature: number };
 /** An episode is `broken` if a tool or its environment failed. */
@@ -66,6 +73,8 @@ export interface Asking {
   dataset: string;
   tasks: Task[];
   sampling: Sampling;
+  /** The key of its part, in a stage that began before there were shards. */
+  formerKey?: string;
 }
 
 /** Without `size` it never fails for its errors. */
@@ -76,6 +85,9 @@ const UNBOUNDED = { problems: 1, answers: Number.POSITIVE_INFINITY };
 const keyOf = ({ model, dataset, tasks, sampling }: Asking): string =>
   sha256(JSON.stringify([model.map((own) => [own.sha256, own.weight]), dataset, sampling, tasks]));
 
+const isPlayed = ({ plan }: Workspace, { dataset }: Asking): boolean =>
+  sourcesOf(plan, dataset).some((source) => plan.datasets[source]!.episode);
+
 export const responsesShard: ShardKind<Asking, Response[][]> = {
   name: 'responses',
   run(workspace, asking) {
@@ -85,7 +97,9 @@ export const responsesShard: ShardKind<Asking, Response[][]> = {
       return respond(workspace, model, text, asking.tasks, asking.sampling);
     };
     const isSound = (responses: Response[][]): boolean => !responses.flat().some(({ broken }) => broken);
-    return workspace.parts.once(`sample ${keyOf(asking)}`, work, isSound);
+    // An episode also depends on the plug-ins that answer it, which a retry may have fixed.
+    const version = isPlayed(workspace, asking) ? ` ${workspace.data.version}` : '';
+    return workspace.parts.once(asking.formerKey ?? `sample ${keyOf(asking)}${version}`, work, isSound);
   },
 };
 
@@ -97,10 +111,24 @@ export const answersShard: ShardKind<Grading, Answer[][]> = {
     const responses = await responsesShard.run(workspace, grading);
     const cases = tasks.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
     const budget = new ErrorBudget(maxErrorShare, size);
-    const verdicts = await workspace.grader.verdicts(keyOf(grading), dataset, cases, budget);
+    // A batch with a broken episode is played again, and may then go otherwise.
+    const key = grading.formerKey?.replace(/^sample /, '') ?? sha256(JSON.stringify([keyOf(grading), responses]));
+    const verdicts = await workspace.grader.verdicts(key, dataset, cases, budget);
     return responses.map((own) => own.map((response) => ({ ...response, verdict: verdicts.shift()! })));
   },
 };
+
+/** Does the batches, in shards if it can. A stage with parts under their former keys goes on here, under those. */
+export function askAll<Input extends Asking, Output>(
+  { claim, shards }: Attempt,
+  kind: ShardKind<Input, Output>,
+  askings: Input[],
+  { formerKeyAt, ...options }: MapOptions<Output> & { formerKeyAt(index: number): string },
+): Promise<Output[]> {
+  if (!claim.state.parts.some(({ keys }) => keys.includes(formerKeyAt(0)))) return shards.map(kind, askings, options);
+  const keyed = askings.map((asking, index) => ({ ...asking, formerKey: formerKeyAt(index) }));
+  return shards.here(kind, keyed, options);
+}
 
 async function gradedAnswers(
   attempt: ScoringAttempt,
@@ -117,7 +145,8 @@ async function gradedAnswers(
   const gradings = batches.map((batch, i): Grading => {
     return { model: model.address, dataset, tasks: batch, sampling, maxErrorShare, ...(i === 0 && { size }) };
   });
-  const answers = await attempt.shards.map(answersShard, gradings, {
+  const answers = await askAll(attempt, answersShard, gradings, {
+    formerKeyAt: (index) => `sample ${JSON.stringify([model.id, dataset, tasks.length, sampling, sampleBatch, index])}`,
     doing: `scoring ${label} on ${dataset}${sampling.temperature === 0 ? ', greedy' : ''}`,
     model,
     check(graded, index) {

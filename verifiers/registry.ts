@@ -4,7 +4,7 @@ import type { Environment } from '../core/environment.ts';
 import { InputError } from '../core/errors.ts';
 import { parseOptions } from '../core/options.ts';
 import { type Verifier, type VerifierSpec, type VerifierUse, verifierUses } from '../core/verifier.ts';
-import { environments } from '../datasets/environments/registry.ts';
+import { environments, episodeEnvironments } from '../datasets/environments/registry.ts';
 import { loadPlugins } from '../infra/plugins.ts';
 import { type Check, commonOptions } from './grade.ts';
 import { SandboxError } from './sandbox/error.ts';
@@ -21,6 +21,9 @@ const ours = {
   python: async () => (await import('./code/python.ts')).python,
   javascript: async () => (await import('./code/javascript.ts')).javascript,
   sql: async () => (await import('./code/sql.ts')).sql,
+} satisfies Record<string, Loader>;
+
+const judged = {
   tinyv: async () => (await import('./judged/tinyv.ts')).tinyv,
   'logprob-judge': async () => (await import('./judged/logprob-judge.ts')).logprobJudge,
   'checklist-reward': async () => (await import('./judged/checklist-reward.ts')).checklistReward,
@@ -34,9 +37,12 @@ async function checkerOf({ name, summary, check }: Environment): Promise<Omit<Ve
 }
 
 async function loaders(plugins: readonly string[]): Promise<Map<string, Loader>> {
-  const all = new Map<string, Loader>(Object.entries(ours));
+  const all = new Map<string, Loader>(Object.entries({ ...ours, ...judged }));
+  // A plug-in may have had one of these names first, and keeps it.
+  const yielding = new Set([...Object.keys(judged), ...episodeEnvironments.map(({ name }) => name)]);
   const add = (name: string, loader: Loader): void => {
-    if (all.has(name)) throw new InputError(`The verifier "${name}" is defined twice. Rename the plug-in's.`);
+    if (all.has(name) && !yielding.delete(name))
+      throw new InputError(`The verifier "${name}" is defined twice. Rename the plug-in's.`);
     all.set(name, loader);
   };
   for (const environment of await environments(plugins)) {

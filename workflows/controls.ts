@@ -38,18 +38,18 @@ function addressed(input: unknown): { stage?: unknown; rate?: unknown } {
   return typeof input === 'object' && input !== null ? input : { rate: input };
 }
 
-/** The training stage that a control is for, or why there is none. */
+/** The training stage that a control is for, by default the recipe's first that is in hand, or why there is none. */
 function trainingStage({ inHand, outline }: PipelineState, input: unknown): { name: string } | { refusal: string } {
   const [names, { stage }] = [inHand.map((tries) => tries.stage), addressed(input)];
   const training = (outline?.stages ?? []).filter(
     ({ name, kind }) => names.includes(name) && ['distill', 'rl'].includes(kind),
   );
   const named = training.filter(({ name }) => stage === undefined || name === stage);
-  if (named.length === 1) return named[0]!;
+  if (named.length > 0) return named[0]!;
   if (training.length === 0)
     return { refusal: `The run is at ${names.join(' and ') || 'its end'}, which is not a distill or rl stage.` };
   const choices = training.map(({ name }) => name).join(' and ');
-  return { refusal: `The run is training ${choices}. Name the stage, with --stage or as { "stage": NAME }.` };
+  return { refusal: `The run is training ${choices}. Name one of those, or none.` };
 }
 
 /** Registers the updates that the UI, the CLI and the SDK send. Each answers with a sentence. */

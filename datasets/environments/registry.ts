@@ -37,9 +37,11 @@ const ours = [
 
 export const episodeEnvironments = [products, reveal, searchQa, apiTrace] as Environment[];
 
-/** Ours, and those that the plug-in files define. */
+/** Ours, and those that the plug-in files define. A plug-in may have had the name of one with episodes first, and keeps it. */
 export async function environments(plugins: readonly string[]): Promise<Environment[]> {
-  const all = [...ours, ...episodeEnvironments, ...(await loadPlugins(plugins)).environments];
+  const added = (await loadPlugins(plugins)).environments;
+  const kept = episodeEnvironments.filter(({ name }) => !added.some((own) => own.name === name));
+  const all = [...ours, ...kept, ...added];
   const names = all.map((environment) => environment.name);
   const repeated = names.find((name, index) => names.indexOf(name) !== index);
   if (repeated) throw new InputError(`The environment "${repeated}" is defined twice. Rename the plug-in's.`);

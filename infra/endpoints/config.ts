@@ -65,11 +65,15 @@ export function loadEndpoints(source: string | Record<string, EndpointSettings> 
   return parsed.data;
 }
 
-export function configOf(configs: EndpointConfigs = {}, name: string): EndpointConfig {
-  if (Object.hasOwn(configs, name)) return configs[name]!;
+export function noSuchEndpoint(configs: EndpointConfigs, name: string): InputError {
   const known = Object.keys(configs);
   const hint = known.length > 0 ? `${suggestion(name, known)} ` : '';
-  throw new InputError(`There is no endpoint "${name}" here. ${hint}Define it in the file given with --endpoints.`);
+  return new InputError(`There is no endpoint "${name}" here. ${hint}Define it in the file given with --endpoints.`);
+}
+
+export function configOf(configs: EndpointConfigs = {}, name: string): EndpointConfig {
+  if (Object.hasOwn(configs, name)) return configs[name]!;
+  throw noSuchEndpoint(configs, name);
 }
 
 export function keyOf(name: string, { keyVariable }: EndpointConfig): string | undefined {

@@ -66,7 +66,7 @@ async function gradings(groups: Group[], context: Context): Promise<Group[]> {
       row: {},
       source,
       sampling: { samples: checks, maxTokens },
-      notes: { check: checks === 1 ? problem : i },
+      notes: { riseCheck: checks === 1 ? problem : i },
     };
   });
   const fitting = all.filter((task) => chat(task).promptTokens(task.prompt).length < settings.maxLength);
@@ -84,7 +84,7 @@ async function gradings(groups: Group[], context: Context): Promise<Group[]> {
 
 function credited(checks: Group[]): Group[] {
   return withAdvantages(checks, (group) => {
-    const compared = checks.filter(({ notes }) => notes!.check === group.notes!.check);
+    const compared = checks.filter(({ notes }) => notes!.riseCheck === group.notes!.riseCheck);
     return standardised({ ...group, trajectories: trajectoriesOf(compared) });
   });
 }

@@ -6,8 +6,8 @@ import type { Group, Trajectory } from '../../core/trajectory.ts';
 
 const MOST_UNFIT = 0.5;
 
-/** A group of gradings, not of solutions. Groups with the same `check` note have their rewards compared. */
-export const isCheck = ({ notes }: Group): boolean => notes?.check !== undefined;
+/** A group of gradings, not of solutions. Groups with the same `riseCheck` note have their rewards compared. */
+export const isCheck = ({ notes }: Group): boolean => notes?.riseCheck !== undefined;
 export const solving = (groups: readonly Group[]): Group[] => groups.filter((group) => !isCheck(group));
 
 /** One trained token after a prefix, with a label of 0 or 1. */

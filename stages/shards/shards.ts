@@ -53,7 +53,7 @@ export class Shards {
     inputs: readonly Input[],
     options: MapOptions<Output>,
   ): Promise<Output[]> {
-    if (!this.spreads(options.model)) return this.#here(kind, inputs, options);
+    if (!this.spreads(options.model)) return this.here(kind, inputs, options);
     const { version } = this.#workspace.data;
     const pieces = inputs.map(
       (input): Piece => ({
@@ -74,6 +74,26 @@ export class Shards {
     }
     for (const warning of results.flatMap((result) => result!.warnings)) this.#workspace.warn(warning);
     return results.map((result) => result!.output as Output);
+  }
+
+  /** As `map`, with no other worker's help. */
+  async here<Input, Output>(
+    kind: ShardKind<Input, Output>,
+    inputs: readonly Input[],
+    { doing, check }: MapOptions<Output>,
+  ): Promise<Output[]> {
+    const outputs: Output[] = [];
+    let seconds = 0;
+    for (const [step, input] of inputs.entries()) {
+      const steps = inputs.length;
+      this.#workspace.progress({ doing, step, steps, ...(step > 0 && { secondsLeft: seconds * (steps - step) }) });
+      const elapsed = stopwatch();
+      outputs.push(copyOf(await kind.run(this.#workspace, input)));
+      // The latest piece counts for half, since those that an earlier attempt committed take no time.
+      seconds = step === 0 ? elapsed() : (seconds + elapsed()) / 2;
+      check?.(outputs.at(-1)!, step);
+    }
+    return outputs;
   }
 
   /** `work` on each item in turn. It goes on past those that want shards, so that all of theirs run in one round. */
@@ -111,25 +131,6 @@ export class Shards {
   get #batches(): number | undefined {
     const { settings } = this.#workspace.stage;
     return 'shardBatches' in settings ? settings.shardBatches : undefined;
-  }
-
-  async #here<Input, Output>(
-    kind: ShardKind<Input, Output>,
-    inputs: readonly Input[],
-    { doing, check }: MapOptions<Output>,
-  ): Promise<Output[]> {
-    const outputs: Output[] = [];
-    let seconds = 0;
-    for (const [step, input] of inputs.entries()) {
-      const steps = inputs.length;
-      this.#workspace.progress({ doing, step, steps, ...(step > 0 && { secondsLeft: seconds * (steps - step) }) });
-      const elapsed = stopwatch();
-      outputs.push(copyOf(await kind.run(this.#workspace, input)));
-      // The latest piece counts for half, since those that an earlier attempt committed take no time.
-      seconds = step === 0 ? elapsed() : (seconds + elapsed()) / 2;
-      check?.(outputs.at(-1)!, step);
-    }
-    return outputs;
   }
 
   async #read(pieces: Piece[]): Promise<(PieceResult | undefined)[]> {

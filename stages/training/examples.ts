@@ -9,7 +9,7 @@ import { sha256 } from '../../infra/files.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { chooseMethods } from '../../methods/registry.ts';
-import { batchesOf, type Response, responsesShard } from '../answering.ts';
+import { askAll, batchesOf, type Response, responsesShard } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { ErrorBudget } from '../attempt/error-budget.ts';
 import type { ModelText } from '../attempt/models.ts';
@@ -33,8 +33,9 @@ async function modelResponses(attempt: Attempt<DistillSettings>, chosen: Task[])
   const askings = batchesOf(chosen, samples, settings.sampleBatch).map((batch) => {
     return { model: teacher.address, dataset: settings.data, tasks: batch, sampling };
   });
-  const options = { doing: 'sampling the teacher', model: teacher };
-  const responses = (await attempt.shards.map(responsesShard, askings, options)).flat();
+  const formerKeyAt = (i: number): string => `teacher ${i * askings[0]!.tasks.length} ${askings[i]!.tasks.length}`;
+  const options = { doing: 'sampling the teacher', model: teacher, formerKeyAt };
+  const responses = (await askAll(attempt, responsesShard, askings, options)).flat();
   await teacher.close();
   return responses;
 }

@@ -75,3 +75,15 @@ describe.each(readdirSync(fixtures).filter((name) => name.startsWith('format-'))
     await expect(viewRun(store, 'completed')).rejects.toThrow(/newer Temper\. Upgrade/);
   });
 });
+
+describe.each(readdirSync(join(fixtures, 'interrupted')))('of the four batches in %s', (name) => {
+  it.each([
+    ['teaching', 1],
+    ['scoring', 2],
+  ])('%s samples only the %i that are left', async (id, left) => {
+    const store = newStore();
+    execFileSync('tar', ['-xzf', join(fixtures, 'interrupted', name), '-C', store.location]);
+    const calls = await countCalls(() => submitInProcess(store, { retry: true }, { id }));
+    expect([calls.sample, (await viewRun(store, id)).status]).toEqual([left, 'completed']);
+  });
+});

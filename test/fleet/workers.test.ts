@@ -27,7 +27,7 @@ it('gives the weights and scores of one process with three workers on S3, one of
       const { stages = [] } = (await run.status()).status ?? {};
       return stages.includes('taught') && stages.includes('ahead');
     });
-    await expect(run.finishStage()).rejects.toThrow(/training taught and ahead\. Name the stage/);
+    await expect(run.finishStage('merge')).rejects.toThrow(/training taught and ahead\. Name one/);
 
     const victim = await eventually(async () => {
       const { raw } = await temper.client.workflow.getHandle('tiny').describe();

@@ -127,13 +127,13 @@ it('runs stages together, sends a control to the one named, and takes both into 
     },
   });
   await eventually(() => last('a') && last('b'));
-  await expect(run.setLearningRate(1)).rejects.toThrow(/training a and b\. Name the stage/);
+  await expect(run.setLearningRate(1, 'c')).rejects.toThrow(/training a and b\. Name one/);
   for (let rate = 1; last('a').history === jobs[0].history; rate++) {
     await run.setLearningRate(rate, 'b');
     await eventually(() => last('b').controls.length === rate && last('a').history === last('b').history);
   }
   expect(last('a')).toMatchObject({ cause: 'planned', controls: [] });
-  await run.finishStage('a');
+  expect(await run.finishStage()).toMatch(/^a ends/);
   await eventually(async () => (await run.status()).status?.finished.length === 1);
   await run.finishStage();
   await run.result();

@@ -32,6 +32,12 @@ test('after set-up all is well, and the check leaves nothing behind', async () =
 describe('on a bare machine', () => {
   const machine = bareMachine();
 
+  test('an install that finds no TensorFlow fails, though runs would go on without', async () => {
+    machine.program('temporal', '');
+    const { status, output } = await doctor('--install', '--store', temporaryFolder());
+    expect([status, output]).toEqual([1, expect.stringMatching(/MISSING +tensorflow/)]);
+  });
+
   test('it names what is missing with the fix, and installs nothing', async () => {
     machine.program('micromamba', '');
     vi.stubEnv('TEMPER_PYTHON', '');

@@ -149,3 +149,17 @@ test('nothing in a thinking block reaches the reply', () => {
   });
   fc.assert(holds, { seed: 1 });
 });
+
+test('a plug-in keeps a name that a judged verifier or an environment of episodes has too', async () => {
+  const earlier = join(folder, 'earlier.mjs');
+  writeFileSync(
+    earlier,
+    `const verify = () => true, generate = () => ({ prompt: '?', answer: '1' });
+    export default {
+      verifiers: ['verif', 'products'].map((name) => ({ name, summary: 'Mine', verify })),
+      environments: [{ name: 'reveal', summary: 'Mine', generate }],
+    };`,
+  );
+  const mine = (await verifiers([earlier])).filter(({ summary }) => summary.endsWith('Mine'));
+  expect(mine.map(({ name }) => name).sort()).toEqual(['products', 'reveal', 'verif']);
+});

@@ -1,7 +1,7 @@
 import { defineConfig } from 'vitest/config';
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
-const SLOW = /test\/(durability|team|store|methods\/registry)/;
+const SLOW = /test\/(durability|team|store|torch|fleet|methods\/registry)/;
 
 /** With no record of an earlier run, vitest goes by file size, and a slow file that starts last leaves a core idle. */
 class SlowFirst extends BaseSequencer {

@@ -38,7 +38,7 @@ beforeAll(async () => {
 
 it('trains on while a slow checkpoint is stored, whose record sums up the steps meanwhile', async () => {
   const store = slowStore();
-  await expect(runInProcess(store, recipe, stopWhen(atStep('distill', 3)))).rejects.toThrow();
+  await expect(runInProcess(store, recipe, stopWhen(atStep('distill', 4)))).rejects.toThrow();
   const records = await stageLog(store, { run: 'tiny', stage: 'distill' }).readAll();
   const index = records.findIndex(({ kept }) => kept?.at(-1).step === 2);
   expect(records[index].before).toEqual(records.slice(0, index).reduce(applyRecord, emptyState()));

@@ -16,6 +16,8 @@ export interface Task {
   traces: string[];
   /** Every column of the source row. It must survive a trip through JSON. */
   row: Record<string, unknown>;
+  /** Of a generated episode: a hash of all that its environment knows, which tells apart tasks with one prompt. */
+  hidden?: string;
   /** In a mixture, the dataset that the task came from: its verifier and chat settings still apply. */
   source?: string;
 }

@@ -73,4 +73,4 @@ export function answeredCalls(turns: readonly Turn[]): (ToolCall & { result: str
 }
 
 /** Whether a tool or the environment failed, so that the episode says nothing of the policy. */
-export const isBroken = (transcript: string): boolean => /\n\[(?:error|timeout)\] /.test(transcript);
+export const isBroken = (transcript: string): boolean => /(?:^|\n)\[(?:error|timeout)\] /.test(transcript);

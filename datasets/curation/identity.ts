@@ -3,9 +3,10 @@ import { hashText } from '../hashing.ts';
 
 /**
  * The answer as equal answers share it. It is empty for free text, such as a whole chat reply: two of those may differ
- * and both be right.
+ * and both be right. An episode's hidden state stands in for its answer.
  */
-export function comparableAnswer({ answer, traces }: Task): string {
+export function comparableAnswer({ answer, traces, hidden }: Task): string {
+  if (hidden) return hidden;
   if (answer.length > 40 && traces.some((trace) => trace.endsWith(answer))) return '';
   return answer.toLowerCase().replace(/\s+/g, ' ').trim();
 }
@@ -19,7 +20,7 @@ export function hashHalves(text: string): [number, number] {
 export const wholeHash = (halves: Uint32Array): number => halves[0]! * 2 ** 32 + halves[1]!;
 
 /** All that the model is shown: under another system prompt, the same question may have another answer. */
-export function fullPrompt({ prompt }: Task): string {
+export function fullPrompt({ prompt, hidden = '' }: Task): string {
   const system = prompt.filter(({ role }) => role === 'system').map(({ content }) => content);
-  return [...system, normalisedPrompt(prompt)].join('\n');
+  return [...system, normalisedPrompt(prompt)].join('\n') + hidden;
 }

@@ -2,10 +2,12 @@ import { z } from 'zod';
 import type { DatasetSpec } from '../../core/dataset-spec.ts';
 import type { Environment, Problem } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
+import { canonicalJson } from '../../core/json.ts';
 import { parseOptions } from '../../core/options.ts';
 import { Random } from '../../core/random.ts';
 import { isHeldBack, type Message, type Task } from '../../core/task.ts';
 import { writeTranscript } from '../../core/transcript.ts';
+import { sha256 } from '../../infra/files.ts';
 import { environments } from './registry.ts';
 
 const defaultSize = 1000;
@@ -73,6 +75,9 @@ export async function taskGenerator(
       answer: problem.answer,
       traces: trace === undefined ? [] : [trace],
       row: { ...problem.data, prompt: problem.prompt, answer: problem.answer },
+      ...((environment.reply || environment.tools) && {
+        hidden: sha256(canonicalJson([problem.data, problem.answer])),
+      }),
     };
   };
 }

@@ -94,13 +94,14 @@ export function answerAndTraces(columns: Columns, choices: Choices | undefined):
   // As in GSM8K, the answer column may hold the whole solution.
   const isWorked =
     goldText !== '' && answer !== goldText && /[\p{L}=]/u.test(goldText.replace(answer, '').replace('\\boxed', ''));
-  if (isWorked && !columns.spec.columns?.trace) solutions = [goldText];
+  const hasTurns = isPlayed && readTranscript(first).length > 1;
+  if (isWorked && !hasTurns && !columns.spec.columns?.trace) solutions = [goldText];
   if (choices && (answer || choices.correct !== undefined)) {
     answer = letterOf(typeof gold === 'number' ? gold : answer, choices, columns);
   }
   const generations = columns.spec.columns?.trace ? undefined : columns.get('generations');
   if (Array.isArray(generations)) solutions = verifiedGenerations(columns, generations).map(textOf);
-  const isVerbatim = hasOwnChecks || (isPlayed && !isWorked);
+  const isVerbatim = hasOwnChecks || hasTurns || (isPlayed && !isWorked);
   return { answer, traces: solutions.map((text) => (isVerbatim ? text : withoutCalculatorNotes(text).trim())) };
 }
 

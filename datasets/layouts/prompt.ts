@@ -28,8 +28,10 @@ function questionOf(columns: Columns): string {
   const isStub = found === columns.get('prompt') && !tests && ownVerifier(columns) === 'javascript';
   if (columns.get('entrypoint') !== undefined || isStub) return question;
   // Only the tests say what the function must be called.
-  if (Array.isArray(tests))
-    return joined([question, `Your code should pass these tests:\n${tests.map(textOf).join('\n')}`], '\n\n');
+  if (Array.isArray(tests)) {
+    const shown = columns.spec.episode?.env === 'reveal' ? tests.slice(0, 1) : tests;
+    return joined([question, `Your code should pass these tests:\n${shown.map(textOf).join('\n')}`], '\n\n');
+  }
   if (found === columns.get('instruction')) {
     return joined([question, stringAt(columns, 'input') || stringAt(columns, 'context')], '\n\n');
   }

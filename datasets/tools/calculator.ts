@@ -20,7 +20,11 @@ function evaluate(tokens: string[]): Decimal {
   };
   function chain(operators: (keyof typeof OPERATIONS)[], operand: () => Decimal): Decimal {
     let left = operand();
-    for (let next = take(...operators); next; next = take(...operators)) left = left[OPERATIONS[next]](operand());
+    for (let next = take(...operators); next; next = take(...operators)) {
+      const right = operand();
+      if (next === '%' && Math.max(left.e, right.e) >= 100) throw new Unreadable('% is exact only to 100 digits');
+      left = left[OPERATIONS[next]](right);
+    }
     return left;
   }
   function atom(): Decimal {

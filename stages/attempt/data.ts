@@ -88,14 +88,15 @@ export class StageData {
   async problems({ dataset, split, limit }: ProblemSet): Promise<Task[]> {
     const distinct = new Map<string, Task>();
     for (const task of await this.tasks(dataset, split)) {
-      const key = canonicalJson([task.prompt, task.answer]);
+      const key = canonicalJson([task.prompt, task.hidden ?? task.answer]);
       if (!distinct.has(key)) distinct.set(key, task);
     }
     return [...distinct.values()].slice(0, limit);
   }
 
-  async verify(name: string, cases: GradedCase[], { ignoreFormat = false } = {}): Promise<Verdict[]> {
-    const { plan, signal } = this.#around;
+  /** With `asIs`, a response of an episode's dataset is the text to verify, and no transcript. */
+  async verify(name: string, cases: GradedCase[], { ignoreFormat = false, asIs = false } = {}): Promise<Verdict[]> {
+    const { plan, plugins, signal } = this.#around;
     const verdicts: Verdict[] = [];
     for (const source of new Set(cases.map(({ task }) => datasetOf(task, name)))) {
       const own = [...cases.entries()].filter(([, { task }]) => datasetOf(task, name) === source);
@@ -106,9 +107,9 @@ export class StageData {
         row: task.row,
       }));
       const verifier = plan.datasets[source]!.spec.verifier!;
-      const found = await verifyEpisodes(plan.datasets[source]!, this.#around.plugins, inputs, (shown) =>
-        this.#pool.verify(ignoreFormat ? withoutFormat(verifier) : verifier, shown, signal),
-      );
+      const check = (shown: typeof inputs): Promise<Verdict[]> =>
+        this.#pool.verify(ignoreFormat ? withoutFormat(verifier) : verifier, shown, signal);
+      const found = await (asIs ? check(inputs) : verifyEpisodes(plan.datasets[source]!, plugins, inputs, check));
       for (const [i, [index]] of own.entries()) verdicts[index] = found[i]!;
     }
     return verdicts;

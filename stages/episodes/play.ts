@@ -5,7 +5,6 @@ import type { Completion, SampleRequest } from '../../core/engine.ts';
 import { FatalError } from '../../core/errors.ts';
 import type { Task } from '../../core/task.ts';
 import { temperaturesFrom } from '../../core/trajectory.ts';
-import { writeTranscript } from '../../core/transcript.ts';
 import { sha256 } from '../../infra/files.ts';
 import type { Workspace } from '../attempt/attempt.ts';
 import type { ModelText } from '../attempt/models.ts';
@@ -59,9 +58,8 @@ function reactions({ data, parts, signal }: Workspace, episodes: Episode<SampleR
     pLimit(Math.min(availableParallelism(), 16)).map(episodes, (episode) => {
       signal.throwIfAborted();
       const { task, source, rules } = episode.seat;
-      return react(rules, episode.move(), async (content, row = task.row) => {
-        const response = writeTranscript([{ role: 'assistant', content }]);
-        return (await data.verify(source, [{ task: { ...task, row }, response }]))[0]!;
+      return react(rules, episode.move(), async (response, row = task.row) => {
+        return (await data.verify(source, [{ task: { ...task, row }, response }], { asIs: true }))[0]!;
       });
     });
   // What a broken tool gave is not committed, so that the next attempt tries it again.

@@ -1,8 +1,11 @@
 /** What the plan fixes and refuses for datasets that are played as episodes. */
+
+import { curateInputs, curateSteps } from '../../core/curate-spec.ts';
 import type { DatasetSpec, PinnedDataset } from '../../core/dataset-spec.ts';
 import { isEndpoint } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
-import { isTraining, type PlannedStage, sourcesOf } from '../../core/plan.ts';
+import { isTraining, type PlannedStage, sourcesOf, usesEngine } from '../../core/plan.ts';
+import { readTranscript } from '../../core/transcript.ts';
 import type { VerifierSpec } from '../../core/verifier.ts';
 import { expandMethods } from '../../methods/registry.ts';
 import { SandboxError } from '../../verifiers/sandbox/error.ts';
@@ -42,15 +45,38 @@ export function episodePlugins({ spec, episode }: PinnedDataset): string[] {
   return [`environment ${spec.episode?.env ?? spec.env}`, ...episode.tools.map(({ name }) => `tool ${name}`)];
 }
 
+/** Whether a task's prompt leaves out what only its tools or its environment can tell. */
+function hasHiddenPart({ spec, episode }: PinnedDataset): boolean {
+  if (!episode) return false;
+  return (spec.env ?? spec.episode?.env) !== undefined || episode.tools.some(({ name }) => name === 'search');
+}
+
+/** Only an environment takes the user's part, so a row's later questions would be left out, and their answer kept. */
+function refuseUnplayedTurns({ plan, samples }: Draft, stage: string, source: string): void {
+  const { spec, episode } = plan.datasets[source]!;
+  if (!episode || (spec.env ?? spec.episode?.env)) return;
+  const hasUser = (trace: string): boolean => readTranscript(trace).some(({ role }) => role === 'user');
+  const chat = samples[source]!.find(({ traces }) => traces.some(hasUser));
+  if (!chat) return;
+  const problem = `task ${chat.id} of ${source} has later turns of the user's, which nothing would play`;
+  throw mistake(`stages.${stage}.data`, `${problem}. Only distill from its traces, or remove its tools.`);
+}
+
 export function refuseSingleTurn(draft: Draft, { name, settings, data }: Omit<PlannedStage, 'plugins'>): void {
   const { plan } = draft;
-  const played = Object.keys(data)
-    .flatMap((dataset) => sourcesOf(plan, dataset))
-    .find((source) => plan.datasets[source]!.episode);
+  const sources = Object.keys(data).flatMap((dataset) => sourcesOf(plan, dataset));
+  const played = sources.find((source) => plan.datasets[source]!.episode);
   if (played === undefined) return;
   const refuse = (key: string, problem: string): never => {
     throw mistake(`stages.${name}.${key}`, `the tasks of ${played} are episodes of several turns, and ${problem}.`);
   };
+  if (usesEngine(settings) && !(settings.kind === 'distill' && settings.teacher === undefined))
+    for (const source of sources) refuseUnplayedTurns(draft, name, source);
+  if (settings.kind === 'curate' && curateSteps(settings).some((step) => step.name === 'label-audit')) {
+    const audited = curateInputs(settings).flatMap((input) => sourcesOf(plan, input));
+    if (audited.some((source) => hasHiddenPart(plan.datasets[source]!)))
+      refuse('steps', "label-audit's teacher cannot play them. Remove it");
+  }
   if (settings.kind === 'evaluate' && settings.strategies?.length)
     refuse('strategies', 'a strategy builds on single answers. Score this dataset in a stage without strategies');
   if ('teacher' in settings && isEndpoint(settings.teacher))

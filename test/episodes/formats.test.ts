@@ -81,6 +81,14 @@ describe('transcripts', () => {
     fc.assert(property, { numRuns: 300 });
   });
 
+  it('are broken by an error, also after an empty turn', () => {
+    const turns = (content) => [
+      { role: 'assistant', content },
+      { role: 'error', content: 'no disk' },
+    ];
+    expect(['', 'a'].map((content) => isBroken(writeTranscript(turns(content))))).toEqual([true, true]);
+  });
+
   it('count only the calls that were run', () => {
     const turns = [
       { role: 'assistant', content: '', calls: [call, move] },
@@ -196,7 +204,7 @@ describe("a row's conversation", () => {
       gpt: '7',
     };
     const conversations = Object.entries(turns).map(([from, value]) => ({ from, value }));
-    for (const row of [{ messages }, { conversations }])
+    for (const row of [{ messages }, { conversations }, { messages, answer: 'So 3+4=7\n#### 7' }])
       expect(taskFromRow(row, { tools: ['calculator'] })).toMatchObject(expected);
     expect(taskFromRow({ messages }).traces).toEqual(['7']);
   });

@@ -1,9 +1,10 @@
 import { execFile } from 'node:child_process';
-import { cpSync, readFileSync } from 'node:fs';
+import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { beforeAll, expect, it, vi } from 'vitest';
 import { readTranscript } from '../../core/transcript.ts';
+import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { readJournal, viewRun } from '../../infra/log/run-view.ts';
 import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { allMethods } from '../../methods/registry.ts';
@@ -113,4 +114,34 @@ it('refuses in the plan what needs an answer in one piece', async () => {
   const planned = (stage) => plan(newStore(), { recipe: recipeOf([stage]) }, options);
   await expect(planned({ ...rl, methods: ['spec-rl'] })).rejects.toThrow(/stages.rl.methods: .*episodes.*spec-rl/);
   await expect(planned({ kind: 'evaluate', data: ['data'], strategies: ['best-of-n'] })).rejects.toThrow(/episodes/);
+});
+
+it('refuses to sample from a conversation whose later questions nobody would ask, and to audit hidden labels', async () => {
+  const path = join(temporaryFolder(), 'chats.jsonl');
+  const turns = ['2+2?', '4', 'Times 3?', '12'].map((content, i) => ({ role: i % 2 ? 'assistant' : 'user', content }));
+  writeFileSync(path, JSON.stringify({ messages: turns }));
+  const planned = (stage, data) => {
+    const recipe = { ...recipeOf([stage]), model: { init: { layers: 1, width: 16, heads: 2, context: 600 } } };
+    const unasked = { url: 'http://127.0.0.1:1', model: 'big' };
+    const endpoints = loadEndpoints({ teacher: unasked, judge: unasked });
+    return plan(newStore(), { recipe: { ...recipe, datasets: { data } } }, { ...options, allow: [path], endpoints });
+  };
+  const chats = { path, verifier: 'exact', tools: ['calculator'] };
+  await expect(planned(rl, chats)).rejects.toThrow(/later turns of the user's/);
+  await planned({ kind: 'distill', data: 'data', steps: 1 }, chats);
+  const audit = { kind: 'curate', data: 'data', steps: ['label-audit'] };
+  await expect(planned(audit, { env: 'search-qa-env' })).rejects.toThrow(/label-audit's teacher cannot play/);
+});
+
+it('keeps and scores tasks that share a prompt and differ in what their environment hides', async () => {
+  const stages = [
+    { kind: 'curate', data: 'data' },
+    { kind: 'evaluate', data: ['data'], samples: 1, maxTokens: 2 },
+  ];
+  const datasets = { data: { env: 'checked', size: 60, episode: { describeTools: false } } };
+  const store = newStore();
+  await runInProcess(store, { ...recipeOf(stages), datasets }, options);
+  const outputOf = async (name) => (await stageOf(store, name)).state.outcome.output;
+  const answers = await readJsonBlob(store, (await outputOf('evaluate')).answers[0].blob);
+  expect([(await outputOf('curate')).summary.kept, answers.length]).toEqual([60, 60]);
 });

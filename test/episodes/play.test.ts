@@ -113,6 +113,7 @@ describe('tools', () => {
       'sqrt(2)': '1.4142135623731',
       '1/0': 'Error: the result is undefined or too large',
       '9^9^9^9': 'Error: the result is undefined or too large',
+      '7^222 % 10': 'Error: % is exact only to 100 digits',
       '2 +': 'Error: the expression is incomplete',
       'process.exit(1)': 'Error: unexpected process',
       '1,000': 'Error: unexpected ,',
@@ -188,6 +189,11 @@ describe('environments', () => {
     }
   });
 
+  it("have their replies' checks verified as they are given, whatever part of an episode is graded", async () => {
+    const { played } = await sums({ episode: { env: 'checked' } });
+    expect((await played([tag('echo', '42'), ''])).rewards).toEqual([1, 0]);
+  });
+
   it('api-trace-env grades the calls that were made, their arguments and their order', async () => {
     const moves = ['review', 'done'].map((status) => ({ name: 'move_ticket', arguments: { key: 'T-1', status } }));
     const path = fileOf([
@@ -209,6 +215,9 @@ describe('environments', () => {
     const row = { text: 'Write twice(x).', code: 'def twice(x): return 2 * x', test_list: ['assert twice(55) == 110'] };
     const path = fileOf([row]);
     const { played } = await tableFor({ path, template: '{{text}}', episode: { env: 'reveal' } });
+    const longer = fileOf([{ ...row, test_list: ['assert twice(1) == 2', ...row.test_list] }]);
+    const [{ prompt }] = (await tableFor({ path: longer, episode: { env: 'reveal' } })).tasks;
+    expect(prompt[0].content).toMatch(/twice\(1\) == 2$/);
     const code = (body) => `\`\`\`python\ndef twice(x): return ${body}\n\`\`\``;
     const revised = await played([
       code('x * x'),

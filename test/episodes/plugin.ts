@@ -34,8 +34,20 @@ const secret = {
   },
 };
 
+/** Grades the last call, and rewards it at once. */
+const checked = {
+  name: 'checked',
+  summary: 'Echo the answer',
+  tools: ['echo'],
+  generate: ({ random }) => ({ prompt: `Guess ${random.integer(1, 30)}.`, answer: String(random.integer(1, 1e9)) }),
+  graded: (turns) => turns.flatMap(({ calls = [] }) => calls).at(-1)?.arguments.key ?? '',
+  async reply({ turns, verify }) {
+    return { reward: turns.at(-1).role === 'tool' ? (await verify(turns.at(-1).content)).reward : 0 };
+  },
+};
+
 export default {
-  environments: [secret],
+  environments: [secret, checked],
   tools: [
     tool('echo', ({ arguments: { key } }) => key),
     tool('broken', () => Promise.reject(new Error('no disk'))),

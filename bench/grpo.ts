@@ -34,6 +34,7 @@ const options = {
   steps: { type: 'string', default: '3' },
   'max-tokens': { type: 'string', default: '128' },
   'trl-micro-batch': { type: 'string', default: '4' },
+  'trl-continuous-batching': { type: 'boolean', default: false },
 } as const;
 
 function rowOf({ name, seconds, peakBytes, report: { steps } }: Measured<Report>, peerSeconds: number[]) {
@@ -65,7 +66,8 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const measured = await withScratch(async (scratch) => {
     const workload: Workload = { ...FIXED, model, data: join(scratch, 'gsm8k.jsonl'), reward, steps, maxTokens };
     await writeFile(workload.data, lines.join(''));
-    const sides = [pythonSide('TRL', python, 'grpo_trl.py', { ...workload, threads, microBatch })];
+    const own = { threads, microBatch, continuousBatching: values['trl-continuous-batching'] };
+    const sides = [pythonSide('TRL', python, 'grpo_trl.py', { ...workload, ...own })];
     for (const engine of engines) sides.push(await temperSide('grpo-temper.ts', engine, workload));
     return alternate<Report>(sides, steps, scratch);
   });

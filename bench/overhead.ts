@@ -68,7 +68,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const temper = await connect(local.connection);
   try {
     console.error(
-      'Training until the second checkpoint, which the default policy may put ten minutes after the first.',
+      'Training until the second checkpoint, which takes about 25 minutes on two cores.',
     );
     const result = (await temper.start(recipe(model, file), { id: ADDRESS.run, upload: false })).result();
     while ((await stageState(store, ADDRESS)).checkpoints.length < 2) await Promise.race([result, sleep(3000)]);

@@ -67,9 +67,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const local = await startLocal({ store: store.location, plugins, allow: [model], logLevel: 'error' });
   const temper = await connect(local.connection);
   try {
-    console.error(
-      'Training until the second checkpoint, which takes about 25 minutes on two cores.',
-    );
+    console.error('Training until the second checkpoint, which takes about 25 minutes on two cores.');
     const result = (await temper.start(recipe(model, file), { id: ADDRESS.run, upload: false })).result();
     while ((await stageState(store, ADDRESS)).checkpoints.length < 2) await Promise.race([result, sleep(3000)]);
     await writeFile(file, '');

@@ -29,8 +29,9 @@ export function studentT95(freedom: number): number {
  * seeds can agree exactly by luck: their spread counts as at least `step`, the worth of one answer.
  */
 export function seedMean(values: readonly number[], step: number, least: 0 | -1): SeedMean {
+  const [average, seeds] = [mean(values), values.length];
   // Differences that cancel leave rounding error, which would print as -0.0.
-  const [value, seeds] = [Math.abs(mean(values)) < 1e-12 ? 0 : mean(values), values.length];
+  const value = Math.abs(average) < 1e-12 ? 0 : average;
   if (seeds < 2) return { value, seeds };
   const half = (studentT95(seeds - 1) * Math.max(step, standardDeviation(values))) / Math.sqrt(seeds);
   return { value, low: Math.max(least, value - half), high: Math.min(1, value + half), seeds };

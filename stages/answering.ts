@@ -125,7 +125,8 @@ export function askAll<Input extends Asking, Output>(
   askings: Input[],
   { formerKeyAt, ...options }: MapOptions<Output> & { formerKeyAt(index: number): string },
 ): Promise<Output[]> {
-  if (!claim.state.parts.some(({ keys }) => keys.includes(formerKeyAt(0)))) return shards.map(kind, askings, options);
+  const first = formerKeyAt(0);
+  if (!claim.state.parts.some(({ keys }) => keys.includes(first))) return shards.map(kind, askings, options);
   const keyed = askings.map((asking, index) => ({ ...asking, formerKey: formerKeyAt(index) }));
   return shards.here(kind, keyed, options);
 }

@@ -87,14 +87,15 @@ export function answerAndTraces(columns: Columns, choices: Choices | undefined):
   }
   const isPlayed = isEpisodic(columns.spec);
   const [first = ''] = solutions;
-  const ending = isPlayed ? assistantTurns(readTranscript(first)).at(-1)!.content : first;
+  const turns = isPlayed ? readTranscript(first) : [];
+  const ending = isPlayed ? assistantTurns(turns).at(-1)!.content : first;
   let answer = finalOf(goldText, ending, hasOwnChecks);
   // Beside an empty answer cell, a solution that marks no answer is only an explanation.
   if (!goldText && expectsAnswer(columns)) answer = markedAnswer(ending) ?? '';
   // As in GSM8K, the answer column may hold the whole solution.
   const isWorked =
     goldText !== '' && answer !== goldText && /[\p{L}=]/u.test(goldText.replace(answer, '').replace('\\boxed', ''));
-  const hasTurns = isPlayed && readTranscript(first).length > 1;
+  const hasTurns = turns.length > 1;
   if (isWorked && !hasTurns && !columns.spec.columns?.trace) solutions = [goldText];
   if (choices && (answer || choices.correct !== undefined)) {
     answer = letterOf(typeof gold === 'number' ? gold : answer, choices, columns);

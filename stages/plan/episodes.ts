@@ -1,5 +1,4 @@
 /** What the plan fixes and refuses for datasets that are played as episodes. */
-
 import { curateInputs, curateSteps } from '../../core/curate-spec.ts';
 import type { DatasetSpec, PinnedDataset } from '../../core/dataset-spec.ts';
 import { isEndpoint } from '../../core/endpoint.ts';
@@ -12,6 +11,8 @@ import { SandboxError } from '../../verifiers/sandbox/error.ts';
 import { rulesOf } from '../episodes/rules.ts';
 import type { Draft } from './draft.ts';
 import { mistake } from './place.ts';
+
+const environmentOf = (spec: DatasetSpec): string | undefined => spec.episode?.env ?? spec.env;
 
 const each = (names: string, reason: string): [string, string][] => names.split(' ').map((name) => [name, reason]);
 
@@ -42,19 +43,19 @@ export async function surveyEpisodes(
 /** The names under which a plug-in's hash stands, for all that answers the dataset's turns. */
 export function episodePlugins({ spec, episode }: PinnedDataset): string[] {
   if (!episode) return [];
-  return [`environment ${spec.episode?.env ?? spec.env}`, ...episode.tools.map(({ name }) => `tool ${name}`)];
+  return [`environment ${environmentOf(spec)}`, ...episode.tools.map(({ name }) => `tool ${name}`)];
 }
 
 /** Whether a task's prompt leaves out what only its tools or its environment can tell. */
 function hasHiddenPart({ spec, episode }: PinnedDataset): boolean {
   if (!episode) return false;
-  return (spec.env ?? spec.episode?.env) !== undefined || episode.tools.some(({ name }) => name === 'search');
+  return environmentOf(spec) !== undefined || episode.tools.some(({ name }) => name === 'search');
 }
 
 /** Only an environment takes the user's part, so a row's later questions would be left out, and their answer kept. */
 function refuseUnplayedTurns({ plan, samples }: Draft, stage: string, source: string): void {
   const { spec, episode } = plan.datasets[source]!;
-  if (!episode || (spec.env ?? spec.episode?.env)) return;
+  if (!episode || environmentOf(spec)) return;
   const hasUser = (trace: string): boolean => readTranscript(trace).some(({ role }) => role === 'user');
   const chat = samples[source]!.find(({ traces }) => traces.some(hasUser));
   if (!chat) return;

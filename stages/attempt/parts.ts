@@ -8,6 +8,9 @@ const UNSAVED_SECONDS = 2;
 
 type Values = Record<string, unknown>;
 
+/** A key's first word, such as `sample` or `verify`. */
+const kindOf = (key: string): string => key.replace(/[^a-z].*/s, '');
+
 export const keysOfParts = (parts: readonly PartEntry[]): string[] =>
   parts.flatMap((part) => [part.blob, ...part.saved]).map((blob) => blob.key);
 
@@ -38,7 +41,7 @@ export class Parts {
     const value = JSON.parse(json);
     if (!isWorthKeeping(value)) return value;
     this.#unsaved.set(key, json);
-    this.#pace.worked(elapsed());
+    this.#pace.worked(elapsed(), kindOf(key));
     if (this.#pace.isDue(UNSAVED_SECONDS)) await this.commit();
     return value;
   }

@@ -7,6 +7,7 @@ import {
   ApplicationFailure,
   CancelledFailure,
   ChildWorkflowFailure,
+  patched,
   TimeoutFailure,
 } from '@temporalio/workflow';
 import { FAILURES, FINAL_FAILURES } from '../core/failures.ts';
@@ -34,6 +35,8 @@ const CAUSES: Record<string, Cause> = {
   [FAILURES.lost]: 'lost',
   [FAILURES.outage]: 'outage',
 };
+/** How the SDK reports an attempt that the UI's Pause or Reset button has stopped. */
+const BUTTON_FAILURES = ['ActivityPause', 'ActivityReset'];
 const LONGEST_OUTAGE_PAUSE_SECONDS = 60;
 
 export function fatal(message: string, cause: ApplicationFailure): ApplicationFailure {
@@ -61,7 +64,8 @@ export function account(tries: Tries, error: unknown, limits: Limits): number {
   // Shards have had their own tries.
   if (error instanceof ChildWorkflowFailure) throw reason;
   if (FINAL_FAILURES.includes(reason.type ?? '')) throw fatal(reason.message, reason);
-  tries.cause = CAUSES[reason.type ?? ''] ?? 'error';
+  const byButton = BUTTON_FAILURES.includes(reason.type ?? '') && patched('buttons-are-planned');
+  tries.cause = byButton ? 'planned' : (CAUSES[reason.type ?? ''] ?? 'error');
   if (tries.cause !== 'planned') tries.lastFault = reason.message;
   if (tries.cause === 'outage') {
     if (tries.outageSeconds >= limits.outageSeconds) {

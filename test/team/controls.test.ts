@@ -13,21 +13,24 @@ const root = temporaryFolder();
 const store = await openStore(join(root, 'store'));
 const endless = retraining(write(join(root, 'data.jsonl'), rows('a')), {
   'stages.distill.steps': 1e6,
+  'stages.distill.methods': ['dawdle'],
   'stages.promote.approval': true,
 });
 let temper;
 
 beforeAll(async () => {
-  ({ temper } = await cluster({ store: store.location }));
+  ({ temper } = await cluster({ store: store.location, plugins: [join(import.meta.dirname, 'dawdle-plugin.ts')] }));
 });
 
 /** With no --address: the store says which private server has the run. */
 const command = (...args) => cli([...args, '--store', store.location]);
 const lastStep = async (run) => (await stageState(store, { run, stage: 'distill' })).lastStep;
 const stageProcesses = () =>
-  execFileSync('ps', ['-A', '-o', 'ppid=,args='], { encoding: 'utf8' })
+  execFileSync('ps', ['-A', '-o', 'pid=,ppid=,args='], { encoding: 'utf8' })
     .split('\n')
-    .filter((line) => Number.parseInt(line, 10) === process.pid && / distill$/.test(line));
+    .map((line) => line.trim().split(/\s+/))
+    .filter((words) => Number(words[1]) === process.pid && words.at(-1) === 'distill')
+    .map(([pid]) => Number(pid));
 
 describe('a run that is steered from the command line', () => {
   let run;
@@ -86,6 +89,24 @@ describe('a run that is steered from the command line', () => {
     const stoppedAt = await lastStep('steered');
     await temper.client.workflowService.unpauseActivity(activity);
     await eventually(async () => (await lastStep('steered')) > stoppedAt);
+    expect((await run.status()).status.lastFault).toBeUndefined();
+  });
+
+  test('counts no error when Unpause comes before the stage has stopped', async () => {
+    const activity = { namespace: 'default', execution: { workflowId: 'steered' }, type: 'distill' };
+    const lastHeartbeat = async () => {
+      const { raw } = await temper.client.workflow.getHandle('steered').describe();
+      return JSON.stringify(raw.pendingActivities[0].lastHeartbeatTime);
+    };
+    const [first] = stageProcesses();
+    process.kill(first, 'SIGSTOP');
+    await temper.client.workflowService.pauseActivity(activity);
+    // The reply to a heartbeat tells the worker of the pause.
+    const before = await lastHeartbeat();
+    await eventually(async () => (await lastHeartbeat()) !== before);
+    await temper.client.workflowService.unpauseActivity(activity);
+    process.kill(first, 'SIGCONT');
+    await eventually(() => stageProcesses().some((pid) => pid !== first));
     expect((await run.status()).status.lastFault).toBeUndefined();
   });
 

@@ -44,6 +44,9 @@ const short = {
   'stages.rl.steps': 3,
   'stages.rl.samples': 6,
   'stages.evaluate': { kind: 'evaluate', data: 'test', models: ['extrapolate'], greedy: false, probe: false },
+  'stages.evaluate.samples': 1,
+  'stages.evaluate.maxTokens': 9,
+  'stages.extrapolate.samples': 1,
   cache: false,
 };
 describe.each([

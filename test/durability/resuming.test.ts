@@ -4,10 +4,12 @@ import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { FencedError, StopRequest, SupersededError } from '../../core/errors.ts';
 import { collectGarbage } from '../../infra/log/gc.ts';
 import { VerifierPool } from '../../verifiers/pool.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { attempt, essenceOf, plan, runInProcess } from '../support/pipeline.ts';
 import { atStep, copyOf, countCalls, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from './support.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+const stopInlining = doFileWorkInline();
 
 const STEPS = 8;
 let [warm, recipe, undisturbed, beforeRl, atStepFive] = [];
@@ -152,6 +154,8 @@ describe('short lives', () => {
 });
 
 describe('fencing', () => {
+  beforeAll(stopInlining);
+
   /** Holds an attempt at its first write that matches, as a frozen machine would, until it is thawed. */
   function freezing(store, pattern) {
     const zombie = new store.constructor(store.location);
@@ -211,6 +215,7 @@ describe('fencing', () => {
 });
 
 it('gives the same run with gc going round beside it', async () => {
+  stopInlining();
   const store = newStore();
   let [running, rounds] = [true, 0];
   const collecting = (async () => {

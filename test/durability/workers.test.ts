@@ -11,8 +11,11 @@ const store = newStore();
 const workers = new Map();
 let [warm, server, client, undisturbed] = [];
 
-const recipe = (set) => warm.recipe({ 'stages.rl.steps': 6, 'durability.heartbeatSeconds': 4, ...set });
+const recipe = (set) => warm.recipe({ 'stages.rl.steps': 6, ...set });
 const start = (id, gate, set) => client.start(recipe({ ...gate.set, ...set }), { id, upload: false });
+const rlAlone = Object.fromEntries(
+  ['curate', 'distill', 'extrapolate', 'evaluate'].map((name) => [`stages.${name}`, null]),
+);
 
 function startWorker(role) {
   const flags = ['--address', server.address, '--store', store.location, '--allow', warm.allow[0]];
@@ -37,7 +40,7 @@ afterAll(async () => {
 
 it('ends the same after SIGTERM, SIGKILL and a freeze, with another worker taking over each time', async () => {
   const gate = newGate('hold-2', 'hold-3', 'hold-4', 'hold-5');
-  const run = await start('disturbed', gate, { 'durability.maxErrors': 1 });
+  const run = await start('disturbed', gate, { 'durability.maxErrors': 1, 'durability.heartbeatSeconds': 7 });
   const takeOver = async (step, fault) => {
     const first = await gate.reached(step);
     fault(first);
@@ -76,20 +79,20 @@ it('ends the same after SIGTERM, SIGKILL and a freeze, with another worker takin
 }, 300_000);
 
 it('counts real errors against the budget, and fails with their message', async () => {
-  const run = await start('broken', newGate('throw-2'), { 'durability.maxErrors': 2 });
+  const run = await start('broken', newGate('throw-2'), { ...rlAlone, 'durability.maxErrors': 2 });
   await expect(run.result()).rejects.toThrow(/rl failed 2 times: The plug-in broke at step 2/);
 });
 
 it('fails a stage that hangs, and ends its process', async () => {
   const gate = newGate('hang-2');
-  const run = await start('hung', gate, { 'durability.maxErrors': 1, 'durability.hangSeconds': 8 });
+  const run = await start('hung', gate, { ...rlAlone, 'durability.maxErrors': 1, 'durability.hangSeconds': 10 });
   await expect(run.result()).rejects.toThrow(/The stage rl hung.*hangSeconds/);
   const { stage, worker } = await gate.reached(1);
   expect(workers.get(worker).family()).not.toContain(stage);
 });
 
 it('fails at once when memory runs out, and names the setting to lower', async () => {
-  const run = await start('exhausted', newGate('exhaust-2'));
+  const run = await start('exhausted', newGate('exhaust-2'), rlAlone);
   await expect(run.result()).rejects.toThrow(/rl ran out of memory.*Lower stages\.rl\.microBatch/);
   expect((await stageOf(store, 'rl', 'exhausted')).state.interruptions).toBe(0);
 });

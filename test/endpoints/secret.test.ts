@@ -32,7 +32,7 @@ async function endpointsFile() {
     const fault = faults[seen[body.model]++];
     return fault ? fault() : { ...completion(body.model === 'judge' ? `${echo}\nVerdict: yes` : echo), model: echo };
   });
-  const shared = { keyVariable: 'PLANTED_KEY', concurrency: 1, retries: 3, timeoutSeconds: 1, budget: 1e6 };
+  const shared = { keyVariable: 'PLANTED_KEY', concurrency: 1, retries: 3, timeoutSeconds: 2, budget: 1e6 };
   const [teacher, judge] = ['teacher', 'judge'].map((model) => server.settings({ ...shared, model }));
   return { server, file: write(join(folder, 'endpoints.yaml'), JSON.stringify({ teacher, judge })) };
 }

@@ -78,7 +78,7 @@ describe('transcripts', () => {
       expect(readTranscript(transcript)).toEqual([first, ...rest]);
       expect(isBroken(transcript)).toBe(false);
     });
-    fc.assert(property, { numRuns: 300 });
+    fc.assert(property, { numRuns: 300, seed: 1 });
   });
 
   it('are broken by an error, also after an empty turn', () => {

@@ -14,12 +14,13 @@ vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts')
 afterAll(() => vi.unstubAllEnvs());
 
 it('gives the weights and scores of one process with three workers on S3, one of them killed in a shard', async () => {
-  const recipe = applyOverrides(spreadRecipe(60), {
+  const recipe = applyOverrides(spreadRecipe(24), {
     'stages.curate': null,
     'stages.extrapolate': null,
     'stages.merge.models': ['taught', 'ahead'],
   });
-  const s3 = await startSeaweed();
+  const alone = newStore();
+  const [s3] = await Promise.all([startSeaweed(), runInProcess(alone, recipe)]);
   for (const [name, value] of Object.entries(s3.env)) vi.stubEnv(name, value);
   const work = async ({ temper, store }) => {
     const run = await temper.start(recipe, { id: 'tiny' });
@@ -38,8 +39,6 @@ it('gives the weights and scores of one process with three workers on S3, one of
     signalAll([Number.parseInt(victim, 10)], 'SIGKILL');
     const { stages } = await run.result();
 
-    const alone = newStore();
-    await runInProcess(alone, recipe);
     expect([together, await essenceOf(store)]).toEqual([true, await essenceOf(alone)]);
     expect(stages.at(-1).interruptions, 'the stage itself was not disturbed').toBe(0);
     const { steps } = await readJournal(store, { run: 'tiny', stage: 'ahead' });

@@ -6,10 +6,12 @@ import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { trajectoriesOf } from '../../methods/trajectories.ts';
 import { newStore, stageOf } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { runInProcess } from '../support/pipeline.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
 vi.mock('../../report/files.ts', () => ({ REPORT_FILE: 'report.html', reportFiles: async () => ({}) }));
+doFileWorkInline();
 
 it('rlcr grades the answer of a model that states a confidence, and not its last number', async () => {
   const [store, folder] = [newStore(), temporaryFolder()];

@@ -7,9 +7,11 @@ import { reportFiles } from '../../report/files.ts';
 import { readHistories } from '../../report/metrics.ts';
 import { rolloutsOf } from '../../report/rollouts.ts';
 import { countCalls, newStore, warmRecipes } from '../durability/support.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { runInProcess } from '../support/pipeline.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+doFileWorkInline();
 
 const methods = [
   { name: 'annealed-decoding', cold: 1 },

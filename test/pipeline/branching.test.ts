@@ -11,9 +11,11 @@ import { reportFiles } from '../../report/files.ts';
 import { adapterStackOf, ancestorsOf, lineageOf } from '../../report/lineage.ts';
 import { atStep, newStore, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, plan, runInProcess } from '../support/pipeline.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+doFileWorkInline();
 
 const rl = { kind: 'rl', data: 'train', steps: 3, prompts: 8, samples: 8, maxTokens: 9, learningRate: 3e-3 };
 const distill = { kind: 'distill', data: 'train', steps: 3, learningRate: 3e-3 };

@@ -7,9 +7,12 @@ import { bestCandidate } from '../../stages/extrapolate.ts';
 import { rateShare } from '../../stages/training/schedule.ts';
 import { newStore, stageOf, warmRecipes } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+vi.mock('../../report/files.ts', () => ({ REPORT_FILE: 'report.html', reportFiles: async () => ({}) }));
+doFileWorkInline();
 
 let warm;
 beforeAll(async () => {

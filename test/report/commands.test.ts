@@ -2,9 +2,11 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
 import { mean, standardDeviation } from '../../core/statistics.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { MARKUP, SAID, workspace, writeRows } from './support.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+doFileWorkInline();
 
 const { root, recipe, run, cli, json } = await workspace();
 let main;

@@ -5,9 +5,11 @@ import { initSchema } from '../../core/model-spec.ts';
 import { createEngine } from '../../engines/launch.ts';
 import { initModel } from '../../models/init.ts';
 import { modelCard } from '../../report/model-card.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { workspace } from './support.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
+doFileWorkInline();
 
 const { root, store, recipe, run, cli, json } = await workspace();
 const base = join(root, 'base');

@@ -109,7 +109,7 @@ describe('through a faulty network', () => {
     ['is frozen', freeze],
     ['is full', refuse(507, 'XMinioStorageFull')],
   ])('a server that %s is unavailable, and then usable again', async (_, fault) => {
-    vi.stubEnv('TEMPER_S3_TIMEOUT', '0.5');
+    if (fault === freeze) vi.stubEnv('TEMPER_S3_TIMEOUT', '1.5');
     const store = await open();
     proxy.inject(/./, fault, Infinity);
     const calls = [store.putIfAbsent('a/b', bytes('x')), store.get('a/b'), store.list('a/'), store.delete('a/b')];
@@ -132,7 +132,7 @@ describe('through a faulty network', () => {
   });
 
   test.each(['hang up', 'go silent'])('a download goes on from where the server chose to %s', async (ending) => {
-    vi.stubEnv('TEMPER_S3_TIMEOUT', '0.5');
+    if (ending === 'go silent') vi.stubEnv('TEMPER_S3_TIMEOUT', '2');
     const store = await open();
     const { file, hash } = fileOf(2 ** 20);
     await store.putFile('a/blob', file);

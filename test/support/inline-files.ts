@@ -17,10 +17,16 @@ function handleOf(fd) {
 
 /**
  * Makes `node:fs/promises` do the same system calls on this thread, for the rest of the test file. A tiny run makes
- * about 3,000, and the trip to Node's thread pool and back is more than half of its time. Not for tests of races.
+ * about 3,000, and the trip to Node's thread pool and back is more than half of its time. Not for tests of races:
+ * those call the function that this returns, which undoes it.
  */
 export function doFileWorkInline() {
+  const real = Object.fromEntries([...CALLS, 'open'].map((name) => [name, fs.promises[name]]));
   for (const name of CALLS) fs.promises[name] = async (...args) => fs[`${name}Sync`](...args);
   fs.promises.open = async (file, flags = 'r') => handleOf(fs.openSync(file, flags));
   syncBuiltinESMExports();
+  return () => {
+    Object.assign(fs.promises, real);
+    syncBuiltinESMExports();
+  };
 }

@@ -2,11 +2,12 @@ import { mkdir, mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { messageOf } from '../../core/errors.ts';
-import { freePort, isListening, LOOPBACK } from '../../infra/ports.ts';
+import { isListening, LOOPBACK } from '../../infra/ports.ts';
 import { createS3Client } from '../../infra/store/s3-client.ts';
 import { spawnTethered, type Tethered } from '../../infra/tethered.ts';
 import { ensureCondaPackages } from '../../infra/toolchain/conda.ts';
 import { findProgram } from '../../infra/toolchain/programs.ts';
+import { quietPorts } from './ports.ts';
 
 export interface Seaweed {
   /** The AWS settings that lead to it. */
@@ -38,9 +39,7 @@ export async function ensureSeaweed(): Promise<string> {
 async function portFlags(): Promise<{ s3Port: number; flags: string[]; sockets: string[] }> {
   const parts = ['s3', 'master', 'volume', 'filer'];
   const names = parts.flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
-  const found = new Set<number>();
-  while (found.size < names.length) found.add(await freePort());
-  const ports = [...found];
+  const ports = await quietPorts(names.length);
   // It makes these whatever it is told, and a kill leaves them behind.
   const sockets = parts.map((part, index) => `/tmp/seaweedfs-${part}-grpc-${ports[2 * index + 1]}.sock`);
   return { s3Port: ports[0]!, sockets, flags: names.map((name, index) => `-${name}=${ports[index]}`) };

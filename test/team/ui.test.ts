@@ -62,8 +62,9 @@ describe.skipIf(!hasBrowser)("Temporal's UI, under temper dev", { timeout: 300_0
     return eventually(async () => {
       await page.getByTestId('history-tab').click();
       await page.getByTestId(`${tab}-tab`).click();
-      await expect.poll(text, { timeout: 3000, interval: 300 }).toMatch(pattern);
-      return text();
+      let seen;
+      await expect.poll(async () => (seen = await text()), { timeout: 3000, interval: 300 }).toMatch(pattern);
+      return seen;
     });
   }
 

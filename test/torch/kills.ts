@@ -2,8 +2,7 @@ import { expect } from 'vitest';
 import { failureOf } from '../../activities/failures.ts';
 import { FAILURES } from '../../core/failures.ts';
 import { ranksFor } from '../../engines/torch/launch.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
-import { temporaryFolder } from '../support/folders.ts';
+import { newStore } from '../durability/support.ts';
 import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
 
 /** Kills a rank in the middle of training. `npm run bench -- torch` does so to the whole quickstart, under Temporal. */
@@ -12,9 +11,9 @@ export async function survivesKill(engine, rank) {
     { kind: 'distill', data: 'train', steps: 6, batchSize: 8, microBatch: 4, learningRate: 3e-2, snapshotEvery: 3 },
   ];
   const recipe = tinyRecipe({ engine, stages });
-  const undisturbed = await runInProcess(new FolderStore(temporaryFolder()), recipe);
+  const undisturbed = await runInProcess(newStore(), recipe);
 
-  const [store, { pids }] = [new FolderStore(temporaryFolder()), await ranksFor(engine)];
+  const [store, { pids }] = [newStore(), await ranksFor(engine)];
   let killed = false;
   const onProgress = ({ stage, step }) => {
     if (!killed && stage === 'distill' && step === 4) killed = process.kill(pids[rank], 'SIGKILL');

@@ -99,9 +99,18 @@ export function rankTests(one) {
   test('a run survives the death of one, and ends with the same weights', () => survivesKill(TWO, 1));
 }
 
+/** A descriptor may have been closed since it was listed. */
+function targetOf(link) {
+  try {
+    return readlinkSync(link);
+  } catch (error) {
+    if (error.code !== 'ENOENT') throw error;
+  }
+}
+
 /** As /proc writes them. */
 function listeningAddresses(pid) {
-  const files = readdirSync(`/proc/${pid}/fd`).map((fd) => readlinkSync(`/proc/${pid}/fd/${fd}`));
+  const files = readdirSync(`/proc/${pid}/fd`).map((fd) => targetOf(`/proc/${pid}/fd/${fd}`));
   return ['tcp', 'tcp6']
     .filter((table) => existsSync(`/proc/${pid}/net/${table}`))
     .flatMap((table) => readFileSync(`/proc/${pid}/net/${table}`, 'utf8').trim().split('\n'))

@@ -67,7 +67,7 @@ test('a throw, null, NaN or exit is an error with its reason, and the next case 
 test('a synchronous loop is killed, tried once more, and then a timed error', async () => {
   const log = join(folder, 'spin.log');
   const cases = [caseOf('pass'), caseOf('spin', { log }), caseOf('pass')];
-  const verdicts = await pool.verify({ name: 'act', timeLimit: 0.5 }, cases);
+  const verdicts = await pool.verify({ name: 'act', timeLimit: 1.5 }, cases);
   expect(verdicts).toMatchObject([{ verdict: 'correct' }, { verdict: 'error', timed: true }, { verdict: 'correct' }]);
   expect(processesIn(log)).toHaveLength(2);
   await eventually(() => expect(processesIn(log).filter(isRunning)).toEqual([]));

@@ -46,7 +46,7 @@ describe.runIf(process.platform === 'linux')('the sandbox', () => {
   test('allows no second process, and few threads', async () => {
     expect(await successes('os.fork() or os._exit(0)', 20)).toBe(0);
     expect((await node('require("child_process").execSync("true")')).exitCode).toBe(1);
-    const start = 'threading.stack_size(1 << 16); threading.Thread(target=time.sleep, args=[3]).start()';
+    const start = 'threading.stack_size(1 << 16); threading.Thread(target=time.sleep, args=[30]).start()';
     expect(await successes(start, 200)).toSatisfy((count) => count > 10 && count < 64);
   });
 

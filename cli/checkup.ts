@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { rmdir } from 'node:fs/promises';
+import type { EngineSpec } from '../core/engine-spec.ts';
 import { messageOf } from '../core/errors.ts';
-import type { EngineSpec } from '../core/model-spec.ts';
 import { installedEngines, probeEngine, requireGpu } from '../engines/launch.ts';
 import { askedBackend, SLOW_PATH } from '../engines/tfjs/backend.ts';
 import { ensurePython, findPython } from '../engines/torch/python.ts';

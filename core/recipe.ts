@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { chatSchema } from './chat-spec.ts';
 import { datasetSchema } from './dataset-spec.ts';
+import { engineSchema } from './engine-spec.ts';
 import { InputError } from './errors.ts';
-import { engineSchema, loraSchema } from './model-spec.ts';
+import { loraSchema } from './model-spec.ts';
 import { explainIssues } from './schema-issues.ts';
 import { modelSchema, nameSchema, type StageSpec, stageSchema } from './stage-specs.ts';
 

@@ -2,7 +2,8 @@ import { z } from 'zod';
 import { chatSchema } from './chat-spec.ts';
 import { curateSettings } from './curate-spec.ts';
 import { endpointTeacher } from './endpoint.ts';
-import { engineSchema, initSchema } from './model-spec.ts';
+import { engineSchema } from './engine-spec.ts';
+import { initSchema } from './model-spec.ts';
 
 export const nameSchema = z
   .string()
@@ -70,7 +71,8 @@ const training = {
   beta2: z.number().min(0).lt(1).default(0.999),
   weightDecay: z.number().min(0).default(0),
   maxGradNorm: z.number().min(0).default(1).describe('0 turns clipping off'),
-  microBatch: count.optional().describe('Sequences per forward and backward pass'),
+  microBatch: count.optional().describe('The most sequences in one forward and backward pass'),
+  microBatchTokens: count.optional().describe('torch only: the most tokens in one forward and backward pass'),
   maxLength: count.optional().describe('Tokens of prompt and answer together'),
   snapshotEvery: count
     .optional()

@@ -1,7 +1,7 @@
 /** Temper's side of `grpo`: an rl stage at its defaults, with its journal, checkpoints and verifier processes. */
 import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import type { LaunchSpec } from '../../core/model-spec.ts';
+import type { LaunchSpec } from '../../core/engine-spec.ts';
 import { sum } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
 import { finishedSteps } from '../../infra/log/run-view.ts';

@@ -1,7 +1,7 @@
 /** One LoRA step of a model in the shape of Qwen2.5-0.5B. Its weights are random, which costs the same. */
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { LaunchSpec } from '../../core/model-spec.ts';
+import type { LaunchSpec } from '../../core/engine-spec.ts';
 import { Random } from '../../core/random.ts';
 import { createEngine } from '../../engines/launch.ts';
 import { readArchitecture, tensorShapes } from '../../models/architecture.ts';

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
-import type { LaunchSpec } from '../../core/model-spec.ts';
+import type { LaunchSpec } from '../../core/engine-spec.ts';
 import { engineEnvironment } from '../../engines/launch.ts';
 import { ownExecArgv } from '../../infra/own-modules.ts';
 import { MARK, markedProcesses, signalAll } from '../chaos/processes.ts';

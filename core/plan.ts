@@ -92,6 +92,8 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
 export interface Plan {
   recipe: Recipe;
   threads: number;
+  /** The RESULTS_VERSION of the code that began the run. Plans of version 1 lack it. */
+  resultsVersion?: number;
   /** Each has its verifier and validation share filled in. */
   datasets: Record<string, PinnedDataset>;
   /** For each output of a curate stage that mixes datasets, those datasets. */

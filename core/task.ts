@@ -12,6 +12,8 @@ export interface Task {
   prompt: Message[];
   /** The final answer alone; empty where the verifier needs none. */
   answer: string;
+  /** Other answers that count as correct, where the row lists any. */
+  aliases?: string[];
   /** Worked responses that a distill stage can train on. */
   traces: string[];
   /** Every column of the source row. It must survive a trip through JSON. */

@@ -20,6 +20,8 @@ export interface VerifierInput<Options = Record<string, unknown>> {
   /** What follows the thinking block, if the model wrote one. */
   response: string;
   answer: string;
+  /** Other answers that the row accepts, if it lists any. */
+  aliases?: string[];
   prompt: Message[];
   row: Record<string, unknown>;
   options: Options;

@@ -1,7 +1,7 @@
 import type { StepOptions } from '../core/curate-spec.ts';
 import type { Task } from '../core/task.ts';
 import type { Pool } from '../datasets/curation/pool.ts';
-import { defaultVerifier } from '../datasets/layouts/task.ts';
+import { commonVerifier } from '../datasets/default-verifier.ts';
 import { type Audit, auditVerifier, type Verify } from '../verifiers/audit.ts';
 import type { CurateContext, CurateOutput } from './curate-context.ts';
 
@@ -14,7 +14,7 @@ async function auditSample(context: CurateContext, dataset: string, sample: Asyn
   const sources = new Set(tasks.map(({ source }) => source ?? dataset));
   const { spec } = context.dataset([...sources][0] ?? dataset);
   // Rewrites that keep the meaning for one verifier need not for another.
-  const verifier = sources.size === 1 ? (spec.verifier ?? spec.env ?? defaultVerifier(tasks[0]!)) : undefined;
+  const verifier = sources.size === 1 ? (spec.verifier ?? spec.env ?? commonVerifier(tasks, spec)) : undefined;
   const verify: Verify = async (cases) => {
     const verdicts = [];
     for (let start = 0; start < cases.length; start += casesPerCall) {

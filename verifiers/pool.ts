@@ -79,8 +79,8 @@ export class VerifierPool {
   }
 
   #enqueue(use: VerifierUse, cases: readonly Case[], jobs: Job[]): Promise<Verdict[]> {
-    const waiting = cases.map(({ response, answer, prompt, row, replies }, index) => {
-      return { index, input: { response, answer, prompt, row, replies }, timeouts: 0, deaths: 0 };
+    const waiting = cases.map(({ response, answer, aliases, prompt, row, replies }, index) => {
+      return { index, input: { response, answer, aliases, prompt, row, replies }, timeouts: 0, deaths: 0 };
     });
     waiting.reverse();
     return new Promise((resolve, reject) => {

@@ -3,7 +3,10 @@ import type { Message } from '../core/task.ts';
 import type { Verdict, VerifierSpec } from '../core/verifier.ts';
 import { readRecords } from '../datasets/formats/file.ts';
 import type { FileRecord } from '../datasets/formats/record.ts';
-import { answerOfRow, taskFromRow } from '../datasets/layouts/task.ts';
+import { answerAndTraces } from '../datasets/layouts/answer.ts';
+import { choicesOf } from '../datasets/layouts/choices.ts';
+import { Columns } from '../datasets/layouts/columns.ts';
+import { taskFromRow } from '../datasets/layouts/task.ts';
 import { type Row, RowError } from '../datasets/row.ts';
 import { type Case, errorVerdict } from './grade.ts';
 import type { VerifierPool } from './pool.ts';
@@ -11,9 +14,9 @@ import type { VerifierPool } from './pool.ts';
 /** Enough to keep the pool busy, while memory stays flat however long the file is. */
 const rowsAtOnce = 512;
 
-function promptOf(row: Row): Message[] {
+function promptOf(row: Row, verifier: VerifierSpec): Message[] {
   try {
-    return taskFromRow(row).prompt;
+    return taskFromRow(row, { verifier }).prompt;
   } catch (error) {
     // Most verifiers need no prompt.
     if (error instanceof RowError) return [];
@@ -21,13 +24,15 @@ function promptOf(row: Row): Message[] {
   }
 }
 
-/** The case, or why the record is none. */
-function caseOf(record: FileRecord): Case | string {
+/** The case, or why the record is none. Its `response` is what is being graded, and never the answer. */
+function caseOf(record: FileRecord, verifier: VerifierSpec): Case | string {
   if ('reason' in record) return record.reason;
   const { response, ...row } = record.row;
   if (typeof response !== 'string' && typeof response !== 'number') return 'the row needs a "response" that is text';
   try {
-    return { response: String(response), answer: answerOfRow(row), prompt: promptOf(row), row };
+    const columns = new Columns(row, { verifier });
+    const { answer, aliases } = answerAndTraces(columns, choicesOf(columns));
+    return { response: String(response), answer, aliases, prompt: promptOf(row, verifier), row };
   } catch (error) {
     if (error instanceof InputError) return error.message;
     throw error;
@@ -41,7 +46,7 @@ export async function* verifyFile(
   pool: Pick<VerifierPool, 'verify'>,
 ): AsyncIterable<Verdict[]> {
   async function verify(records: FileRecord[]): Promise<Verdict[]> {
-    const cases = records.map(caseOf);
+    const cases = records.map((record) => caseOf(record, spec));
     const good = cases.filter((each) => typeof each !== 'string');
     const verdicts = (await pool.verify(spec, good)).reverse();
     return cases.map((each, index) => {

@@ -1,10 +1,9 @@
 import type { Command } from 'commander';
 import type { Task } from '../../core/task.ts';
-import type { VerifierSpec } from '../../core/verifier.ts';
 import type { Audit, AuditCounts } from '../../verifiers/audit.ts';
 import type { JudgingFlags } from '../judging.ts';
 import { endpointsOption, jsonOption, pluginOption, repeatable, storeOption } from '../options.ts';
-import { readFiles, setOption, specOf } from './data.ts';
+import { pinFiles, readFiles, setOption, specOf } from './data.ts';
 import { optionsOf } from './verify.ts';
 
 interface Flags extends JudgingFlags {
@@ -38,19 +37,18 @@ function summary(audit: Audit): string {
   ].join('\n');
 }
 
-async function tasksOf(paths: string[], verifier: VerifierSpec, flags: Flags): Promise<Task[]> {
-  const tasks: Task[] = [];
-  for await (const task of readFiles({ ...(await specOf(paths, flags)), verifier })) tasks.push(task);
-  return tasks;
-}
-
 async function audit(paths: string[], flags: Flags): Promise<void> {
-  const [{ auditVerifier, withoutFormat }, { withVerifiers }] = await Promise.all([
+  const [{ auditVerifier, withoutFormat }, { withVerifiers }, { withDatabases }, { Access }] = await Promise.all([
     import('../../verifiers/audit.ts'),
     import('../judging.ts'),
+    import('../../datasets/default-verifier.ts'),
+    import('../../infra/access.ts'),
   ]);
-  const spec = withoutFormat({ ...(await optionsOf(flags.option)), name: flags.verifier });
-  const tasks = await tasksOf(paths, spec, flags);
+  const verifier = withoutFormat({ ...(await optionsOf(flags.option)), name: flags.verifier });
+  const dataset = await pinFiles({ ...(await specOf(paths, flags)), verifier });
+  const spec = withDatabases(verifier, dataset.files[0]?.location, new Access('anything'));
+  const tasks: Task[] = [];
+  for await (const task of readFiles(dataset)) tasks.push(task);
   await withVerifiers(spec, flags, async (pool) => {
     const result = await auditVerifier(
       tasks,

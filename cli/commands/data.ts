@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import type { Command, Option } from 'commander';
-import type { DatasetSpec } from '../../core/dataset-spec.ts';
+import type { DatasetSpec, PinnedDataset } from '../../core/dataset-spec.ts';
 import { InputError, messageOf } from '../../core/errors.ts';
 import type { Task } from '../../core/task.ts';
 import { jsonOption, repeatable } from '../options.ts';
@@ -36,14 +36,17 @@ export const setOption = (): Option => repeatable('--set <key=value>', "a datase
 /** A wrong column makes every row bad for the same reason, which need not fill the screen. */
 const maxRepeats = 20;
 
-/** The tasks of files that the user named, with bad rows reported on stderr. */
-export async function* readFiles(spec: DatasetSpec): AsyncIterable<Task> {
-  const [{ pinDataset }, { readTasks }, { Access }] = await Promise.all([
+export async function pinFiles(spec: DatasetSpec): Promise<PinnedDataset> {
+  const [{ pinDataset }, { Access }] = await Promise.all([
     import('../../datasets/pin.ts'),
-    import('../../datasets/read.ts'),
     import('../../infra/access.ts'),
   ]);
-  const dataset = await pinDataset([spec.path!].flat()[0]!, spec, new Access('anything'));
+  return pinDataset([spec.path!].flat()[0]!, spec, new Access('anything'));
+}
+
+/** The tasks of files that the user named, with bad rows reported on stderr. */
+export async function* readFiles(dataset: PinnedDataset): AsyncIterable<Task> {
+  const { readTasks } = await import('../../datasets/read.ts');
   let [lastReason, repeats] = ['', 0];
   const onBadRow = ({ place, reason }: { place: string; reason: string }): void => {
     repeats = reason === lastReason ? repeats + 1 : 0;
@@ -58,19 +61,24 @@ export async function* readFiles(spec: DatasetSpec): AsyncIterable<Task> {
 }
 
 async function read(paths: string[], flags: Flags): Promise<void> {
-  const { defaultVerifier } = await import('../../datasets/layouts/task.ts');
+  const { defaultVerifier, impliedVerifier } = await import('../../datasets/default-verifier.ts');
   // A reader such as `head` may close the pipe early.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : 1));
+  const dataset = await pinFiles(await specOf(paths, flags));
+  // --limit shortens the listing, and not the dataset whose verifier is shown.
+  const whole = { ...dataset, spec: await specOf(paths, { set: flags.set }) };
+  let { verifier } = dataset.spec;
   let warned = false;
-  for await (const task of readFiles(await specOf(paths, flags))) {
-    if (!warned && task.answer === '' && defaultVerifier(task) === 'exact') {
+  for await (const task of readFiles(dataset)) {
+    if (flags.full) verifier ??= await defaultVerifier(whole);
+    if (!warned && task.answer === '' && impliedVerifier(task, dataset.spec) === 'exact') {
       console.error(
         `No answer is recognised among ${Object.keys(task.row).join(', ')}. Name it with --set columns.answer=NAME.`,
       );
       warned = true;
     }
     const { id, prompt, answer } = task;
-    const shown = flags.full ? { ...task, verifier: defaultVerifier(task) } : { id, prompt, answer };
+    const shown = flags.full ? { ...task, verifier } : { id, prompt, answer };
     if (!process.stdout.write(`${JSON.stringify(shown)}\n`)) await once(process.stdout, 'drain');
   }
 }
@@ -84,7 +92,7 @@ export function register(program: Command): void {
     .argument('<file...>', 'files, folders, globs, s3:// or hf://datasets/ URLs')
     .addOption(setOption())
     .option('--limit <count>', 'stop after so many tasks')
-    .option('--full', "also print each task's traces, row and default verifier")
+    .option('--full', "also print each task's traces and row, and the verifier that a run would use")
     .addOption(jsonOption().hideHelp())
     .action(read);
 }

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
+import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import { InputError } from '../../core/errors.ts';
 import type { JudgingFlags } from '../judging.ts';
@@ -29,11 +30,14 @@ export async function optionsOf(assignments: readonly string[]): Promise<Record<
 async function verify(file: string, flags: Flags): Promise<void> {
   if (statSync(file, { throwIfNoEntry: false })?.isDirectory() ?? true)
     throw new InputError(`There is no file ${file}.`);
-  const spec = { ...(await optionsOf(flags.option)), name: flags.verifier };
-  const [{ withVerifiers }, { verifyFile }] = await Promise.all([
+  const [{ withVerifiers }, { verifyFile }, { withDatabases }, { Access }] = await Promise.all([
     import('../judging.ts'),
     import('../../verifiers/verify-file.ts'),
+    import('../../datasets/default-verifier.ts'),
+    import('../../infra/access.ts'),
   ]);
+  const named = { ...(await optionsOf(flags.option)), name: flags.verifier };
+  const spec = withDatabases(named, resolve(file), new Access('anything'));
   // A reader such as `head` may close the pipe early.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : 1));
   const counts = { correct: 0, wrong: 0, error: 0 };

@@ -82,11 +82,12 @@ export async function auditLabels(pool: Pool, services: Services, options: Optio
   for (const [index, { kind }] of findings) counts[isRepaired(index) ? 'repaired' : kind]++;
   const unchecked = [...findings.values()].find(({ kind }) => kind === 'unchecked');
   if (unchecked) services.warn(`label-audit kept ${counts.unchecked} tasks unchecked. The first: ${unchecked.detail}`);
-  // The old traces lead to the old label.
+  // The old aliases and traces go with the old label.
   await pool.rewrite(
     (task, index) => ({
       ...task,
       answer: findings.get(index)!.answer!,
+      aliases: undefined,
       traces: [],
       row: { ...task.row, replaced_answer: task.answer },
     }),

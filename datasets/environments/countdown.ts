@@ -1,4 +1,7 @@
 import { z } from 'zod';
+import { Columns } from '../layouts/columns.ts';
+import { countdownOf, countdownQuestion } from '../layouts/countdown.ts';
+import type { Row } from '../row.ts';
 import { evaluate } from './expression.ts';
 import { environmentOf, range, usesAll } from './puzzle.ts';
 import { backtrack } from './search.ts';
@@ -44,7 +47,10 @@ export const countdown = environmentOf({
   summary: 'Reach a target with + - * / and each number once',
   maxDifficulty: 5,
   wanted: 'the expression',
-  data: z.object({ numbers: z.array(z.int()).min(1), target: z.int() }),
+  data: z.preprocess(
+    (row) => countdownOf(new Columns(row as Row)) ?? row,
+    z.object({ numbers: z.array(z.int()).min(1), target: z.int() }),
+  ),
   draw(random, difficulty) {
     const drawn = range(3 + Math.floor(difficulty / 2)).map(() => random.integer(1, difficulty % 2 ? 99 : 20));
     const target = drawn.reduce((total, number) => random.pick(forwards(total, number).filter(isWhole)));
@@ -56,7 +62,7 @@ export const countdown = environmentOf({
       String(solution.path.at(-1)!.needed),
     );
     return {
-      question: `Make ${target} from ${numbers.join(', ')}. Use each number exactly once, with + - * / and brackets.`,
+      question: countdownQuestion({ numbers, target }),
       data: { numbers, target },
       steps: [`Work backwards from ${target}.`, ...solution.steps],
       answer,

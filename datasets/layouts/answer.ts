@@ -1,12 +1,12 @@
 import { splitThinking } from '../../core/thinking.ts';
 import { assistantTurns, readTranscript } from '../../core/transcript.ts';
-import { structured } from '../formats/json-value.ts';
-import { isBlank, isRow, RowError, textOf } from '../row.ts';
+import { isBlank, RowError, textOf } from '../row.ts';
 import { ownVerifier } from './checks.ts';
 import { type Choices, letterOf } from './choices.ts';
 import type { Columns } from './columns.ts';
 import { isEpisodic, splitEpisode } from './episode.ts';
 import { closingAnswer, markedAnswer, withoutCalculatorNotes } from './final-answer.ts';
+import { acceptedAnswers } from './gold.ts';
 import { conversationOf, messagesOf } from './messages.ts';
 
 const isTrue = (flag: unknown): boolean => flag === true || flag === 1 || /^true$/i.test(textOf(flag));
@@ -17,29 +17,10 @@ const isCutShort = (solution: string): boolean => splitThinking(solution).block 
 const isRated = (columns: Columns): boolean =>
   columns.get('completion') !== undefined && /^(true|false)$/i.test(textOf(columns.get('label')));
 
-/** Some of verl's sets keep a list of accepted answers, as it is or as JSON text. */
-function groundTruthOf(truth: unknown): unknown {
-  const value = structured(truth);
-  if (isRow(value) && Array.isArray(value.target)) return value.target[0];
-  return Array.isArray(value) && value.length === 1 && typeof value[0] === 'string' ? value[0] : truth;
-}
+const holdsAnswer = (columns: Columns, value: unknown, key: string): boolean =>
+  !(key === 'label' && isRated(columns)) && !(key === 'correct' && typeof value === 'boolean');
 
-function goldOf(columns: Columns): unknown {
-  const rewardModel = columns.spec.columns?.answer ? undefined : columns.get('rewardmodel');
-  const found = isRow(rewardModel)
-    ? groundTruthOf(rewardModel.ground_truth)
-    : columns.find(
-        'answer',
-        (value, key) => !(key === 'label' && isRated(columns)) && !(key === 'correct' && typeof value === 'boolean'),
-      );
-  // SQuAD lists the spans that annotators chose; TriviaQA gives a value and its aliases.
-  if (isRow(found) && Array.isArray(found.text)) return found.text[0];
-  if (isRow(found) && 'aliases' in found) return found.value;
-  if (!Array.isArray(found)) return found;
-  // OlympiadBench lists the parts of one answer.
-  if (found === columns.get('finalanswer')) return found.map(textOf).join(', ');
-  return found.length <= 1 || found === columns.get('answers') ? found[0] : found;
-}
+const spelt = (gold: unknown): string => textOf(gold).replaceAll('\u00A0', ' ').trim();
 
 /** OpenR1's generations, less those that were cut off or that no checker accepted. */
 function verifiedGenerations(columns: Columns, generations: unknown[]): unknown[] {
@@ -73,11 +54,15 @@ function finalOf(gold: string, solution: string, hasOwnChecks: boolean): string 
   return markedAnswer(solution) ?? closingAnswer(solution) ?? splitThinking(solution).reply.trim();
 }
 
-/** A row's final answer, empty if it has none, and the worked responses that are fit to train on. */
-export function answerAndTraces(columns: Columns, choices: Choices | undefined): { answer: string; traces: string[] } {
+/** A row's final answer (empty if it has none), the others that it accepts, and the responses that are fit to train on. */
+export function answerAndTraces(
+  columns: Columns,
+  choices: Choices | undefined,
+): { answer: string; aliases?: string[]; traces: string[] } {
   const own = ownVerifier(columns);
-  const gold = goldOf(columns) ?? (own === 'sql' ? (columns.get('sql') ?? columns.get('query')) : undefined);
-  const goldText = textOf(gold).replaceAll('\u00A0', ' ').trim();
+  const accepted = acceptedAnswers(columns, (value, key) => holdsAnswer(columns, value, key));
+  const [gold, ...others] = accepted.filter((each) => !isBlank(each));
+  const goldText = spelt(gold);
   const isRejected = isRated(columns) && !isTrue(columns.get('label'));
   const hasOwnChecks = own !== undefined;
   const written = isRejected ? [] : solutionsOf(columns);
@@ -103,7 +88,10 @@ export function answerAndTraces(columns: Columns, choices: Choices | undefined):
   const generations = columns.spec.columns?.trace ? undefined : columns.get('generations');
   if (Array.isArray(generations)) solutions = verifiedGenerations(columns, generations).map(textOf);
   const isVerbatim = hasOwnChecks || hasTurns || (isPlayed && !isWorked);
-  return { answer, traces: solutions.map((text) => (isVerbatim ? text : withoutCalculatorNotes(text).trim())) };
+  const traces = solutions.map((text) => (isVerbatim ? text : withoutCalculatorNotes(text).trim()));
+  const aliases = new Set(others.map((other) => (choices ? letterOf(other, choices, columns) : spelt(other))));
+  aliases.delete(answer);
+  return { answer, ...(aliases.size > 0 && { aliases: [...aliases] }), traces };
 }
 
 /** Whether the row has a place for an answer, so that leaving it empty is a mistake. */

@@ -1,9 +1,10 @@
 import { columnKey, isBlank, isRow, textOf } from '../row.ts';
 import type { Columns } from './columns.ts';
+import { isCountdown } from './countdown.ts';
 
 const testColumns = [
   ...['entry_point', 'test_list', 'test', 'tests', 'test_code', 'unit_tests', 'test_cases', 'input_output'],
-  ...['public_tests', 'official_tests', 'public_test_cases'],
+  ...['public_tests', 'official_tests', 'public_test_cases', 'private_test_cases'],
 ].map(columnKey);
 
 /** A column named `test` may only say which split a row is in. */
@@ -27,10 +28,13 @@ function hasDatabase(columns: Columns): boolean {
   );
 }
 
-/** The verifier of a row that its own tests, database or instructions grade, so that it needs no answer. */
+/** The verifier of a row that its own tests, database, instructions or puzzle grade, so that it needs no answer. */
 export function ownVerifier(columns: Columns): string | undefined {
   if (!isBlank(columns.get('instructionidlist'))) return 'instructions';
-  if (!hasTests(columns)) return hasDatabase(columns) ? 'sql' : undefined;
-  const language = textOf(columns.get('language') ?? columns.get('taskid'));
-  return /^(js|javascript)\b/i.test(language) ? 'javascript' : 'python';
+  if (hasTests(columns)) {
+    const language = textOf(columns.get('language') ?? columns.get('taskid'));
+    return /^(js|javascript)\b/i.test(language) ? 'javascript' : 'python';
+  }
+  if (hasDatabase(columns)) return 'sql';
+  return isCountdown(columns) ? 'countdown' : undefined;
 }

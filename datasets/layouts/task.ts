@@ -18,20 +18,13 @@ export function taskFromRow(row: Row, spec: LayoutSpec = {}): Task {
   const choices = choicesOf(columns);
   const prompt = promptOf(columns, choices);
   if (prompt.length === 0) throw noPromptError(columns);
-  const { answer, traces } = answerAndTraces(columns, choices);
+  const { answer, aliases, traces } = answerAndTraces(columns, choices);
   if (answer === '' && expectsAnswer(columns) && comparesAnswers(spec)) throw new RowError('the answer is empty');
   const ownId = textOf(columns.find('id', (value) => typeof value !== 'object'))
     .trim()
     .replace(/^(\d+)\.0$/, '$1');
   const id = ownId || hashText(`${normalisedPrompt(prompt)}\n${answer}`).toString(36);
-  return { id, prompt, answer, traces, row };
-}
-
-/** The final answer of a row that need not have a prompt. Its `response` is what is being graded, never the answer. */
-export function answerOfRow(row: Row, spec: LayoutSpec = {}): string {
-  const { response: _, ...rest } = row;
-  const columns = new Columns(rest, spec);
-  return answerAndTraces(columns, choicesOf(columns)).answer;
+  return { id, prompt, answer, ...(aliases && { aliases }), traces, row };
 }
 
 /** The verifier that a task's layout implies. */

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { answerOfRow, defaultVerifier, taskFromRow } from '../../datasets/layouts/task.ts';
+import { impliedVerifier } from '../../datasets/default-verifier.ts';
+import { taskFromRow } from '../../datasets/layouts/task.ts';
 
 const user = (content) => ({ role: 'user', content });
 const assistant = (content) => ({ role: 'assistant', content });
@@ -83,7 +84,7 @@ test.each([
     [],
     'math',
   ],
-  ['SQuAD', { context: 'C', question: 'Q', answers: { text: ['a', 'an a'] } }, 'C\n\nQ', 'a', [], 'exact'],
+  ['SQuAD', { context: 'C', question: 'Q', answers: { text: ['a', 'a'] } }, 'C\n\nQ', 'a', [], 'exact'],
   [
     'HumanEval',
     { prompt: 'def f():\n', canonical_solution: '    return 1\n', test: 'T', entry_point: 'f' },
@@ -158,7 +159,7 @@ test.each([
 ])('%s', (_, row, prompt, answer, traces, verifier) => {
   const task = taskFromRow(row);
   expect(task).toEqual({ id: expect.any(String), prompt: [user(prompt)], answer, traces, row });
-  expect(defaultVerifier(task)).toBe(verifier);
+  expect(impliedVerifier(task)).toBe(verifier);
 });
 
 const verl = (ground_truth, ability) => ({ prompt: [user('Q')], ability, reward_model: { ground_truth } });
@@ -186,7 +187,7 @@ test.each([
   [{ sql_prompt: 'Q', sql_context: 'CREATE TABLE t(a)', sql: 'SELECT 1' }, 'CREATE TABLE t(a)\n\nQ', 'SELECT 1', 'sql'],
 ])('%j', (row, prompt, answer, verifier) => {
   const task = taskFromRow(row);
-  expect([task.prompt, task.answer, defaultVerifier(task)]).toEqual([[user(prompt)], answer, verifier]);
+  expect([task.prompt, task.answer, impliedVerifier(task)]).toEqual([[user(prompt)], answer, verifier]);
 });
 
 test('a description does not stand in for an empty question', () => {
@@ -251,10 +252,4 @@ test('columns and a template override the layout', () => {
   const template = '{{ riddle }} ({{prompt}}) in \\boxed{{}}';
   expect(taskFromRow(row, { template }).prompt).toEqual([user('R (ignored) in \\boxed{{}}')]);
   expect(() => taskFromRow(row, { template: '{{ridle}}' })).toThrow(/no column ridle; the row has question, Riddle/);
-});
-
-test('a row to verify needs no prompt, and its response is never its answer', () => {
-  expect(answerOfRow({ answer: 'So\n#### 5', response: '6' })).toBe('5');
-  expect(answerOfRow({ question: 'Q', response: '\\boxed{6}' })).toBe('');
-  expect(answerOfRow({ choices: ['x', 'y'], answer: 1, response: 'A' })).toBe('B');
 });

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { defaultVerifier, taskFromRow } from '../../datasets/layouts/task.ts';
+import { impliedVerifier } from '../../datasets/default-verifier.ts';
+import { taskFromRow } from '../../datasets/layouts/task.ts';
 import { publicData } from '../support/folders.ts';
 import { readPath } from './files.ts';
 
@@ -15,7 +16,7 @@ describe.skipIf(!publicData)('public data', () => {
   ])('%s', async (path, count, verifier, answer) => {
     const { tasks, bad } = await readPath(`${publicData}/${path}`);
     expect([new Set(tasks.map(({ id }) => id)).size, bad]).toEqual([count, []]);
-    expect(tasks.filter((task) => defaultVerifier(task) !== verifier || !answer.test(task.answer))).toEqual([]);
+    expect(tasks.filter((task) => impliedVerifier(task) !== verifier || !answer.test(task.answer))).toEqual([]);
     expect(tasks.flatMap(({ traces }) => traces).filter((trace) => /<<.*>>/.test(trace))).toEqual([]);
   });
 

@@ -1,0 +1,96 @@
+/** What a dataset leaves unsaid about its verifier: which one it is, and where the databases of `sql` are. */
+import { existsSync } from 'node:fs';
+import { isAbsolute, join, parse } from 'node:path';
+import type { PinnedDataset, PinnedFile } from '../core/dataset-spec.ts';
+import { Random } from '../core/random.ts';
+import type { Task } from '../core/task.ts';
+import { type VerifierSpec, verifierUses } from '../core/verifier.ts';
+import type { Access } from '../infra/access.ts';
+import { ownVerifier } from './layouts/checks.ts';
+import { choicesOf } from './layouts/choices.ts';
+import { Columns, type LayoutSpec } from './layouts/columns.ts';
+import { readTasks } from './read.ts';
+import { isRow, textOf } from './row.ts';
+
+const SAMPLE_SIZE = 1000;
+const SAMPLED_BYTES = 2 ** 28;
+/** `choice` can grade nothing but letters, so it needs nearly every row. */
+const CHOICE_SHARE = 0.95;
+/** A formula is stronger evidence than a word, which `math` reads too. A plain number is not: trivia has years. */
+const FORMULA_WEIGHT = 4;
+
+const NUMBER = /^[-+−]?\$?[\d.,]*\d%?(?: \([a-z ]+\))?$/;
+const MATH_WORDS = /sqrt|(?:arc)?(?:sin|cos|tan)|log|ln|exp|pi/g;
+
+/** LaTeX, or plain algebra such as `t^2 - 25`, `3/4` and `(2, -1)`. Dates, codes and `A+` are text. */
+function isFormula(answer: string): boolean {
+  if (/^\$.+\$$|\\[a-z]{2}/.test(answer)) return true;
+  const symbols = answer.replace(MATH_WORDS, 'f').replaceAll('"', '');
+  if (!/^[\w\s.,+\-−*/^=<>≤≥()[\]{}|!√π²³°]+$/.test(symbols) || /[A-Za-z]{3}|^\d+([-/])\d+\1\d+$/.test(symbols))
+    return false;
+  return /[\w)}] ?[+*/^=<>≤≥] ?[-\w({√π]|[\w)}] [-−] \w|\d[a-z]-\w|\b[a-z]-\d|[√π²³]|f\(|^[([]-?\d[^,]*,.*[)\]]$/.test(
+    symbols,
+  );
+}
+
+/** The verifier that one task's layout and answer suggest. */
+export function impliedVerifier(task: Task, spec: LayoutSpec = {}): string {
+  const columns = new Columns(task.row, spec);
+  const has = (...keys: string[]): boolean => keys.some((key) => columns.get(key) !== undefined);
+  const checker = ownVerifier(columns);
+  if (checker) return checker;
+  const listsOptions = /\s\(?A[.):] .*\s\(?B[.):] /s.test(task.prompt.at(-1)?.content ?? '');
+  if (/^\(?[A-Z]\)?$/.test(task.answer) && (listsOptions || choicesOf(columns))) return 'choice';
+  const isMath =
+    (has('problem') && has('solution', 'answer', 'expectedanswer')) ||
+    (isRow(columns.get('rewardmodel')) && /math/i.test(textOf([columns.get('ability'), columns.get('datasource')]))) ||
+    task.traces.some((trace) => /\\boxed|#### *-?\d/.test(trace)) ||
+    NUMBER.test(task.answer) ||
+    isFormula(task.answer);
+  return isMath ? 'math' : 'exact';
+}
+
+/** The one verifier that suits most of these tasks. */
+export function commonVerifier(tasks: readonly Task[], spec: LayoutSpec = {}): string {
+  const implied = tasks.map((task) => impliedVerifier(task, spec));
+  const count = (name: string): number => implied.filter((each) => each === name).length;
+  const [commonest = 'exact'] = [...new Set(implied)].sort((a, b) => count(b) - count(a));
+  if (!['choice', 'math', 'exact'].includes(commonest)) return commonest;
+  if (count('choice') >= CHOICE_SHARE * tasks.length) return 'choice';
+  const formulas = tasks.filter(({ answer }, i) => implied[i] === 'math' && isFormula(answer)).length;
+  return count('math') + (FORMULA_WEIGHT - 1) * formulas >= count('exact') ? 'math' : 'exact';
+}
+
+/** Of a large dataset in many files, evenly spaced files stand for the rest. */
+function sampledFiles({ spec, files }: PinnedDataset): PinnedFile[] {
+  const bytes = files.reduce((sum, { size }) => sum + size, 0);
+  const stride = spec.limit === undefined ? Math.ceil(bytes / SAMPLED_BYTES) : 1;
+  return stride > 1 ? files.filter((_, i) => i % stride === 0) : files;
+}
+
+/** Files are often sorted by subject or source, so the sample is drawn from all rows, by reservoir sampling. */
+export async function defaultVerifier(dataset: PinnedDataset): Promise<string> {
+  // Bad rows are counted by the stage that reads the whole dataset.
+  const sampled = { ...dataset, spec: { ...dataset.spec, maxBadRows: 1 }, files: sampledFiles(dataset) };
+  const random = new Random('default verifier');
+  const sample: Task[] = [];
+  let seen = 0;
+  for await (const task of readTasks(sampled, { plugins: [] })) {
+    const slot = seen < SAMPLE_SIZE ? seen : random.integer(0, seen);
+    if (slot < SAMPLE_SIZE) sample[slot] = task;
+    seen++;
+  }
+  return commonVerifier(sample, dataset.spec);
+}
+
+/** Spider and BIRD unpack their databases into a folder beside the file of questions. */
+export function withDatabases(verifier: VerifierSpec, file: string | undefined, access: Access): VerifierSpec {
+  const [use, ...others] = verifierUses(verifier);
+  if (use?.name !== 'sql' || use.folder !== undefined || others.length > 0) return verifier;
+  if (file === undefined || !isAbsolute(file)) return verifier;
+  const { dir, name: split } = parse(file);
+  const folder = [`${split}_databases`, `${split}_database`, 'database']
+    .map((name) => join(dir, name))
+    .find((path) => access.allows(path) && existsSync(path));
+  return folder ? { ...use, folder } : verifier;
+}

@@ -103,6 +103,7 @@ export class StageData {
       const inputs = own.map(([, { task, response }]) => ({
         response,
         answer: task.answer,
+        aliases: task.aliases,
         prompt: task.prompt,
         row: task.row,
       }));

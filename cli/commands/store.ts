@@ -9,13 +9,13 @@ interface Flags {
 }
 
 async function collect(flags: Flags, removing: string[] = []): Promise<void> {
-  const [{ openStore }, { collectGarbage, removeRun }, { formatBytes }] = await Promise.all([
+  const [{ openStore }, { collectGarbage, removeRuns }, { formatBytes }] = await Promise.all([
     import('../../infra/store/open-store.ts'),
     import('../../infra/log/gc.ts'),
     import('../../core/describe.ts'),
   ]);
   const store = await openStore(flags.store);
-  for (const id of removing) await removeRun(store, id, flags);
+  await removeRuns(store, removing, flags);
   const collected = await collectGarbage(store, flags);
   for (const stage of collected.skipped) console.error(`Left ${stage} alone: a record of its log is damaged.`);
   const freed = `${flags.dryRun ? 'Would free' : 'Freed'} ${formatBytes(collected.bytes)} in ${collected.files} files.`;

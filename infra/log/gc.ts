@@ -93,11 +93,29 @@ export async function collectGarbage(store: Store, { dryRun = false } = {}): Pro
   return collected;
 }
 
+async function requireRemovable(store: Store, id: string, force: boolean): Promise<void> {
+  const { close } = await requireRun(store, id);
+  if (force || (close && close.ending !== 'waiting')) return;
+  throw new InputError(`The run ${id} has not ended. Cancel it first, or pass --force if nothing is running it.`);
+}
+
 /** Marks a run as removed, for gc to free. Its id cannot be used again. */
 export async function removeRun(store: Store, id: string, { force = false } = {}): Promise<void> {
   await runLog(store, id).append(async () => {
-    const { close } = await requireRun(store, id);
-    if (force || (close && close.ending !== 'waiting')) return { type: 'remove' };
-    throw new InputError(`The run ${id} has not ended. Cancel it first, or pass --force if nothing is running it.`);
+    await requireRemovable(store, id, force);
+    return { type: 'remove' };
   });
+}
+
+/** A removal cannot be undone, so one id that is refused stops them all. */
+export async function removeRuns(store: Store, ids: readonly string[], { force = false } = {}): Promise<void> {
+  const refusals: string[] = [];
+  for (const id of new Set(ids)) {
+    await requireRemovable(store, id, force).catch((error) => {
+      if (!(error instanceof InputError)) throw error;
+      refusals.push(error.message);
+    });
+  }
+  if (refusals.length > 0) throw new InputError([...refusals, 'Nothing was removed.'].join('\n'));
+  for (const id of new Set(ids)) await removeRun(store, id, { force });
 }

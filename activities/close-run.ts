@@ -1,11 +1,16 @@
+import { DamagedError } from '../core/errors.ts';
 import type { CloseJob } from '../core/job.ts';
 import type { RunResult } from '../core/result.ts';
+import { damagedWeights } from '../infra/log/damage.ts';
 import { runLog } from '../infra/log/run-log.ts';
 import { resultOf, viewRun } from '../infra/log/run-view.ts';
 import { recordTick } from '../infra/log/ticks.ts';
 import { reportPrefix } from '../infra/store/keys.ts';
 import { patiently } from '../infra/store/patience.ts';
 import type { Store } from '../infra/store/store.ts';
+
+/** What a bucket gives in about three of the activity's ten minutes. */
+const RESUMED_CHECKSUM_BYTES = 2 ** 34;
 
 /** Stores the report, and records how this generation of the run ended. It is safe to repeat. */
 export async function closeRun(store: Store, { run, generation, ending, error }: CloseJob): Promise<RunResult> {
@@ -19,6 +24,10 @@ export async function closeRun(store: Store, { run, generation, ending, error }:
     report: `${store.location}/${folder}${REPORT_FILE}`,
   } as const;
   const view = await viewRun(store, run);
+  // Weights from an earlier start have lain in the store since, and no stage of this one may have read them.
+  const checksumBytes = view.opens.length > 1 ? RESUMED_CHECKSUM_BYTES : undefined;
+  const damage = ending === 'completed' && (await damagedWeights(store, view, checksumBytes));
+  if (damage) throw new DamagedError(damage);
   for (const [name, body] of Object.entries(await reportFiles(store, { ...view, status: ending, close }))) {
     await patiently(() => store.putIfAbsent(folder + name, body));
   }

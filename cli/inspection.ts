@@ -4,6 +4,7 @@ import { describeStage } from '../core/describe.ts';
 import { InputError } from '../core/errors.ts';
 import { isTraining } from '../core/plan.ts';
 import { describeProgress } from '../core/progress.ts';
+import { withDamageShown } from '../infra/log/damage.ts';
 import { findRun, runIds } from '../infra/log/run-log.ts';
 import { type RunView, resultOf, type StageView, stageResultOf, viewRun } from '../infra/log/run-view.ts';
 import { openStore } from '../infra/store/open-store.ts';
@@ -20,19 +21,21 @@ export interface InspectionFlags {
 const WATCH_EVERY_MS = 1000;
 /** A run that was just submitted is in the store only once it is planned. */
 const PLANNING_POLLS = 30;
+/** A list may hold hundreds of runs, so it reads only so much of each, and checks the sizes of the other files. */
+const LIST_CHECKSUM_BYTES = 2 ** 24;
 
 export async function listRuns(flags: InspectionFlags): Promise<void> {
   const store = await openStore(flags.store);
   const runs = [];
   for (const id of await runIds(store)) {
     const run = await findRun(store, id);
-    if (run && !run.removed)
-      runs.push({
-        id,
-        recipe: run.plan.recipe.name,
-        status: run.close?.ending ?? 'unfinished',
-        started: run.opens[0]!.at,
-      });
+    if (!run || run.removed) continue;
+    const ending = run.close?.ending ?? 'unfinished';
+    const status =
+      ending === 'completed'
+        ? (await withDamageShown(store, await viewRun(store, id), LIST_CHECKSUM_BYTES)).status
+        : ending;
+    runs.push({ id, recipe: run.plan.recipe.name, status, started: run.opens[0]!.at });
   }
   runs.sort((a, b) => a.started.localeCompare(b.started));
   if (flags.json) console.log(JSON.stringify(runs));
@@ -90,7 +93,8 @@ function printStatus(view: RunView, json = false): void {
 }
 
 export async function showStatus(id: string, flags: InspectionFlags): Promise<void> {
-  printStatus(await viewRun(await openStore(flags.store), id), flags.json);
+  const store = await openStore(flags.store);
+  printStatus(await withDamageShown(store, await viewRun(store, id)), flags.json);
 }
 
 export async function watchRun(id: string, flags: InspectionFlags): Promise<void> {
@@ -107,7 +111,7 @@ export async function watchRun(id: string, flags: InspectionFlags): Promise<void
     );
   }
   for (; ; await sleep(WATCH_EVERY_MS)) {
-    const view = await viewRun(store, id);
+    const view = await withDamageShown(store, await viewRun(store, id));
     for (const stage of view.stages) {
       if (stage.state.outcome) line.say(`${stage.name}: ${accountOf(id, stage)}`);
       else if (stage.status === 'started') line.show(`${stage.name}: ${accountOf(id, stage) || 'started'}`, stage.name);

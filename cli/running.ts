@@ -1,15 +1,16 @@
 /** What `run`, `retry` and `fork` do. */
 import { RunFailedError } from '../client/errors.ts';
-import { defaultId, type Submission, submissionOf } from '../client/submission.ts';
+import { seriesOf } from '../client/run-id.ts';
+import { type Submission, submissionOf } from '../client/submission.ts';
 import { InputError } from '../core/errors.ts';
 import { FAILURES } from '../core/failures.ts';
 import { parseRecipe, type Recipe } from '../core/recipe.ts';
 import type { RunResult } from '../core/result.ts';
 import { suggestion } from '../core/suggestion.ts';
+import { planAfterStoreMove } from '../infra/log/moves.ts';
 import { findRun, requireRun } from '../infra/log/run-log.ts';
 import { namedRecipes, prefixesOf, type RawRecipe, withOverrides } from '../infra/recipe-files.ts';
 import { openStore } from '../infra/store/open-store.ts';
-import type { Store } from '../infra/store/store.ts';
 import { overridesOf, workerSettingsOf } from './assignments.ts';
 import { describeResult } from './results.ts';
 import { type Needs, runToEnd, type Session, type SessionFlags } from './session.ts';
@@ -45,20 +46,10 @@ export async function dryRun(source: string, flags: RunFlags): Promise<void> {
   });
 }
 
-/** The ids of one recipe run `ID`, `ID-2`, `ID-3` as its data changes. This finds the newest that can still be used. */
-async function latestOfSeries(store: Store, first: string): Promise<{ id: string; next: string; ending?: string }> {
-  const nth = (n: number): string => (n === 1 ? first : `${first}-${n}`);
-  let n = 1;
-  while (await findRun(store, nth(n + 1))) n++;
-  const run = await findRun(store, nth(n));
-  if (run?.removed) n++;
-  return { id: nth(n), next: nth(n + 1), ending: run?.removed ? undefined : run?.close?.ending };
-}
-
 export async function runRecipe(source: string, flags: RunFlags): Promise<void> {
   const submission = await submissionOf(source, overridesOf(flags.set), flags.recipes);
   const store = await openStore(flags.store);
-  const series = flags.id === undefined ? await latestOfSeries(store, defaultId(submission)) : undefined;
+  const series = flags.id === undefined ? await seriesOf(store, submission) : undefined;
   const isLocal = flags.address === undefined;
   const needs = isLocal ? needsOf(parseRecipe(await requireLocal(submission, flags))) : { allow: [], taskQueues: [] };
   if (!isLocal && flags.upload && typeof submission.recipe !== 'string') {
@@ -74,7 +65,9 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
       if (!(error instanceof RunFailedError && error.type === FAILURES.changedRun)) throw error;
       // New data after a failure starts afresh too. A mended plug-in does not, since a retry saves the work done.
       const startsAfresh =
-        series?.ending === 'completed' || (series?.ending && !error.message.includes('temper retry'));
+        series?.hasMoved ||
+        series?.ending === 'completed' ||
+        (series?.ending && !error.message.includes('temper retry'));
       if (!series || !startsAfresh) throw error;
       console.error(error.message.slice(0, error.message.lastIndexOf('\n')));
       return runAs(series.next, session);
@@ -85,7 +78,8 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
 /** A private worker is allowed what the stored recipe names, and what the user's overrides add to it. */
 async function storedNeeds(id: string, flags: RunFlags): Promise<Needs> {
   if (flags.address !== undefined) return { allow: [], taskQueues: [] };
-  const { recipe } = (await requireRun(await openStore(flags.store), id)).plan;
+  const store = await openStore(flags.store);
+  const { recipe } = planAfterStoreMove(await requireRun(store, id), store);
   return needsOf(parseRecipe(withOverrides(recipe, overridesOf(flags.set))));
 }
 

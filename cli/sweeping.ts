@@ -1,8 +1,9 @@
 /** What `sweep` does. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parse } from 'yaml';
+import { sweepIdOf } from '../client/run-id.ts';
 import type { Sweep } from '../client/sweep.ts';
-import { defaultSweepId, recipesOf, type SweepOptions, sweepSpecOf, withSweepUploads } from '../client/sweep-spec.ts';
+import { recipesOf, type SweepOptions, sweepSpecOf, withSweepUploads } from '../client/sweep-spec.ts';
 import type { Temper } from '../client/temper.ts';
 import { InputError, messageOf } from '../core/errors.ts';
 import { describeProgress } from '../core/progress.ts';
@@ -95,7 +96,7 @@ async function followSweep(temper: Temper, sweep: Sweep, signal: AbortSignal, ma
 export async function sweep(source: string, flags: SweepFlags): Promise<void> {
   const options = { ...flags, set: overridesOf(flags.set), grid: gridOf(flags.grid) };
   const spec = await sweepSpecOf(source, options, flags.recipes);
-  const id = flags.id ?? defaultSweepId(spec);
+  const id = flags.id ?? (await sweepIdOf(await openStore(flags.store), spec));
   if (flags.dryRun) return dryRun(id, spec, flags);
   const isLocal = flags.address === undefined;
   const needs = isLocal ? await localNeeds(spec, flags) : { allow: [], taskQueues: [] };

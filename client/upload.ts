@@ -14,7 +14,7 @@ import { hashOf } from './submission.ts';
 
 type LocalFile = Pick<PinnedFile, 'location' | 'version'>;
 
-async function localFiles(kind: Location['kind'], path: string): Promise<LocalFile[]> {
+export async function localFiles(kind: Location['kind'], path: string): Promise<LocalFile[]> {
   const access = new Access('anything');
   if (kind === 'folder') {
     const files: LocalFile[] = [];

@@ -9,4 +9,6 @@ export interface Plugin {
   environments?: Environment[];
   methods?: Method[];
   tools?: Tool[];
+  /** Files and folders that it reads or runs, relative to the plug-in's file. A change to one counts as an edit. */
+  files?: string[];
 }

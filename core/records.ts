@@ -126,6 +126,8 @@ export type RunRecord =
       /** The Temporal run that holds this generation. */
       execution: string;
       address?: string;
+      /** Where the store was, so that a move of the folder around it can be followed. */
+      store?: string;
       /** In the first `open`, and in any that amends it. */
       plan?: Plan;
       /** What a retry or a fork changed. */
@@ -147,7 +149,7 @@ export interface AliasRecord {
   restores?: number;
 }
 
-/** A completed run of a schedule, with a hash of its recipe, data and plug-ins. */
+/** A completed run of a schedule, with a hash of all that it read. */
 export interface TickRecord {
   run: string;
   inputs: string;

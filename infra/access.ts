@@ -63,18 +63,23 @@ export class Access {
 }
 
 /** The files in a folder and below it, by relative name. A link that leads outside is refused before it is followed. */
-export async function filesUnder(folder: string, access: Access, visited: readonly string[] = []): Promise<string[]> {
+export async function filesUnder(
+  folder: string,
+  access: Access,
+  isSkipped = (name: string): boolean => name.startsWith('.'),
+  visited: readonly string[] = [],
+): Promise<string[]> {
   access.check(folder);
   const real = realPath(resolve(folder));
   const names = visited.includes(real) ? [] : await readdir(folder).catch(() => []);
   const files: string[] = [];
-  for (const name of names.filter((name) => !name.startsWith('.'))) {
+  for (const name of names.filter((name) => !isSkipped(name))) {
     const path = join(folder, name);
     access.check(path);
     const found = await stat(path).catch(() => undefined);
     if (found?.isFile()) files.push(name);
     else if (found?.isDirectory())
-      files.push(...(await filesUnder(path, access, [...visited, real])).map((file) => join(name, file)));
+      files.push(...(await filesUnder(path, access, isSkipped, [...visited, real])).map((file) => join(name, file)));
   }
   return files.sort();
 }

@@ -1,8 +1,7 @@
-import { readFile } from 'node:fs/promises';
 import { pathToFileURL } from 'node:url';
 import { InputError, messageOf } from '../core/errors.ts';
 import type { Plugin } from '../core/plugin.ts';
-import { sha256 } from './files.ts';
+import { pluginHash } from './plugin-hash.ts';
 
 const KINDS = { verifiers: 'verifier', environments: 'environment', methods: 'method', tools: 'tool' } as const;
 const loaded = new Map<string, Promise<Plugin>>();
@@ -15,6 +14,9 @@ async function importPlugin(file: string): Promise<Plugin> {
   // A file outside an ES module package is compiled to CommonJS, which wraps its exports once more.
   const plugin: Record<string, unknown> = module.default?.default ?? module.default ?? module;
   const lists = Object.keys(KINDS).flatMap((kind) => (plugin[kind] === undefined ? [] : [plugin[kind]]));
+  const { files = [] } = plugin;
+  if (!Array.isArray(files) || files.some((path) => typeof path !== 'string'))
+    throw new InputError(`In the plug-in ${file}, files must be a list of paths, as in: files: ['answers.json']`);
   if (lists.length > 0 && lists.every(Array.isArray)) return plugin;
   throw new InputError(
     `The plug-in ${file} must export lists of verifiers, environments, methods or tools, as in: ` +
@@ -28,7 +30,7 @@ function loadPlugin(file: string): Promise<Plugin> {
 }
 
 /** Everything that the plug-in files define, together. */
-export async function loadPlugins(files: readonly string[]): Promise<Required<Plugin>> {
+export async function loadPlugins(files: readonly string[]): Promise<Required<Omit<Plugin, 'files'>>> {
   const plugins = await Promise.all(files.map(loadPlugin));
   return {
     verifiers: plugins.flatMap((plugin) => plugin.verifiers ?? []),
@@ -38,22 +40,14 @@ export async function loadPlugins(files: readonly string[]): Promise<Required<Pl
   };
 }
 
-/** Covers the file and those that it imports by path, but not packages. */
-async function sourceHash(file: string): Promise<string> {
-  const { build } = await import('esbuild');
-  const options = { bundle: true, packages: 'external', platform: 'node', format: 'esm', logLevel: 'silent' } as const;
-  const { metafile } = await build({ ...options, entryPoints: [file], write: false, metafile: true });
-  const hashes = await Promise.all(Object.keys(metafile.inputs).map(async (input) => sha256(await readFile(input))));
-  return sha256(hashes.sort().join('\n'));
-}
-
-/** The hash of the source behind each thing that the plug-ins define, under a name such as `verifier mine`. */
+/** The hash of the plug-in behind each thing that the plug-ins define, under a name such as `verifier mine`. */
 export async function pluginHashes(files: readonly string[]): Promise<Record<string, string>> {
   const hashes: Record<string, string> = {};
   for (const file of files) {
-    const [plugin, hash] = [await loadPlugin(file), await sourceHash(file)];
+    const plugin = await loadPlugin(file);
+    const hash = await pluginHash(file, plugin.files);
     for (const [list, kind] of Object.entries(KINDS)) {
-      for (const { name } of plugin[list as keyof Plugin] ?? []) hashes[`${kind} ${name}`] = hash;
+      for (const { name } of plugin[list as keyof typeof KINDS] ?? []) hashes[`${kind} ${name}`] = hash;
     }
   }
   return hashes;

@@ -25,7 +25,7 @@ export type Side = { id: string; view: RunView; scored: Map<string, Scored> };
 
 /** A run id stands for the last model that the run scored; a model ref for that model. */
 export async function sideOf(store: Store, id: string): Promise<Side> {
-  const given = parseModelRef(id) && parseModelRef((await resolveModel(store, id)).ref);
+  const given = parseModelRef(id) && parseModelRef((await resolveModel(store, id, { soFar: true })).ref);
   const named = given && 'run' in given ? given : undefined;
   const view = await viewRun(store, named?.run ?? id);
   const weights = view.stages.find(({ name }) => name === named?.stage)?.state.outcome?.output.model?.sha256;

@@ -11,7 +11,7 @@ import { Slots } from '../infra/store/slots.ts';
 import type { Attempt } from './attempt/attempt.ts';
 import { borrowOutcome, cacheKeyOf, findCached } from './attempt/cache.ts';
 import { keysOfParts, Parts } from './attempt/parts.ts';
-import { changedPlugin, refuseChangedPlugins } from './attempt/plugin-check.ts';
+import { changedFolder, changedPlugin, refuseChangedPlugins } from './attempt/plugin-check.ts';
 import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './attempt/workspace.ts';
 import { otherEngines } from './shards/engines.ts';
 import { Shards, ShardsWanted } from './shards/shards.ts';
@@ -62,6 +62,21 @@ async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   await new Slots(claim.store, claim.address).clear();
 }
 
+/** Verifiers load plug-ins and read folders as they go, so an edit during the stage may have had a part in its result. */
+async function editsMeanwhile(
+  plan: Plan,
+  stage: PlannedStage,
+  host: StageHost,
+  folderAtStart?: string,
+): Promise<string[]> {
+  const edits: string[] = [];
+  if (await changedPlugin(stage, host.plugins).catch(() => true))
+    edits.push('A plug-in was edited while this stage ran, and may have changed its result.');
+  const folder = folderAtStart ?? (await changedFolder(plan, stage));
+  if (folder) edits.push(`${folder} since the run was planned, which may have changed this stage's result.`);
+  return edits;
+}
+
 async function attemptStage(
   job: StageJob,
   host: StageHost,
@@ -89,18 +104,18 @@ async function attemptStage(
   const cached = cacheKey && mayBorrow ? await findCached(store, cacheKey, job.run, signal) : undefined;
   if (cached) return void (await commitResult(claim, cached));
 
+  const folderAtStart = await changedFolder(plan, stage);
   const [parts, slots] = [new Parts(claim), job.spread ? new Slots(store, address) : undefined];
   const { workspace, warnings } = openWorkspace(host, { run: job.run, plan, stage, inputs, parts });
   const shards = new Shards(workspace, slots);
   const controls = job.controls.filter((control) => control.stage === job.stage);
   const ended = await work({ ...workspace, controls, claim, parts, shards, slots }, warnings);
   if ('kind' in ended) return ended;
-  // Verifier processes load a plug-in as they start, so one that was edited meanwhile may have had a part in this.
-  const wasEdited = await changedPlugin(stage, host.plugins).then(Boolean, () => true);
-  if (wasEdited) ended.warnings.push('A plug-in was edited while this stage ran, and may have changed its result.');
+  const edits = await editsMeanwhile(plan, stage, host, folderAtStart);
+  ended.warnings.push(...edits);
   const mixed = slots ? await otherEngines(slots, fingerprint) : [];
   ended.warnings.push(...mixed);
-  if (cacheKey && isPlain() && !wasEdited && mixed.length === 0) {
+  if (cacheKey && isPlain() && edits.length === 0 && mixed.length === 0) {
     await patiently(() => store.putIfAbsent(cacheEntry(cacheKey, address), Buffer.from('\n')));
     ended.cacheKey = cacheKey;
   }

@@ -6,8 +6,11 @@ import { suggestion } from '../../core/suggestion.ts';
 import { aliasPrefix, unescapeName } from '../store/keys.ts';
 import type { Store } from '../store/store.ts';
 import { CommitLog, type Numbered, seal } from './commit-log.ts';
+import { requireWhole } from './damage.ts';
 import { stageState } from './log-state.ts';
-import { requireRun } from './run-log.ts';
+import { type RunState, requireRun } from './run-log.ts';
+
+const MODEL_KINDS = ['distill', 'rl', 'extrapolate', 'merge'];
 
 /** An alias is its own log: record n is version n, and the last one is the model that the alias names. */
 export const aliasLog = (store: Store, alias: string): CommitLog<AliasRecord> =>
@@ -48,21 +51,44 @@ export async function rollBackAlias(store: Store, alias: string, to?: number): P
     throw new InputError(`The alias ${alias} has no earlier version${to === undefined ? '' : ` ${to}`} to go back to.`);
   }
   const { model, ref, restores = version } = await aliasVersion(store, alias, version);
+  await requireWhole(store, model, ref);
   const record = seal({ model, ref, reason: `rolled back to version ${version}`, restores });
   if (await log.put(length + 1, record)) return { ...record, number: length + 1 };
   throw new InputError(`The alias ${alias} has just moved. Look at its history, and roll back again.`);
 }
 
-/** The model behind `alias:NAME`, `run:ID/STAGE` or `run:ID` (the last model that the run has made). */
-export async function resolveModel(store: Store, ref: string): Promise<{ model: StoredModel; ref: string }> {
+/** A bare `run:ID` must not pass off an earlier stage's model, or the untrained base, as what the run made. */
+async function requireFinalModel(store: Store, { id, plan, close }: RunState): Promise<void> {
+  const makers = plan.stages.filter(({ name, settings }) => name === BASE || MODEL_KINDS.includes(settings.kind));
+  const finished: string[] = [];
+  for (const { name } of makers)
+    if ((await stageState(store, { run: id, stage: name })).outcome) finished.push(modelRef(id, name));
+  const stopped = close?.ending === 'failed' ? 'failed' : close?.ending === 'cancelled' ? 'was cancelled' : undefined;
+  if (close?.ending === 'completed' || (!stopped && finished.length === makers.length)) return;
+  const choices = finished.length > 0 ? `Name a stage that finished: ${finished.join(', ')}.` : 'No stage has a model.';
+  throw new InputError(
+    `The run ${id} ${stopped ?? 'has not finished'}, so run:${id} does not name its final model. ${choices}`,
+  );
+}
+
+/**
+ * The model behind `alias:NAME`, `run:ID/STAGE` or `run:ID` (the run's final model). With `soFar`, which is for looking
+ * and not for using, `run:ID` is the last model that the run has made, however it ended.
+ */
+export async function resolveModel(
+  store: Store,
+  ref: string,
+  { soFar = false } = {},
+): Promise<{ model: StoredModel; ref: string }> {
   const parsed = parseModelRef(ref);
   if (parsed === undefined) throw new InputError(`"${ref}" is not a model ref. Use run:ID/STAGE or alias:NAME.`);
   if ('alias' in parsed) {
     const { model, ref: origin } = await requireAlias(store, parsed.alias);
     return { model, ref: origin };
   }
-  const { stages } = (await requireRun(store, parsed.run)).plan;
-  const names = stages
+  const run = await requireRun(store, parsed.run);
+  if (parsed.stage === undefined && !soFar) await requireFinalModel(store, run);
+  const names = run.plan.stages
     .filter(({ name, settings }) => name === BASE || settings.kind !== 'import')
     .map(({ name }) => name);
   if (parsed.stage !== undefined && !names.includes(parsed.stage)) {

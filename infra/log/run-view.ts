@@ -4,6 +4,7 @@ import { BASE, declaredKind, type PlannedStage } from '../../core/plan.ts';
 import type { Cause, Learned, LogState, StageAddress, StepEntry } from '../../core/records.ts';
 import type { Ending, RunResult, StageResult } from '../../core/result.ts';
 import { modelRef } from '../../core/stored-model.ts';
+import { reportPrefix } from '../store/keys.ts';
 import type { Store } from '../store/store.ts';
 import { stageLog, stageState } from './log-state.ts';
 import { type RunState, requireRun } from './run-log.ts';
@@ -44,7 +45,11 @@ export async function viewRun(store: Store, id: string): Promise<RunView> {
       return { ...stage, status, state, journal: state.outcome?.from ?? address };
     }),
   );
-  return { ...run, status: run.close?.ending ?? 'unfinished', stages };
+  // The record has the report's path as it was, and the store may have moved since.
+  const inStore = run.close?.report.lastIndexOf(reportPrefix(id)) ?? -1;
+  const close =
+    inStore < 0 ? run.close : { ...run.close!, report: `${store.location}/${run.close!.report.slice(inStore)}` };
+  return { ...run, close, status: run.close?.ending ?? 'unfinished', stages };
 }
 
 /** A window at a time, since a long stage's records are far larger than what is kept of them. */

@@ -23,7 +23,7 @@ import { cachePrefix, parseCacheEntry } from '../../infra/store/keys.ts';
 import type { Store } from '../../infra/store/store.ts';
 
 /** Raise this when a change to stages, methods, readers or verifiers changes what the same inputs give. */
-const RESULTS_VERSION = 1;
+export const RESULTS_VERSION = 2;
 
 /** Leaves a blob its checksum alone. */
 function contentOf(value: unknown): unknown {
@@ -78,7 +78,7 @@ function keyOf(
 ): string {
   const { chat, lora } = plan.recipe;
   if (settings.kind === 'import') {
-    return sha256(canonicalJson([RESULTS_VERSION, originContent(settings.origin, plan.recipe.seed)]));
+    return sha256(canonicalJson(originContent(settings.origin, plan.recipe.seed)));
   }
   const read = Object.entries(models).map(([role, maker]) => [role, ...upstream.model(maker)]);
   const tasks = Object.entries(data).map(([set, curator]) => [
@@ -89,10 +89,10 @@ function keyOf(
   // too, so its being the teacher has to be said.
   const teacher = isTraining(settings) && isEndpoint(settings.teacher) ? settings.teacher : undefined;
   const inputs = { from: undefined, teacher, teacherBase: undefined };
-  const own = { ...settings, ...inputs, taskQueue: undefined, shardBatches: undefined };
+  const ownSettings = { ...settings, ...inputs, taskQueue: undefined, shardBatches: undefined };
   // A stage that draws nothing is filed under the default seed, where runs of every seed find it.
   const seed = drawsAtRandom(settings) ? plan.recipe.seed : 1;
-  const all = [RESULTS_VERSION, name, own, seed, chat, isTraining(settings) && lora, read, tasks, plugins];
+  const all = [name, ownSettings, seed, chat, isTraining(settings) && lora, read, tasks, plugins];
   const asked = Object.entries(endpoints).map(([endpoint, { id }]) => [endpoint, id]);
   return sha256(canonicalJson(contentOf([...all, upstream.engine, ...upstream.rollouts, ...asked])));
 }
@@ -111,7 +111,7 @@ export function cacheKeyOf(
   if (stage.changed || stage.fork || settings.kind === 'promote') return undefined;
   if (settings.kind === 'import' && 'stored' in settings.origin) return undefined;
   if (!asksOnlyVouched(stage)) return undefined;
-  return keyOf(plan, stage, {
+  const key = keyOf(plan, stage, {
     model(maker) {
       const { model, trajectory } = inputs[maker]!;
       return [model!.files, settings.kind === 'extrapolate' && [trajectory!.start.files, trajectory!.snapshots]];
@@ -120,6 +120,8 @@ export function cacheKeyOf(
     engine: fingerprint,
     rollouts: rollouts.map(({ blob }) => blob),
   });
+  // A run that another version began has that version's defaults, and part of its work. New runs must not take that.
+  return sha256(canonicalJson([RESULTS_VERSION, plan.resultsVersion ?? 1, key]));
 }
 
 /**

@@ -6,10 +6,11 @@ import { type Change, changesBetween } from '../../core/json.ts';
 import type { Plan } from '../../core/plan.ts';
 import { type Recipe, stageNames } from '../../core/recipe.ts';
 import { pinDataset } from '../../datasets/pin.ts';
+import { isAsPlanned } from '../../infra/plugin-hash.ts';
 import { pluginHashes } from '../../infra/plugins.ts';
 import { pinModel } from '../../models/source.ts';
-import { verifierFolderHash } from './datasets.ts';
 import { changedEndpoints } from './endpoints.ts';
+import { folderChange } from './folders.ts';
 import type { PlanHost } from './make-plan.ts';
 
 /** Paths are as `--set` takes them, with stages by name. */
@@ -52,24 +53,19 @@ export async function changedPlugins(plan: Plan, plugins: readonly string[]): Pr
   const latest: Record<string, string> = Object.assign({}, ...plan.stages.map((stage) => stage.plugins));
   const missing = Object.keys(latest).find((name) => now[name] === undefined);
   if (missing) throw new InputError(`The run uses the ${missing} from a plug-in. Pass its file with --plugin.`);
-  return Object.keys(latest).filter((name) => now[name] !== latest[name]);
+  return Object.keys(latest).filter((name) => !isAsPlanned(latest[name]!, now[name]));
 }
 
 /** An alias or a hub branch that has moved is no change: the run keeps what it pinned. */
 export async function inputChanges(plan: Plan, host: PlanHost): Promise<InputChanges> {
   const { access, plugins } = host;
   const found: InputChanges[] = [{ changed: await changedEndpoints(plan, host), added: [] }];
-  for (const dataset of Object.values(plan.datasets)) {
-    const { name, spec, files } = dataset;
+  for (const { name, spec, files } of Object.values(plan.datasets)) {
     if (!files.every(({ location }) => location.startsWith('hf://'))) {
       found.push(await fileChanges(`datasets.${name}`, files, () => pinDataset(name, spec, access)));
     }
-    if ((await verifierFolderHash(dataset, access)) !== plan.folders[name]) {
-      found.push({
-        changed: [`datasets.${name}: its verifier's folder${spec.tools ? " or a tool's" : ''} has changed`],
-        added: [],
-      });
-    }
+    const folder = await folderChange(plan, name, access);
+    if (folder) found.push({ changed: [folder], added: [] });
   }
   for (const { settings } of plan.stages) {
     if (settings.kind !== 'import' || !('pinned' in settings.origin)) continue;

@@ -1,16 +1,13 @@
-import { join } from 'node:path';
 import type { PinnedDataset } from '../../core/dataset-spec.ts';
 import type { Recipe } from '../../core/recipe.ts';
 import type { Task } from '../../core/task.ts';
-import { toolUses } from '../../core/tool.ts';
-import { verifierUses } from '../../core/verifier.ts';
 import { defaultVerifier } from '../../datasets/layouts/task.ts';
 import { pinDataset } from '../../datasets/pin.ts';
 import { readTasks } from '../../datasets/read.ts';
-import { type Access, filesUnder } from '../../infra/access.ts';
-import { sha256, sha256OfFile } from '../../infra/files.ts';
+import type { Access } from '../../infra/access.ts';
 import { checkVerifier } from '../../verifiers/registry.ts';
 import { surveyEpisodes } from './episodes.ts';
+import { verifierFolderHash } from './folders.ts';
 import { at, mistake } from './place.ts';
 
 const SAMPLED_TASKS = 200;
@@ -26,19 +23,6 @@ async function firstTasks(dataset: PinnedDataset, plugins: readonly string[]): P
   const tasks: Task[] = [];
   for await (const task of readTasks(dataset, { plugins })) if (tasks.push(task) === SAMPLED_TASKS) break;
   return tasks;
-}
-
-/** A hash of the files that a dataset's verifiers and tools read, if they read any. */
-export async function verifierFolderHash({ spec }: PinnedDataset, access: Access): Promise<string | undefined> {
-  const lines: string[] = [];
-  for (const folder of [...verifierUses(spec.verifier ?? 'exact'), ...toolUses(spec.tools)].flatMap(
-    (use) => use.folder,
-  )) {
-    if (typeof folder !== 'string') continue;
-    for (const file of await filesUnder(folder, access))
-      lines.push(`${file} ${await sha256OfFile(join(folder, file))}`);
-  }
-  return lines.length > 0 ? sha256(lines.join('\n')) : undefined;
 }
 
 /** Pins each dataset's files, reads its first tasks, and checks its verifier. */

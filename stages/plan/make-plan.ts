@@ -9,6 +9,7 @@ import type { Access } from '../../infra/access.ts';
 import type { EndpointConfigs } from '../../infra/endpoints/config.ts';
 import { loadPlugins, pluginHashes } from '../../infra/plugins.ts';
 import type { Store } from '../../infra/store/store.ts';
+import { RESULTS_VERSION } from '../attempt/cache.ts';
 import { planCurate } from './curation.ts';
 import { surveyDatasets } from './datasets.ts';
 import type { Draft } from './draft.ts';
@@ -106,7 +107,16 @@ function checkNames(recipe: Recipe, webhooks: readonly string[]): void {
 export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = {}): Promise<Draft> {
   checkNames(recipe, host.webhooks);
   const { datasets, folders, samples } = await surveyDatasets(recipe, host, kept.datasets);
-  const plan: Plan = { recipe, threads: 1, datasets, mixes: {}, folders, stages: [], notes: [] };
+  const plan: Plan = {
+    recipe,
+    resultsVersion: RESULTS_VERSION,
+    threads: 1,
+    datasets,
+    mixes: {},
+    folders,
+    stages: [],
+    notes: [],
+  };
   const draft: Draft = {
     plan,
     samples,

@@ -1,11 +1,14 @@
+import { isAbsolute } from 'node:path';
 import { ChangedRunError, DamagedError, InputError } from '../../core/errors.ts';
 import type { Outline, PlanJob } from '../../core/job.ts';
 import { describeChange } from '../../core/json.ts';
+import type { Plan } from '../../core/plan.ts';
 import { parseRecipe, type Recipe } from '../../core/recipe.ts';
 import type { RunRecord } from '../../core/records.ts';
 import { suggestion } from '../../core/suggestion.ts';
 import type { PipelineInput } from '../../core/workflow-input.ts';
 import { Access } from '../../infra/access.ts';
+import { type Move, movesBetween, planAfterStoreMove, withMoves, withoutLocalPaths } from '../../infra/log/moves.ts';
 import { findRun, type RunState, requireRun, runLog, runStateOf } from '../../infra/log/run-log.ts';
 import { repeatedTick } from '../../infra/log/ticks.ts';
 import { checkAddedPaths, namedRecipes, prefixesOf, readRecipeFile, withOverrides } from '../../infra/recipe-files.ts';
@@ -50,14 +53,35 @@ export async function recipeOf(
   return { recipe: parseRecipe(withOverrides(registered, set)), host: planHost(host, prefixesOf(registered)) };
 }
 
-/** The same id goes on only with the same inputs. Files that arrived under a prefix meanwhile are not its own. */
+/** The stored plan, with the paths at which the recipe and the worker now have its files. */
+function planInPlace({ plan }: RunState, recipe: Recipe, { endpoints = {} }: PlanHost): Plan {
+  const localModels = plan.stages
+    .flatMap((stage) => Object.entries(stage.endpoints ?? {}))
+    .map(([name, { model }]): Move => [model, endpoints[name]?.model ?? model])
+    .filter(([from, to]) => from !== to && isAbsolute(from) && isAbsolute(to));
+  const moves = [...movesBetween(plan.recipe, recipe), ...localModels];
+  return moves.length > 0 ? withMoves(plan, moves) : plan;
+}
+
+/**
+ * The same id goes on only with the same inputs, wherever they lie now. Files that arrived under a prefix meanwhile are
+ * not its own.
+ */
 async function resume(run: RunState, recipe: Recipe, host: PlanHost): Promise<Opening> {
-  const isKnown = run.opens.some(({ plan }) => plan && recipeChanges(plan.recipe, recipe).length === 0);
-  const inRecipe = isKnown ? [] : recipeChanges(run.plan.recipe, recipe).map(describeChange);
-  const { changed, added } = isKnown ? await inputChanges(run.plan, host) : { changed: inRecipe, added: [] };
+  const isKnown = run.opens.some(
+    ({ plan }) => plan && recipeChanges(withoutLocalPaths(plan.recipe), withoutLocalPaths(recipe)).length === 0,
+  );
+  const plan = isKnown ? planInPlace(run, recipe, host) : run.plan;
+  // Two paths that were one and have parted cannot both be followed.
+  const isSame = isKnown && movesBetween(plan.recipe, recipe).length === 0;
+  const inRecipe = isSame ? [] : recipeChanges(run.plan.recipe, recipe).map(describeChange);
+  const { changed, added } = isSame ? await inputChanges(plan, host) : { changed: inRecipe, added: [] };
   const differences = [...changed, ...(run.close?.ending === 'completed' ? added : [])];
-  if (differences.length === 0) return { notes: added.map((line) => `${line}, and this run does not read it.`) };
-  const mayRetry = !isKnown || differences.every((line) => line.startsWith('the plug-in'));
+  if (differences.length === 0) {
+    const notes = added.map((line) => `${line}, and this run does not read it.`);
+    return { plan: plan === run.plan ? undefined : plan, notes };
+  }
+  const mayRetry = !isSame || differences.every((line) => line.startsWith('the plug-in'));
   const retry = `Or continue it with: temper retry ${run.id}`;
   throw new ChangedRunError(
     `The run ${run.id} was started with other inputs:\n${differences.map((line) => `  ${line}\n`).join('')}` +
@@ -72,7 +96,12 @@ async function opening(
 ): Promise<Opening> {
   if (run?.removed)
     throw new InputError(`The run ${id} has been removed, and its id cannot be used again. Choose another.`);
-  if (input.retry) return amendPlan(run ?? (await requireRun(openHost.store, id)), input.set, planHost(openHost));
+  if (input.retry) {
+    const stored = run ?? (await requireRun(openHost.store, id));
+    const plan = planAfterStoreMove(stored, openHost.store);
+    const amended = await amendPlan({ ...stored, plan }, input.set, planHost(openHost));
+    return { ...amended, plan: amended.plan ?? (plan === stored.plan ? undefined : plan) };
+  }
   if (input.fork) {
     const forked = await forkPlan(input.fork, input.set, planHost(openHost));
     if (!run) return holdParent(openHost.store, id, forked.plan).then(() => forked);
@@ -102,7 +131,14 @@ export async function openRun(job: PlanJob, host: OpenHost): Promise<Outline> {
         `The plan of the run ${id} is damaged. Use a new id: finished stages come from the cache.`,
       );
     }
-    return { type: 'open', execution, address: host.address, schedule, ...(await opening(job, run, host)) };
+    return {
+      type: 'open',
+      execution,
+      address: host.address,
+      store: host.store.location,
+      schedule,
+      ...(await opening(job, run, host)),
+    };
   });
   const { plan, opens } = await requireRun(host.store, id);
   return outlineOf(plan, opens.find((open) => open.execution === execution)!, !host.alone);

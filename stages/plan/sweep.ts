@@ -14,7 +14,9 @@ import {
   settingsOf,
 } from '../../core/sweep.ts';
 import { sha256 } from '../../infra/files.ts';
+import { withDamageShown } from '../../infra/log/damage.ts';
 import { findRun } from '../../infra/log/run-log.ts';
+import { viewRun } from '../../infra/log/run-view.ts';
 import { escapeName } from '../../infra/store/keys.ts';
 import type { Store } from '../../infra/store/store.ts';
 import { plannedKeys } from '../attempt/cache.ts';
@@ -62,7 +64,8 @@ async function isCompleted(store: Store, id: string, keys: KeyedRun['keys']): Pr
   const fix = 'Give the sweep a new --id, which takes unchanged stages from the cache.';
   if (run.removed) throw new InputError(`The run ${id} has been removed. ${fix}`);
   const earlier = run.opens.flatMap(({ plan }) => (plan ? [plannedKeys(plan, id)] : []));
-  if (earlier.some((own) => canonicalJson(own) === canonicalJson(keys))) return run.close?.ending === 'completed';
+  if (earlier.some((own) => canonicalJson(own) === canonicalJson(keys)))
+    return (await withDamageShown(store, await viewRun(store, id))).status === 'completed';
   const stage = Object.keys({ ...keys, ...earlier[0] }).find((name) => keys[name] !== earlier[0]![name]);
   throw new ChangedRunError(`The run ${id} was started with other inputs to its stage ${stage}. ${fix}`);
 }

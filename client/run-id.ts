@@ -1,0 +1,105 @@
+/** The id of a run or a sweep that was given none. It stands for the recipe and for the content of its local files. */
+import { isAbsolute } from 'node:path';
+import { InputError } from '../core/errors.ts';
+import { canonicalJson } from '../core/json.ts';
+import { locationsOf } from '../core/locations.ts';
+import { applyOverrides } from '../core/overrides.ts';
+import type { Plan } from '../core/plan.ts';
+import { parseRecipe } from '../core/recipe.ts';
+import type { SweepSpec } from '../core/sweep.ts';
+import { settingsOf } from '../core/sweep.ts';
+import { differOnlyInPaths } from '../infra/log/moves.ts';
+import { findRun, type RunState, runIds } from '../infra/log/run-log.ts';
+import type { RawRecipe } from '../infra/recipe-files.ts';
+import type { Store } from '../infra/store/store.ts';
+import { defaultId, type Submission } from './submission.ts';
+import { defaultSweepId } from './sweep-spec.ts';
+import { localFiles } from './upload.ts';
+
+/** The checksums of the files at each local path. A path that cannot be read here is left for the plan to judge. */
+async function checksumsByPath(recipes: RawRecipe[]): Promise<Map<string, string[]>> {
+  const found = new Map<string, string[]>();
+  for (const { kind, value } of recipes.flatMap(locationsOf)) {
+    if (!isAbsolute(value) || found.has(value)) continue;
+    const files = await localFiles(kind, value).catch((error) =>
+      error instanceof InputError ? [] : Promise.reject(error),
+    );
+    if (files.length > 0) found.set(value, files.map(({ version }) => version).sort());
+  }
+  return found;
+}
+
+const withChecksums = <T>(value: T, checksums: Map<string, string[]>): T =>
+  JSON.parse(JSON.stringify(value), (_key, item) => (checksums.has(item) ? `/${checksums.get(item)!.join('')}` : item));
+
+function pinnedChecksums({ datasets, stages }: Plan): string[] {
+  const models = stages.flatMap(({ settings }) =>
+    settings.kind === 'import' && 'pinned' in settings.origin ? settings.origin.pinned : [],
+  );
+  return [...Object.values(datasets), ...models].flatMap(({ files }) =>
+    files.flatMap(({ location, version }) => (isAbsolute(location) ? version : [])),
+  );
+}
+
+export interface Series {
+  /** The run to resume, or to start if there is none. */
+  id: string;
+  /** The run to start if the plan finds that the inputs of `id` have changed. */
+  next: string;
+  ending?: string;
+  /** `id` read the same files in another place. */
+  hasMoved?: boolean;
+}
+
+/** The ids of one recipe run `ID`, `ID-2`, `ID-3` as its data changes. This finds the newest that can still be used. */
+async function latestOfSeries(store: Store, first: string): Promise<Series> {
+  const nth = (n: number): string => (n === 1 ? first : `${first}-${n}`);
+  let n = 1;
+  while (await findRun(store, nth(n + 1))) n++;
+  const run = await findRun(store, nth(n));
+  if (run?.removed) n++;
+  return { id: nth(n), next: nth(n + 1), ending: run?.removed ? undefined : run?.close?.ending };
+}
+
+/** Runs with default ids that began with this recipe, wherever its files were. The newest comes first. */
+async function runsOfRecipe(store: Store, submission: Submission): Promise<RunState[]> {
+  const [recipe, prefix] = [parseRecipe(submission.recipe), defaultId(submission).slice(0, -8)];
+  const runs: RunState[] = [];
+  for (const id of await runIds(store)) {
+    const isDefault = id.startsWith(prefix) && /^[0-9a-f]{8}(-\d+)?$/.test(id.slice(prefix.length));
+    const run = isDefault ? await findRun(store, id) : undefined;
+    if (run && !run.removed && differOnlyInPaths(run.opens[0]!.plan!.recipe, recipe)) runs.push(run);
+  }
+  return runs.sort((a, b) => b.opens.at(-1)!.at.localeCompare(a.opens.at(-1)!.at));
+}
+
+/** The run that `temper run` without --id goes on with: that of the same paths, or else that of the same content. */
+export async function seriesOf(store: Store, submission: Submission): Promise<Series> {
+  const { recipe } = submission;
+  if (typeof recipe === 'string') return latestOfSeries(store, defaultId(submission));
+  const paths = (of: unknown): string => canonicalJson(locationsOf(of).map(({ value }) => value));
+  const seriesAt = async ({ id, close }: RunState): Promise<Series> => {
+    const latest = await latestOfSeries(store, id.replace(/(?<=-[0-9a-f]{8})-\d{1,7}$/, ''));
+    return { id, next: (await findRun(store, latest.id)) ? latest.next : latest.id, ending: close?.ending };
+  };
+  const runs = await runsOfRecipe(store, submission);
+  const inPlace = runs.find(({ plan }) => paths(plan.recipe) === paths(parseRecipe(recipe)));
+  if (inPlace) return seriesAt(inPlace);
+  // The first release named a run by its paths.
+  if (runs.length === 0 && (await findRun(store, defaultId(submission))))
+    return latestOfSeries(store, defaultId(submission));
+  const checksums = await checksumsByPath([recipe]);
+  const here = new Set([...checksums.values()].flat());
+  const moved = runs.find(({ plan }) => pinnedChecksums(plan).every((checksum) => here.has(checksum)));
+  if (moved) return { ...(await seriesAt(moved)), hasMoved: true };
+  return latestOfSeries(store, defaultId(withChecksums(submission, checksums)));
+}
+
+export async function sweepIdOf(store: Store, spec: SweepSpec): Promise<string> {
+  const { recipe } = spec;
+  const byPaths = defaultSweepId(spec);
+  // The first release named a sweep by its paths.
+  if (typeof recipe === 'string' || (await runIds(store)).some((id) => id.startsWith(`${byPaths}-`))) return byPaths;
+  const recipes = settingsOf(spec.grid).map((setting) => applyOverrides(recipe, setting));
+  return defaultSweepId(withChecksums(spec, await checksumsByPath(recipes)));
+}

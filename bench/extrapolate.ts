@@ -45,7 +45,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     const all = Array.from({ length: CHECKPOINTS + 1 }, (_, step) => ({ step, folder: join(scratch, `step-${step}`) }));
     for (const { step, folder } of all) await writeCheckpoint(folder, step, layers, stored);
     const trajectory = { method: 'relex', base: all[0]!.folder, checkpoints: all.slice(1) } as const;
-    const job: Job = { trajectory, to: TARGET, out: join(scratch, 'out'), rounds: count };
+    const job: Job = { trajectory, to: TARGET, out: join(scratch, 'out'), dtype: values.dtype as Dtype, rounds: count };
     const program = fileURLToPath(new URL('extrapolate/measure.ts', import.meta.url));
     const output = execFileSync(process.execPath, [...ownExecArgv(), program, JSON.stringify(job)]);
     return { ...(JSON.parse(output.toString()) as Measured), error: await errorOf(job.out) };

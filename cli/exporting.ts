@@ -1,12 +1,13 @@
 /** What `export` does. It needs only the store. */
 import { symlink } from 'node:fs/promises';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import type { ModelFiles } from '../core/blob.ts';
 import { InputError, messageOf } from '../core/errors.ts';
 import { engineOf, isTraining } from '../core/plan.ts';
 import { ADAPTER_CONFIG_FILE, ADAPTER_FILE, type StoredModel, withoutWeights } from '../core/stored-model.ts';
 import type { Group } from '../core/trajectory.ts';
 import { installedEngines } from '../engines/launch.ts';
+import { outputPath } from '../infra/files.ts';
 import { resolveModel } from '../infra/log/aliases.ts';
 import { stageState } from '../infra/log/log-state.ts';
 import { readJournal } from '../infra/log/run-view.ts';
@@ -15,7 +16,7 @@ import { readJsonBlob } from '../infra/store/blobs.ts';
 import { ModelLinks } from '../infra/store/model-links.ts';
 import { openStore } from '../infra/store/open-store.ts';
 import type { Store } from '../infra/store/store.ts';
-import { type Exported, exportModel } from '../models/export.ts';
+import { type Exported, exportModel, HARMLESS_SHARE } from '../models/export.ts';
 import type { Dtype } from '../models/floats.ts';
 import { stackAdapters } from '../models/stack-adapters.ts';
 import { type AdapterStack, type Ancestor, adapterStackOf, ancestorsOf } from '../report/lineage.ts';
@@ -38,11 +39,14 @@ interface Export {
   chain: Ancestor[];
   /** Set when only the adapter is exported. */
   stack?: AdapterStack;
-  out: string;
 }
 
 type Shift = { logprobs: LogprobShift & { stage: string } } | { logprobs: null; unmeasured: string };
 
+/** The base's type, tried for an export with no --dtype. */
+type Trial = Shift & { dtype: Dtype };
+
+const NOT_ROUNDED: Shift = { logprobs: null, unmeasured: 'no weight was rounded' };
 /** Above this share of what training changed, the rounding is no longer a detail. */
 const ERASING_SHARE = 0.25;
 const ADAPTER_FILES = [ADAPTER_FILE, ADAPTER_CONFIG_FILE];
@@ -60,14 +64,14 @@ async function adapterFolder({ links, model }: Export, { adapters }: AdapterStac
 }
 
 /** An exported adapter is scored as its user will load it: on the weights that it is said to belong on. */
-async function exportedFolder({ links, stack, out }: Export): Promise<string> {
+async function exportedFolder({ links, stack }: Export, out: string): Promise<string> {
   if (!stack) return out;
   const folder = await links.folder(filesWhere(stack.adapters[0]!.files, (name) => !ADAPTER_FILES.includes(name)));
   for (const name of ADAPTER_FILES) await symlink(join(out, name), join(folder, name));
   return folder;
 }
 
-async function logprobShift(job: Export): Promise<Shift> {
+async function logprobShift(job: Export, out: string): Promise<Shift> {
   const { store, links, chain, model } = job;
   const last = chain.findIndex(({ made }) => made && isTraining(made.stage.settings));
   const [trained, start] = [chain[last]?.made, chain[last + 1]?.made?.output.model];
@@ -84,18 +88,17 @@ async function logprobShift(job: Export): Promise<Shift> {
   const models = {
     start: await links.folder(start.files),
     stored: await links.folder(model.files),
-    exported: await exportedFolder(job),
+    exported: await exportedFolder(job, out),
   };
   // Without the stage's precision, which would round the weights itself.
   const engine = { kind, threads };
   return { logprobs: { ...(await measureShift(models, { engine, sequences }, job.scratch)), stage: address.stage } };
 }
 
-/** The export is written by now, so a check that cannot be made is reported and fails nothing. */
-async function checkCast(job: Export, { castError }: Exported, wanted: boolean): Promise<Shift> {
-  if (castError.max === 0) return { logprobs: null, unmeasured: 'no weight was rounded' };
+/** A check that cannot be made is reported, and fails nothing. */
+async function checkCast(job: Export, out: string, wanted: boolean): Promise<Shift> {
   if (!wanted) return { logprobs: null, unmeasured: '--no-check was given' };
-  return logprobShift(job).catch((error) => ({ logprobs: null, unmeasured: messageOf(error) }));
+  return logprobShift(job, out).catch((error) => ({ logprobs: null, unmeasured: messageOf(error) }));
 }
 
 function warningsOf({ stack }: Export, { dtype }: Exported, { logprobs }: Shift): string[] {
@@ -128,7 +131,16 @@ function describeCast({ dtype, castError }: Exported, shift: Shift): string {
   );
 }
 
+function describeRejection(trial: Trial): string {
+  const { dtype, logprobs } = trial;
+  const why = logprobs
+    ? `would move the logprobs by ${figure(logprobs.mean)}, and all of ${logprobs.stage} moved them by ${figure(logprobs.training)}`
+    : `would round them, and its effect on the logprobs was not measured: ${trial.unmeasured}`;
+  return `The weights are fp32, and exact. The base's ${dtype} ${why}.\nLoad them in fp32 too. To round them all the same: --dtype ${dtype}`;
+}
+
 export async function exportRef(given: string, folder: string, flags: ExportFlags): Promise<void> {
+  const out = outputPath(folder);
   const store = await openStore(flags.store);
   const { model, ref } = await resolveModel(store, given);
   const chain = await ancestorsOf(store, ref);
@@ -146,23 +158,30 @@ export async function exportRef(given: string, folder: string, flags: ExportFlag
       model,
       chain,
       stack,
-      out: resolve(folder),
     };
     const source = stack ? await adapterFolder(job, stack) : await job.links.folder(model.files);
-    const exported = await exportModel(source, job.out, {
+    let trial: Trial | undefined;
+    const exported = await exportModel(source, out, {
       dtype: flags.dtype,
+      async isHarmless(staged, dtype) {
+        trial = { dtype, ...(await checkCast(job, staged, flags.check)) };
+        return trial.logprobs !== null && trial.logprobs.mean <= HARMLESS_SHARE * trial.logprobs.training;
+      },
       adapter: flags.adapter,
       baseName: stack?.base.source,
       chat: model.chat,
       card: await modelCard(store, ref, { adapter: flags.adapter }),
     });
-    const shift = await checkCast(job, exported, flags.check);
+    const rejected = trial?.dtype === exported.dtype ? undefined : trial;
+    const shift = exported.castError.max === 0 ? NOT_ROUNDED : (trial ?? (await checkCast(job, out, flags.check)));
     const warnings = warningsOf(job, exported, shift);
     for (const warning of warnings) console.error(`Warning: ${warning}`);
-    const result = { ref, sha256: model.sha256, out: job.out, ...exported, ...shift, base: stack?.base, warnings };
+    const result = { ref, sha256: model.sha256, out, ...exported, ...shift, rejected, base: stack?.base, warnings };
     const what = stack ? `an adapter for ${stack.base.source ?? stack.base.ref}` : 'a Hugging Face model';
     console.log(
-      flags.json ? JSON.stringify(result) : `Wrote ${ref} to ${folder}, as ${what}.\n${describeCast(exported, shift)}`,
+      flags.json
+        ? JSON.stringify(result)
+        : `Wrote ${ref} to ${folder}, as ${what}.\n${rejected ? describeRejection(rejected) : describeCast(exported, shift)}`,
     );
   });
 }

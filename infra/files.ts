@@ -1,12 +1,22 @@
 import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { homedir } from 'node:os';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
+import { InputError } from '../core/errors.ts';
 
 /** A folder in the per-user cache, which holds only what can be fetched or built again. */
 export function cachePath(...parts: string[]): string {
   const { TEMPER_CACHE, XDG_CACHE_HOME } = process.env;
   return join(TEMPER_CACHE ?? join(XDG_CACHE_HOME ?? join(homedir(), '.cache'), 'temper'), ...parts);
+}
+
+/** The full path of something to write. A URL would otherwise become a local folder with a name such as `s3:`. */
+export function outputPath(location: string): string {
+  const scheme = /^([a-z][a-z0-9+.-]+):\//i.exec(location)?.[1] ?? /^(s3|gs|hf):/i.exec(location)?.[1];
+  if (scheme !== undefined)
+    throw new InputError(`Temper cannot write to ${scheme}:// addresses. Give a local path, and copy it from there.`);
+  if (location.trim() === '') throw new InputError('The path to write to is empty.');
+  return resolve(location);
 }
 
 export function sha256(content: Uint8Array | string): string {

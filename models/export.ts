@@ -1,4 +1,4 @@
-import { readFile, writeFile } from 'node:fs/promises';
+import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ChatSpec } from '../core/chat-spec.ts';
 import { InputError } from '../core/errors.ts';
@@ -13,10 +13,14 @@ import { writeFolder } from './output-folder.ts';
 import { openSafetensors, type Weights, weightsFile, writeSafetensors } from './safetensors.ts';
 import { loadTokenizer, templateFile } from './tokenizer.ts';
 
+/** A cast is harmless if it moves a model by at most this share of what training did. */
+export const HARMLESS_SHARE = 0.1;
+
 export interface ExportOptions {
+  /** Default: the type in config.json, if that rounds no weight or `isHarmless` accepts it. Otherwise fp32. */
   dtype?: Dtype;
-  /** Used without `dtype`. Without either, config.json decides. */
-  defaultDtype?: Dtype;
+  /** Judges a cast that rounded some weight, from a folder that holds the export as it would be. */
+  isHarmless?(folder: string, dtype: Dtype): Promise<boolean>;
   /** Writes the adapter alone, for PEFT. It belongs on the weights that lie beside it in `folder`. */
   adapter?: boolean;
   /** What the adapter's config names as its base. */
@@ -70,12 +74,22 @@ class Rounding {
   }
 }
 
-async function writeCast(weights: Weights, file: string, dtype: Dtype, rounding: Rounding, signal?: AbortSignal) {
+class OutOfRangeError extends InputError {}
+
+async function writeCast(
+  weights: Weights,
+  file: string,
+  dtype: Dtype,
+  signal?: AbortSignal,
+): Promise<Exported['castError']> {
   const { stored } = dtypes[dtype];
+  const rounding = new Rounding();
   async function* cast(name: string): AsyncIterable<Float32Array | Uint8Array> {
     for await (const values of readValues(weights, name, signal)) {
       if (!fitsIn(values, stored)) {
-        throw new InputError(`${name} holds NaN or a value too large for ${dtype}. For the latter, use --dtype bf16.`);
+        throw new OutOfRangeError(
+          `${name} holds NaN or a value too large for ${dtype}. For the latter, use --dtype bf16.`,
+        );
       }
       if (stored === 'F32') {
         yield values;
@@ -93,6 +107,7 @@ async function writeCast(weights: Weights, file: string, dtype: Dtype, rounding:
     data: () => cast(name),
   }));
   await writeSafetensors(file, tensors).finally(weights.close);
+  return rounding.error;
 }
 
 /** The tokenizer, with the template and the stop tokens that training used. */
@@ -122,16 +137,14 @@ async function writeTextFiles(folder: string, out: string, config: JsonObject, c
 /** Writes a folder that transformers loads, with any adapter merged; or the adapter alone, for PEFT. */
 export async function exportModel(folder: string, outFolder: string, options: ExportOptions = {}): Promise<Exported> {
   const { _name_or_path, ...config } = (await readJsonToCopy(join(folder, 'config.json'))) ?? {};
-  const dtype = options.dtype ?? options.defaultDtype ?? dtypeOfConfig(config) ?? 'fp32';
+  let dtype = options.dtype ?? dtypeOfConfig(config) ?? 'fp32';
   if (!Object.hasOwn(dtypes, dtype)) throw new InputError(`There is no dtype ${dtype}. Choose from fp32, fp16, bf16.`);
   const adapter = options.adapter ? await readJsonToCopy(join(folder, adapterConfigFile)) : undefined;
   if (options.adapter && !adapter) {
     throw new InputError('This model has full weights and no adapter. Export it without --adapter.');
   }
-  const rounding = new Rounding();
-  const files = await writeFolder(outFolder, async (out) => {
-    await writeTextFiles(folder, out, config, options.chat ?? {});
-    if (options.card !== undefined) await writeFile(join(out, 'README.md'), options.card);
+  let castError!: Exported['castError'];
+  async function writeWeights(out: string): Promise<void> {
     if (adapter) {
       const base_model_name_or_path = options.baseName ?? adapter.base_model_name_or_path;
       await writeJson(join(out, adapterConfigFile), { ...adapter, base_model_name_or_path });
@@ -139,7 +152,27 @@ export async function exportModel(folder: string, outFolder: string, options: Ex
       await writeJson(join(out, 'config.json'), withDtype(config, dtype));
     }
     const weights = await (adapter ? openSafetensors(join(folder, adapterWeightsFile)) : openMerged(folder));
-    await writeCast(weights, join(out, adapter ? adapterWeightsFile : weightsFile), dtype, rounding, options.signal);
+    const file = join(out, adapter ? adapterWeightsFile : weightsFile);
+    await rm(file, { force: true });
+    castError = await writeCast(weights, file, dtype, options.signal);
+  }
+  async function keepsBaseType(out: string): Promise<boolean> {
+    try {
+      await writeWeights(out);
+    } catch (error) {
+      if (error instanceof OutOfRangeError) return false;
+      throw error;
+    }
+    return castError.max === 0 || ((await options.isHarmless?.(out, dtype)) ?? false);
+  }
+  const files = await writeFolder(outFolder, async (out) => {
+    await writeTextFiles(folder, out, config, options.chat ?? {});
+    if (options.card !== undefined) await writeFile(join(out, 'README.md'), options.card);
+    if (options.dtype === undefined) {
+      if (await keepsBaseType(out)) return;
+      dtype = 'fp32';
+    }
+    await writeWeights(out);
   });
-  return { dtype, files, castError: rounding.error };
+  return { dtype, files, castError };
 }

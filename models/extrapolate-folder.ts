@@ -1,7 +1,7 @@
 import { copyFile, readdir, realpath, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
-import { withDtype } from './export.ts';
+import { HARMLESS_SHARE, withDtype } from './export.ts';
 import { fitTrajectory, type Trajectory, type TrajectoryFit } from './extrapolate.ts';
 import { type Dtype, dtypes } from './floats.ts';
 import { readJsonToCopy, writeJson } from './json-file.ts';
@@ -28,7 +28,7 @@ async function copyDescription(base: string, out: string, dtype?: Dtype): Promis
 export async function extrapolateFolder(
   trajectory: Trajectory,
   { to, out, dtype, signal }: { to: number; out: string; dtype?: Dtype; signal?: AbortSignal },
-): Promise<Omit<TrajectoryFit, 'write'> & { files: string[] }> {
+): Promise<Pick<TrajectoryFit, 'steps' | 'explained'> & { files: string[]; widened: boolean }> {
   const realOut = await realpath(out).catch(() => undefined);
   for (const input of [trajectory.base, ...trajectory.checkpoints.map(({ folder }) => folder)]) {
     if (realOut === (await realpath(input).catch(() => input))) {
@@ -36,10 +36,13 @@ export async function extrapolateFolder(
     }
   }
   let fit!: TrajectoryFit;
+  let widened = false;
   const files = await writeFolder(out, async (staging) => {
     fit = await fitTrajectory(trajectory, signal);
+    widened = dtype === undefined && (await fit.roundingShare(to, signal)) > HARMLESS_SHARE;
+    if (widened) dtype = 'fp32';
     await copyDescription(trajectory.base, staging, dtype);
     await fit.write(to, join(staging, weightsFile), signal, dtype ? dtypes[dtype].stored : 'base');
   });
-  return { steps: fit.steps, explained: fit.explained, files };
+  return { steps: fit.steps, explained: fit.explained, files, widened };
 }

@@ -2,7 +2,7 @@ import { InputError } from '../core/errors.ts';
 import { type CheckpointSet, openCheckpointSet } from './checkpoint-set.ts';
 import { type Deltas, deltasOf } from './deltas.ts';
 import { isNorm } from './extend-line.ts';
-import { type FloatType, fitsIn, isFloatType } from './floats.ts';
+import { type FloatType, fitsIn, isFloatType, narrow, widen } from './floats.ts';
 import { topEigenpair } from './matrix.ts';
 import { type TensorSource, writeSafetensors } from './safetensors.ts';
 
@@ -22,6 +22,8 @@ export interface TrajectoryFit {
   explained?: number;
   /** The steps that the fit uses. */
   steps: number[];
+  /** The norm of what rounding to the base's types would do to the predicted weights, over the norm of their change. */
+  roundingShare(targetStep: number, signal?: AbortSignal): Promise<number>;
   /** Writes the predicted full weights: in fp32, or with `dtype` in that type or in each tensor's type in the base. */
   write(targetStep: number, outFile: string, signal?: AbortSignal, dtype?: FloatType | 'base'): Promise<void>;
 }
@@ -132,5 +134,25 @@ export async function fitTrajectory(trajectory: Trajectory, signal?: AbortSignal
       return writeSafetensors(outFile, tensors);
     });
   };
-  return { explained: relex ? along / (total || 1) : undefined, steps, write };
+  const roundingShare: TrajectoryFit['roundingShare'] = async (target, signal) => {
+    let [errorSquares, changeSquares] = [0, 0];
+    await withSet(async (set) => {
+      for (const [name, { dtype }] of set.tensors) {
+        if (dtype !== 'F16' && dtype !== 'BF16') continue;
+        const { deltas, weightsAt } = fits.get(name)!;
+        let start = 0;
+        for await (const values of checkedFinite(deltas.combine(set, name, weightsAt(target), signal), name, dtype)) {
+          const [base, rounded] = [await set.base.read(name, start, values.length), new Float32Array(values.length)];
+          widen(narrow(values, dtype), dtype, rounded);
+          for (let i = 0; i < values.length; i++) {
+            errorSquares += (rounded[i]! - values[i]!) ** 2;
+            changeSquares += (values[i]! - base[i]!) ** 2;
+          }
+          start += values.length;
+        }
+      }
+    });
+    return errorSquares === 0 ? 0 : Math.sqrt(errorSquares / changeSquares);
+  };
+  return { explained: relex ? along / (total || 1) : undefined, steps, roundingShare, write };
 }

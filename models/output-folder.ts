@@ -1,39 +1,65 @@
-import { mkdir, readdir, rename, rm } from 'node:fs/promises';
-import { basename, dirname, join, resolve } from 'node:path';
+import { lstat, mkdir, readdir, rename, rm } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 import { codeOf, InputError } from '../core/errors.ts';
+import { outputPath, sha256OfFile } from '../infra/files.ts';
 import { readOptionalJson, writeJson } from './json-file.ts';
 
-/** Lists the files that we wrote, which alone a later export may replace. */
+/** Lists the files that we wrote, with their checksums. A later export replaces only those, and only if unchanged. */
 const manifestFile = '.temper-export.json';
 const stagingName = '.temper-partial';
 
-/** The files of an earlier export, or undefined if there is no such folder. */
-async function replaceable(folder: string): Promise<string[] | undefined> {
+/** Each file's name with its size and time, or undefined if there is no such folder. */
+async function stampsOf(folder: string): Promise<Map<string, string> | undefined> {
   const names = await readdir(folder).catch((error) => {
     if (codeOf(error) === 'ENOENT') return undefined;
     throw new InputError(`${folder} is not a folder that can be written to (${codeOf(error)}).`);
   });
-  const listed = (await readOptionalJson(join(folder, manifestFile)))?.files;
-  const files = names?.filter((name) => name !== manifestFile && name !== stagingName);
-  const foreign = files?.find((name) => !(Array.isArray(listed) && listed.includes(name)));
-  if (foreign)
-    throw new InputError(`${folder} holds ${foreign}, which is not from an export. Choose an empty or new folder.`);
-  return files;
+  if (!names) return undefined;
+  const stamps = new Map<string, string>();
+  for (const name of names.filter((name) => name !== manifestFile && name !== stagingName)) {
+    const { size, mtimeMs } = await lstat(join(folder, name));
+    stamps.set(name, `${size} ${mtimeMs}`);
+  }
+  return stamps;
+}
+
+const refusal = (folder: string, name: string, why: string): InputError =>
+  new InputError(`${folder} holds ${name}, ${why}. Move it away, or choose an empty or new folder.`);
+
+async function requireReplaceable(folder: string, names: string[]): Promise<void> {
+  const { files, sha256 } = (await readOptionalJson(join(folder, manifestFile))) ?? {};
+  const foreign = names.find((name) => !(Array.isArray(files) && files.includes(name)));
+  if (foreign) throw refusal(folder, foreign, 'which is not from an export');
+  for (const name of names) {
+    const [file, written] = [join(folder, name), Object(sha256)[name]];
+    if (written === undefined)
+      throw refusal(folder, name, 'from an export that kept no checksum to show that it is unchanged');
+    if (!(await lstat(file)).isFile() || (await sha256OfFile(file)) !== written)
+      throw refusal(folder, name, 'which has been changed since it was exported');
+  }
 }
 
 /** An existing folder may be a mount point or someone's working directory, so it stays and its files are swapped. */
-async function swapFiles(staging: string, folder: string, earlier: string[], files: string[]): Promise<void> {
+async function swapFiles(
+  staging: string,
+  folder: string,
+  earlier: Map<string, string>,
+  files: string[],
+): Promise<void> {
+  for (const [name, stamp] of (await stampsOf(folder)) ?? [])
+    if (earlier.get(name) !== stamp) throw refusal(folder, name, 'which was written while this export was being made');
   // Nothing loads without its config, so that goes first and arrives last.
   const isConfig = (name: string) => Number(/^(adapter_)?config\.json$/.test(name));
   const inOrder = (names: string[]) => names.toSorted((a, b) => isConfig(a) - isConfig(b));
-  for (const name of inOrder(earlier).reverse()) await rm(join(folder, name));
+  for (const name of inOrder([...earlier.keys()]).reverse()) await rm(join(folder, name), { force: true });
   for (const name of [manifestFile, ...inOrder(files)]) await rename(join(staging, name), join(folder, name));
 }
 
 /** Lets `fill` write a folder out of sight, then puts it in place. Returns the names of its files. */
 export async function writeFolder(outFolder: string, fill: (staging: string) => Promise<void>): Promise<string[]> {
-  const folder = resolve(outFolder);
-  const earlier = await replaceable(folder);
+  const folder = outputPath(outFolder);
+  const earlier = await stampsOf(folder);
+  if (earlier) await requireReplaceable(folder, [...earlier.keys()]);
   const staging = earlier ? join(folder, stagingName) : join(dirname(folder), `.${basename(folder)}${stagingName}`);
   try {
     await rm(staging, { recursive: true, force: true });
@@ -44,7 +70,9 @@ export async function writeFolder(outFolder: string, fill: (staging: string) => 
   try {
     await fill(staging);
     const files = (await readdir(staging)).sort();
-    await writeJson(join(staging, manifestFile), { files });
+    const sha256: Record<string, string> = {};
+    for (const name of files) sha256[name] = await sha256OfFile(join(staging, name));
+    await writeJson(join(staging, manifestFile), { files, sha256 });
     await (earlier ? swapFiles(staging, folder, earlier, files) : rename(staging, folder));
     return files;
   } finally {

@@ -4,10 +4,12 @@ import { join } from 'node:path';
 import { sha256OfFile } from '../../infra/files.ts';
 import type { Trajectory } from '../../models/extrapolate.ts';
 import { extrapolateFolder } from '../../models/extrapolate-folder.ts';
+import type { Dtype } from '../../models/floats.ts';
 import { weightsFile } from '../../models/safetensors.ts';
 
 export interface Job {
   trajectory: Trajectory;
+  dtype: Dtype;
   to: number;
   out: string;
   rounds: number;

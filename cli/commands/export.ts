@@ -5,11 +5,17 @@ export function register(program: Command): void {
   program
     .command('export')
     .description('write a stored model as a Hugging Face folder')
-    .argument('<ref>', 'run:ID/STAGE, run:ID (its last model) or alias:NAME')
-    .argument('<dir>', 'a new or empty folder, or an earlier export')
-    .addOption(new Option('--dtype <type>', "of the weights (default: the base's)").choices(['fp32', 'fp16', 'bf16']))
+    .argument('<ref>', 'run:ID/STAGE, run:ID (its final model) or alias:NAME')
+    .argument('<dir>', 'a new or empty folder, or an earlier export that is unchanged')
+    .addOption(
+      new Option('--dtype <type>', "of the weights (default: the base's if the cast is harmless, else fp32)").choices([
+        'fp32',
+        'fp16',
+        'bf16',
+      ]),
+    )
     .option('--adapter', 'write only the LoRA adapter, for PEFT')
-    .option('--no-check', 'do not measure how far the cast moves the logprobs')
+    .option('--no-check', 'do not measure how far the cast moves the logprobs; without --dtype, round nothing')
     .addOption(storeOption())
     .addOption(jsonOption())
     .action(async (ref, dir, flags) => (await import('../exporting.ts')).exportRef(ref, dir, flags));

@@ -1,16 +1,18 @@
 import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
-import { dirname, resolve } from 'node:path';
+import { dirname } from 'node:path';
 import type { Command } from 'commander';
 import { codeOf, InputError } from '../../core/errors.ts';
+import { outputPath } from '../../infra/files.ts';
 import { jsonOption, storeOption } from '../options.ts';
 
 /** Writes a file that the user asked for, and returns its full path. */
 export async function writeOutput(file: string, body: Uint8Array | string): Promise<string> {
+  const path = outputPath(file);
   try {
     await mkdir(dirname(file), { recursive: true });
     await writeFile(file, body);
-    return resolve(file);
+    return path;
   } catch (error) {
     throw new InputError(`Cannot write the file ${file} (${codeOf(error)}). Choose another place.`);
   }
@@ -20,8 +22,10 @@ async function report(id: string, flags: { store: string; out?: string; json?: b
   const { openStore } = await import('../../infra/store/open-store.ts');
   const { viewRun } = await import('../../infra/log/run-view.ts');
   const store = await openStore(flags.store);
-  const view = await viewRun(store, id);
-  let file = view.close?.report;
+  const { withDamageShown } = await import('../../infra/log/damage.ts');
+  const stored = await viewRun(store, id);
+  const view = await withDamageShown(store, stored);
+  let file = view.status === stored.status ? view.close?.report : undefined;
   if (flags.out !== undefined || file === undefined || !file.startsWith(store.location) || !existsSync(file)) {
     const { reportPage } = await import('../../report/page.ts');
     const { readHistories } = await import('../../report/metrics.ts');

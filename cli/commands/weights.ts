@@ -26,9 +26,13 @@ async function extrapolate({ base, checkpoint, method, out, dtype, json, ...opti
   if (!(Number.isFinite(to) && to > 0)) throw new InputError(`--to must be a step above 0, not ${options.to}.`);
   const checkpoints = checkpoint.map(parseCheckpoint);
   const { extrapolateFolder } = await import('../../models/extrapolate-folder.ts');
-  const { steps, explained, files } = await extrapolateFolder({ method, base, checkpoints }, { to, out, dtype });
-  if (json) return console.log(JSON.stringify({ out: resolve(out), method, steps, to, explained, files }));
+  const { steps, explained, files, widened } = await extrapolateFolder(
+    { method, base, checkpoints },
+    { to, out, dtype },
+  );
+  if (json) return console.log(JSON.stringify({ out: resolve(out), method, steps, to, explained, files, widened }));
   console.log(`Wrote ${out}: ${method} from step${steps.length > 1 ? 's' : ''} ${steps.join(', ')} to step ${to}.`);
+  if (widened) console.log("The weights are fp32, as the base's type would round away much of the change.");
   if (explained !== undefined)
     console.log(`One direction per tensor explains ${(100 * explained).toFixed(1)}% of the change.`);
 }
@@ -46,7 +50,13 @@ export function register(program: Command): void {
       new Option('--method <name>', 'how to predict').choices(['relex', 'linear-extrapolate']).default('relex'),
     )
     .requiredOption('--out <dir>', 'a new or empty folder')
-    .addOption(new Option('--dtype <type>', "of the output (default: the base's)").choices(['fp32', 'fp16', 'bf16']))
+    .addOption(
+      new Option('--dtype <type>', "of the output (default: the base's if the cast is harmless, else fp32)").choices([
+        'fp32',
+        'fp16',
+        'bf16',
+      ]),
+    )
     .addOption(jsonOption())
     .action(extrapolate);
 }

@@ -62,7 +62,7 @@ test('an export holds the merged weights, and reports what the cast did to them'
   expect(await exportModel(folder, exact)).toMatchObject({ dtype: 'fp32', castError: { relative: 0, max: 0 } });
   expect(largestGap(await readTensors(exact), merged)).toBeLessThan(1e-7);
 
-  const { castError, files } = await exportModel(folder, cast, { defaultDtype: 'bf16', card: '# Card' });
+  const { castError, files } = await exportModel(folder, cast, { dtype: 'bf16', card: '# Card' });
   expect(castError.max).toBe(largestGap(await readTensors(cast), await readTensors(exact)));
   expect(castError.relative).toBeGreaterThan(2 ** -14);
   expect(castError.relative).toBeLessThan(2 ** -8);
@@ -109,11 +109,20 @@ test("replaces an earlier export, but never someone's own file", async () => {
   await exportModel(folder, out, { dtype: 'fp16' });
   expect(existsSync(join(out, 'README.md'))).toBe(false);
   expect(readJson(out, 'config.json').dtype).toBe('float16');
+  const config = readFileSync(join(out, 'config.json'));
+  writeFileSync(join(out, 'config.json'), `${config} `);
+  await expectRefusal(exportModel(folder, out), /holds config.json, which has been changed/);
+  writeFileSync(join(out, 'config.json'), config);
   writeFileSync(join(out, 'notes.txt'), 'mine');
   await expectRefusal(exportModel(folder, out), /holds notes.txt/);
   await expectRefusal(exportModel(folder, folder), /not from an export/);
   await expectRefusal(exportModel(folder, join(out, 'notes.txt')), /not a folder/);
 });
+
+test.each(['s3://bucket/model', 'hf://owner/name', 'gs:/bucket', 'https://user:secret@example.com/m'])(
+  'refuses to make a folder of %s',
+  async (url) => expectRefusal(exportModel(await tinyModel(), url), /^Temper cannot write to \w+:\/\/ addresses/),
+);
 
 test('a failure leaves no folder, and an earlier export as it was', async () => {
   const [folder, parent] = [await tinyModel(), temporaryFolder()];

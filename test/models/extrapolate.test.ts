@@ -200,6 +200,13 @@ describe('temper weights extrapolate', () => {
     expect(readJson(wide.out, 'config.json')).toMatchObject({ dtype: 'float32', torch_dtype: 'float32' });
   });
 
+  test("writes fp32 where the base's type would round the change away", async () => {
+    const base = await folderOf({ w: { values: [1], dtype: 'BF16' } });
+    const checkpoints = [`1=${await folderOf({ w: [1 + 2 ** -12] })}`, `2=${await folderOf({ w: [1 + 2 ** -11] })}`];
+    const { out, widened } = await run(base, checkpoints);
+    expect([widened, (await readTensors(out)).w]).toEqual([true, { dtype: 'F32', shape: [1], values: [1 + 2 ** -10] }]);
+  });
+
   test.each([
     [{ v: [1] }, /has no tensor w/],
     [{ w: [1, 2] }, /has w as \[2\], the base as \[1\]/],

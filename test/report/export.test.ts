@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { beforeAll, expect, test, vi } from 'vitest';
 import { initSchema } from '../../core/model-spec.ts';
 import { createEngine } from '../../engines/launch.ts';
+import { exportModel } from '../../models/export.ts';
 import { initModel } from '../../models/init.ts';
 import { modelCard } from '../../report/model-card.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
@@ -33,6 +34,8 @@ beforeAll(async () => {
     { kind: 'evaluate', data: 'test', models: ['big'] },
   ];
   await run('full', recipe({ model: base, stages }));
+  await exportModel(base, join(root, 'bf16-base'), { dtype: 'bf16' });
+  await run('bf16', recipe({ model: join(root, 'bf16-base'), stages: stages.slice(0, 2) }));
   await run('lora', recipe({ model: base, lora: { rank: 2 }, stages: [distill('one', 3e-2), distill('two', 3e-2)] }));
   const lora = { rank: 3, alpha: 4, targets: ['v_proj'] };
   await run('more', recipe({ model: 'run:lora/two', lora, stages: [distill('three', 3e-2)] }));
@@ -57,6 +60,15 @@ test('a cast is measured, with a warning only when it drowns the training', asyn
   const { stdout, stderr } = await cli(['export', 'run:full/slight', 'half', '--dtype', 'bf16']);
   expect(stdout).toMatch(/and the logprobs by 0\.\d+ on average/);
   expect(stderr).toMatch(/erases or drowns much of that training. Export with --dtype fp32/);
+});
+
+test("by default a base's bf16 is kept only where the cast is shown to be harmless", async () => {
+  expect(await json('export', 'run:bf16/big', 'default')).toMatchObject({ dtype: 'bf16', warnings: [] });
+  const { dtype, castError, rejected } = await json('export', 'run:bf16/slight', 'default');
+  expect([dtype, castError.max, JSON.parse(read('default/config.json')).dtype]).toEqual(['fp32', 0, 'float32']);
+  expect(rejected.logprobs.mean).toBeGreaterThan(rejected.logprobs.training);
+  const { stdout } = await cli(['export', 'run:bf16/big', 'default', '--no-check']);
+  expect(stdout).toMatch(/The weights are fp32, and exact.*--no-check was given/);
 });
 
 test('an export needs no engine', async () => {
@@ -88,6 +100,7 @@ test('an adapter on trained weights claims no base, and says how to get it', asy
 
 test.each([
   ['run:full out --adapter', /no adapter that was trained here. Export it without --adapter/],
+  ['run:full s3://bucket/model', /cannot write to s3:/],
   ['full out', /Use run:ID\/STAGE or alias:NAME/],
   ['run:full store', /which is not from an export/],
 ])('temper export %s is refused with the fix', async (args, message) => {

@@ -50,16 +50,29 @@ export function impliedVerifier(task: Task, spec: LayoutSpec = {}): string {
   return isMath ? 'math' : 'exact';
 }
 
-/** The one verifier that suits most of these tasks. */
-export function commonVerifier(tasks: readonly Task[], spec: LayoutSpec = {}): string {
-  const implied = tasks.map((task) => impliedVerifier(task, spec));
-  const count = (name: string): number => implied.filter((each) => each === name).length;
-  const [commonest = 'exact'] = [...new Set(implied)].sort((a, b) => count(b) - count(a));
-  if (!['choice', 'math', 'exact'].includes(commonest)) return commonest;
-  if (count('choice') >= CHOICE_SHARE * tasks.length) return 'choice';
-  const formulas = tasks.filter(({ answer }, i) => implied[i] === 'math' && isFormula(answer)).length;
+/** All that the choice needs of a task, whose row may hold megabytes of tests. */
+interface Vote {
+  verifier: string;
+  isFormula: boolean;
+}
+
+const voteOf = (task: Task, spec: LayoutSpec): Vote => ({
+  verifier: impliedVerifier(task, spec),
+  isFormula: isFormula(task.answer),
+});
+
+function winnerOf(votes: readonly Vote[]): string {
+  const count = (name: string): number => votes.filter(({ verifier }) => verifier === name).length;
+  const [commonest = 'exact'] = [...new Set(votes.map(({ verifier }) => verifier))].sort((a, b) => count(b) - count(a));
+  if (votes.length === 0 || !['choice', 'math', 'exact'].includes(commonest)) return commonest;
+  if (count('choice') >= CHOICE_SHARE * votes.length) return 'choice';
+  const formulas = votes.filter((vote) => vote.verifier === 'math' && vote.isFormula).length;
   return count('math') + (FORMULA_WEIGHT - 1) * formulas >= count('exact') ? 'math' : 'exact';
 }
+
+/** The one verifier that suits most of these tasks. */
+export const commonVerifier = (tasks: readonly Task[], spec: LayoutSpec = {}): string =>
+  winnerOf(tasks.map((task) => voteOf(task, spec)));
 
 /** Of a large dataset in many files, evenly spaced files stand for the rest. */
 function sampledFiles({ spec, files }: PinnedDataset): PinnedFile[] {
@@ -73,14 +86,14 @@ export async function defaultVerifier(dataset: PinnedDataset): Promise<string> {
   // Bad rows are counted by the stage that reads the whole dataset.
   const sampled = { ...dataset, spec: { ...dataset.spec, maxBadRows: 1 }, files: sampledFiles(dataset) };
   const random = new Random('default verifier');
-  const sample: Task[] = [];
+  const sample: Vote[] = [];
   let seen = 0;
   for await (const task of readTasks(sampled, { plugins: [] })) {
     const slot = seen < SAMPLE_SIZE ? seen : random.integer(0, seen);
-    if (slot < SAMPLE_SIZE) sample[slot] = task;
+    if (slot < SAMPLE_SIZE) sample[slot] = voteOf(task, dataset.spec);
     seen++;
   }
-  return commonVerifier(sample, dataset.spec);
+  return winnerOf(sample);
 }
 
 /** Spider and BIRD unpack their databases into a folder beside the file of questions. */

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { gunzipSync } from 'node:zlib';
+import { deflateSync, gunzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { extractCode } from '../../verifiers/code/fences.ts';
@@ -176,6 +176,67 @@ def each(f, node): yield from (f(node.value), f(node.next.value))`;
     },
     300_000,
   );
+});
+
+onLinux('python on LiveCodeBench and APPS rows', () => {
+  const apps = (inputs, outputs) => ({ input_output: `{"fn_name": "f", "inputs": ${inputs}, "outputs": ${outputs}}` });
+  const contest = (input, output) => ({ public_test_cases: JSON.stringify([{ input, output, testtype: 'stdin' }]) });
+  const leetcode = (name, input, output) => ({
+    starter_code: `class Solution:\n    def ${name}(self, x: List[int]):\n        `,
+    public_test_cases: JSON.stringify([{ input, output, testtype: 'functional' }]),
+  });
+
+  test.each([
+    ['correct', apps('[[{"20": 1, "5": 2}]]', '[[[20, 5]]]'), 'def f(d): return list(d)'],
+    ['correct', apps('[[Infinity, "1.0"]]', '[["inf 1.0"]]'), 'def f(a, b): return f"{a} {b}"'],
+    ['correct', apps('[[0.1]]', '[0.3]'), 'def f(x): return x * 3'],
+    ['wrong', apps('[[1]]', '[[9007199254740993]]'), 'def f(x): return 2 ** 53'],
+    ['wrong', apps('[[1]]', '[[3]]'), 'def f(x): return 3.0000001'],
+    ['wrong', apps('[[1], [2]]', '[[1], [1, 2]]'), 'def f(x): return 1 if x == 1 else [1, 2]'],
+    ['correct', leetcode('search', '[2]', '3'), 'class Solution:\n    def search(self, x): return pow(x[0], 3, 5)'],
+    ['correct', contest('4 6', '2'), 'from __future__ import annotations\nprint(gcd(*map(int, stdin.read().split())))'],
+    ['correct', contest('4', '2'), 'if __name__ == "__main__": print(int(input()) / 2)'],
+    ['wrong', { inputs: ['4'], outputs: ['2'] }, 'print(isqrt(int(input())))'],
+    ['wrong', { test: 'assert f(4) == 2' }, 'def f(x): return isqrt(x)'],
+  ])('gives %s on %j to %j', async (verdict, row, response) => {
+    expect(await verify('python', row, response)).toMatchObject({ verdict });
+  });
+
+  test('each call has its own time limit', async () => {
+    const row = apps('[[0.4], [0.4], [0.4], [9]]', '[1, 1, 1, 1]');
+    const response =
+      'def f(x):\n    end = time.process_time() + x\n    while time.process_time() < end: pass\n    return 1';
+    expect(await verify('python', row, response, { cpuSeconds: 1, partial: true })).toEqual({
+      verdict: 'wrong',
+      reward: 0.75,
+      reason: 'over the limit of 1 s of CPU time',
+    });
+  });
+
+  const packed = (...parts) =>
+    deflateSync(Buffer.concat(parts.map((part) => Buffer.from(part, 'latin1')))).toString('base64');
+  const hidden = '[{"input": "1", "output": "2"}]';
+
+  test.each([
+    ['protocol 3', packed('\x80\x03X\x1f\0\0\0', hidden, 'q\0.')],
+    ['protocol 4', packed('\x80\x04\x95\x23\0\0\0\0\0\0\0\x8c\x1f', hidden, '\x94.')],
+    ['no pickle', packed(hidden)],
+  ])('unpacks tests with %s, in a column or in the answer', (_, text) => {
+    const tests = { kind: 'stdio', cases: [{ input: '1', output: '2' }] };
+    expect([testsOf({ private_test_cases: text }, ''), testsOf({}, text)]).toEqual([tests, tests]);
+  });
+
+  test.each([
+    [{ private_test_cases: packed('\x80\x04]\x94.') }, /private_test_cases.*nothing is unpickled/],
+    [{ private_test_cases: packed(hidden).slice(0, -12) }, /private_test_cases cannot be read/],
+    [{ private_test_cases: hidden.slice(0, -5) }, /private_test_cases cannot be read/],
+    [{ private_tests: 'see tests.zip' }, /private_tests cannot be read/],
+    [leetcode('f', '[1, 2', '3'), /test 1 are not JSON/],
+    [{ ...leetcode('f', '1', '3'), starter_code: '' }, /func_name/],
+  ])('the unreadable tests %j are an error, whatever the public ones say', async (row, reason) => {
+    const verdict = await verify('python', { ...contest('1', '1'), ...row }, 'print(1)');
+    expect(verdict).toMatchObject({ verdict: 'error', reason: expect.stringMatching(reason) });
+  });
 });
 
 onLinux('javascript', () => {

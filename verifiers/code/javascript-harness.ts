@@ -72,12 +72,12 @@ const report = (fields) => void fs.writeSync(1, JSON.stringify(fields) + '\n');
 const pending = [];
 const runLater = (...args) => void pending.push(args.at(-1));
 
-async function checkCall(args, result) {
+async function checkCall(args, result, mayBeWrapped) {
   const rounded = (_, value) => (typeof value === 'number' ? Number(value.toFixed(6)) : value);
   const got = JSON.parse(JSON.stringify((await ask('lookup', job.entry)(...JSON.parse(args))) ?? null), rounded);
   const wanted = JSON.parse(result, rounded);
-  // APPS wraps a result in a list.
-  assert([got, [got]].some((each) => require('node:util').isDeepStrictEqual(each, wanted)), 'wrong result');
+  const readings = mayBeWrapped ? [got, [got]] : [got];
+  assert(readings.some((each) => require('node:util').isDeepStrictEqual(each, wanted)), 'wrong result');
 }
 
 function prepareScope() {

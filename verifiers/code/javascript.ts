@@ -14,5 +14,6 @@ export const javascript = codeVerifier({
   readsInput: /\bstdin\b|readFileSync\(0/,
   preamble: (stub) => stub.slice(0, [...stub.matchAll(definition)].at(-1)?.index),
   completions: (stub, body) => [`${stub}\n${body}`, `${stub}\n${body}\n}`],
-  callTest: ({ args, result }) => `await checkCall(${JSON.stringify(args)}, ${JSON.stringify(result)})`,
+  callTest: ({ args, result, mayBeWrapped }) =>
+    `await checkCall(${JSON.stringify(args)}, ${JSON.stringify(result)}, ${mayBeWrapped})`,
 });

@@ -1,9 +1,11 @@
 import { pythonBridge } from './python-bridge.ts';
+import { impliedImports } from './python-imports.ts';
 
 const shared = String.raw`
-import ast, operator, random, types
+import ast, math, operator, random, signal, types
 
 sys.setrecursionlimit(10000)
+if hasattr(sys, 'set_int_max_str_digits'): sys.set_int_max_str_digits(0)
 random.seed(0)
 module = sys.modules['solution'] = types.ModuleType('solution')
 scope = {'__name__': 'tests'} if judging else vars(module)
@@ -30,7 +32,8 @@ def perform(operation, target, *args):
 
 const solutionSide = `
 def load_solution():
-    # Problems in LeetCode's style take these names for granted.
+    if job['impliesImports']: imply_imports(scope, ''.join(job['variants']))
+    # Signatures take these names for granted.
     exec('from typing import *', scope)
     run_preamble()
     errors = []
@@ -52,7 +55,11 @@ def lookup(name):
 
 def solve():
     while True:
-        serve(perform, *receive()[1])
+        request = receive()[1]
+        # The timer's signal ends the process, even inside a long call into C.
+        signal.setitimer(signal.ITIMER_PROF, job.get('callSeconds', 0))
+        serve(perform, *request)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 `;
 
 const judgeSide = String.raw`
@@ -106,14 +113,30 @@ def bind_names(trees, expected):
             pass
 
 
-def _check_call(args, result):
-    def plain(value):
-        if type(value) in (list, tuple): return [plain(item) for item in value]
-        if type(value) is dict: return {str(key): plain(item) for key, item in value.items()}
-        return round(value, 6) if type(value) is float else value
-    got, wanted = plain(scope[job['entry']](*json.loads(args))), plain(json.loads(result))
-    # APPS wraps a result in a list.
-    assert got == wanted or [got] == wanted, 'wrong result'
+def same_value(got, wanted, tolerance):
+    """JSON has no tuples, and its keys are strings. Only an expected float is compared with a tolerance."""
+    if type(wanted) is list:
+        return (type(got) in (list, tuple) and len(got) == len(wanted)
+                and all(same_value(*pair, tolerance) for pair in zip(got, wanted)))
+    if type(wanted) is dict:
+        items = {str(key): item for key, item in got.items()} if isinstance(got, dict) else None
+        return (items is not None and items.keys() == wanted.keys()
+                and all(same_value(items[key], wanted[key], tolerance) for key in wanted))
+    if type(wanted) is float and type(got) in (int, float):
+        return math.isclose(got, wanted, rel_tol=1e-12, abs_tol=tolerance)
+    return (got == wanted) is True
+
+
+def _check_call(args, result, may_be_wrapped, integer_keys, tolerance):
+    args, wanted = json.loads(args), json.loads(result)
+    if integer_keys and args and type(args[0]) is dict:
+        try:
+            args[0] = {int(key): item for key, item in args[0].items()}
+        except ValueError:
+            pass
+    got = scope[job['entry']](*args)
+    if type(got).__module__ == 'numpy': got = got.tolist()
+    assert same_value(got, wanted, tolerance) or (may_be_wrapped and same_value([got], wanted, tolerance)), 'wrong result'
 
 
 def run_test(tree):
@@ -172,4 +195,4 @@ solve()
 `;
 
 /** Python source for either side of a unit test. The job on its stdin says which. */
-export const pythonHarness: string = pythonBridge + shared + solutionSide + judgeSide + main;
+export const pythonHarness: string = pythonBridge + impliedImports + shared + solutionSide + judgeSide + main;

@@ -1,5 +1,6 @@
 import { pythonRuntime } from '../sandbox/runtimes.ts';
 import { pythonHarness } from './python-harness.ts';
+import { withImpliedImports } from './python-imports.ts';
 import { codeVerifier } from './verifier.ts';
 
 /** A JSON string is a Python string too, and the harness parses what it holds. */
@@ -22,5 +23,8 @@ export const python = codeVerifier({
     const indent = `${stub.match(/^ *(?=def )/gm)?.at(-1) ?? ''}    `;
     return [head + indent + body.trimStart(), head + body.replace(/^/gm, indent)];
   },
-  callTest: ({ args, result }) => `_check_call(${literal(args)}, ${literal(result)})`,
+  callTest: ({ args, result, mayBeWrapped, integerKeys }, tolerance) =>
+    `_check_call(${literal(args)}, ${literal(result)}, ${Number(mayBeWrapped)}, ${Number(integerKeys)}, ${tolerance})`,
+  withImpliedImports,
+  timesEachCall: true,
 });

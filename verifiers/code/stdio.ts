@@ -11,10 +11,14 @@ function words(output: string): string[][] {
     .map((line) => line.split(/\s+/));
 }
 
-/** Line by line and word by word. The tolerance applies only where the expected number has a decimal point. */
-export function sameOutput(actual: string, expected: string, tolerance: number): boolean {
+/**
+ * Line by line and word by word. The tolerance applies only where the expected number has a decimal point. With
+ * `lenient`, 2.0 passes for 2.
+ */
+export function sameOutput(actual: string, expected: string, tolerance: number, lenient = false): boolean {
   const same = (got: string, wanted: string): boolean =>
     got === wanted ||
+    (lenient && /^-?\d+\.0+$/.test(got) && got.split('.')[0] === wanted) ||
     (/^-?\d*\.\d+(e[-+]?\d+)?$/i.test(wanted) &&
       /^-?[\d.]+(e[-+]?\d+)?$/i.test(got) &&
       Math.abs(Number(got) - Number(wanted)) <= tolerance * Math.max(1, Math.abs(Number(wanted))));
@@ -31,15 +35,17 @@ export async function runStdioCases(
   runtime: Runtime,
   code: string,
   cases: readonly StdioCase[],
-  settings: Limits & { partial: boolean; tolerance: number },
+  settings: Limits & { partial: boolean; tolerance: number; lenient: boolean },
 ): Promise<Outcome> {
   const outcome: Outcome = { passed: 0, total: cases.length };
   const program = runtime(code, settings);
+  // As on a contest's judge, stdin is a file: programs ask for its size, seek in it and map it.
+  const command = ['/bin/sh', '-c', 'exec "$@" < /dev/stdin', 'sh', ...program.command];
   for (const [index, { input, output }] of cases.entries()) {
-    const run = await runSandboxed({ ...program, stdin: input, files: { ...program.files, '/dev/stdin': input } });
+    const run = await runSandboxed({ ...program, command, files: { ...program.files, '/dev/stdin': input } });
     if (run.ending === 'wall') return waitedTooLong(settings);
     const crash = breach(run, settings) ?? (run.exitCode === 0 ? undefined : crashOf(run));
-    if (!crash && sameOutput(run.stdout, output, settings.tolerance)) {
+    if (!crash && sameOutput(run.stdout, output, settings.tolerance, settings.lenient)) {
       outcome.passed++;
       continue;
     }

@@ -13,6 +13,10 @@ export interface UnitJob {
     preamble: string;
     /** Readings of the response. The first that compiles is the solution. */
     variants: string[];
+    /** Whether the usual modules are imported for it, as on LeetCode. */
+    impliesImports: boolean;
+    /** The CPU time of one call, where each has its own. */
+    callSeconds?: number;
   };
   judge: {
     preamble: string;
@@ -65,8 +69,9 @@ export async function runUnitTests(runtime: Runtime, harness: string, job: UnitJ
   if (passed === total) return { passed, total };
   if (runs.some(({ ending }) => ending === 'wall')) return waitedTooLong(limits);
   // The judge stops without a report when the solution's process goes.
+  const solutionLimits = { ...limits, cpuSeconds: job.solution.callSeconds ?? limits.cpuSeconds };
   const failure =
-    reports.find((report) => report.failure)?.failure ?? breach(solution, limits) ?? breach(judge, limits);
+    reports.find((report) => report.failure)?.failure ?? breach(solution, solutionLimits) ?? breach(judge, limits);
   if (failure) return { passed, total, failure };
   if (judge.exitCode !== 0) return { passed, total, error: `the tests crashed: ${crashOf(judge)}` };
   return { passed, total, failure: 'the program ended before the tests did' };

@@ -3,11 +3,12 @@ import { messageOf } from '../../core/errors.ts';
 import type { Verdict, VerifierInput } from '../../core/verifier.ts';
 import { errorVerdict, type PreparedVerifier } from '../grade.ts';
 import type { Runtime } from '../sandbox/runtimes.ts';
+import type { Limits } from '../sandbox/sandbox.ts';
 import { probe } from '../sandbox/status.ts';
 import { extractCode } from './fences.ts';
 import type { Outcome } from './outcome.ts';
 import { runStdioCases } from './stdio.ts';
-import { type Call, type Tests, testsOf, textOf } from './tests.ts';
+import { type Call, isBenchmarkRow, type Tests, testsOf, textOf } from './tests.ts';
 import { runUnitTests } from './unit.ts';
 
 export interface Language {
@@ -28,26 +29,49 @@ export interface Language {
   /** The ways in which `body` may finish `stub`. */
   completions(stub: string, body: string): string[];
   /** A test that the function under test gives this result. */
-  callTest(call: Call): string;
+  callTest(call: Call, tolerance: number): string;
+  /** The program, with the imports that LiveCodeBench and APPS make for it. */
+  withImpliedImports?(program: string): string;
+  /** Whether the harness can hold each call to a time limit. */
+  timesEachCall?: boolean;
 }
 
 const options = z.strictObject({
   partial: z.boolean().default(false).describe('Reward the share of tests passed'),
-  cpuSeconds: z.int().min(1).max(600).default(4).describe('For all unit tests together, or for each stdin case'),
+  cpuSeconds: z.int().min(1).max(600).default(4).describe('For all unit tests together, or for each case'),
   memoryMb: z.int().min(64).max(16_384).default(1024),
   outputMb: z.int().min(1).max(256).default(16),
-  tolerance: z.number().min(0).default(1e-6).describe('For decimal numbers in the output of stdin cases'),
+  tolerance: z.number().min(0).default(1e-6).describe('For decimal numbers that a case prints or returns'),
 });
 export type CodeOptions = z.infer<typeof options>;
+
+/** All calls together get this many times the limit of one, and at most so many seconds. */
+const ALL_CALLS = { times: 10, seconds: 200 };
+
+/** A row may have a hundred large cases. Neither their number nor their size is the solution's fault. */
+function limitsOfCalls(sources: string[], limits: Limits, callSeconds: number | undefined): Limits {
+  const allSeconds = Math.min((callSeconds ?? 0) * Math.min(sources.length, ALL_CALLS.times), ALL_CALLS.seconds);
+  const megabytes = sources.reduce((sum, source) => sum + source.length, 0) / 2 ** 20;
+  return {
+    ...limits,
+    cpuSeconds: Math.max(limits.cpuSeconds, allSeconds),
+    // Arguments cross the channel with tags and spacing, and come back if the call changes them.
+    outputMb: limits.outputMb + Math.floor(8 * megabytes),
+  };
+}
 
 function runTests(language: Language, tests: Tests, input: VerifierInput<CodeOptions>): Promise<Outcome> | undefined {
   const { response, row, options } = input;
   if (tests.kind === 'stdio') {
     const code = extractCode(response, language.tags, (block) => language.readsInput.test(block));
-    return code.trim() ? runStdioCases(language.runtime, code, tests.cases, options) : undefined;
+    if (!code.trim()) return undefined;
+    const lenient = isBenchmarkRow(row);
+    const program = (lenient && language.withImpliedImports?.(code)) || code;
+    return runStdioCases(language.runtime, program, tests.cases, { ...options, lenient });
   }
   const defined = (code: string): string[] => [...code.matchAll(language.definition)].map((match) => match[1]!);
-  const sources = tests.kind === 'unit' ? tests.sources : tests.calls.map(language.callTest);
+  const sources =
+    tests.kind === 'unit' ? tests.sources : tests.calls.map((call) => language.callTest(call, options.tolerance));
   const setup = tests.kind === 'unit' ? tests.setup : '';
   const given = textOf(row, 'starter_code', 'complete_prompt', 'prompt', 'declaration');
   // A prompt in prose, even one that shows code in a fence, is nothing that a response could continue.
@@ -66,7 +90,11 @@ function runTests(language: Language, tests: Tests, input: VerifierInput<CodeOpt
       : { preamble, variants: [code] };
   const reference = textOf(row, 'code', 'solution');
   const judge = { preamble, setup, sources, entry, reference, partial: options.partial };
-  return runUnitTests(language.runtime, language.harness, { solution, judge }, options);
+  const impliesImports = tests.kind === 'calls' || /\bSolution\b/.test(stub + entry);
+  const callSeconds = tests.kind === 'calls' && language.timesEachCall ? options.cpuSeconds : undefined;
+  const limits = tests.kind === 'calls' ? limitsOfCalls(sources, options, callSeconds) : options;
+  const job = { solution: { ...solution, impliesImports, callSeconds }, judge };
+  return runUnitTests(language.runtime, language.harness, job, limits);
 }
 
 function verdictOf({ passed, total, failure, error, timed }: Outcome, partial: boolean): Verdict {

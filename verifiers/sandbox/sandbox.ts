@@ -62,6 +62,8 @@ const maxOpenFiles = 64;
 const descriptor = { channel: 3, status: 4, filter: 5, firstFile: 6 };
 const signalEndings: Record<number, Run['ending']> = {
   [constants.signals.SIGXCPU]: 'cpu',
+  // A harness may set a timer of CPU time for a part of the run.
+  [constants.signals.SIGPROF]: 'cpu',
   [constants.signals.SIGKILL]: 'killed',
   [constants.signals.SIGTERM]: 'killed',
 };

@@ -36,16 +36,36 @@ const episodeSchema = z.strictObject({
   describeTools: z.boolean().optional().describe('False leaves the tools out of the prompt'),
 });
 
+function isEncoding(label: string): boolean {
+  try {
+    return Boolean(new TextDecoder(label));
+  } catch {
+    return false;
+  }
+}
+
 export const datasetSchema = z
   .strictObject({
     path: z
       .union([z.string(), z.array(z.string()).min(1)])
       .optional()
       .describe('Files, folders, globs, s3:// or hf://datasets/ URLs'),
-    format: z.enum(['jsonl', 'json', 'csv', 'tsv', 'parquet']).optional().describe('Default: by name and content'),
-    encoding: z.string().optional().describe('Such as windows-1252 (default: UTF-8 or UTF-16)'),
+    format: z
+      .enum(['jsonl', 'json', 'csv', 'tsv', 'xlsx', 'parquet', 'arrow'])
+      .optional()
+      .describe('Default: by name and content'),
+    encoding: z
+      .string()
+      .refine(isEncoding, 'is not a known encoding, such as windows-1252')
+      .optional()
+      .describe('Such as windows-1252 (default: UTF-8, or UTF-16 by its byte-order mark)'),
     delimiter: z.string().min(1).optional().describe('Between the cells of a table (default: by the header)'),
-    decimal: z.enum(['.', ',']).optional().describe("The decimal mark of a table's answers"),
+    quoting: z
+      .enum(['standard', 'none'])
+      .optional()
+      .describe("Whether a table's quotes enclose cells, or are only text"),
+    decimal: z.enum(['.', ',']).optional().describe("The decimal mark of a table's answers (default: by the column)"),
+    sheet: z.string().optional().describe("A workbook's sheet, where several hold tables"),
     columns: columnsSchema.optional().describe('Where the layout is not recognised'),
     template: z.string().optional().describe('The prompt, with {{column}} for a value of the row'),
     choiceAnswer: z

@@ -1,7 +1,18 @@
 import type { DatasetSpec, PinnedDataset, PinnedFile } from '../core/dataset-spec.ts';
 import { InputError } from '../core/errors.ts';
 import type { Access } from '../infra/access.ts';
-import { sourceOf } from './sources/source.ts';
+import { fixedPart, sourceOf } from './sources/source.ts';
+
+/** `save_to_disk` gives each split of a DatasetDict a folder. Reading them all would train on the test split. */
+function refuseSeveralSplits(name: string, folder: string, files: PinnedFile[]): void {
+  const shard = /([^/]+)\/(?:data-\d+-of-\d+|dataset)\.arrow$/;
+  const splits = [...new Set(files.flatMap(({ location }) => shard.exec(location)?.[1] ?? []))].sort();
+  if (splits.length < 2) return;
+  const example = `${folder.replace(/\/$/, '')}/${splits.includes('train') ? 'train' : splits[0]}`;
+  throw new InputError(
+    `Dataset ${name}: ${folder} holds several splits (${splits.join(', ')}). Give the folder of one, such as ${example}.`,
+  );
+}
 
 /** Fixes which files a dataset is, and their content. Files that appear later are not part of it. */
 export async function pinDataset(name: string, spec: DatasetSpec, access: Access): Promise<PinnedDataset> {
@@ -10,9 +21,10 @@ export async function pinDataset(name: string, spec: DatasetSpec, access: Access
     const found = await (await sourceOf(pattern)).list(pattern, access);
     if (found.length === 0) {
       throw new InputError(
-        `Dataset ${name}: no data file is at ${pattern}. Give a file, a glob, or a folder of JSONL, JSON, CSV, TSV or Parquet files.`,
+        `Dataset ${name}: no data file is at ${pattern}. Give a file, a glob, or a folder of JSONL, JSON, CSV, TSV, xlsx, Parquet or Arrow files.`,
       );
     }
+    if (fixedPart(pattern) === pattern) refuseSeveralSplits(name, pattern, found);
     for (const file of found) files.set(file.location, file);
   }
   return { name, spec, files: [...files.keys()].sort().map((location) => files.get(location)!) };

@@ -5,19 +5,23 @@ import { maxNesting, tooDeep } from './record.ts';
 const stringOrBare =
   /"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|,(?=\s*(?:[\]}]|$))|-?Infinity|NaN|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/gs;
 
-/** Quotes integers that a double would round, turns Python's NaN and Infinity into null, and drops trailing commas. */
+/** Quotes numbers that a double would round, turns Python's NaN and Infinity into null, and drops trailing commas. */
 function repaired(text: string): string {
   return text.replace(stringOrBare, (token) => {
+    if (token.startsWith('"')) return token;
     if (token === ',') return '';
     if (/^-?[IN]/.test(token)) return 'null';
     const [, integer] = /^(-?\d{16,})(?:\.0+)?$/.exec(token) ?? [];
-    return integer && !Number.isSafeInteger(Number(integer)) ? `"${integer}"` : token;
+    if (integer) return Number.isSafeInteger(Number(integer)) ? token : `"${integer}"`;
+    // A printed double has at most 17 significant digits, so a number with more never was one.
+    const digits = token.replace(/^-?[0.]*|\.|e.*/gi, '');
+    return /[1-9]/.test(digits.slice(17)) ? `"${token}"` : token;
   });
 }
 
 function parseLeniently(text: string): unknown {
   try {
-    if (!/\d{16}/.test(text)) return JSON.parse(text);
+    if (!/[\d.]{16}/.test(text)) return JSON.parse(text);
   } catch {
     // Tried again below.
   }
@@ -29,7 +33,7 @@ export function nestsDeeperThan(value: unknown, levels: number): boolean {
   return levels === 0 || Object.values(value).some((inner) => nestsDeeperThan(inner, levels - 1));
 }
 
-/** JSON, in which an integer beyond 2^53 becomes a string of its digits. */
+/** JSON, in which a number that a double would round becomes a string of its digits. */
 export function parseJson(text: string): unknown {
   let value: unknown;
   try {

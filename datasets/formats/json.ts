@@ -3,7 +3,6 @@ import { isKnownColumn } from '../layouts/columns.ts';
 import { isRow, type Row, RowError } from '../row.ts';
 import { parseJson } from './json-value.ts';
 import { type FileRecord, type FileSpec, rowSizeLimit, tooLarge } from './record.ts';
-import { notUtf8, undecodable } from './text.ts';
 
 /** An object that wraps the rows cannot be streamed, so it has a limit of its own. */
 const maxWrapperSize = 256_000_000;
@@ -11,13 +10,21 @@ const maxWrapperSize = 256_000_000;
 /** A comment, or the fence of a Markdown code block that the data was copied from. */
 const remark = /^(\/\/|#|```)/;
 
+/** JSON has no raw line break inside a string, so this changes no value. */
+async function* withLineFeeds(chunks: AsyncIterable<string>): AsyncIterable<string> {
+  let endedInReturn = false;
+  for await (const chunk of chunks) {
+    yield (endedInReturn && chunk[0] === '\n' ? chunk.slice(1) : chunk).replace(/\r\n?/g, '\n');
+    endedInReturn = chunk.endsWith('\r');
+  }
+}
+
 function recordOf(line: number, value: unknown): FileRecord {
   return isRow(value) ? { line, row: value } : { line, reason: 'a row must be a JSON object' };
 }
 
 function parseRecord(line: number, text: string, limit: number): FileRecord {
   if (text.length > limit) return { line, reason: tooLarge(limit) };
-  if (text.includes(undecodable)) return { line, reason: notUtf8 };
   try {
     return recordOf(line, parseJson(text));
   } catch (error) {
@@ -37,7 +44,7 @@ export async function* readJsonLines(chunks: AsyncIterable<string>, spec: FileSp
     held = '';
     if (text !== '' && !remark.test(text)) yield parseRecord(line, text, limit);
   }
-  for await (const chunk of chunks) {
+  for await (const chunk of withLineFeeds(chunks)) {
     const parts = chunk.split('\n');
     for (let i = 0; i < parts.length; i++) {
       if (held.length <= limit) held += parts[i];
@@ -139,7 +146,7 @@ export async function* readJson(chunks: AsyncIterable<string>, spec: FileSpec): 
       else yield text.length > limit ? { line, reason: tooLarge(limit) } : record;
     }
   }
-  for await (const chunk of chunks) yield* records(chunk);
+  for await (const chunk of withLineFeeds(chunks)) yield* records(chunk);
   yield* records('\n');
   scanner.end();
 }

@@ -1,35 +1,83 @@
 import { open } from 'node:fs/promises';
-import { type AsyncBuffer, parquetMetadataAsync, parquetReadObjects } from 'hyparquet';
+import {
+  type AsyncBuffer,
+  type ParquetParsers,
+  parquetMetadataAsync,
+  parquetReadObjects,
+  parquetSchema,
+  type SchemaElement,
+  type SchemaTree,
+} from 'hyparquet';
 import { compressors } from 'hyparquet-compressors';
 import { codeOf, InputError, messageOf } from '../../core/errors.ts';
 import type { Row } from '../row.ts';
-import { nestsDeeperThan } from './json-value.ts';
-import { type FileRecord, type FileSpec, maxNesting, rowSizeLimit, tooDeep, tooLarge } from './record.ts';
+import type { FileRecord, FileSpec } from './record.ts';
+import {
+  type Convert,
+  dateText,
+  decimalText,
+  listOf,
+  orNull,
+  plainValue,
+  shortestFloat,
+  storedRecord,
+  structOf,
+  timestampText,
+  timeText,
+} from './stored-value.ts';
 
-function jsonSafe(value: unknown): unknown {
-  if (typeof value === 'bigint') return Number.isSafeInteger(Number(value)) ? Number(value) : value.toString();
-  if (typeof value === 'number') return Number.isFinite(value) ? value : null;
-  if (typeof value !== 'object' || value === null) return value ?? null;
-  if (value instanceof Date) return value.toJSON();
-  if (value instanceof Uint8Array) return Buffer.from(value).toString('base64');
-  if (Array.isArray(value) || ArrayBuffer.isView(value)) return Array.from(value as unknown[], jsonSafe);
-  return Object.fromEntries(Object.entries(value).map(([name, inner]) => [name, jsonSafe(inner)]));
+/** The library's own parsers make a Date, which has only milliseconds and cannot tell a day from its midnight. */
+const parsers: Partial<ParquetParsers> = {
+  dateFromDays: (days) => dateText(days * 86_400_000),
+  timestampFromMilliseconds: (count) => timestampText(count, 3),
+  timestampFromMicroseconds: (count) => timestampText(count, 6),
+  timestampFromNanoseconds: (count) => timestampText(count, 9),
+};
+
+const unitDigits: Record<string, number> = { MILLIS: 3, MICROS: 6, NANOS: 9 };
+
+const isDecimal = (element: SchemaElement): boolean =>
+  element.converted_type === 'DECIMAL' || element.logical_type?.type === 'DECIMAL';
+
+/** A decimal is stored as an integer, or as the big-endian bytes of one. */
+function unscaled(value: number | bigint | Uint8Array): bigint {
+  if (!(value instanceof Uint8Array)) return BigInt(value);
+  return BigInt.asIntN(8 * value.length, BigInt(`0x0${Buffer.from(value).toString('hex')}`));
 }
 
-/** A 32-bit 0.1 widens to 0.10000000149011612. This gives back the shortest decimal with the same 32 bits. */
-function shortestFloat(value: number): number {
-  for (let digits = 1; digits <= 9; digits++) {
-    const short = Number(value.toPrecision(digits));
-    if (Math.fround(short) === value) return short;
+function leafConverter(element: SchemaElement): Convert {
+  const { type, logical_type: logical, converted_type: converted } = element;
+  if (isDecimal(element)) {
+    const scale = logical?.type === 'DECIMAL' ? logical.scale : (element.scale ?? 0);
+    return (value: number | bigint | Uint8Array) => decimalText(unscaled(value), scale);
   }
-  return value;
+  const timeUnit = logical?.type === 'TIME' ? logical.unit : /^TIME_(\w+)/.exec(converted ?? '')?.[1];
+  if (timeUnit) return (count: number | bigint) => timeText(BigInt(count), unitDigits[timeUnit]!);
+  const isUtc = logical?.type === 'TIMESTAMP' ? logical.isAdjustedToUTC : converted?.startsWith('TIMESTAMP');
+  if (isUtc) return (text: string) => `${text}Z`;
+  return type === 'FLOAT' ? shortestFloat : plainValue;
 }
 
-function recordOf(line: number, raw: Row, floatColumns: string[], limit: number): FileRecord {
-  if (nestsDeeperThan(raw, maxNesting)) return { line, reason: tooDeep };
-  const row = jsonSafe(raw) as Row;
-  for (const name of floatColumns) if (typeof row[name] === 'number') row[name] = shortestFloat(row[name]);
-  return JSON.stringify(row).length > limit ? { line, reason: tooLarge(limit) } : { line, row };
+const fieldsOf = ({ children }: SchemaTree): [string, Convert][] =>
+  children.map((child) => {
+    const convert = converterOf(child);
+    return [child.element.name, child.element.repetition_type === 'REPEATED' ? listOf(convert) : convert];
+  });
+
+/** Follows the shapes into which the library assembles lists, maps and structs. */
+function converterOf(node: SchemaTree): Convert {
+  const { element, children } = node;
+  const [repeated] = children;
+  if (!repeated) return leafConverter(element);
+  if (element.logical_type?.type === 'VARIANT') return plainValue;
+  if (element.converted_type === 'LIST' && repeated.children.length <= 1) {
+    return listOf(converterOf(repeated.children[0] ?? repeated));
+  }
+  if (element.converted_type === 'MAP' && repeated.children.length === 2) {
+    const convert = orNull(converterOf(repeated.children[1]!));
+    return (map: Row) => Object.fromEntries(Object.entries(map).map(([key, value]) => [key, convert(value)]));
+  }
+  return structOf(fieldsOf(node));
 }
 
 /** Holds one row group at a time. */
@@ -45,13 +93,23 @@ export async function* readParquet(path: string, spec: FileSpec): AsyncIterable<
         return bytes.buffer;
       },
     };
-    const metadata = await parquetMetadataAsync(file);
-    const floatColumns = metadata.schema.filter(({ type }) => type === 'FLOAT').map(({ name }) => name);
+    const stored = await parquetMetadataAsync(file);
+    const rowOf = structOf(fieldsOf(parquetSchema(stored)));
+    // The library rounds a decimal to a double. Not told of the type, it gives the integer that is stored.
+    const schema = stored.schema.map((element) =>
+      isDecimal(element) ? { ...element, converted_type: undefined, logical_type: undefined } : element,
+    );
+    const options = {
+      file,
+      metadata: { ...stored, schema },
+      compressors,
+      parsers: parsers as ParquetParsers,
+      utf8: false,
+    };
     let line = 0;
-    for (const group of metadata.row_groups) {
-      const range = { rowStart: line, rowEnd: line + Number(group.num_rows) };
-      const rows = await parquetReadObjects({ file, metadata, compressors, ...range });
-      for (const row of rows) yield recordOf(++line, row, floatColumns, rowSizeLimit(spec));
+    for (const group of stored.row_groups) {
+      const rows = await parquetReadObjects({ ...options, rowStart: line, rowEnd: line + Number(group.num_rows) });
+      for (const row of rows) yield storedRecord(++line, rowOf(row), spec);
     }
   } catch (error) {
     if (codeOf(error) === 'EIO') throw error;

@@ -1,12 +1,12 @@
 import type { DatasetSpec } from '../../core/dataset-spec.ts';
 import type { Row } from '../row.ts';
 
-/** A row of a file, or the reason why it is none. In Parquet, `line` counts rows. */
+/** A row of a file, or the reason why it is none. In Parquet, Arrow and workbooks, `line` counts rows. */
 export type FileRecord = { line: number; row: Row } | { line: number; reason: string };
 
 export type FileSpec = Pick<
   DatasetSpec,
-  'format' | 'encoding' | 'delimiter' | 'decimal' | 'columns' | 'template' | 'maxRowSize'
+  'format' | 'encoding' | 'delimiter' | 'quoting' | 'decimal' | 'sheet' | 'columns' | 'template' | 'maxRowSize'
 >;
 
 export const maxNesting = 64;

@@ -1,30 +1,96 @@
+/** The numbers in a table's answer column. How they are written is decided once, from the whole column. */
 import { InputError } from '../../core/errors.ts';
 import { RowError } from '../row.ts';
 
-const withDecimalComma = /^-?(\d+|\d{1,3}([. \u00A0\u202F]\d{3})+)(,\d+)?([eE][-+]?\d+)?$/;
-/** 1.250 or 1.234.567. A decimal seldom ends in a zero. */
-const withThousandsPoints = /^-?[1-9]\d{0,2}(\.\d\d0|(\.\d{3}){2,})$/;
+export interface NumberStyle {
+  decimal: '.' | ',';
+  /** Every answer has a fraction, as when pandas writes a column of floats, so `27.0` is only its way to write 27. */
+  isPadded: boolean;
+}
 
-/** An answer cell, less what a spreadsheet did to it. */
-export function tableNumber(cell: string, delimiter: string, decimal?: '.' | ','): string {
-  let text = cell.trim();
+interface Answer {
+  line: number;
+  text: string;
+}
+
+/** A number's digits and marks, between its sign or currency and its exponent or unit. */
+const numberParts = /^([-+−]?[$€£]? ?[-−]?)(\d[\d.,\s'’]*\d)((?:[eE][-+]?\d+)?\s?(?:[%€$£]|°?\p{L}{1,3}[²³]?)?)$/u;
+const withDecimalComma = /^(\d+|[1-9]\d{0,2}([.\s'’]\d{3})+)(,\d+)?$/;
+/** Thousands may be grouped as in India: 1,25,000. */
+const withDecimalPoint = /^(\d+|[1-9]\d{0,2}(,\d\d)*([,\s'’]\d{3})+)(\.\d+)?$/;
+/** `1,2,3`, `1,-2` or `(1,2)`: a comma that separates numbers. */
+const numberList = /\d,-\d|\d,\d+,\d|[([{]-?\d+,\d+[)\]}]/;
+
+const digitsOf = (cell: string): string => numberParts.exec(cell.trim())?.[2] ?? '';
+
+export const dependsOnStyle = (cell: string): boolean => /[.,\s'’]/.test(digitsOf(cell));
+
+export function refuseDamagedAnswer(cell: string): void {
+  const text = cell.trim();
   if (/^-?\d([.,]\d+)?E\+(1[1-9]|[2-9]\d)$/.test(text)) {
     throw new RowError(`a spreadsheet has rounded the answer to ${text}; format the column as text and save it again`);
   }
   if (/^#(N\/A|NAME\?|VALUE!|REF!|DIV\/0!|NUM!)$/.test(text)) {
     throw new RowError(`the answer is a spreadsheet's error, ${text}`);
   }
-  if (decimal === ',' && withDecimalComma.test(text)) text = text.replace(/[.\s]/g, '').replace(',', '.');
-  // Spreadsheets use semicolons where the comma is the decimal mark, so here a comma may mean either.
-  if (decimal === undefined && delimiter === ';' && text.includes(',') && withDecimalComma.test(text)) {
-    throw new InputError(
-      `the answer ${text} may have a decimal comma. Set decimal to "," if it has, or to "." to keep it as it is.`,
-    );
+}
+
+/** Whether the points of 1.250 may stand between thousands. */
+function mayGroupByPoints(digits: string, delimiter: string | undefined): boolean {
+  // Where the decimal mark is a comma, spreadsheets write semicolons and never commas between cells.
+  if (delimiter === ',' || delimiter === ';') return delimiter === ';';
+  // A fraction seldom ends in a zero.
+  return /0$|\..*\./.test(digits);
+}
+
+type Evidence = 'comma' | 'point' | 'list' | 'unclear';
+
+function evidenceOf(text: string, delimiter: string | undefined): Evidence | undefined {
+  const digits = digitsOf(text);
+  const [fitsComma, fitsPoint] = [withDecimalComma.test(digits), withDecimalPoint.test(digits)];
+  if (!fitsComma && !fitsPoint) return numberList.test(text) ? 'list' : undefined;
+  if (digits.includes(',')) return fitsComma && fitsPoint ? 'unclear' : fitsComma ? 'comma' : 'point';
+  if (!fitsComma) return 'point';
+  return digits.includes('.') && mayGroupByPoints(digits, delimiter) ? 'unclear' : undefined;
+}
+
+function decimalMarkOf({ comma, point, list, unclear }: Partial<Record<Evidence, Answer>>): '.' | ',' {
+  if (point && (!comma || list)) return '.';
+  if (comma && !point && !list) return ',';
+  const doubtful = comma ?? unclear;
+  if (!doubtful) return '.';
+  const other = comma && (point ?? list);
+  const doubt = doubtful.text.includes(',') ? 'a decimal comma' : 'points between its thousands';
+  const context = other
+    ? `but line ${other.line} has ${other.text.slice(0, 40)}`
+    : 'and no other answer shows the decimal mark';
+  throw new InputError(
+    `on line ${doubtful.line}, the answer ${doubtful.text} may have ${doubt}, ${context}. ` +
+      'Set decimal to "," if it has, or to "." to keep it as it is.',
+  );
+}
+
+/** Refuses a column that does not show its decimal mark, if the mark would change an answer. */
+export async function numberStyleOf(
+  answers: AsyncIterable<Answer>,
+  delimiter: string | undefined,
+  stated?: '.' | ',',
+): Promise<NumberStyle> {
+  const first: Partial<Record<Evidence, Answer>> = {};
+  let isPadded = true;
+  for await (const { line, text: cell } of answers) {
+    const text = cell.trim();
+    const evidence = evidenceOf(text, delimiter);
+    if (evidence) first[evidence] ??= { line, text };
+    isPadded &&= /^(-?\d+[.,]\d+|-?[\d.,]+e[-+]\d+|-?inf|nan|)$/i.test(text);
   }
-  if (decimal === undefined && delimiter === ';' && withThousandsPoints.test(text)) {
-    throw new InputError(
-      `the answer ${text} may have points between its thousands. Set decimal to "," if it has, or else to ".".`,
-    );
-  }
-  return /^-?\d+\.0+$/.test(text) ? text.slice(0, text.indexOf('.')) : text;
+  return { decimal: stated ?? decimalMarkOf(first), isPadded };
+}
+
+/** An answer with a point as its decimal mark, and otherwise as it was written. */
+export function tableNumber(cell: string, { decimal, isPadded }: NumberStyle): string {
+  const [, before, digits = '', after] = numberParts.exec(cell.trim()) ?? [];
+  const hasCommaMark = decimal === ',' && withDecimalComma.test(digits);
+  const text = hasCommaMark ? before + digits.replace(/[^\d,]/g, '').replace(',', '.') + after : cell;
+  return isPadded ? text.replace(/^(\s*-?\d+)\.0+\s*$/, '$1') : text;
 }

@@ -1,105 +1,131 @@
-import { pipeline, Readable } from 'node:stream';
-import { CsvError, type Options, parse } from 'csv-parse';
-import { parse as parseAll } from 'csv-parse/sync';
+/** What CSV files and workbooks share: finding the header, and making a row of each line of cells below it. */
 import { InputError } from '../../core/errors.ts';
+import { choicesOf } from '../layouts/choices.ts';
 import { Columns, isKnownColumn, isStructuredColumn } from '../layouts/columns.ts';
-import { excerpt, isBlank, type Row, RowError } from '../row.ts';
+import { excerpt, isBlank, type Row, RowError, textOf } from '../row.ts';
 import { structured } from './json-value.ts';
 import { type FileRecord, type FileSpec, rowSizeLimit, tooLarge } from './record.ts';
-import { tableNumber } from './table-number.ts';
-import { notUtf8, peek, undecodable } from './text.ts';
+import { dependsOnStyle, type NumberStyle, numberStyleOf, refuseDamagedAnswer, tableNumber } from './table-number.ts';
 
-const lenient: Options = { relax_quotes: true, relax_column_count: true, record_delimiter: '\n' };
-const maxTitleRows = 30;
+/** Only a workbook has cells that are not text. */
+export type Cell = string | number | boolean;
 
-interface Header {
-  delimiter: string;
-  /** How many records come before it. */
-  position: number;
-  names: string[];
+export interface TableRow {
+  line: number;
+  cells: Cell[];
 }
 
-/** The header is the early row with the most known column names, under whichever delimiter gives the most. */
-function findHeader(head: string, spec: FileSpec): Header {
-  let best: (Header & { score: number }) | undefined;
-  for (const delimiter of spec.delimiter ? [spec.delimiter] : [',', '\t', ';', '|']) {
-    const records: string[][] = parseAll(head, {
-      ...lenient,
-      delimiter,
-      to: maxTitleRows,
-      skip_records_with_error: true,
-    });
-    for (const [position, cells] of records.entries()) {
-      const names = cells.map((cell) => cell.trim().replace(/^"(.*)"$/, '$1'));
-      const known = names.filter((name) => isKnownColumn(name, spec)).length;
-      const score = known === 0 ? 0 : Math.min(known, 2) + Math.min(names.filter(Boolean).length, 2);
-      if (score > (best?.score ?? 0)) best = { delimiter, position, names, score };
-    }
+export interface Header {
+  /** How many rows come before it. */
+  position: number;
+  names: string[];
+  /** Higher for a likelier header. */
+  score: number;
+}
+
+interface Table {
+  header: Header;
+  /** Absent in a workbook. */
+  delimiter?: string;
+  /** Every row from the top, as often as it is called. */
+  rows(): AsyncIterable<TableRow> | Iterable<TableRow>;
+}
+
+export const maxTitleRows = 30;
+
+const nameOf = (cell: Cell | undefined): string =>
+  textOf(cell)
+    .trim()
+    .replace(/^"(.*)"$/, '$1');
+
+/** The header is the early row with the most known column names. */
+export function findHeader(rows: Cell[][], spec: FileSpec): Header | undefined {
+  let best: Header | undefined;
+  for (const [position, cells] of rows.slice(0, maxTitleRows).entries()) {
+    const names = cells.map(nameOf);
+    const known = names.filter((name) => isKnownColumn(name, spec)).length;
+    const score = known === 0 ? 0 : Math.min(known, 2) + Math.min(names.filter(Boolean).length, 2);
+    if (score > (best?.score ?? 0)) best = { position, names, score };
   }
-  if (!best) {
-    throw new InputError(
-      `no header names a prompt column; the file starts with ${excerpt(head.trim().split('\n')[0]!)}. Add a header such as "question,answer", or set columns.prompt.`,
-    );
-  }
-  const repeated = best.names.find((name, i, names) => isKnownColumn(name, spec) && names.indexOf(name) < i);
-  if (repeated) throw new InputError(`the header has two columns named ${repeated}. Rename one.`);
   return best;
 }
 
-function rowOf(cells: string[], { names, delimiter }: Header, spec: FileSpec): Row {
-  if (cells.some((cell) => cell.includes(undecodable))) throw new RowError(notUtf8);
+export function noHeaderError(firstLine: string): InputError {
+  return new InputError(
+    `no header names a prompt column; the file starts with ${excerpt(firstLine)}. Add a header such as "question,answer", or set columns.prompt.`,
+  );
+}
+
+/** A second `note` becomes `note.1`, as in pandas. Of two columns that mean something, neither can be preferred. */
+function distinctNames(names: string[], spec: FileSpec): string[] {
+  const distinct: string[] = [];
+  for (const name of names) {
+    if (name && distinct.includes(name) && isKnownColumn(name, spec)) {
+      throw new InputError(`the header has two columns named ${name}. Rename one.`);
+    }
+    let unused = name;
+    for (let copy = 1; name && distinct.includes(unused); copy++) unused = `${name}.${copy}`;
+    distinct.push(unused);
+  }
+  return distinct;
+}
+
+/** The rows below the header, less empty ones and repeats of the header. */
+async function* bodyOf({ header, rows }: Table): AsyncIterable<TableRow> {
+  let position = 0;
+  for await (const row of rows()) {
+    const repeatsHeader = header.names.every((name, i) => name === nameOf(row.cells[i]));
+    if (position++ > header.position && !repeatsHeader && !row.cells.every(isBlank)) yield row;
+  }
+}
+
+function rowOf(cells: Cell[], names: string[], { delimiter }: Table, spec: FileSpec): Row {
+  if (cells.join('').length > rowSizeLimit(spec)) throw new RowError(tooLarge(rowSizeLimit(spec)));
   const width = names.findLastIndex(Boolean) + 1;
   if (!cells.slice(width).every(isBlank) && cells.length > names.length) {
     const fix = `put quotes round a cell that contains ${JSON.stringify(delimiter)}`;
     throw new RowError(`the row has ${cells.length} cells and the header ${names.length}; ${fix}`);
   }
-  const row: Row = Object.fromEntries(
+  return Object.fromEntries(
     names.flatMap((name, i) => {
       const cell = cells[i] ?? '';
       return name ? [[name, isStructuredColumn(name) ? structured(cell) : cell]] : [];
     }),
   );
-  const answer = new Columns(row, spec).nameOf('answer');
-  if (answer && typeof row[answer] === 'string') row[answer] = tableNumber(row[answer], delimiter, spec.decimal);
-  return row;
 }
 
-function explain(error: unknown, line: number, limit: number): unknown {
-  if (!(error instanceof CsvError)) return error;
-  if (error.code === 'CSV_QUOTE_NOT_CLOSED') return new InputError(`a quote on line ${line} or later is never closed.`);
-  if (error.code !== 'CSV_MAX_RECORD_SIZE') return new InputError(error.message);
-  return new InputError(`on line ${line} or later a quote is never closed, or ${tooLarge(limit)}.`);
-}
+export async function* readTable(table: Table, spec: FileSpec): AsyncIterable<FileRecord> {
+  const names = distinctNames(table.header.names, spec);
+  const answer = new Columns(Object.fromEntries(names.map((name) => [name, ''])), spec).nameOf('answer');
 
-/** CSV and TSV. */
-export async function* readTable(chunks: AsyncIterable<string>, spec: FileSpec): AsyncIterable<FileRecord> {
-  const { head, all } = await peek(chunks, 1 << 16);
-  if (isBlank(head.join(''))) return;
-  const header = findHeader(head.join(''), spec);
-  const limit = rowSizeLimit(spec);
-  // The parser cannot go on after its own limit, which counts bytes, so that one is only a backstop.
-  const parser = parse({ ...lenient, delimiter: header.delimiter, max_record_size: Math.max(4 * limit, 1 << 24) });
-  let nextLine = 1;
-  let position = 0;
-  try {
-    for await (const cells of pipeline(Readable.from(all), parser, () => {}) as AsyncIterable<string[]>) {
-      const line = nextLine;
-      const text = cells.join('');
-      nextLine += text.split('\n').length;
-      const repeatsHeader = header.names.every((name, i) => name === cells[i]?.trim());
-      if (position++ <= header.position || isBlank(text) || repeatsHeader) continue;
-      yield text.length > limit ? { line, reason: tooLarge(limit) } : recordOf(line, () => rowOf(cells, header, spec));
+  async function* answerCells(): AsyncIterable<{ line: number; text: string }> {
+    const column = names.indexOf(answer!);
+    for await (const { line, cells } of bodyOf(table)) {
+      const text = cells[column];
+      if (typeof text === 'string' && cells.slice(names.length).every(isBlank)) yield { line, text };
     }
-  } catch (error) {
-    throw explain(error, nextLine, limit);
   }
-}
 
-function recordOf(line: number, read: () => Row): FileRecord {
-  try {
-    return { line, row: read() };
-  } catch (error) {
-    if (error instanceof RowError) return { line, reason: error.message };
-    throw error instanceof InputError ? new InputError(`on line ${line}, ${error.message}`) : error;
+  // It takes a pass over the whole table, so it waits for the first answer that needs it.
+  let style: NumberStyle | undefined;
+  async function answerOf(cell: string, row: Row): Promise<string> {
+    refuseDamagedAnswer(cell);
+    // An answer that is an option's text must go on matching it.
+    if (!dependsOnStyle(cell) || choicesOf(new Columns(row, spec))?.texts.includes(cell.trim())) return cell;
+    style ??= await numberStyleOf(answerCells(), table.delimiter, spec.decimal);
+    return tableNumber(cell, style);
+  }
+
+  for await (const { line, cells } of bodyOf(table)) {
+    let record: FileRecord;
+    try {
+      const row = rowOf(cells, names, table, spec);
+      if (answer && typeof row[answer] === 'string') row[answer] = await answerOf(row[answer], row);
+      record = { line, row };
+    } catch (error) {
+      if (!(error instanceof RowError)) throw error;
+      record = { line, reason: error.message };
+    }
+    yield record;
   }
 }

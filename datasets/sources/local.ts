@@ -5,13 +5,13 @@ import type { PinnedFile } from '../../core/dataset-spec.ts';
 import { codeOf, InputError, messageOf } from '../../core/errors.ts';
 import type { Access } from '../../infra/access.ts';
 import { sha256OfFile } from '../../infra/files.ts';
-import { changedError, fixedPart, isDataFile, type Source } from './source.ts';
+import { changedError, dataFilesAmong, fixedPart, type Source } from './source.ts';
 
 async function expand(pattern: string, access: Access): Promise<string[]> {
   // A name may have brackets in it, so what exists as it is spelt is not a glob.
   const found = access.allows(pattern) ? await stat(pattern).catch(() => undefined) : undefined;
   if (found && !found.isDirectory()) return [pattern];
-  if (found) return (await glob('**', { cwd: pattern })).filter(isDataFile).map((name) => join(pattern, name));
+  if (found) return dataFilesAmong(await glob('**', { cwd: pattern })).map((name) => join(pattern, name));
   const folder = fixedPart(pattern);
   access.check(folder || (pattern.startsWith('/') ? '/' : '.'));
   if (folder === pattern) return [];

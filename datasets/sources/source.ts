@@ -29,10 +29,18 @@ export function fixedPart(pattern: string): string {
   return wildcard < 0 ? pattern : pattern.slice(0, Math.max(0, pattern.lastIndexOf('/', wildcard)));
 }
 
-/** Whether a file found in a folder is data, and not a README, a hidden file or the hub's own description. */
-export function isDataFile(relativePath: string): boolean {
-  if (/(^|\/)(\.|__)|(^|\/)(dataset_infos?|dataset_dict|state)\.json$/.test(relativePath)) return false;
-  return /\.(jsonl|ndjson|json|csv|tsv|parquet)(\.gz)?$/i.test(relativePath);
+const dataExtension = /\.((jsonl|ndjson|json|csv|tsv)(\.gz|\.zstd?)?|parquet(\.gz)?|arrow|xlsx)$/i;
+/** Hidden files, Excel's lock files, and what `datasets` keeps beside the data: descriptions, and the caches of `map`. */
+const notData = /(^|\/)(\.|__|~\$)|(^|\/)((dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow)$/;
+
+/** The data among the files of a folder, by their paths within it. */
+export function dataFilesAmong(paths: string[]): string[] {
+  const data = paths.filter((path) => dataExtension.test(path) && !notData.test(path));
+  const stemOf = (path: string): string => path.replace(dataExtension, '');
+  // A workbook beside its export, or an archive beside its content, would give every row twice.
+  const mayBeOriginal = (path: string): boolean => /\.(xlsx|zstd?|arrow)$/i.test(path);
+  const exported = new Set(data.filter((path) => !mayBeOriginal(path)).map(stemOf));
+  return data.filter((path) => !mayBeOriginal(path) || !exported.has(stemOf(path)));
 }
 
 /** The entries of a remote listing that a pattern stands for. */
@@ -44,7 +52,9 @@ export function matching<Entry extends { path: string }>(entries: Entry[], patte
     return entries.filter(({ path }) => matches(path) && !path.endsWith('/'));
   }
   const folder = pattern === '' ? '' : posix.join(pattern, '/');
-  return entries.filter(({ path }) => path.startsWith(folder) && isDataFile(path.slice(folder.length)));
+  const inside = entries.filter(({ path }) => path.startsWith(folder));
+  const data = new Set(dataFilesAmong(inside.map(({ path }) => path.slice(folder.length))));
+  return inside.filter(({ path }) => data.has(path.slice(folder.length)));
 }
 
 /** Downloads a file once: a slow reader would outlast a connection, and Parquet is read from its end. */

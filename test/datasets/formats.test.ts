@@ -36,7 +36,7 @@ describe('files as people save them', () => {
     ['semicolons.csv', `sep=;\n${table(';')}`],
     ['excel.txt', utf16(table('\t').replaceAll('\n', '\r\n'))],
     ['big-endian.csv', utf16(table(',')).swap16()],
-    ['no-mark.csv', Buffer.from(table(','), 'utf16le')],
+    ['mac.jsonl', jsonl(rows).replaceAll('\n', '\r')],
     ['mac.csv', table(',').replaceAll('\n', '\r')],
     ['header.csv', table(',', ' QUESTION , Final Answer')],
     ['titled.csv', `Problem,\nExported today\n\n${table(',')}`],
@@ -49,21 +49,21 @@ describe('files as people save them', () => {
 
   test('a legacy code page is named, and read once it is stated', async () => {
     const content = Buffer.from('question,answer\nZo\xEB\x92s \x80?,1\n', 'latin1');
-    await expect(readContent('a.csv', content)).rejects.toThrow(/a.csv:2: the text is not UTF-8.*set encoding/);
+    await expect(readContent('a.csv', content)).rejects.toThrow(/a.csv: the text is not UTF-8.*set encoding/);
     expect((await readContent('a.csv', content, { encoding: 'windows-1252' })).pairs).toEqual([['Zoë’s €?', '1']]);
   });
 
-  test('a decimal comma is never guessed', async () => {
-    const content = 'question;answer\nA?;1,250\nB?;1.200,5\nC?;2,5E-03\n';
-    await expect(readContent('a.csv', content)).rejects.toThrow(/on line 2, the answer 1,250 may have a decimal comma/);
-    expect((await readContent('a.csv', content, { decimal: ',' })).pairs.map((pair) => pair[1])).toEqual([
-      '1.250',
-      '1200.5',
-      '2.5E-03',
-    ]);
+  test('so is UTF-16 with no byte-order mark', async () => {
+    const content = Buffer.from('question,answer\nQ,1\n', 'utf16le');
+    await expect(readContent('a.csv', content)).rejects.toThrow(/set encoding to utf-16le/);
+    expect((await readContent('a.csv', content, { encoding: 'utf-16le' })).pairs).toEqual([['Q', '1']]);
   });
 
-  test('nor are points between thousands', async () => {
+  test('U+FFFD in valid text is kept', async () => {
+    expect((await readContent('a.jsonl', '{"question":"\uFFFD?","answer":1}')).pairs).toEqual([['\uFFFD?', '1']]);
+  });
+
+  test('points between thousands are never guessed', async () => {
     const content = 'question;answer\nA?;12.000\n';
     await expect(readContent('a.csv', content)).rejects.toThrow(/12.000 may have points between its thousands/);
     expect((await readContent('a.csv', content, { decimal: ',' })).pairs).toEqual([['A?', '12000']]);
@@ -76,12 +76,18 @@ describe('files as people save them', () => {
   });
 
   test('numbers keep their digits', async () => {
-    const answers = ['123456789012345678901234567890', '-9007199254740993', '1e21', '1e-7'];
+    const answers = ['123456789012345678901234567890', '-9007199254740993', '1e21', '1e-7', '123456789.0123456789'];
     const { tasks } = await readContent(
       'a.jsonl',
       answers.map((answer) => `{"question":"Q","answer":${answer}}`).join('\n'),
     );
-    expect(tasks.map(({ answer }) => answer)).toEqual([answers[0], answers[1], '1000000000000000000000', '0.0000001']);
+    expect(tasks.map(({ answer }) => answer)).toEqual([
+      answers[0],
+      answers[1],
+      '1000000000000000000000',
+      '0.0000001',
+      answers[4],
+    ]);
   });
 
   test.each(['snappy', 'zstd'])('Parquet (%s) gives rows that survive JSON, across row groups', async (codec) => {
@@ -90,7 +96,7 @@ describe('files as people save them', () => {
     expect(bad).toEqual([{ place: `${fixture(`${codec}.parquet`)}:3`, reason: 'the answer is empty' }]);
     expect(tasks[0].row).toMatchObject({
       share: 0.1,
-      day: '2020-01-02T00:00:00.000Z',
+      day: '2020-01-02',
       extra: { index: 0, tags: [1, 2] },
     });
     expect(JSON.parse(JSON.stringify(tasks))).toEqual(tasks);
@@ -103,7 +109,6 @@ describe('bad input', () => {
     ['[1, 2]', /must be a JSON object/],
     ['{"question": "Q", "answer": NaN}', /answer is empty/],
     ['{"question": " ", "answer": 1}', /question is empty/],
-    ['{"question": "caf\xE9", "answer": 1}', /not UTF-8/],
     [`{"question": "Q", "answer": ${'['.repeat(20_000)}${']'.repeat(20_000)}}`, /nests more than 64/],
     [`{"question": "${'x'.repeat(200_000)}", "answer": 1}`, /more than 100000 characters; raise maxRowSize/],
   ])('row %# is set aside with its line', async (line, reason) => {
@@ -130,12 +135,13 @@ describe('bad input', () => {
 
   test.each([
     ['a.jsonl', '', /has no rows/],
+    ['a.jsonl', Buffer.from(`${goodRows(5000)}{"question": "caf\xE9"}`, 'latin1'), /not UTF-8/],
     ['a.jsonl', '{"riddle": "Q"}', /no prompt column is recognised among riddle; set columns.prompt/],
     ['a.json', '[{"question": "Q"},\n{"question": "R', /starts on line 2 is never closed/],
     ['a.json', JSON.stringify({ train: rows, test: rows }), /several lists of rows \(train, test\)/],
     ['a.csv', 'What is 1+1?,2\n', /no header names a prompt column/],
     ['a.csv', 'question,answer,answer\nQ,1,2\n', /two columns named answer/],
-    ['a.csv', 'question,answer\n"Q,1\nR,2\n', /quote on line \d or later is never closed/],
+    ['a.csv', 'question,answer\n"Q,1\nR,2\n', /quote in the row on line 2 is never closed/],
     ['a.csv', 'PK\x03\x04', /workbook/],
     ['a.jsonl.gz', gzipSync(goodRows(500)).subarray(0, 300), /damaged or cut short/],
     ['a.parquet', 'version https://git-lfs.github.com/spec/v1\n', /Git LFS pointer/],

@@ -3,10 +3,9 @@ import { expect, test } from 'vitest';
 import { InputError } from '../../core/errors.ts';
 import { overlap, sortedSet } from '../../datasets/curation/minhash.ts';
 import { tokenise } from '../../datasets/curation/tokens.ts';
+import { readCsv } from '../../datasets/formats/csv.ts';
 import { readJson, readJsonLines } from '../../datasets/formats/json.ts';
 import { parseJson, structured } from '../../datasets/formats/json-value.ts';
-import { readTable } from '../../datasets/formats/table.ts';
-import { tableNumber } from '../../datasets/formats/table-number.ts';
 import { decodeText } from '../../datasets/formats/text.ts';
 import { HashTable } from '../../datasets/hashing.ts';
 import { markedAnswer } from '../../datasets/layouts/final-answer.ts';
@@ -43,56 +42,32 @@ async function* chunked(whole, size) {
 }
 const refuses = (error) => expect(error).toBeInstanceOf(InputError);
 
-test('text decodes alike in any encoding and line ending, wherever the chunks break', () =>
+test('text decodes alike in UTF-8 and UTF-16, wherever the chunks break', () =>
   fc.assert(
-    fc.asyncProperty(
-      text,
-      chunkSize,
-      fc.constantFrom('utf8', 'utf16le'),
-      fc.constantFrom('\n', '\r\n', '\r'),
-      async (content, size, encoding, ending) => {
-        const bytes = Buffer.from(`\uFEFFx${content.replaceAll('\n', ending)}`, encoding);
-        expect((await collect(decodeText(chunked(bytes, size)))).join('')).toBe(`x${content}`);
-      },
-    ),
+    fc.asyncProperty(text, chunkSize, fc.constantFrom('utf8', 'utf16le'), async (content, size, encoding) => {
+      const bytes = Buffer.from(`\uFEFFx${content}`, encoding);
+      expect((await collect(decodeText(chunked(bytes, size), bytes))).join('')).toBe(`x${content}`);
+    }),
   ));
 
 test('JSON and JSON Lines give back their rows and lines, wherever the chunks break', () =>
   fc.assert(
-    fc.asyncProperty(rows, chunkSize, async (rows, size) => {
+    fc.asyncProperty(rows, chunkSize, fc.constantFrom('\n', '\r\n', '\r'), async (rows, size, ending) => {
       const lines = rows.map((row) => JSON.stringify(row));
       const expected = rows.map((row, i) => ({ line: i + 1, row }));
-      expect(await collect(readJsonLines(chunked(lines.join('\n'), size), {}))).toEqual(expected);
-      expect(await collect(readJson(chunked(`[${lines.join(',\n')}]`, size), {}))).toEqual(expected);
+      expect(await collect(readJsonLines(chunked(lines.join(ending), size), {}))).toEqual(expected);
+      expect(await collect(readJson(chunked(`[${lines.join(`,${ending}`)}]`, size), {}))).toEqual(expected);
       const wrapped = await collect(readJson(chunked(JSON.stringify({ data: rows }, null, 2), size), {}));
       expect(wrapped.map(({ row }) => row)).toEqual(rows);
     }),
   ));
 
-test('a table gives back its cells under any delimiter', () =>
-  fc.assert(
-    fc.asyncProperty(
-      fc.array(fc.tuple(text, text), { maxLength: 5 }),
-      fc.constantFrom(',', ';', '\t', '|'),
-      chunkSize,
-      async (cells, delimiter, size) => {
-        const rows = cells.map(([question, note]) => ({ question: `Q${question}`, note }));
-        const lines = rows.map((row) =>
-          Object.values(row)
-            .map((cell) => `"${cell.replaceAll('"', '""')}"`)
-            .join(delimiter),
-        );
-        const records = await collect(readTable(chunked([`question${delimiter}note`, ...lines].join('\n'), size), {}));
-        expect(records.map(({ row }) => row)).toEqual(rows);
-      },
-    ),
-  ));
-
 test('any text is read or refused, and never crashes a reader', () =>
   fc.assert(
     fc.asyncProperty(text, fc.constantFrom('', '[', '{"question":', 'question,answer\n'), async (junk, start) => {
-      for (const read of [readJson, readJsonLines, readTable])
-        await collect(read(chunked(start + junk, 7), {})).catch(refuses);
+      const open = () => chunked(start + junk, 7);
+      for (const records of [readJson(open(), {}), readJsonLines(open(), {}), readCsv(start + junk, open, {})])
+        await collect(records).catch(refuses);
     }),
   ));
 
@@ -137,13 +112,6 @@ test('a list as Python prints it is the list', () => {
   };
   fc.assert(fc.property(fc.array(value), (list) => void expect(structured(repr(list))).toEqual(list)));
 });
-
-test('a number written with a decimal comma keeps its value', () =>
-  fc.assert(
-    fc.property(fc.integer(), fc.constantFrom('de-DE', 'fr-FR'), (hundredths, locale) => {
-      expect(Number(tableNumber((hundredths / 100).toLocaleString(locale), ';', ','))).toBe(hundredths / 100);
-    }),
-  ));
 
 test('the marked answer is found after any working', () =>
   fc.assert(

@@ -13,12 +13,19 @@ function describeCuration(summary: StageResult['summary']): string {
   return `kept ${summary.kept} of ${summary.read}${why && ` (dropped ${why})`}`;
 }
 
-function describeTraining({ steps, stoppedEarly, keptStep = steps, reward, loss }: StageResult['summary']): string {
+function describeTraining(summary: StageResult['summary']): string {
+  const { steps, stoppedEarly, keptStep = steps, collapsedAt, reward, loss } = summary;
   const last =
     typeof reward === 'number'
       ? `reward ${formatMean(reward)}`
       : typeof loss === 'number' && `loss ${formatMean(loss)}`;
-  return [`${steps} steps`, last, stoppedEarly, keptStep !== steps && `kept step ${keptStep}`]
+  return [
+    `${steps} steps`,
+    last,
+    collapsedAt && `collapsed at step ${collapsedAt}`,
+    stoppedEarly,
+    keptStep !== steps && `kept step ${keptStep}`,
+  ]
     .filter(Boolean)
     .join(', ');
 }

@@ -15,7 +15,9 @@ interface State {
   isStale?: boolean;
 }
 
-const HARDER_BY_DESIGN = 'its problems get harder by design, which would look like a collapse';
+/** Methods under which the reward falls on purpose. */
+export const HARDER_BY_DESIGN = ['rlve', 'hard-focus'];
+const LOOKS_LIKE_ONE = 'its problems get harder by design, which would look like a collapse';
 const percent = (share: number): string => `${Math.round(100 * share)}%`;
 
 export const collapseGuard = defineMethod({
@@ -30,8 +32,7 @@ export const collapseGuard = defineMethod({
   },
   stages: ['rl'],
   conflicts: {
-    rlve: HARDER_BY_DESIGN,
-    'hard-focus': HARDER_BY_DESIGN,
+    ...Object.fromEntries(HARDER_BY_DESIGN.map((name) => [name, LOOKS_LIKE_ONE])),
     'train-and-jump': 'after a roll-back, a jump would start from weights that were given up',
   },
   options: z.strictObject({

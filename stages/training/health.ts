@@ -3,9 +3,15 @@ import { FatalError } from '../../core/errors.ts';
 import type { TrainingSettings } from '../../core/plan.ts';
 import type { Metrics } from '../../core/records.ts';
 import { mean } from '../../core/statistics.ts';
+import { HARDER_BY_DESIGN } from '../../methods/guards/collapse-guard.ts';
+import { type Collapse, jumpIn, jumpsWithoutGain, rewardFall, type Vitals, withVitals } from './collapse.ts';
 
 export interface Health {
   recent: Metrics[];
+  /** A longer history of fewer metrics. Checkpoints of the first release lack it. */
+  vitals?: Vitals[];
+  /** The step at which it first collapsed. */
+  collapsedAt?: number;
   /** Steps in a row whose gradient was not finite. */
   nonFinite: number;
   /** The first warning of each kind. */
@@ -23,6 +29,8 @@ interface Where {
 
 const WINDOW = 3;
 const MAX_NON_FINITE = 3;
+/** The standard errors that a fall in reward must span. Fewer do once another symptom needs its cause named. */
+const [CERTAIN_Z, LIKELY_Z] = [4, 2];
 
 export const healthy = (): Health => ({ recent: [], nonFinite: 0, warnings: {} });
 
@@ -38,14 +46,38 @@ function symptoms(
     const share = Math.round(average('cutOff') * 100);
     found.cutOff = `${share}% of the answers are cut off at ${settings.maxTokens} tokens. Raise ${key('maxTokens')}.`;
   }
-  if (needsSignal && average('signal') === 0 && average('gradNorm') === 0) {
+  if (needsSignal && average('gradNorm') === 0 && average('refusedUpdates') === 0) {
+    if (average('signal') > 0) {
+      found.signal = `No update is made: the methods leave out every answer that carries signal. Check ${key('methods')}.`;
+      return found;
+    }
     const fix =
       average('correct') > 0.5
         ? `The model solves these problems already: give ${key('data')} harder ones`
         : `Check the verifier with temper rollouts, warm up with a distill stage, or give ${key('data')} easier problems`;
-    found.signal = `No group carries signal: all of a prompt's answers get one reward. ${fix}, or raise ${key('samples')}.`;
+    found.signal = `No group carries signal: all of a prompt's answers score the same, so no update is made. ${fix}, or raise ${key('samples')}.`;
   }
   return found;
+}
+
+function signsOfCollapse(vitals: Vitals[], { settings }: Where, hasSymptoms: boolean): Collapse[] {
+  if (settings.kind !== 'rl') return [jumpIn(vitals, 'loss') ?? []].flat();
+  const names = settings.methods.map((use) => (typeof use === 'string' ? use : use.name));
+  if (names.some((name) => HARDER_BY_DESIGN.includes(name))) return [jumpIn(vitals, 'entropy') ?? []].flat();
+  // The answers to one prompt tend to be right or wrong together, so a group counts as two outcomes at most.
+  const trials = settings.prompts * Math.min(2, settings.samples);
+  const jumps = jumpsWithoutGain(vitals);
+  const fall = rewardFall(vitals, trials, hasSymptoms || jumps.length > 0 ? LIKELY_Z : CERTAIN_Z);
+  return fall ? [fall, ...jumps] : jumps;
+}
+
+/** A step's answers come from the weights before its update, so the last good weights are two updates back. */
+function describeCollapse(step: number, signs: Collapse[], { name, settings }: Where): string {
+  return (
+    `Training collapsed at step ${step}: ${signs.map(({ finding }) => finding).join(', and ')}. The usual cause is too ` +
+    `high a learning rate, and the recipe's is ${settings.learningRate}. Lower stages.${name}.learningRate, in a new run ` +
+    `or with temper fork --stage ${name} --step ${Math.max(0, step - 2)}.`
+  );
 }
 
 export function examine(health: Health, metrics: Metrics, where: Where): Health {
@@ -59,7 +91,15 @@ export function examine(health: Health, metrics: Metrics, where: Where): Health 
         `Use temper fork to go on from an earlier step with a lower ${key('learningRate')}.`,
     );
   }
-  const found = recent.length >= Math.min(WINDOW, steps) ? symptoms(recent, where, key) : {};
+  const vitals = withVitals(health.vitals ?? [], step, metrics);
+  let { collapsedAt } = health;
+  // After a collapse, truncated answers and tied groups are its effects, and advice on them would mislead.
+  let found = collapsedAt === undefined && recent.length >= Math.min(WINDOW, steps) ? symptoms(recent, where, key) : {};
+  const signs = collapsedAt === undefined ? signsOfCollapse(vitals, where, Object.keys(found).length > 0) : [];
+  if (signs.length > 0) {
+    collapsedAt = Math.min(...signs.map((sign) => sign.step));
+    found = { collapse: describeCollapse(collapsedAt, signs, where) };
+  }
   if (nonFinite > 0) found.nonFinite = `Step ${step} had a non-finite gradient, and its update was skipped.`;
-  return { recent, nonFinite, warnings: { ...found, ...health.warnings } };
+  return { recent, vitals, collapsedAt, nonFinite, warnings: { ...found, ...health.warnings } };
 }

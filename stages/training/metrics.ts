@@ -4,7 +4,7 @@ import type { Group } from '../../core/trajectory.ts';
 import { rewardsOf, tokenCount, trajectoriesOf } from '../../methods/trajectories.ts';
 import { solving } from '../../methods/verification/terms.ts';
 
-/** What a step's collecting shows, before any update. Discarded groups count, and a given prefix counts in `length`. */
+/** What a step's collecting shows, before any update. Discarded groups count, but carry no `signal`. A given prefix counts in `length`. */
 export function collectedMetrics(collected: readonly Group[]): Metrics {
   const groups = solving(collected);
   const all = trajectoriesOf(groups);
@@ -23,7 +23,9 @@ export function collectedMetrics(collected: readonly Group[]): Metrics {
     reward: mean(groups.flatMap(rewardsOf)),
     rewardStd: standardDeviation(groups.flatMap(rewardsOf)),
     correct: mean(graded.map(({ verdict }) => Number(verdict === 'correct'))),
-    signal: mean(comparable.map((group) => Number(new Set(rewardsOf(group)).size > 1))),
+    signal: mean(
+      comparable.map((group) => Number(group.discarded === undefined && new Set(rewardsOf(group)).size > 1)),
+    ),
     cutOff: mean(all.map(({ stop }) => Number(stop === 'length'))),
     entropy: mean(all.flatMap(({ columns }) => columns.entropy ?? [])),
     errors: verdicts.length - graded.length,

@@ -47,11 +47,19 @@ async function longestLag({ stage, plugins }: Attempt<TrainingSettings>): Promis
 
 function summaryOf(state: LoopState, steps: number): Record<string, unknown> {
   const { step, stopped, best, atStart } = state;
-  const { recent } = state.health;
+  const { recent, collapsedAt } = state.health;
   const lately = (name: string): number | undefined =>
     recent.some((metrics) => name in metrics) ? mean(recent.flatMap((metrics) => metrics[name] ?? [])) : undefined;
   const early = step < steps ? (stopped ?? 'finished on request') : undefined;
-  return { steps: step, stoppedEarly: early, keptStep: best, atStart, reward: lately('reward'), loss: lately('loss') };
+  return {
+    steps: step,
+    stoppedEarly: early,
+    keptStep: best,
+    collapsedAt,
+    atStart,
+    reward: lately('reward'),
+    loss: lately('loss'),
+  };
 }
 
 /** It hands on the very model that it was given, and leaves no snapshot to extrapolate from. */

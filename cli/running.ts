@@ -80,7 +80,7 @@ async function storedNeeds(id: string, flags: RunFlags): Promise<Needs> {
   if (flags.address !== undefined) return { allow: [], taskQueues: [] };
   const store = await openStore(flags.store);
   const { recipe } = planAfterStoreMove(await requireRun(store, id), store);
-  return needsOf(parseRecipe(withOverrides(recipe, overridesOf(flags.set))));
+  return needsOf(parseRecipe(withOverrides(recipe, overridesOf(flags.set)), recipe));
 }
 
 export async function retryRun(id: string, flags: RunFlags): Promise<void> {

@@ -5,7 +5,7 @@ import { canonicalJson } from '../core/json.ts';
 import { locationsOf } from '../core/locations.ts';
 import { applyOverrides } from '../core/overrides.ts';
 import type { Plan } from '../core/plan.ts';
-import { parseRecipe } from '../core/recipe.ts';
+import { parseRecipe, withDefaultsOf } from '../core/recipe.ts';
 import type { SweepSpec } from '../core/sweep.ts';
 import { settingsOf } from '../core/sweep.ts';
 import { differOnlyInPaths } from '../infra/log/moves.ts';
@@ -68,7 +68,8 @@ async function runsOfRecipe(store: Store, submission: Submission): Promise<RunSt
   for (const id of await runIds(store)) {
     const isDefault = id.startsWith(prefix) && /^[0-9a-f]{8}(-\d+)?$/.test(id.slice(prefix.length));
     const run = isDefault ? await findRun(store, id) : undefined;
-    if (run && !run.removed && differOnlyInPaths(run.opens[0]!.plan!.recipe, recipe)) runs.push(run);
+    if (run && !run.removed && differOnlyInPaths(run.opens[0]!.plan!.recipe, withDefaultsOf(run.plan, recipe)))
+      runs.push(run);
   }
   return runs.sort((a, b) => b.opens.at(-1)!.at.localeCompare(a.opens.at(-1)!.at));
 }

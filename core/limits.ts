@@ -2,6 +2,7 @@
  * The most that a recipe may ask for. Each limit is far above real use, and is there so that a typo such as
  * `samples: 1e9` is refused at once instead of exhausting a worker. docs/recipes.md lists them.
  */
+import { z } from 'zod';
 
 export const LIMITS = {
   /** Tokens of one prompt or answer. */
@@ -19,14 +20,29 @@ export const LIMITS = {
   steps: 10_000_000,
   /** Rounds, turns, retries and other loops within one step. */
   repeats: 1000,
+  /** Errors or deaths that a stage may survive. */
+  failures: 1_000_000,
+  /** Characters of one text. V8's strings end at about twice this. */
+  characters: 250_000_000,
   difficulty: 1000,
   temperature: 100,
   /** Coefficients, factors and rewards, in absolute value. */
   coefficient: 1_000_000,
   /** Adam moves each weight by about the rate, and few weights are as large as 1. */
   learningRate: 1,
+  weightDecay: 100,
   /** Node's timers overflow at about twice this. */
   seconds: 1_000_000,
+  hours: 100_000,
+  layers: 1000,
+  /** A new model's width, feed-forward width and heads. */
+  width: 131_072,
+  rank: 8192,
   /** Weights of a new model. */
   newWeights: 2_000_000_000,
 } as const;
+
+export const formatLimit = (limit: number): string => limit.toLocaleString('en-US');
+
+/** A positive whole number, up to a limit. */
+export const countUpTo = (limit: number): z.ZodInt => z.int().positive().max(limit);

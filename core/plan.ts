@@ -24,15 +24,21 @@ export interface ProblemSet {
   samples: number;
   maxTokens: number;
   limit?: number;
+  /** The stages that train on some of these problems, which the recipe has to allow. */
+  trainedOnBy?: string[];
 }
+
+/** Keys of the training problems that a stage must leave out, by the dataset that the recipe scores them under. */
+export type Withholding = { withheld?: Record<string, string[]> };
 
 export type ModelOrigin = { pinned: PinnedModel } | { init: InitSpec } | { stored: StoredModel; ref: string };
 
 export type ImportSettings = { kind: 'import'; origin: ModelOrigin };
-export type CurateStage = SpecOf<'curate'>;
-export type DistillSettings = With<SpecOf<'distill'>, Trained | 'samples'> & { snapshots: boolean };
+export type CurateStage = SpecOf<'curate'> & Withholding;
+export type DistillSettings = With<SpecOf<'distill'>, Trained | 'samples'> & Withholding & { snapshots: boolean };
 /** A distill stage with an on-policy method runs as rl does, and is `declared` as what the recipe called it. */
-export type RlSettings = With<SpecOf<'rl'>, Trained> & { snapshots: boolean; declared?: 'distill' };
+export type RlSettings = With<SpecOf<'rl'>, Trained | 'cutOff'> &
+  Withholding & { snapshots: boolean; declared?: 'distill' };
 export type TrainingSettings = DistillSettings | RlSettings;
 export type ExtrapolateSettings = With<SpecOf<'extrapolate'>, Sized> & { problems: ProblemSet };
 export type MergeSettings = With<SpecOf<'merge'>, 'weights' | 'density'>;
@@ -69,7 +75,7 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
   name: string;
   /** With every size and default fixed. */
   settings: Settings;
-  /** The stages whose models it reads, by role: `start`, `teacher`, `model 1` of a merge, or the names that evaluate scores. */
+  /** The stages whose models it reads, by role: `start`, `teacher`, `baseline`, `model 1` of a merge, or the names that evaluate scores. */
   models: Record<string, string>;
   /** The datasets that it reads, each with the curate stage that supplies it, or null for its source. */
   data: Record<string, string | null>;
@@ -131,6 +137,18 @@ export function ancestry({ stages }: Pick<Plan, 'stages'>, name: string): Planne
   }
   return stages.filter((stage) => names.has(stage.name));
 }
+
+/** The problem sets that a stage scores models on. */
+export function scoredSets(settings: StageSettings): ProblemSet[] {
+  return 'problems' in settings ? [settings.problems].flat() : [];
+}
+
+/** Whether the model of a stage has been trained on some of a set's problems. */
+export function wasTrainedOn(plan: Pick<Plan, 'stages'>, model: string, { trainedOnBy = [] }: ProblemSet): boolean {
+  return ancestry(plan, model).some(({ name }) => trainedOnBy.includes(name));
+}
+
+export const withheldKeys = ({ withheld = {} }: Withholding): Set<string> => new Set(Object.values(withheld).flat());
 
 /** The datasets that the tasks under a name come from. */
 export function sourcesOf(plan: Pick<Plan, 'mixes'>, name: string): string[] {

@@ -3,20 +3,39 @@ import { chatSchema } from './chat-spec.ts';
 import { datasetSchema } from './dataset-spec.ts';
 import { engineSchema } from './engine-spec.ts';
 import { InputError } from './errors.ts';
+import { countUpTo, LIMITS } from './limits.ts';
 import { loraSchema } from './model-spec.ts';
-import { explainIssues } from './schema-issues.ts';
+import { explainIssues, numbersPastLimits, valueAt } from './schema-issues.ts';
 import { modelSchema, nameSchema, type StageSpec, stageSchema } from './stage-specs.ts';
 
 /** How hard a run tries. None of it changes a result. */
 export const durabilitySchema = z.strictObject({
-  maxErrors: z.int().positive().default(3).describe('Real errors after which a stage fails'),
-  maxIdleDeaths: z.int().positive().default(10).describe('Deaths in a row with no progress after which it fails'),
-  hangSeconds: z.number().positive().default(1800).describe('A stage that reports nothing for so long is hung'),
-  heartbeatSeconds: z.number().min(2).default(15).describe('A worker that is silent for so long is lost'),
-  outageSeconds: z.number().positive().default(3600).describe('How long to wait for a store that is down or full'),
+  maxErrors: countUpTo(LIMITS.failures).default(3).describe('Real errors after which a stage fails'),
+  maxIdleDeaths: countUpTo(LIMITS.failures)
+    .default(10)
+    .describe('Deaths in a row with no progress after which it fails'),
+  hangSeconds: z
+    .number()
+    .positive()
+    .max(LIMITS.seconds)
+    .default(1800)
+    .describe('A stage that reports nothing for so long is hung'),
+  heartbeatSeconds: z
+    .number()
+    .min(2)
+    .max(LIMITS.seconds)
+    .default(15)
+    .describe('A worker that is silent for so long is lost'),
+  outageSeconds: z
+    .number()
+    .positive()
+    .max(LIMITS.seconds)
+    .default(3600)
+    .describe('How long to wait for a store that is down or full'),
   checkpointSeconds: z
     .number()
     .min(0)
+    .max(LIMITS.seconds)
     .optional()
     .describe('Training time between checkpoints (default: 100 times the wait for one, from 2 s to 10 min)'),
 });
@@ -41,10 +60,29 @@ export const recipeSchema = z.strictObject({
 export type RecipeInput = z.input<typeof recipeSchema>;
 export type Recipe = z.output<typeof recipeSchema>;
 
-export function parseRecipe(input: unknown): Recipe {
+/** `stored` is the recipe of the run that `input` continues. Its numbers stand, also past a limit that came later. */
+export function parseRecipe(input: unknown, stored?: Recipe): Recipe {
   const parsed = recipeSchema.safeParse(input);
   if (parsed.success) return parsed.data;
-  throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
+  const standing = numbersPastLimits(parsed.error).filter(({ path }) => valueAt(stored, path) === valueAt(input, path));
+  if (standing.length === 0)
+    throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
+  const put = (recipe: unknown, path: PropertyKey[], value: unknown): void =>
+    void Object.assign(valueAt(recipe, path.slice(0, -1)) as object, { [path.at(-1)!]: value });
+  const withinLimits = structuredClone(input);
+  for (const { path, limit } of standing) put(withinLimits, path, limit);
+  const recipe = parseRecipe(withinLimits);
+  for (const { path } of standing) put(recipe, path, valueAt(stored, path));
+  return recipe;
+}
+
+/** A recipe as a stored run reads it: a key that it leaves out has the default of the release that began the run. */
+export function withDefaultsOf(plan: { resultsVersion?: number }, recipe: Recipe): Recipe {
+  if (plan.resultsVersion !== undefined) return recipe;
+  const stages = recipe.stages.map((stage) =>
+    stage.kind === 'rl' ? { ...stage, cutOff: stage.cutOff ?? 'graded' } : stage,
+  );
+  return { ...recipe, stages };
 }
 
 /** A stage is named after its kind; a repeated kind goes on as `rl-2`, `rl-3`. */

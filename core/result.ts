@@ -28,6 +28,8 @@ export interface Evaluation {
   judged?: number;
   /** Of the test questions whose first half the model was shown, how many it went on with word for word. */
   probe?: { asked: number; completed: number };
+  /** The model was trained on some of these problems, so the scores flatter it. */
+  trainedOn?: boolean;
   /** Of the last model, if the stage names strategies. */
   testTime?: TestTime;
 }
@@ -71,6 +73,8 @@ export interface Comparison {
   /** Problems solved at least once by `to` alone, and by `from` alone. */
   gained: number;
   lost: number;
+  /** One of the models was trained on some of these problems. */
+  trainedOn?: boolean;
 }
 
 export interface Answer {
@@ -141,7 +145,14 @@ export type PromoteSummary = {
   promoted: boolean;
   reason: string;
   alias: string;
+  /** The candidate. */
+  model?: ModelPointer;
+  /** What the alias named. Null at its first promotion. */
   previous: ModelPointer | null;
+  /** What the candidate was scored against: `previous`, or else the model that the run started from. */
+  baseline?: ModelPointer;
   difference: Interval | null;
   guards?: Comparison[];
+  /** Of the baseline and then the candidate, on each dataset. */
+  scores?: Evaluation[];
 };

@@ -1,10 +1,13 @@
 import { z } from 'zod';
+import { formatLimit } from './limits.ts';
 import { suggestion } from './suggestion.ts';
 
 type Issue = z.core.$ZodIssue;
 type Path = readonly PropertyKey[];
 
 const child = (value: unknown, key: PropertyKey): unknown => (value as Record<PropertyKey, unknown> | undefined)?.[key];
+
+export const valueAt = (value: unknown, path: Path): unknown => path.reduce(child, value);
 
 /** The keys that the schema allows at a path of the value. */
 function keysAt(schema: z.core.$ZodType, value: unknown, path: Path): string[] {
@@ -35,27 +38,41 @@ function closest(issue: Issue): Issue[] {
   return best?.flatMap((inner) => closest({ ...inner, path: [...issue.path, ...inner.path] })) ?? [issue];
 }
 
+const isPastLimit = (issue: Issue): issue is z.core.$ZodIssueTooBig =>
+  issue.code === 'too_big' && ['number', 'int'].includes(issue.origin) && issue.inclusive === true;
+
+export function numbersPastLimits(error: z.ZodError): { path: PropertyKey[]; limit: number }[] {
+  const issues = error.issues.flatMap(closest).filter(isPastLimit);
+  return issues.map(({ path, maximum }) => ({ path, limit: Number(maximum) }));
+}
+
 function place(path: Path): string {
   const steps = path.map((key) => (typeof key === 'number' ? `[${key}]` : `.${String(key)}`));
   return steps.join('').replace(/^\./, '') || '(top level)';
 }
 
 function sentences(issue: Issue, schema: z.ZodType, input: unknown): string[] {
-  const value = issue.path.reduce(child, input);
+  const value = valueAt(input, issue.path);
   if (issue.code === 'unrecognized_keys') {
     const known = [...new Set(keysAt(schema, input, issue.path))];
     return issue.keys.map((key) => `unknown key "${key}". ${suggestion(key, known)}`);
   }
   if (value === undefined) return ['is missing.'];
   if (issue.code === 'invalid_key') return issue.issues.map((inner) => `${inner.message}.`);
+  if (isPastLimit(issue)) return [`the limit is ${formatLimit(Number(issue.maximum))} (got ${value}).`];
   const message = issue.message.replace(/^Invalid input:? ?/, '') || 'this form is not accepted';
   return [`${message}${typeof value === 'object' ? '' : ` (got ${JSON.stringify(value)})`}.`];
 }
 
 /** One indented line per mistake, with its place and the fix. */
 export function explainIssues(error: z.ZodError, schema: z.ZodType, input: unknown): string {
-  return error.issues
-    .flatMap(closest)
+  const issues = error.issues.flatMap(closest);
+  // A whole number past 2^53 breaks that bound and then its own limit, which is the one to state.
+  const isOutdone = (issue: Issue, i: number): boolean =>
+    isPastLimit(issue) &&
+    issues.slice(i + 1).some((later) => isPastLimit(later) && place(later.path) === place(issue.path));
+  return issues
+    .filter((issue, i) => !isOutdone(issue, i))
     .flatMap((issue) => sentences(issue, schema, input).map((sentence) => `  ${place(issue.path)}: ${sentence}`))
     .join('\n');
 }

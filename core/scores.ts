@@ -101,6 +101,9 @@ export function compareAnswers(
   };
 }
 
+/** Stands beside each score of a model on problems that it was trained on. */
+export const TRAINED_ON = 'trained on these problems';
+
 /** `61.0% [57.0, 65.0]` */
 export function formatScore({ value, low, high }: Interval): string {
   return `${(value * 100).toFixed(1)}% [${(low * 100).toFixed(1)}, ${(high * 100).toFixed(1)}]`;

@@ -3,13 +3,14 @@ import { chatSchema } from './chat-spec.ts';
 import { curateSettings } from './curate-spec.ts';
 import { endpointTeacher } from './endpoint.ts';
 import { engineSchema } from './engine-spec.ts';
+import { countUpTo, LIMITS } from './limits.ts';
 import { initSchema } from './model-spec.ts';
 
 export const nameSchema = z
   .string()
   .regex(/^[A-Za-z0-9][\w-]{0,63}$/, 'use letters, digits, - and _, at most 64 of them');
 
-const count = z.int().positive();
+const factor = z.number().positive().max(LIMITS.coefficient);
 const share = z.number().min(0).max(1);
 const oneOrMore = <T extends z.ZodType>(item: T) => z.union([item, z.array(item).min(1)]);
 
@@ -27,7 +28,9 @@ const common = {
 };
 
 const sharded = {
-  shardBatches: count.optional().describe("Decode batches per shard activity (default: 4, and a toy's are not spread)"),
+  shardBatches: countUpTo(LIMITS.batch)
+    .optional()
+    .describe("Decode batches per shard activity (default: 4, and a toy's are not spread)"),
 };
 
 const starting = {
@@ -35,9 +38,11 @@ const starting = {
 };
 
 const sampling = {
-  maxTokens: count.optional().describe('New tokens per answer (default: 512, or half of what the model holds)'),
-  temperature: z.number().min(0).default(1),
-  sampleBatch: count.optional().describe('Answers decoded together'),
+  maxTokens: countUpTo(LIMITS.tokens)
+    .optional()
+    .describe('New tokens per answer (default: 512, or half of what the model holds)'),
+  temperature: z.number().min(0).max(LIMITS.temperature).default(1),
+  sampleBatch: countUpTo(LIMITS.batch).optional().describe('Answers decoded together'),
 };
 
 const grading = {
@@ -48,10 +53,14 @@ const scoring = {
   ...sharded,
   ...sampling,
   ...grading,
-  samples: count.default(4),
+  samples: countUpTo(LIMITS.samples).default(4),
   topP: z.number().positive().max(1).optional(),
-  topK: count.optional(),
+  topK: countUpTo(LIMITS.tokens).optional(),
   cutOff: z.enum(['wrong', 'graded']).default('wrong').describe('What an answer that reaches maxTokens counts as'),
+  allowOverlap: z
+    .boolean()
+    .optional()
+    .describe('Let the recipe train on the problems that this stage scores on. The scores are marked'),
 };
 
 const methodUse = z.union([z.string(), z.looseObject({ name: z.string() })]);
@@ -62,19 +71,21 @@ const training = {
   ...starting,
   ...sampling,
   data: z.string(),
-  steps: count.optional(),
-  epochs: z.number().positive().optional().describe('In place of steps (default: 1)'),
-  learningRate: z.number().min(0).optional(),
-  warmup: z.int().min(0).default(0).describe('Steps over which the learning rate rises'),
+  steps: countUpTo(LIMITS.steps).optional(),
+  epochs: z.number().positive().max(LIMITS.steps).optional().describe('In place of steps (default: 1)'),
+  learningRate: z.number().min(0).max(LIMITS.learningRate).optional(),
+  warmup: z.int().min(0).max(LIMITS.steps).default(0).describe('Steps over which the learning rate rises'),
   decay: z.enum(['none', 'linear', 'cosine']).default('none'),
   beta1: z.number().min(0).lt(1).default(0.9),
   beta2: z.number().min(0).lt(1).default(0.999),
-  weightDecay: z.number().min(0).default(0),
-  maxGradNorm: z.number().min(0).default(1).describe('0 turns clipping off'),
-  microBatch: count.optional().describe('The most sequences in one forward and backward pass'),
-  microBatchTokens: count.optional().describe('torch only: the most tokens in one forward and backward pass'),
-  maxLength: count.optional().describe('Tokens of prompt and answer together'),
-  snapshotEvery: count
+  weightDecay: z.number().min(0).max(LIMITS.weightDecay).default(0),
+  maxGradNorm: z.number().min(0).max(LIMITS.coefficient).default(1).describe('0 turns clipping off'),
+  microBatch: countUpTo(LIMITS.batch).optional().describe('The most sequences in one forward and backward pass'),
+  microBatchTokens: countUpTo(LIMITS.tokens)
+    .optional()
+    .describe('torch only: the most tokens in one forward and backward pass'),
+  maxLength: countUpTo(LIMITS.tokens).optional().describe('Tokens of prompt and answer together'),
+  snapshotEvery: countUpTo(LIMITS.steps)
     .optional()
     .describe('Steps between the snapshots that extrapolation reads (default: ten in all)'),
   methods: z.array(methodUse).default([]),
@@ -93,8 +104,10 @@ const distill = z.strictObject({
   kind: z.literal('distill'),
   ...training,
   ...sharded,
-  batchSize: count.default(8),
-  samples: count.optional().describe("Per prompt: a teacher's traces (1), on-policy answers (4) or rollouts (4)"),
+  batchSize: countUpTo(LIMITS.batch).default(8),
+  samples: countUpTo(LIMITS.samples)
+    .optional()
+    .describe("Per prompt: a teacher's traces (1), on-policy answers (4) or rollouts (4)"),
   rollouts: nameSchema.optional().describe('An earlier rl stage, whose correct answers are the traces'),
 });
 
@@ -102,10 +115,14 @@ const rl = z.strictObject({
   kind: z.literal('rl'),
   ...training,
   ...grading,
-  temperature: z.number().positive().default(1),
-  prompts: count.default(8),
-  samples: count.default(8),
-  cutOff: z.enum(['wrong', 'graded']).default('graded').describe('What an answer that reaches maxTokens counts as'),
+  temperature: z.number().positive().max(LIMITS.temperature).default(1),
+  prompts: countUpTo(LIMITS.batch).default(8),
+  samples: countUpTo(LIMITS.samples).default(8),
+  // The plan fills the default in, so that a stored run's `graded` can be told from a recipe that now asks for `wrong`.
+  cutOff: z
+    .enum(['wrong', 'graded'])
+    .optional()
+    .describe('What an answer that reaches maxTokens counts as (default: wrong)'),
 });
 
 export const EXTRAPOLATIONS = ['relex', 'linear-extrapolate'] as const;
@@ -116,9 +133,9 @@ const extrapolate = z.strictObject({
   from: nameSchema.optional().describe('The distill or rl stage to extrapolate (default: the latest)'),
   ...scoring,
   method: z.enum(EXTRAPOLATIONS).default('relex'),
-  factors: z.array(z.number().positive()).min(1).default([2, 4, 8]).describe('Multiples of the last step to try'),
+  factors: z.array(factor).min(1).max(LIMITS.repeats).default([2, 4, 8]).describe('Multiples of the last step to try'),
   data: z.string().optional().describe('Default: the validation share of the data last trained on'),
-  limit: count.optional().describe('Score at most so many problems'),
+  limit: countUpTo(LIMITS.problems).optional().describe('Score at most so many problems'),
 });
 
 export const MERGES = ['linear', 'ties', 'dare'] as const;
@@ -131,21 +148,21 @@ const merge = z.strictObject({
   models: z.array(nameSchema).min(2).describe('Names of earlier stages, and "base"'),
   method: z.enum(MERGES).default('linear'),
   from: nameSchema.optional().describe('The model that changes are measured from (default: their latest common start)'),
-  weights: z.array(z.number().positive()).optional().describe('One for each model (default: 1)'),
+  weights: z.array(factor).optional().describe('One for each model (default: 1)'),
   density: z.number().positive().max(1).optional().describe('The share of each change kept (ties: 0.2, dare: 0.5)'),
-  scale: z.number().positive().default(1).describe('Multiplies the merged change'),
+  scale: factor.default(1).describe('Multiplies the merged change'),
 });
 
 const logitsExtrapolate = z.strictObject({
   name: z.literal('logits-extrapolate'),
   from: nameSchema.optional().describe('The distill or rl stage whose change is extended (default: the latest)'),
-  factor: z.number().positive().optional().describe('Multiplies its change to the logits (default 1.5)'),
+  factor: factor.optional().describe('Multiplies its change to the logits (default 1.5)'),
 });
 
 const evaluatedData = z.strictObject({
   name: z.string(),
-  samples: count.optional(),
-  maxTokens: count.optional(),
+  samples: countUpTo(LIMITS.samples).optional(),
+  maxTokens: countUpTo(LIMITS.tokens).optional(),
   split: z.enum(['all', 'train', 'validation']).optional(),
 });
 
@@ -163,6 +180,7 @@ const evaluate = z.strictObject({
   promptCost: z
     .number()
     .min(0)
+    .max(LIMITS.coefficient)
     .optional()
     .describe("What a strategy's prompt token costs, in written ones (default 1)"),
   greedy: z.boolean().default(true).describe('Also score one greedy answer per problem'),
@@ -176,7 +194,7 @@ const promote = z.strictObject({
   ...scoring,
   alias: nameSchema,
   data: z.string().optional().describe('Default: the validation share of the data last trained on'),
-  limit: count.optional().describe('Score at most so many problems of each dataset'),
+  limit: countUpTo(LIMITS.problems).optional().describe('Score at most so many problems of each dataset'),
   metric: z
     .string()
     .regex(/^(pass|maj)@[1-9]\d*$/, 'use pass@K or maj@K')
@@ -185,7 +203,12 @@ const promote = z.strictObject({
   rule: z.enum(['better', 'not-worse']).default('better'),
   margin: share.optional().describe('better: the gain to pass (default 0). not-worse: the loss allowed (default 0.02)'),
   approval: z.boolean().default(false).describe('Wait for a person before the alias moves'),
-  approvalHours: z.number().positive().default(168).describe('An approval not given by then is a refusal'),
+  approvalHours: z
+    .number()
+    .positive()
+    .max(LIMITS.hours)
+    .default(168)
+    .describe('An approval not given by then is a refusal'),
 });
 
 export const stageSchema = z.discriminatedUnion('kind', [curate, distill, rl, extrapolate, merge, evaluate, promote]);

@@ -16,6 +16,9 @@ export interface Verdict {
   judged?: boolean;
 }
 
+/** Of a truncated answer, unless its stage has `cutOff: graded`. No verifier sees such an answer. */
+export const CUT_OFF_VERDICT: Verdict = { verdict: 'wrong', reward: 0, reason: 'cut off at maxTokens' };
+
 export interface VerifierInput<Options = Record<string, unknown>> {
   /** What follows the thinking block, if the model wrote one. */
   response: string;

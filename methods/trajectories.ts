@@ -2,6 +2,7 @@
 import type { ModelRole, StepContext, Term, Update } from '../core/method.ts';
 import { mean, sum } from '../core/statistics.ts';
 import type { Assignment, Group, Trajectory } from '../core/trajectory.ts';
+import { CUT_OFF_VERDICT } from '../core/verifier.ts';
 
 export const trajectoriesOf = (holders: readonly (Group | Term)[]): Trajectory[] =>
   holders.flatMap((holder) => holder.trajectories);
@@ -9,6 +10,8 @@ export const trajectoriesOf = (holders: readonly (Group | Term)[]): Trajectory[]
 /** A failed check is neither right nor wrong, and is never trained on. */
 export const isGraded = ({ verdict }: Trajectory): boolean => verdict?.verdict !== 'error';
 export const isCorrect = ({ verdict }: Trajectory): boolean => verdict?.verdict === 'correct';
+/** Truncated, in a stage that does not grade such answers. It must earn no reward. */
+export const isForfeit = ({ verdict }: Trajectory): boolean => verdict?.reason === CUT_OFF_VERDICT.reason;
 
 /** A given prefix counts. */
 export const responseOf = ({ tokens, promptLength }: Trajectory): number[] => tokens.slice(promptLength);

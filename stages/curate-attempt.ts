@@ -1,7 +1,9 @@
 import type { CurateStage } from '../core/plan.ts';
 import { chatFor, sourcesOf } from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
+import type { Answer } from '../core/result.ts';
 import type { Task } from '../core/task.ts';
+import { CUT_OFF_VERDICT } from '../core/verifier.ts';
 import { readBlob } from '../infra/store/blobs.ts';
 import { loadChatFormat } from '../models/chat.ts';
 import { type Asking, answersShard, batchesOf, responsesShard, type Sampling } from './answering.ts';
@@ -34,7 +36,9 @@ export async function curateAttempt(attempt: Attempt<CurateStage>): Promise<Stag
     async solve(name, tasks, sampling) {
       const gradings = askings(name, tasks, sampling).map((asking) => ({ ...asking, maxErrorShare: 1 }));
       const answers = await attempt.shards.map(answersShard, gradings, onModel('measuring difficulty'));
-      return answers.flat().map((own) => own.map((answer) => answer.verdict));
+      // As in rl, a truncated answer solves nothing. Plans with no results version graded it, and go on doing so.
+      const isWrong = (answer: Answer): boolean => answer.cutOff && plan.resultsVersion !== undefined;
+      return answers.flat().map((own) => own.map((answer) => (isWrong(answer) ? CUT_OFF_VERDICT : answer.verdict)));
     },
     each: (items, work) => attempt.shards.each(items, work),
     ask: data.ask,

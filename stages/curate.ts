@@ -1,11 +1,13 @@
 import { type CurateSettings, type CurateStep, curateInputs, curateMistake, curateSteps } from '../core/curate-spec.ts';
 import { InputError } from '../core/errors.ts';
+import { type Withholding, withheldKeys } from '../core/plan.ts';
 import type { Task } from '../core/task.ts';
 import { composeTasks } from '../datasets/curation/composition.ts';
 import { dropConflicts } from '../datasets/curation/conflicts.ts';
 import { decontaminate } from '../datasets/curation/decontaminate.ts';
 import { dropByDifficulty } from '../datasets/curation/difficulty.ts';
 import { dropDuplicates } from '../datasets/curation/duplicates.ts';
+import { problemKey } from '../datasets/curation/identity.ts';
 import { auditLabels } from '../datasets/curation/label-audit.ts';
 import { dropLong } from '../datasets/curation/length.ts';
 import { mix } from '../datasets/curation/mix.ts';
@@ -32,7 +34,7 @@ const reasons: Record<CurateStep['name'], string[]> = {
 };
 
 /** Reads the data into shards, runs the steps in order, and saves what is left with a reason for all that is not. */
-export async function curate(settings: CurateSettings, context: CurateContext): Promise<CurateOutput> {
+export async function curate(settings: CurateSettings & Withholding, context: CurateContext): Promise<CurateOutput> {
   const mistake = curateMistake(settings);
   if (mistake) throw new InputError(`Curating ${settings.data}: ${mistake}.`);
   const steps = curateSteps(settings);
@@ -43,8 +45,10 @@ export async function curate(settings: CurateSettings, context: CurateContext): 
     context.progress(stepsDone * pool.size + index, (steps.length + 1) * pool.size);
   });
   const found: Pick<CurateOutput['summary'], 'audit' | 'labels' | 'composed'> = {};
-  const validationOf = ({ source }: Task, dataset: string): number =>
-    context.dataset(source ?? dataset).spec.validation ?? 0;
+  // A problem that the recipe scores on is held back for certain: in a chain, training could no longer recognise it.
+  const withheld = withheldKeys(settings);
+  const validationOf = (task: Task, dataset: string): number =>
+    withheld.has(problemKey(task)) ? 1 : (context.dataset(task.source ?? dataset).spec.validation ?? 0);
   for (const step of steps) {
     pool.begin(`${stepsDone}-${step.name}`, reasons[step.name]);
     if (step.name === 'verifier-audit') found.audit = await auditStep(pool, context, curateInputs(settings), step);

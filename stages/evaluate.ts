@@ -1,4 +1,12 @@
-import { ancestry, BASE, type EvaluateSettings, type Mixture, type Plan, type ProblemSet } from '../core/plan.ts';
+import {
+  ancestry,
+  BASE,
+  type EvaluateSettings,
+  type Mixture,
+  type Plan,
+  type ProblemSet,
+  wasTrainedOn,
+} from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
 import type { AnsweredProblem, Comparison, Evaluation } from '../core/result.ts';
 import { compareAnswers, evaluationOf } from '../core/scores.ts';
@@ -13,6 +21,7 @@ interface Scored {
   stage: string;
   dataset: string;
   problems: AnsweredProblem[];
+  trainedOn: boolean;
 }
 
 const CONTAMINATED_SHARE = 0.1;
@@ -30,16 +39,18 @@ function comparisonsOf(plan: Plan, all: Scored[], mixtures: Mixture[] = []): Com
   if (pairs.length > 0 && pairs.at(-1)![0] !== scored[0]) pairs.push([scored[0]!, scored.at(-1)!]);
   const named = (name: string): Scored => all.find(({ stage }) => stage === name)!;
   for (const { name, trained } of mixtures) pairs.push([named(trained), named(name)]);
-  return pairs.map(([from, to]) =>
-    compareAnswers(
+  return pairs.map(([from, to]) => ({
+    ...compareAnswers(
       { dataset: to.dataset, from: from.stage, to: to.stage, metric: 'pass@1' },
       from.problems,
       to.problems,
     ),
-  );
+    ...((from.trainedOn || to.trainedOn) && { trainedOn: true }),
+  }));
 }
 
-function warnOfFlaws(attempt: Attempt, { stage, dataset, errors, probe }: Evaluation): void {
+function warnOfFlaws(attempt: Attempt, { stage, dataset, errors, probe, trainedOn }: Evaluation): void {
+  if (trainedOn) attempt.warn(`${stage} was trained on problems of ${dataset}, so those scores flatter it.`);
   if (errors > 0) attempt.warn(`${errors} verdicts on ${stage}'s answers to ${dataset} are errors, and are left out.`);
   if (probe && probe.completed > CONTAMINATED_SHARE * probe.asked) {
     attempt.warn(
@@ -47,6 +58,12 @@ function warnOfFlaws(attempt: Attempt, { stage, dataset, errors, probe }: Evalua
         'probably seen them. Trust its score on other data.',
     );
   }
+}
+
+/** An untrained or collapsed model never ends its answers, and a longer limit would not help it. */
+function rambles({ plan, inputs }: Attempt, model: string): boolean {
+  if (model === BASE) return Boolean(inputs[BASE]!.summary.untrained);
+  return ancestry(plan, model).some(({ name }) => inputs[name]?.summary.collapsedAt !== undefined);
 }
 
 /** In the order that they were made, so that every difference reads from earlier to later. Mixtures come last. */
@@ -95,11 +112,13 @@ export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<Stag
           ? (await import('./strategies/test-time.ts')).tryStrategies(attempt, model, set, tasks)
           : undefined,
       );
-      scored.push({ stage, dataset, problems });
-      evaluations.push({ ...evaluationOf(stage, dataset, problems), probe, ...(testTime && { testTime }) });
+      const maker = settings.mixtures?.find(({ name }) => name === stage)?.trained ?? stage;
+      const trainedOn = wasTrainedOn(attempt.plan, maker, set);
+      scored.push({ stage, dataset, problems, trainedOn });
+      const extras = { probe, ...(trainedOn && { trainedOn }), ...(testTime && { testTime }) };
+      evaluations.push({ ...evaluationOf(stage, dataset, problems), ...extras });
       warnOfFlaws(attempt, evaluations.at(-1)!);
-      // An untrained model rambles, and a longer limit would not help it.
-      if (stage !== BASE || !attempt.inputs[BASE]!.summary.untrained) warnIfCutOff(attempt, stage, set, problems);
+      if (!rambles(attempt, maker)) warnIfCutOff(attempt, stage, set, problems);
     };
     await attempt.shards.each(sets, score).finally(() => model.close());
   });

@@ -1,13 +1,14 @@
 import { FatalError } from '../core/errors.ts';
 import type { StageEnd } from '../core/job.ts';
-import type { ProblemSet, PromoteSettings } from '../core/plan.ts';
+import { BASE, type ProblemSet, type PromoteSettings, wasTrainedOn } from '../core/plan.ts';
 import type { AliasRecord, StageOutput } from '../core/records.ts';
-import type { Comparison, PromoteSummary } from '../core/result.ts';
-import { compareAnswers, formatDifference } from '../core/scores.ts';
+import type { AnsweredProblem, Comparison, Evaluation, ModelPointer, PromoteSummary } from '../core/result.ts';
+import { compareAnswers, evaluationOf, formatDifference, metricInterval, TRAINED_ON } from '../core/scores.ts';
 import { modelRef, type StoredModel } from '../core/stored-model.ts';
 import { aliasLog, aliasVersion } from '../infra/log/aliases.ts';
 import { seal } from '../infra/log/commit-log.ts';
 import { pinBlobs } from '../infra/log/pins.ts';
+import { packJson } from '../infra/store/blobs.ts';
 import { answerProblems } from './answering.ts';
 import type { Attempt } from './attempt/attempt.ts';
 
@@ -15,8 +16,8 @@ type Gate = Pick<PromoteSettings, 'rule' | 'margin'>;
 
 /** The first comparison decides; the others are guards, which must not be worse beyond the noise. */
 export function judge({ rule, margin }: Gate, [main, ...guards]: Comparison[]): { passed: boolean; reason: string } {
-  const measured = ({ metric, dataset, difference }: Comparison): string =>
-    `${metric} on ${dataset} moved by ${formatDifference(difference)}`;
+  const measured = ({ metric, dataset, difference, trainedOn }: Comparison): string =>
+    `${metric} on ${dataset}${trainedOn ? ` (${TRAINED_ON})` : ''} moved by ${formatDifference(difference)}`;
   const floor = rule === 'better' ? margin : -margin;
   const passed = rule === 'better' ? main!.difference.low > floor : main!.difference.low >= floor;
   if (!passed) {
@@ -31,49 +32,101 @@ export function judge({ rule, margin }: Gate, [main, ...guards]: Comparison[]): 
   return { passed, reason: `${rule === 'better' ? 'better' : 'not worse'}: ${measured(main!)}` };
 }
 
-async function compare(
+/**
+ * Equal weights differ by exactly nothing, however few the problems are. A recipe that offers its starting model itself
+ * has trained nothing that could be judged: it is how an alias gets a model that the team already has.
+ */
+function judgeUnchanged({ rule }: Gate, candidate: string): ReturnType<typeof judge> {
+  if (candidate === BASE) return { passed: true, reason: 'the alias had no model, and this is the starting model' };
+  const passed = rule === 'not-worse';
+  return { passed, reason: `not ${passed ? 'worse' : 'better'}: these are the weights that the run started from` };
+}
+
+/** A model at the gate. `label` names its scores and answers. */
+interface Contender {
+  label: string;
+  ref: string;
+  model: StoredModel;
+  /** The stage of this run that made it, if one did. */
+  stage?: string;
+}
+
+type Assessment = PromoteSummary & Pick<StageOutput, 'answers'>;
+
+const pointerTo = ({ ref, model }: Contender): ModelPointer => ({ ref, sha256: model.sha256 });
+
+function modelOfStage({ run, inputs }: Attempt, stage: string): Contender {
+  return { label: stage, ref: modelRef(run, stage), model: inputs[stage]!.model!, stage };
+}
+
+/** Scores both models on every set, and stores their answers. */
+async function scoreBoth(
   attempt: Attempt<PromoteSettings>,
-  holder: StoredModel,
-  candidate: StoredModel,
-): Promise<Comparison[]> {
-  const { alias, metric, problems: sets } = attempt.stage.settings;
-  const [from, to] = [`alias:${alias}`, attempt.stage.models.start!];
-  const answersOf = async (stored: StoredModel, label: string) => {
+  baseline: Contender,
+  candidate: Contender,
+): Promise<Required<Pick<Assessment, 'scores' | 'answers'>> & { comparisons: Comparison[] }> {
+  const { plan, claim, shards } = attempt;
+  const { metric, problems: sets } = attempt.stage.settings;
+  const answersOf = async ({ model: stored, label }: Contender): Promise<AnsweredProblem[][]> => {
     const model = attempt.models.frozen(stored);
     const answers = async (set: ProblemSet) =>
       answerProblems(attempt, { model, label }, set, await attempt.data.problems(set));
-    return attempt.shards.each(sets, answers).finally(() => model.close());
+    return shards.each(sets, answers).finally(() => model.close());
   };
-  const [before, after] = await attempt.shards.both(
-    () => answersOf(holder, from),
-    () => answersOf(candidate, to),
+  const [before, after = before] = await shards.both(
+    () => answersOf(baseline),
+    async () => (baseline.model.sha256 === candidate.model.sha256 ? undefined : answersOf(candidate)),
   );
-  return sets.map(({ dataset }, i) => compareAnswers({ dataset, from, to, metric }, before[i]!, after[i]!));
+  const markOf = ({ stage }: Contender, set: ProblemSet) =>
+    stage !== undefined && wasTrainedOn(plan, stage, set) ? { trainedOn: true } : {};
+
+  const [scores, answers]: [Evaluation[], NonNullable<Assessment['answers']>] = [[], []];
+  const answered = new Map([[baseline.label, { contender: baseline, bySet: before }]]);
+  answered.set(candidate.label, { contender: candidate, bySet: after });
+  for (const [i, set] of sets.entries()) {
+    for (const [label, { contender, bySet }] of answered) {
+      const [{ dataset }, problems] = [set, bySet[i]!];
+      const evaluation = evaluationOf(label, dataset, problems);
+      evaluation.metrics[metric] = metricInterval(problems, metric);
+      scores.push({ ...evaluation, ...markOf(contender, set) });
+      answers.push({ stage: label, dataset, blob: await claim.saveBytes('answers.json.gz', packJson(problems)) });
+    }
+  }
+  const comparisons = sets.map((set, i) => ({
+    ...compareAnswers(
+      { dataset: set.dataset, from: baseline.label, to: candidate.label, metric },
+      before[i]!,
+      after[i]!,
+    ),
+    ...markOf(candidate, set),
+  }));
+  return { scores, answers, comparisons };
 }
 
-async function assess(
-  attempt: Attempt<PromoteSettings>,
-  version: number,
-  candidate: StoredModel,
-): Promise<PromoteSummary> {
-  const { settings } = attempt.stage;
+/** The candidate must beat the alias's model or, if the alias has none, the model that the run started from. */
+async function assess(attempt: Attempt<PromoteSettings>, version: number, candidate: Contender): Promise<Assessment> {
+  const { settings, models } = attempt.stage;
   const { alias } = settings;
-  if (version === 0)
-    return { promoted: true, reason: 'the alias had no model', alias, previous: null, difference: null };
-  const { model, ref } = await aliasVersion(attempt.claim.store, alias, version);
-  const previous = { ref, sha256: model.sha256 };
-  if (model.sha256 === candidate.sha256) {
-    return { promoted: false, reason: 'the alias has these weights already', alias, previous, difference: null };
-  }
-  const comparisons = await compare(attempt, model, candidate);
-  const { passed, reason } = judge(settings, comparisons);
+  const holder =
+    version > 0 ? { ...(await aliasVersion(attempt.claim.store, alias, version)), label: `alias:${alias}` } : undefined;
+  const facts = { alias, model: pointerTo(candidate), previous: holder ? pointerTo(holder) : null, difference: null };
+  if (holder?.model.sha256 === candidate.model.sha256)
+    return { promoted: false, reason: 'the alias has these weights already', ...facts };
+  // A plan with no results version names no baseline, and its first promotion is not gated.
+  const baseline = holder ?? (models.baseline === undefined ? undefined : modelOfStage(attempt, models.baseline));
+  if (!baseline) return { promoted: true, reason: 'the alias had no model', ...facts };
+
+  const { comparisons, scores, answers } = await scoreBoth(attempt, baseline, candidate);
+  const isUnchanged = baseline.model.sha256 === candidate.model.sha256;
+  const { passed, reason } = isUnchanged ? judgeUnchanged(settings, candidate.label) : judge(settings, comparisons);
   return {
     promoted: passed,
-    reason,
-    alias,
-    previous,
-    difference: comparisons[0]!.difference,
-    guards: comparisons.slice(1),
+    reason: holder || isUnchanged ? reason : `${reason} (against the run's starting model, as the alias had none)`,
+    ...facts,
+    baseline: pointerTo(baseline),
+    ...(!isUnchanged && { difference: comparisons[0]!.difference, guards: comparisons.slice(1) }),
+    scores,
+    answers,
   };
 }
 
@@ -93,25 +146,27 @@ export async function promote(
 ): Promise<StageOutput | (StageEnd & { kind: 'awaiting approval' })> {
   const { claim, parts, stage } = attempt;
   const { alias, approval } = stage.settings;
-  const model = attempt.inputs[stage.models.start!]!.model!;
+  const candidate = modelOfStage(attempt, stage.models.start!);
+  const { model, ref } = candidate;
   const log = aliasLog(claim.store, alias);
   for (let round = 0; ; round++) {
     const version = await parts.once(`holder ${round}`, () => log.length());
-    const summary = await parts.once(`assessment ${round}`, () => assess(attempt, version, model));
-    if (!summary.promoted) return { summary };
+    const { answers, ...assessed } = await parts.once(`assessment ${round}`, () => assess(attempt, version, candidate));
+    // An assessment that an earlier release stored lacks the model.
+    const summary = { ...assessed, model: pointerTo(candidate) };
+    if (!summary.promoted) return { summary, answers };
     if (approval) {
       const answer = await approvalOf(attempt);
       if (!answer) return { kind: 'awaiting approval', summary };
       if (answer.kind === 'reject')
-        return { summary: { ...summary, promoted: false, reason: `rejected: ${answer.reason}` } };
+        return { summary: { ...summary, promoted: false, reason: `rejected: ${answer.reason}` }, answers };
     }
-    const ref = modelRef(claim.address.run, stage.models.start!);
     const move: AliasRecord = { model, ref, reason: summary.reason, difference: summary.difference ?? undefined };
     const record = await parts.once(`move ${round}`, async () => seal(move));
     await parts.commit();
     if (!(await pinBlobs(claim.store, Object.values(model.files), `alias:${alias}`))) {
       throw new FatalError(`The model ${ref} has been removed from the store.`);
     }
-    if (await log.put(version + 1, record)) return { summary: { ...summary, version: version + 1 } };
+    if (await log.put(version + 1, record)) return { summary: { ...summary, version: version + 1 }, answers };
   }
 }

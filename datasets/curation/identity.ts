@@ -11,6 +11,11 @@ export function comparableAnswer({ answer, traces, hidden }: Task): string {
   return answer.toLowerCase().replace(/\s+/g, ' ').trim();
 }
 
+/** Names a problem whatever its file, id, system prompt, letter case or spacing. Plans store these keys. */
+export function problemKey({ prompt, hidden = '' }: Pick<Task, 'prompt' | 'hidden'>): string {
+  return hashText(normalisedPrompt(prompt) + hidden).toString(36);
+}
+
 /** A hash as two 32-bit numbers, which is how measures are stored. */
 export function hashHalves(text: string): [number, number] {
   const hash = hashText(text);

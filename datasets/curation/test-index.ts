@@ -9,6 +9,8 @@ import { occursAt, type Prompt, unwrapped, type Wrapper, wrapperOf } from './wra
 /** A run of words is a template's once it is in this many different problems. */
 const templateUses = 5;
 
+type Tasks = Iterable<Task> | AsyncIterable<Task>;
+
 interface Problem {
   name: string;
   textHash: number;
@@ -83,8 +85,8 @@ export class TestIndex {
   readonly #byRun = new Map<number, Posting[]>();
 
   static async build(
-    sets: Map<string, AsyncIterable<Task>>,
-    trainingSample: AsyncIterable<Task>,
+    sets: Map<string, Tasks>,
+    trainingSample: Tasks,
     options: StepOptions<'decontaminate'>,
   ): Promise<TestIndex> {
     const training: Prompt[] = [];
@@ -113,7 +115,7 @@ export class TestIndex {
     this.#wrappers = [trainingWrapper];
   }
 
-  async #readSet(set: string, tasks: AsyncIterable<Task>): Promise<Problem[]> {
+  async #readSet(set: string, tasks: Tasks): Promise<Problem[]> {
     const problems: Problem[] = [];
     for await (const task of tasks) {
       const { id, prompt } = task;
@@ -154,27 +156,46 @@ export class TestIndex {
     const core = unwrapped(tokens, this.#wrappers);
     const same =
       (this.#byText.size > 0 ? this.#byText.get(hashText(normalisedPrompt(prompt))) : undefined) ??
-      this.#byCore
-        .get(hashRun(core))
-        ?.find((other) => other.core.length === core.length && occursAt(core, other.core, 0))?.name;
+      this.#withCore(core)?.name;
     if (same) return `it is ${same}`;
+    const hits = this.#hits(tokens);
+    if (hits.length === 0) return undefined;
+    const contained = this.#containedIn(tokens, hits);
+    return contained ? `it contains ${contained.name}` : this.#matchPart(core, hits, comparableAnswer(task));
+  }
+
+  /** Whether a task is a whole test problem under another instruction: stricter than `match`, as answers must agree. */
+  isRewrapped(task: Task): boolean {
+    const tokens = tokenise(task.prompt);
+    const core = unwrapped(tokens, this.#wrappers);
+    const same = core.length >= this.#options.ngram ? this.#withCore(core) : undefined;
+    const problem = same ?? this.#containedIn(tokens, this.#hits(tokens));
+    const answer = comparableAnswer(task);
+    return problem !== undefined && (!answer || !problem.answer || answer === problem.answer);
+  }
+
+  #withCore(core: Tokens): Problem | undefined {
+    return this.#byCore
+      .get(hashRun(core))
+      ?.find((other) => other.core.length === core.length && occursAt(core, other.core, 0));
+  }
+
+  #hits(tokens: Tokens): Hit[] {
     const runs = runsOf(tokens, this.#options.ngram);
     const hits: Hit[] = [];
     for (let at = 0; at < runs.length; at++) if (this.#sieve.mayHave(runs[at]!)) hits.push({ at, run: runs[at]! });
-    return hits.length === 0
-      ? undefined
-      : (this.#matchWhole(tokens, hits) ?? this.#matchPart(core, hits, comparableAnswer(task)));
+    return hits;
   }
 
-  #matchWhole(tokens: Tokens, hits: Hit[]): string | undefined {
+  #containedIn(tokens: Tokens, hits: Hit[]): Problem | undefined {
     const continues = (inner: number, outer = 0): boolean => isFigure(inner) && isFigure(outer);
     for (const { at, run } of hits) {
       for (const { problem, start } of this.#byAnchor.get(run) ?? []) {
-        const [{ whole, name }, from] = [problem, at - start];
+        const [{ whole }, from] = [problem, at - start];
         if (!occursAt(tokens, whole, from)) continue;
         // 3+5+1 is no part of 9+3+5+1.
         if (!continues(whole[0]!, tokens[from - 1]) && !continues(whole.at(-1)!, tokens[from + whole.length])) {
-          return `it contains ${name}`;
+          return problem;
         }
       }
     }

@@ -4,6 +4,7 @@ import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '..
 import { type CollectContext, defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
+import { isForfeit } from '../trajectories.ts';
 import { centred, type Match, winChances } from './bradley-terry.ts';
 
 const CHOICES = ['A', 'B', 'tie'] as const;
@@ -50,9 +51,10 @@ async function tournament({ task }: Group, texts: string[], { judge, random, opt
 }
 
 async function ranked(group: Group, context: Context): Promise<{ group: Group; played: number; unreadable: number }> {
-  const graded = group.trajectories.filter(({ reward }) => reward !== undefined);
+  const scored = group.trajectories.filter(({ reward }) => reward !== undefined);
+  const graded = scored.filter((own) => !isForfeit(own));
   const texts = [...new Set(graded.map(({ text }) => text))];
-  const isTied = new Set(graded.map(({ verdict }) => verdict?.reward)).size === 1;
+  const isTied = new Set(scored.map(({ verdict }) => verdict?.reward)).size === 1;
   if (group.discarded || !isTied || texts.length < 2) return { group, played: 0, unreadable: 0 };
 
   const { matches, unreadable } = await tournament(group, texts, context);
@@ -61,6 +63,8 @@ async function ranked(group: Group, context: Context): Promise<{ group: Group; p
   const placed = graded.filter(({ text }) => hasPlayed.has(text));
   const gaps = centred(placed.map(({ text }) => chances[texts.indexOf(text)]!));
   const trajectories = group.trajectories.map((own): Trajectory => {
+    // A truncated answer plays no match, and ranks with the last.
+    if (isForfeit(own)) return { ...own, reward: own.reward! + context.options.weight * Math.min(0, ...gaps) };
     if (!graded.includes(own)) return own;
     if (!placed.includes(own))
       return {

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { type CollectContext, defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import type { Assignment, Trajectory } from '../../core/trajectory.ts';
-import { isCorrect, isGraded, mapTrajectories, trajectoriesOf, withRewards } from '../trajectories.ts';
+import { isCorrect, isForfeit, isGraded, mapTrajectories, trajectoriesOf, withRewards } from '../trajectories.ts';
 import { rewardsFromVerdicts } from './verdicts.ts';
 
 const INSTRUCTION =
@@ -64,7 +64,7 @@ export const rlcr = defineMethod({
       if (errors.length > 0) context.measure('brier', mean(errors));
       return withRewards(await rewardsFromVerdicts(groups, context), (_, own) => {
         const error = squaredError(own);
-        return error === undefined ? 0 : (2 + Number(isCorrect(own)) - error) / 2;
+        return error === undefined || isForfeit(own) ? 0 : (2 + Number(isCorrect(own)) - error) / 2;
       });
     },
     control(metrics, { warn }, next) {

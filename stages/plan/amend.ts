@@ -48,7 +48,7 @@ export async function amendPlan(
   host: PlanHost,
 ): Promise<{ plan?: Plan; changes: string[] }> {
   const plan = structuredClone(run.plan);
-  plan.recipe = parseRecipe(applyOverrides(run.plan.recipe, overrides));
+  plan.recipe = parseRecipe(applyOverrides(run.plan.recipe, overrides), run.plan.recipe);
   const stateOf = ({ name }: PlannedStage): Promise<LogState> => stageState(host.store, { run: run.id, stage: name });
   const changes: string[] = [];
   for (const change of recipeChanges(run.plan.recipe, plan.recipe)) {

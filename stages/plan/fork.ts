@@ -14,6 +14,7 @@ import type { Store } from '../../infra/store/store.ts';
 import { recipeChanges } from './changes.ts';
 import { makePlan, type PlanHost } from './make-plan.ts';
 import { prerequisites } from './outline.ts';
+import { markInheritedOverlap } from './overlap.ts';
 
 type ForkPoint = NonNullable<PipelineInput['fork']>;
 
@@ -60,7 +61,7 @@ export async function forkPlan(
   const finished = await requireReached(host.store, parent, fork);
 
   const index = parent.stages.findIndex(({ name }) => name === fork.stage);
-  const recipe = parseRecipe(withOverrides(parent.recipe, overrides));
+  const recipe = parseRecipe(withOverrides(parent.recipe, overrides), parent.recipe);
   const changes = recipeChanges(parent.recipe, recipe);
   const touches = (path: string) => changes.find((change) => `${change.path}.`.startsWith(`${path}.`));
   const refused = settledPaths(parent, index, fork.step).map(touches).find(Boolean);
@@ -101,6 +102,7 @@ export async function forkPlan(
       lastStep: Math.min(era.lastStep, fork.step),
     }));
   }
+  markInheritedOverlap(plan, parent);
   return {
     plan,
     changes: [`forked from ${fork.run} at step ${fork.step} of ${fork.stage}`, ...changes.map(describeChange)],

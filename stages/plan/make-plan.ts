@@ -18,6 +18,7 @@ import { episodePlugins, refuseSingleTurn } from './episodes.ts';
 import { sizeDefaults } from './lengths.ts';
 import { planMerge } from './merging.ts';
 import { pinOrigin, requireRunnableModels, surveyModel } from './models.ts';
+import { withholdScoredProblems } from './overlap.ts';
 import { at, mistake } from './place.ts';
 import { planEvaluate, planExtrapolate, planPromote } from './scoring.ts';
 import { planTraining } from './training.ts';
@@ -139,6 +140,7 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
     requireRunnableModels(draft, stage);
     plan.stages.push({ ...stage, plugins: pluginsUsed(plan, stage, hashes) });
   }
+  await withholdScoredProblems(draft);
   const wanted = [...draft.models.values()].map(({ architecture }) => sizeDefaults(architecture).threads);
   plan.threads = recipe.engine.threads ?? Math.max(1, ...wanted);
   return draft;

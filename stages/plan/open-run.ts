@@ -3,7 +3,7 @@ import { ChangedRunError, DamagedError, InputError } from '../../core/errors.ts'
 import type { Outline, PlanJob } from '../../core/job.ts';
 import { describeChange } from '../../core/json.ts';
 import type { Plan } from '../../core/plan.ts';
-import { parseRecipe, type Recipe } from '../../core/recipe.ts';
+import { parseRecipe, type Recipe, withDefaultsOf } from '../../core/recipe.ts';
 import type { RunRecord } from '../../core/records.ts';
 import { suggestion } from '../../core/suggestion.ts';
 import type { PipelineInput } from '../../core/workflow-input.ts';
@@ -111,7 +111,7 @@ async function opening(
   }
   const { recipe, host } = await recipeOf(input, openHost);
   openHost.onRecipe?.(recipe);
-  if (run) return resume(run, recipe, host);
+  if (run) return resume(run, withDefaultsOf(run.plan, recipe), host);
   const { plan } = await makePlan(recipe, host);
   return { plan, sameAs: schedule === undefined ? undefined : await repeatedTick(host.store, schedule, plan) };
 }

@@ -1,6 +1,8 @@
 /** Plans the stages that score models: extrapolate, evaluate and promote. */
+import { formatLimit, LIMITS } from '../../core/limits.ts';
 import {
   ancestry,
+  BASE,
   isTraining,
   type Mixture,
   type PlannedStage,
@@ -9,7 +11,7 @@ import {
   sourcesOf,
 } from '../../core/plan.ts';
 import type { SpecOf } from '../../core/stage-specs.ts';
-import { detectableGain } from '../../core/statistics.ts';
+import { detectableGain, sum } from '../../core/statistics.ts';
 import { isHeldBack } from '../../core/task.ts';
 import { readTasks } from '../../datasets/read.ts';
 import { currentModel, type Draft, dataInputs, modelStages, requireModelStage } from './draft.ts';
@@ -89,6 +91,18 @@ async function countProblems(
   return split === 'validation' && mayBeHeld > 1 ? Math.max(1, count) : count;
 }
 
+/** A stage holds every answer in memory. Only generated sets are checked, since their size is known without reading. */
+function requireFewEnough({ plan }: Draft, place: string, { dataset, split, samples, limit }: ProblemSet): void {
+  const sizes = sourcesOf(plan, dataset).map((source) => {
+    const { size = 0, limit: most = size, validation = 0 } = plan.datasets[source]!.spec;
+    return Math.min(size, most) * (split === 'validation' ? validation : 1);
+  });
+  const answers = Math.round(samples * Math.min(sum(sizes), limit ?? Number.POSITIVE_INFINITY));
+  if (answers <= LIMITS.scoredAnswers) return;
+  const asked = `${samples} samples of each problem of ${dataset} are ${formatLimit(answers)} answers`;
+  throw mistake(`${place}.samples`, `${asked}, and the limit is ${formatLimit(LIMITS.scoredAnswers)}. Lower it.`);
+}
+
 async function planned(
   draft: Draft,
   name: string,
@@ -110,6 +124,7 @@ async function planned(
       tokens: model.architecture.context,
       name: "the model's context",
     });
+    requireFewEnough(draft, place, set);
     if ((await countProblems(draft, set, 1)) > 0) continue;
     const key = `datasets.${sourcesOf(draft.plan, set.dataset)[0]}.validation`;
     throw mistake(
@@ -166,14 +181,6 @@ export async function planEvaluate(draft: Draft, name: string, spec: SpecOf<'eva
     const samples = spec.temperature === 0 ? 1 : (own.samples ?? settings.samples);
     return { dataset: own.name, split: own.split ?? 'all', samples, maxTokens: own.maxTokens ?? settings.maxTokens };
   });
-  for (const { dataset, split } of problems) {
-    if (
-      split === 'validation' ||
-      !sourcesOf(draft.plan, dataset).some((source) => trainedSources(draft).includes(source))
-    )
-      continue;
-    draft.plan.notes.push(`${name} scores on ${dataset}, which the model is trained on. Those scores will flatter it.`);
-  }
   const strategies = spec.strategies && (await planStrategies(draft, name, { ...settings, models, problems }));
   return planned(
     draft,
@@ -200,7 +207,7 @@ export async function planPromote(draft: Draft, name: string, spec: SpecOf<'prom
     ...spec.guards.map((guard) => heldOut(draft, `${place}.guards`, start, guard)),
   ];
   const problems = sets.map((set) => ({ ...set, samples, maxTokens, limit }));
-  const stage = await planned(draft, name, { ...settings, problems }, problems, { start });
+  const stage = await planned(draft, name, { ...settings, problems }, problems, { start, baseline: BASE });
   const count = await countProblems(draft, problems[0]!, limit ?? Number.POSITIVE_INFINITY);
   const points = (100 * detectableGain(count, Math.floor(samples / k))).toFixed(1);
   draft.plan.notes.push(

@@ -25,7 +25,7 @@ const ROLLOUTS_PER_PROMPT = 4;
 function asRl(settings: TrainingSettings & { kind: 'distill' }, samples = ON_POLICY_SAMPLES): TrainingSettings {
   const { batchSize: prompts, snapshots, ...shared } = settings;
   const defaults = stageSchema.parse({ kind: 'rl', data: settings.data }) as SpecOf<'rl'>;
-  return { ...defaults, ...shared, kind: 'rl', declared: 'distill', prompts, samples, snapshots };
+  return { ...defaults, ...shared, kind: 'rl', declared: 'distill', prompts, samples, snapshots, cutOff: 'wrong' };
 }
 
 function withDefaults(draft: Draft, spec: TrainingSpec, { origin, architecture }: SurveyedModel): TrainingSettings {
@@ -33,7 +33,7 @@ function withDefaults(draft: Draft, spec: TrainingSpec, { origin, architecture }
   const maxLength = spec.maxLength ?? architecture.context;
   const regime = 'init' in origin ? 'new' : draft.plan.recipe.lora ? 'lora' : 'full';
   const settings = {
-    ...spec,
+    ...(spec.kind === 'rl' ? { ...spec, cutOff: spec.cutOff ?? 'wrong' } : spec),
     samples: spec.samples ?? ('rollouts' in spec ? ROLLOUTS_PER_PROMPT : 1),
     learningRate: spec.learningRate ?? LEARNING_RATES[spec.kind][regime],
     microBatch: spec.microBatch ?? microBatch,

@@ -2,9 +2,10 @@
 import { setImmediate as yieldToEvents } from 'node:timers/promises';
 import { isEndpoint } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
-import type { DistillSettings, TrainingSettings } from '../../core/plan.ts';
+import { type DistillSettings, type TrainingSettings, withheldKeys } from '../../core/plan.ts';
 import { Random } from '../../core/random.ts';
 import type { Task } from '../../core/task.ts';
+import { problemKey } from '../../datasets/curation/identity.ts';
 import { sha256 } from '../../infra/files.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { composeHooks } from '../../methods/compose.ts';
@@ -23,6 +24,15 @@ const MAX_ERROR_SHARE = 0.5;
 export interface Examples {
   tasks: Task[];
   dropped: Record<string, number>;
+}
+
+/** The training split, less the problems that the recipe scores on. */
+async function trainingSplit(attempt: Attempt<TrainingSettings>): Promise<Examples> {
+  const { settings } = attempt.stage;
+  const withheld = withheldKeys(settings);
+  const all = await attempt.data.tasks(settings.data, 'train');
+  const tasks = withheld.size > 0 ? all.filter((task) => !withheld.has(problemKey(task))) : all;
+  return { tasks, dropped: { scoredOn: all.length - tasks.length } };
 }
 
 async function modelResponses(attempt: Attempt<DistillSettings>, chosen: Task[]): Promise<Response[][]> {
@@ -59,9 +69,11 @@ async function withTeacherTraces(attempt: Attempt<DistillSettings>, all: Task[])
 async function tracedTasks(attempt: Attempt<DistillSettings>, text: ModelText): Promise<Examples> {
   const { settings } = attempt.stage;
   if (settings.rollouts !== undefined) return { tasks: await harvestedTasks(attempt, text), dropped: {} };
-  const all = await attempt.data.tasks(settings.data, 'train');
-  if (settings.teacher !== undefined) return withTeacherTraces(attempt, all);
-  return { tasks: all, dropped: { noTrace: all.filter((task) => task.traces.length === 0).length } };
+  const { tasks, dropped } = await trainingSplit(attempt);
+  if (settings.teacher === undefined || tasks.length === 0)
+    return { tasks, dropped: { ...dropped, noTrace: tasks.filter((task) => task.traces.length === 0).length } };
+  const taught = await withTeacherTraces(attempt, tasks);
+  return { tasks: taught.tasks, dropped: { ...dropped, ...taught.dropped } };
 }
 
 async function chosenByMethods(attempt: Attempt<DistillSettings>, all: Task[]): Promise<Task[]> {
@@ -86,7 +98,7 @@ async function chosenByMethods(attempt: Attempt<DistillSettings>, all: Task[]): 
 /** For distillation, one task per trace. */
 async function candidates(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<Examples> {
   const { settings } = attempt.stage;
-  if (settings.kind === 'rl') return { tasks: await attempt.data.tasks(settings.data, 'train'), dropped: {} };
+  if (settings.kind === 'rl') return trainingSplit(attempt);
   const { tasks, dropped } = await tracedTasks(attempt as Attempt<DistillSettings>, text);
   const all = tasks.flatMap((task) => task.traces.map((trace) => ({ ...task, traces: [trace] })));
   const chosen = await chosenByMethods(attempt as Attempt<DistillSettings>, all);
@@ -117,6 +129,7 @@ export async function trainingExamples(attempt: Attempt<TrainingSettings>, text:
 
   const counts = Object.entries({ ...missing, tooLong: all.length - tasks.length }).filter(([, count]) => count > 0);
   const reasons: Record<string, string> = {
+    scoredOn: `tasks are problems of ${Object.keys(settings.withheld ?? {}).join(', ')}, which the recipe scores on`,
     noTrace: 'tasks have no trace',
     cutOff: `of the teacher's traces were cut off at stages.${name}.maxTokens (${settings.maxTokens})`,
     broken: "of the teacher's episodes met a broken tool",

@@ -2,9 +2,10 @@
 import type { ModelUse } from '../../core/engine.ts';
 import { FatalError, InputError } from '../../core/errors.ts';
 import type { ModelRole, TaskSource } from '../../core/method.ts';
-import { sourcesOf, type TrainingSettings } from '../../core/plan.ts';
+import { sourcesOf, type TrainingSettings, withheldKeys } from '../../core/plan.ts';
 import type { StoredModel } from '../../core/stored-model.ts';
 import { isHeldBack, type Task } from '../../core/task.ts';
+import { problemKey } from '../../datasets/curation/identity.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { ModelText } from '../attempt/models.ts';
 import { lengthOf } from './examples.ts';
@@ -34,13 +35,14 @@ function unlessRefused(generate: () => Task): Task | undefined {
   }
 }
 
-/** Their problems are training ones: neither of the test split, nor of the validation share. */
+/** Their problems are training ones: not of the test split or the validation share, and not scored on. */
 export async function taskSources(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<TaskSource[]> {
   const { plan, plugins } = attempt;
   const { settings } = attempt.stage;
   const generated = sourcesOf(plan, settings.data).filter((name) => plan.datasets[name]!.spec.env !== undefined);
   if (settings.kind !== 'rl' || settings.methods.length === 0 || generated.length === 0) return [];
   const { taskGenerator } = await import('../../datasets/environments/generate.ts');
+  const withheld = withheldKeys(settings);
   return Promise.all(
     generated.map(async (name): Promise<TaskSource> => {
       const { spec } = plan.datasets[name]!;
@@ -58,7 +60,7 @@ export async function taskSources(attempt: Attempt<TrainingSettings>, text: Mode
             id: `${made.id}-level-${difficulty}`,
             ...(name !== settings.data && { source: name }),
           };
-          const isHeld = isHeldBack(task.prompt, spec.validation ?? 0, 'validation');
+          const isHeld = isHeldBack(task.prompt, spec.validation ?? 0, 'validation') || withheld.has(problemKey(task));
           return isHeld || lengthOf(task, text, settings) > settings.maxLength ? undefined : task;
         },
       };

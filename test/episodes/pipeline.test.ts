@@ -53,7 +53,7 @@ it('plays episodes in every stage that samples, and trains on the tokens of the 
     { kind: 'extrapolate', factors: [2], samples: 2, maxTokens },
     { ...again, name: 'harvest', rollouts: 'rl' },
     { ...again, name: 'taught', teacher: 'rl' },
-    { kind: 'evaluate', data: ['data'], models: ['rl'], samples: 2, maxTokens, probe: false },
+    { kind: 'evaluate', data: ['data'], allowOverlap: true, models: ['rl'], samples: 2, maxTokens, probe: false },
     { kind: 'promote', alias: 'best', samples: 2, maxTokens },
   ];
   expect((await runInProcess(store, recipeOf(stages), options)).status).toBe('completed');

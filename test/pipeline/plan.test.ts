@@ -104,15 +104,21 @@ it('previews an example with its loss mask, and the storage needed', async () =>
 });
 
 it('plans every shipped recipe, with stand-ins for what would be downloaded', async () => {
-  const rows = Array.from({ length: 400 }, (_, i) => ({ question: `What is ${i} + 1?`, answer: `So.\n#### ${i + 1}` }));
-  const path = join(folder, 'rows.jsonl');
-  writeFileSync(path, rows.map((row) => JSON.stringify(row)).join('\n'));
+  const standIn = (step) => {
+    const rows = Array.from({ length: 400 }, (_, i) => ({
+      question: `What is ${i} + ${step}?`,
+      answer: `So.\n#### ${i + step}`,
+    }));
+    const path = join(folder, `rows-${step}.jsonl`);
+    writeFileSync(path, rows.map((row) => JSON.stringify(row)).join('\n'));
+    return path;
+  };
   const shipped = await namedRecipes([]);
   expect([...shipped.keys()]).toEqual(expect.arrayContaining(['quickstart', 'gsm8k']));
   for (const file of shipped.values()) {
     const recipe = await readRecipeFile(file);
     if (typeof recipe.model === 'string') recipe.model = { init: { context: 2048 } };
-    for (const dataset of Object.values(recipe.datasets)) if (dataset.path) dataset.path = path;
+    for (const [i, dataset] of Object.values(recipe.datasets).entries()) if (dataset.path) dataset.path = standIn(i);
     expect((await draftOf(recipe)).plan.stages.length, file).toBe(recipe.stages.length + 1);
   }
 });

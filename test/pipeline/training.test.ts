@@ -40,7 +40,7 @@ describe('rl', () => {
   ])('raises the reward when it trains %s, and the trainer agrees with the sampler', async (_name, set) => {
     const isTeen = `({ response }) => ({ verdict: 'correct', reward: Number(response.includes('# 1')) })`;
     const plugin = `{ verifiers: [{ name: 'one', summary: '', verify: ${isTeen} }] }`;
-    const stage = { ...rl, steps: 30, temperature: 0.8 };
+    const stage = { ...rl, steps: 30, temperature: 0.8, cutOff: 'graded' };
     const { steps } = await run([stage], { ...set, 'datasets.train.verifier': 'one' }, plugin);
     const metrics = (await steps('rl')).map((step) => step.metrics);
     expect(metrics[0].reward).toBeLessThan(0.7);
@@ -183,7 +183,7 @@ describe('extrapolate', () => {
       const plugin = `{ verifiers: [{ name: 'one', summary: '', verify: ${verify} }] }`;
       const own = { ...set, 'datasets.train.verifier': 'one', 'datasets.train.size': 120 };
       const jump = { kind: 'extrapolate', method, factors: [4], samples: 16, cutOff: 'graded', maxTokens: 9 };
-      const gaining = await run([rl, jump], own, plugin);
+      const gaining = await run([{ ...rl, cutOff: 'graded' }, jump], own, plugin);
       expect(gaining.stages[1].summary.chosen).toBe(4);
       expect(gaining.model.sha256).not.toBe(gaining.stages[0].model.sha256);
       const { scores } = await essenceOf(gaining.store);

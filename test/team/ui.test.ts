@@ -14,7 +14,7 @@ describe.skipIf(!hasBrowser)("Temporal's UI, under temper dev", { timeout: 300_0
   beforeAll(async () => {
     const stages = [
       { ...distill, steps: 1e6, methods: ['dawdle'] },
-      { kind: 'evaluate', data: 'train', samples: 1, maxTokens: 4, probe: false },
+      { kind: 'evaluate', data: 'train', allowOverlap: true, samples: 1, maxTokens: 4, probe: false },
     ];
     write(join(root, 'data.jsonl'), rows('a'));
     write(join(root, 'recipes/endless.json'), JSON.stringify(retraining('../data.jsonl', { name: null, stages })));

@@ -22,6 +22,8 @@ export interface PinnedEndpoint {
   id: string;
   model: string;
   revision?: string | number;
+  /** A retry accepted another `body` for it, which `id` now covers. */
+  mended?: boolean;
   /** Of a local model. */
   origin?: { pinned: PinnedModel } | { stored: StoredModel; ref: string };
 }

@@ -2,54 +2,38 @@
 import { once } from 'node:events';
 import { request as http, type IncomingMessage } from 'node:http';
 import { request as https } from 'node:https';
-import { z } from 'zod';
 import type { Question, Reply } from '../../core/endpoint.ts';
 import { codeOf, InputError } from '../../core/errors.ts';
+import { hider } from '../secrets.ts';
+import { completionSchema, replyIn, textOf, tokensOf } from './completion.ts';
 import type { EndpointConfig } from './config.ts';
 
 export type Exchange =
   | { kind: 'reply'; reply: Omit<Reply, 'tokens'>; input: number; output: number; servedBy?: string }
-  | { kind: 'refused'; why: string }
+  /** `about` lists the optional fields of the request that the server's error names. */
+  | { kind: 'refused'; why: string; about?: string[] }
   /** Worth another try. With `mayBeBilled`, the server may have done the work. */
   | { kind: 'failed'; why: string; mayBeBilled: boolean; waitSeconds?: number };
 
 const MAX_BYTES = 64 * 2 ** 20;
 const SHOWN_CHARACTERS = 200;
 const BYTES_PER_TOKEN = 3;
-/** A shorter key is a placeholder, such as EMPTY, and may be an honest word of a reply. */
-const SHORTEST_SECRET = 8;
+const KEY_PARAMETER = /^[^=]*(key|token|secret|sig|code|auth|pass)[^=]*=/i;
+/** The most that some Azure deployments give. */
+const FEWER_TOP_LOGPROBS = 5;
 const ABOUT_THE_QUESTION = [400, 413, 422];
 const PASSING = [408, 409, 425, 429];
 const NEVER_SENT = ['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'EHOSTUNREACH', 'ENETUNREACH'];
 
-const text = z.string().nullish();
-const likelihood = z.object({ token: z.string(), logprob: z.number().nullable() });
-const completionSchema = z.object({
-  model: text,
-  choices: z
-    .array(
-      z.object({
-        message: z.object({ content: text, reasoning_content: text, reasoning: text }),
-        finish_reason: text,
-        logprobs: z
-          .object({ content: z.array(likelihood.extend({ top_logprobs: z.array(likelihood) })) })
-          .nullish()
-          .catch(null),
-      }),
-    )
-    .min(1),
-  usage: z
-    .object({ prompt_tokens: z.int().min(0), completion_tokens: z.int().min(0) })
-    .nullish()
-    .catch(null),
-});
-
 export const bytesOf = ({ messages }: Question): number => Buffer.byteLength(JSON.stringify(messages));
 
-function hider(key = ''): (text: string) => string {
-  const forms = [key, encodeURIComponent(key), JSON.stringify(key).slice(1, -1), btoa(key)];
-  return (text) =>
-    key.length < SHORTEST_SECRET ? text : forms.reduce((own, form) => own.replaceAll(form, '[key]'), text);
+/** A key may also be in the URL's query. A reply is training text, so only what is named like a key is taken out of it. */
+function hidersOf({ url }: EndpointConfig, key = ''): Record<'inReply' | 'inError', (text: string) => string> {
+  const query = new URL(url!).search.slice(1).split('&');
+  const valuesOf = (pairs: string[]): string[] =>
+    pairs.flatMap((pair) => [pair.slice(pair.indexOf('=') + 1), ...new URLSearchParams(pair).values()]);
+  const keys = query.filter((pair) => KEY_PARAMETER.test(pair));
+  return { inReply: hider([key, ...valuesOf(keys)], '[key]'), inError: hider([key, ...valuesOf(query)], '[key]') };
 }
 
 function jsonOf(body: string): unknown {
@@ -75,6 +59,8 @@ function bodyOf(config: EndpointConfig, { messages, maxTokens, temperature = 0, 
     seed: seed === undefined ? undefined : Math.abs(seed) % 2 ** 31,
     ...(topLogprobs && { logprobs: true, top_logprobs: topLogprobs }),
     ...config.body,
+    // Servers refuse it where logprobs are not asked for.
+    ...(!topLogprobs && !config.body?.logprobs && { top_logprobs: null }),
     messages,
     [config.lengthField]: maxTokens,
     stream: false,
@@ -103,28 +89,22 @@ async function post(base: string, key: string | undefined, body: string, signal:
 function replyOf(body: string, question: Question, hide: (text: string) => string): Exchange {
   const { data } = completionSchema.safeParse(jsonOf(body));
   if (!data) return { kind: 'failed', why: 'sent something that is not a chat completion', mayBeBilled: true };
-  const { message, finish_reason: ending, logprobs } = data.choices[0]!;
-  if (ending === 'abort' || ending === 'error') return { kind: 'failed', why: 'gave up midway', mayBeBilled: true };
-  const reasoning = message.reasoning_content ?? message.reasoning;
-  const whole = hide(`${reasoning ? `<think>\n${reasoning.trim()}\n</think>\n\n` : ''}${message.content ?? ''}`);
-  const top = logprobs?.content
-    .find(({ token }) => token.trim())
-    ?.top_logprobs.flatMap(({ token, logprob }) => (logprob === null ? [] : { token: hide(token), logprob }));
-  const reply =
-    ending === 'content_filter'
-      ? { text: '', cutOff: false, refused: "the server's content filter stopped it" }
-      : { text: whole, cutOff: ending === 'length', top };
-  return {
-    kind: 'reply',
-    reply,
-    input: data.usage?.prompt_tokens ?? Math.ceil(bytesOf(question) / BYTES_PER_TOKEN),
-    output: data.usage?.completion_tokens ?? Math.ceil(Buffer.byteLength(whole) / BYTES_PER_TOKEN),
-    servedBy: data.model ? hide(data.model).slice(0, SHOWN_CHARACTERS) : undefined,
+  const choice = data.choices[0]!;
+  const reply = replyIn(choice, hide);
+  if (!reply) {
+    const ending = hide(JSON.stringify(choice.finish_reason ?? null)).slice(0, SHOWN_CHARACTERS);
+    return { kind: 'failed', why: `did not finish its reply (finish_reason ${ending})`, mayBeBilled: true };
+  }
+  const estimate = {
+    input: Math.ceil(bytesOf(question) / BYTES_PER_TOKEN),
+    output: Math.ceil(Buffer.byteLength(textOf(choice)) / BYTES_PER_TOKEN),
   };
+  const servedBy = data.model ? hide(data.model).slice(0, SHOWN_CHARACTERS) : undefined;
+  return { kind: 'reply', reply, ...tokensOf(data, estimate), servedBy };
 }
 
 /** No message holds the address. Throws an InputError where only the endpoint's settings can be at fault. */
-export async function chatCompletion(
+async function send(
   name: string,
   config: EndpointConfig,
   key: string | undefined,
@@ -141,17 +121,50 @@ export async function chatCompletion(
     const code = codeOf(error) ?? 'no reason given';
     return { kind: 'failed', why: `did not answer (${code})`, mayBeBilled: !NEVER_SENT.includes(code) };
   }
-  const [{ response, body }, hide] = [answer, hider(key)];
+  const [{ response, body }, hide] = [answer, hidersOf(config, key)];
   const status = response.statusCode!;
-  if (status >= 200 && status < 300) return replyOf(body, question, hide);
+  if (status >= 200 && status < 300) return replyOf(body, question, hide.inReply);
   // Servers quote a part of a key that they turn down, so their words are left out.
   if (status === 401 || status === 403)
     throw new InputError(`The endpoint ${name} answered ${status}. Check its key, and its keyVariable.`);
   const json = jsonOf(body) as { error?: { message?: unknown } } | undefined;
   const said = json === undefined ? body : JSON.stringify(json?.error?.message ?? json);
-  const why = `answered ${status} ${hide(said).replace(/\s+/g, ' ').slice(0, SHOWN_CHARACTERS)}`.trim();
-  if (ABOUT_THE_QUESTION.includes(status)) return { kind: 'refused', why };
+  const why = `answered ${status} ${hide.inError(said).replace(/\s+/g, ' ').slice(0, SHOWN_CHARACTERS)}`.trim();
+  if (ABOUT_THE_QUESTION.includes(status))
+    return { kind: 'refused', why, about: ['seed', 'top_logprobs'].filter((field) => body.includes(field)) };
   if (status >= 500 || PASSING.includes(status))
     return { kind: 'failed', why, mayBeBilled: status === 504, waitSeconds: waitOf(response) };
   throw new InputError(`The endpoint ${name} ${why}. Check its model and its url, which usually ends in /v1.`);
+}
+
+/** What each server has been seen to turn down, so that it costs one refusal and not one for each question. */
+const concessions = new WeakMap<EndpointConfig, Set<string>>();
+
+function conceding(question: Question, fields: ReadonlySet<string>): Question {
+  const { seed, topLogprobs } = question;
+  return {
+    ...question,
+    seed: fields.has('seed') ? undefined : seed,
+    topLogprobs: topLogprobs && fields.has('top_logprobs') ? Math.min(topLogprobs, FEWER_TOP_LOGPROBS) : topLogprobs,
+  };
+}
+
+/** Gemini rejects `seed`, and some servers cap `top_logprobs`. A question that is refused for either is asked without. */
+export async function chatCompletion(
+  name: string,
+  config: EndpointConfig,
+  key: string | undefined,
+  question: Question,
+  signal: AbortSignal,
+): Promise<Exchange> {
+  const fields = new Set(concessions.get(config));
+  for (;;) {
+    const asked = conceding(question, fields);
+    const exchange = await send(name, config, key, asked, signal);
+    // An error may only have quoted the request, so a concession is kept once it has got a reply.
+    if (exchange.kind === 'reply' && fields.size > 0) concessions.set(config, fields);
+    if (exchange.kind !== 'refused') return exchange;
+    for (const field of exchange.about ?? []) fields.add(field);
+    if (bodyOf(config, conceding(question, fields)) === bodyOf(config, asked)) return exchange;
+  }
 }

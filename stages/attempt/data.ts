@@ -36,13 +36,15 @@ export interface GradedCase {
 
 /** A stage's tasks, and the verifiers and endpoints that grade them. */
 export class StageData {
-  /** Changes when a retry brings a fixed plug-in, so that verdicts not yet used are not taken from the broken one. */
+  /** Changes when a retry brings a fixed plug-in or endpoint, so that verdicts not yet used are not taken from the broken one. */
   readonly version: string;
   readonly #around: Surroundings;
   readonly #pool: JudgedPool;
 
   constructor(around: Surroundings) {
-    this.version = sha256(canonicalJson(around.stage.plugins)).slice(0, 12);
+    const { plugins, endpoints = {} } = around.stage;
+    const mended = Object.values(endpoints).flatMap(({ id, mended }) => (mended ? id : []));
+    this.version = sha256(canonicalJson(plugins) + mended.join()).slice(0, 12);
     this.#around = around;
     this.#pool = new JudgedPool(around.plugins, this.ask);
   }

@@ -28,7 +28,7 @@ export function connect(name: string, pinned: PinnedEndpoint, host: EndpointHost
     const revision = pinned.revision === undefined ? '' : ` at revision ${pinned.revision}`;
     throw new InputError(
       `The run began with ${pinned.model}${revision} behind the endpoint ${name}, and this worker has another model, ` +
-        'revision or body there. Put the old settings back, or use a new --id.',
+        `revision or body there. Put the old settings back, or use a new --id. To accept another body: temper retry ${host.run}`,
     );
   }
   const key = keyOf(name, config);

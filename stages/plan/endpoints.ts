@@ -52,15 +52,35 @@ export async function pinEndpoint(name: string, { store, endpoints }: Host): Pro
 const pinnedIn = ({ stages }: Plan): Map<string, PinnedEndpoint> =>
   new Map(stages.flatMap(({ endpoints = {} }) => Object.entries(endpoints)));
 
+/** The endpoint's new pin, if only its `body` differs from the old one's. That is how a request is fitted to a server. */
+function mendedEndpoint(name: string, pinned: PinnedEndpoint, { endpoints = {} }: Host): PinnedEndpoint | undefined {
+  const now = Object.hasOwn(endpoints, name) ? endpoints[name]! : undefined;
+  if (pinned.origin || now?.url === undefined || now.model !== pinned.model || now.revision !== pinned.revision)
+    return undefined;
+  return identityOf(now) === pinned.id ? undefined : { ...pinned, id: identityOf(now), mended: true };
+}
+
+/** For a retry: gives an unfinished stage the present `body` of its endpoints, and returns the names of those. */
+export function acceptMendedEndpoints({ endpoints = {} }: PlannedStage, host: Host): string[] {
+  return Object.entries(endpoints).flatMap(([name, pinned]) => {
+    const mended = mendedEndpoint(name, pinned, host);
+    if (!mended) return [];
+    endpoints[name] = mended;
+    return name;
+  });
+}
+
 /** A line for each endpoint that has another model now. An alias or a hub branch that has moved is no change. */
 export async function changedEndpoints(plan: Plan, host: Host): Promise<string[]> {
   const changed = [];
-  for (const [name, { id, model, origin }] of pinnedIn(plan)) {
+  for (const [name, pinned] of pinnedIn(plan)) {
+    const { id, model, origin } = pinned;
     if (!Object.hasOwn(host.endpoints ?? {}, name)) continue;
     const now = configOf(host.endpoints, name);
     const keepsPin = origin && now.url === undefined && now.model === model && !isAbsolute(model);
-    if (!keepsPin && (await pinEndpoint(name, host)).id !== id)
-      changed.push(`the endpoint ${name} has another model, revision or body than it had (${model})`);
+    if (mendedEndpoint(name, pinned, host)) changed.push(`the body of the endpoint ${name} has changed`);
+    else if (!keepsPin && (await pinEndpoint(name, host)).id !== id)
+      changed.push(`the endpoint ${name} has another model or revision than it had (${model})`);
   }
   return changed;
 }

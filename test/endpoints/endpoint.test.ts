@@ -123,6 +123,65 @@ it("builds the request from the question and the endpoint's body, and keeps reas
   });
 });
 
+describe("a server's dialect", () => {
+  const replyTo = async (body) => open(await chatServer(() => body), { retries: 0 }).ask(question('a'));
+
+  it('counts reasoning tokens that only total_tokens has', async () => {
+    const usage = { prompt_tokens: 10, completion_tokens: 1, total_tokens: 911 };
+    expect((await replyTo({ ...completion('a'), usage })).tokens).toBe(911);
+    expect((await replyTo({ ...completion('a'), usage: { total_tokens: 911 } })).tokens).toBe(911);
+  });
+
+  it.each(['insufficient_system_resource', 'abort', 'unheard_of', null])(
+    'takes no reply that ends in %s',
+    (finish_reason) =>
+      expect(replyTo(completion('half a tr', { finish_reason }))).rejects.toThrow(/did not finish its reply/),
+  );
+
+  it.each([
+    ['eos', { text: 'a', cutOff: false }],
+    ['STOP', { text: 'a', cutOff: false }],
+    ['model_length', { text: 'a', cutOff: true }],
+    ['tool_calls', { text: '', refused: expect.stringContaining('tool') }],
+  ])('reads the finish reason %s', async (finish_reason, reply) =>
+    expect(await replyTo(completion('a', { finish_reason }))).toMatchObject(reply),
+  );
+
+  it('reads content in parts, and drops no part unseen', async () => {
+    const text = (text) => ({ type: 'text', text });
+    const parts = [{ type: 'thinking', thinking: [text('hm')] }, text('4'), text('2')];
+    expect((await replyTo(completion(parts))).text).toBe('<think>\nhm\n</think>\n\n42');
+    expect((await replyTo(completion([text('See:'), { type: 'image_url' }]))).refused).toMatch(/not text/);
+  });
+
+  it('does without a seed, and with fewer logprobs, once the server has refused them', async () => {
+    const server = await chatServer(({ seed, top_logprobs }, { response }) => {
+      const refuse = (message) => void response.writeHead(400).end(JSON.stringify([{ error: { message } }]));
+      if (seed !== undefined) return refuse('Unknown name "seed": Cannot find field.');
+      return top_logprobs > 5 ? refuse("Invalid value for 'top_logprobs': must be less than or equal to 5.") : 'fine';
+    });
+    const endpoint = open(server);
+    for (const seed of [1, 2]) expect((await endpoint.ask(question('a', { seed, topLogprobs: 20 }))).text).toBe('fine');
+    expect(server.questions.map(({ top_logprobs }) => top_logprobs)).toEqual([20, 20, 5, 5]);
+  });
+
+  it("hides a key in the URL's query that the server echoes", async () => {
+    const server = await chatServer(({ messages }, { request, response }) => {
+      const status = Number(messages[0].content);
+      const echo = `${request.url} ${decodeURIComponent(request.url)}`;
+      response.writeHead(status).end(JSON.stringify(status === 200 ? completion(echo) : { error: echo }));
+    });
+    const url = `${server.settings().url}?api-version=2024-02-01&key=AIza%2F0b9e11d4`;
+    const ask = (status) =>
+      open(server, { url, retries: 0 })
+        .ask(question(status))
+        .catch(({ message }) => message);
+    const said = await Promise.all([200, 400, 404, 500].map(ask));
+    expect(said[0].text).toContain('api-version=2024-02-01&key=[key]');
+    expect(JSON.stringify(said)).not.toContain('0b9e11d4');
+  });
+});
+
 describe('stored replies', () => {
   const neverAlike = async () => {
     let count = 0;

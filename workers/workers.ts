@@ -10,7 +10,13 @@ import { type EndpointSettings, keyOf, loadEndpoints } from '../infra/endpoints/
 import { isFile, namedRecipes } from '../infra/recipe-files.ts';
 import { defaultStore, openStore } from '../infra/store/open-store.ts';
 import { markServed } from '../infra/store/served.ts';
-import { connectionSettings, requireReachable, type TemporalTarget } from '../infra/temporal/connection.ts';
+import {
+  type ConnectionSettings,
+  connectionSettings,
+  isLoopback,
+  requireReachable,
+  type TemporalTarget,
+} from '../infra/temporal/connection.ts';
 import type { ProcessSettings } from '../stages/messages.ts';
 import { workflowBundle } from './bundle.ts';
 import { progressGauges } from './gauges.ts';
@@ -35,6 +41,8 @@ export interface WorkerSettings extends TemporalTarget {
   alone?: boolean;
   /** How long a stage has to commit after SIGTERM. */
   noticeSeconds?: number;
+  /** The time between an activity's heartbeats (default: 1 to a server on this machine, else 10). */
+  heartbeatIntervalSeconds?: number;
   logLevel?: string;
   metricsAddress?: string;
 }
@@ -74,14 +82,30 @@ async function processSettings(settings: WorkerSettings, store: string): Promise
   };
 }
 
-async function workerOptions(given: WorkerSettings, warm: WarmProcess): Promise<WorkerOptions[]> {
+/**
+ * Progress goes out, and a pause or a cancellation comes in, only with a heartbeat. But Temporal Cloud bills each one,
+ * so a remote server gets few: 10 s still leaves a third of the default timeout for a slow reply.
+ */
+export function heartbeatMs({ heartbeatIntervalSeconds }: WorkerSettings, { options }: ConnectionSettings): number {
+  if (heartbeatIntervalSeconds !== undefined && !(heartbeatIntervalSeconds >= 0.1 && heartbeatIntervalSeconds <= 3600))
+    throw new InputError('The heartbeat interval must be from 0.1 to 3600 seconds.');
+  // With credentials, an address on this machine is a tunnel or a proxy to another.
+  const isLocal = isLoopback(options.address) && !options.apiKey && !options.tls;
+  return Math.round(1000 * (heartbeatIntervalSeconds ?? (isLocal ? 1 : 10)));
+}
+
+async function workerOptions(
+  given: WorkerSettings,
+  server: ConnectionSettings,
+  warm: WarmProcess,
+): Promise<WorkerOptions[]> {
   const { role = 'all', taskQueue = TASK_QUEUE, device = 'auto', webhooks = {} } = given;
   const log = installRuntime({ logLevel: given.logLevel ?? 'info', metricsAddress: given.metricsAddress });
   const store = await openStore(given.store ?? defaultStore());
   const settings = await processSettings(given, store.location);
-  // Cancellation arrives only with a heartbeat, and any grace time would delay the notice of a preemption.
+  // Any grace time would delay the notice of a preemption.
   const shared = {
-    maxHeartbeatThrottleInterval: '1s',
+    maxHeartbeatThrottleInterval: heartbeatMs(given, server),
     shutdownGraceTime: 0,
     shutdownForceTime: (settings.noticeSeconds + 3) * 1000,
   } as const;
@@ -122,8 +146,8 @@ async function workerOptions(given: WorkerSettings, warm: WarmProcess): Promise<
 /** Starts a control worker, a compute worker or both, in this process. */
 export async function startWorkers(settings: WorkerSettings): Promise<Workers> {
   const warm = new WarmProcess();
-  const all = await workerOptions(settings, warm);
   const { namespace, options } = await connectionSettings(settings);
+  const all = await workerOptions(settings, { namespace, options }, warm);
   if (!settings.private) await requireReachable({ namespace, options });
   const connection = await NativeConnection.connect(options as NativeConnectionOptions);
   if (!settings.private) await markServed(await openStore(settings.store ?? defaultStore()), options.address);

@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
 import {
+  nonNegative,
   type TemporalFlags,
   type WorkerFlags,
   wholeNumber,
@@ -54,10 +55,15 @@ async function serve(
   await Promise.race([stopSignal(), service.ended]).finally(service.stop);
 }
 
-async function worker(flags: Flags & { role: 'control' | 'compute' | 'all' }): Promise<void> {
+async function worker(
+  flags: Flags & { role: 'control' | 'compute' | 'all'; heartbeatInterval?: number },
+): Promise<void> {
   const { startWorkers } = await import('../../workers/workers.ts');
-  const { address, namespace, role } = flags;
-  await serve(flags, await startWorkers({ ...(await settingsOf(flags)), address, namespace, role }));
+  const { address, namespace, role, heartbeatInterval: heartbeatIntervalSeconds } = flags;
+  await serve(
+    flags,
+    await startWorkers({ ...(await settingsOf(flags)), address, namespace, role, heartbeatIntervalSeconds }),
+  );
 }
 
 async function dev(flags: Flags & { port: number; uiPort: number; database?: string }): Promise<void> {
@@ -93,6 +99,7 @@ export function register(program: Command): void {
         .choices(['control', 'compute', 'all'])
         .default('all'),
     )
+    .option('--heartbeat-interval <seconds>', 'between heartbeats (default: 1 to a local server, else 10)', nonNegative)
     .action(worker);
 
   withServiceOptions(program.command('dev'), 'error')

@@ -1,6 +1,7 @@
 import { ApplicationFailure } from '@temporalio/common';
 import { messageOf } from '../core/errors.ts';
 import { FAILURES, type FailureType } from '../core/failures.ts';
+import { withoutSecrets } from '../infra/secrets.ts';
 import type { Ended } from '../stages/messages.ts';
 import type { Died } from './stage-process.ts';
 
@@ -20,8 +21,13 @@ const BY_ERROR_NAME: Record<string, FailureType> = {
 
 const MAX_MESSAGE = 8000;
 
+/** Its message goes into the history, the store, the report and webhooks. */
 export function failure(type: FailureType, message: string, details?: object): ApplicationFailure {
-  return ApplicationFailure.create({ type, message: message.slice(0, MAX_MESSAGE), details: details && [details] });
+  return ApplicationFailure.create({
+    type,
+    message: withoutSecrets(message).slice(0, MAX_MESSAGE),
+    details: details && [details],
+  });
 }
 
 /** Which setting holds the memory depends on what the stage was doing. */
@@ -54,7 +60,7 @@ export function failureOf(
     ended.message,
     ended.notify && { notify: ended.notify },
   );
-  result.stack = ended.stack;
+  result.stack = ended.stack && withoutSecrets(ended.stack);
   return result;
 }
 

@@ -1,3 +1,6 @@
+import { printable } from '../core/printable.ts';
+import { writeControl } from './terminal.ts';
+
 const QUIET_MS = 5000;
 
 /** Progress on stderr: one line that is redrawn on a terminal, and an occasional line in a log. */
@@ -16,7 +19,12 @@ export class LiveLine {
   /** `gist` names the activity: a log gets a line when it changes, and otherwise every few seconds. */
   show(text: string, gist: string): void {
     if (process.stderr.isTTY) {
-      process.stderr.write(`\r\x1b[2K${text.slice(0, (process.stderr.columns || 80) - 1)}`);
+      this.clear();
+      process.stderr.write(
+        printable(text)
+          .replace(/\s/g, ' ')
+          .slice(0, (process.stderr.columns || 80) - 1),
+      );
     } else if (gist !== this.#last.gist || (Date.now() - this.#last.at >= QUIET_MS && text !== this.#last.text)) {
       process.stderr.write(`${text}\n`);
       this.#last = { at: Date.now(), gist, text };
@@ -24,6 +32,6 @@ export class LiveLine {
   }
 
   clear(): void {
-    if (process.stderr.isTTY) process.stderr.write('\r\x1b[2K');
+    if (process.stderr.isTTY) writeControl('\r\x1b[2K');
   }
 }

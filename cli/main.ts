@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
+import { format } from 'node:util';
 import { Command, CommanderError } from 'commander';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
 import { packageRoot } from '../infra/own-modules.ts';
@@ -22,6 +23,7 @@ import { register as sweep } from './commands/sweep.ts';
 import { register as verify } from './commands/verify.ts';
 import { register as weights } from './commands/weights.ts';
 import { register as worker } from './commands/worker.ts';
+import { guardTerminal } from './terminal.ts';
 
 const groups: Record<string, ((program: Command) => void)[]> = {
   'Run:': [run, sweep, worker, schedule],
@@ -34,10 +36,11 @@ const groups: Record<string, ((program: Command) => void)[]> = {
 
 function exitCodeOf(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
-  console.error(process.env.TEMPER_DEBUG ? error : `Error: ${messageOf(error)}`);
+  console.error(process.env.TEMPER_DEBUG ? format(error) : `Error: ${messageOf(error)}`);
   return error instanceof InputError || (error as { isBadInput?: boolean }).isBadInput ? 2 : 1;
 }
 
+guardTerminal();
 const { version, description } = createRequire(import.meta.url)(join(packageRoot, 'package.json'));
 const program = new Command('temper').description(description).version(version).exitOverride();
 for (const [heading, commands] of Object.entries(groups)) {

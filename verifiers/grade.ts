@@ -5,6 +5,7 @@ import { canonicalJson } from '../core/json.ts';
 import { UnreadableReply } from '../core/judging.ts';
 import { splitThinking } from '../core/thinking.ts';
 import type { Verdict, Verifier, VerifierInput } from '../core/verifier.ts';
+import { withoutSecrets } from '../infra/secrets.ts';
 import { formatProblem, formatSchema } from './format.ts';
 import { SandboxError } from './sandbox/error.ts';
 
@@ -93,7 +94,7 @@ export async function grade(check: Check, input: Case): Promise<Graded> {
   } catch (error) {
     if (error instanceof SandboxError) throw error;
     return errorVerdict(
-      error instanceof UnreadableReply ? error.message : `${verifier.name} threw: ${messageOf(error)}`,
+      error instanceof UnreadableReply ? error.message : `${verifier.name} threw: ${withoutSecrets(messageOf(error))}`,
     );
   }
 }

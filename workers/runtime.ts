@@ -1,5 +1,7 @@
 import { type Logger, type LogLevel, type LogMetadata, makeTelemetryFilterString, Runtime } from '@temporalio/worker';
 import pino from 'pino';
+import { printable } from '../core/printable.ts';
+import { withoutSecrets } from '../infra/secrets.ts';
 
 export interface RuntimeOptions {
   /** One of pino's levels. */
@@ -20,7 +22,10 @@ function adapted(log: pino.Logger): Logger {
 /** Sets up Temporal's runtime, once per process, with JSON logs on stderr. Signals are left to the caller. */
 export function installRuntime({ logLevel, metricsAddress }: RuntimeOptions): pino.Logger {
   if (installed) return installed;
-  installed = pino({ level: logLevel }, pino.destination({ dest: 2, sync: true }));
+  installed = pino(
+    { level: logLevel, hooks: { streamWrite: (line) => printable(withoutSecrets(line)) } },
+    pino.destination({ dest: 2, sync: true }),
+  );
   Runtime.install({
     logger: adapted(installed),
     shutdownSignals: [],

@@ -1,4 +1,5 @@
 import { type Command, Option } from 'commander';
+import { withoutSecrets } from '../../infra/secrets.ts';
 import type { CheckUp, Finding } from '../checkup.ts';
 import { jsonOption, storeOption } from '../options.ts';
 
@@ -18,7 +19,7 @@ async function doctor({ store, install = false, engine, json }: Flags): Promise<
   const { checkUp } = await import('../checkup.ts');
   const checks = await checkUp({ store, install, engine });
   const ok = checks.every((check) => check.ok || !check.required);
-  console.log(json ? JSON.stringify({ ok, checks }, null, 2) : checks.map(describe).join('\n'));
+  console.log(withoutSecrets(json ? JSON.stringify({ ok, checks }, null, 2) : checks.map(describe).join('\n')));
   if (!ok) process.exitCode = 1;
 }
 

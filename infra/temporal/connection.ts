@@ -32,7 +32,10 @@ export async function connectionSettings(target: TemporalTarget): Promise<Connec
     const options = { ...connectionOptions, address } as ConnectionSettings['options'];
     return { namespace: target.namespace ?? namespace ?? 'default', options };
   } catch (error) {
-    throw new InputError(`Temporal's connection settings cannot be read: ${messageOf(error)}`);
+    // After its first line, a TOML error quotes the file, which may hold the API key.
+    const { line } = error as { line?: number };
+    const reason = `${messageOf(error).split('\n')[0]}${line === undefined ? '' : `, at line ${line}`}`;
+    throw new InputError(`Temporal's connection settings cannot be read: ${reason}`);
   }
 }
 

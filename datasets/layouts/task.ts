@@ -1,9 +1,8 @@
 import { normalisedPrompt, type Task } from '../../core/task.ts';
 import { verifierUses } from '../../core/verifier.ts';
 import { hashText } from '../hashing.ts';
-import { isRow, type Row, RowError, textOf } from '../row.ts';
+import { type Row, RowError, textOf } from '../row.ts';
 import { answerAndTraces, expectsAnswer } from './answer.ts';
-import { ownVerifier } from './checks.ts';
 import { choicesOf } from './choices.ts';
 import { Columns, type LayoutSpec } from './columns.ts';
 import { noPromptError, promptOf } from './prompt.ts';
@@ -25,20 +24,4 @@ export function taskFromRow(row: Row, spec: LayoutSpec = {}): Task {
     .replace(/^(\d+)\.0$/, '$1');
   const id = ownId || hashText(`${normalisedPrompt(prompt)}\n${answer}`).toString(36);
   return { id, prompt, answer, ...(aliases && { aliases }), traces, row };
-}
-
-/** The verifier that a task's layout implies. */
-export function defaultVerifier(task: Task): string {
-  const columns = new Columns(task.row);
-  const has = (...keys: string[]): boolean => keys.some((key) => columns.get(key) !== undefined);
-  const own = ownVerifier(columns);
-  if (own) return own;
-  const listsOptions = /\n\(?A[.)] .*\n\(?B[.)] /s.test(task.prompt.at(-1)?.content ?? '');
-  if (/^\(?[A-Z]\)?$/.test(task.answer) && (listsOptions || choicesOf(columns))) return 'choice';
-  const isMath =
-    (has('problem') && has('solution', 'answer', 'expectedanswer')) ||
-    (isRow(columns.get('rewardmodel')) && /math/i.test(textOf([columns.get('ability'), columns.get('datasource')]))) ||
-    task.traces.some((trace) => /\\boxed|#### *-?\d/.test(trace)) ||
-    /^-?\$?[\d.,/]*\d%?( \([a-z ]+\))?$|^\$.+\$$|\\[a-z]{2}/.test(task.answer);
-  return isMath ? 'math' : 'exact';
 }

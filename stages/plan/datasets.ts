@@ -1,7 +1,7 @@
 import type { PinnedDataset } from '../../core/dataset-spec.ts';
 import type { Recipe } from '../../core/recipe.ts';
 import type { Task } from '../../core/task.ts';
-import { defaultVerifier } from '../../datasets/layouts/task.ts';
+import { defaultVerifier, withDatabases } from '../../datasets/default-verifier.ts';
 import { pinDataset } from '../../datasets/pin.ts';
 import { readTasks } from '../../datasets/read.ts';
 import type { Access } from '../../infra/access.ts';
@@ -37,13 +37,16 @@ export async function surveyDatasets(
       const pinned = Object.hasOwn(kept, name)
         ? { name, spec, files: kept[name]!.files }
         : await pinDataset(name, spec, access);
-      const folderHash = await verifierFolderHash(pinned, access);
+      const statedHash = await verifierFolderHash(pinned, access);
       const tasks = await firstTasks(pinned, plugins);
       if (!tasks[0]) throw mistake(`datasets.${name}`, 'it holds no tasks.');
       const { episode, verifier: brought } = await surveyEpisodes(name, spec, plugins);
-      const verifier = spec.verifier ?? brought ?? spec.env ?? defaultVerifier(tasks[0]);
+      const chosen = spec.verifier ?? brought ?? spec.env ?? (await defaultVerifier(pinned));
+      const verifier = withDatabases(chosen, pinned.files[0]?.location, access);
+      const dataset = { ...pinned, spec: { ...spec, verifier }, ...(episode && { episode }) };
+      const folderHash = verifier === chosen ? statedHash : await verifierFolderHash(dataset, access);
       await checkVerifier(verifier, plugins);
-      surveyed.datasets[name] = { ...pinned, spec: { ...spec, verifier }, ...(episode && { episode }) };
+      surveyed.datasets[name] = dataset;
       surveyed.samples[name] = tasks;
       if (folderHash) surveyed.folders[name] = folderHash;
     });

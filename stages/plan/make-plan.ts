@@ -10,6 +10,7 @@ import type { EndpointConfigs } from '../../infra/endpoints/config.ts';
 import { loadPlugins, pluginHashes } from '../../infra/plugins.ts';
 import type { Store } from '../../infra/store/store.ts';
 import { RESULTS_VERSION } from '../attempt/cache.ts';
+import { requireAnswers } from './answers.ts';
 import { planCurate } from './curation.ts';
 import { surveyDatasets } from './datasets.ts';
 import type { Draft } from './draft.ts';
@@ -138,6 +139,7 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
     const stage = await withEndpoints(draft, await planStage(draft, name, recipe.stages[index]!), host);
     refuseSingleTurn(draft, stage);
     requireRunnableModels(draft, stage);
+    await requireAnswers(draft, stage);
     plan.stages.push({ ...stage, plugins: pluginsUsed(plan, stage, hashes) });
   }
   await withholdScoredProblems(draft);

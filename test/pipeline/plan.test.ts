@@ -104,10 +104,11 @@ it('previews an example with its loss mask, and the storage needed', async () =>
 });
 
 it('plans every shipped recipe, with stand-ins for what would be downloaded', async () => {
-  const standIn = (step) => {
+  const standIn = (step, verifier = '') => {
     const rows = Array.from({ length: 400 }, (_, i) => ({
       question: `What is ${i} + ${step}?`,
       answer: `So.\n#### ${i + step}`,
+      ...(JSON.stringify(verifier).includes('python') && { test: `assert f() == ${i + step}` }),
     }));
     const path = join(folder, `rows-${step}.jsonl`);
     writeFileSync(path, rows.map((row) => JSON.stringify(row)).join('\n'));
@@ -118,7 +119,8 @@ it('plans every shipped recipe, with stand-ins for what would be downloaded', as
   for (const file of shipped.values()) {
     const recipe = await readRecipeFile(file);
     if (typeof recipe.model === 'string') recipe.model = { init: { context: 2048 } };
-    for (const [i, dataset] of Object.values(recipe.datasets).entries()) if (dataset.path) dataset.path = standIn(i);
+    for (const [i, dataset] of Object.values(recipe.datasets).entries())
+      if (dataset.path) dataset.path = standIn(i, dataset.verifier);
     expect((await draftOf(recipe)).plan.stages.length, file).toBe(recipe.stages.length + 1);
   }
 });

@@ -8,8 +8,8 @@ const graded = (answers: readonly Answer[]): Answer[] => answers.filter(({ verdi
 function majority(answers: readonly Answer[]): number {
   const votes = new Map<string, Answer[]>();
   for (const answer of answers) {
-    const { extracted } = answer.verdict;
-    if (extracted) votes.set(extracted, [...(votes.get(extracted) ?? []), answer]);
+    const { extracted, voteKey = extracted } = answer.verdict;
+    if (voteKey) votes.set(voteKey, [...(votes.get(voteKey) ?? []), answer]);
   }
   const most = Math.max(...[...votes.values()].map((voters) => voters.length));
   const winners = [...votes.values()].filter((voters) => voters.length === most);

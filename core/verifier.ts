@@ -8,8 +8,10 @@ export interface Verdict {
   reward: number;
   parts?: Record<string, number>;
   reason?: string;
-  /** The answer found in the response, in a form that equal answers share: maj@k votes on it. */
+  /** The answer found in the response, as reports show it. maj@k votes on it, unless there is a `voteKey`. */
   extracted?: string;
+  /** What equal answers share, where `extracted` may spell them differently. */
+  voteKey?: string;
   /** Set when a wall clock decided the verdict, so that another run might decide otherwise. */
   timed?: boolean;
   /** Set when an endpoint's reply had a part in the verdict. */

@@ -1,26 +1,51 @@
 import { z } from 'zod';
-import { finalAnswer, markedAnswers } from '../core/extract.ts';
-import type { Message } from '../core/task.ts';
 import type { Verifier } from '../core/verifier.ts';
+import { cuePattern } from './answer-cues.ts';
+import { type AnswerReader, ending, finalAnswers } from './final-answer.ts';
+import { type ListedOptions, listedOptions } from './listed-options.ts';
 
 const options = z.strictObject({});
 
-/** The text of each option by its letter; empty if the prompt lists none. */
-type Listed = Map<string, string>;
-
-const SEARCHED_CHARACTERS = 4000;
 /** MMLU-Pro has ten options. More letters count only if the prompt lists them. */
 const USUAL_LETTERS = 'ABCDEFGHIJ';
-const CUE =
-  /\b(?:answer|ans|(?:correct|best|right|final) (?:option|choice)|I (?:would )?(?:choose|pick|select)|(?:that|this|which) leaves)(?![a-z])(?: (?:to|for) [^\n.:]{1,40}?(?= is\b))?(?:\s*(?:is|are|would be|should be|must be|will be|therefore|thus|clearly|[-:=.,>]))*\s*|答案[是为:：]+/gi;
-const LETTER =
-  /^(?:(?:the )?(?:option|choice|letter)\s?:? ?)?([([]? ?)([A-Z])(?![\p{L}\d']|[-+/^=] ?\w|\.\w\.)( ?[)\]])?/iu;
-const ANOTHER = /^[ ,.]*(?:(?:or|and|maybe|perhaps|possibly|[/&,])\s*)+|^ (?=\(?[A-Z]\b)/;
+/** What Arabic and Bengali papers call the options A to D. Bengali has two conventions. */
+const OTHER_ALPHABETS = ['أبجد', 'অবডঢ', 'কখগঘ'];
+const OTHER_LETTER = new RegExp(`(?<![\\p{L}\\p{M}])[${OTHER_ALPHABETS.join('')}](?![\\p{L}\\p{M}])`, 'gu');
+
+const LINK = String.raw`(?:\s*(?:is|are|(?:would|should|must|will) be|therefore|thus|clearly|[-:=.,>]))*\s*`;
+/** "Answer B" with no verb may as well open a discussion of B, unless the sentence ends there. */
+const LOOSE_CUE = String.raw`\b(?:answer|ans)(?![a-z])${LINK}`;
+const CUE = cuePattern(
+  String.raw`\b(?:(?:correct|best|right|final) (?:option|choice|fit|match)|I(?: would| will|'d|'ll)? (?:choose|pick|select|go with)|(?:that|this|which) leaves)\b${LINK}`,
+  String.raw`${LOOSE_CUE}(?=(?:option |choice )?[([]? ?[A-Z] ?[)\]]?(?:\.?\s*$(?![^])| because\b))`,
+  String.raw`\b(?:wait|actually)[,.:!]? (?=(?:option )?\(?[A-Z]\)? is (?:the )?(?:correct|right|best|answer))`,
+  '(?:故|所以|因此|答案|本题|我)应?该?选择?|应该?选择?|正确的?选项[是为]',
+);
+
+const OPTION_WORD =
+  "(?:(?:the|la|el|le|die|[ao]) |l')?(?:option|choice|letter|opci[oó]n|opção|opzione|alternativa|letra|lettre|pilihan|chaguo|вариант|选项|選択肢|विकल्प|الخيار)\\s?:? ?|la ";
+/** Chinese, Japanese and Korean set no space after a letter, so only a letter of a cased script makes it a word. */
+const LETTER = new RegExp(
+  String.raw`^(?:${OPTION_WORD})?([([【「]? ?)([A-Z])(?![\p{Lu}\p{Ll}\d']|[-+^=] ?\w|\/ ?(?![A-J]\b)\w|\.\w\.)( ?[)\]】」])?`,
+  'iu',
+);
+const OR = 'or|and|maybe|perhaps|possibly|oder|und|ou|et|oppure|atau|dan|au|na|tàbí|или|и|أو|و|या|और|বা|অথবা|এবং';
+const ANOTHER = new RegExp(
+  String.raw`^(?:选项|번)?[ ,.]*(?:(?:${OR}|[oye](?= )|或者?是?|和|还是|または|[かと와과]|또는|혹은|이?나|[/&,、])\s*)+|^ (?=\(?[A-Z]\b)`,
+);
+/** Japanese, Korean, Hindi and Bengali put the negation after the letter. */
+const DENIED =
+  /^ ?(?:ではな|ではありま|じゃな|[가이] 아[니닙]|नहीं|ন(?:য\u09BC|\u09DF)|(?:选项)?(?:是错|错误|不对|不正确))|^\?/;
+const NEGATIVE =
+  /\b(?:not|no|wrong|incorrect|false|trap|distractor|tempting|worst|weakest|unlikely|eliminat\w+|rul\w+ out)\b|n't|[✗✘❌]/i;
+const POSITIVE = /(?:[-–—:.,(] ?|\b(?:is|the) )(?:correct|right answer)\b|[✓✔✅]/i;
+const LABELLED_LINE = /^ ?(?:[-•] )?(?:(?:Option|Choice|Answer) )?\(?([A-Z])(?:[).:]+(?: |$)|$| [-–—] )/;
 
 function withoutMarkup(text: string): string {
   return text
     .normalize('NFKC')
-    .replace(/\\(?:text\w*|math\w+|boxed)|\\[()[\] ,]|[*_`{}$"]/g, '')
+    .replace(/\\(?:text\w*|math\w+|boxed)|\\[()[\] ,]|[*_`{}$"\u200b-\u200f]/g, '')
+    .replace(OTHER_LETTER, (letter) => USUAL_LETTERS[OTHER_ALPHABETS.join('').indexOf(letter) % 4]!)
     .replace(/[^\S\n]+/g, ' ')
     .trim();
 }
@@ -28,106 +53,158 @@ function withoutMarkup(text: string): string {
 const comparable = (text: string): string =>
   withoutMarkup(text)
     .toLowerCase()
-    .replace(/\s|\.$/g, '');
+    .replace(/\s|[.。]$/g, '');
 
-function listedIn(prompt: Message[]): Listed {
-  const listed: Listed = new Map();
-  const asked = prompt.findLast(({ role }) => role === 'user')?.content ?? '';
-  for (const [, letter, text] of asked.matchAll(/^ *\(?([A-Z])[).:] *(.+)$/gm)) {
-    if (letter === 'A') listed.clear();
-    if (letter!.charCodeAt(0) - 65 === listed.size) listed.set(letter!, comparable(text!));
+/** Reads which of a question's options a response picks. */
+class OptionReader implements AnswerReader {
+  readonly cue = CUE;
+  readonly plain = withoutMarkup;
+  readonly #listed: ListedOptions;
+
+  constructor(listed: ListedOptions) {
+    this.#listed = new Map([...listed].map(([letter, text]) => [letter, comparable(text)]));
   }
-  return listed.size > 1 ? listed : new Map();
-}
 
-const isOffered = (letter: string, listed: Listed): boolean =>
-  listed.size > 0 ? listed.has(letter) : USUAL_LETTERS.includes(letter);
-
-/** The letters that a phrase opens with: one, or several if it hedges. */
-function leadingLetters(phrase: string, listed: Listed): string[] {
-  const letters: string[] = [];
-  let rest = phrase;
-  for (let match = LETTER.exec(rest); match; match = LETTER.exec(rest)) {
-    const letter = match[2]!;
-    rest = rest.slice(match[0].length);
-    const isBare = match[0].length === 1;
-    // "a" and "I" are words too, and a small letter before a word is more likely a variable.
-    const mayBeWord = /[a-zAI]/.test(letter) && /^ (?!(?:is|or|and|because|since|as)\b)[a-z\d]/.test(rest);
-    if ((isBare && mayBeWord) || !isOffered(letter.toUpperCase(), listed)) break;
-    if (letters.length > 0 && /^ (?:is|are|would|does)(?:n't| not| wrong| incorrect| false)/.test(rest)) break;
-    letters.push(letter.toUpperCase());
-    const joiner = ANOTHER.exec(rest) ?? /^[^\n.]{1,60}? or (?=\([A-Z]\)|[A-Z][).] )/.exec(rest);
-    if (!joiner) break;
-    rest = rest.slice(joiner[0].length);
+  rivals(): boolean {
+    return true;
   }
-  return letters;
-}
 
-/** A phrase names an option by its letter, or by giving its text in full. */
-function namedBy(phrase: string, listed: Listed): string[] {
-  const line = comparable(phrase.split('\n')[0]!);
-  const byText = [...listed].filter(([, text]) => text === line).map(([letter]) => letter);
-  if (byText.length === 1 && line.length > 1) return byText;
-  if (/^[A-Z]{2,5}$/.test(phrase) && [...phrase].every((letter) => isOffered(letter, listed))) return [...phrase];
-  const letters = leadingLetters(phrase, listed);
-  return letters.length > 0 ? letters : byText;
-}
-
-function fromMarks(response: string, marked: string, listed: Listed): string[] {
-  const [previous, last] = markedAnswers(response).slice(-2);
-  const isPair =
-    last && /^(?:[\s,$/]|\\[()]|or|and|maybe)*$/.test(response.slice(previous!.end, last.start).slice(0, 40));
-  return [...(isPair ? fromProse(previous!.text, listed) : []), ...fromProse(marked, listed)];
-}
-
-function fromProse(response: string, listed: Listed): string[] {
-  const text = withoutMarkup(response.trimEnd().slice(-SEARCHED_CHARACTERS));
-  for (const cue of [...text.matchAll(CUE)].reverse()) {
-    const phrase = text.slice(cue.index + cue[0].length);
-    // "Answer choice (A) fails" and "the answer choices: (A) ..." discuss the options.
-    if (/^answer\s*$/i.test(cue[0]) && /^(?:choice|option)/i.test(phrase) && phrase.length > 15) continue;
-    const letters = namedBy(phrase, listed);
-    if (letters.length === 0) continue;
-    // "Answer: A" and straight after it "Answer: B" are two guesses.
-    const before = text.slice(0, cue.index).toUpperCase().split(cue[0].toUpperCase());
-    const rival = before.length > 1 ? /^\(?([A-Z])[).,\s]+(?:THE )?$/.exec(before.at(-1)!)?.[1] : undefined;
-    return rival ? [rival, ...letters] : letters;
+  marked(content: string): string[] {
+    return this.unstated(content);
   }
-  const claims = [
-    ...text.matchAll(/\b((?:[A-Z]\)? (?:or|and) \(?)*[A-Z])\)? (?:is|are) (?:the )?(?:correct|right|best|answer)/g),
-  ];
-  if (claims.length > 0)
-    return claims.flatMap((claim) => claim[1]!.match(/[A-Z]/g)!).filter((letter) => isOffered(letter, listed));
-  const lines = text.split('\n').filter((line) => line.trim());
-  const labelled = lines.filter((line) => /^ ?\(?[A-Z](?:[).:](?: |$)|$)/.test(line));
-  // Going through the options, line by line, chooses none of them.
-  if (labelled.length > 1) return labelled.flatMap((line) => leadingLetters(line.trim(), listed));
-  const opening = namedBy(labelled[0]?.trim() ?? text, listed);
-  if (opening.length > 0 && !/\b(?:not|wrong|incorrect)\b/.test(lines[0]!.slice(0, 25))) return opening;
-  const closing = (lines.at(-1) ?? '').split(/(?<=[.!?]) (?=[A-Z][a-z])/).at(-1)!;
-  if (/\b(?:not|wrong|incorrect)\b|n't/.test(closing)) return [];
-  const mentions = closing.matchAll(
-    /(?:[Oo]ption|[Cc]hoice) ?:? ?\(?([A-Z])\b|(?<!\w)\(([A-Z])\)|\b([A-Z]) or\b|(?:\b(?:is|so|hence|thus|or)|[.,]) ([A-Z])\.?$/g,
-  );
-  return [...mentions].map((mention) => mention.slice(1).join('')).filter((letter) => isOffered(letter, listed));
+
+  /** A phrase names an option by its letter, or by giving its text in full. */
+  stated(text: string): string[] {
+    const phrase = text.replace(/^(?:\s|[-:=.,>](?![\d.a-z]))+/, '');
+    const [line = ''] = phrase.split('\n');
+    const byText = this.#withText(line);
+    if (byText.length === 1 && comparable(line).length > 1) return byText;
+    if (/^[A-Z]{2,5}$/.test(phrase) && [...phrase].every((letter) => this.#isOffered(letter))) return [...phrase];
+    // "Answer:" may head a walk through the options.
+    if (/^\(?A[).:] .*\n+\(?B[).:] /.test(phrase)) return [];
+    const letters = this.#leadingLetters(phrase);
+    if (letters.length === 0) return byText.length > 0 ? byText : this.#withText(line.split(/(?<=\.) /)[0]!);
+    // "B. granite", where granite is option A, picks two.
+    const glossed = /^\(?[A-Z][).:] (.+)/.exec(line)?.[1];
+    const meant = glossed && !/^[A-Z]\.?$/.test(glossed) ? this.#withText(glossed) : [];
+    return meant.includes(letters[0]!) ? letters : [...letters, ...meant];
+  }
+
+  unstated(response: string): string[] {
+    const text = withoutMarkup(ending(response.trimEnd()));
+    const claims = [
+      ...text.matchAll(/\b((?:[A-Z]\)? (?:or|and) \(?)*[A-Z])\)? (?:is|are) (?:the )?(?:correct|right|best|answer)/g),
+    ].flatMap((claim) => claim[1]!.match(/[A-Z]/g)!.filter((letter) => this.#isOffered(letter)));
+    if (claims.length > 0) return claims;
+    const lines = text.split('\n').filter((line) => line.trim());
+    const labelled = lines.filter((line) => LABELLED_LINE.test(line));
+    if (labelled.length > 1) return this.#afterWalk(labelled, lines.slice(lines.lastIndexOf(labelled.at(-1)!) + 1));
+    const loose = this.#afterLooseCues(text);
+    if (loose.length > 0) return loose;
+    const opening = this.stated(labelled[0]?.trim() ?? text);
+    const isDenied = /\b(?:not|wrong|incorrect)\b/.test((labelled[0] ?? lines[0] ?? '').slice(0, 25));
+    const closing = this.#inClosing(lines);
+    if (opening.length === 0 || isDenied) return closing;
+    // "A. Granite is too coarse. So it is B" opens with one option and ends on another.
+    return /\b(?:so|hence|thus|therefore)\b/i.test(lastSentence(lines)) ? [...opening, ...closing] : opening;
+  }
+
+  #isOffered(letter: string): boolean {
+    return this.#listed.size > 0 ? this.#listed.has(letter) : USUAL_LETTERS.includes(letter);
+  }
+
+  #withText(text: string): string[] {
+    const wanted = comparable(text);
+    return [...this.#listed].filter(([, option]) => option && option === wanted).map(([letter]) => letter);
+  }
+
+  /** The letters that a phrase opens with: one, or several if it hedges. */
+  #leadingLetters(phrase: string): string[] {
+    const letters: string[] = [];
+    let rest = phrase;
+    for (let match = LETTER.exec(rest); match; match = LETTER.exec(rest)) {
+      const letter = match[2]!;
+      rest = rest.slice(match[0].length);
+      const isBare = match[0].length === 1;
+      // "a" and "I" are words too, and a small letter before a word is more likely a variable.
+      const startsClause = /^ (?!(?:is|because|since|as|weil|porque|parce|car|perché)\b)[a-z\d]/.test(rest);
+      const mayBeWord = /[a-zAI]/.test(letter) && startsClause && !/^ \S+ \(?[A-Z]\b|^ (?:or|and) /.test(rest);
+      if ((isBare && mayBeWord) || !this.#isOffered(letter.toUpperCase()) || DENIED.test(rest)) break;
+      if (/^ (?:is|are|would|does)(?:n't| not| wrong| incorrect| false)/.test(rest) && letters.length > 0) break;
+      letters.push(letter.toUpperCase());
+      const joiner = ANOTHER.exec(rest) ?? /^[^\n.]{1,60}? or (?=\([A-Z]\)|[A-Z](?:[).] |\.?$))/.exec(rest);
+      if (!joiner) break;
+      rest = rest.slice(joiner[0].length);
+    }
+    return letters;
+  }
+
+  /** "Answer (C) 25". Several of these are a discussion, and pick several. */
+  #afterLooseCues(text: string): string[] {
+    return [...text.matchAll(new RegExp(LOOSE_CUE, 'gi'))].flatMap((cue) => {
+      const phrase = text.slice(cue.index + cue[0].length);
+      const isDiscussed = /^(?:choice|option).{10}|^\(?[A-Z]\)? (?:is|was|does|fails|would|can)|^a /.test(phrase);
+      return isDiscussed ? [] : this.stated(phrase);
+    });
+  }
+
+  /** Going through the options picks none of them. A line before or after the walk may, and so may a verdict in it. */
+  #afterWalk(labelled: string[], after: string[]): string[] {
+    const letters = labelled.map((line) => LABELLED_LINE.exec(line)![1]!);
+    const isBare = (line: string): boolean => !/\p{L}.*\p{L}|\d/u.test(line);
+    const isWalk = (from: number, to: number): boolean =>
+      to - from > 1 &&
+      !labelled.slice(from, to).some(isBare) &&
+      letters.slice(from + 1, to).every((letter, i) => letter > letters[from + i]!);
+    const picked = (i: number): string[] =>
+      NEGATIVE.test(labelled[i]!) && !this.#withText(labelled[i]!.replace(LABELLED_LINE, '')).length
+        ? []
+        : this.#leadingLetters(labelled[i]!.replace(/^[-• ]+/, ''));
+    const count = labelled.length;
+    const closing = this.#inClosing(after);
+    if (isWalk(0, count)) {
+      const approved = labelled.flatMap((line, i) =>
+        POSITIVE.test(line) && !NEGATIVE.test(line) ? [letters[i]!] : [],
+      );
+      const picks = closing.length > 0 ? closing : approved;
+      return picks.length > 0 ? picks : letters;
+    }
+    if (isWalk(0, count - 1)) return [...picked(count - 1), ...closing];
+    return isWalk(1, count) ? [...picked(0), ...closing] : letters;
+  }
+
+  /** The options that the last sentence names, unless it turns something down. */
+  #inClosing(lines: string[]): string[] {
+    const closing = lastSentence(lines);
+    if (NEGATIVE.test(closing)) return [];
+    const mentions = closing.matchAll(
+      /(?:[Oo]ption|[Cc]hoice) ?:? ?\(?([A-Z])\b|(?<!\w)\(([A-Z])\)|\b([A-Z]) or\b|(?:\b(?:is|it's|be|[Ss]o|[Hh]ence|[Tt]hus|or)|[.,:→]) ([A-Z])(?:\.?$|[.)] )/g,
+    );
+    const letters = [...mentions].map((mention) => mention.slice(1).join(''));
+    return letters.filter((letter) => this.#isOffered(letter));
+  }
 }
+
+const lastSentence = (lines: string[]): string =>
+  (lines.at(-1) ?? '').split(/(?<=(?<!\b(?:is|be) [A-Z])\.|[!?]) (?=[A-Z][a-z])/).at(-1)!;
+
+/** The letter of a gold answer such as `B` or `(b)`. */
+const letterIn = (gold: string): string | undefined => /^\(?([A-Z])[).]?$/.exec(withoutMarkup(gold).toUpperCase())?.[1];
 
 export const choice: Verifier<z.infer<typeof options>> = {
   name: 'choice',
   summary: 'The response picks the gold option of a multiple-choice question, and no other',
   options,
-  verify({ response, answer, prompt }) {
-    const gold = /^\(?([A-Z])[).]?$/.exec(withoutMarkup(answer).toUpperCase())?.[1];
+  verify({ response, answer, aliases = [], prompt }) {
+    const gold = letterIn(answer);
     if (!gold) return { verdict: 'error', reward: 0, reason: 'the gold answer is not the letter of an option' };
-    const inPrompt = listedIn(prompt);
-    const listed = inPrompt.has(gold) ? inPrompt : new Map();
-    const marked = finalAnswer(response);
-    const picked = new Set(marked === undefined ? fromProse(response, listed) : fromMarks(response, marked, listed));
+    const listed = listedOptions(prompt);
+    const picked = finalAnswers(response, new OptionReader(listed.has(gold) ? listed : new Map()));
     const [extracted] = picked;
-    if (picked.size !== 1) {
+    if (picked.length !== 1) {
       return { verdict: 'wrong', reward: 0, reason: extracted ? 'several options are picked' : 'no option is picked' };
     }
-    return extracted === gold
+    return [gold, ...aliases.map(letterIn)].includes(extracted)
       ? { verdict: 'correct', reward: 1, extracted }
       : { verdict: 'wrong', reward: 0, extracted };
   },

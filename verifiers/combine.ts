@@ -17,13 +17,14 @@ export function combine(uses: readonly VerifierUse[], verdicts: readonly Verdict
     total += weight;
   }
   const any = (kind: Verdict['verdict']): boolean => verdicts.some(({ verdict }) => verdict === kind);
-  const extracted = verdicts.find((verdict) => verdict.extracted !== undefined)?.extracted;
+  const { extracted, voteKey } = verdicts.find((verdict) => verdict.extracted !== undefined) ?? {};
   return {
     verdict: any('error') ? 'error' : any('wrong') ? 'wrong' : 'correct',
     reward: any('error') ? 0 : weighted / total,
     parts,
     ...(reasons.length > 0 && { reason: reasons.join('; ') }),
     ...(extracted !== undefined && { extracted }),
+    ...(voteKey !== undefined && { voteKey }),
     ...(verdicts.some(({ timed }) => timed) && { timed: true }),
     ...(verdicts.some(({ judged }) => judged) && { judged: true }),
   };

@@ -1,26 +1,68 @@
 import { z } from 'zod';
 import { finalAnswer } from '../core/extract.ts';
 import type { Verifier } from '../core/verifier.ts';
+import { cuePattern } from './answer-cues.ts';
+import { type AnswerReader, finalAnswers, HEDGE } from './final-answer.ts';
 
 const options = z.strictObject({ ignoreCase: z.boolean().default(false) });
 
-function canonical(text: string, ignoreCase: boolean): string {
-  const answer = (finalAnswer(text) ?? text).replaceAll('\r\n', '\n').trim();
-  const bare = (answer.length > 1 ? answer.replace(/(?<!\.)[.。]$/, '') : answer).trimEnd().normalize('NFC');
-  return ignoreCase ? bare.toLowerCase() : bare;
+const MAX_RIVAL_WORDS = 3;
+/** The stop of an initial or a title ends no sentence. */
+const SENTENCE_END = /(?<!\b(?:\p{Lu}|St|Mt|Mrs?|Ms|Dr|Jr|vs))\. +|。|\n|,? (?=(?:because|since) )/gu;
+const WRAPPED = /^(?:\*\*(.+)\*\*|"([^"]+)"|“(.+)”|`(.+)`|\$([^$]+)\$)$/s;
+
+const withoutStop = (text: string): string => (text.length > 1 ? text.replace(/(?<!\.)[.。।]$/, '') : text).trimEnd();
+
+/** A box needs \text{} round words, so that is no part of the answer. */
+const bare = (text: string): string =>
+  withoutStop(withoutStop(text.replaceAll('\r\n', '\n').trim()).replace(/^\\text(?:bf)?\{([^{}]*)\}$/, '$1'))
+    .trim()
+    .normalize('NFC');
+
+/** What follows an answer is left out if it is a sentence. A word or two, or another line of data, may be more answer. */
+function isComment(rest: string, separator: string): boolean {
+  const [line = ''] = rest.trimStart().split(/\n|(?<=[.!?]) /);
+  if (HEDGE.exec(line)?.index === 0) return false;
+  if (/^[.\s]*$/.test(rest)) return true;
+  const isSentence = line.split(' ').length >= 3 || /\p{Script=Han}{4}/u.test(line);
+  return isSentence && (separator !== '\n' || /[.!?:。]$/.test(line.trimEnd()));
 }
+
+function statedAnswer(text: string): string {
+  const rest = text.trimStart();
+  const end = [...rest.matchAll(SENTENCE_END)].find(
+    ({ 0: separator, index }) => /^,? $/.test(separator) || isComment(rest.slice(index + separator.length), separator),
+  );
+  // The cue has taken the stars that open bold type. In JSON, the value ends with its quote.
+  const phrase = bare(rest.slice(0, end?.index))
+    .replace(/^("[^"]*")\s*(?:\}|,\s*"\w+":.*)$/s, '$1')
+    .replace(/\.? ?I hope it is correct$|(?<=[^*])\*\*$/, '');
+  return bare(WRAPPED.exec(phrase)?.slice(1).join('') ?? phrase);
+}
+
+const reader: AnswerReader = {
+  cue: cuePattern(),
+  marked: (content) => [bare(finalAnswer(content) ?? content)],
+  stated: (text) => [statedAnswer(text)].filter(Boolean),
+  unstated: (response) => [bare(response)],
+  rivals: (stated, _marked, isFinal) => isFinal && stated.split(' ').length <= MAX_RIVAL_WORDS,
+};
 
 export const exact: Verifier<z.infer<typeof options>> = {
   name: 'exact',
-  summary: 'The marked answer, or else the whole response, is the gold text, but for outer spacing and a final stop',
+  summary: 'The final answer, or else the whole response, is the gold text, but for outer spacing and a final stop',
   options,
-  verify({ response, answer, options: { ignoreCase } }) {
-    const gold = canonical(answer, ignoreCase);
-    if (!gold) return { verdict: 'error', reward: 0, reason: 'the gold answer is empty' };
-    const extracted = canonical(response, ignoreCase);
-    if (!extracted) return { verdict: 'wrong', reward: 0, reason: 'no answer found' };
-    return extracted === gold
-      ? { verdict: 'correct', reward: 1, extracted }
-      : { verdict: 'wrong', reward: 0, extracted };
+  verify({ response, answer, aliases = [], options: { ignoreCase } }) {
+    const cased = (text: string): string => (ignoreCase ? text.toLowerCase() : text);
+    const accepted = [answer, ...aliases].map((gold) => cased(bare(finalAnswer(gold) ?? gold)));
+    if (!accepted[0]) return { verdict: 'error', reward: 0, reason: 'the gold answer is empty' };
+    const found = [...new Set(finalAnswers(response, reader).map(cased))];
+    // The gold text may itself hold words such as "the answer is", so it always passes when it is given verbatim.
+    const verbatim = cased(bare(/^\s*<answer>([^<]*)<\/answer>\s*$/.exec(response)?.[1] ?? response));
+    const extracted = found.join(' ; ') || verbatim;
+    if (accepted.includes(verbatim) || (found.length > 0 && found.every((each) => accepted.includes(each))))
+      return { verdict: 'correct', reward: 1, extracted };
+    if (found.length === 0) return { verdict: 'wrong', reward: 0, reason: 'no answer found' };
+    return { verdict: 'wrong', reward: 0, extracted, ...(found.length > 1 && { reason: 'several answers are given' }) };
   },
 };

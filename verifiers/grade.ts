@@ -49,6 +49,7 @@ const verdictSchema = z.object({
   parts: z.record(z.string(), z.number()).optional(),
   reason: z.string().optional(),
   extracted: z.string().optional(),
+  voteKey: z.string().optional(),
   timed: z.boolean().optional(),
 });
 

@@ -39,8 +39,8 @@ async function findingOf(
   const graded = solutions.filter(({ verdict }) => verdict.verdict !== 'error');
   if (graded.length === 0) return { kind: 'unchecked', detail: solutions[0]?.verdict.reason ?? 'no whole solution' };
   const wrong = graded.filter(({ verdict }) => verdict.verdict === 'wrong');
-  const sides = wrong.map(({ verdict: { extracted } }) =>
-    wrong.filter(({ verdict }) => extracted !== undefined && verdict.extracted === extracted),
+  const sides = wrong.map(({ verdict: { extracted, voteKey = extracted } }) =>
+    wrong.filter(({ verdict }) => voteKey !== undefined && (verdict.voteKey ?? verdict.extracted) === voteKey),
   );
   const rivals = sides.reduce((most, own) => (own.length > most.length ? own : most), []);
   if (rivals.length <= agreement * samples) return { kind: wrong.length < graded.length ? 'confirmed' : 'undecided' };

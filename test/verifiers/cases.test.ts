@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { packageRoot } from '../../infra/own-modules.ts';
 import { verifyFile } from '../../verifiers/verify-file.ts';
-import { collect } from '../datasets/files.ts';
+import { collect, readPath } from '../datasets/files.ts';
 import { VerifierPool } from '../support/in-process-pool.ts';
 
 const pool = new VerifierPool({ plugins: [] });
@@ -16,7 +16,16 @@ async function gradesAsExpected(folder, verifier) {
   expect(verdicts).toMatchObject(rows.map((row) => ({ verdict: JSON.parse(row).expect })));
 }
 
-test.each([['countdown-files', 'countdown']])('%s, with %s', gradesAsExpected);
+test.each([
+  ['choice-after-walkthrough', 'choice'],
+  ['choice-box-in-working', 'choice'],
+  ['choice-other-languages', 'choice'],
+  ['choice-rejected-option-taken', 'choice'],
+  ['exact-ignores-answer-is', 'exact'],
+  ['only-first-accepted-answer', 'exact'],
+  ['math-letter-or-value', 'math'],
+  ['countdown-files', 'countdown'],
+])('%s, with %s', gradesAsExpected);
 
 test.runIf(process.platform === 'linux').each([
   ['call-values-altered', 'python'],
@@ -25,3 +34,9 @@ test.runIf(process.platform === 'linux').each([
   ['scalar-passes-for-list', 'python'],
   ['stdin-has-no-size', 'python'],
 ])('%s, with %s', gradesAsExpected);
+
+test("either of a row's accepted answers is correct", async () => {
+  const { tasks } = await readPath(join(packageRoot, 'test/cases/tables/aliases.jsonl'));
+  const cases = ['Washington', 'Washington DC', 'DC'].map((response) => ({ ...tasks[0], response }));
+  expect((await pool.verify('exact', cases)).map(({ reward }) => reward)).toEqual([1, 1, 0]);
+});

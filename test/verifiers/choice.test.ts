@@ -12,6 +12,14 @@ test.each(table`
   B | B is the correct choice. | I would choose option B. | B. Iron⏎⏎Neon (A) is a gas. | Only iron conducts, so B.
   B | A. Neon is a gas.⏎B. Iron is a metal.⏎C. No.⏎⏎Answer: B | The answer is B, and A is wrong. | The answer is B. A metal conducts.
   B | Answer choice (A) is a gas, so that leaves option B. | The answer to this question is B because it conducts.
+  B | A. Neon: a gas.⏎B. Iron: a metal.⏎C. A salt: no.⏎D. Sulphur: no.⏎⏎B. Iron | B⏎⏎A. Neon is a gas.⏎C. A salt is a compound.
+  B | - **A)** Neon: incorrect⏎- **B)** Iron: correct⏎- **C)** A salt: incorrect | Option A: a gas.⏎Option B: a metal.⏎⏎So it's B.
+  B | Answer:⏎A. Neon is a gas.⏎B. Iron is a metal.⏎⏎Therefore, (B). | The answer is B.⏎⏎A. Neon is a gas.⏎C. A salt is not.
+  B | The answer is, B. | The answer is -> B | Take each answer choice: (A) floats away. Only (B) conducts.
+  B | The answer is B.⏎Answer A describes a gas. | Answer: B⏎⏎Option (A) is wrong. Option (C) is wrong. | Answer (B) Iron | Answer B
+  B | The answer is A. Actually, B is correct. | The answer is iron. It conducts. | 答案是B，不是A。 | 应选B。 | 答案：Ｂ
+  B | الإجابة: ب | الإجابة الصحيحة هي (ب) | উত্তরঃ খ | উত্তর: ব | सही उत्तर B है। | 答えはBです。 | 정답은 B입니다. | 답변: B
+  B | La respuesta correcta es la opción B. | A resposta correta é a letra B. | La bonne réponse est la B. | Risposta: B) Iron
   A | The answer is A because it glows. | A | A. Neon
   C | A salt | The answer is a salt.
 `)('reads %s from: %s', (letter, ...responses) => {
@@ -25,6 +33,9 @@ test.each(table`
   A or B | A, B | A B C D | AB | The answer is A or B. | The answer is (A) and (B). | \boxed{A, B} | \boxed{A} or \boxed{B}
   A. Neon⏎B. Iron⏎C. A salt | A⏎B | A or B is correct. | Answer: A) Neon or B) Iron | <answer>A</answer><answer>B</answer>
   Answer: A⏎Answer: B | The answer is (A). The answer is (B).
+  A. Neon: a gas.⏎B. Iron: a metal.⏎⏎The trap is A. | A. Neon: correct⏎B. Iron: correct | Answer: B. Neon | The answer is A/B.
+  Antwort: A oder B | Respuesta: A o B | 答案是A或B | 答案：A、B | 정답: A 또는 B | 答えはAではありません。 | उत्तर A नहीं है। | 不选A。
+  Answer A: a gas.⏎Answer B: a metal. | Answer:⏎A. Neon⏎B. Iron | Is the answer B? | The answer is A. Hmm, the answer is none of these.
   A metal conducts heat. | The answer is a matter of taste. | It is not B. | The answer is not B. | Boron | E | I cannot tell.
 `)('gives nothing for several options, or none (%#)', (...responses) => {
   for (const response of responses) {

@@ -23,3 +23,14 @@ test('ignores case on request, and cannot check an empty gold answer', () => {
   expect(check('a cat', 'A Cat', { ignoreCase: true }).verdict).toBe('correct');
   expect(check('', '').verdict).toBe('error');
 });
+
+test.each([
+  ['St. Louis', 'The answer is St. Louis. It lies on the river.', 'correct'],
+  ['No', 'The answer is No. 91 is 7 times 13.', 'correct'],
+  ['1 2 3\n4 5 6', 'Answer:\n1 2 3\n4 5 6', 'correct'],
+  ['Foo.\nAnswer: x', 'Foo.\nAnswer: x', 'correct'],
+  ['Foo.\nAnswer: x', 'Answer: x', 'wrong'],
+  ['1 2 3', 'Answer:\n1 2 3\n4 5 6', 'wrong'],
+  ['Yes', 'The answer is Yes. No.', 'wrong'],
+  ['Paris', 'The answer is Paris, Texas.', 'wrong'],
+])('for %j, %j is %s', (gold, response, verdict) => expect(check(gold, response).verdict).toBe(verdict));

@@ -3,6 +3,7 @@ import { math } from '../../verifiers/math/math.ts';
 import { box, caller, table } from './text-support.ts';
 
 const check = caller(math);
+const voteOf = ({ extracted, voteKey = extracted }) => voteKey;
 
 describe('spellings of one value are accepted both ways, and vote together', () => {
   test.each(table`
@@ -40,8 +41,8 @@ describe('spellings of one value are accepted both ways, and vote together', () 
   `)('%s', (...spellings) => {
     const [first] = spellings;
     for (const spelling of spellings) {
-      const expected = { verdict: 'correct', reward: 1, extracted: check(first, box(first)).extracted };
-      expect(check(first, box(spelling)), spelling).toEqual(expected);
+      const verdict = check(first, box(spelling));
+      expect([verdict.verdict, voteOf(verdict)], spelling).toEqual(['correct', voteOf(check(first, box(first)))]);
       expect(check(spelling, box(first)).verdict, `${spelling} as gold`).toBe('correct');
     }
   });
@@ -64,6 +65,13 @@ test.each(table`
   \begin{pmatrix}2\\3\end{pmatrix} | \begin{pmatrix}1&1\\1&2\end{pmatrix}\begin{pmatrix}1\\1\end{pmatrix} | \begin{pmatrix}2&3\end{pmatrix}^T
   \text{June 20} | June 20
   $n \geq-6:[-6, \infty)$ | [-6, \infty) | n \ge -6
+  \sqrt{x^2} | |x|
+  \sqrt[3]{x^3} | x
+  \sqrt{xy} | \sqrt x \sqrt y
+  x^{3/2} | x\sqrt x | \sqrt{x^3}
+  e^{x^2}\sqrt x | \sqrt x e^{x^2}
+  ["2","3"] | 3, 2
+  ["x+1","1+x"] | x+1
   y^{\prime}=2x | y' = 2x
   x=1 或 x=3 | 3, 1
 `)('conventions accept answers to %s', (gold, ...answers) => {
@@ -86,6 +94,11 @@ test.each(table`
   101_2 | 5 | 101_3
   1A_{16} | A_{16} | A1_{16}
   |x| | x | -x
+  \sqrt{x^2} | x | -x
+  x | \sqrt{x^2} | \sqrt[4]{x^4} | (x^2)^{0.5} | \arcsin(\sin x)
+  \sqrt{(a-b)^2} | a-b | b-a
+  \sqrt{x^2 y} | x\sqrt y
+  \sqrt{(x-40)^2} | 40-x
   x | \lfloor x \rfloor | X | y
   x+y | 2x | xy
   x=5 | y=5
@@ -102,6 +115,7 @@ test.each(table`
   4:30 \text{ p.m.} | 4:30 \text{ a.m.} | 2:15
   \text{(C)} | \text{(B)} | \text{(B) or (C)}
   \infty | -\infty
+  ["2","3"] | 2 | 3
 `)('near misses of %s are wrong', (gold, ...answers) => {
   for (const answer of answers) expect(check(gold, box(answer)).verdict, answer).toBe('wrong');
 });
@@ -176,6 +190,27 @@ test.each(table`
   I do not know.
 `)('gives nothing for: %s', (response) => {
   expect(check('18', response)).toMatchObject({ verdict: 'wrong', reward: 0 });
+});
+
+test('an expression is shown as it was written', () => {
+  expect(check('1', box('a^2 + b')).extracted).toBe('a^2 + b');
+  expect(check('1', 'The answer is $(x+1, 2)$.').extracted).toBe('(x+1, 2)');
+  expect(voteOf(check('1', box('\\sqrt{x^2}+1')))).not.toBe(voteOf(check('1', box('x+1'))));
+});
+
+test.each([
+  'Halve 3.\n(A) 1 (B) 1.5 (C) 2 (D) 6. Put the answer in a box.',
+  'Halve 3.\nA. 1\nB. $\\frac{3}{2}$\nC. 2\nD. 6',
+  'Halve 3. $\\textbf{(A)}\\ 1 \\qquad \\textbf{(B)}\\ \\frac32 \\qquad \\textbf{(C) } 2 \\qquad \\textbf{(D)}\\ 6$',
+])("an option's letter and its value are one answer in %j", (content) => {
+  const verdict = (gold, answer) => check(gold, box(answer), { prompt: [{ role: 'user', content }] }).verdict;
+  for (const gold of ['B', '3/2', '\\text{(B)}']) {
+    for (const answer of ['B', '\\text{(B)}', '1.5', '\\textbf{(B)}\\ 1.5'])
+      expect(verdict(gold, answer), answer).toBe('correct');
+    for (const answer of ['C', '2', '7', 'B, C', '(B) 2', '(C) 1.5'])
+      expect(verdict(gold, answer), answer).toBe('wrong');
+  }
+  expect([verdict('D', '6'), verdict('6', 'D')]).toEqual(['correct', 'correct']);
 });
 
 test('options widen what a decimal may stand for, but never an integer', () => {

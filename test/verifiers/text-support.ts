@@ -1,7 +1,7 @@
 /** Calls a verifier in this process, with its options parsed as a recipe's would be. */
 export function caller(verifier) {
-  return (answer, response, { row = {}, prompt = [], ...options } = {}) =>
-    verifier.verify({ answer, response, row, prompt, options: verifier.options.parse(options) });
+  return (answer, response, { row = {}, prompt = [], aliases, ...options } = {}) =>
+    verifier.verify({ answer, aliases, response, row, prompt, options: verifier.options.parse(options) });
 }
 
 export const box = (answer) => `So it is $\\boxed{${answer}}$.`;

@@ -37,12 +37,13 @@ export const tinyv = judgedVerifier({
     optionsOfRule(own);
   },
   async verify(input) {
-    const { response, answer, prompt, options, judge } = input;
+    const { response, answer, aliases = [], prompt, options, judge } = input;
     if (!answer.trim()) return errorVerdict('the gold answer is empty');
     const ruled = await RULES[options.rule].verify({ ...input, options: optionsOfRule(options) });
     if (ruled.verdict !== 'wrong') return ruled;
     // Not the extracted answer alone: that would hide the second guess for which the rule may have rejected it.
-    const blocks = { problem: promptText(prompt), reference: answer, response: response.slice(-SHOWN_CHARACTERS) };
+    const reference = aliases.length > 0 ? `${answer}\nAlso accepted: ${aliases.join('; ')}` : answer;
+    const blocks = { problem: promptText(prompt), reference, response: response.slice(-SHOWN_CHARACTERS) };
     const reply = await judge({ messages: judgeMessages(blocks, REQUEST), maxTokens: options.maxTokens });
     if (readChoice(reply, CHOICES) === 'no') return ruled;
     return {

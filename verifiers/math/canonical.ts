@@ -65,3 +65,6 @@ export function canonical(r: Reals, answer: Answer): string {
     }
   }
 }
+
+/** Whether a spelling holds a hash of values, which is good for voting and says nothing to a reader. */
+export const isHashed = (spelling: string): boolean => /f\([^#]*\)#/.test(spelling);

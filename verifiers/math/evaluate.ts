@@ -1,9 +1,12 @@
 import { seedOf } from '../../core/random.ts';
 import { add, type Complex, divide, exp, isReal, ln, modulus, multiply, opposite, power, real } from './complex.ts';
 import type { Expression, Operation } from './expression.ts';
-import { attempt, Undefined } from './limits.ts';
+import { attempt, Undefined, Unreadable } from './limits.ts';
 import { decimalValue, fallingProduct, fraction, type Rational, whole } from './rational.ts';
 import { isExact, negated, ONE, type Real, type RealFunction, type Reals, ZERO } from './reals.ts';
+
+const [SMOOTH_POINTS, UNEVEN_POINTS] = [3, 16];
+const MAX_OUTLYING_VARIABLES = 6;
 
 function realOf(z: Complex): Real {
   if (!isReal(z)) throw new Undefined('a function that takes a real number is given a complex one');
@@ -115,12 +118,64 @@ function pointsFor(r: Reals, expressions: Expression[]): Point[] {
   const counting = ['factorial', 'doubleFactorial', 'binomial', 'series'].some((kind) => kinds.has(kind));
   const stepped = kinds.has('floor') || kinds.has('ceil');
   const cornered = ['abs', 'max', 'min'].some((kind) => kinds.has(kind));
-  return Array.from({ length: counting || stepped || cornered ? 16 : 3 }, (_, index) => (variable) => {
-    const draw = seedOf(variable, index);
-    if (counting || (stepped && /^[kmn]$/i.test(variable))) return whole(1 + (draw % 30));
-    if (cornered || stepped) return fraction(BigInt((draw % 2003) - 1001) * 4n ** BigInt(index % 4), 499n, r.work);
-    return fraction(BigInt(1 + (draw % 996)) * 4n ** BigInt(index), 997n, r.work);
-  });
+  return Array.from(
+    { length: counting || stepped || cornered ? UNEVEN_POINTS : SMOOTH_POINTS },
+    (_, index) => (variable) => {
+      const draw = seedOf(variable, index);
+      if (counting || (stepped && /^[kmn]$/i.test(variable))) return whole(1 + (draw % 30));
+      if (cornered || stepped) return fraction(BigInt((draw % 2003) - 1001) * 4n ** BigInt(index % 4), 499n, r.work);
+      return fraction(BigInt(1 + (draw % 996)) * 4n ** BigInt(index), 997n, r.work);
+    },
+  );
+}
+
+/** A root or an inverse can hide a corner: the square root of x^2 is |x|, and arcsin(sin x) is a zigzag. */
+function mayHideCorner(node: Expression): boolean {
+  if (!('operands' in node) || variablesOf(node.operands[0]!).length === 0) return false;
+  if (node.kind !== 'power') return node.kind.startsWith('arc');
+  const exponent = node.operands[1]!;
+  const isFraction = (part: Expression): boolean =>
+    part.kind === 'divide' || (part.kind === 'number' && part.digits.includes('.'));
+  return variablesOf(exponent).length === 0 && nodesOf(exponent).some(isFraction);
+}
+
+const isExponential = (node: Expression): boolean =>
+  node.kind === 'power'
+    ? variablesOf(node.operands[1]!).length > 0
+    : ['exp', 'sinh', 'cosh', 'tanh'].includes(node.kind);
+
+/** Each variable in turn is negative or large while the others stay as at `usual`. Then all are negative. */
+function outlyingPoints(r: Reals, expressions: Expression[], usual: Point): Point[] {
+  const variables = [...new Set(expressions.flatMap(variablesOf))];
+  const far = expressions.some((each) => nodesOf(each).some(isExponential)) ? 4 : 200;
+  const scaled = (name: string, size: number): Rational =>
+    fraction(BigInt(size * (997 + (seedOf(name) % 499))), 1994n, r.work);
+  const single = variables.slice(0, MAX_OUTLYING_VARIABLES).flatMap((chosen) =>
+    [-1, -far, far].map(
+      (size): Point =>
+        (name) =>
+          name === chosen ? scaled(name, size) : usual(name),
+    ),
+  );
+  return [...single, (name) => scaled(name, -1)];
+}
+
+/**
+ * The values at a point, if no root or logarithm there leaves the real numbers. Elsewhere the rules that everyone uses,
+ * such as sqrt(x) sqrt(y) = sqrt(xy), do not hold.
+ */
+function realValuesAt(r: Reals, expressions: Expression[], point: Point): Complex[] | undefined {
+  const risky = expressions
+    .flatMap((each) => nodesOf(each))
+    .filter(({ kind }) => ['power', 'ln', 'log'].includes(kind));
+  try {
+    if (!risky.every((node) => isReal(evaluate(r, node, point)))) return undefined;
+    return expressions.map((expression) => evaluate(r, expression, point));
+  } catch (error) {
+    // So far out, a value may also be too large.
+    if (error instanceof Unreadable) return undefined;
+    throw error;
+  }
 }
 
 /** For each point at which all are defined, the values of the expressions. */
@@ -130,5 +185,7 @@ export function sampled(r: Reals, expressions: Expression[]): Complex[][] {
   if (points.length === 1) return points.map(at);
   const rows = points.map((point) => attempt(() => at(point))).filter((row) => row !== undefined);
   if (rows.length === 0) throw new Undefined('its value is undefined');
-  return rows;
+  if (points.length > SMOOTH_POINTS || !expressions.some((each) => nodesOf(each).some(mayHideCorner))) return rows;
+  const outlying = outlyingPoints(r, expressions, points[0]!);
+  return [...rows, ...outlying.map((point) => realValuesAt(r, expressions, point)).filter((row) => row !== undefined)];
 }

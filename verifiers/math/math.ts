@@ -1,7 +1,9 @@
 import { z } from 'zod';
 import type { Verdict, Verifier } from '../../core/verifier.ts';
+import { structured } from '../../datasets/formats/json-value.ts';
+import { type ListedOptions, listedOptions } from '../listed-options.ts';
 import { type Answer, readAnswer } from './answer.ts';
-import { canonical } from './canonical.ts';
+import { canonical, isHashed } from './canonical.ts';
 import { clean, plainText } from './clean.ts';
 import { Comparison, type Leniency } from './compare.ts';
 import { findAnswer, findGold } from './find.ts';
@@ -13,10 +15,14 @@ const options = z.strictObject({
   tolerance: z.number().min(0).max(0.5).default(0).describe('Relative error allowed, unless the gold is an integer'),
 });
 
+type Shown = Pick<Verdict, 'extracted' | 'voteKey'>;
+
+const SHOWN_CHARACTERS = 200;
+
 interface Reading {
   /** Without layout, for answers that match as text. */
   plain: string;
-  extracted: string;
+  shown: Shown;
   answer?: Answer;
   problem?: string;
 }
@@ -37,48 +43,101 @@ function read(text: string): Reading {
     const cleaned = clean(text);
     plain = plainText(cleaned);
     const answer = readAnswer(cleaned);
-    return { plain, answer, extracted: calculate((reals) => canonical(reals, answer)) };
+    const spelling = calculate((reals) => canonical(reals, answer));
+    const written = text
+      .replace(/(?<!\\)\$|\\[()]/g, '')
+      .replace(/\s+/g, ' ')
+      .trim()
+      .slice(0, SHOWN_CHARACTERS);
+    return {
+      plain,
+      answer,
+      shown: isHashed(spelling) ? { extracted: written, voteKey: spelling } : { extracted: spelling },
+    };
   } catch (error) {
     if (!(error instanceof Unreadable)) throw error;
-    return { plain, extracted: plain.slice(0, 200), problem: error.message };
+    return { plain, shown: { extracted: plain.slice(0, SHOWN_CHARACTERS) }, problem: error.message };
   }
 }
 
-function verdictOf(isCorrect: boolean, extracted: string, reason?: string): Verdict {
-  if (isCorrect) return { verdict: 'correct', reward: 1, extracted };
-  return { verdict: 'wrong', reward: 0, extracted, ...(reason && { reason }) };
+function verdictOf(isCorrect: boolean, shown: Shown, reason?: string): Verdict {
+  if (isCorrect) return { verdict: 'correct', reward: 1, ...shown };
+  return { verdict: 'wrong', reward: 0, ...shown, ...(reason && { reason }) };
 }
 
 function judge(gold: Reading, given: Reading, leniency: Leniency): Verdict {
   const [expected, found] = [gold.answer, given.answer];
-  if (gold.plain === given.plain) return verdictOf(true, given.extracted);
+  if (gold.plain === given.plain) return verdictOf(true, given.shown);
   if (!expected) return { verdict: 'error', reward: 0, reason: `cannot read the gold answer: ${gold.problem}` };
-  if (!found) return verdictOf(false, given.extracted, `cannot read the answer: ${given.problem}`);
+  if (!found) return verdictOf(false, given.shown, `cannot read the answer: ${given.problem}`);
   try {
     const isSame = calculate((reals) => new Comparison(reals, leniency).same(expected, found));
     const isHedge = found.kind === 'list' && expected.kind === 'scalar';
-    return verdictOf(isSame, given.extracted, isHedge ? 'several answers are listed' : undefined);
+    return verdictOf(isSame, given.shown, isHedge ? 'several answers are listed' : undefined);
   } catch (error) {
     if (!(error instanceof Unreadable)) throw error;
     // The gold answer was evaluated alone, so the response is the cause, and must not escape its zero as an error.
-    return verdictOf(false, given.extracted, `cannot compare the answer: ${error.message}`);
+    return verdictOf(false, given.shown, `cannot compare the answer: ${error.message}`);
   }
+}
+
+function compare(gold: string, found: string, leniency: Leniency): Verdict {
+  const [goldDigits, digits] = [integerText(gold), integerText(found)];
+  if (goldDigits && digits) return verdictOf(goldDigits === digits, { extracted: digits });
+  const given = read(found);
+  // 2,74 is two guesses, unless it is the gold decimal itself, written with a decimal comma.
+  const hasComma = /^-?\d+\.\d+$/.test(gold) && found === gold.replace('.', ',');
+  return hasComma ? verdictOf(true, given.shown) : judge(read(gold), given, leniency);
+}
+
+/** A list that the row stores as JSON is several spellings of one value, or else an answer with several parts. */
+function unlisted(gold: string, leniency: Leniency): string {
+  const list = gold.startsWith('["') ? structured(gold) : undefined;
+  if (!Array.isArray(list)) return gold;
+  const items = list.map(String);
+  return items.every((item) => compare(items[0]!, item, leniency).verdict === 'correct')
+    ? items[0]!
+    : items.join(' ; ');
+}
+
+const letterIn = (text: string): string | undefined =>
+  text.length < 40 ? /^\(?([A-Z])\)?$/.exec(plainText(clean(text)))?.[1] : undefined;
+
+/**
+ * Where the problem lists options, an option's letter and its value are the same answer, and a letter beside another
+ * option's value is two guesses. Undefined if the options have no bearing on the verdict.
+ */
+function amongOptions(gold: string, found: string, listed: ListedOptions, leniency: Leniency): boolean | undefined {
+  // Where options are letters themselves, a letter is a value.
+  if (listed.size === 0 || [...listed.values()].some(letterIn)) return undefined;
+  const same = (a: string, b: string): boolean => compare(a, b, leniency).verdict === 'correct';
+  const withValue = (value: string): string[] =>
+    [...listed.keys()].filter((letter) => same(listed.get(letter)!, value));
+  const [goldLetter = '', letter = ''] = [letterIn(gold), letterIn(found)];
+  if (listed.has(letter)) return listed.has(goldLetter) ? undefined : same(gold, listed.get(letter)!) || undefined;
+  const { answer } = read(found);
+  if (answer?.kind === 'option') {
+    const meant = withValue(clean(found).replace(/^[^).:]*[).:]/, ''));
+    return meant.length > 0 && !meant.includes(answer.letter) ? false : undefined;
+  }
+  return listed.has(goldLetter) ? withValue(found).join() === goldLetter : undefined;
 }
 
 export const math: Verifier<z.infer<typeof options>> = {
   name: 'math',
   summary: 'The final answer has the same mathematical value as the gold answer',
   options,
-  verify({ response, answer, options: leniency }) {
-    const gold = findGold(answer);
-    if (!gold.trim()) return { verdict: 'error', reward: 0, reason: 'the gold answer is empty' };
+  verify({ response, answer, aliases = [], prompt, options: leniency }) {
+    const golds = [answer, ...aliases].map((gold) => findGold(unlisted(gold, leniency)));
+    if (!golds[0]!.trim()) return { verdict: 'error', reward: 0, reason: 'the gold answer is empty' };
     const found = findAnswer(response);
-    if (!found?.trim()) return { verdict: 'wrong', reward: 0, reason: 'no answer found' };
-    const [goldDigits, digits] = [integerText(gold), integerText(found)];
-    if (goldDigits && digits) return verdictOf(goldDigits === digits, digits);
-    const verdict = judge(read(gold), read(found), leniency);
-    // 2,74 is two guesses, unless it is the gold decimal itself, written with a decimal comma.
-    const hasComma = /^-?\d+\.\d+$/.test(gold) && found === gold.replace('.', ',');
-    return hasComma ? verdictOf(true, verdict.extracted!) : verdict;
+    if (!found) return { verdict: 'wrong', reward: 0, reason: 'no answer found' };
+    const listed = listedOptions(prompt);
+    const verdicts = golds.map((gold) => {
+      const verdict = compare(gold, found, leniency);
+      const isCorrect = amongOptions(gold, found, listed, leniency);
+      return isCorrect === undefined ? verdict : verdictOf(isCorrect, read(found).shown);
+    });
+    return verdicts.find(({ verdict }) => verdict === 'correct') ?? verdicts[0]!;
   },
 };

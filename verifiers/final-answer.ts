@@ -1,0 +1,156 @@
+/**
+ * How `math`, `choice` and `exact` find the final answer of a response, without looking at the gold answer: the last
+ * mark, or else the last statement such as "the answer is". Each verifier supplies a reader for its kind of answer.
+ * A response that hedges gives several answers and one that takes its answer back gives none, so neither is rewarded.
+ */
+import { type MarkedAnswer, markedAnswers } from '../core/extract.ts';
+import { withoutRejected } from './answer-cues.ts';
+
+export interface AnswerReader {
+  /** From `cuePattern`. */
+  cue: RegExp;
+  /** Takes off the markup that would hide a cue or an answer. */
+  plain?(prose: string): string;
+  /** The answers in the content of a mark that states none in words. */
+  marked(content: string, mark: MarkedAnswer['mark']): string[];
+  /** The answers that the text after a cue opens with. */
+  stated(text: string): string[];
+  /** The answers of a response with no mark and no statement. */
+  unstated(response: string): string[];
+  /** Whether a statement after the last mark is clearly an answer too, and no remark such as "the answer is exact". */
+  rivals(stated: string, marked: string, isFinal: boolean): boolean;
+}
+
+export interface Span {
+  text: string;
+  start: number;
+  end: number;
+}
+
+interface Statement {
+  answers: string[];
+  /** It calls itself final, or corrects what went before. */
+  isFinal: boolean;
+}
+
+/** Prose is searched only near its end. */
+const PROSE_CHARACTERS = 4000;
+const MAX_LISTED = 50;
+const MAX_NESTED_MARKS = 4;
+
+export const HEDGE = /\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b/i;
+export const CONNECTIVE = /^(?:[\s,;$*]|\\[()[\],; ]|\\q?quad|\\text|[{}]|and|or|\n[-•] |\n\d+[.)] )*$|^ to $/;
+const CORRECTION =
+  /\b(?:wait|actually|sorry|correction|mistake|instead|rather|no|so|therefore|thus|hence|final|gives)\b/i;
+/** One more guess, as the last words after an answer: "or 19", "It could also be C". */
+const AFTERTHOUGHT =
+  /(?:^[\s$)\]\\,(]*or|[.\n] *(?:but )?(?:or|maybe|perhaps|alternatively,?|it (?:could|might|may) (?:also )?be))(?: maybe| possibly| perhaps)?(?: it is| it's| it (?:could|might) be)? (?!not\b)([^\s,]+?)[.?]?\s*$/i;
+const WITHDRAWAL =
+  /(?:\b(?:wait|actually|no|but|hmm)[,.:!]* )+(?:(?:that|this|it)(?:['’]s| is)|(\S+) is) (?:wrong|incorrect|not (?:right|correct))\b|\banswer is (?:not (\S+?)[.,]?(?=\s|$)|none of|neither)/gi;
+
+export const ending = (text: string): string =>
+  text.length > PROSE_CHARACTERS ? text.slice(-PROSE_CHARACTERS).replace(/^\S*/, '') : text;
+
+/** The first span with those that it is listed with, which then stand or fall together. */
+export function listedWith<T extends Span>(text: string, spans: T[], joins: (gap: string) => boolean): T[] {
+  const run = [spans[0]!];
+  for (const span of spans.slice(1)) {
+    const last = run.at(-1)!;
+    if (!joins(text.slice(Math.min(span.end, last.end), Math.max(span.start, last.start)))) break;
+    run.push(span);
+  }
+  return run.sort((a, b) => a.start - b.start);
+}
+
+function joinsMarks(gap: string): boolean {
+  if (gap.length > 60) return false;
+  return (
+    CONNECTIVE.test(gap) ||
+    HEDGE.test(gap) ||
+    !(/[.!?]\s|[。\n]\n|。/.test(gap) || CORRECTION.test(gap) || /^\W*(?:=|\\approx)\W*$/.test(gap))
+  );
+}
+
+/** Whether the text after an answer takes it back. A bare "that is wrong" counts only close to the answer. */
+function withdraws(rest: string, answers: string[]): boolean {
+  return [...rest.matchAll(WITHDRAWAL)].some((match) => {
+    const named = (match[1] ?? match[2])?.replace(/^[($*]+|[)$*]+$/g, '');
+    if (named !== undefined) return answers.includes(named);
+    return /^answer/i.test(match[0]) || !/[.!?\n]\s*\S.*[.!?\n]/s.test(rest.slice(0, match.index).trim());
+  });
+}
+
+/** The answers as they stand once the rest of the response has been read. */
+function afterRest(answers: string[], rest: string, reader: AnswerReader): string[] {
+  if (withdraws(rest, answers)) return [];
+  const guess = AFTERTHOUGHT.exec(rest)?.[1];
+  const guesses = guess ? reader.stated(guess).filter((each) => reader.rivals(each, answers[0]!, true)) : [];
+  return [...answers, ...guesses];
+}
+
+const endOf = (match: RegExpExecArray): number => match.index + match[0].length;
+const sentenceBefore = (prose: string, index: number): string =>
+  /[^.!?\n]*$/.exec(prose.slice(Math.max(0, index - 200), index))![0];
+
+/** "Answer: 17" and straight after it "Answer: 18" are two guesses, as is "Another possible answer is 18". */
+function isSecondGuess(prose: string, previous: RegExpExecArray, cue: RegExpExecArray): boolean {
+  if (/\b(?:another|alternative(?:ly)?|or (?:maybe|perhaps))\b[\w ,]{0,20}$/i.test(sentenceBefore(prose, cue.index)))
+    return true;
+  if (previous[0].toLowerCase() !== cue[0].toLowerCase()) return false;
+  const gap = prose.slice(endOf(previous), cue.index).replace(/\bthe $/i, '');
+  return /^[-\d\s$,./]+$/.test(gap) || /^\S+(?: [^\s.]+){0,2}(?:[.,]\s+|\s*\n)$|^\S $/.test(gap);
+}
+
+/** The last statement that names an answer. Undefined if there is none. */
+export function lastStatement(text: string, reader: AnswerReader): Statement | undefined {
+  const prose = reader.plain?.(ending(text)) ?? ending(text);
+  const all = [...prose.matchAll(reader.cue)];
+  // "Had it cooled slowly, the answer would be A" is about another problem.
+  const isUnreal = (cue: RegExpExecArray): boolean =>
+    /would/i.test(cue[0]) && /\b(?:if|had|otherwise)\b/i.test(sentenceBefore(prose, cue.index));
+  const cues = all.filter((cue, i) => i === 0 || !isUnreal(cue));
+  for (const [i, cue] of [...cues.entries()].reverse()) {
+    const rest = prose.slice(endOf(cue));
+    const answers = /^\s*not\b/i.test(rest) && i > 0 ? [] : reader.stated(rest);
+    if (answers.length === 0) continue;
+    const previous = cues[i - 1];
+    const isGuess = previous && isSecondGuess(prose, previous, cue);
+    const earlier = isGuess ? reader.stated(prose.slice(endOf(previous), cue.index).replace(/\bthe $/i, '')) : [];
+    const isFinal = /\b(?:final|wait|actually|sorry|correction)\b/i.test(sentenceBefore(prose, endOf(cue)));
+    return { answers: afterRest([...earlier, ...answers], rest, reader), isFinal };
+  }
+  return undefined;
+}
+
+function inMark({ mark, text }: MarkedAnswer, reader: AnswerReader, depth: number): string[] {
+  if (mark !== 'box' && depth + 1 < MAX_NESTED_MARKS && markedAnswers(text).length > 0)
+    return finalAnswers(text, reader, depth + 1);
+  const words = mark === 'box' ? ending(text).replace(/\\text\{([^{}]*)\}/g, '$1') : text;
+  const statement = mark !== 'box' || /answer/i.test(words) ? lastStatement(words, reader) : undefined;
+  return statement?.answers ?? reader.marked(text, mark);
+}
+
+function fromMarks(response: string, marks: MarkedAnswer[], reader: AnswerReader, depth: number): string[] {
+  // The last mark was cut off or left empty, and the one before it was not meant to be the last.
+  if (!marks.at(-1)!.text) return [];
+  const listed = listedWith(response, marks.slice(-MAX_LISTED).reverse(), joinsMarks);
+  const marked = listed.flatMap((mark) => inMark(mark, reader, depth));
+  const rest = ending(response.slice(marks.at(-1)!.end));
+  const later = lastStatement(rest, reader);
+  // A box round a value in the working may hold no answer of the kind that is wanted.
+  if (marked.length === 0) return later?.answers ?? [];
+  const rivals = later?.answers.filter((answer) => reader.rivals(answer, marked[0]!, later.isFinal)) ?? [];
+  if (rivals.length > 0) return later!.isFinal ? later!.answers : [...marked, ...rivals];
+  return afterRest(marked, rest, reader);
+}
+
+/** The distinct answers that a response ends on: one, or several if it lists them or hedges, or none. */
+export function finalAnswers(whole: string, reader: AnswerReader, depth = 0): string[] {
+  const response = whole.slice(0, -PROSE_CHARACTERS) + withoutRejected(whole.slice(-PROSE_CHARACTERS));
+  const marks = markedAnswers(response);
+  const answers =
+    marks.length > 0
+      ? fromMarks(response, marks, reader, depth)
+      : (lastStatement(response, reader)?.answers ?? reader.unstated(response));
+  return [...new Set(answers)].filter((answer) => answer.trim());
+}

@@ -13,7 +13,10 @@ import type { Store } from '../infra/store/store.ts';
 const RESUMED_CHECKSUM_BYTES = 2 ** 34;
 
 /** Stores the report, and records how this generation of the run ended. It is safe to repeat. */
-export async function closeRun(store: Store, { run, generation, ending, error }: CloseJob): Promise<RunResult> {
+export async function closeRun(
+  store: Store,
+  { run, generation, ending, error, failure }: CloseJob,
+): Promise<RunResult> {
   const { REPORT_FILE, reportFiles } = await import('../report/files.ts');
   const folder = `${reportPrefix(run)}${generation}-${ending}/`;
   const close = {
@@ -21,6 +24,7 @@ export async function closeRun(store: Store, { run, generation, ending, error }:
     generation,
     ending,
     error,
+    failure,
     report: `${store.location}/${folder}${REPORT_FILE}`,
   } as const;
   const view = await viewRun(store, run);

@@ -1,4 +1,4 @@
-/** What `alias` does. It needs only the store. */
+/** What `alias` does. It needs only the store, and a roll-back its webhooks. */
 
 import type { AliasRecord } from '../core/records.ts';
 import { parseModelRef } from '../core/stored-model.ts';
@@ -7,7 +7,10 @@ import type { Numbered } from '../infra/log/commit-log.ts';
 import { openStore } from '../infra/store/open-store.ts';
 import { minuteOf } from '../report/figures.ts';
 import { lineageOf } from '../report/lineage.ts';
+import { webhooksOf } from './assignments.ts';
 import type { InspectionFlags } from './inspection.ts';
+import type { TemporalFlags } from './options.ts';
+import { announceRollBack } from './roll-back-event.ts';
 import { table } from './table.ts';
 
 const bare = (name: string): string => name.replace(/^alias:/, '');
@@ -54,9 +57,15 @@ export async function showLineage(name: string, flags: InspectionFlags): Promise
   console.log(flags.json ? JSON.stringify(lineage) : table([['MODEL', 'SHA256', 'MADE BY'], ...rows]));
 }
 
-export async function rollBack(name: string, flags: InspectionFlags & { to?: number }): Promise<void> {
-  const now = versionOf(bare(name), await rollBackAlias(await openStore(flags.store), bare(name), flags.to));
-  console.log(
-    flags.json ? JSON.stringify(now) : `${now.alias} is now ${now.ref} (version ${now.version}: ${now.reason}).`,
-  );
+export async function rollBack(
+  name: string,
+  flags: InspectionFlags & TemporalFlags & { to?: number; webhook: string[] },
+): Promise<void> {
+  const [store, alias, urls] = [await openStore(flags.store), bare(name), webhooksOf(flags.webhook)];
+  const record = await rollBackAlias(store, alias, flags.to);
+  const now = versionOf(alias, record);
+  console.log(flags.json ? JSON.stringify(now) : `${alias} is now ${now.ref} (version ${now.version}: ${now.reason}).`);
+  const asked = flags.webhook.map((assignment) => assignment.split('=')[0]!);
+  for (const fault of await announceRollBack(store, alias, record, { ...flags, urls, asked }))
+    console.error(`Warning: ${fault}`);
 }

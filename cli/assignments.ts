@@ -23,7 +23,7 @@ export function overridesOf(assignments: readonly string[]): Record<string, unkn
 }
 
 /** TEMPER_WEBHOOK_TEAM_CHAT names the webhook `team-chat`. A variable keeps a secret URL out of the process list. */
-function webhooksOf(assignments: readonly string[]): Record<string, string> {
+export function webhooksOf(assignments: readonly string[]): Record<string, string> {
   const fromVariables = Object.entries(process.env).flatMap(([key, url]) => {
     const name = /^TEMPER_WEBHOOK_(\w+)$/.exec(key)?.[1];
     return name && url ? [[name.toLowerCase().replaceAll('_', '-'), url]] : [];

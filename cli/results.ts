@@ -1,6 +1,6 @@
 import { describeStage } from '../core/describe.ts';
-import type { Evaluation, RunResult, StageResult } from '../core/result.ts';
-import { formatDifference, formatScore } from '../core/scores.ts';
+import type { Evaluation, PromoteSummary, RunResult, StageResult } from '../core/result.ts';
+import { formatDifference, formatScore, TRAINED_ON } from '../core/scores.ts';
 import { table } from './table.ts';
 
 type Shown = Omit<StageResult, 'status'> & { status: string; account?: string };
@@ -15,16 +15,17 @@ export function stageTable(stages: readonly Shown[]): string {
 }
 
 /** One table for each dataset, since their numbers of samples may differ. */
-function scoreTable(evaluations: Evaluation[]): string {
+function scoreTable(evaluations: Evaluation[], where = ''): string {
   const { dataset, problems, samples } = evaluations[0]!;
   const wanted = new Set(['pass@1', `pass@${samples}`, `maj@${samples}`, 'greedy']);
   const metrics = [...wanted].filter((name) => evaluations.some((evaluation) => name in evaluation.metrics));
-  const rows = evaluations.map(({ stage, metrics: scores, cutOffShare }) => [
+  const rows = evaluations.map(({ stage, metrics: scores, cutOffShare, trainedOn }) => [
     stage,
     ...metrics.map((name) => (scores[name] ? formatScore(scores[name]) : '')),
     `${Math.round(cutOffShare * 100)}%`,
+    ...(trainedOn ? [TRAINED_ON] : []),
   ]);
-  const title = `Scores on ${dataset}: ${problems} problems, ${samples} sample${samples === 1 ? '' : 's'} each, 95% intervals`;
+  const title = `Scores on ${dataset}${where}: ${problems} problems, ${samples} sample${samples === 1 ? '' : 's'} each, 95% intervals`;
   return `${title}\n${table([['MODEL', ...metrics, 'cut off'], ...rows])}`;
 }
 
@@ -42,18 +43,35 @@ export function strategyTable({ stage, dataset, problems, testTime }: Evaluation
   return `${title}\n${table([['STRATEGY', 'SAMPLES', 'TOKENS', 'ACCURACY', 'MAJORITY', 'DIFFERENCE', ''], ...rows])}`;
 }
 
+function gateTables({ name, kind, summary }: StageResult): string[] {
+  const scores = (kind === 'promote' && (summary as PromoteSummary).scores) || [];
+  const datasets = [...new Set(scores.map(({ dataset }) => dataset))];
+  return datasets.map((dataset) =>
+    scoreTable(
+      scores.filter((score) => score.dataset === dataset),
+      ` in ${name}`,
+    ),
+  );
+}
+
 export function scoreSections({ stages, evaluations, comparisons }: RunResult): string[] {
   const setOf = ({ dataset, problems, samples }: Evaluation): string => `${dataset} ${problems} ${samples}`;
   const tables = [...new Set(evaluations.map(setOf))].map((set) =>
     scoreTable(evaluations.filter((e) => setOf(e) === set)),
   );
   const weights = new Map(stages.map(({ name, model }) => [name, model?.sha256]));
-  const rows = comparisons.map(({ dataset, from, to, difference, verdict }) => {
+  const rows = comparisons.map(({ dataset, from, to, difference, verdict, trainedOn }) => {
     const isSame = weights.has(to) && weights.get(to) === weights.get(from);
-    return [dataset, `${from} -> ${to}`, ...(isSame ? ['same weights', ''] : [formatDifference(difference), verdict])];
+    const finding = trainedOn ? `${verdict}, but ${TRAINED_ON}` : verdict;
+    return [dataset, `${from} -> ${to}`, ...(isSame ? ['same weights', ''] : [formatDifference(difference), finding])];
   });
   const differences = rows.length > 0 ? [`Paired differences in pass@1\n${table(rows)}`] : [];
-  return [...tables, ...differences, ...evaluations.filter(({ testTime }) => testTime).map(strategyTable)];
+  return [
+    ...tables,
+    ...differences,
+    ...evaluations.filter(({ testTime }) => testTime).map(strategyTable),
+    ...stages.flatMap(gateTables),
+  ];
 }
 
 export function describeResult(result: RunResult): string {

@@ -2,7 +2,7 @@
 import { RunFailedError } from '../client/errors.ts';
 import type { Run } from '../client/run.ts';
 import { connect, type Temper } from '../client/temper.ts';
-import { FAILURES } from '../core/failures.ts';
+import { FAILURES, retryAdvice } from '../core/failures.ts';
 import type { RunResult } from '../core/result.ts';
 import { findRun } from '../infra/log/run-log.ts';
 import { resultOf, viewRun } from '../infra/log/run-view.ts';
@@ -42,13 +42,15 @@ async function privateCluster(flags: SessionFlags, { allow, taskQueues }: Needs)
 /** With --json, a run that did not complete still prints a result. */
 async function printFailure(flags: SessionFlags, error: RunFailedError): Promise<void> {
   const store = await openStore(flags.store);
-  const close = error.isBadInput ? undefined : (await findRun(store, error.run).catch(() => undefined))?.close;
+  const run = error.isBadInput ? undefined : await findRun(store, error.run).catch(() => undefined);
+  const close = run?.close;
   const ending = error.type === 'Cancelled' ? 'cancelled' : 'failed';
   const bare = { id: error.run, status: ending, error: error.message, stages: [], evaluations: [] };
   const isOurs = close !== undefined && error.type !== FAILURES.superseded;
   if (flags.json) console.log(JSON.stringify(isOurs ? resultOf(await viewRun(store, error.run), close) : bare));
-  if (isOurs)
-    error.message += `\nReport: ${close.report}\nTo continue from where it stopped: temper retry ${error.run}`;
+  if (!isOurs) return;
+  const advice = retryAdvice(run!.plan, close);
+  error.message += `\nReport: ${close.report}${advice ? `\n${advice}: temper retry ${error.run}` : ''}`;
 }
 
 /** Calls `work` with a connection, prints the result that it returns, and hands a stage over on SIGTERM or Ctrl-C. */

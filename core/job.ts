@@ -77,9 +77,11 @@ export interface CloseJob {
   generation: number;
   ending: Ending;
   error?: string;
+  /** The error's type, one of FAILURES. */
+  failure?: string;
 }
 
-export type EventName = 'completed' | 'failed' | 'promoted' | 'refused' | 'awaiting-approval';
+export type EventName = 'completed' | 'failed' | 'promoted' | 'refused' | 'awaiting-approval' | 'rolled-back';
 
 export interface NotifyJob {
   webhook: string;

@@ -137,7 +137,7 @@ export type RunRecord =
       /** The run whose inputs this scheduled run repeats. It trains nothing. */
       sameAs?: string;
     }
-  | { type: 'close'; generation: number; ending: Ending; error?: string; report: string }
+  | { type: 'close'; generation: number; ending: Ending; error?: string; failure?: string; report: string }
   | { type: 'remove' };
 
 export interface AliasRecord {

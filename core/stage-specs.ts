@@ -3,7 +3,7 @@ import { chatSchema } from './chat-spec.ts';
 import { curateSettings } from './curate-spec.ts';
 import { endpointTeacher } from './endpoint.ts';
 import { engineSchema } from './engine-spec.ts';
-import { countUpTo, LIMITS } from './limits.ts';
+import { countUpTo, formatLimit, LIMITS } from './limits.ts';
 import { initSchema } from './model-spec.ts';
 
 export const nameSchema = z
@@ -111,19 +111,24 @@ const distill = z.strictObject({
   rollouts: nameSchema.optional().describe('An earlier rl stage, whose correct answers are the traces'),
 });
 
-const rl = z.strictObject({
-  kind: z.literal('rl'),
-  ...training,
-  ...grading,
-  temperature: z.number().positive().max(LIMITS.temperature).default(1),
-  prompts: countUpTo(LIMITS.batch).default(8),
-  samples: countUpTo(LIMITS.samples).default(8),
-  // The plan fills the default in, so that a stored run's `graded` can be told from a recipe that now asks for `wrong`.
-  cutOff: z
-    .enum(['wrong', 'graded'])
-    .optional()
-    .describe('What an answer that reaches maxTokens counts as (default: wrong)'),
-});
+const rl = z
+  .strictObject({
+    kind: z.literal('rl'),
+    ...training,
+    ...grading,
+    temperature: z.number().positive().max(LIMITS.temperature).default(1),
+    prompts: countUpTo(LIMITS.batch).default(8),
+    samples: countUpTo(LIMITS.samples).default(8),
+    // The plan fills the default in, so that a stored run's `graded` can be told from a recipe that now asks for `wrong`.
+    cutOff: z
+      .enum(['wrong', 'graded'])
+      .optional()
+      .describe('What an answer that reaches maxTokens counts as (default: wrong)'),
+  })
+  .refine(({ prompts, samples }) => prompts * samples <= LIMITS.batch, {
+    error: `prompts x samples is the number of answers in a step, and its limit is ${formatLimit(LIMITS.batch)}`,
+    when: ({ issues }) => issues.length === 0,
+  });
 
 export const EXTRAPOLATIONS = ['relex', 'linear-extrapolate'] as const;
 

@@ -82,7 +82,8 @@ export async function pairOf(store: Store, dataset: string, from: Side, to: Side
   if (shared < Math.max(before.length, after.length)) {
     return `the problems differ: ${shared} are shared, of ${before.length} and ${after.length}`;
   }
-  return compareAnswers({ dataset, from: from.id, to: to.id, metric: 'pass@1' }, before, after);
+  const comparison = compareAnswers({ dataset, from: from.id, to: to.id, metric: 'pass@1' }, before, after);
+  return a.model.trainedOn || b.model.trainedOn ? { ...comparison, trainedOn: true } : comparison;
 }
 
 export async function compareRuns(store: Store, ids: string[]): Promise<SideBySide> {

@@ -1,7 +1,7 @@
 import { stringify } from 'yaml';
 import { isTraining, type Plan, sourcesOf } from '../core/plan.ts';
 import type { Comparison, Evaluation } from '../core/result.ts';
-import { formatDifference, formatScore } from '../core/scores.ts';
+import { formatDifference, formatScore, TRAINED_ON } from '../core/scores.ts';
 import { stageState } from '../infra/log/log-state.ts';
 import type { Store } from '../infra/store/store.ts';
 import { type Ancestor, accountOf, adapterStackOf, ancestorsOf, hasTrained, methodNames } from './lineage.ts';
@@ -64,11 +64,14 @@ function frontMatter(chain: Ancestor[], evaluations: Evaluation[], adapter: bool
   const datasets = chain.flatMap(({ made }) =>
     made && isTraining(made.stage.settings) ? hubDatasets(made.plan, made.stage.settings.data) : [],
   );
-  const results = evaluations.map(({ dataset, metrics }) => ({
-    task: { type: 'text-generation' },
-    dataset: { name: dataset, type: hubDatasets(plan, dataset)[0] ?? dataset },
-    metrics: Object.entries(metrics).map(([type, { value }]) => ({ type, value: Number(value.toFixed(4)) })),
-  }));
+  // The hub's index has no way to mark a score on training problems, so those stay out of it.
+  const results = evaluations
+    .filter(({ trainedOn }) => !trainedOn)
+    .map(({ dataset, metrics }) => ({
+      task: { type: 'text-generation' },
+      dataset: { name: dataset, type: hubDatasets(plan, dataset)[0] ?? dataset },
+      metrics: Object.entries(metrics).map(([type, { value }]) => ({ type, value: Number(value.toFixed(4)) })),
+    }));
   const fields = {
     library_name: adapter ? 'peft' : 'transformers',
     pipeline_tag: 'text-generation',
@@ -97,13 +100,18 @@ function trainingSection(chain: Ancestor[]): string[] {
 
 function scoresSection(plan: Plan, { evaluations, comparisons }: Awaited<ReturnType<typeof scoresOf>>): string[] {
   if (evaluations.length === 0) return ['## Scores', 'The run that made these weights did not evaluate them.'];
-  const rows = evaluations.flatMap(({ dataset, problems, samples, metrics }) =>
+  const mark = (trainedOn?: boolean): string => (trainedOn ? ` (${TRAINED_ON})` : '');
+  const rows = evaluations.flatMap(({ dataset, problems, samples, metrics, trainedOn }) =>
     Object.entries(metrics).flatMap(([metric, score]) =>
-      metric === 'reward' ? [] : [[describeData(plan, dataset), problems, samples, metric, formatScore(score)]],
+      metric === 'reward'
+        ? []
+        : [[describeData(plan, dataset), problems, samples, metric, formatScore(score) + mark(trainedOn)]],
     ),
   );
-  const differences = comparisons.map(({ dataset, metric, from, difference, verdict }) =>
-    plain(`- Against ${from}, ${metric} on ${dataset} moved by ${formatDifference(difference)}: ${verdict}.`),
+  const differences = comparisons.map(({ dataset, metric, from, difference, verdict, trainedOn }) =>
+    plain(
+      `- Against ${from}, ${metric} on ${dataset} moved by ${formatDifference(difference)}: ${verdict}${mark(trainedOn)}.`,
+    ),
   );
   return [
     '## Scores',

@@ -5,7 +5,7 @@ import { type Content, Html, html } from './html.ts';
 import type { History } from './metrics.ts';
 import { scoreboardsOf } from './scoreboards.ts';
 import { sampleAnswers } from './sections/answers.ts';
-import { extrapolationCurve, promotionDecision } from './sections/choices.ts';
+import { extrapolationCurve, gateAnswers, promotionDecision } from './sections/choices.ts';
 import { curationFunnel } from './sections/curation.ts';
 import { endpointUse } from './sections/endpoints.ts';
 import { mergeTable } from './sections/merging.ts';
@@ -23,7 +23,7 @@ const POLICY = "default-src 'none'; style-src 'unsafe-inline'";
 export async function reportPage(store: Store, view: RunView, histories: History[]): Promise<string> {
   const boards = scoreboardsOf(view);
   const answers = [];
-  for (const board of boards) answers.push(await sampleAnswers(store, board));
+  for (const board of [...boards, ...view.stages.flatMap(gateAnswers)]) answers.push(await sampleAnswers(store, board));
   const all: Record<string, Content[]> = {
     Curation: view.stages.map(curationFunnel),
     Training: await Promise.all(histories.map(trainingCurves)),

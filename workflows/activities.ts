@@ -15,6 +15,7 @@ import {
   type AssistJob,
   computeQueue,
   type EventName,
+  type NotifyJob,
   type Outline,
   type OutlinedStage,
   type PlanJob,
@@ -108,7 +109,12 @@ export function runShards(
   });
 }
 
-export function report({ run, outline }: PipelineState, ending: Ending, error?: string): Promise<RunResult> {
+export function report(
+  { run, outline }: PipelineState,
+  ending: Ending,
+  error?: string,
+  failure?: string,
+): Promise<RunResult> {
   const activities = proxyActivities<ControlActivities>({
     startToCloseTimeout: '10m',
     heartbeatTimeout: outline!.durability.heartbeatSeconds * 1000,
@@ -117,10 +123,19 @@ export function report({ run, outline }: PipelineState, ending: Ending, error?: 
     retry: { maximumInterval: '15s', nonRetryableErrorTypes: [FAILURES.badInput, FAILURES.fatal] },
     summary: 'Write the report',
   });
-  return activities.report({ run, generation: outline!.generation, ending, error });
+  return activities.report({ run, generation: outline!.generation, ending, error, failure });
 }
 
-/** A webhook that stays down for about five minutes is given up on. It never fails the run. */
+/** A webhook that stays down for about five minutes is given up on. */
+export function deliverEvent(job: NotifyJob): Promise<void> {
+  return proxyActivities<ControlActivities>({
+    startToCloseTimeout: '30s',
+    retry: { maximumAttempts: 10, maximumInterval: '1m' },
+    summary: `Tell ${job.webhook}: ${job.event.event}`,
+  }).notify(job);
+}
+
+/** It never fails the run. */
 export async function notify(
   { run, outline, inHand }: PipelineState,
   event: EventName,
@@ -134,11 +149,10 @@ export async function notify(
         ? []
         : [inHand[0]?.stage];
   const key = [run, event, ...occasion].map((part) => encodeURIComponent(String(part))).join('/');
-  const deliveries = webhooks.map((webhook) => {
-    const options = { startToCloseTimeout: '30s', retry: { maximumAttempts: 10, maximumInterval: '1m' } } as const;
-    return proxyActivities<ControlActivities>({ ...options, summary: `Tell ${webhook}: ${event}` })
-      .notify({ webhook, key, event: { event, run, recipe: outline?.name, ...facts } })
-      .catch(() => log.warn('A webhook could not be told of an event', { webhook, event }));
-  });
+  const deliveries = webhooks.map((webhook) =>
+    deliverEvent({ webhook, key, event: { event, run, recipe: outline?.name, ...facts } }).catch(() =>
+      log.warn('A webhook could not be told of an event', { webhook, event }),
+    ),
+  );
   await Promise.all(deliveries);
 }

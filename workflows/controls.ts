@@ -10,6 +10,7 @@ import {
 } from '@temporalio/workflow';
 import type { ControlActivities } from '../activities/control.ts';
 import type { Control } from '../core/controls.ts';
+import { LIMITS } from '../core/limits.ts';
 import { approvalWorkflowId, HANDED_OVER, type UpdateName } from '../core/live.ts';
 import { showDetails } from './details.ts';
 import { liveStatus, type PipelineState, readyStages } from './state.ts';
@@ -85,8 +86,13 @@ export function acceptControls(state: PipelineState, running: Running): void {
     const found = trainingStage(state, input);
     return 'refusal' in found && found.refusal;
   };
-  const notARate = (rate: unknown): string | false =>
-    !(typeof rate === 'number' && rate > 0) && 'Give a positive number, such as 1e-5.';
+  const notARate = (rate: unknown): string | false => {
+    if (!(typeof rate === 'number' && rate > 0)) return 'Give a positive number, such as 1e-5.';
+    return (
+      rate > LIMITS.learningRate &&
+      `The limit of learningRate is ${LIMITS.learningRate} (got ${rate}). Usual rates are 1e-6 to 1e-3.`
+    );
+  };
   const notWaiting = (): string | false =>
     state.awaitingApproval === undefined && 'No promotion is waiting for approval.';
   const answer = (change: Change): void => {

@@ -1,3 +1,4 @@
+export { announce } from './announce.ts';
 export { pipeline } from './pipeline.ts';
 export { shards } from './shards.ts';
 export { sweep } from './sweep.ts';

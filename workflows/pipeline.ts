@@ -17,7 +17,7 @@ import type { OutlinedStage, StageEnd } from '../core/job.ts';
 import { approvalWorkflowId } from '../core/live.ts';
 import type { RunResult } from '../core/result.ts';
 import { explainIssues } from '../core/schema-issues.ts';
-import { formatScore } from '../core/scores.ts';
+import { formatScore, TRAINED_ON } from '../core/scores.ts';
 import { INPUT_FORMAT, type PipelineInput, pipelineInputSchema } from '../core/workflow-input.ts';
 import { attemptPlan, attemptStage, notify, report, runShards } from './activities.ts';
 import { allOrNone } from './all-or-none.ts';
@@ -72,7 +72,11 @@ async function noteFinished(
   state.inHand = state.inHand.filter(({ stage }) => stage !== name);
   state.finished.push({ name, status, interruptions, account: describeStage(result), warnings });
   state.scores.push(
-    ...evaluations.map(({ stage, dataset, metrics }) => ({ stage, dataset, score: formatScore(metrics['pass@1']!) })),
+    ...evaluations.map(({ stage, dataset, metrics, trainedOn }) => ({
+      stage,
+      dataset,
+      score: formatScore(metrics['pass@1']!) + (trainedOn ? ` (${TRAINED_ON})` : ''),
+    })),
   );
   await tellSweep(name);
 }
@@ -176,7 +180,8 @@ async function wrapUp(state: PipelineState, error: unknown): Promise<void> {
   showDetails(state, ending === 'failed' ? `failed: ${message}` : ending);
   const failure = error instanceof ApplicationFailure ? error : undefined;
   if (failure?.type === FAILURES.superseded) return;
-  const result = state.outline && (await report(state, ending, message).catch(() => undefined));
+  const result =
+    state.outline && (await report(state, ending, message, failure?.type ?? undefined).catch(() => undefined));
   const webhooks = (failure?.details?.[0] as { notify?: string[] } | undefined)?.notify;
   if (ending === 'failed')
     await notify(

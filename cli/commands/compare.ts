@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { describeStage } from '../../core/describe.ts';
 import { InputError } from '../../core/errors.ts';
 import type { Evaluation } from '../../core/result.ts';
-import { formatDifference, formatScore } from '../../core/scores.ts';
+import { formatDifference, formatScore, TRAINED_ON } from '../../core/scores.ts';
 import type { SideBySide } from '../../report/compare.ts';
 import { jsonOption, storeOption } from '../options.ts';
 import { table } from '../table.ts';
@@ -27,7 +27,11 @@ function scoreRows({ runs }: SideBySide, dataset: string): string[][] {
   ];
   const names = new Set(found.flatMap((e) => Object.keys(e?.metrics ?? {}).filter((name) => name !== 'reward')));
   return [
-    row(`On ${dataset}`, ({ stage, problems, samples }) => `${stage}, ${problems} x ${samples} answers`),
+    row(
+      `On ${dataset}`,
+      ({ stage, problems, samples, trainedOn }) =>
+        `${stage}, ${problems} x ${samples} answers${trainedOn ? `, ${TRAINED_ON}` : ''}`,
+    ),
     ...[...names].map((name) => row(`  ${name}`, ({ metrics }) => (metrics[name] ? formatScore(metrics[name]) : ''))),
     row('  length', (e) => `${e.meanLength.toFixed(1)}, ${Math.round(100 * e.cutOffShare)}% cut off`),
   ];
@@ -47,10 +51,10 @@ function describe(sides: SideBySide): string {
     ...[...datasets].map((dataset) => scoreRows(sides, dataset)),
   ];
   const pairs = [
-    ...comparisons.map(({ dataset, from, to, difference, verdict, gained, lost }) => [
+    ...comparisons.map(({ dataset, from, to, difference, verdict, gained, lost, trainedOn }) => [
       dataset,
       `${from} -> ${to}`,
-      `${formatDifference(difference)}: ${verdict} (${gained} problems gained, ${lost} lost)`,
+      `${formatDifference(difference)}: ${verdict} (${gained} problems gained, ${lost} lost)${trainedOn ? `, but ${TRAINED_ON}` : ''}`,
     ]),
     ...unpaired.map(({ dataset, from, to, reason }) => [dataset, `${from} -> ${to}`, `not paired: ${reason}`]),
   ];

@@ -78,10 +78,10 @@ export function register(program: Command): void {
     .command('rollouts')
     .description('show what the model wrote at a training step or in an evaluation')
     .argument('<id>')
-    .option('--stage <name>', 'a training or evaluate stage (default: the last rl stage)')
+    .option('--stage <name>', 'a training, evaluate or promote stage (default: the last rl stage)')
     .option('--step <n>', 'a step, a range such as 10-20, or all (default: the last)', stepRange)
     .option('--model <stage>', "in an evaluation: whose answers (default: the last model's)")
-    .option('--dataset <name>', 'in an evaluation: only this dataset')
+    .option('--dataset <name>', 'in an evaluation or a gate: only this dataset')
     .addOption(new Option('--verdict <verdict>', 'only these answers').choices(['correct', 'wrong', 'error']))
     .option('--task <id>', 'only this task, at every step or under every model')
     .option(

@@ -3,7 +3,14 @@ import { readJsonBlob, unlessDamaged } from '../../infra/store/blobs.ts';
 import type { Store } from '../../infra/store/store.ts';
 import { count } from '../figures.ts';
 import { badge, type Html, html, note, type Tone } from '../html.ts';
-import type { Scoreboard } from '../scoreboards.ts';
+import type { ScoredModel } from '../scoreboards.ts';
+
+/** The answers that some models gave to one dataset in a stage. */
+export interface AnswerSet {
+  title: string;
+  stage: string;
+  models: Pick<ScoredModel, 'stage' | 'sha256' | 'answers'>[];
+}
 
 const PROBLEMS_SHOWN = 4;
 const LONGEST_TEXT = 3000;
@@ -33,7 +40,7 @@ function answerBox(model: string, { samples }: AnsweredProblem): Html {
 }
 
 /** The first problems of each kind, so that nobody picked them. Every distinct model's answer stands side by side. */
-export async function sampleAnswers(store: Store, { title, models, stage }: Scoreboard): Promise<Html> {
+export async function sampleAnswers(store: Store, { title, models, stage }: AnswerSet): Promise<Html> {
   const distinct = models.filter(({ sha256 }, i) => i === 0 || sha256 !== models[i - 1]!.sha256);
   const shown = distinct.length > 3 ? [distinct[0]!, ...distinct.slice(-2)] : distinct;
   const answers = await unlessDamaged(Promise.all(shown.map((m) => readJsonBlob<AnsweredProblem[]>(store, m.answers))));

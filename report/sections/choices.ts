@@ -1,9 +1,11 @@
 /** The two stages that choose a model on held-out problems: extrapolate and promote. */
 import type { ExtrapolateSummary, PromoteSummary } from '../../core/result.ts';
+import { TRAINED_ON } from '../../core/scores.ts';
 import type { StageView } from '../../infra/log/run-view.ts';
 import { scoreCurveChart } from '../charts.ts';
 import { count, difference, percent, plural, points, score, verdictBadge } from '../figures.ts';
 import { badge, figure, type Html, html, note, table } from '../html.ts';
+import type { AnswerSet } from './answers.ts';
 
 export function extrapolationCurve({ name, settings, state }: StageView): Html | undefined {
   if (settings.kind !== 'extrapolate' || !state.outcome) return undefined;
@@ -31,15 +33,47 @@ ${note(`A candidate is kept only if its paired gain is above its standard error 
 export function promotionDecision({ name, settings, state }: StageView): Html | undefined {
   if (settings.kind !== 'promote' || !state.outcome) return undefined;
   const summary = state.outcome.output.summary as PromoteSummary;
-  const { promoted, alias, reason, previous, guards = [] } = summary;
+  const { promoted, alias, reason, previous, baseline, guards = [], scores = [] } = summary;
   const { rule, margin, metric, problems } = settings;
-  const rows = [
-    ...(summary.difference ? [[problems[0]!.dataset, 'decides', difference(summary.difference), '']] : []),
-    ...guards.map((guard) => [guard.dataset, 'guard', difference(guard.difference), verdictBadge(guard.verdict)]),
-  ];
+  const models = [...new Set(scores.map(({ stage }) => stage))];
+  const rows = problems.flatMap(({ dataset }, i) => {
+    const own = scores.filter((each) => each.dataset === dataset);
+    const moved = i === 0 ? summary.difference : guards[i - 1]?.difference;
+    if (!moved && own.length === 0) return [];
+    const cells = own.map(
+      ({ metrics, trainedOn }) => html`${score(metrics[metric]!)} ${trainedOn && badge(TRAINED_ON, 'warn')}`,
+    );
+    const guard = guards[i - 1];
+    return [
+      [
+        dataset,
+        i === 0 ? 'decides' : 'guard',
+        ...cells,
+        moved ? difference(moved) : '',
+        guard ? verdictBadge(guard.verdict) : '',
+      ],
+    ];
+  });
   const approved = state.controls.some(({ kind }) => kind === 'approve');
+  const against = previous
+    ? html`The alias was on <code>${previous.ref}</code>.`
+    : baseline && html`The alias had no model, so the baseline is <code>${baseline.ref}</code>.`;
   return html`<h3>${name} <small>rule ${rule}, with a margin of ${(100 * margin).toFixed(1)} points of ${metric}</small></h3>
 <p>${badge(promoted ? `promoted to ${alias}` : `not promoted to ${alias}`, promoted ? 'good' : 'warn')} ${reason}${approved && ' (approved)'}</p>
-${previous ? note(html`The alias was on <code>${previous.ref}</code>.`) : undefined}
-${rows.length > 0 && table(['Dataset', 'Role', `Difference in ${metric}, points`, ''], rows)}`;
+${against && note(against)}
+${rows.length > 0 && table(['Dataset', 'Role', ...models, `Difference in ${metric}, points`, ''], rows)}`;
+}
+
+/** What the two models at a gate wrote, by dataset. */
+export function gateAnswers({ name, settings, state }: StageView): AnswerSet[] {
+  const { answers = [] } = state.outcome?.output ?? {};
+  if (settings.kind !== 'promote' || answers.length === 0) return [];
+  const { baseline, model } = state.outcome!.output.summary as PromoteSummary;
+  return settings.problems.map(({ dataset }) => ({
+    title: `${dataset} (${name})`,
+    stage: name,
+    models: answers
+      .filter((own) => own.dataset === dataset)
+      .map(({ stage, blob }, i) => ({ stage, answers: blob, sha256: [baseline, model][i]!.sha256 })),
+  }));
 }

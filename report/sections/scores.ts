@@ -1,3 +1,4 @@
+import { TRAINED_ON } from '../../core/scores.ts';
 import { intervalChart, type Series, scoreCurveChart } from '../charts.ts';
 import { brief, count, difference, percent, plural, score, verdictBadge } from '../figures.ts';
 import { badge, figure, type Html, html, note, table } from '../html.ts';
@@ -6,8 +7,8 @@ import { hasSameWeights, type Scoreboard, type ScoredModel } from '../scoreboard
 function scoreTable({ models, set }: Scoreboard): Html {
   const wanted = new Set(['pass@1', 'greedy', `pass@${set.samples}`, `maj@${set.samples}`]);
   const names = [...wanted].filter((name) => models.some(({ metrics }) => name in metrics));
-  const rows = models.map(({ stage, metrics }) => [
-    stage,
+  const rows = models.map(({ stage, metrics, trainedOn }) => [
+    html`${stage}${trainedOn && html` ${badge(TRAINED_ON, 'warn')}`}`,
     ...names.map((name) => metrics[name] && score(metrics[name])),
     brief(metrics.reward!.value),
   ]);

@@ -21,7 +21,7 @@ const LEADING: Record<TrainingSettings['kind'], string[]> = {
 const MEANINGS = new Map([
   ['validation', 'pass@1 on held-back problems'],
   ['reward', 'mean over answers'],
-  ['signal', 'share of groups whose rewards differ'],
+  ['signal', 'share of groups that are trained on and whose rewards differ'],
   ['entropy', 'nats per sampled token'],
   ['length', 'tokens per answer'],
   ['cutOff', 'share of answers at maxTokens'],
@@ -56,6 +56,8 @@ function eventsOf({ stage: { fork, state }, steps, restarts, controls }: History
     if (metrics.rollbacks) events.push({ step, kind: 'change', text: 'rolled back' });
     if (metrics.jumps) events.push({ step, kind: 'change', text: 'jumped' });
   }
+  const collapsed = state.outcome?.output.summary.collapsedAt;
+  if (typeof collapsed === 'number') events.push({ step: collapsed, kind: 'change', text: 'collapsed' });
   const kept = state.outcome?.output.summary.keptStep;
   if (typeof kept === 'number') events.push({ step: kept, kind: 'kept', text: 'the weights that the stage left' });
   return events.sort((a, b) => a.step - b.step);
@@ -76,11 +78,13 @@ function eventKeys(events: Event[]): Html {
 
 function factsOf({ stage, steps }: History, settings: TrainingSettings): string {
   const seconds = total(steps, 'collectSeconds') + total(steps, 'learnSeconds');
+  const { scoredOn } = (stage.state.outcome?.output.summary.dropped ?? {}) as Record<string, number>;
   const facts = [
     methodNames(settings).join(', '),
     `${plural(steps.length, 'step')} on ${settings.data}`,
     `${count(total(steps, 'sampledTokens') || total(steps, 'tokens'))} tokens ${settings.kind === 'rl' ? 'sampled' : 'trained'}`,
     seconds < 600 ? `${brief(seconds)} s` : `${brief(seconds / 3600)} h`,
+    scoredOn && `${plural(scoredOn, 'task')} left out, since the recipe scores on them`,
     stage.status === 'cached' && `from the run ${stage.journal.run}`,
   ];
   return facts.filter(Boolean).join(' · ');

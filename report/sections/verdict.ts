@@ -1,6 +1,8 @@
 /** The top of the page: did the model get better, and can that be believed? */
+import { retryAdvice } from '../../core/failures.ts';
 import { isTraining } from '../../core/plan.ts';
 import type { Comparison, PromoteSummary } from '../../core/result.ts';
+import { TRAINED_ON } from '../../core/scores.ts';
 import { type RunView, warningsOf } from '../../infra/log/run-view.ts';
 import { count, percent, plural, points, verdictBadge } from '../figures.ts';
 import { badge, type Html, html, list, note, type Tone } from '../html.ts';
@@ -29,6 +31,8 @@ function scoreHeadline(boards: Scoreboard[]): Headline {
   }
   const findings = [better && `better on ${better}`, worse && `worse on ${worse}`].filter(Boolean).join(' and ');
   const text = `The model got ${findings}${unclear && `; on ${unclear} the change is within the noise`}`;
+  const seen = overall.flatMap(({ dataset, trainedOn }) => (trainedOn ? dataset : [])).join(', ');
+  if (seen) return { text: `${text}, but it was trained on problems of ${seen}`, tone: worse ? 'bad' : 'warn' };
   return { text, tone: worse ? (better ? 'warn' : 'bad') : 'good' };
 }
 
@@ -59,7 +63,7 @@ function card(board: Scoreboard): Html {
     html`<p><b>${points(overall.difference.value)} points</b> from ${overall.from} to ${overall.to}, with a 95% interval of
 ${points(overall.difference.low)} to ${points(overall.difference.high)} ${verdictBadge(overall.verdict)}</p>`;
   return html`<div class="card">${note(`pass@1 on ${title}, ${count(last.problems)} problems`)}
-<p class="big">${shown.join(' → ')}</p>${paired}
+<p class="big">${shown.join(' → ')}</p>${last.trainedOn && html`<p>${badge(TRAINED_ON, 'warn')}</p>`}${paired}
 ${steps.length > 0 && html`<p class="steps">${steps.map(contribution)}</p>`}</div>`;
 }
 
@@ -94,9 +98,10 @@ export function verdictSection(view: RunView, boards: Scoreboard[]): Html {
   const { text, tone } = headlineOf(view, boards);
   const warnings = warningsOf(view);
   const error = view.close?.error;
+  const advice = view.close?.ending === 'failed' && retryAdvice(view.plan, view.close);
   return html`<section id="verdict" class="${tone}"><h1>${text}</h1>
 ${error !== undefined && html`<pre>${error}</pre>`}
-${view.status === 'failed' && html`<p>To go on from where it stopped: <code>temper retry ${view.id}</code></p>`}
+${advice && html`<p>${advice}: <code>temper retry ${view.id}</code></p>`}
 ${view.status === 'unfinished' && note('It is running, paused or killed. This page shows what it has committed so far.')}
 ${boards.length > 0 && html`<div class="cards">${finalBoards(boards).map(card)}</div>`}${skippedStages(view)}${unscoredModel(view, boards)}${promotions(view)}
 ${warnings.length > 0 && html`<div id="warnings"><b>${plural(warnings.length, 'warning')}</b>${list(warnings)}</div>`}

@@ -1,0 +1,100 @@
+/** Tells webhooks of a roll-back, so that whatever deploys an alias follows it back as it followed it forward. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../core/errors.ts';
+import { type NotifyJob, TASK_QUEUE } from '../core/job.ts';
+import type { AliasRecord } from '../core/records.ts';
+import { parseModelRef } from '../core/stored-model.ts';
+import { aliasLog } from '../infra/log/aliases.ts';
+import type { Numbered } from '../infra/log/commit-log.ts';
+import { findRun } from '../infra/log/run-log.ts';
+import type { Store } from '../infra/store/store.ts';
+import { isLoopback } from '../infra/temporal/connection.ts';
+import type { TemporalFlags } from './options.ts';
+
+/** How long the command waits for a worker's delivery. The worker goes on trying after that. */
+const WAIT_MS = 30_000;
+/** Between the command's own tries. */
+const PAUSES_MS = [1000, 2000, 4000];
+
+const runOf = ({ ref }: Pick<AliasRecord, 'ref'>): string => (parseModelRef(ref) as { run: string }).run;
+
+/** The webhooks that heard of the alias's promotions, and the local server of the latest run that made one. */
+async function audienceOf(store: Store, history: AliasRecord[]): Promise<{ names: string[]; address?: string }> {
+  const runs = [];
+  for (const id of new Set(history.map(runOf))) runs.push(await findRun(store, id).catch(() => undefined));
+  const address = runs.at(-1)?.opens.at(-1)?.address;
+  const names = [...new Set(runs.flatMap((run) => run?.plan.recipe.notify ?? []))];
+  return { names, address: address !== undefined && isLoopback(address) ? address : undefined };
+}
+
+async function deliverFromHere(job: NotifyJob, urls: Record<string, string>): Promise<void> {
+  const { deliver } = await import('../activities/webhook.ts');
+  for (const pause of PAUSES_MS) {
+    const error = await deliver(job, urls).catch((failure: { nonRetryable?: boolean }) => failure);
+    if (!error) return;
+    if (error.nonRetryable) throw error;
+    await sleep(pause);
+  }
+  await deliver(job, urls);
+}
+
+async function deliverThroughWorker(job: NotifyJob, flags: TemporalFlags, localAddress?: string): Promise<void> {
+  const { connect } = await import('../client/temper.ts');
+  const local = flags.address === undefined && localAddress !== undefined;
+  const temper = await connect({ ...flags, ...(local && { address: localAddress, private: true }) });
+  try {
+    const handle = await temper.client.workflow.start('announce', {
+      workflowId: `${job.key}/${job.webhook}`,
+      taskQueue: flags.taskQueue ?? TASK_QUEUE,
+      args: [job],
+      staticSummary: `Tell ${job.webhook} of a roll-back`,
+    });
+    const deadline = AbortSignal.timeout(WAIT_MS);
+    await temper.client
+      .withAbortSignal(deadline, () => handle.result())
+      .catch((error) => {
+        throw new Error(
+          deadline.aborted ? 'no answer yet, and the workers go on trying' : messageOf(error.cause?.cause ?? error),
+        );
+      });
+  } finally {
+    await temper.close();
+  }
+}
+
+/**
+ * A webhook whose URL is among `urls` is told from here, and any other by the control worker. Returns what went wrong:
+ * the alias has moved by now, so nothing here may fail the command.
+ */
+export async function announceRollBack(
+  store: Store,
+  alias: string,
+  { number: version, ref, model, reason, restores }: Numbered<AliasRecord>,
+  { urls, asked, ...flags }: TemporalFlags & { urls: Record<string, string>; asked: string[] },
+): Promise<string[]> {
+  const history = await aliasLog(store, alias).readRange(1, version - 1);
+  const { names, address } = await audienceOf(store, history);
+  const left = history.find(({ number }) => number === version - 1);
+  const event = {
+    event: 'rolled-back',
+    run: runOf({ ref }),
+    alias,
+    version,
+    restores,
+    reason,
+    model: { ref, sha256: model.sha256 },
+    previous: left ? { ref: left.ref, sha256: left.model.sha256 } : null,
+  } as const;
+  const webhooks = new Set(names.length + asked.length > 0 ? [...names, ...asked] : Object.keys(urls));
+  const faults = [...webhooks].map(async (webhook) => {
+    const job = { webhook, key: `alias/${encodeURIComponent(alias)}/rolled-back/${version}`, event };
+    const delivery = Object.hasOwn(urls, webhook)
+      ? deliverFromHere(job, urls)
+      : deliverThroughWorker(job, flags, address);
+    return delivery.then(
+      () => [],
+      (error) => [`The webhook ${webhook} has not been told of the roll-back: ${messageOf(error)}`],
+    );
+  });
+  return (await Promise.all(faults)).flat();
+}

@@ -1,5 +1,6 @@
 # One machine: Temporal's development server and both workers, with the store in a volume.
 #   docker compose -f infra/deploy/compose.yaml up --build
+# For the code verifiers, add sandbox/compose.yaml.
 name: temper
 
 x-worker: &worker
@@ -11,8 +12,8 @@ x-worker: &worker
     TEMPORAL_ADDRESS: temporal:7233
     TEMPER_STORE: /var/lib/temper/store
   volumes: ["store:/var/lib/temper"]
-  # The default profiles forbid the user namespaces that the code verifiers' sandbox needs.
-  security_opt: ["seccomp=unconfined", "apparmor=unconfined"]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges=true"]
   stop_grace_period: 30s
   restart: unless-stopped
   depends_on:
@@ -40,7 +41,7 @@ services:
 
   compute:
     <<: *worker
-    command: [worker, --role, compute, --health-port, "8080"]
+    command: [worker, --role, compute, --health-port, "8080", --heartbeat-interval, "1"]
 
 volumes:
   store:

@@ -5,8 +5,8 @@ import { type Limits, runSandboxed } from './sandbox.ts';
 
 const probeLimits: Limits = { cpuSeconds: 10, memoryMb: 1024, outputMb: 1 };
 const advice =
-  'bubblewrap needs user namespaces: in Docker, add --security-opt seccomp=unconfined --security-opt ' +
-  'apparmor=unconfined; on Ubuntu 24.04, give bwrap an AppArmor profile that allows userns.';
+  "bubblewrap needs user namespaces: in a container, use the seccomp and AppArmor profiles in Temper's " +
+  'infra/deploy/sandbox; on Ubuntu 24.04, give bwrap an AppArmor profile that allows userns.';
 
 /** Returns what a harmless program prints. Where even that fails, every solution would look wrong, so it throws. */
 export async function probe(runtime: Runtime, source: string, limits = probeLimits): Promise<string> {

@@ -54,9 +54,8 @@ spec:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
-            # The default profiles forbid the user namespaces that the code verifiers' sandbox needs.
-            seccompProfile: { type: Unconfined }
-            appArmorProfile: { type: Unconfined }
+            # A node with AppArmor applies the runtime's default profile. Naming it would keep the pod off other nodes.
+            seccompProfile: { type: RuntimeDefault }
           # Several GPUs talk through shared memory, of which a container otherwise gets 64 MB.
           volumeMounts: [{ name: shm, mountPath: /dev/shm }]
       volumes: [{ name: shm, emptyDir: { medium: Memory, sizeLimit: 1Gi } }]

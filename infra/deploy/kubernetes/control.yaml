@@ -47,6 +47,5 @@ spec:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
-            # The default profiles forbid the user namespaces that the code verifiers' sandbox needs.
-            seccompProfile: { type: Unconfined }
-            appArmorProfile: { type: Unconfined }
+            # A node with AppArmor applies the runtime's default profile. Naming it would keep the pod off other nodes.
+            seccompProfile: { type: RuntimeDefault }

@@ -8,6 +8,7 @@ import { stageState } from '../../infra/log/log-state.ts';
 import type { RunState } from '../../infra/log/run-log.ts';
 import { pluginHashes } from '../../infra/plugins.ts';
 import { changedPlugins, recipeChanges } from './changes.ts';
+import { acceptMendedEndpoints } from './endpoints.ts';
 import type { PlanHost } from './make-plan.ts';
 
 const FREE = /^(durability\.|notify$|cache$)/;
@@ -69,14 +70,17 @@ export async function amendPlan(
 
   const [edited, hashes] = [await changedPlugins(plan, host.plugins), await pluginHashes(host.plugins)];
   for (const stage of plan.stages) {
-    const own = edited.filter((name) => name in stage.plugins);
     const state = await stateOf(stage);
-    if (own.length === 0 || state.outcome) continue;
-    for (const name of own) stage.plugins[name] = hashes[name]!;
-    if (state.claim) stage.changed = true;
-    changes.push(
-      `${stage.name}: an edited plug-in (${own.join(', ')})${state.lastStep ? `, from step ${state.lastStep + 1}` : ''}`,
-    );
+    if (state.outcome) continue;
+    const plugins = edited.filter((name) => name in stage.plugins);
+    for (const name of plugins) stage.plugins[name] = hashes[name]!;
+    const mended = [
+      ...(plugins.length > 0 ? [`an edited plug-in (${plugins.join(', ')})`] : []),
+      ...acceptMendedEndpoints(stage, host).map((name) => `another body for the endpoint ${name}`),
+    ];
+    if (mended.length > 0 && state.claim) stage.changed = true;
+    const from = state.lastStep ? `, from step ${state.lastStep + 1}` : '';
+    changes.push(...mended.map((what) => `${stage.name}: ${what}${from}`));
   }
   return { plan: changes.length > 0 ? plan : undefined, changes };
 }

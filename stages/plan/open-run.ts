@@ -81,7 +81,7 @@ async function resume(run: RunState, recipe: Recipe, host: PlanHost): Promise<Op
     const notes = added.map((line) => `${line}, and this run does not read it.`);
     return { plan: plan === run.plan ? undefined : plan, notes };
   }
-  const mayRetry = !isSame || differences.every((line) => line.startsWith('the plug-in'));
+  const mayRetry = !isSame || differences.every((line) => /^the (plug-in|body of the endpoint)/.test(line));
   const retry = `Or continue it with: temper retry ${run.id}`;
   throw new ChangedRunError(
     `The run ${run.id} was started with other inputs:\n${differences.map((line) => `  ${line}\n`).join('')}` +

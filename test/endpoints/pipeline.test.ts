@@ -148,6 +148,19 @@ it('takes a stage from the cache only for the same model at the same revision', 
   expect(statuses).toEqual([false, false, false, true, false, false]);
 });
 
+it('goes on with retry once a body that the server refused is mended', async () => {
+  const server = await chatServer((body, { response }) =>
+    body.top_k ? void response.writeHead(400).end('Unknown name top_k') : answer(body),
+  );
+  const [store, mended] = [newStore(), { allow, endpoints: endpointsOf(server) }];
+  const refused = { allow, endpoints: endpointsOf(server, { body: { top_k: 5 } }) };
+  await expect(runInProcess(store, distillOnly(), refused)).rejects.toThrow('Unknown name top_k');
+  await expect(runInProcess(store, distillOnly(), mended)).rejects.toThrow(
+    /body of the endpoint teacher.*temper retry/s,
+  );
+  expect((await submitInProcess(store, { retry: true }, mended)).status).toBe('completed');
+});
+
 it('pays no judge for an answer that is wrong for being cut off', async () => {
   const server = await chatServer(answer);
   const stages = [{ kind: 'rl', data: 'train', steps: 1, prompts: 2, samples: 4, maxTokens: 1, cutOff: 'wrong' }];

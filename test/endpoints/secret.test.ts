@@ -60,6 +60,7 @@ test('a run on a real worker survives a bad server, and leaves its key nowhere',
         cutOff: 'graded',
         greedy: false,
         probe: false,
+        allowOverlap: true,
       },
     ],
   };

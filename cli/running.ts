@@ -65,9 +65,8 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
       if (!(error instanceof RunFailedError && error.type === FAILURES.changedRun)) throw error;
       // New data after a failure starts afresh too. A mended plug-in does not, since a retry saves the work done.
       const startsAfresh =
-        series?.hasMoved ||
         series?.ending === 'completed' ||
-        (series?.ending && !error.message.includes('temper retry'));
+        ((series?.ending || series?.hasMoved) && !error.message.includes('temper retry'));
       if (!series || !startsAfresh) throw error;
       console.error(error.message.slice(0, error.message.lastIndexOf('\n')));
       return runAs(series.next, session);

@@ -7,6 +7,7 @@ import { compareAnswers, evaluationOf, formatDifference, metricInterval, TRAINED
 import { modelRef, type StoredModel } from '../core/stored-model.ts';
 import { aliasLog, aliasVersion } from '../infra/log/aliases.ts';
 import { seal } from '../infra/log/commit-log.ts';
+import { requireWhole } from '../infra/log/damage.ts';
 import { pinBlobs } from '../infra/log/pins.ts';
 import { packJson } from '../infra/store/blobs.ts';
 import { answerProblems } from './answering.ts';
@@ -164,6 +165,7 @@ export async function promote(
     const move: AliasRecord = { model, ref, reason: summary.reason, difference: summary.difference ?? undefined };
     const record = await parts.once(`move ${round}`, async () => seal(move));
     await parts.commit();
+    await requireWhole(claim.store, model, ref, () => attempt.progress({ doing: 'checking the weights' }));
     if (!(await pinBlobs(claim.store, Object.values(model.files), `alias:${alias}`))) {
       throw new FatalError(`The model ${ref} has been removed from the store.`);
     }

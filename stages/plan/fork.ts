@@ -6,6 +6,7 @@ import { parseRecipe } from '../../core/recipe.ts';
 import { suggestion } from '../../core/suggestion.ts';
 import type { PipelineInput } from '../../core/workflow-input.ts';
 import { stageState } from '../../infra/log/log-state.ts';
+import { planAfterStoreMove } from '../../infra/log/moves.ts';
 import { pinBlobs, pinStage } from '../../infra/log/pins.ts';
 import { requireRun } from '../../infra/log/run-log.ts';
 import { withOverrides } from '../../infra/recipe-files.ts';
@@ -54,7 +55,7 @@ export async function forkPlan(
   overrides: Overrides | undefined,
   host: PlanHost,
 ): Promise<{ plan: Plan; changes: string[] }> {
-  const { plan: parent } = await requireRun(host.store, fork.run);
+  const parent = planAfterStoreMove(await requireRun(host.store, fork.run), host.store);
   const names = parent.stages.flatMap(({ name, settings }) => (settings.kind === 'import' ? [] : [name]));
   if (!names.includes(fork.stage))
     throw new InputError(`The run ${fork.run} has no stage "${fork.stage}". ${suggestion(fork.stage, names)}`);

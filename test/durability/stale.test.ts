@@ -23,7 +23,10 @@ doFileWorkInline();
 
 const SHAPE = initSchema.parse({ layers: 1, width: 16, heads: 2, context: 48 });
 const rows = (from: number): string =>
-  Array.from({ length: 12 }, (_, i) => `{"question":"${from}+${i}=","answer":"${from + i}","solution":"It is ${from + i}"}\n`).join('');
+  Array.from(
+    { length: 12 },
+    (_, i) => `{"question":"${from}+${i}=","answer":"${from + i}","solution":"It is ${from + i}"}\n`,
+  ).join('');
 
 function write(folder: string, name: string, text: string): void {
   mkdirSync(dirname(join(folder, name)), { recursive: true });
@@ -81,6 +84,14 @@ describe('a renamed project folder', () => {
     await project.run({ until: 'base' });
     const { store, folder } = renamed(project);
     expect((await submitInProcess(store, { retry: true }, { allow: [folder] })).status).toBe('completed');
+  });
+
+  it('is followed by fork', async () => {
+    const project = await newProject();
+    await project.run();
+    const { store, folder } = renamed(project);
+    const input = { fork: { run: 'tiny', stage: 'distill', step: 0 }, set: { seed: 2 } };
+    expect((await submitInProcess(store, input, { id: 'fork', allow: [folder] })).status).toBe('completed');
   });
 
   it('is another run if its data has changed too', async () => {
@@ -179,6 +190,26 @@ it('a run with damaged weights is not completed, and no alias goes back to them'
   });
   await expect(rollBackAlias(store, 'best')).rejects.toThrow(/run:tiny\/distill is damaged/);
   await expect(run()).rejects.toThrow(/stage distill is damaged/);
+});
+
+it('no promotion moves an alias onto weights that were damaged while it waited for approval', async () => {
+  const { folder, store, recipe } = await newProject();
+  const datasets = { train: { ...recipe.datasets.train, validation: 0.25 } };
+  const gate = {
+    kind: 'promote',
+    alias: 'best',
+    rule: 'not-worse',
+    margin: 1,
+    samples: 1,
+    maxTokens: 1,
+    approval: true,
+  };
+  const run = (controls = []) =>
+    runInProcess(store, { ...recipe, datasets, stages: [...recipe.stages, gate] }, { allow: [folder], controls });
+  expect((await run()).status).toBe('waiting');
+  await damage(store, 'run:tiny/distill');
+  await expect(run([{ id: 1, stage: 'promote', kind: 'approve' }])).rejects.toThrow(/run:tiny\/distill is damaged/);
+  expect(await aliasLog(store, 'best').length()).toBe(0);
 });
 
 it("a bare run id names no model before the run's last one is made", async () => {

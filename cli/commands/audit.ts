@@ -1,3 +1,4 @@
+import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import type { Task } from '../../core/task.ts';
 import type { Audit, AuditCounts } from '../../verifiers/audit.ts';
@@ -46,7 +47,7 @@ async function audit(paths: string[], flags: Flags): Promise<void> {
   ]);
   const verifier = withoutFormat({ ...(await optionsOf(flags.option)), name: flags.verifier });
   const dataset = await pinFiles({ ...(await specOf(paths, flags)), verifier });
-  const spec = withDatabases(verifier, dataset.files[0]?.location, new Access('anything'));
+  const spec = withDatabases(verifier, resolve(dataset.files[0]!.location), new Access('anything'));
   const tasks: Task[] = [];
   for await (const task of readFiles(dataset)) tasks.push(task);
   await withVerifiers(spec, flags, async (pool) => {

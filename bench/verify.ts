@@ -7,7 +7,7 @@ import { installOnce } from '../infra/toolchain/install-once.ts';
 import { runProgram } from '../infra/toolchain/programs.ts';
 import { grade } from '../verifiers/grade.ts';
 import { loadCheck } from '../verifiers/registry.ts';
-import { type Case, instructionCases, mathCases } from './verify/cases.ts';
+import { type Case, instructionCases, mathCases, readRows } from './verify/cases.ts';
 
 /** One list of verdicts for each way of calling the verifier. */
 type Results = Record<string, { seconds: number; verdicts: (boolean | undefined)[][] }>;
@@ -66,12 +66,22 @@ async function instructionAgreement(
   return tally;
 }
 
+/** AQuA's rationales lead to the gold option, though some name none. */
+async function choiceAgreement(folder: string): Promise<{ rationales: number; agreed: number }> {
+  const check = await loadCheck({ name: 'choice' }, []);
+  const rows = readRows<{ correct: string; rationale: string }>(folder, 'aqua/test.jsonl');
+  let agreed = 0;
+  for (const { correct, rationale } of rows)
+    agreed += (await grade(check, { answer: correct, response: rationale, prompt: [], row: {} })).reward;
+  return { rationales: rows.length, agreed };
+}
+
 function scoreOf(cases: Case[], { seconds, verdicts }: Results[string]): { agreed: number; seconds: number } {
   const agreements = verdicts.map((list) => list.filter((verdict, i) => verdict === cases[i]!.correct).length);
   return { agreed: Math.max(...agreements), seconds };
 }
 
-/** `math` beside the math-verify package on the same labelled cases, and `instructions` against IFEval's labels. */
+/** `math` beside the math-verify package on the same labelled cases, then `instructions` on IFEval and `choice` on AQuA. */
 export async function run(): Promise<Record<string, unknown>> {
   const folder = process.env.TEMPER_PUBLIC_DATA;
   if (!folder) throw new InputError('Set TEMPER_PUBLIC_DATA to the folder of data sets that docs/verifiers.md lists.');
@@ -114,5 +124,7 @@ export async function run(): Promise<Record<string, unknown>> {
   for (const [mode, { agreed, labels }] of Object.entries(instructions)) {
     console.error(`instructions, ${mode}: ${agreed} of ${labels} labels agree.`);
   }
-  return { peerVersion: peer.version, sets: rows, all, speedUp, instructions };
+  const choice = await choiceAgreement(folder);
+  console.error(`choice: the gold letter is read from ${choice.agreed} of ${choice.rationales} rationales.`);
+  return { peerVersion: peer.version, sets: rows, all, speedUp, instructions, choice };
 }

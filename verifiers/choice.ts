@@ -18,8 +18,8 @@ const LOOSE_CUE = String.raw`\b(?:answer|ans)(?![a-z])${LINK}`;
 const CUE = cuePattern(
   String.raw`\b(?:(?:correct|best|right|final) (?:option|choice|fit|match)|I(?: would| will|'d|'ll)? (?:choose|pick|select|go with)|(?:that|this|which) leaves)\b${LINK}`,
   String.raw`${LOOSE_CUE}(?=(?:option |choice )?[([]? ?[A-Z] ?[)\]]?(?:\.?\s*$(?![^])| because\b))`,
-  String.raw`\b(?:wait|actually)[,.:!]? (?=(?:option )?\(?[A-Z]\)? is (?:the )?(?:correct|right|best|answer))`,
-  '(?:故|所以|因此|答案|本题|我)应?该?选择?|应该?选择?|正确的?选项[是为]',
+  String.raw`\b(?:wait|actually|on reflection|on second thoughts?)[,.:!]? (?=(?:option )?\(?[A-Z]\)? is (?:the )?(?:correct|right|best|answer))`,
+  '(?:^|[，。,]|故|所以|因此|答案|本题|我)应?该?选择?|(?<!不)应该?选择?|正确的?选项[是为]',
 );
 
 const OPTION_WORD =
@@ -37,8 +37,9 @@ const ANOTHER = new RegExp(
 const DENIED =
   /^ ?(?:ではな|ではありま|じゃな|[가이] 아[니닙]|नहीं|ন(?:য\u09BC|\u09DF)|(?:选项)?(?:是错|错误|不对|不正确))|^\?/;
 const NEGATIVE =
-  /\b(?:not|no|wrong|incorrect|false|trap|distractor|tempting|worst|weakest|unlikely|eliminat\w+|rul\w+ out)\b|n't|[✗✘❌]/i;
+  /\b(?:not|no|wrong|incorrect|false|trap|distractor|tempting|worst|weakest|unlikely|fails?|is out|exclud\w+|eliminat\w+|rul\w+ out)\b|n't|[✗✘❌]/i;
 const POSITIVE = /(?:[-–—:.,(] ?|\b(?:is|the) )(?:correct|right answer)\b|[✓✔✅]/i;
+const CONCLUDING = /\b(?:so|thus|therefore|hence|only|best|correct|the one|must be)\b/i;
 const LABELLED_LINE = /^ ?(?:[-•] )?(?:(?:Option|Choice|Answer) )?\(?([A-Z])(?:[).:]+(?: |$)|$| [-–—] )/;
 
 function withoutMarkup(text: string): string {
@@ -161,7 +162,7 @@ class OptionReader implements AnswerReader {
         ? []
         : this.#leadingLetters(labelled[i]!.replace(/^[-• ]+/, ''));
     const count = labelled.length;
-    const closing = this.#inClosing(after);
+    const closing = this.#concluded(after);
     if (isWalk(0, count)) {
       const approved = labelled.flatMap((line, i) =>
         POSITIVE.test(line) && !NEGATIVE.test(line) ? [letters[i]!] : [],
@@ -173,12 +174,26 @@ class OptionReader implements AnswerReader {
     return isWalk(1, count) ? [...picked(0), ...closing] : letters;
   }
 
+  /** What the lines after a walk settle on. There a sentence such as "Only B fits" needs no word like "answer". */
+  #concluded(lines: string[]): string[] {
+    const sentences = lines.flatMap((line) => line.split(/(?<=[.!?]) (?=[A-Z])/));
+    for (const sentence of sentences.reverse()) {
+      const letters = sentence.match(/(?<![\w'])(?:[B-HJ-Z]|A(?! (?!is|or|and|fits|the)[a-z]))(?![\w'])/g) ?? [];
+      const byText = this.#withText(/(?:,| is) ([^,]+)$/.exec(sentence)?.[1] ?? sentence);
+      const named = [...letters.filter((letter) => this.#isOffered(letter)), ...byText];
+      if (named.length === 0) continue;
+      const concludes = CONCLUDING.test(sentence) && !NEGATIVE.test(sentence);
+      return concludes ? named : this.#inClosing([sentence]);
+    }
+    return [];
+  }
+
   /** The options that the last sentence names, unless it turns something down. */
   #inClosing(lines: string[]): string[] {
     const closing = lastSentence(lines);
     if (NEGATIVE.test(closing)) return [];
     const mentions = closing.matchAll(
-      /(?:[Oo]ption|[Cc]hoice) ?:? ?\(?([A-Z])\b|(?<!\w)\(([A-Z])\)|\b([A-Z]) or\b|(?:\b(?:is|it's|be|[Ss]o|[Hh]ence|[Tt]hus|or)|[.,:→]) ([A-Z])(?:\.?$|[.)] )/g,
+      /(?:[Oo]ption|[Cc]hoice) ?:? ?\(?([A-Z])\b|(?<!\w)\(([A-Z])\)|\b([A-Z])(?= or\b)|(?:\b(?:is|it's|be|[Ss]o|[Hh]ence|[Tt]hus|or|conclude:|[Cc]onclusion:)|[.,→]) ([A-Z])(?:\.?$|[.)] )/g,
     );
     const letters = [...mentions].map((mention) => mention.slice(1).join(''));
     return letters.filter((letter) => this.#isOffered(letter));

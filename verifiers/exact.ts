@@ -8,7 +8,8 @@ const options = z.strictObject({ ignoreCase: z.boolean().default(false) });
 
 const MAX_RIVAL_WORDS = 3;
 /** The stop of an initial or a title ends no sentence. */
-const SENTENCE_END = /(?<!\b(?:\p{Lu}|St|Mt|Mrs?|Ms|Dr|Jr|vs))\. +|。|\n|,? (?=(?:because|since) )/gu;
+const SENTENCE_END =
+  /(?<!\b(?:\p{Lu}|St|Mt|Mrs?|Ms|Dr|Jr|vs))\. +|。|\n|,? (?=(?:because|since) )|, (?=(?:it|which|as|they|he|she) \w+ )/gu;
 const WRAPPED = /^(?:\*\*(.+)\*\*|"([^"]+)"|“(.+)”|`(.+)`|\$([^$]+)\$)$/s;
 
 const withoutStop = (text: string): string => (text.length > 1 ? text.replace(/(?<!\.)[.。।]$/, '') : text).trimEnd();
@@ -23,7 +24,7 @@ const bare = (text: string): string =>
 function isComment(rest: string, separator: string): boolean {
   const [line = ''] = rest.trimStart().split(/\n|(?<=[.!?]) /);
   if (HEDGE.exec(line)?.index === 0) return false;
-  if (/^[.\s]*$/.test(rest)) return true;
+  if (/^[.\s]*$|^[\s*]*(?:explanation|reason(?:ing)?|note)\b[*]*:/i.test(rest)) return true;
   const isSentence = line.split(' ').length >= 3 || /\p{Script=Han}{4}/u.test(line);
   return isSentence && (separator !== '\n' || /[.!?:。]$/.test(line.trimEnd()));
 }
@@ -36,7 +37,7 @@ function statedAnswer(text: string): string {
   // The cue has taken the stars that open bold type. In JSON, the value ends with its quote.
   const phrase = bare(rest.slice(0, end?.index))
     .replace(/^("[^"]*")\s*(?:\}|,\s*"\w+":.*)$/s, '$1')
-    .replace(/\.? ?I hope it is correct$|(?<=[^*])\*\*$/, '');
+    .replace(/\.? ?I hope it is correct$|(?<=[^*])\*\*$|(?<=\p{L}{2})!$/u, '');
   return bare(WRAPPED.exec(phrase)?.slice(1).join('') ?? phrase);
 }
 

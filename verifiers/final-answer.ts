@@ -42,9 +42,21 @@ export const HEDGE = /\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|migh
 export const CONNECTIVE = /^(?:[\s,;$*]|\\[()[\],; ]|\\q?quad|\\text|[{}]|and|or|\n[-•] |\n\d+[.)] )*$|^ to $/;
 const CORRECTION =
   /\b(?:wait|actually|sorry|correction|mistake|instead|rather|no|so|therefore|thus|hence|final|gives)\b/i;
-/** One more guess, as the last words after an answer: "or 19", "It could also be C". */
-const AFTERTHOUGHT =
-  /(?:^[\s$)\]\\,(]*or|[.\n] *(?:but )?(?:or|maybe|perhaps|alternatively,?|it (?:could|might|may) (?:also )?be))(?: maybe| possibly| perhaps)?(?: it is| it's| it (?:could|might) be)? (?!not\b)([^\s,]+?)[.?]?\s*$/i;
+const DOUBT =
+  'or|maybe|perhaps|alternatively|wait|actually|hmm|on reflection|on second thoughts?|it (?:could|might|may)';
+const FILLER = "no|maybe|possibly|perhaps|I think|is it|it is|it's|it|could|might|should|also|be";
+/** One more guess, as the last words after an answer: "or 19", "It could also be C", "Hmm, no, C". */
+const AFTERTHOUGHT = new RegExp(
+  String.raw`(?:^[\s$)\]\\,(]*or|[.\n] *(?:but )?(?:${DOUBT}))(?:,? (?:${FILLER})){0,6},? (?!not\b)([^\s,]+?)(?: is correct)?[.?!]?\s*$`,
+  'i',
+);
+/** The words before a statement that only reports what others say, or what the writer once thought. */
+const ASIDE = new RegExp(
+  String.raw`(?:\b(?:second|next|runner)[- ](?:best |up )?|^ ?an? (?!better|more|final|correct|alternative)(?:\w+ ){1,2}|\btempt\w+ to ` +
+    String.raw`|\b(?:students|people|many|some|others) (?:(?:often|might|may|would|will) )?` +
+    String.raw`|\b(?:thought|assumed|guessed|believed) (?:that )?the (?:correct )?)$`,
+  'i',
+);
 const WITHDRAWAL =
   /(?:\b(?:wait|actually|no|but|hmm)[,.:!]* )+(?:(?:that|this|it)(?:['’]s| is)|(\S+) is) (?:wrong|incorrect|not (?:right|correct))\b|\banswer is (?:not (\S+?)[.,]?(?=\s|$)|none of|neither)/gi;
 
@@ -71,12 +83,14 @@ function joinsMarks(gap: string): boolean {
   );
 }
 
-/** Whether the text after an answer takes it back. A bare "that is wrong" counts only close to the answer. */
+/** Whether the text after an answer takes it back. A bare "that is wrong" counts only straight after it. */
 function withdraws(rest: string, answers: string[]): boolean {
   return [...rest.matchAll(WITHDRAWAL)].some((match) => {
     const named = (match[1] ?? match[2])?.replace(/^[($*]+|[)$*]+$/g, '');
     if (named !== undefined) return answers.includes(named);
-    return /^answer/i.test(match[0]) || !/[.!?\n]\s*\S.*[.!?\n]/s.test(rest.slice(0, match.index).trim());
+    return (
+      /^answer/i.test(match[0]) || /^\S*(?:(?<![.!?]) [^\s.!?]+){0,3}[.!?]?$/.test(rest.slice(0, match.index).trim())
+    );
   });
 }
 
@@ -101,14 +115,16 @@ function isSecondGuess(prose: string, previous: RegExpExecArray, cue: RegExpExec
   return /^[-\d\s$,./]+$/.test(gap) || /^\S+(?: [^\s.]+){0,2}(?:[.,]\s+|\s*\n)$|^\S $/.test(gap);
 }
 
-/** The last statement that names an answer. Undefined if there is none. */
-export function lastStatement(text: string, reader: AnswerReader): Statement | undefined {
+/** The last statement that names an answer, if any does. An aside never replaces an earlier statement or mark. */
+export function lastStatement(text: string, reader: AnswerReader, followsMark = false): Statement | undefined {
   const prose = reader.plain?.(ending(text)) ?? ending(text);
   const all = [...prose.matchAll(reader.cue)];
   // "Had it cooled slowly, the answer would be A" is about another problem.
   const isUnreal = (cue: RegExpExecArray): boolean =>
     /would/i.test(cue[0]) && /\b(?:if|had|otherwise)\b/i.test(sentenceBefore(prose, cue.index));
-  const cues = all.filter((cue, i) => i === 0 || !isUnreal(cue));
+  const cues = all.filter(
+    (cue, i) => (i === 0 && !followsMark) || !(isUnreal(cue) || ASIDE.test(sentenceBefore(prose, cue.index))),
+  );
   for (const [i, cue] of [...cues.entries()].reverse()) {
     const rest = prose.slice(endOf(cue));
     const answers = /^\s*not\b/i.test(rest) && i > 0 ? [] : reader.stated(rest);
@@ -136,7 +152,7 @@ function fromMarks(response: string, marks: MarkedAnswer[], reader: AnswerReader
   const listed = listedWith(response, marks.slice(-MAX_LISTED).reverse(), joinsMarks);
   const marked = listed.flatMap((mark) => inMark(mark, reader, depth));
   const rest = ending(response.slice(marks.at(-1)!.end));
-  const later = lastStatement(rest, reader);
+  const later = lastStatement(rest, reader, marked.length > 0);
   // A box round a value in the working may hold no answer of the kind that is wanted.
   if (marked.length === 0) return later?.answers ?? [];
   const rivals = later?.answers.filter((answer) => reader.rivals(answer, marked[0]!, later.isFinal)) ?? [];

@@ -15,6 +15,8 @@ test.each(table`
   B | A. Neon: a gas.⏎B. Iron: a metal.⏎C. A salt: no.⏎D. Sulphur: no.⏎⏎B. Iron | B⏎⏎A. Neon is a gas.⏎C. A salt is a compound.
   B | - **A)** Neon: incorrect⏎- **B)** Iron: correct⏎- **C)** A salt: incorrect | Option A: a gas.⏎Option B: a metal.⏎⏎So it's B.
   B | Answer:⏎A. Neon is a gas.⏎B. Iron is a metal.⏎⏎Therefore, (B). | The answer is B.⏎⏎A. Neon is a gas.⏎C. A salt is not.
+  B | A. Neon: a gas.⏎B. Iron: shiny.⏎⏎Only B fits. | A. Neon: a gas.⏎B. Iron: shiny.⏎⏎Therefore, iron. | 选B
+  B | The answer is B. Many students answer A. | The answer is B. It is tempting to answer A.
   B | The answer is, B. | The answer is -> B | Take each answer choice: (A) floats away. Only (B) conducts.
   B | The answer is B.⏎Answer A describes a gas. | Answer: B⏎⏎Option (A) is wrong. Option (C) is wrong. | Answer (B) Iron | Answer B
   B | The answer is A. Actually, B is correct. | The answer is iron. It conducts. | 答案是B，不是A。 | 应选B。 | 答案：Ｂ
@@ -36,6 +38,7 @@ test.each(table`
   A. Neon: a gas.⏎B. Iron: a metal.⏎⏎The trap is A. | A. Neon: correct⏎B. Iron: correct | Answer: B. Neon | The answer is A/B.
   Antwort: A oder B | Respuesta: A o B | 答案是A或B | 答案：A、B | 정답: A 또는 B | 答えはAではありません。 | उत्तर A नहीं है। | 不选A。
   Answer A: a gas.⏎Answer B: a metal. | Answer:⏎A. Neon⏎B. Iron | Is the answer B? | The answer is A. Hmm, the answer is none of these.
+  A. Neon: a gas.⏎B. Iron: shiny.⏎⏎So A or B. | A. Neon: a gas.⏎B. Iron: shiny.⏎⏎So A fails. | 不应该选B | Respuesta incorrecta: B
   A metal conducts heat. | The answer is a matter of taste. | It is not B. | The answer is not B. | Boron | E | I cannot tell.
 `)('gives nothing for several options, or none (%#)', (...responses) => {
   for (const response of responses) {

@@ -14,6 +14,8 @@ const clear = table`
   The answer is YES. One might think the answer is NAY, but it fails. | The answer is YES. The answer is not NAY.
   The answer is YES. If it were colder, the answer would be NAY. | \boxed{YES}⏎⏎A tempting answer is \boxed{NAY}.
   It is \boxed{YES}, not \boxed{NAY}. | \boxed{NAY}⏎⏎That skips a step. Final answer: YES | \boxed{YES}. The answer is unique.
+  The answer is YES. The second best answer is NAY. | The answer is YES. A popular answer is NAY, but it is wrong.
+  \boxed{YES}. At first I thought the answer is NAY. | Answer: YES⏎Explanation: nothing else fits | The answer is YES!
   Die Antwort lautet YES. | Réponse : YES | Respuesta: YES | Resposta: YES | La risposta è YES. | Jawaban: YES | Jibu ni YES.
   Ìdáhùn: YES | الإجابة: YES | उत्तर: YES | উত্তর: YES | 答案是YES。 | 答え：YES | 정답: YES
 `.flat();
@@ -22,6 +24,7 @@ const unclear = table`
   The answer is YES or NAY. | \boxed{NAY} or \boxed{YES} | <answer>NAY</answer><answer>YES</answer> | Answer: NAY⏎Answer: YES
   The answer is YES. Or maybe NAY. | The answer is YES. It could also be NAY. | The answer is YES. Another possible answer is NAY.
   The answer is YES. Wait, that is wrong. | \boxed{YES}. No, that's not right. | The answer is not YES. | \boxed{YES} or NAY
+  The answer is either YES or NAY. | The answer is YES... or is it NAY? | The answer is YES. Actually no, I think it is NAY.
   A common wrong answer is YES. | If the answer is YES, we are done. | I don't think the answer is YES. | It is not \boxed{YES}.
 `.flat();
 

@@ -17,10 +17,22 @@ export async function readOptionalText(file: string): Promise<string | undefined
   }
 }
 
+const stringOrNumber = /"[^"\\]*(?:\\.[^"\\]*)*"|-?Infinity|NaN|-?\d[-+.\deE]*/g;
+const marked = (number: string): string => JSON.stringify(`\0number ${number}`);
+
+/** Python also writes Infinity and NaN, as in the config of a Mamba2 model. */
+function parsePythonJson(text: string): unknown {
+  if (!/[:,[]\s*(-?Infinity|NaN)\b/.test(text)) return JSON.parse(text);
+  const held = text.replace(stringOrNumber, (token) => (/^-?[IN]/.test(token) ? marked(token) : token));
+  const revive = (_: string, value: unknown): unknown =>
+    typeof value === 'string' && value.startsWith('\0number ') ? Number(value.slice('\0number '.length)) : value;
+  return JSON.parse(held, revive);
+}
+
 export function parseJsonObject(text: string, place: string): JsonObject {
   let value: unknown;
   try {
-    value = JSON.parse(text);
+    value = parsePythonJson(text);
   } catch (error) {
     throw new InputError(`${place} is not valid JSON: ${messageOf(error)}`);
   }
@@ -42,12 +54,11 @@ export async function readJsonToCopy(file: string): Promise<JsonObject | undefin
   const text = await readOptionalText(file);
   if (text === undefined) return undefined;
   parseJsonObject(text, file);
-  const held = (token: string): string =>
-    token.startsWith('"') || String(Number(token)) === token ? token : JSON.stringify(`\0number ${token}`);
-  return JSON.parse(text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[-+.\deE]*/g, held));
+  const isSpeltAlike = (token: string): boolean => token.startsWith('"') || JSON.stringify(Number(token)) === token;
+  return JSON.parse(text.replace(stringOrNumber, (token) => (isSpeltAlike(token) ? token : marked(token))));
 }
 
 export function writeJson(file: string, value: unknown): Promise<void> {
-  const text = JSON.stringify(value, null, 2).replace(/"\\u0000number ([-+.\deE]+)"/g, '$1');
+  const text = JSON.stringify(value, null, 2).replace(/"\\u0000number ([-+.\w]+)"/g, '$1');
   return writeFile(file, `${text}\n`);
 }

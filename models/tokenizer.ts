@@ -1,8 +1,9 @@
 import { readFile, stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { InputError, messageOf } from '../core/errors.ts';
-import { isObject, type JsonObject, parseJsonObject, readOptionalJson, readOptionalText } from './json-file.ts';
-import { asInTransformers, tokenizerClass } from './tokenizer-rules.ts';
+import { type JsonObject, parseJsonObject, readOptionalJson, readOptionalText } from './json-file.ts';
+import { tokenizerClass } from './tokenizer-classes.ts';
+import { asInTransformers, namedTokenTexts } from './tokenizer-rules.ts';
 
 /** All that a model folder says about text. */
 export interface ModelTokenizer {
@@ -38,25 +39,13 @@ export const templateFile = 'chat_template.jinja';
 export const noTokenizer = (place: string): InputError =>
   new InputError(`${place} has no tokenizer.json. AutoTokenizer's save_pretrained, in transformers, writes one.`);
 
-const defaultTokens: Record<string, JsonObject> = {
-  GPT2Tokenizer: { bos_token: '<|endoftext|>', eos_token: '<|endoftext|>', unk_token: '<|endoftext|>' },
-  Qwen2Tokenizer: { eos_token: '<|endoftext|>', pad_token: '<|endoftext|>', unk_token: '<|endoftext|>' },
-  LlamaTokenizer: { bos_token: '<s>', eos_token: '</s>', unk_token: '<unk>' },
-};
-
-function namedTokensOf(settings: JsonObject): Record<string, string> {
-  const named = Object.entries(settings).map(([key, value]) => [key, isObject(value) ? value.content : value] as const);
-  return Object.fromEntries(named.filter(([key, text]) => key.endsWith('_token') && typeof text === 'string')) as never;
-}
-
 function templateOf({ chat_template: given }: JsonObject): string | undefined {
   const template = Array.isArray(given) ? given.find((entry) => entry?.name === 'default')?.template : given;
   return typeof template === 'string' && template ? template : undefined;
 }
 
-async function build(file: string, name: string | undefined, settings: JsonObject): Promise<LibraryTokenizer> {
+async function build(file: string, json: JsonObject, name: string, settings: JsonObject): Promise<LibraryTokenizer> {
   const { Tokenizer } = await import('@huggingface/tokenizers');
-  const json = parseJsonObject(await readFile(file, 'utf8'), file);
   try {
     const tokenizer: LibraryTokenizer = new Tokenizer(asInTransformers(json, name, settings), {});
     // The library's byte fallback would drop U+FEFF as a byte order mark.
@@ -75,11 +64,13 @@ async function load(folder: string): Promise<ModelTokenizer> {
   const own = await read('tokenizer_config.json');
   // The map is the older of the two files, and transformers reads it only where the config lists no added tokens.
   const settings = own.added_tokens_decoder ? own : { ...own, ...(await read('special_tokens_map.json')) };
-  const name = tokenizerClass(settings, config.model_type);
-  const tokenizer = await build(join(folder, 'tokenizer.json'), name, settings);
+  const file = join(folder, 'tokenizer.json');
+  const json = parseJsonObject(await readFile(file, 'utf8'), file);
+  const name = tokenizerClass(config, settings, json);
+  const tokenizer = await build(file, json, name, settings);
 
   const encode = (text: string) => tokenizer.encode(text, { add_special_tokens: false }).ids;
-  const namedTokens = namedTokensOf({ ...defaultTokens[name ?? ''], ...settings });
+  const namedTokens = namedTokenTexts(name, settings);
   const added = tokenizer.get_added_tokens_decoder();
   const prependsSpace = /^[▁Ġ]/.test(tokenizer.encode('a', { add_special_tokens: false }).tokens[0] ?? '');
   const ends = [tokenizer.token_to_id(namedTokens.eos_token ?? ''), generation.eos_token_id ?? config.eos_token_id];

@@ -1,7 +1,9 @@
+import type { PinnedFile } from '../core/dataset-spec.ts';
 import { InputError, messageOf } from '../core/errors.ts';
 import type { Access } from '../infra/access.ts';
+import { changedMessage, type Remote } from '../infra/download.ts';
 import { createS3Client, parseS3Url } from '../infra/store/s3-client.ts';
-import { changedMessage, type OpenRemote, type Origin } from './origin.ts';
+import type { Origin } from './origin.ts';
 
 export async function s3Origin(url: string, access: Access): Promise<Origin> {
   const source = url.replace(/\/+$/, '');
@@ -33,7 +35,11 @@ export async function s3Origin(url: string, access: Access): Promise<Origin> {
   };
 }
 
-export const openS3File: OpenRemote = async ({ location, version }, offset, signal) => {
+async function openObject(
+  { location, version }: PinnedFile,
+  offset: number,
+  signal?: AbortSignal,
+): ReturnType<Remote['open']> {
   const { bucket, key } = parseS3Url(location);
   const { GetObjectCommand } = await import('@aws-sdk/client-s3');
   const client = await createS3Client();
@@ -55,4 +61,8 @@ export const openS3File: OpenRemote = async ({ location, version }, offset, sign
     }
   }
   return { offset: object.ContentRange ? offset : 0, body: body() };
-};
+}
+
+export const s3ModelFile = (file: PinnedFile): Remote => ({
+  open: (offset, { signal }) => openObject(file, offset, signal),
+});

@@ -4,14 +4,14 @@ import type { PinnedFile } from '../core/dataset-spec.ts';
 import { InputError } from '../core/errors.ts';
 import type { PinnedModel } from '../core/pinned-model.ts';
 import type { Access } from '../infra/access.ts';
+import { changedMessage, ensureDownloaded, type Remote } from '../infra/download.ts';
 import { cachePath, sha256 } from '../infra/files.ts';
 import { adapterConfigFile, adapterWeightsFile } from './adapter.ts';
-import { ensureDownloaded } from './download.ts';
 import { folderOrigin } from './folder-origin.ts';
-import { hubOrigin, openHubFile } from './hub-origin.ts';
+import { hubModelFile, hubOrigin } from './hub-origin.ts';
 import { parseJsonObject } from './json-file.ts';
-import { changedMessage, type OpenRemote, type Origin } from './origin.ts';
-import { openS3File, s3Origin } from './s3-origin.ts';
+import type { Origin } from './origin.ts';
+import { s3ModelFile, s3Origin } from './s3-origin.ts';
 import { indexFile, shardNames, weightsFile } from './safetensors.ts';
 import { noTokenizer, templateFile, tokenizerFiles } from './tokenizer.ts';
 
@@ -26,7 +26,8 @@ export interface FetchOptions {
 const describingFiles = ['config.json', 'generation_config.json', ...tokenizerFiles, templateFile];
 const adapterFiles = [adapterConfigFile, adapterWeightsFile];
 
-const remoteOf = (location: string): OpenRemote => (location.startsWith('s3://') ? openS3File : openHubFile);
+const remoteOf = (file: PinnedFile): Remote =>
+  file.location.startsWith('s3://') ? s3ModelFile(file) : hubModelFile(file);
 
 function checkComplete({ source, names }: Origin): void {
   const has = (name: string) => names.includes(name);
@@ -50,7 +51,7 @@ function checkComplete({ source, names }: Origin): void {
 async function readText(file: PinnedFile): Promise<string> {
   if (isAbsolute(file.location)) return readFile(file.location, 'utf8');
   const path = cachePath('models', 'indexes', sha256(JSON.stringify(file)));
-  await ensureDownloaded({ file, openRemote: remoteOf(file.location) }, path);
+  await ensureDownloaded({ file, remote: remoteOf(file) }, path);
   return readFile(path, 'utf8');
 }
 
@@ -107,7 +108,7 @@ export async function fetchModel(pinned: PinnedModel, { weights, signal, onProgr
     if (/[/\\]/.test(name))
       throw new InputError(`The model ${pinned.source} names a file outside its folder: ${name}.`);
     const onBytes = (bytes: number) => onProgress?.({ name, bytes, totalBytes: file.size });
-    await ensureDownloaded({ file, openRemote: remoteOf(file.location), signal, onBytes }, join(folder, name));
+    await ensureDownloaded({ file, remote: remoteOf(file), signal, onBytes }, join(folder, name));
   }
   return folder;
 }

@@ -1,20 +1,26 @@
 import { GetObjectCommand, HeadObjectCommand, paginateListObjectsV2, type S3Client } from '@aws-sdk/client-s3';
 import type { PinnedFile } from '../../core/dataset-spec.ts';
 import { InputError, messageOf } from '../../core/errors.ts';
+import type { Remote } from '../../infra/download.ts';
 import { statusOf } from '../../infra/store/s3-bucket.ts';
 import { createS3Client, parseS3Url } from '../../infra/store/s3-client.ts';
 import { cachedDownload, changedError, fixedPart, matching, type Source } from './source.ts';
 
 const unquoted = (etag = ''): string => etag.replaceAll('"', '');
 
+/** The error for an answer that asking again would not change. */
+function refusal(location: string, error: unknown): InputError | undefined {
+  const isRefused = [400, 403, 404].includes(statusOf(error) ?? 0);
+  if (!isRefused && (error as Error).name !== 'CredentialsProviderError') return undefined;
+  return new InputError(`${location} cannot be read: ${messageOf(error)}. Check the bucket and the AWS credentials.`);
+}
+
 async function withClient<T>(location: string, use: (client: S3Client) => Promise<T>): Promise<T> {
   const client = await createS3Client();
   try {
     return await use(client);
   } catch (error) {
-    const isRefused = [400, 403, 404].includes(statusOf(error) ?? 0);
-    if (!isRefused && (error as Error).name !== 'CredentialsProviderError') throw error;
-    throw new InputError(`${location} cannot be read: ${messageOf(error)}. Check the bucket and the AWS credentials.`);
+    throw refusal(location, error) ?? error;
   } finally {
     client.destroy();
   }
@@ -64,11 +70,19 @@ export const s3Source: Source = {
     const { bucket, key } = parseS3Url(file.location);
     return withClient(file.location, async (client) => {
       if ((await describe(client, file.location))?.version !== file.version) throw changedError(file);
-      return cachedDownload(file, async () => {
-        const { Body, ETag } = await client.send(new GetObjectCommand({ Bucket: bucket, Key: key }), { abortSignal });
+      const open: Remote['open'] = async (offset) => {
+        const command = new GetObjectCommand({
+          Bucket: bucket,
+          Key: key,
+          Range: offset > 0 ? `bytes=${offset}-` : undefined,
+        });
+        const { Body, ETag, ContentRange } = await client.send(command, { abortSignal }).catch((error) => {
+          throw refusal(file.location, error) ?? error;
+        });
         if (unquoted(ETag) !== file.version) throw changedError(file);
-        return Body as AsyncIterable<Uint8Array>;
-      });
+        return { offset: ContentRange ? offset : 0, body: Body as AsyncIterable<Uint8Array> };
+      };
+      return cachedDownload(file, { open }, abortSignal);
     });
   },
 };

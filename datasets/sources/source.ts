@@ -1,12 +1,9 @@
-import { randomUUID } from 'node:crypto';
-import { createWriteStream } from 'node:fs';
-import { mkdir, rename, rm, stat } from 'node:fs/promises';
-import { dirname, posix } from 'node:path';
-import { pipeline } from 'node:stream/promises';
+import { posix } from 'node:path';
 import picomatch from 'picomatch';
 import type { PinnedFile } from '../../core/dataset-spec.ts';
 import { InputError } from '../../core/errors.ts';
 import type { Access } from '../../infra/access.ts';
+import { ensureDownloaded, MismatchError, type Remote } from '../../infra/download.ts';
 import { cachePath, sha256 } from '../../infra/files.ts';
 
 /** A place that holds data files. */
@@ -58,23 +55,13 @@ export function matching<Entry extends { path: string }>(entries: Entry[], patte
 }
 
 /** Downloads a file once: a slow reader would outlast a connection, and Parquet is read from its end. */
-export async function cachedDownload(
-  file: PinnedFile,
-  open: () => Promise<AsyncIterable<Uint8Array>>,
-  isIntact: (path: string) => Promise<boolean> = async () => true,
-): Promise<string> {
+export async function cachedDownload(file: PinnedFile, remote: Remote, signal?: AbortSignal): Promise<string> {
   const path = cachePath('datasets', sha256(`${file.location}\n${file.version}`));
-  const isWhole = async (copy: string): Promise<boolean> =>
-    (await stat(copy).catch(() => undefined))?.size === file.size && (await isIntact(copy));
-  if (await isWhole(path)) return path;
-  await mkdir(dirname(path), { recursive: true });
-  const partial = `${path}.${randomUUID()}.partial`;
   try {
-    await pipeline(await open(), createWriteStream(partial));
-    if (!(await isWhole(partial))) throw new Error(`The download of ${file.location} is damaged.`);
-    await rename(partial, path);
-  } finally {
-    await rm(partial, { force: true });
+    await ensureDownloaded({ file, remote, signal }, path);
+  } catch (error) {
+    // The commit or the ETag was the pinned one, so the bytes were spoilt on the way, and another try may do better.
+    throw error instanceof MismatchError ? new Error(`The download of ${file.location} is damaged.`) : error;
   }
   return path;
 }

@@ -17,7 +17,7 @@ function sendFile(remote, request, response, name) {
   const start = remote.ranges ? Number(/\d+/.exec(request.headers.range ?? '0')[0]) : 0;
   const range = start ? { 'content-range': `bytes ${start}-${content.length - 1}/${content.length}` } : {};
   response.writeHead(start ? 206 : 200, { 'content-length': content.length - start, etag: etagOf(content), ...range });
-  if (!name.endsWith('.safetensors') || remote.breaks-- <= 0) return response.end(content.subarray(start));
+  if (!/\.(safetensors|jsonl)$/.test(name) || remote.breaks-- <= 0) return response.end(content.subarray(start));
   response.write(content.subarray(start, start + 1000), () => setTimeout(() => response.destroy(), 30));
 }
 
@@ -32,25 +32,34 @@ function serveS3(remote, request, response, url) {
 
 function serveHub(remote, request, response, url) {
   const refuse = (status, code) => response.writeHead(status, { 'x-error-code': code }).end();
-  const [, route, revision, name] = /^(?:\/api\/models)?\/org\/tiny\/(\w+)\/([^/]+)\/?(.*)$/.exec(url.pathname) ?? [];
+  const [, route, revision, name] =
+    /^(?:\/api\/models|\/api\/datasets|\/datasets)?\/org\/tiny\/(\w+)\/([^/]+)\/?(.*)$/.exec(url.pathname) ?? [];
   if (!route) return refuse(401, 'RepoNotFound');
   if (!['main', 'v1', commit].includes(revision)) return refuse(404, 'RevisionNotFound');
   if (route === 'revision') return response.end(JSON.stringify({ sha: commit, gated: remote.token ? 'auto' : false }));
   if (route === 'tree') {
     const entries = Object.entries(remote.files).map(treeEntry);
-    if (url.search) return response.end(JSON.stringify(entries.slice(2)));
-    return response.writeHead(200, { link: `<${url}?cursor=2>; rel="next"` }).end(JSON.stringify(entries.slice(0, 2)));
+    if (url.searchParams.has('cursor')) return response.end(JSON.stringify(entries.slice(2)));
+    return response
+      .writeHead(200, { link: `<${url.origin}${url.pathname}?cursor=2>; rel="next"` })
+      .end(JSON.stringify(entries.slice(0, 2)));
   }
   if (remote.token && request.headers.authorization !== `Bearer ${remote.token}`) return refuse(401, 'GatedRepo');
   sendFile(remote, request, response, name);
 }
 
-/** Serves `files` on loopback, both as the hub's org/tiny and as s3://bucket/tiny. Tests change its fields. */
+/** Serves `files` on loopback, as the hub's model and dataset org/tiny, and as s3://bucket/tiny. Tests change its fields. */
 export async function startRemote(files) {
-  const remote = { files, requests: [], token: undefined, status: undefined, breaks: 0, ranges: true };
+  const remote = { files, requests: [], failures: [], token: undefined, status: undefined, breaks: 0, ranges: true };
   const server = createServer((request, response) => {
     const url = new URL(request.url, remote.url);
-    remote.requests.push({ path: url.pathname, range: request.headers.range });
+    remote.requests.push({
+      path: url.pathname,
+      range: request.headers.range,
+      authorization: request.headers.authorization,
+    });
+    const [status, headers] = remote.failures.shift() ?? [];
+    if (status) return response.writeHead(status, headers).end();
     if (remote.status) return response.writeHead(remote.status).end();
     (url.pathname.startsWith('/bucket') ? serveS3 : serveHub)(remote, request, response, url);
   });

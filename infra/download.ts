@@ -1,11 +1,30 @@
+/** Downloads a pinned file of a model or a dataset, from the hub or S3. */
 import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { mkdir, open, readdir, rename, rm, stat } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { lstat, mkdir, open, readdir, rename, rm, stat, symlink } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { PinnedFile } from '../core/dataset-spec.ts';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
-import { changedMessage, type OpenRemote } from './origin.ts';
+
+export interface Remote {
+  /** The bytes from `offset` on. A server that cannot skip gives them all, and says so by `offset`. */
+  open(
+    offset: number,
+    options: { signal?: AbortSignal; onWait?(): void },
+  ): Promise<{ offset: number; body: AsyncIterable<Uint8Array> }>;
+  /** Where another program may have downloaded the file already. */
+  localCopy?: string;
+}
+
+/** The server went on failing while it was waited for. The run's own retries may find it well again. */
+export class BusyServerError extends Error {}
+
+/** What arrived is not the pinned file. */
+export class MismatchError extends InputError {}
+
+export const changedMessage = (location: string): string =>
+  `${location} has changed since the run was planned. Put it back, or start a new run.`;
 
 /** Attempts in a row that bring the file no further. */
 const maxAttempts = 3;
@@ -24,37 +43,38 @@ async function matches(path: string, file: PinnedFile, signal?: AbortSignal): Pr
 async function removeAbandoned(folder: string): Promise<void> {
   for (const name of await readdir(folder)) {
     if (!name.endsWith('.partial')) continue;
-    const found = await stat(join(folder, name)).catch(() => undefined);
+    const found = await lstat(join(folder, name)).catch(() => undefined);
     if (found && Date.now() - found.mtimeMs > abandonedAfterMs) await rm(join(folder, name), { force: true });
   }
 }
 
 interface Download {
   file: PinnedFile;
-  openRemote: OpenRemote;
+  remote: Remote;
   signal?: AbortSignal;
   onBytes?(bytes: number): void;
 }
 
 /** A broken connection carries on from where it stopped. */
-async function transfer({ file, openRemote, signal, onBytes }: Download, path: string): Promise<void> {
+async function transfer({ file, remote, signal, onBytes }: Download, path: string): Promise<void> {
   const handle = await open(path, 'wx');
   let [position, furthest, failures] = [0, 0, 0];
   try {
     while (position < file.size) {
       try {
-        const { offset, body } = await openRemote(file, position, signal);
+        const { offset, body } = await remote.open(position, { signal, onWait: () => onBytes?.(position) });
         position = offset;
         for await (const chunk of body) {
-          if (position + chunk.length > file.size) throw new InputError(changedMessage(file.location));
+          if (position + chunk.length > file.size) throw new MismatchError(changedMessage(file.location));
           await handle.write(chunk, 0, chunk.length, position);
           position += chunk.length;
           onBytes?.(position);
         }
-        if (position < file.size) throw new InputError(changedMessage(file.location));
+        if (position < file.size) throw new MismatchError(changedMessage(file.location));
       } catch (error) {
         signal?.throwIfAborted();
         if (error instanceof InputError || codeOf(error) === 'ENOSPC') throw error;
+        if (error instanceof BusyServerError) throw new Error(`Cannot download ${file.location}. ${error.message}`);
         failures = position > furthest ? 1 : failures + 1;
         furthest = Math.max(furthest, position);
         const why = codeOf((error as Error).cause) ?? messageOf(error);
@@ -70,14 +90,19 @@ async function transfer({ file, openRemote, signal, onBytes }: Download, path: s
 
 /** Makes `path` hold the pinned file. Only a whole, checked file gets that name, so kills and rivals do no harm. */
 export async function ensureDownloaded(download: Download, path: string): Promise<void> {
-  const { file, signal } = download;
+  const { file, remote, signal } = download;
   await mkdir(dirname(path), { recursive: true });
   await removeAbandoned(dirname(path));
   if (await matches(path, file, signal)) return;
   const partial = `${path}.${randomUUID()}.partial`;
   try {
-    await transfer(download, partial);
-    if (!(await matches(partial, file, signal))) throw new InputError(changedMessage(file.location));
+    if (remote.localCopy && (await matches(remote.localCopy, file, signal))) {
+      // If its owner deletes it, the link no longer matches, and the file is downloaded after all.
+      await symlink(resolve(remote.localCopy), partial);
+    } else {
+      await transfer(download, partial);
+      if (!(await matches(partial, file, signal))) throw new MismatchError(changedMessage(file.location));
+    }
     await rename(partial, path);
   } finally {
     await rm(partial, { force: true });

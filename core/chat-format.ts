@@ -1,6 +1,10 @@
+import { InputError } from './errors.ts';
 import type { Message } from './task.ts';
 import type { ToolSchema } from './tool.ts';
 import type { Turn } from './transcript.ts';
+
+/** The chat template refuses one conversation, or would leave part of it out. It may render others well. */
+export class ConversationError extends InputError {}
 
 /** What a chat format must know of a dataset that is played as episodes. */
 export interface ToolFormat {
@@ -10,7 +14,7 @@ export interface ToolFormat {
   described: boolean;
 }
 
-/** A run of an episode's tokens: a turn of the policy's, or what stands between two of them. */
+/** A run of tokens with one loss mask: a trained turn, or what stands before or between such turns. */
 export interface Segment {
   tokens: number[];
   trained: boolean;
@@ -19,7 +23,7 @@ export interface Segment {
 export interface TurnFormat {
   /** The dataset whose rules the episodes follow. */
   readonly dataset: string;
-  /** How calls are written: `hermes`, `llama`, `qwen-xml` or `plain`. */
+  /** How calls are written: `hermes`, `llama`, `qwen-xml`, `glm`, `harmony` or `plain`. */
   readonly dialect: string;
   /** A sampled turn. One with a call that cannot be read has no calls, and `malformed` tells the model why. */
   read(prompt: readonly Message[], tokens: readonly number[]): { turn: Turn; malformed?: string };
@@ -39,6 +43,11 @@ export interface ChatFormat {
   promptTokens(prompt: readonly Message[]): number[];
   /** What the model should write after `promptTokens(prompt)` to give this response, through its end-of-turn token. */
   responseTokens(prompt: readonly Message[], response: string): number[];
+  /**
+   * A conversation as sequences for SFT, in which each assistant turn at the ascending indices `trained` is trained once.
+   * That takes one sequence, unless the template rewrites earlier turns, for instance to drop their reasoning.
+   */
+  trainingSequences(messages: readonly Message[], trained: readonly number[]): Segment[][];
   /** The text of a sampled response, less its stop token. A thinking block that the prompt opened is opened here too. */
   responseText(prompt: readonly Message[], tokens: readonly number[]): string;
   encode(text: string): number[];

@@ -1,8 +1,17 @@
 import { seedOf } from './random.ts';
+import type { ToolSchema } from './tool.ts';
+import type { ToolCall } from './transcript.ts';
 
+/** One turn of a conversation, whatever layout it was stored in. */
 export interface Message {
+  /** `system`, `user`, `assistant`, or `tool` for a result. Results follow their calls, in the order of the calls. */
   role: string;
+  /** An assistant's reasoning comes first, in a `<think>` block. */
   content: string;
+  /** The tools that an assistant's turn calls. */
+  calls?: ToolCall[];
+  /** The tools that the conversation offers. One turn carries the list, so that it goes wherever the prompt goes. */
+  tools?: ToolSchema[];
 }
 
 /** One problem, whatever file or generator it came from. */
@@ -16,12 +25,21 @@ export interface Task {
   aliases?: string[];
   /** Worked responses that a distill stage can train on. */
   traces: string[];
+  /** The indices of the prompt's assistant turns that a distill stage trains on, as well as on a trace. */
+  trainedTurns?: number[];
+  /** The row's reply calls a tool, so its trace is a transcript of that turn (see transcript.ts). */
+  traceHasCalls?: true;
   /** Every column of the source row. It must survive a trip through JSON. */
   row: Record<string, unknown>;
   /** Of a generated episode: a hash of all that its environment knows, which tells apart tasks with one prompt. */
   hidden?: string;
   /** In a mixture, the dataset that the task came from: its verifier and chat settings still apply. */
   source?: string;
+}
+
+/** The task with traces from elsewhere, such as a teacher. No turn of its own conversation is then trained on. */
+export function withTraces({ trainedTurns: _turns, traceHasCalls: _calls, ...task }: Task, traces: string[]): Task {
+  return { ...task, traces };
 }
 
 export type Split = 'train' | 'validation' | 'test';

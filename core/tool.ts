@@ -28,11 +28,11 @@ export interface Tool<Arguments = any, Options = any> {
 /** Only infers the types of the arguments and the options. */
 export const defineTool = <Arguments, Options>(tool: Tool<Arguments, Options>): Tool<Arguments, Options> => tool;
 
-/** What a chat template is told of a tool. */
+/** What a chat template is told of a tool. A data file may give only its name. */
 export interface ToolSchema {
   name: string;
-  description: string;
-  parameters: { properties?: Record<string, { type?: unknown }>; required?: string[] };
+  description?: string;
+  parameters?: { properties?: Record<string, { type?: unknown }>; required?: string[] };
 }
 
 /** A tool's name, with its options beside it. The option `folder` is a location, like a dataset's `path`. */

@@ -11,6 +11,8 @@ import { isRecord } from './json.ts';
 export interface ToolCall {
   name: string;
   arguments: Record<string, unknown>;
+  /** From a data file. A few chat templates write it; a transcript does not. */
+  id?: string;
 }
 
 export interface Turn {

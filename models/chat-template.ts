@@ -1,11 +1,14 @@
 import { Template } from '@huggingface/jinja';
+import { ConversationError } from '../core/chat-format.ts';
 import type { ChatSpec } from '../core/chat-spec.ts';
 import { InputError, messageOf } from '../core/errors.ts';
-import type { Message } from '../core/task.ts';
 import type { ModelTokenizer } from './tokenizer.ts';
 
+/** A message as transformers hands it to a template, with such keys as `tool_calls` and `reasoning_content`. */
+export type TemplateMessage = { role: string; content: string } & Record<string, unknown>;
+
 /** With `open`, the text goes on to where the assistant starts to write. */
-export type Render = (messages: readonly Message[], open: boolean, tools?: readonly object[]) => string;
+export type Render = (messages: readonly TemplateMessage[], open: boolean, tools?: readonly object[]) => string;
 
 const plainTemplate = [
   '{% for message in messages %}',
@@ -42,15 +45,13 @@ export function compileTemplate(tokenizer: ModelTokenizer, chat: ChatSpec, folde
     throw new InputError(`${place} is not valid Jinja: ${messageOf(error)}`);
   }
   const variables = { tools: null, documents: null, ...tokenizer.namedTokens, ...chat.templateArgs };
-  return (given, open, tools) => {
-    const needsSystem = chat.system !== undefined && !given.some(({ role }) => role === 'system');
-    const messages = needsSystem ? [{ role: 'system', content: chat.system }, ...given] : given;
+  return (messages, open, tools) => {
     try {
       const own = { messages, add_generation_prompt: open, ...(tools && { tools }) };
       return template.render({ ...variables, strftime_fixed: strftimeFixed, ...own });
     } catch (error) {
       const roles = messages.map(({ role }) => role).join(', ');
-      throw new InputError(
+      throw new ConversationError(
         `${place} fails on the turns ${roles}: ${messageOf(error)}. Change them, or set chat.template.`,
       );
     }

@@ -1,61 +1,33 @@
-import type { ChatFormat, ToolFormat } from '../core/chat-format.ts';
+import type { ChatFormat, Segment, ToolFormat } from '../core/chat-format.ts';
 import type { ChatSpec } from '../core/chat-spec.ts';
-import { InputError } from '../core/errors.ts';
 import type { Message } from '../core/task.ts';
-import { compileTemplate, type Render } from './chat-template.ts';
-import { episodeChatFormat } from './episode-chat.ts';
+import { ChatRenderer, type RendererOptions } from './chat-renderer.ts';
+import { maskedTexts, segmentsAt } from './chat-sequences.ts';
+import { compileTemplate } from './chat-template.ts';
+import { TurnWriter, type WrittenTurn } from './chat-turns.ts';
+import { episodeChatFormat, type TemplateFormat } from './episode-chat.ts';
 import { loadTokenizer, type ModelTokenizer } from './tokenizer.ts';
 
 const maxCachedPrompts = 4096;
-const probe = { question: 'ProbeQuestion', answer: 'ProbeAnswer' };
 
-interface TurnEnd {
-  /** All that the template writes after the last response. */
-  tail: string;
-  /** The part of it that the model writes, through the token that ends its turn. */
-  text: string;
-  token: number;
-}
-
-/** Asks the template itself how a turn ends: a model's configured EOS is often another token. */
-function findTurnEnd(tokenizer: ModelTokenizer, render: Render, folder: string): TurnEnd {
-  const turns = [
-    { role: 'user', content: probe.question },
-    { role: 'assistant', content: probe.answer },
-  ];
-  const rendered = render(turns, false);
-  if (!rendered.includes(probe.question)) {
-    throw new InputError(`The chat template for ${folder} leaves out the user's message. Check chat.template.`);
-  }
-  const tail = rendered.split(probe.answer)[1] ?? '';
-  const closing = tokenizer.encode(tail).find((token) => tokenizer.isAdded(token) && tokenizer.decode([token]).trim());
-  const token = closing ?? tokenizer.endTokens[0];
-  if (token === undefined) {
-    throw new InputError(`${folder} has no token that ends a turn. Set eos_token in its tokenizer_config.json.`);
-  }
-  const spelling = tokenizer.decode([token]);
-  return { tail, text: (closing === undefined ? '' : tail.split(spelling)[0]) + spelling, token };
-}
-
+/** A prompt, up to where the model starts to write. */
 interface Opening {
   text: string;
   tokens: number[];
-  /** The `<think>` that the text ends in, with the space after it; else empty. */
-  thinking: string;
 }
 
-class TemplateChatFormat implements ChatFormat {
+class TemplateChatFormat implements TemplateFormat {
   readonly stopTokens: number[];
-  readonly #tokenizer: ModelTokenizer;
-  readonly #render: Render;
-  readonly #end: TurnEnd;
+  readonly tokenizer: ModelTokenizer;
+  readonly renderer: ChatRenderer;
+  readonly writer: TurnWriter;
   readonly #openings = new Map<string, Opening>();
 
-  constructor(tokenizer: ModelTokenizer, render: Render, end: TurnEnd) {
-    this.#tokenizer = tokenizer;
-    this.#render = render;
-    this.#end = end;
-    this.stopTokens = [...new Set([end.token, ...tokenizer.endTokens])];
+  constructor(tokenizer: ModelTokenizer, renderer: ChatRenderer, folder: string) {
+    this.tokenizer = tokenizer;
+    this.renderer = renderer;
+    this.writer = new TurnWriter(tokenizer, renderer, folder);
+    this.stopTokens = [...new Set([this.writer.end.token, ...tokenizer.endTokens, this.writer.callEnd.token])];
   }
 
   promptTokens(prompt: readonly Message[]): number[] {
@@ -63,54 +35,62 @@ class TemplateChatFormat implements ChatFormat {
   }
 
   responseTokens(prompt: readonly Message[], response: string): number[] {
+    return this.turnTokens(prompt, { role: 'assistant', content: response });
+  }
+
+  turnTokens(prompt: readonly Message[], turn: Message): number[] {
     const opening = this.#opening(prompt);
-    const { text: end } = this.#end;
-    const bare = response.endsWith(end) ? response.slice(0, -end.length) : response;
-    const text = this.#body(prompt, opening, bare) + end;
-    const whole = this.encode(opening.text + text);
-    // A token may span the join, but a sampler is given the prompt's tokens as they are.
-    const joinHolds = opening.tokens.every((token, index) => whole[index] === token);
-    return joinHolds ? whole.slice(opening.tokens.length) : this.#tokenizer.encodeContinuation(text);
+    const written = this.writer.write(prompt, opening.text, turn);
+    if (written.context === opening.text) return this.#continuation(opening, written.text);
+    // The prompt has turned thinking off, so the reasoning can only follow as ordinary text.
+    const content = turn.content.replace(/^\s*<think>\s*/, '').replace(/\n?<\/think>\s*/, '\n\n');
+    return this.#continuation(opening, this.writer.write(prompt, opening.text, { ...turn, content }).text);
+  }
+
+  trainingSequences(messages: readonly Message[], trained: readonly number[]): Segment[][] {
+    const turns = trained.map((index): WrittenTurn => {
+      const prompt = messages.slice(0, index);
+      const opening = index === trained.at(-1) ? this.#opening(prompt).text : this.renderer.render(prompt, true);
+      return this.writer.write(prompt, opening, messages[index]!);
+    });
+    const final = this.#opening(messages.slice(0, trained.at(-1)));
+    return maskedTexts(turns, this.writer.emptyThinking).map(({ last: { context, text }, spans }) => {
+      const opening = context === final.text ? final : { text: context, tokens: this.encode(context) };
+      const history = segmentsAt(context, opening.tokens, spans, this.tokenizer);
+      return [...history, { tokens: this.#continuation(opening, text), trained: true }];
+    });
   }
 
   responseText(prompt: readonly Message[], tokens: readonly number[]): string {
     const stopped = this.stopTokens.includes(tokens.at(-1)!);
-    return this.#opening(prompt).thinking + this.decode(stopped ? tokens.slice(0, -1) : tokens);
+    return this.writer.read(this.#opening(prompt).text, this.decode(stopped ? tokens.slice(0, -1) : tokens));
   }
 
   encode(text: string): number[] {
-    return this.#tokenizer.encode(text);
+    return this.tokenizer.encode(text);
   }
 
   decode(tokens: readonly number[]): string {
-    return this.#tokenizer.decode(tokens);
+    return this.tokenizer.decode(tokens);
   }
 
   #opening(prompt: readonly Message[]): Opening {
     const key = JSON.stringify(prompt);
     let opening = this.#openings.get(key);
     if (!opening) {
-      const text = this.#render(prompt, true);
-      opening = { text, tokens: this.encode(text), thinking: /<think>\s*$/.exec(text)?.[0] ?? '' };
+      const text = this.renderer.render(prompt, true);
+      opening = { text, tokens: this.encode(text) };
       if (this.#openings.size >= maxCachedPrompts) this.#openings.clear();
       this.#openings.set(key, opening);
     }
     return opening;
   }
 
-  /** What stands between the opening and the end of the turn. Reasoning never passes through the template. */
-  #body(prompt: readonly Message[], opening: Opening, response: string): string {
-    const reasons = /<\/?think>/.test(response);
-    if (opening.thinking) return reasons ? response.replace(/^\s*<think>\s*/, '') : `\n</think>\n\n${response}`;
-    if (!reasons) return this.#asTemplateWrites(prompt, opening, response);
-    return /^\s*/.exec(this.#asTemplateWrites(prompt, opening, probe.answer))![0] + response;
-  }
-
-  #asTemplateWrites(prompt: readonly Message[], opening: Opening, response: string): string {
-    const whole = this.#render([...prompt, { role: 'assistant', content: response }], false);
-    const body = whole.slice(opening.text.length, whole.length - this.#end.tail.length);
-    const fits = whole === opening.text + body + this.#end.tail && body.includes(response.trim());
-    return fits ? body : response;
+  #continuation(opening: Opening, text: string): number[] {
+    const whole = this.encode(opening.text + text);
+    // A token may span the join, but a sampler is given the prompt's tokens as they are.
+    const joinHolds = opening.tokens.every((token, index) => whole[index] === token);
+    return joinHolds ? whole.slice(opening.tokens.length) : this.tokenizer.encodeContinuation(text);
   }
 }
 
@@ -120,8 +100,7 @@ export async function loadChatFormat(
 ): Promise<ChatFormat> {
   const tokenizer = await loadTokenizer(folder);
   const render = compileTemplate(tokenizer, chat, folder);
-  const end = findTurnEnd(tokenizer, render, folder);
-  const formatOf = (own: Render): ChatFormat => new TemplateChatFormat(tokenizer, own, end);
-  if (!chat.episode) return formatOf(render);
-  return episodeChatFormat({ tokenizer, render, endToken: end.token, formatOf, system: chat.system }, chat.episode);
+  const formatWith = (options: RendererOptions): TemplateFormat =>
+    new TemplateChatFormat(tokenizer, new ChatRenderer(render, { ...options, system: chat.system }), folder);
+  return chat.episode ? episodeChatFormat(formatWith, chat.episode) : formatWith({});
 }

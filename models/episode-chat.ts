@@ -3,52 +3,29 @@ import type { ChatFormat, Segment, ToolFormat, TurnFormat } from '../core/chat-f
 import { InputError } from '../core/errors.ts';
 import type { Message } from '../core/task.ts';
 import { splitThinking } from '../core/thinking.ts';
-import type { ToolSchema } from '../core/tool.ts';
 import { readTranscript, type Turn } from '../core/transcript.ts';
-import type { Render } from './chat-template.ts';
+import { type ChatRenderer, probe, type RendererOptions, unlessRefused } from './chat-renderer.ts';
+import { specialTokensIn, type TurnWriter } from './chat-turns.ts';
 import type { ModelTokenizer } from './tokenizer.ts';
-import { type Dialect, FAMILY_DIALECTS, plain, plainInstructions } from './tool-dialects.ts';
+import { type Dialect, FAMILY_DIALECTS, plain } from './tool-dialects.ts';
 
-interface Template {
-  tokenizer: ModelTokenizer;
-  render: Render;
-  endToken: number;
-  system?: string;
-  formatOf(render: Render): ChatFormat;
+/** A chat format for single responses, with the parts that episodes build on. */
+export interface TemplateFormat extends ChatFormat {
+  readonly tokenizer: ModelTokenizer;
+  readonly renderer: ChatRenderer;
+  readonly writer: TurnWriter;
+  /** As `responseTokens`, for a turn that may call tools. */
+  turnTokens(prompt: readonly Message[], turn: Message): number[];
 }
 
-const MARK = 'ProbeAnswer';
-const probeTool: ToolSchema = {
-  name: 'probe',
-  description: 'ProbeTool',
-  parameters: { properties: { text: { type: 'string' } }, required: ['text'] },
-};
-const question = { role: 'user', content: 'ProbeQuestion' };
-const answer = { role: 'assistant', content: MARK };
-const calling = {
-  role: 'assistant',
-  content: '',
-  tool_calls: [{ type: 'function', function: { name: probeTool.name, arguments: { text: MARK } } }],
-};
-
-const asFunctions = (tools: readonly ToolSchema[]): object[] =>
-  tools.map((tool) => ({ type: 'function', function: tool }));
-
 /** Asks the template itself: it must list a tool and show a result, and a dialect must read back the call it writes. */
-function dialectOf({ render, tokenizer, endToken }: Template): Dialect {
-  let text: string;
-  try {
-    text = render([question, calling, { role: 'tool', content: 'ProbeResult' }], true, asFunctions([probeTool]));
-  } catch {
-    return plain;
-  }
-  if (!text.includes(probeTool.description) || !text.includes('ProbeResult')) return plain;
-  const turn = text
-    .split(question.content)[1]
-    ?.split(tokenizer.decode([endToken]))
-    .find((own) => own.includes(MARK));
-  const call = turn?.slice(turn.search(/<tool_call>|\{/)) ?? '';
-  return FAMILY_DIALECTS.find((own) => own.read(call, [probeTool])?.calls[0]?.arguments.text === MARK) ?? plain;
+function dialectOf(format: TemplateFormat): Dialect {
+  if (!format.renderer.listsTools) return plain;
+  const prompt = [{ ...probe.question, tools: [probe.tool] }];
+  const written = unlessRefused(() => format.responseText(prompt, format.turnTokens(prompt, probe.calling)));
+  const readsBack = (dialect: Dialect): boolean =>
+    dialect.read(splitThinking(written).reply, [probe.tool])?.calls[0]?.arguments.text === probe.argument;
+  return FAMILY_DIALECTS.find(readsBack) ?? plain;
 }
 
 const FRAMES = /<(?=\/?(?:result|tool_response)>)/g;
@@ -70,54 +47,27 @@ function defused(content: string, tokenizer: ModelTokenizer): string {
   return '(left out, because it holds special tokens)';
 }
 
-/** For a template that knows no tools, all that the policy observes is one turn of the user's. */
-function asUserTurn(observations: readonly Message[]): Message {
-  const texts = observations.map(({ role, content }) => (role === 'tool' ? `<result>${content}</result>` : content));
-  return { role: 'user', content: texts.join('\n') };
-}
-
-/** The tools go to the template, or else into the system turn, or the first turn where the template refuses one. */
-function withTools({ render, system }: Template, dialect: Dialect, { tools, described }: ToolFormat): Render {
-  if (!described || tools.length === 0) return render;
-  if (dialect !== plain) return (messages, open) => render(messages, open, asFunctions(tools));
-  const instructions = plainInstructions(tools);
-  return (messages, open) => {
-    const [first, ...rest] = messages as [Message, ...Message[]];
-    const [own, turns] = first.role === 'system' ? [first.content, rest] : [system, messages];
-    try {
-      const text = render([{ role: 'system', content: [own ?? [], instructions].flat().join('\n\n') }, ...turns], open);
-      if (text.includes(instructions)) return text;
-    } catch {
-      // Any other fault of the template shows again below.
-    }
-    return render([{ ...first, content: `${instructions}\n\n${first.content}` }, ...rest], open);
-  };
-}
-
 class TemplateTurnFormat implements TurnFormat {
   readonly dataset: string;
   readonly dialect: string;
-  readonly #template: Template;
   readonly #dialect: Dialect;
-  readonly #tools: ToolSchema[];
-  readonly #single: ChatFormat;
+  readonly #single: TemplateFormat;
 
-  constructor(template: Template, dialect: Dialect, { dataset, tools }: ToolFormat, single: ChatFormat) {
+  constructor(dataset: string, dialect: Dialect, single: TemplateFormat) {
     this.dataset = dataset;
     this.dialect = dialect.name;
-    this.#template = template;
     this.#dialect = dialect;
-    this.#tools = tools;
     this.#single = single;
   }
 
   read(prompt: readonly Message[], tokens: readonly number[]): ReturnType<TurnFormat['read']> {
     const text = this.#single.responseText(prompt, tokens);
     const whole: Turn = { role: 'assistant', content: text };
-    if (this.#tools.length === 0) return { turn: whole };
+    const tools = this.#single.renderer.toolsOf(prompt);
+    if (tools.length === 0) return { turn: whole };
     // A call that the model only thinks about is not made.
     const { reply } = splitThinking(text);
-    const found = this.#dialect.read(reply, this.#tools);
+    const found = this.#dialect.read(reply, tools);
     if (!found) return { turn: whole, malformed: `Error: the call cannot be read. Write ${this.#dialect.form}` };
     if (found.calls.length === 0) return { turn: whole };
     const content = (text.slice(0, text.length - reply.length) + found.content).trimEnd();
@@ -125,12 +75,20 @@ class TemplateTurnFormat implements TurnFormat {
   }
 
   observationTokens(observations: readonly Turn[]): number[] {
-    const { tokenizer, render, endToken } = this.#template;
+    const { tokenizer, renderer, writer } = this.#single;
     const safe = observations.map(({ role, content }) => ({ role, content: defused(content, tokenizer) }));
-    const isNative = this.#dialect !== plain && safe[0]?.role === 'tool';
-    const text = render([question, ...(isNative ? [calling, ...safe] : [answer, asUserTurn(safe)])], true);
-    const tokens = tokenizer.encode(text.slice(text.indexOf(MARK)));
-    if (text.includes(MARK) && tokens.includes(endToken)) return tokens.slice(tokens.indexOf(endToken) + 1);
+    const isResult = safe[0]?.role === 'tool';
+    const [turn, mark] = isResult ? [probe.calling, probe.argument] : [probe.answer, probe.answer.content];
+    // The model has ended its turn with a token of its own. What the template writes up to such a token is skipped.
+    const text = renderer.render([probe.question, turn, ...safe], true);
+    const following = text.slice(text.indexOf(mark));
+    const tokens = tokenizer.encode(following);
+    const end = tokens.indexOf((isResult ? writer.callEnd : writer.end).token);
+    if (end >= 0) return tokens.slice(end + 1);
+    const closed = renderer.render([probe.question, turn], false);
+    // gpt-oss ends an earlier turn with another token than the last. Other templates only open the next turn.
+    const [special] = specialTokensIn(text.startsWith(closed) ? text.slice(closed.length) : following, tokenizer);
+    if (special !== undefined) return tokens.slice(tokens.indexOf(special) + (text.startsWith(closed) ? 0 : 1));
     throw new InputError(
       "The chat template does not end the assistant's earlier turns, so it cannot hold an episode. Set chat.template.",
     );
@@ -145,24 +103,29 @@ class TemplateTurnFormat implements TurnFormat {
         continue;
       }
       if (observed.length > 0) segments.push({ tokens: this.observationTokens(observed), trained: false });
-      segments.push({ tokens: this.#single.responseTokens(prompt, this.#written(turn)), trained: true });
+      segments.push({ tokens: this.#single.turnTokens(prompt, this.#written(prompt, turn)), trained: true });
       observed = [];
     }
     return segments;
   }
 
-  #written({ content, calls }: Turn): string {
-    if (!calls?.length) return content;
+  #written(prompt: readonly Message[], turn: Turn): Message {
+    const { content, calls } = turn;
+    if (!calls?.length || !this.#dialect.write) return turn;
     const { reply } = splitThinking(content);
     const thinking = content.slice(0, content.length - reply.length).trimEnd();
-    return (thinking && `${thinking}\n\n`) + this.#dialect.write(reply, calls, this.#tools);
+    const calling = this.#dialect.write(reply, calls, this.#single.renderer.toolsOf(prompt));
+    return { role: 'assistant', content: (thinking && `${thinking}\n\n`) + calling };
   }
 }
 
-export function episodeChatFormat(template: Template, format: ToolFormat): ChatFormat {
-  const dialect = dialectOf(template);
-  const single = template.formatOf(withTools(template, dialect, format));
-  const turns = new TemplateTurnFormat(template, dialect, format, single);
+export function episodeChatFormat(
+  formatWith: (options: RendererOptions) => TemplateFormat,
+  { dataset, tools, described }: ToolFormat,
+): ChatFormat {
+  const dialect = dialectOf(formatWith({}));
+  const single = formatWith({ tools, describesTools: described, plainCalls: dialect === plain });
+  const turns = new TemplateTurnFormat(dataset, dialect, single);
   // A template that cannot hold an episode fails here, in the plan.
   turns.observationTokens([{ role: 'tool', content: '' }]);
   return {
@@ -170,6 +133,7 @@ export function episodeChatFormat(template: Template, format: ToolFormat): ChatF
     stopTokens: single.stopTokens,
     promptTokens: (prompt) => single.promptTokens(prompt),
     responseTokens: (prompt, transcript) => turns.segments(prompt, transcript).flatMap(({ tokens }) => tokens),
+    trainingSequences: (messages, trained) => single.trainingSequences(messages, trained),
     responseText: (prompt, tokens) => single.responseText(prompt, tokens),
     encode: (text) => single.encode(text),
     decode: (tokens) => single.decode(tokens),

@@ -7,13 +7,14 @@ export interface Dialect {
   name: string;
   /** The calls in a reply, and the text beside them. Undefined if it tries to make a call that cannot be read. */
   read(reply: string, tools: readonly ToolSchema[]): { content: string; calls: ToolCall[] } | undefined;
-  write(content: string, calls: readonly ToolCall[], tools: readonly ToolSchema[]): string;
+  /** Absent where the chat template writes the calls. */
+  write?(content: string, calls: readonly ToolCall[], tools: readonly ToolSchema[]): string;
   /** Told to a model whose call cannot be read. */
   form: string;
 }
 
 /** With the spaces that Jinja's `tojson` writes. */
-function spaced(value: unknown): string {
+export function spaced(value: unknown): string {
   if (Array.isArray(value)) return `[${value.map(spaced).join(', ')}]`;
   if (!isRecord(value)) return JSON.stringify(value);
   const entries = Object.entries(value).map(([key, item]) => `${JSON.stringify(key)}: ${spaced(item)}`);
@@ -59,6 +60,13 @@ function typed(text: string, type: unknown): unknown {
   return type === 'string' ? text : (jsonObjectIn(`{"value":${text}}`) ?? { value: text }).value;
 }
 
+/** For dialects that write each argument as bare text. Each match holds a key and its text. */
+function callOfTexts(name: string, given: Iterable<RegExpExecArray>, tools: readonly ToolSchema[]): ToolCall {
+  const known = tools.find((tool) => tool.name === name)?.parameters?.properties;
+  const entries = [...given].map(([, key, text]) => [key, typed(text!, known?.[key!]?.type)]);
+  return { name, arguments: Object.fromEntries(entries) };
+}
+
 /** Qwen3-Coder and Qwen3.5. */
 const qwenXml: Dialect = {
   name: 'qwen-xml',
@@ -66,10 +74,8 @@ const qwenXml: Dialect = {
   read: (reply, tools) =>
     readBlocks(reply, TAGGED, /<tool_call>/, ([, inside]) => {
       const [, name, body = ''] = /^\s*<function=([\w.-]+)>(.*)<\/function>\s*$/s.exec(inside!) ?? [];
-      const known = tools.find((tool) => tool.name === name)?.parameters.properties;
-      const given = [...body.matchAll(/<parameter=([^>]+)>\n?(.*?)\n?<\/parameter>/gs)];
-      const entries = given.map(([, key, text]) => [key, typed(text!, known?.[key!]?.type)]);
-      return name ? { name, arguments: Object.fromEntries(entries) } : undefined;
+      const given = body.matchAll(/<parameter=([^>]+)>\n?(.*?)\n?<\/parameter>/gs);
+      return name ? callOfTexts(name, given, tools) : undefined;
     }),
   write(content, calls) {
     const blocks = calls.map(({ name, arguments: given }) => {
@@ -96,16 +102,42 @@ const llama: Dialect = {
   write: (_, calls) => calls.map(({ name, arguments: parameters }) => spaced({ name, parameters })).join('; '),
 };
 
-export const FAMILY_DIALECTS = [hermes, qwenXml, llama];
+/** GLM-4.5 and later. */
+const glm: Dialect = {
+  name: 'glm',
+  form: '<tool_call>NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>',
+  read: (reply, tools) =>
+    readBlocks(reply, TAGGED, /<tool_call>/, ([, inside]) => {
+      const [, name, body = ''] = /^\s*([\w.-]+)\s*(<arg_key>.*<\/arg_value>)?\s*$/s.exec(inside!) ?? [];
+      const given = body.matchAll(/<arg_key>(.*?)<\/arg_key>\s*<arg_value>(.*?)<\/arg_value>/gs);
+      return name ? callOfTexts(name, given, tools) : undefined;
+    }),
+};
+
+/** gpt-oss. The template names the recipient before the channel, and the model often names it after. */
+const harmony: Dialect = {
+  name: 'harmony',
+  form: 'a message to=functions.NAME on the commentary channel, with the arguments as a JSON object',
+  read(reply) {
+    // A remark to the user may come first, as a message of its own.
+    const messages = reply.split('<|end|><|start|>assistant');
+    const [header = '', json = ''] = messages.pop()!.split('<|message|>');
+    if (!/^\s*(<\|channel\|>\w+ )?to=/.test(header)) return { content: reply, calls: [] };
+    const call = callFrom({ name: /to=functions\.([\w.-]+)/.exec(header)?.[1], arguments: json });
+    return call && { content: lines(...messages.map((remark) => remark.split('<|message|>').at(-1)!)), calls: [call] };
+  },
+};
+
+export const FAMILY_DIALECTS: Dialect[] = [hermes, qwenXml, llama, glm, harmony];
 
 /** The name of a tool's only parameter, if that is text. */
 function soleText(name: string, tools: readonly ToolSchema[]): string | undefined {
-  const [only, ...others] = Object.entries(tools.find((tool) => tool.name === name)?.parameters.properties ?? {});
-  return others.length === 0 && only?.[1].type === 'string' ? only[0] : undefined;
+  const [only, ...others] = Object.entries(tools.find((tool) => tool.name === name)?.parameters?.properties ?? {});
+  return others.length === 0 && only?.[1]?.type === 'string' ? only[0] : undefined;
 }
 
 /** For templates that know no tools: the tool's name is a tag, around its one text argument or a JSON object. */
-export const plain: Dialect = {
+export const plain: Required<Dialect> = {
   name: 'plain',
   form: '<NAME>ARGUMENTS</NAME>',
   read(reply, tools) {
@@ -123,7 +155,7 @@ export const plain: Dialect = {
   },
   write(content, calls, tools) {
     const blocks = calls.map(({ name, arguments: given }) => {
-      const text = given[soleText(name, tools) ?? ''];
+      const text = Object.keys(given).length === 1 ? given[soleText(name, tools) ?? ''] : undefined;
       return `<${name}>${typeof text === 'string' ? text : spaced(given)}</${name}>`;
     });
     return lines(content, ...blocks);
@@ -133,7 +165,8 @@ export const plain: Dialect = {
 export function plainInstructions(tools: readonly ToolSchema[]): string {
   const entries = tools.map(({ name, description, parameters }) => {
     const inside = soleText(name, tools)?.toUpperCase();
-    return `<${name}>${inside ?? 'JSON'}</${name}>: ${description}${inside ? '' : `. JSON follows ${spaced(parameters)}`}`;
+    const about = [description, !inside && parameters && `JSON follows ${spaced(parameters)}`].filter(Boolean).join('. ');
+    return `<${name}>${inside ?? 'JSON'}</${name}>${about && `: ${about}`}`;
   });
   return lines('To use a tool, write its tags and end your turn. You will get a <result>. The tools:', ...entries);
 }

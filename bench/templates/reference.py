@@ -1,0 +1,76 @@
+"""Gives each chat template a tiny tokenizer, and records what transformers renders with it.
+
+Usage: python reference.py TEMPLATES CONVERSATIONS.json OUTPUT
+"""
+
+import json
+import re
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+SPECIAL = re.compile(r"<[|｜][\w▁]+[|｜]?>|<\w+\|>|</?(?:think|tool_call)>|<\w+_of_\w+>|\[/?[A-Z_]{4,}\]")
+# Of these, a model's generation config lists the ones that its template uses.
+ENDS = ["<|return|>", "<|call|>", "<|eom_id|>"]
+GLM_ENDS = ["<|user|>", "<|observation|>"]
+
+
+def make_model(template: str, folder: Path) -> PreTrainedTokenizerFast:
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    core = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    specials = sorted(set(SPECIAL.findall(template)))
+    core.add_special_tokens(["<bos>", "<eos>", *specials])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<bos>", eos_token="<eos>")
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    ends = ["<eos>", *(end for end in ENDS + (GLM_ENDS if "[gMASK]" in template else []) if end in specials)]
+    (folder / "config.json").write_text(json.dumps({"eos_token_id": tokenizer.convert_tokens_to_ids(ends)}))
+    return tokenizer
+
+
+def record(tokenizer: PreTrainedTokenizerFast, marked: str | None, row: dict[str, Any]) -> dict[str, Any] | None:
+    """None if the template refuses the row. `marked` is the same template with {% generation %} marks."""
+    # gpt-oss has its own name for reasoning.
+    messages = [
+        {**turn, "thinking": turn["reasoning_content"]} if "reasoning_content" in turn else turn
+        for turn in row["messages"]
+    ]
+    fixed_date = {"strftime_now": datetime(2024, 7, 26).strftime}
+    options = {"tools": row.get("tools"), **fixed_date, **row.get("templateArgs", {})}
+    try:
+        prompt = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True, tokenize=False, **options)
+        whole = tokenizer.apply_chat_template(messages, tokenize=False, **options)
+    except Exception:
+        return None
+    result: dict[str, Any] = {"prompt": prompt, "whole": whole}
+    if marked:
+        masked = tokenizer.apply_chat_template(
+            messages, chat_template=marked, return_dict=True, return_assistant_tokens_mask=True, **options
+        )
+        if tokenizer.decode(masked["input_ids"]) == whole:
+            result["mask"] = masked["assistant_masks"]
+    return result
+
+
+def main() -> None:
+    templates, conversations, output = map(Path, sys.argv[1:])
+    rows = json.loads(conversations.read_text())
+    references = {}
+    for file in sorted(templates.glob("*.jinja")):
+        if file.stem.endswith("_training"):
+            continue
+        tokenizer = make_model(file.read_text(), output / file.stem)
+        twin = file.with_stem(f"{file.stem}_training")
+        marked = twin.read_text() if twin.exists() else None
+        references[file.stem] = {name: record(tokenizer, marked, row) for name, row in rows.items()}
+    (output / "references.json").write_text(json.dumps(references))
+
+
+if __name__ == "__main__":
+    main()

@@ -5,6 +5,8 @@ import type { Task } from '../core/task.ts';
 import { readRecords } from './formats/file.ts';
 import type { FileRecord } from './formats/record.ts';
 import { HashTable, hashText } from './hashing.ts';
+import type { ColumnChoice } from './layouts/column-choice.ts';
+import { withColumnChoice } from './layouts/file-columns.ts';
 import { taskFromRow } from './layouts/task.ts';
 import { isBlank, RowError } from './row.ts';
 import { changedError, sourceOf } from './sources/source.ts';
@@ -44,10 +46,10 @@ async function* fileTasks({ name, spec, files }: PinnedDataset, options: ReadOpt
   let good = 0;
   let bad = 0;
   reading: for (const file of files) {
-    for await (const record of pinnedRecords(file, spec, options.signal)) {
+    for await (const { record, choice } of withColumnChoice(pinnedRecords(file, spec, options.signal), spec)) {
       options.signal?.throwIfAborted();
       if ('row' in record && Object.values(record.row).every(isBlank)) continue;
-      const task = taskOrBadRow(record, file.location, spec);
+      const task = taskOrBadRow(record, file.location, spec, choice);
       if ('place' in task) {
         if (++bad <= 3) examples.push(task);
         options.onBadRow?.(task);
@@ -79,10 +81,10 @@ async function* pinnedRecords(file: PinnedFile, spec: DatasetSpec, signal?: Abor
   if (!after) throw changedError(file);
 }
 
-function taskOrBadRow(record: FileRecord, location: string, spec: DatasetSpec): Task | BadRow {
+function taskOrBadRow(record: FileRecord, location: string, spec: DatasetSpec, choice?: ColumnChoice): Task | BadRow {
   if ('reason' in record) return { place: `${location}:${record.line}`, reason: record.reason };
   try {
-    return taskFromRow(record.row, spec);
+    return taskFromRow(record.row, spec, choice);
   } catch (error) {
     const place = `${location}:${record.line}`;
     if (error instanceof RowError) return { place, reason: error.message };

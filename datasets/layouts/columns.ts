@@ -1,29 +1,9 @@
 import type { DatasetSpec } from '../../core/dataset-spec.ts';
 import { structured } from '../formats/json-value.ts';
 import { columnKey, isBlank, isRow, type Row, RowError } from '../row.ts';
+import { type ColumnChoice, chooseColumns, keys, names, type Part } from './column-choice.ts';
 
 export type LayoutSpec = Pick<DatasetSpec, 'columns' | 'template' | 'choiceAnswer' | 'verifier' | 'tools' | 'episode'>;
-
-const keys = (names: string): string[] => names.split(' ').map(columnKey);
-
-/** What the field calls each part of a problem. Where a row has several, the first here wins. */
-const names = {
-  id: keys('id task_id unique_id uuid problem_id question_id key idx'),
-  prompt: keys(
-    'prompt problem question instruction query question_content problem_statement question_stem sql_prompt complete_prompt input inputs ctx goal sentence text q',
-  ),
-  messages: keys('messages conversations conversation'),
-  body: keys('body context passage article paragraph story premise sql_context table'),
-  system: keys('system system_prompt'),
-  answer: keys(
-    'final_answer final_ans answer_number answer expected_answer ground_truth gold_answer correct_answer reference_answer answer_key correct_option correct cop gold golden gt target targets answers ans answer_index answer_idx label expected',
-  ),
-  trace: keys(
-    'canonical_solution solution generated_solution completion chosen response output rationale explanation reasoning code',
-  ),
-  choices: keys('options choices answer_choices endings mc1_targets target_scores'),
-};
-export type Part = keyof typeof names;
 
 const known = new Set([...names.prompt, ...names.messages, ...names.answer, ...names.trace, ...names.choices]);
 const structuredColumns = new Set([
@@ -52,14 +32,22 @@ export class Columns {
   readonly row: Row;
   readonly spec: LayoutSpec;
   readonly #spelling = new Map<string, string>();
+  #choice: ColumnChoice | undefined;
 
-  constructor(row: Row, spec: LayoutSpec = {}) {
+  /** Without the `choice` that was made for its file, the row is taken as a file of its own. */
+  constructor(row: Row, spec: LayoutSpec = {}, choice?: ColumnChoice) {
     this.row = row;
+    this.#choice = choice;
     this.spec = spec;
     for (const name of Object.keys(row)) {
       const key = columnKey(name);
       if (key === name || !this.#spelling.has(key)) this.#spelling.set(key, name);
     }
+  }
+
+  get choice(): ColumnChoice {
+    this.#choice ??= chooseColumns([this]);
+    return this.#choice;
   }
 
   #spelt(name: string): string | undefined {
@@ -90,19 +78,18 @@ export class Columns {
   nameOf(part: Part): string | undefined {
     const stated = this.#stated(part);
     if (typeof stated === 'string') return this.#spelt(stated);
-    for (const key of names[part]) if (this.#spelling.has(key)) return this.#spelling.get(key);
-    return undefined;
+    const { [part]: chosen, rating } = this.choice;
+    const key = chosen ?? names[part].find((own) => own !== rating && this.#spelling.has(own));
+    return key && this.#spelling.get(key);
   }
 
-  /** A part's value: from the column that the user named, or else the first known one that is filled and fits. */
+  /** A part's value: from the column that the user named, or else from the file's, if that is filled here and fits. */
   find(part: Part, fits: (value: unknown, key: string) => boolean = () => true): unknown {
     const stated = this.#stated(part);
     if (stated !== undefined) return Array.isArray(stated) ? stated.map((path) => this.at(path)) : this.at(stated);
-    for (const key of names[part]) {
-      const value = this.get(key);
-      if (!isBlank(value) && fits(value, key)) return value;
-    }
-    return undefined;
+    const key = this.choice[part];
+    const value = key && this.get(key);
+    return isBlank(value) || !fits(value, key!) ? undefined : value;
   }
 
   #stated(part: Part): string | string[] | undefined {

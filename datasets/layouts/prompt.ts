@@ -1,9 +1,12 @@
-import type { Message } from '../../core/task.ts';
-import { isBlank, isRow, RowError, textOf } from '../row.ts';
+import type { Message, Task } from '../../core/task.ts';
+import { structured } from '../formats/json-value.ts';
+import { isBlank, isEmpty, isRow, RowError, textOf } from '../row.ts';
 import { ownVerifier } from './checks.ts';
 import { type Choices, letterAt } from './choices.ts';
 import { type Columns, placeholder } from './columns.ts';
-import { conversationOf } from './messages.ts';
+import { countdownPrompt } from './countdown.ts';
+import { conversationOf } from './conversation.ts';
+import { plainTextOf } from './messages.ts';
 
 const joined = (parts: unknown[], separator: string): string =>
   parts
@@ -19,8 +22,9 @@ const stringAt = (columns: Columns, key: string): string => {
 function questionOf(columns: Columns): string {
   if (columns.spec.columns?.prompt) return joined([columns.find('prompt')].flat(), '\n\n');
   const found = columns.find('prompt', (value) => !Array.isArray(value) && (!isRow(value) || 'stem' in value));
+  if (!columns.nameOf('prompt') && ownVerifier(columns) === 'countdown') return countdownPrompt(columns)!;
   // These names are too common to stand in for a prompt column that is merely empty.
-  if (!columns.nameOf('prompt')) return (stringAt(columns, 'content') || stringAt(columns, 'description')).trim();
+  if (!columns.nameOf('prompt') && !columns.choice.prompt) return (stringAt(columns, 'content') || stringAt(columns, 'description')).trim();
   if (found === undefined) return '';
   const question = textOf(isRow(found) ? found.stem : found);
   // A function to complete ends in the newline or indentation that its body follows.
@@ -59,17 +63,44 @@ function fillTemplate(template: string, columns: Columns, choices: Choices | und
   return placesOptions ? text : withOptions(text, choices);
 }
 
-/** The turns that the model is given. Empty if the row has none. */
-export function promptOf(columns: Columns, choices: Choices | undefined): Message[] {
+const MEDIA_COLUMNS = ['images', 'image', 'audios', 'audio', 'videos', 'video', 'imageurl', 'imagepath'];
+const MEDIA_FILE = /^data:|\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|mp4|webm|mov|avi)(\?.*)?$/i;
+
+/** A question about a picture cannot be answered without it. A column named `image` may also name a container. */
+function refuseMedia(columns: Columns, turns: readonly Message[]): void {
+  const hasSlot = (): boolean => turns.some(({ content }) => /<(image|audio|video)\b/.test(content));
+  const isMedia = (item: unknown): boolean => isRow(item) || MEDIA_FILE.test(textOf(item).slice(0, 2000));
+  for (const key of MEDIA_COLUMNS) {
+    const value = structured(columns.get(key));
+    // With columns.prompt or a template, the user has said what the prompt is made of.
+    const isLeftOut = columns.spec.columns?.prompt ?? columns.spec.template;
+    if (!isEmpty(value) && (hasSlot() || (!isLeftOut && [value].flat().some(isMedia)))) {
+      throw new RowError(`the row has ${key}, and only text can be trained on`);
+    }
+  }
+}
+
+/** The turns that the model is given, and those of them that SFT trains on. The prompt is empty if the row has none. */
+export function promptOf(columns: Columns, choices: Choices | undefined): Pick<Task, 'prompt' | 'trainedTurns'> {
   const { template } = columns.spec;
-  const conversation = conversationOf(columns)?.prompt;
-  const turns = conversation ?? [{ role: 'user', content: questionOf(columns) }];
+  const { prompt: stored, questionAt, trainedTurns, tools } = conversationOf(columns);
+  const turns = stored.map((turn, i) => ({ ...turn, ...(i === questionAt && { content: questionOf(columns) }) }));
   const last = turns.findLast(({ role }) => role === 'user');
   if (last && template) last.content = fillTemplate(template, columns, choices, last.content);
-  else if (last?.content && !conversation) last.content = withOptions(last.content, choices);
-  if (turns.every(({ role, content }) => role === 'system' || isBlank(content))) return [];
-  const system = textOf(columns.find('system', (value) => typeof value === 'string')).trim();
-  return system && turns[0]!.role !== 'system' ? [{ role: 'system', content: system }, ...turns] : turns;
+  else if (last?.content && questionAt !== undefined) last.content = withOptions(last.content, choices);
+  const asked = questionAt === undefined ? turns : [turns[questionAt]!];
+  if (asked.every(({ role, content }) => role === 'system' || isBlank(content))) return { prompt: [] };
+  refuseMedia(columns, turns);
+
+  const system = plainTextOf(columns.find('system')).trim();
+  const first = turns[0]!;
+  if (system && first.role !== 'system') turns.unshift({ role: 'system', content: system });
+  else if (!first.content.includes(system)) first.content = `${system}\n\n${first.content}`;
+  // Some files spell out the list in the system prompt as well.
+  const isListed = tools.every(({ name }) => turns[0]!.role === 'system' && [`"${name}"`, `'${name}'`].some((quoted) => turns[0]!.content.includes(`: ${quoted}`)));
+  if (!isListed) turns[0]!.tools = tools;
+  const shift = turns.length - stored.length;
+  return { prompt: turns, ...(trainedTurns.length > 0 && { trainedTurns: trainedTurns.map((index) => index + shift) }) };
 }
 
 export function noPromptError(columns: Columns): RowError {
@@ -77,5 +108,7 @@ export function noPromptError(columns: Columns): RowError {
   if (messages) return new RowError(`${messages} is not a list of { role, content } with a user's turn`);
   const name = columns.nameOf('prompt');
   if (name) return new RowError(`${name} is empty, or is neither text nor a list of { role, content }`);
+  const { messages: usual = columns.choice.prompt } = columns.choice;
+  if (usual) return new RowError(`the row has no ${usual}, as the file's other rows do`);
   return new RowError(`no prompt column is recognised among ${columns.list()}; set columns.prompt or template`);
 }

@@ -1,0 +1,107 @@
+/**
+ * Which column holds each part of a problem. It is decided once, from a file's first rows: chosen row by row, an empty
+ * cell would take the value of some other column.
+ */
+import { columnKey, isBlank, isEmpty, isRow, RowError, textOf } from '../row.ts';
+import { messagesOf, storedTurnsIn } from './messages.ts';
+import { areRatings } from './rating.ts';
+
+export const keys = (list: string): string[] => list.split(' ').map(columnKey);
+
+/** What the field calls each part of a problem. Where a file has several, the first here wins. */
+export const names = {
+  id: keys('id task_id unique_id uuid problem_id question_id key idx'),
+  prompt: keys(
+    'prompt problem question instruction query question_content problem_statement question_stem sql_prompt complete_prompt input inputs ctx goal sentence text q',
+  ),
+  messages: keys('messages conversations conversation contents dialog dialogue chat'),
+  body: keys('body context passage article paragraph story premise sql_context table'),
+  system: keys('system system_prompt system_message system_instruction'),
+  answer: keys(
+    'final_answer final_ans answer_number answer expected_answer ground_truth gold_answer correct_answer reference_answer answer_key correct_option correct cop gold golden gt target targets answers golden_answers gold_answers accepted_answers correct_answers ans answer_index answer_idx label expected',
+  ),
+  trace: keys(
+    'canonical_solution solution generated_solution completion chosen chosen_response preferred_output response output rationale explanation reasoning code',
+  ),
+  choices: keys('options choices answer_choices endings mc1_targets target_scores'),
+};
+export type Part = keyof typeof names;
+
+/** For each part that a file has, its column as `columnKey` spells it. `rating` says if a row's reply is good or bad. */
+export type ColumnChoice = Partial<Record<Part | 'rating', string>>;
+
+interface SampledRow {
+  get(key: string): unknown;
+  spec: { columns?: { answer?: string; trace?: string } };
+}
+
+/** Names so common that they do not stand in for a column with a better name, even if that one is empty throughout. */
+const VAGUE = new Set(keys('input inputs ctx goal sentence text label correct target'));
+export const RATINGS = keys('kto_tag is_correct is_good desirable thumbs_up correct label');
+/** What a model wrote, as opposed to a reference solution. */
+const REPLIES = keys('generated_solution completion response output');
+
+const isConversation = (value: unknown): boolean => storedTurnsIn(value) !== undefined;
+
+const FITS: Partial<Record<Part, (value: unknown, key: string) => boolean>> = {
+  id: (value) => typeof value !== 'object',
+  prompt: (value) => typeof value !== 'object' || (isRow(value) && 'stem' in value) || isConversation(value),
+  messages: isConversation,
+  body: (value) => typeof value === 'string',
+  system: (value) => typeof value === 'string' || typeof value === 'object',
+  answer: (value, key) => !(key === 'correct' && typeof value === 'boolean'),
+  trace: (value) => typeof value !== 'object' || isConversation(value),
+};
+
+function chooseColumn(part: Part, rows: readonly SampledRow[], taken?: string): string | undefined {
+  let hasEmptyColumn = false;
+  for (const key of names[part]) {
+    if (key === taken || (hasEmptyColumn && VAGUE.has(key))) continue;
+    const values = rows.map((row) => row.get(key)).filter((value) => value !== undefined);
+    if (values.some((value) => !isBlank(value) && (FITS[part]?.(value, key) ?? true))) return key;
+    hasEmptyColumn ||= values.length > 0 && values.every(isBlank);
+  }
+  return undefined;
+}
+
+/** The text of the reply that a rating would be about. */
+function replyIn(row: SampledRow, { messages, prompt, trace }: ColumnChoice, replies: readonly string[]): string {
+  const lastReply = (value: unknown): string | undefined => {
+    const last = messagesOf(value)?.at(-1);
+    return last?.role === 'assistant' ? last.content || textOf(last.calls) : undefined;
+  };
+  try {
+    const written = trace && replies.includes(trace) ? row.get(trace) : undefined;
+    return lastReply(row.get(messages ?? prompt ?? '')) ?? lastReply(written) ?? textOf(written);
+  } catch (error) {
+    // The row is reported when its turn comes.
+    if (error instanceof RowError) return '';
+    throw error;
+  }
+}
+
+function chooseRating(rows: readonly SampledRow[], choice: ColumnChoice): string | undefined {
+  const stated = columnKey(rows[0]?.spec.columns?.answer ?? '');
+  // Beside both a reference solution and a model's reply, a rating is about the reply.
+  const ratesAnother = !REPLIES.includes(choice.trace ?? '') && REPLIES.some((key) => rows.some((row) => !isEmpty(row.get(key))));
+  return RATINGS.find((key) => {
+    const labelled = rows.filter((row) => !isBlank(row.get(key)));
+    if (key === stated || labelled.length === 0) return false;
+    const isBoolean = labelled.every((row) => /^(true|false)$/i.test(textOf(row.get(key))));
+    const replies = (key === 'label' || (key === 'correct' && !isBoolean) || ratesAnother) ? REPLIES : names.trace;
+    const all = labelled.map((row) => ({ label: row.get(key), reply: replyIn(row, choice, replies) }));
+    const replied = all.filter(({ reply }) => !isBlank(reply));
+    // TRL's unpaired layout is `completion` with a boolean `label`.
+    const mayBeAnswer = names.answer.includes(key) && !(isBoolean && (key === 'correct' || choice.trace === 'completion'));
+    return areRatings(replied, mayBeAnswer);
+  });
+}
+
+export function chooseColumns(rows: readonly SampledRow[]): ColumnChoice {
+  const choice: ColumnChoice = {};
+  for (const part of Object.keys(names) as Part[]) if (part !== 'answer') choice[part] = chooseColumn(part, rows);
+  const stated = rows[0]?.spec.columns?.trace;
+  choice.rating = chooseRating(rows, stated ? { ...choice, trace: columnKey(stated) } : choice);
+  choice.answer = chooseColumn('answer', rows, choice.rating);
+  return choice;
+}

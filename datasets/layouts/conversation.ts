@@ -1,0 +1,181 @@
+/** Puts a row's conversation together from its columns, and says which of the assistant's turns are trained on. */
+import type { Message } from '../../core/task.ts';
+import { splitThinking } from '../../core/thinking.ts';
+import type { ToolSchema } from '../../core/tool.ts';
+import { type Turn, writeTranscript } from '../../core/transcript.ts';
+import { structured } from '../formats/json-value.ts';
+import { columnKey, excerpt, field, isBlank, isEmpty, isRow, RowError, textOf } from '../row.ts';
+import { keys } from './column-choice.ts';
+import { type Columns, type LayoutSpec, placeholder } from './columns.ts';
+import { messagesOf, readTurns, type StoredTurn, turnsOfDialogue } from './messages.ts';
+import { truthOf } from './rating.ts';
+import { toolsOf, withoutForeignArguments } from './tool-use.ts';
+
+export interface Conversation {
+  /** All before the reply. */
+  prompt: Message[];
+  /** Where the row's question is text, the place of the empty turn that stands for it. */
+  questionAt?: number;
+  trainedTurns: number[];
+  tools: ToolSchema[];
+  /** The last turn that is trained on. It is a transcript if it has calls, or if the dataset is played as episodes. */
+  reply?: string;
+  replyHasCalls: boolean;
+  /** Whether the reply is to be taken from a column of text. */
+  takesTextReply: boolean;
+}
+
+const HISTORIES = keys('history chat_history conversation_history');
+const CHOSEN = keys('chosen chosen_response preferred_output');
+
+export const isEpisodic = ({ tools, episode }: LayoutSpec): boolean => Boolean(tools?.length || episode);
+
+/** Whether the row marks its reply as bad. */
+export function isRejected(columns: Columns): boolean {
+  const { rating } = columns.choice;
+  const value = rating && columns.get(rating);
+  if (isBlank(value)) return false;
+  const isGood = truthOf(value);
+  if (isGood === undefined) throw new RowError(`${rating} is ${excerpt(textOf(value))}, which is neither good nor bad`);
+  return !isGood;
+}
+
+/** Whether the recipe puts a column into the prompt by itself. */
+function isPlaced(key: string, { columns, template = '' }: LayoutSpec): boolean {
+  const paths = [...Object.values(columns ?? {}).flat(), ...[...template.matchAll(placeholder)].map(([, name]) => name!)];
+  return paths.some((path) => columnKey(path.split('.')[0]!) === key);
+}
+
+/** A `history` that is not a list is some other column, such as a patient's. */
+function historyOf(columns: Columns): StoredTurn[] {
+  const key = HISTORIES.find((own) => !isEmpty(columns.get(own)) && !isPlaced(own, columns.spec));
+  const history = key && structured(columns.get(key));
+  if (!Array.isArray(history)) return [];
+  if (history.every((item) => typeof item === 'object')) return readTurns(history);
+  throw new RowError('history is a list of neither [question, answer] pairs nor messages; place it with template');
+}
+
+function toolListOf(columns: Columns, isChat: boolean): ToolSchema[] {
+  const wrapper = columns.get('input');
+  const places = [columns.get('tools'), columns.get('functions'), isRow(wrapper) ? wrapper.tools : undefined];
+  const config = columns.get('toolconfig');
+  const stored = [...places, isRow(config) ? field(config, 'tools') : undefined].find((value) => !isEmpty(value));
+  if (['tools', 'functions'].some((key) => isPlaced(key, columns.spec))) return [];
+  const tools = toolsOf(stored);
+  if (tools || !isChat) return tools ?? [];
+  throw new RowError('tools is not a list of functions, each as { name, description, parameters }');
+}
+
+/** The turns of the column that holds the prompt or the whole conversation. Undefined if the prompt is text. */
+function storedPrompt(columns: Columns): StoredTurn[] | undefined {
+  const stated = columns.spec.columns?.prompt;
+  if (Array.isArray(stated)) {
+    const values = (columns.find('prompt') as unknown[]).filter((value) => !isEmpty(value));
+    if (!values.some(messagesOf)) return undefined;
+    return values.flatMap((value) => messagesOf(value) ?? { role: 'user', content: textOf(value) });
+  }
+  if (!stated && columns.choice.messages) return messagesOf(columns.find('messages')) ?? [];
+  return messagesOf(columns.find('prompt'));
+}
+
+const isSame = (a: Message, b: Message | undefined): boolean => a.role === b?.role && a.content.trim() === b.content.trim();
+const withoutSystem = (turns: StoredTurn[]): StoredTurn[] => turns.filter(({ role }) => role !== 'system');
+
+/** Every turn of the row, in order. `question` stands for a prompt that is text. */
+function allTurns(columns: Columns, question: StoredTurn): { turns: StoredTurn[]; hasTextReply: boolean } {
+  const { columns: stated } = columns.spec;
+  const stored = storedPrompt(columns);
+  const value = columns.find('trace');
+  const isPromptColumn = stated?.prompt !== undefined || !columns.choice.messages;
+  const hasNoPrompt = !stored && !columns.nameOf('prompt');
+  let replies = messagesOf(value) ?? (hasNoPrompt ? turnsOfDialogue(value) : undefined);
+  let hasTextReply = !replies && !isBlank(value);
+  let turns = stored ?? [question];
+
+  if (turns.at(-1)?.role === 'assistant' && !isBlank(value)) {
+    const last = turns.at(-1)!;
+    const traceKey = columns.choice.trace ?? '';
+    if (stated?.trace || CHOSEN.includes(traceKey)) turns = turns.slice(0, -1);
+    else if (isPromptColumn && traceKey === 'completion') {
+      // The prompt has begun the reply, and the completion finishes it.
+      const [first = { role: 'assistant', content: textOf(value) }, ...rest] = replies ?? [];
+      if (first.role === 'assistant') [turns, replies] = [turns.slice(0, -1), [{ ...first, content: last.content + first.content }, ...rest]];
+      hasTextReply = false;
+    } else [replies, hasTextReply] = [undefined, false];
+  }
+  // A column named prompt is what the model is given. Its turns are trained on only if it holds the reply as well.
+  if (isPromptColumn && (turns !== stored || turns.at(-1)?.role !== 'assistant')) {
+    turns = turns.map((turn) => (turn.role === 'assistant' ? { trained: false, ...turn } : turn));
+  }
+  // Preference data often repeats the prompt at the start of the chosen conversation, or keeps it only there.
+  const [asked, answered] = [withoutSystem(turns), withoutSystem(replies ?? [])];
+  const repeats = stored ? asked.length > 0 && asked.every((turn, i) => isSame(turn, answered[i])) : answered[0]?.role === 'user';
+  if (repeats && stored) turns = [...(replies![0]!.role === 'system' ? [replies![0]!, ...asked] : turns), ...answered.slice(asked.length)];
+  else turns = repeats ? replies! : [...turns, ...(replies ?? [])];
+
+  const history = historyOf(columns);
+  const start = Math.max(0, turns.findIndex(({ role }) => role !== 'system'));
+  const isRepeated = history.every((turn, i) => isSame(turn, turns[start + i]));
+  return { turns: isRepeated || turns.length === 0 ? turns : turns.toSpliced(start, 0, ...history), hasTextReply };
+}
+
+/** A greeting before the user's first turn answers nothing, and a turn that is empty or cut off teaches nothing. */
+function trainedIndices(turns: readonly StoredTurn[]): number[] {
+  const firstQuestion = turns.findIndex(({ role }) => role === 'user');
+  return turns.flatMap(({ role, content, calls, trained = true }, i) => {
+    const isWhole = (calls !== undefined || !isBlank(content)) && splitThinking(content).block !== 'unclosed';
+    return role === 'assistant' && trained && isWhole && i > firstQuestion ? [i] : [];
+  });
+}
+
+/** Where the reply starts and ends. An episode's is all from the assistant's first turn after the last masked one. */
+function replySpan(turns: readonly StoredTurn[], columns: Columns): [start: number, end: number] {
+  const isPlayed = isEpisodic(columns.spec);
+  const isReply = (turn: StoredTurn): boolean => turn.role === 'assistant' && turn.trained !== false;
+  const last = turns.at(-1);
+  const lastTurn = isPlayed && last?.role === 'tool' ? turns.findLastIndex(({ role }) => role === 'assistant') : turns.length - 1;
+  if (turns[lastTurn]?.role !== 'assistant') return [turns.length, turns.length];
+  let end = lastTurn + 1;
+  if (!isReply(turns[lastTurn]!)) {
+    // The task goes back to the last question whose reply is trained, unless a gold answer ties it to this one.
+    const hasGold = columns.spec.columns?.answer ?? columns.choice.answer ?? columns.get('rewardmodel');
+    const earlier = trainedIndices(turns).at(-1);
+    if (hasGold !== undefined || earlier === undefined) return [lastTurn, lastTurn];
+    end = earlier + 1;
+  }
+  if (!isPlayed) return [end - 1, end];
+  const masked = turns.findLastIndex((turn, i) => i < end && (turn.role === 'system' || (turn.role === 'assistant' && !isReply(turn))));
+  return [turns.findIndex((turn, i) => i > masked && isReply(turn)), end];
+}
+
+function read(columns: Columns): Conversation {
+  const question: StoredTurn = { role: 'user', content: '' };
+  const { turns, hasTextReply } = allTurns(columns, question);
+  const tools = toolListOf(columns, turns.some((turn) => turn !== question));
+  const messages = turns.map(({ role, content, calls }) => {
+    return { role, content, ...(calls && { calls: calls.map((call) => withoutForeignArguments(call, tools)) }) };
+  });
+  const isBad = isRejected(columns);
+  const [start, end] = hasTextReply ? [turns.length, turns.length] : replySpan(turns, columns);
+  const replies = isBad ? [] : messages.slice(start, end);
+  const replyHasCalls = replies.at(-1)?.calls !== undefined;
+  const isTranscript = replies.length > 0 && (replyHasCalls || isEpisodic(columns.spec));
+  const questionAt = turns.slice(0, start).indexOf(question);
+  return {
+    prompt: messages.slice(0, start),
+    questionAt: questionAt < 0 ? undefined : questionAt,
+    trainedTurns: isBad ? [] : trainedIndices(turns.slice(0, start)),
+    tools,
+    reply: isTranscript ? writeTranscript(replies as Turn[]) : replies[0]?.content,
+    replyHasCalls,
+    takesTextReply: hasTextReply && !isBad,
+  };
+}
+
+const conversations = new WeakMap<Columns, Conversation>();
+
+/** Any row has one: a question in a column of text is a conversation of one turn. */
+export function conversationOf(columns: Columns): Conversation {
+  if (!conversations.has(columns)) conversations.set(columns, read(columns));
+  return conversations.get(columns)!;
+}

@@ -1,0 +1,39 @@
+/** Unpaired preference data has a column that says whether the row's reply is good or bad. */
+import { isBlank, textOf } from '../row.ts';
+
+const GOOD = /^(true|yes|good|correct|desirable|accepted|chosen|positive|(thumbs?[ _-]?)?up|\+?1(\.0)?)$/i;
+const BAD = /^(false|no|bad|incorrect|wrong|undesirable|rejected|negative|(thumbs?[ _-]?)?down|-1(\.0)?|0(\.0)?)$/i;
+
+/** Undefined for a value that says neither good nor bad. */
+export function truthOf(value: unknown): boolean | undefined {
+  const text = textOf(value).trim();
+  return GOOD.test(text) || (BAD.test(text) ? false : undefined);
+}
+
+/** A row's value in a column that may be a rating, and the reply that it would rate. */
+export interface Labelled {
+  label: unknown;
+  reply: string;
+}
+
+/** Whether the labels are the right answers, as in a classification task, where each reply gives its row's label. */
+function areClasses(rows: readonly Labelled[]): boolean {
+  const statesLabel = ({ label, reply }: Labelled): boolean => {
+    const words = reply.match(/-?[\p{L}\d]+/gu) ?? [];
+    return [words[0], words.at(-1)].some((word) => truthOf(word) === truthOf(label));
+  };
+  const replies = new Set(rows.map(({ reply }) => reply.trim()));
+  const pairs = new Set(rows.map(({ label, reply }) => `${truthOf(label)} ${reply.trim()}`));
+  const labels = new Set(rows.map(({ label }) => truthOf(label)));
+  return rows.every(statesLabel) || (rows.length > 2 && replies.size === labels.size && pairs.size === labels.size);
+}
+
+/** `mayBeAnswer` is for a column such as `label`, whose name does not tell a rating from an answer. */
+export function areRatings(all: readonly Labelled[], mayBeAnswer: boolean): boolean {
+  const rows = all.filter(({ label }) => !isBlank(label));
+  const rated = rows.filter(({ label }) => truthOf(label) !== undefined);
+  if (rated.length <= rows.length / 2) return false;
+  // Among other numbers, 0 and 1 are answers or classes.
+  const hasOtherNumbers = rows.some(({ label }) => truthOf(label) === undefined && /\d/.test(textOf(label)));
+  return !mayBeAnswer || !(hasOtherNumbers || areClasses(rated));
+}

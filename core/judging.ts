@@ -2,6 +2,7 @@
 import type { Question, Reply } from './endpoint.ts';
 import { seedOf } from './random.ts';
 import type { Message } from './task.ts';
+import { writeTranscript } from './transcript.ts';
 import { splitThinking } from './thinking.ts';
 
 const SHOWN_CHARACTERS = 80;
@@ -43,7 +44,12 @@ export function judgeMessages(blocks: Record<string, string | undefined>, reques
 
 /** A prompt as a judge is shown it. */
 export const promptText = (prompt: readonly Message[]): string =>
-  prompt.map(({ role, content }) => (prompt.length > 1 ? `${role}: ${content}` : content)).join('\n\n');
+  prompt
+    .flatMap(({ role, content, calls, tools }) => {
+      const text = calls ? writeTranscript([{ role: 'assistant', content, calls }]) : content;
+      return [...(tools ? [`tools: ${JSON.stringify(tools)}`] : []), prompt.length > 1 ? `${role}: ${text}` : text];
+    })
+    .join('\n\n');
 
 /** The closing words of a request whose reply `readChoice` will read. */
 export const endWith = (choices: readonly string[]): string =>

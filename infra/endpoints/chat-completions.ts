@@ -7,6 +7,7 @@ import { codeOf, InputError } from '../../core/errors.ts';
 import { hider } from '../secrets.ts';
 import { completionSchema, replyIn, textOf, tokensOf } from './completion.ts';
 import type { EndpointConfig } from './config.ts';
+import { wireMessages } from './wire-messages.ts';
 
 export type Exchange =
   | { kind: 'reply'; reply: Omit<Reply, 'tokens'>; input: number; output: number; servedBy?: string }
@@ -61,7 +62,7 @@ function bodyOf(config: EndpointConfig, { messages, maxTokens, temperature = 0, 
     ...config.body,
     // Servers refuse it where logprobs are not asked for.
     ...(!topLogprobs && !config.body?.logprobs && { top_logprobs: null }),
-    messages,
+    ...wireMessages(messages),
     [config.lengthField]: maxTokens,
     stream: false,
   };

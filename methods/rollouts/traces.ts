@@ -1,33 +1,70 @@
 import type { ChatFormat, Segment } from '../../core/chat-format.ts';
 import type { Hooks, StepContext } from '../../core/method.ts';
 import type { Task } from '../../core/task.ts';
-import { responsePositions, type Trajectory } from '../../core/trajectory.ts';
+import type { Trajectory } from '../../core/trajectory.ts';
+import { readTranscript, writeTranscript } from '../../core/transcript.ts';
 
-export function segmentsOf(chat: ChatFormat, { prompt }: Task, trace: string): Segment[] {
-  return chat.turns?.segments(prompt, trace) ?? [{ tokens: chat.responseTokens(prompt, trace), trained: true }];
+/** A trace after its prompt, as if the model had sampled it there. */
+function asSampled(chat: ChatFormat, { prompt }: Task, trace: string): Segment[] {
+  const response = chat.turns?.segments(prompt, trace) ?? [{ tokens: chat.responseTokens(prompt, trace), trained: true }];
+  return [{ tokens: chat.promptTokens(prompt), trained: false }, ...response];
 }
 
-/** Each of a task's traces as a trajectory. The assistant's turns are trained, through their end-of-turn tokens. */
+/** The sequences in which SFT trains on a trace, and on the trained turns of its prompt. Mostly there is one. */
+export function sftSequences(chat: ChatFormat, task: Task, trace: string): Segment[][] {
+  const { prompt, trainedTurns = [], traceHasCalls } = task;
+  if (chat.turns) {
+    const earlier = trainedTurns.length > 0 ? chat.trainingSequences(prompt, trainedTurns) : [];
+    return [...earlier, asSampled(chat, task, trace)];
+  }
+  const reply = traceHasCalls ? readTranscript(trace)[0]! : { role: 'assistant', content: trace };
+  return chat.trainingSequences([...prompt, reply], [...trainedTurns, prompt.length]);
+}
+
+/** A conversation that ends in a question or a masked turn has no trace. For SFT it ends at its last trained turn. */
+export function endingInTrace(task: Task): Task {
+  const last = task.trainedTurns?.at(-1);
+  if (task.traces.length > 0 || last === undefined) return task;
+  const { content, calls } = task.prompt[last]!;
+  return {
+    ...task,
+    prompt: task.prompt.slice(0, last),
+    traces: [calls ? writeTranscript([{ role: 'assistant', content, calls }]) : content],
+    trainedTurns: task.trainedTurns!.slice(0, -1),
+    ...(calls && { traceHasCalls: true }),
+  };
+}
+
+/** All before the first trained token counts as the prompt. */
+function trajectoryOf(segments: Segment[], text: string, isEpisode: boolean, step: number): Trajectory {
+  const mask = segments.flatMap(({ tokens, trained }) => tokens.map(() => trained));
+  const turns = segments.flatMap(({ tokens, trained }) => (trained ? { length: tokens.length } : []));
+  return {
+    tokens: segments.flatMap(({ tokens }) => tokens),
+    promptLength: segments[0]!.tokens.length,
+    positions: mask.flatMap((isTrained, position) => (isTrained ? position : [])),
+    text,
+    ...((isEpisode || turns.length > 1) && { turns }),
+    stop: 'stop',
+    temperature: 1,
+    version: step - 1,
+    columns: {},
+  };
+}
+
+/** Each of a task's traces as an answer to its prompt, for RL methods that use hints or demonstrations. */
 export function tracesOf(task: Task, { chat, step }: StepContext): Trajectory[] {
-  const prompt = chat(task).promptTokens(task.prompt);
-  return task.traces.map((text) => {
-    const segments = segmentsOf(chat(task), task, text);
-    const mask = segments.flatMap(({ tokens, trained }) => tokens.map(() => trained));
-    return {
-      tokens: [...prompt, ...segments.flatMap(({ tokens }) => tokens)],
-      promptLength: prompt.length,
-      positions: responsePositions(prompt.length, mask.length).filter((_, i) => mask[i]),
-      text,
-      ...(chat(task).turns && {
-        turns: segments.flatMap(({ tokens, trained }) => (trained ? { length: tokens.length } : [])),
-      }),
-      stop: 'stop',
-      temperature: 1,
-      version: step - 1,
-      columns: {},
-    };
-  });
+  const format = chat(task);
+  // A call is no solution, where no tool will answer it.
+  const traces = task.traceHasCalls && !format.turns ? [] : task.traces;
+  return traces.map((text) => trajectoryOf(asSampled(format, task, text), text, Boolean(format.turns), step));
 }
 
-export const fromTraces: Hooks['rollout'] = async (tasks, context) =>
-  tasks.map((task) => ({ task: { ...task, traces: [] }, trajectories: tracesOf(task, context) }));
+/** The assistant's turns are trained, through their end-of-turn tokens. */
+export const fromTraces: Hooks['rollout'] = async (tasks, { chat, step }) =>
+  tasks.map((task) => ({
+    task: { ...task, traces: [] },
+    trajectories: task.traces.flatMap((text) =>
+      sftSequences(chat(task), task, text).map((segments) => trajectoryOf(segments, text, Boolean(chat(task).turns), step)),
+    ),
+  }));

@@ -1,6 +1,8 @@
+import { type ChatFormat, ConversationError, type Segment } from '../../core/chat-format.ts';
+import type { Task } from '../../core/task.ts';
 import { formatBytes } from '../../core/describe.ts';
 import { BASE, chatFor, isTraining, type PlannedStage } from '../../core/plan.ts';
-import { segmentsOf } from '../../methods/rollouts/traces.ts';
+import { endingInTrace, sftSequences } from '../../methods/rollouts/traces.ts';
 import { loadChatFormat } from '../../models/chat.ts';
 import { storageNeeded } from '../sizes.ts';
 import { type Draft, sampleTasks } from './draft.ts';
@@ -20,34 +22,51 @@ function describeSettings({ settings }: PlannedStage): string {
     .join(' ');
 }
 
+const maskLine = (chat: ChatFormat, { tokens, trained }: Segment): string =>
+  `  loss mask ${Number(trained)}, ${tokens.length} tokens: ${JSON.stringify(chat.decode(tokens))}`;
+
+function traceLines(chat: ChatFormat, task: Task): string[] {
+  return sftSequences(chat, task, task.traces[0]!).flatMap((segments, i) => [
+    ...(i > 0 ? ['  Another sequence, since the template rewrites the turns above once others follow:'] : []),
+    ...segments.map((segment) => maskLine(chat, segment)),
+  ]);
+}
+
+function samplingLines(chat: ChatFormat, task: Task, isTrained: boolean, hasTools: boolean): string[] {
+  const given = (tokens: number[]): string => maskLine(chat, { tokens, trained: false });
+  const stops = chat.stopTokens.map((token) => chat.decode([token])).join(' or ');
+  const sampled = `  loss mask ${Number(isTrained)}: what the model writes, through ${stops}`;
+  const observation = chat.turns?.observationTokens([{ role: hasTools ? 'tool' : 'user', content: 'OBSERVATION' }]);
+  return [given(chat.promptTokens(task.prompt)), sampled, ...(observation ? [given(observation), `${sampled}, and so on`] : [])];
+}
+
 async function renderedExample(draft: Draft): Promise<string[]> {
   const stage =
     draft.plan.stages.find(({ settings }) => isTraining(settings)) ??
     draft.plan.stages.find(({ settings }) => settings.kind === 'evaluate');
   if (!stage) return [];
-  const tasks = sampleTasks(draft, Object.keys(stage.data)[0]!);
-  const { source, task } = tasks.find((sample) => sample.task.traces.length > 0) ?? tasks[0]!;
-  const chat = await loadChatFormat(draft.models.get(BASE)!.folder, chatFor(draft.plan, stage.settings, source));
-  const prompt = chat.promptTokens(task.prompt);
-  const line = (mask: number, tokens: number[]): string =>
-    `  loss mask ${mask}, ${tokens.length} tokens: ${JSON.stringify(chat.decode(tokens))}`;
   const hasTrace = stage.settings.kind === 'distill' && stage.settings.teacher === undefined;
-  const stops = chat.stopTokens.map((token) => chat.decode([token])).join(' or ');
-  const sampled = `  loss mask ${Number(isTraining(stage.settings))}: what the model writes, through ${stops}`;
-  const { turns } = chat;
-  const observed = (role: 'tool' | 'user'): string[] =>
-    turns ? [line(0, turns.observationTokens([{ role, content: 'OBSERVATION' }])), `${sampled}, and so on`] : [];
-  const hasTools = Boolean(draft.plan.datasets[source]!.episode?.tools.length);
-  const response = hasTrace
-    ? segmentsOf(chat, task, task.traces[0]!).map(({ tokens, trained }) => line(Number(trained), tokens))
-    : [sampled, ...observed(hasTools ? 'tool' : 'user')];
-  return [
-    '',
-    `An example, as ${stage.name} sees it (task ${task.id} of ${source}, answer ${JSON.stringify(task.answer)}):`,
-    line(0, prompt),
-    ...response,
-    ...(turns && hasTools ? [`  Tool calls are read in the ${turns.dialect} form.`] : []),
-  ];
+  const all = sampleTasks(draft, Object.keys(stage.data)[0]!);
+  const samples = hasTrace ? all.map(({ source, task }) => ({ source, task: endingInTrace(task) })) : all;
+  const traced = samples.filter(({ task }) => task.traces.length > 0);
+  let refusal: ConversationError | undefined;
+  for (const { source, task } of traced.length > 0 ? traced : samples) {
+    const chat = await loadChatFormat(draft.models.get(BASE)!.folder, chatFor(draft.plan, stage.settings, source));
+    const hasTools = Boolean(draft.plan.datasets[source]!.episode?.tools.length);
+    try {
+      return [
+        '',
+        `An example, as ${stage.name} sees it (task ${task.id} of ${source}, answer ${JSON.stringify(task.answer)}):`,
+        ...(hasTrace && traced.length > 0 ? traceLines(chat, task) : samplingLines(chat, task, isTraining(stage.settings), hasTools)),
+        ...(chat.turns && hasTools ? [`  Tool calls are read in the ${chat.turns.dialect} form.`] : []),
+      ];
+    } catch (error) {
+      // Training leaves such a task out, so the next one is shown.
+      if (!(error instanceof ConversationError)) throw error;
+      refusal ??= error;
+    }
+  }
+  throw refusal;
 }
 
 /** What `--dry-run` prints: the plan, one rendered example with its loss mask, and the storage needed. */

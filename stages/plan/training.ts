@@ -1,8 +1,10 @@
 import { isEndpoint } from '../../core/endpoint.ts';
-import type { PlannedStage, TrainingSettings } from '../../core/plan.ts';
+import { type PlannedStage, sourcesOf, type TrainingSettings } from '../../core/plan.ts';
 import { type SpecOf, stageSchema } from '../../core/stage-specs.ts';
 import { suggestion } from '../../core/suggestion.ts';
 import { aheadOf, chooseMethods, expandMethods } from '../../methods/registry.ts';
+import { preferenceUse } from '../../datasets/layouts/preferences.ts';
+import { endingInTrace } from '../../methods/rollouts/traces.ts';
 import { loraTargets } from '../../models/adapter.ts';
 import { currentModel, type Draft, dataInputs, sampleTasks } from './draft.ts';
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
@@ -89,7 +91,7 @@ async function checkLengths(
   };
   if (settings.kind === 'rl') return requireRoomToAnswer(place, lengths, maxTokens, limit);
   if (settings.rollouts !== undefined || isEndpoint(settings.teacher)) return;
-  if (sampleTasks(draft, dataset).every(({ task }) => task.traces.length === 0)) {
+  if (sampleTasks(draft, dataset).every(({ task }) => endingInTrace(task).traces.length === 0)) {
     const fix = `Name their column with datasets.${dataset}.columns.trace, or give the stage a teacher.`;
     throw mistake(`${place}.data`, `the first tasks of ${dataset} have no traces to train on. ${fix}`);
   }
@@ -100,6 +102,15 @@ async function checkLengths(
       `${place}.maxLength`,
       `${shortest}, and ${limit.name} is ${maxLength}. Raise it: traces are never cut.`,
     );
+  }
+}
+
+/** Someone who trains on preference data may expect DPO. */
+function notePreferences(draft: Draft, name: string, dataset: string): void {
+  for (const source of sourcesOf(draft.plan, dataset)) {
+    const rows = draft.samples[source]!.map(({ row }) => row);
+    const use = preferenceUse(rows, draft.plan.datasets[source]!.spec);
+    if (use) draft.plan.notes.push(`${source} is preference data, and ${name} is supervised fine-tuning: ${use}.`);
   }
 }
 
@@ -121,6 +132,8 @@ export async function planTraining(
   await fitToScorers(draft, place, settings, { student: model, teachers, chosen });
   const writer = settings.kind === 'distill' && teachers.teacher ? draft.models.get(teachers.teacher) : undefined;
   await checkLengths(draft, place, settings, model, writer);
+  if (settings.kind === 'distill' && settings.teacher === undefined && settings.rollouts === undefined)
+    notePreferences(draft, name, spec.data);
   draft.models.set(name, model);
   return { name, settings, models: { start, ...teachers }, data, samplers: aheadOf(chosen, settings)?.samplers };
 }

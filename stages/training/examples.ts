@@ -1,15 +1,18 @@
 /** The tasks that a training stage draws from. What is too long is dropped and counted, never cut. */
 import { setImmediate as yieldToEvents } from 'node:timers/promises';
+import { ConversationError } from '../../core/chat-format.ts';
 import { isEndpoint } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
 import { type DistillSettings, type TrainingSettings, withheldKeys } from '../../core/plan.ts';
 import { Random } from '../../core/random.ts';
-import type { Task } from '../../core/task.ts';
+import { sum } from '../../core/statistics.ts';
+import { type Task, withTraces } from '../../core/task.ts';
 import { problemKey } from '../../datasets/curation/identity.ts';
 import { sha256 } from '../../infra/files.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { chooseMethods } from '../../methods/registry.ts';
+import { endingInTrace, sftSequences } from '../../methods/rollouts/traces.ts';
 import { askAll, batchesOf, type Response, responsesShard } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { ErrorBudget } from '../attempt/error-budget.ts';
@@ -61,17 +64,24 @@ async function withTeacherTraces(attempt: Attempt<DistillSettings>, all: Task[])
     : await modelResponses(attempt, chosen);
   const cutOff = responses.flat().filter((response) => response.cutOff).length;
   const tasks = chosen.map((task, i) => {
-    return { ...task, traces: responses[i]!.flatMap((own) => (own.cutOff || own.broken ? [] : [own.text])) };
+    return withTraces(task, responses[i]!.flatMap((own) => (own.cutOff || own.broken ? [] : [own.text])));
   });
   return { tasks, dropped: { cutOff, broken: responses.flat().filter(({ broken }) => broken).length } };
 }
 
 async function tracedTasks(attempt: Attempt<DistillSettings>, text: ModelText): Promise<Examples> {
   const { settings } = attempt.stage;
-  if (settings.rollouts !== undefined) return { tasks: await harvestedTasks(attempt, text), dropped: {} };
+  if (settings.rollouts !== undefined) {
+    const harvested = await harvestedTasks(attempt, text);
+    return { tasks: harvested.map((task) => withTraces(task, task.traces)), dropped: {} };
+  }
   const { tasks, dropped } = await trainingSplit(attempt);
-  if (settings.teacher === undefined || tasks.length === 0)
-    return { tasks, dropped: { ...dropped, noTrace: tasks.filter((task) => task.traces.length === 0).length } };
+  if (settings.teacher === undefined || tasks.length === 0) {
+    // A run of the first release trained on each conversation's last turn alone, and goes on that way.
+    const isFirstRelease = attempt.plan.resultsVersion === undefined;
+    const own = tasks.map((task) => (isFirstRelease ? { ...task, trainedTurns: undefined } : endingInTrace(task)));
+    return { tasks: own, dropped: { ...dropped, noTrace: own.filter((task) => task.traces.length === 0).length } };
+  }
   const taught = await withTeacherTraces(attempt, tasks);
   return { tasks: taught.tasks, dropped: { ...dropped, ...taught.dropped } };
 }
@@ -108,32 +118,50 @@ async function candidates(attempt: Attempt<TrainingSettings>, text: ModelText): 
 /** The tokens that a task needs: its prompt, and its trace or the room to sample. */
 export function lengthOf(task: Task, text: ModelText, settings: TrainingSettings): number {
   const chat = text.chat(task);
-  const answer = settings.kind === 'rl' ? settings.maxTokens : chat.responseTokens(task.prompt, task.traces[0]!).length;
-  return chat.promptTokens(task.prompt).length + answer;
+  if (settings.kind === 'rl') return chat.promptTokens(task.prompt).length + settings.maxTokens;
+  const sequences = sftSequences(chat, task, task.traces[0]!);
+  return Math.max(...sequences.map((segments) => sum(segments.map(({ tokens }) => tokens.length))));
+}
+
+/** The index of a task that is too long, or of one that the chat template cannot write, with the reason. */
+type Misfit = number | { index: number; reason: string };
+
+function misfitsOf(tasks: Task[], text: ModelText, settings: TrainingSettings): Misfit[] {
+  return tasks.flatMap((task, index): Misfit[] => {
+    try {
+      return lengthOf(task, text, settings) > settings.maxLength ? [index] : [];
+    } catch (error) {
+      if (error instanceof ConversationError) return [{ index, reason: `task ${task.id}: ${error.message}` }];
+      throw error;
+    }
+  });
 }
 
 export async function trainingExamples(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<Examples> {
   const { settings, name } = attempt.stage;
   const { tasks: all, dropped: missing } = await candidates(attempt, text);
   const tasks: Task[] = [];
+  const refusals: string[] = [];
   for (const [index, batch] of batchesOf(all, 1, MEASURED_AT_ONCE).entries()) {
     attempt.progress({ doing: 'measuring lengths', step: index * MEASURED_AT_ONCE, steps: all.length });
     await yieldToEvents();
     attempt.signal.throwIfAborted();
-    const tooLong = await attempt.parts.once(`lengths ${index} ${all.length}`, async () =>
-      batch.flatMap((task, i) => (lengthOf(task, text, settings) > settings.maxLength ? [i] : [])),
-    );
-    tasks.push(...batch.filter((_task, i) => !tooLong.includes(i)));
+    const misfits = await attempt.parts.once(`lengths ${index} ${all.length}`, async () => misfitsOf(batch, text, settings));
+    const indices = new Set(misfits.map((misfit) => (typeof misfit === 'number' ? misfit : misfit.index)));
+    refusals.push(...misfits.flatMap((misfit) => (typeof misfit === 'number' ? [] : misfit.reason)));
+    tasks.push(...batch.filter((_task, i) => !indices.has(i)));
   }
   await attempt.parts.commit();
 
-  const counts = Object.entries({ ...missing, tooLong: all.length - tasks.length }).filter(([, count]) => count > 0);
+  const unfit = { unwritable: refusals.length, tooLong: all.length - tasks.length - refusals.length };
+  const counts = Object.entries({ ...missing, ...unfit }).filter(([, count]) => count > 0);
   const reasons: Record<string, string> = {
     scoredOn: `tasks are problems of ${Object.keys(settings.withheld ?? {}).join(', ')}, which the recipe scores on`,
     noTrace: 'tasks have no trace',
     cutOff: `of the teacher's traces were cut off at stages.${name}.maxTokens (${settings.maxTokens})`,
     broken: "of the teacher's episodes met a broken tool",
     rejected: `traces were rejected by stages.${name}.methods`,
+    unwritable: `conversations do not fit the model's chat template (${refusals[0]})`,
     tooLong: `${settings.kind === 'rl' ? 'prompts plus maxTokens' : 'traces'} are longer than stages.${name}.maxLength (${settings.maxLength})`,
   };
   const why = counts.map(([reason, count]) => `${count} ${reasons[reason]}`).join('; ');

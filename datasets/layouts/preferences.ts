@@ -1,0 +1,16 @@
+import { columnKey, type Row } from '../row.ts';
+import { chooseColumns, keys } from './column-choice.ts';
+import { Columns, type LayoutSpec } from './columns.ts';
+
+const REJECTED = keys('rejected rejected_response rejected_messages non_preferred_output');
+
+/** What SFT makes of these rows, in words, if they are pairs or have good and bad labels. */
+export function preferenceUse(rows: readonly Row[], spec: LayoutSpec): string | undefined {
+  const spelt = (wanted: readonly (string | undefined)[]): string | undefined =>
+    rows.flatMap(Object.keys).find((name) => wanted.includes(columnKey(name)));
+  const choice = chooseColumns(rows.map((row) => new Columns(row, spec)));
+  const [rejected, rating] = [spelt(REJECTED), spelt([choice.rating])];
+  const trained = spec.columns?.trace ?? spelt([choice.trace ?? choice.messages]);
+  if (rejected && rejected !== trained) return `it trains on ${trained}, and does not use ${rejected}`;
+  return rating && `it trains on the rows that ${rating} marks as good, and leaves out those marked as bad`;
+}

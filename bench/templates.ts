@@ -1,8 +1,8 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { type ChatFormat, ConversationError } from '../core/chat-format.ts';
-import { InputError, messageOf } from '../core/errors.ts';
+import type { ChatFormat } from '../core/chat-format.ts';
+import { InputError } from '../core/errors.ts';
 import { taskFromRow } from '../datasets/layouts/task.ts';
 import { ensurePython } from '../engines/torch/python.ts';
 import { withScratch } from '../infra/scratch.ts';
@@ -21,8 +21,10 @@ interface Reference {
 const OUTCOMES = {
   same: "the text is transformers'",
   completed: 'transformers drops part of the row or refuses it, and here it is whole',
+  asSampled: 'the turn follows the generation prompt, which transformers does not write in a whole conversation',
   setAside: 'the row is set aside, since the template cannot write it',
   differs: "the row is whole, and the text is not transformers'",
+  unreadable: 'the template uses Jinja that the library lacks, and is refused',
   wrong: 'a text is lost, trained twice, or has the wrong mask',
 };
 interface Finding {
@@ -37,7 +39,10 @@ const marksIn = (text: string): string[] => text.match(/(?:SAID|GIVEN)_[A-Z]+/g)
 function compare(chat: ChatFormat, { messages, tools }: Conversation, reference: Reference | null): Finding {
   const task = taskFromRow({ messages, tools });
   const sequences = sftSequences(chat, task, task.traces[0]!);
-  const detail = { ours: sequences.map((segments) => segments.map(({ tokens }) => chat.decode(tokens))), theirs: reference?.whole };
+  const detail = {
+    ours: sequences.map((segments) => segments.map(({ tokens }) => chat.decode(tokens))),
+    theirs: reference?.whole,
+  };
   const textOf = (isTrained: boolean, segments = sequences.flat()): string =>
     chat.decode(segments.flatMap(({ tokens, trained }) => (trained === isTrained ? tokens : [])));
   const marks = marksIn(JSON.stringify([messages, tools]));
@@ -51,24 +56,35 @@ function compare(chat: ChatFormat, { messages, tools }: Conversation, reference:
 
   // Where the template ends no turn, the token that stops sampling is added.
   const ours = sequences.at(-1)!.flatMap(({ tokens }) => tokens);
-  const rest = [ours, ours.slice(0, -1)].map((tokens) => chat.decode(tokens)).find((text) => reference.whole.startsWith(text));
+  const rest = [ours, ours.slice(0, -1)]
+    .map((tokens) => chat.decode(tokens))
+    .find((text) => reference.whole.startsWith(text));
   const isSame = rest !== undefined && !marksIn(reference.whole.slice(rest.length)).length;
   if (!isSame || chat.decode(chat.promptTokens(task.prompt)) !== reference.prompt) {
     const isShort = marks.some((mark) => !reference.whole.includes(mark));
-    return { outcome: isShort ? 'completed' : 'differs', detail };
+    const followsPrompt =
+      !reference.whole.startsWith(reference.prompt) && chat.decode(ours).startsWith(reference.prompt);
+    return { outcome: isShort ? 'completed' : followsPrompt ? 'asSampled' : 'differs', detail };
   }
   if (!reference.mask) return { outcome: 'same' };
   const theirs = chat.decode(chat.encode(reference.whole).filter((_, i) => reference.mask![i]));
   const seen = marksIn(reference.whole);
   const trained = [...new Set(marksIn(textOf(true)).filter((mark) => seen.includes(mark)))];
-  return { outcome: 'same', sameMask: marksIn(theirs).sort().join() === trained.sort().join(), detail: { ...detail, masked: theirs } };
+  return {
+    outcome: 'same',
+    sameMask: marksIn(theirs).sort().join() === trained.sort().join(),
+    detail: { ...detail, masked: theirs },
+  };
 }
 
 async function findingFor(folder: string, conversation: Conversation, reference: Reference | null): Promise<Finding> {
   try {
     return compare(await loadChatFormat(folder, { templateArgs: conversation.templateArgs }), conversation, reference);
   } catch (error) {
-    return { outcome: error instanceof ConversationError ? 'setAside' : 'wrong', detail: messageOf(error) };
+    if (!(error instanceof InputError)) throw error;
+    // Where transformers can render the row, a template that fails here does so for the library's sake.
+    const isUnreadable = reference !== null && /fails on the turns|not valid Jinja/.test(error.message);
+    return { outcome: isUnreadable ? 'unreadable' : 'setAside', detail: error.message };
   }
 }
 
@@ -97,8 +113,14 @@ export async function run([templates, ...flags]: string[]): Promise<Record<strin
       return [key, count];
     });
     const masks = findings.flatMap(({ sameMask }) => sameMask ?? []);
-    const figures = { templates: Object.keys(references).length, masks: masks.length, sameMasks: masks.filter(Boolean).length };
-    console.error(`${figures.templates} templates. ${figures.sameMasks} of ${figures.masks} masks train the same texts.`);
+    const figures = {
+      templates: Object.keys(references).length,
+      masks: masks.length,
+      sameMasks: masks.filter(Boolean).length,
+    };
+    console.error(
+      `${figures.templates} templates. ${figures.sameMasks} of ${figures.masks} masks train the same texts.`,
+    );
     return { ...figures, ...Object.fromEntries(counts) };
   });
 }

@@ -2,8 +2,8 @@
 import type { Question, Reply } from './endpoint.ts';
 import { seedOf } from './random.ts';
 import type { Message } from './task.ts';
-import { writeTranscript } from './transcript.ts';
 import { splitThinking } from './thinking.ts';
+import { writeTranscript } from './transcript.ts';
 
 const SHOWN_CHARACTERS = 80;
 /** Servers read these as control tokens wherever they stand, so a response could open a turn of its own with one. */

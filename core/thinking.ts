@@ -25,5 +25,8 @@ export function leadingReasoning(content: string): { reasoning: string; reply: s
   const start = /^\s*<think>/.exec(content)?.[0].length;
   const end = content.indexOf('</think>');
   if (start === undefined || end < 0) return undefined;
-  return { reasoning: content.slice(start, end).trim(), reply: content.slice(end + '</think>'.length).replace(/^\s*\n/, '') };
+  return {
+    reasoning: content.slice(start, end).trim(),
+    reply: content.slice(end + '</think>'.length).replace(/^\s*\n/, ''),
+  };
 }

@@ -32,7 +32,11 @@ export const defineTool = <Arguments, Options>(tool: Tool<Arguments, Options>): 
 export interface ToolSchema {
   name: string;
   description?: string;
-  parameters?: { properties?: Record<string, { type?: unknown }>; required?: string[] };
+  parameters?: {
+    type?: string;
+    properties?: Record<string, { type?: unknown; description?: string }>;
+    required?: string[];
+  };
 }
 
 /** A tool's name, with its options beside it. The option `folder` is a location, like a dataset's `path`. */

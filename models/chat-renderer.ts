@@ -14,7 +14,7 @@ import { plain, plainInstructions, spaced } from './tool-dialects.ts';
 const probeTool: ToolSchema = {
   name: 'probe_tool',
   description: 'ProbeTool',
-  parameters: { properties: { text: { type: 'string' } }, required: ['text'] },
+  parameters: { type: 'object', properties: { text: { type: 'string', description: 'Any' } }, required: ['text'] },
 };
 const probeCall: ToolCall = { name: probeTool.name, arguments: { text: 'ProbeArgument' } };
 
@@ -123,8 +123,11 @@ export class ChatRenderer {
     const shows = (text: string, ...call: Parameters<Render>): boolean =>
       unlessRefused(() => render(...call)).includes(text);
     const { question, answer, reasoning } = probe;
-    this.reasoningKey = REASONING_KEYS.find((key) => shows(reasoning, [question, { ...answer, [key]: reasoning }], false));
     this.#callForm = options.plainCalls ? undefined : findCallForm(render);
+    const turns = [answer, ...(this.#callForm ? withNativeCalls([probe.calling], this.#callForm) : [])];
+    this.reasoningKey = REASONING_KEYS.find((key) =>
+      turns.some((turn) => shows(reasoning, [question, { ...turn, [key]: reasoning }], false)),
+    );
     this.listsTools = this.writesCalls && shows('ProbeTool', [question], true, asFunctions([probeTool]));
     this.#needsWholeSchema = !shows('probe_tool', [question], true, asFunctions([{ name: 'probe_tool' }]));
     this.#takesSystem = shows('ProbeSystem', [{ role: 'system', content: 'ProbeSystem' }, question], true);
@@ -153,7 +156,9 @@ export class ChatRenderer {
     if (missing !== undefined) {
       const { role, calls } = messages[missing]!;
       const what = calls?.length ? `a tool call from a turn that makes ${calls.length}` : `a turn of the role ${role}`;
-      throw new ConversationError(`The chat template leaves out ${what}. Change the conversation, or set chat.template.`);
+      throw new ConversationError(
+        `The chat template leaves out ${what}. Change the conversation, or set chat.template.`,
+      );
     }
     const schemas = this.#needsWholeSchema ? listed.map(wholeSchema) : listed;
     const variable = this.listsTools && listed.length > 0 ? asFunctions(schemas) : undefined;
@@ -175,7 +180,9 @@ export class ChatRenderer {
     const needsSystem = system !== undefined && !given.some(({ role }) => role === 'system');
     const messages = needsSystem ? [{ role: 'system', content: system }, ...given] : given;
     if (tools.length === 0) return messages;
-    const list = this.writesCalls ? ['You can call these tools:', ...tools.map(spaced)].join('\n') : plainInstructions(tools);
+    const list = this.writesCalls
+      ? ['You can call these tools:', ...tools.map(spaced)].join('\n')
+      : plainInstructions(tools);
     const [first, ...rest] = messages as [Message, ...Message[]];
     if (first.role === 'system') return [{ ...first, content: `${first.content}\n\n${list}` }, ...rest];
     const listing = [{ role: 'system', content: list }, ...messages];
@@ -198,7 +205,10 @@ export class ChatRenderer {
       const isWritten = ({ content, calls }: (typeof marked)[number]): boolean =>
         text.includes(content) && calls.every(({ name }) => text.includes(name));
       if (this.#lostByShape.size >= MAX_CACHED_SHAPES) this.#lostByShape.clear();
-      this.#lostByShape.set(shape, marked.flatMap((turn, i) => (isWritten(turn) ? [] : [i])));
+      this.#lostByShape.set(
+        shape,
+        marked.flatMap((turn, i) => (isWritten(turn) ? [] : [i])),
+      );
     }
     return this.#lostByShape.get(shape)!;
   }

@@ -46,7 +46,12 @@ export function maskedTexts(turns: readonly WrittenTurn[], emptyThinking: RegExp
 }
 
 /** Cuts the tokens of `text` at the spans. A token that crosses the start of a span belongs to the span. */
-export function segmentsAt(text: string, tokens: number[], spans: readonly Span[], tokenizer: ModelTokenizer): Segment[] {
+export function segmentsAt(
+  text: string,
+  tokens: number[],
+  spans: readonly Span[],
+  tokenizer: ModelTokenizer,
+): Segment[] {
   const segments: Segment[] = [];
   // Each span ends in a special token, where tokenising starts afresh. So no text is tokenised from its beginning again.
   let from = { character: 0, token: 0 };
@@ -55,7 +60,10 @@ export function segmentsAt(text: string, tokens: number[], spans: readonly Span[
     const count = (offset: number): number =>
       from.token + commonLength(tokenizer.encode(text.slice(from.character, offset)), tokens.slice(from.token));
     const [first, last] = [count(start), count(end)];
-    segments.push({ tokens: tokens.slice(done, first), trained: false }, { tokens: tokens.slice(first, last), trained: true });
+    segments.push(
+      { tokens: tokens.slice(done, first), trained: false },
+      { tokens: tokens.slice(first, last), trained: true },
+    );
     from = { character: text.lastIndexOf(tokenizer.decode([tokens[last - 1]!]), end - 1), token: last - 1 };
     done = last;
   }

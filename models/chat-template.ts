@@ -2,6 +2,7 @@ import { Template } from '@huggingface/jinja';
 import { ConversationError } from '../core/chat-format.ts';
 import type { ChatSpec } from '../core/chat-spec.ts';
 import { InputError, messageOf } from '../core/errors.ts';
+import { PRINT_FUNCTION, printAsPython, pythonStr } from './jinja-printing.ts';
 import type { ModelTokenizer } from './tokenizer.ts';
 
 /** A message as transformers hands it to a template, with such keys as `tool_calls` and `reasoning_content`. */
@@ -44,11 +45,12 @@ export function compileTemplate(tokenizer: ModelTokenizer, chat: ChatSpec, folde
   } catch (error) {
     throw new InputError(`${place} is not valid Jinja: ${messageOf(error)}`);
   }
+  printAsPython(template);
   const variables = { tools: null, documents: null, ...tokenizer.namedTokens, ...chat.templateArgs };
   return (messages, open, tools) => {
     try {
       const own = { messages, add_generation_prompt: open, ...(tools && { tools }) };
-      return template.render({ ...variables, strftime_fixed: strftimeFixed, ...own });
+      return template.render({ ...variables, strftime_fixed: strftimeFixed, [PRINT_FUNCTION]: pythonStr, ...own });
     } catch (error) {
       const roles = messages.map(({ role }) => role).join(', ');
       throw new ConversationError(

@@ -80,18 +80,22 @@ function findCallEnd(tokenizer: ModelTokenizer, renderer: ChatRenderer, end: Tur
 }
 
 function findChannels(renderer: ChatRenderer): Channels | undefined {
-  const { question, answer, reasoning } = probe;
+  const { question, answer, calling, reasoning } = probe;
   if (!renderer.reasoningKey) return undefined;
-  const reasoned = renderer.render([question, { ...answer, content: withReasoning(reasoning, answer.content) }], false);
-  if (after(reasoned, reasoning).includes('</think>')) return undefined;
-  const direct = renderer.render([question, answer], false);
-  const start = commonLength(renderer.render([question], true), direct);
-  const between = after(reasoned, reasoning).split(answer.content)[0]!;
-  const beforeAnswer = direct.slice(start).split(answer.content)[0]!;
-  const beforeReasoning = reasoned.slice(start).split(reasoning)[0]!;
-  const afterReasoning = between.slice(0, between.length - beforeAnswer.length);
-  const isFramed = beforeReasoning.trim() && afterReasoning.trim() && between.endsWith(beforeAnswer);
-  return isFramed ? { beforeReasoning, afterReasoning, beforeAnswer } : undefined;
+  const closed = (turn: Message): string => unlessRefused(() => renderer.render([question, turn], false));
+  const start = commonLength(renderer.render([question], true), closed(answer));
+  // Gemma 4's first template writes reasoning only before a call.
+  for (const turn of [answer, calling]) {
+    const reasoned = closed({ ...turn, content: withReasoning(reasoning, turn.content) }).slice(start);
+    const [beforeReasoning = '', rest] = reasoned.split(reasoning);
+    if (rest === undefined) continue;
+    const direct = closed(turn).slice(start);
+    const afterReasoning = rest.slice(0, rest.length - direct.length);
+    const isFramed = rest.endsWith(direct) && beforeReasoning.trim() && afterReasoning.trim();
+    if (!isFramed || rest.includes('</think>')) return undefined;
+    return { beforeReasoning, afterReasoning, beforeAnswer: closed(answer).slice(start).split(answer.content)[0]! };
+  }
+  return undefined;
 }
 
 export class TurnWriter {
@@ -144,7 +148,10 @@ export class TurnWriter {
     const start = body.trimStart();
     if (!start.startsWith(this.#open)) {
       const closing = thinking.isOpen && !body.includes(this.#close);
-      return { context: opening, text: closing ? `${this.#channels?.afterReasoning ?? '\n</think>\n\n'}${body}` : body };
+      return {
+        context: opening,
+        text: closing ? `${this.#channels?.afterReasoning ?? '\n</think>\n\n'}${body}` : body,
+      };
     }
     const inside = start.slice(this.#open.length).trimStart();
     if (thinking.isOpen) return { context: opening, text: inside };
@@ -158,7 +165,8 @@ export class TurnWriter {
     const text = thinking.isOpen ? thinking.text + sampled : sampled;
     if (!this.#channels) return text;
     const { beforeAnswer } = this.#channels;
-    const answerIn = (rest: string): string => (beforeAnswer.trim() && rest.startsWith(beforeAnswer) ? rest.slice(beforeAnswer.length) : rest);
+    const answerIn = (rest: string): string =>
+      beforeAnswer.trim() && rest.startsWith(beforeAnswer) ? rest.slice(beforeAnswer.length) : rest;
     if (!text.trimStart().startsWith(this.#open)) return answerIn(text);
     const [reasoning, ...rest] = text.trimStart().slice(this.#open.length).split(this.#close);
     if (rest.length === 0) return `<think>\n${reasoning!.trimStart()}`;
@@ -173,13 +181,20 @@ export class TurnWriter {
     const native = !hasTags || (parts && this.#renderer.reasoningKey) ? whole(turn) : undefined;
     if (native !== undefined) return native;
 
+    const reply = parts && this.#channels ? whole({ ...turn, content: parts.reply }) : undefined;
+    if (reply !== undefined)
+      return this.#channels!.beforeReasoning + parts!.reasoning + this.#channels!.afterReasoning + reply;
+
     // Here reasoning does not pass through the template, which might strip it.
     const lead = hasTags ? /^\s*/.exec(whole(probe.answer) ?? '')![0] : '';
     if (turn.calls.length === 0) return lead + turn.content;
-    const calling = parts && !this.#channels ? whole({ ...turn, content: parts.reply }) : undefined;
-    if (calling !== undefined) return lead + withReasoning(parts!.reasoning, calling.replace(this.emptyThinking, '').trimStart());
+    const calling = parts ? whole({ ...turn, content: parts.reply }) : undefined;
+    if (calling !== undefined)
+      return lead + withReasoning(parts!.reasoning, calling.replace(this.emptyThinking, '').trimStart());
     const what = turn.calls.length > 1 ? `${turn.calls.length} tool calls` : 'both text and a tool call';
-    throw new ConversationError(`The chat template cannot write ${what} in one turn. Split the turn, or set chat.template.`);
+    throw new ConversationError(
+      `The chat template cannot write ${what} in one turn. Split the turn, or set chat.template.`,
+    );
   }
 
   /** Undefined if the template leaves out a part of the turn. */
@@ -190,7 +205,8 @@ export class TurnWriter {
       // The template writes the prompt differently once it is answered, so the turn is written after a simple one.
       const simple = [{ ...probe.question, tools: renderer.toolsOf(prompt) }];
       const opening = renderer.render(simple, true);
-      start = opening.slice(0, opening.length - this.thinkingOf(opening).text.length);
+      const shared = commonLength(opening, renderer.render([...simple, probe.answer], false));
+      start = opening.slice(0, Math.min(shared, opening.length - this.thinkingOf(opening).text.length));
       whole = renderer.render([...simple, turn], false);
     }
     if (!whole.startsWith(start) || !whole.endsWith(tail)) return undefined;

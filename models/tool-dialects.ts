@@ -56,8 +56,16 @@ const hermes: Dialect = {
   write: (content, calls) => lines(content, ...calls.map((call) => `<tool_call>\n${spaced(call)}\n</tool_call>`)),
 };
 
+/** Some templates print values as Python does, and their models do too. */
+const PYTHON_WORDS = new Map([
+  ['True', true],
+  ['False', false],
+  ['None', null],
+]);
+
 function typed(text: string, type: unknown): unknown {
-  return type === 'string' ? text : (jsonObjectIn(`{"value":${text}}`) ?? { value: text }).value;
+  if (type === 'string') return text;
+  return PYTHON_WORDS.has(text) ? PYTHON_WORDS.get(text) : (jsonObjectIn(`{"value":${text}}`) ?? { value: text }).value;
 }
 
 /** For dialects that write each argument as bare text. Each match holds a key and its text. */
@@ -165,7 +173,9 @@ export const plain: Required<Dialect> = {
 export function plainInstructions(tools: readonly ToolSchema[]): string {
   const entries = tools.map(({ name, description, parameters }) => {
     const inside = soleText(name, tools)?.toUpperCase();
-    const about = [description, !inside && parameters && `JSON follows ${spaced(parameters)}`].filter(Boolean).join('. ');
+    const about = [description, !inside && parameters && `JSON follows ${spaced(parameters)}`]
+      .filter(Boolean)
+      .join('. ');
     return `<${name}>${inside ?? 'JSON'}</${name}>${about && `: ${about}`}`;
   });
   return lines('To use a tool, write its tags and end your turn. You will get a <result>. The tools:', ...entries);

@@ -5,7 +5,9 @@ import { readRecords } from '../datasets/formats/file.ts';
 import type { FileRecord } from '../datasets/formats/record.ts';
 import { answerAndTraces } from '../datasets/layouts/answer.ts';
 import { choicesOf } from '../datasets/layouts/choices.ts';
+import type { ColumnChoice } from '../datasets/layouts/column-choice.ts';
 import { Columns } from '../datasets/layouts/columns.ts';
+import { withColumnChoice } from '../datasets/layouts/file-columns.ts';
 import { taskFromRow } from '../datasets/layouts/task.ts';
 import { type Row, RowError } from '../datasets/row.ts';
 import { type Case, errorVerdict } from './grade.ts';
@@ -14,9 +16,9 @@ import type { VerifierPool } from './pool.ts';
 /** Enough to keep the pool busy, while memory stays flat however long the file is. */
 const rowsAtOnce = 512;
 
-function promptOf(row: Row, verifier: VerifierSpec): Message[] {
+function promptOf({ row, spec, choice }: Columns): Message[] {
   try {
-    return taskFromRow(row, { verifier }).prompt;
+    return taskFromRow(row, spec, choice).prompt;
   } catch (error) {
     // Most verifiers need no prompt.
     if (error instanceof RowError) return [];
@@ -24,15 +26,25 @@ function promptOf(row: Row, verifier: VerifierSpec): Message[] {
   }
 }
 
-/** The case, or why the record is none. Its `response` is what is being graded, and never the answer. */
-function caseOf(record: FileRecord, verifier: VerifierSpec): Case | string {
+type GradedRecord = FileRecord & { response?: unknown; choice?: ColumnChoice };
+
+/** A row's `response` is what is being graded, so it is set apart before any column is taken for the answer. */
+async function* gradedRecords(file: string): AsyncIterable<GradedRecord> {
+  for await (const record of readRecords(file)) {
+    const { response, ...row } = 'row' in record ? record.row : ({} as Row);
+    yield 'row' in record ? { ...record, row, response } : record;
+  }
+}
+
+/** The case, or why the record is none. */
+function caseOf(record: GradedRecord, verifier: VerifierSpec): Case | string {
   if ('reason' in record) return record.reason;
-  const { response, ...row } = record.row;
+  const { response, row, choice } = record;
   if (typeof response !== 'string' && typeof response !== 'number') return 'the row needs a "response" that is text';
   try {
-    const columns = new Columns(row, { verifier });
+    const columns = new Columns(row, { verifier }, choice);
     const { answer, aliases } = answerAndTraces(columns, choicesOf(columns));
-    return { response: String(response), answer, aliases, prompt: promptOf(row, verifier), row };
+    return { response: String(response), answer, aliases, prompt: promptOf(columns), row };
   } catch (error) {
     if (error instanceof InputError) return error.message;
     throw error;
@@ -45,7 +57,7 @@ export async function* verifyFile(
   spec: VerifierSpec,
   pool: Pick<VerifierPool, 'verify'>,
 ): AsyncIterable<Verdict[]> {
-  async function verify(records: FileRecord[]): Promise<Verdict[]> {
+  async function verify(records: GradedRecord[]): Promise<Verdict[]> {
     const cases = records.map((record) => caseOf(record, spec));
     const good = cases.filter((each) => typeof each !== 'string');
     const verdicts = (await pool.verify(spec, good)).reverse();
@@ -55,9 +67,9 @@ export async function* verifyFile(
       return { ...verdict, reason: `line ${records[index]!.line}: ${verdict.reason ?? 'the check failed'}` };
     });
   }
-  const records: FileRecord[] = [];
-  for await (const record of readRecords(file)) {
-    if (records.push(record) === rowsAtOnce) yield await verify(records.splice(0));
+  const records: GradedRecord[] = [];
+  for await (const { record, choice } of withColumnChoice(gradedRecords(file), { verifier: spec })) {
+    if (records.push({ ...record, choice }) === rowsAtOnce) yield await verify(records.splice(0));
   }
   yield await verify(records);
 }

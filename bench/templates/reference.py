@@ -19,6 +19,12 @@ ENDS = ["<|return|>", "<|call|>", "<|eom_id|>"]
 GLM_ENDS = ["<|user|>", "<|observation|>"]
 
 
+def read_template(file: Path) -> str:
+    """With the date that Temper gives every template."""
+    day = datetime(2024, 7, 26)
+    return re.sub(r"""strftime_now\(["'](.*?)["']\)""", lambda call: repr(day.strftime(call[1])), file.read_text())
+
+
 def make_model(template: str, folder: Path) -> PreTrainedTokenizerFast:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     core = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
@@ -41,8 +47,7 @@ def record(tokenizer: PreTrainedTokenizerFast, marked: str | None, row: dict[str
         {**turn, "thinking": turn["reasoning_content"]} if "reasoning_content" in turn else turn
         for turn in row["messages"]
     ]
-    fixed_date = {"strftime_now": datetime(2024, 7, 26).strftime}
-    options = {"tools": row.get("tools"), **fixed_date, **row.get("templateArgs", {})}
+    options = {"tools": row.get("tools"), **row.get("templateArgs", {})}
     try:
         prompt = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True, tokenize=False, **options)
         whole = tokenizer.apply_chat_template(messages, tokenize=False, **options)
@@ -58,6 +63,14 @@ def record(tokenizer: PreTrainedTokenizerFast, marked: str | None, row: dict[str
     return result
 
 
+def with_text_arguments(row: dict[str, Any]) -> dict[str, Any]:
+    """DeepSeek-V3's template takes the arguments of a call only as JSON text."""
+    copy = json.loads(json.dumps(row))
+    for call in (call for turn in copy["messages"] for call in turn.get("tool_calls", [])):
+        call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    return copy
+
+
 def main() -> None:
     templates, conversations, output = map(Path, sys.argv[1:])
     rows = json.loads(conversations.read_text())
@@ -65,10 +78,13 @@ def main() -> None:
     for file in sorted(templates.glob("*.jinja")):
         if file.stem.endswith("_training"):
             continue
-        tokenizer = make_model(file.read_text(), output / file.stem)
+        tokenizer = make_model(read_template(file), output / file.stem)
         twin = file.with_stem(f"{file.stem}_training")
-        marked = twin.read_text() if twin.exists() else None
-        references[file.stem] = {name: record(tokenizer, marked, row) for name, row in rows.items()}
+        marked = read_template(twin) if twin.exists() else None
+        references[file.stem] = {
+            name: record(tokenizer, marked, row) or record(tokenizer, marked, with_text_arguments(row))
+            for name, row in rows.items()
+        }
     (output / "references.json").write_text(json.dumps(references))
 
 

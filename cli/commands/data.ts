@@ -62,6 +62,7 @@ export async function* readFiles(dataset: PinnedDataset): AsyncIterable<Task> {
 
 async function read(paths: string[], flags: Flags): Promise<void> {
   const { defaultVerifier, impliedVerifier } = await import('../../datasets/default-verifier.ts');
+  const { hasUnusedReply } = await import('../../datasets/layouts/preferences.ts');
   // A reader such as `head` may close the pipe early.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : 1));
   const dataset = await pinFiles(await specOf(paths, flags));
@@ -71,7 +72,9 @@ async function read(paths: string[], flags: Flags): Promise<void> {
   let warned = false;
   for await (const task of readFiles(dataset)) {
     if (flags.full) verifier ??= await defaultVerifier(whole);
-    if (!warned && task.answer === '' && impliedVerifier(task, dataset.spec) === 'exact') {
+    // A row that ends in a tool call has no answer, nor has one whose reply is marked as bad or masked.
+    const lacksAnswer = task.answer === '' && !task.traceHasCalls && !hasUnusedReply(task.row, dataset.spec);
+    if (!warned && lacksAnswer && impliedVerifier(task, dataset.spec) === 'exact') {
       console.error(
         `No answer is recognised among ${Object.keys(task.row).join(', ')}. Name it with --set columns.answer=NAME.`,
       );

@@ -82,7 +82,12 @@ export function answerAndTraces(
   const aliases = new Set(others.map((other) => (choices ? letterOf(other, choices, columns) : spelt(other))));
   aliases.delete(answer);
   const traceHasCalls = replyHasCalls && !isPlayed && traces[0] === first;
-  return { answer, ...(aliases.size > 0 && { aliases: [...aliases] }), traces, ...(traceHasCalls && { traceHasCalls }) };
+  return {
+    answer,
+    ...(aliases.size > 0 && { aliases: [...aliases] }),
+    traces,
+    ...(traceHasCalls && { traceHasCalls }),
+  };
 }
 
 /** Whether the row has a place for an answer, so that leaving it empty is a mistake. */

@@ -36,7 +36,7 @@ interface SampledRow {
 }
 
 /** Names so common that they do not stand in for a column with a better name, even if that one is empty throughout. */
-const VAGUE = new Set(keys('input inputs ctx goal sentence text label correct target'));
+export const VAGUE = new Set(keys('input inputs ctx goal sentence text label correct target'));
 export const RATINGS = keys('kto_tag is_correct is_good desirable thumbs_up correct label');
 /** What a model wrote, as opposed to a reference solution. */
 const REPLIES = keys('generated_solution completion response output');
@@ -83,16 +83,18 @@ function replyIn(row: SampledRow, { messages, prompt, trace }: ColumnChoice, rep
 function chooseRating(rows: readonly SampledRow[], choice: ColumnChoice): string | undefined {
   const stated = columnKey(rows[0]?.spec.columns?.answer ?? '');
   // Beside both a reference solution and a model's reply, a rating is about the reply.
-  const ratesAnother = !REPLIES.includes(choice.trace ?? '') && REPLIES.some((key) => rows.some((row) => !isEmpty(row.get(key))));
+  const ratesAnother =
+    !REPLIES.includes(choice.trace ?? '') && REPLIES.some((key) => rows.some((row) => !isEmpty(row.get(key))));
   return RATINGS.find((key) => {
     const labelled = rows.filter((row) => !isBlank(row.get(key)));
     if (key === stated || labelled.length === 0) return false;
     const isBoolean = labelled.every((row) => /^(true|false)$/i.test(textOf(row.get(key))));
-    const replies = (key === 'label' || (key === 'correct' && !isBoolean) || ratesAnother) ? REPLIES : names.trace;
+    const replies = key === 'label' || (key === 'correct' && !isBoolean) || ratesAnother ? REPLIES : names.trace;
     const all = labelled.map((row) => ({ label: row.get(key), reply: replyIn(row, choice, replies) }));
     const replied = all.filter(({ reply }) => !isBlank(reply));
     // TRL's unpaired layout is `completion` with a boolean `label`.
-    const mayBeAnswer = names.answer.includes(key) && !(isBoolean && (key === 'correct' || choice.trace === 'completion'));
+    const mayBeAnswer =
+      names.answer.includes(key) && !(isBoolean && (key === 'correct' || choice.trace === 'completion'));
     return areRatings(replied, mayBeAnswer);
   });
 }

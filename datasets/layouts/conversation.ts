@@ -42,7 +42,10 @@ export function isRejected(columns: Columns): boolean {
 
 /** Whether the recipe puts a column into the prompt by itself. */
 function isPlaced(key: string, { columns, template = '' }: LayoutSpec): boolean {
-  const paths = [...Object.values(columns ?? {}).flat(), ...[...template.matchAll(placeholder)].map(([, name]) => name!)];
+  const paths = [
+    ...Object.values(columns ?? {}).flat(),
+    ...[...template.matchAll(placeholder)].map(([, name]) => name!),
+  ];
   return paths.some((path) => columnKey(path.split('.')[0]!) === key);
 }
 
@@ -78,7 +81,8 @@ function storedPrompt(columns: Columns): StoredTurn[] | undefined {
   return messagesOf(columns.find('prompt'));
 }
 
-const isSame = (a: Message, b: Message | undefined): boolean => a.role === b?.role && a.content.trim() === b.content.trim();
+const isSame = (a: Message, b: Message | undefined): boolean =>
+  a.role === b?.role && a.content.trim() === b.content.trim();
 const withoutSystem = (turns: StoredTurn[]): StoredTurn[] => turns.filter(({ role }) => role !== 'system');
 
 /** Every turn of the row, in order. `question` stands for a prompt that is text. */
@@ -99,7 +103,8 @@ function allTurns(columns: Columns, question: StoredTurn): { turns: StoredTurn[]
     else if (isPromptColumn && traceKey === 'completion') {
       // The prompt has begun the reply, and the completion finishes it.
       const [first = { role: 'assistant', content: textOf(value) }, ...rest] = replies ?? [];
-      if (first.role === 'assistant') [turns, replies] = [turns.slice(0, -1), [{ ...first, content: last.content + first.content }, ...rest]];
+      if (first.role === 'assistant')
+        [turns, replies] = [turns.slice(0, -1), [{ ...first, content: last.content + first.content }, ...rest]];
       hasTextReply = false;
     } else [replies, hasTextReply] = [undefined, false];
   }
@@ -109,12 +114,18 @@ function allTurns(columns: Columns, question: StoredTurn): { turns: StoredTurn[]
   }
   // Preference data often repeats the prompt at the start of the chosen conversation, or keeps it only there.
   const [asked, answered] = [withoutSystem(turns), withoutSystem(replies ?? [])];
-  const repeats = stored ? asked.length > 0 && asked.every((turn, i) => isSame(turn, answered[i])) : answered[0]?.role === 'user';
-  if (repeats && stored) turns = [...(replies![0]!.role === 'system' ? [replies![0]!, ...asked] : turns), ...answered.slice(asked.length)];
+  const repeats = stored
+    ? asked.length > 0 && asked.every((turn, i) => isSame(turn, answered[i]))
+    : answered[0]?.role === 'user';
+  if (repeats && stored)
+    turns = [...(replies![0]!.role === 'system' ? [replies![0]!, ...asked] : turns), ...answered.slice(asked.length)];
   else turns = repeats ? replies! : [...turns, ...(replies ?? [])];
 
   const history = historyOf(columns);
-  const start = Math.max(0, turns.findIndex(({ role }) => role !== 'system'));
+  const start = Math.max(
+    0,
+    turns.findIndex(({ role }) => role !== 'system'),
+  );
   const isRepeated = history.every((turn, i) => isSame(turn, turns[start + i]));
   return { turns: isRepeated || turns.length === 0 ? turns : turns.toSpliced(start, 0, ...history), hasTextReply };
 }
@@ -133,7 +144,8 @@ function replySpan(turns: readonly StoredTurn[], columns: Columns): [start: numb
   const isPlayed = isEpisodic(columns.spec);
   const isReply = (turn: StoredTurn): boolean => turn.role === 'assistant' && turn.trained !== false;
   const last = turns.at(-1);
-  const lastTurn = isPlayed && last?.role === 'tool' ? turns.findLastIndex(({ role }) => role === 'assistant') : turns.length - 1;
+  const lastTurn =
+    isPlayed && last?.role === 'tool' ? turns.findLastIndex(({ role }) => role === 'assistant') : turns.length - 1;
   if (turns[lastTurn]?.role !== 'assistant') return [turns.length, turns.length];
   let end = lastTurn + 1;
   if (!isReply(turns[lastTurn]!)) {
@@ -144,14 +156,19 @@ function replySpan(turns: readonly StoredTurn[], columns: Columns): [start: numb
     end = earlier + 1;
   }
   if (!isPlayed) return [end - 1, end];
-  const masked = turns.findLastIndex((turn, i) => i < end && (turn.role === 'system' || (turn.role === 'assistant' && !isReply(turn))));
+  const masked = turns.findLastIndex(
+    (turn, i) => i < end && (turn.role === 'system' || (turn.role === 'assistant' && !isReply(turn))),
+  );
   return [turns.findIndex((turn, i) => i > masked && isReply(turn)), end];
 }
 
 function read(columns: Columns): Conversation {
   const question: StoredTurn = { role: 'user', content: '' };
   const { turns, hasTextReply } = allTurns(columns, question);
-  const tools = toolListOf(columns, turns.some((turn) => turn !== question));
+  const tools = toolListOf(
+    columns,
+    turns.some((turn) => turn !== question),
+  );
   const messages = turns.map(({ role, content, calls }) => {
     return { role, content, ...(calls && { calls: calls.map((call) => withoutForeignArguments(call, tools)) }) };
   });

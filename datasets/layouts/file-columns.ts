@@ -1,7 +1,7 @@
 /** Gives each row of a file the choice of columns that was made from the file's first rows. */
 import type { FileRecord } from '../formats/record.ts';
-import { columnKey, isBlank } from '../row.ts';
-import { type ColumnChoice, chooseColumns, names, RATINGS } from './column-choice.ts';
+import { columnKey, isBlank, type Row } from '../row.ts';
+import { type ColumnChoice, chooseColumns, names, RATINGS, VAGUE } from './column-choice.ts';
 import { Columns, type LayoutSpec } from './columns.ts';
 
 const SAMPLED_ROWS = 1000;
@@ -9,62 +9,73 @@ const SAMPLED_ROWS = 1000;
 const SAMPLED_CHARACTERS = 16_000_000;
 
 const PROMPT_KEYS = [...names.messages, ...names.prompt];
-const promptKeyOf = (row: Columns): string | undefined => PROMPT_KEYS.find((key) => row.get(key) !== undefined);
+const has = (row: Columns, key: string): boolean => row.get(key) !== undefined;
+const promptKeyOf = (row: Columns): string | undefined => PROMPT_KEYS.find((key) => has(row, key));
 
 /**
- * A JSONL file may be several datasets joined, each with its own name for the prompt. Each of those gets a choice of its
- * own. A column that some row has beside a better prompt column starts no such layout.
+ * All rows of a table have the same columns, and get one choice. A JSONL file may be several datasets joined, each with
+ * names of its own. So a row that lacks a column altogether may use another name for it, if no row has both.
  */
 class FileColumns {
   readonly #sample: Columns[];
   readonly #spec: LayoutSpec;
   readonly #byPromptKey = new Map<string | undefined, ColumnChoice>();
   /** The known columns that no row has filled yet. */
-  readonly #unseen: Set<string>;
+  readonly #unfilled: Set<string>;
 
-  constructor(sample: Columns[], spec: LayoutSpec) {
-    this.#sample = sample;
+  constructor(sample: Row[], spec: LayoutSpec) {
+    this.#sample = sample.map((row) => new Columns(row, spec));
     this.#spec = spec;
     const known = [...Object.values(names).flat(), ...RATINGS];
-    this.#unseen = new Set(known.filter((key) => sample.every((row) => isBlank(row.get(key)))));
+    this.#unfilled = new Set(known.filter((key) => this.#sample.every((row) => isBlank(row.get(key)))));
   }
 
-  choiceFor(record: FileRecord): ColumnChoice | undefined {
-    if (!('row' in record)) return undefined;
-    const row = new Columns(record.row, this.#spec);
-    const key = promptKeyOf(row);
-    let choice = this.#byPromptKey.get(key);
-    if (!choice) {
-      const alike = this.#alike(key);
-      choice = chooseColumns(alike.length > 0 ? alike : [row]);
-      this.#byPromptKey.set(key, choice);
-    }
-    // A column that none of the first rows fills, such as a system prompt, is settled by the first row that does.
-    const isNew = (own: string): boolean => this.#unseen.has(own) && !isBlank(row.get(own));
-    const added = Object.keys(record.row).map(columnKey).filter(isNew);
-    if (added.length > 0) {
-      for (const own of added) this.#unseen.delete(own);
-      const later = chooseColumns([...this.#alike(key), row]);
-      for (const [part, column] of Object.entries(later)) choice[part as keyof ColumnChoice] ??= column;
+  choiceFor(stored: Row): ColumnChoice {
+    const row = new Columns(stored, this.#spec);
+    const choice = { ...this.#choiceOfLayout(row) };
+    for (const part of ['id', 'system', 'body', 'answer', 'trace', 'choices'] as const) {
+      const usual = choice[part];
+      if (!usual || has(row, usual) || !names[part].some((key) => has(row, key))) continue;
+      const other = row.choice[part];
+      const standsIn = other && !VAGUE.has(other) && !this.#sample.some((own) => has(own, usual) && has(own, other));
+      if (standsIn) choice[part] = other;
     }
     return choice;
   }
 
-  #alike(promptKey: string | undefined): Columns[] {
-    return this.#sample.filter((row) => (promptKey ? row.get(promptKey) !== undefined : !promptKeyOf(row)));
+  /** The choice for the rows that have this row's prompt column. */
+  #choiceOfLayout(row: Columns): ColumnChoice {
+    const key = promptKeyOf(row);
+    const filled = Object.keys(row.row)
+      .map(columnKey)
+      .filter((own) => this.#unfilled.has(own) && !isBlank(row.get(own)));
+    const known = this.#byPromptKey.get(key);
+    if (known && filled.length === 0) return known;
+    // A column that none of the first rows fills, such as a system prompt, is settled by the first row that does.
+    for (const own of filled) this.#unfilled.delete(own);
+    const alike = this.#sample.filter((other) => (key ? has(other, key) : !promptKeyOf(other)));
+    const choice = chooseColumns(known || alike.length === 0 ? [...alike, row] : alike);
+    for (const [part, column] of Object.entries(known ?? {})) if (column) choice[part as keyof ColumnChoice] = column;
+    this.#byPromptKey.set(key, choice);
+    return choice;
   }
 }
 
-export async function* withColumnChoice(
-  records: AsyncIterable<FileRecord>,
+export async function* withColumnChoice<Read extends FileRecord>(
+  records: AsyncIterable<Read>,
   spec: LayoutSpec,
-): AsyncIterable<{ record: FileRecord; choice?: ColumnChoice }> {
-  const waiting: FileRecord[] = [];
+): AsyncIterable<{ record: Read; choice?: ColumnChoice }> {
+  const waiting: Read[] = [];
   let characters = 0;
   let file: FileColumns | undefined;
-  function* release(): Iterable<{ record: FileRecord; choice?: ColumnChoice }> {
-    file ??= new FileColumns(waiting.flatMap((record) => ('row' in record ? new Columns(record.row, spec) : [])), spec);
-    for (const record of waiting.splice(0)) yield { record, choice: file.choiceFor(record) };
+  function* release(): Iterable<{ record: Read; choice?: ColumnChoice }> {
+    file ??= new FileColumns(
+      waiting.flatMap((record: FileRecord) => ('row' in record ? [record.row] : [])),
+      spec,
+    );
+    for (const record of waiting.splice(0)) {
+      yield 'row' in record ? { record, choice: file.choiceFor(record.row) } : { record };
+    }
   }
   try {
     for await (const record of records) {

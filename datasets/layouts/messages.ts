@@ -37,7 +37,8 @@ const MASKED_KEYS = ['masked', 'mask'];
 
 /** Whether a turn, or a part of one, says that it is trained on. */
 function trainedFlag(turn: Row): boolean | undefined {
-  if (!isEmpty(field(turn, 'traindetail'))) throw new RowError('train_detail masks part of a turn, and only whole turns can be masked');
+  if (!isEmpty(field(turn, 'traindetail')))
+    throw new RowError('train_detail masks part of a turn, and only whole turns can be masked');
   const flags = [...TRAINED_KEYS, ...MASKED_KEYS].flatMap((key) => {
     const value = field(turn, key);
     if (isBlank(value)) return [];
@@ -60,12 +61,15 @@ interface Content {
 }
 
 const isPart = (value: unknown): value is Row =>
-  isRow(value) && (typeof value.text === 'string' || (typeof value.type === 'string' && /text|image|audio|video|file|document/.test(value.type)));
+  isRow(value) &&
+  (typeof value.text === 'string' ||
+    (typeof value.type === 'string' && /text|image|audio|video|file|document/.test(value.type)));
 
 /** A tool may return data, which is shown as JSON, or a list of parts. */
 function resultText(value: unknown): string {
   const parts = Array.isArray(value) ? value : [];
-  const isText = (part: unknown): boolean => isPart(part) && (typeof part.type === 'string' || Object.keys(part).length === 1);
+  const isText = (part: unknown): boolean =>
+    isPart(part) && (typeof part.type === 'string' || Object.keys(part).length === 1);
   return parts.length > 0 && parts.every(isText) ? contentOf(parts).texts.join('\n') : textOf(value);
 }
 
@@ -81,8 +85,12 @@ function addPart(part: unknown, content: Content): void {
   }
   if (!isRow(part)) throw new RowError('a message holds something other than text');
   const type = textOf(part.type);
-  const call = ['tool_use', 'tool_call', 'function_call'].includes(type) ? part : field(part, 'functioncall', 'tooluse');
-  const result = ['tool_result', 'function_call_output'].includes(type) ? part : field(part, 'functionresponse', 'toolresult');
+  const call = ['tool_use', 'tool_call', 'function_call'].includes(type)
+    ? part
+    : field(part, 'functioncall', 'tooluse');
+  const result = ['tool_result', 'function_call_output'].includes(type)
+    ? part
+    : field(part, 'functionresponse', 'toolresult');
   const text = field(part, 'text', 'value', 'content', 'thinking', 'reasoning', 'refusal', 'summary');
   const isReasoning = type === 'thinking' || type === 'reasoning' || part.thought === true;
   if (isRow(result)) {
@@ -92,7 +100,10 @@ function addPart(part: unknown, content: Content): void {
   if (call !== undefined) content.calls.push(...callsOf(call));
   else if (isReasoning && !isEmpty(text)) content.reasoning.push(contentOf(text).texts.join('\n\n'));
   else if (TEXT_TYPES.includes(type) && typeof text === 'string') content.texts.push(textOf(text));
-  else throw new RowError(`a message holds something other than text: a part of the type ${excerpt(type || Object.keys(part).join(', '))}`);
+  else
+    throw new RowError(
+      `a message holds something other than text: a part of the type ${excerpt(type || Object.keys(part).join(', '))}`,
+    );
   content.flags.push(trainedFlag(part));
 }
 
@@ -138,21 +149,28 @@ const exchangeKeys = (stored: Row): readonly [string, string] | undefined =>
   EXCHANGES.find((keys) => keys.every((key) => field(stored, key) !== undefined));
 
 /** In OpenAI's Responses API these are items of their own, with no role. */
-const isItem = (stored: Row): boolean => ['function_call', 'function_call_output', 'reasoning'].includes(textOf(stored.type));
+const isItem = (stored: Row): boolean =>
+  ['function_call', 'function_call_output', 'reasoning'].includes(textOf(stored.type));
 
-const hasSpeaker = (stored: unknown): stored is Row => isRow(stored) && typeof field(stored, ...SPEAKER_KEYS) === 'string';
+const hasSpeaker = (stored: Row): boolean => typeof field(stored, ...SPEAKER_KEYS) === 'string';
 
 function turnsOf(stored: unknown): StoredTurn[] {
   const pair = (question: unknown, answer: unknown): StoredTurn[] =>
-    [{ role: 'user', content: question }, { role: 'assistant', content: answer }].flatMap(turnsOf);
+    [
+      { role: 'user', content: question },
+      { role: 'assistant', content: answer },
+    ].flatMap(turnsOf);
   if (Array.isArray(stored) && stored.length === 2 && !stored.some(isRow)) return pair(stored[0], stored[1]);
   if (isRow(stored) && !hasSpeaker(stored)) {
     const keys = exchangeKeys(stored);
-    const system = isBlank(field(stored, 'system')) ? [] : [{ role: 'system', content: plainTextOf(field(stored, 'system')) }];
+    const system = isBlank(field(stored, 'system'))
+      ? []
+      : [{ role: 'system', content: plainTextOf(field(stored, 'system')) }];
     if (keys) return [...system, ...pair(field(stored, keys[0]), field(stored, keys[1]))];
-    if (isItem(stored)) return turnsOf({ role: stored.type === 'function_call_output' ? 'user' : 'assistant', content: [stored] });
+    if (isItem(stored))
+      return turnsOf({ role: stored.type === 'function_call_output' ? 'user' : 'assistant', content: [stored] });
   }
-  if (!hasSpeaker(stored)) throw new RowError('a turn of the conversation is not { role, content }');
+  if (!isRow(stored) || !hasSpeaker(stored)) throw new RowError('a turn of the conversation is not { role, content }');
 
   const speaker = textOf(field(stored, ...SPEAKER_KEYS));
   const role = roles.get(speaker.toLowerCase().replace(/[\s_-]/g, ''));
@@ -175,7 +193,8 @@ function turnsOf(stored: unknown): StoredTurn[] {
     throw new RowError(`a turn of the role ${role} holds a part that belongs to another role`);
   }
   const hasKey = Object.keys(stored).some((key) => CONTENT_KEYS.includes(key.toLowerCase()));
-  if (!hasKey && !turn.content && !('calls' in turn)) throw new RowError(`a turn has no content, only ${Object.keys(stored).join(', ')}`);
+  if (!hasKey && !turn.content && !('calls' in turn))
+    throw new RowError(`a turn has no content, only ${Object.keys(stored).join(', ')}`);
   // Anthropic and Gemini send results as parts of a user's turn.
   return results.length > 0 && isBlank(turn.content) ? results : [...results, turn];
 }
@@ -186,7 +205,8 @@ function joinPieces(turns: StoredTurn[]): StoredTurn[] {
   for (const turn of turns) {
     const last = joined.at(-1);
     const onlyReasons = last && !last.calls && leadingReasoning(last.content)?.reply === '';
-    const continues = last?.role === 'assistant' && turn.role === 'assistant' && (onlyReasons || (turn.calls && !turn.content));
+    const continues =
+      last?.role === 'assistant' && turn.role === 'assistant' && (onlyReasons || (turn.calls && !turn.content));
     if (!continues) {
       joined.push(turn);
       continue;
@@ -205,7 +225,8 @@ function sortResults(turns: StoredTurn[]): StoredTurn[] {
     let end = at + 1;
     while (turns[end]?.role === 'tool') end++;
     const left = turns.slice(at + 1, end);
-    const isFor = ({ id, name }: ToolCall, { resultOf }: StoredTurn): boolean => resultOf !== undefined && [id, name].includes(resultOf);
+    const isFor = ({ id, name }: ToolCall, { resultOf }: StoredTurn): boolean =>
+      resultOf !== undefined && [id, name].includes(resultOf);
     if (!left.every((result) => calls.some((call) => isFor(call, result)))) continue;
     const sorted = calls.slice(0, left.length).flatMap((call) => {
       const index = left.findIndex((result) => isFor(call, result));
@@ -232,16 +253,19 @@ export function storedTurnsIn(value: unknown): unknown[] | undefined {
   // OpenAI's preference files wrap the conversation and its tools in `input`.
   const list = isRow(parsed) && Array.isArray(parsed.messages) ? parsed.messages : parsed;
   if (Array.isArray(list)) {
-    const isTurn = (item: unknown): boolean => hasSpeaker(item) && (typeof value !== 'string' || isMessage(item));
-    const isExchange = (item: unknown): boolean => typeof value !== 'string' && isRow(item) && exchangeKeys(item) !== undefined;
+    const isTurn = (item: unknown): boolean =>
+      isRow(item) && hasSpeaker(item) && (typeof value !== 'string' || isMessage(item));
+    const isExchange = (item: unknown): boolean =>
+      typeof value !== 'string' && isRow(item) && exchangeKeys(item) !== undefined;
     return list.some((item) => isTurn(item) || isExchange(item)) ? list : undefined;
   }
-  return hasSpeaker(list) && isMessage(list) ? [list] : undefined;
+  return isRow(list) && isMessage(list) ? [list] : undefined;
 }
 
 /** A reply may itself be JSON, such as `{"from": "Oban", "to": "Wick"}`, and must then stay text. */
 const isMessage = (stored: Row): boolean =>
-  roles.has(textOf(field(stored, ...SPEAKER_KEYS)).toLowerCase()) && field(stored, ...CONTENT_KEYS, 'toolcalls') !== undefined;
+  roles.has(textOf(field(stored, ...SPEAKER_KEYS)).toLowerCase()) &&
+  field(stored, ...CONTENT_KEYS, 'toolcalls') !== undefined;
 
 export const readTurns = (stored: readonly unknown[]): StoredTurn[] => sortResults(joinPieces(stored.flatMap(turnsOf)));
 

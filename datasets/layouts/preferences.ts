@@ -1,6 +1,8 @@
 import { columnKey, type Row } from '../row.ts';
 import { chooseColumns, keys } from './column-choice.ts';
 import { Columns, type LayoutSpec } from './columns.ts';
+import { isRejected } from './conversation.ts';
+import { messagesOf } from './messages.ts';
 
 const REJECTED = keys('rejected rejected_response rejected_messages non_preferred_output');
 
@@ -13,4 +15,10 @@ export function preferenceUse(rows: readonly Row[], spec: LayoutSpec): string | 
   const trained = spec.columns?.trace ?? spelt([choice.trace ?? choice.messages]);
   if (rejected && rejected !== trained) return `it trains on ${trained}, and does not use ${rejected}`;
   return rating && `it trains on the rows that ${rating} marks as good, and leaves out those marked as bad`;
+}
+
+/** Whether a row has a reply that it marks as bad or masks. */
+export function hasUnusedReply(row: Row, spec: LayoutSpec): boolean {
+  const columns = new Columns(row, spec);
+  return isRejected(columns) || messagesOf(columns.find('messages'))?.at(-1)?.trained === false;
 }

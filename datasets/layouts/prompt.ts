@@ -4,8 +4,8 @@ import { isBlank, isEmpty, isRow, RowError, textOf } from '../row.ts';
 import { ownVerifier } from './checks.ts';
 import { type Choices, letterAt } from './choices.ts';
 import { type Columns, placeholder } from './columns.ts';
-import { countdownPrompt } from './countdown.ts';
 import { conversationOf } from './conversation.ts';
+import { countdownPrompt } from './countdown.ts';
 import { plainTextOf } from './messages.ts';
 
 const joined = (parts: unknown[], separator: string): string =>
@@ -24,7 +24,8 @@ function questionOf(columns: Columns): string {
   const found = columns.find('prompt', (value) => !Array.isArray(value) && (!isRow(value) || 'stem' in value));
   if (!columns.nameOf('prompt') && ownVerifier(columns) === 'countdown') return countdownPrompt(columns)!;
   // These names are too common to stand in for a prompt column that is merely empty.
-  if (!columns.nameOf('prompt') && !columns.choice.prompt) return (stringAt(columns, 'content') || stringAt(columns, 'description')).trim();
+  if (!columns.nameOf('prompt') && !columns.choice.prompt)
+    return (stringAt(columns, 'content') || stringAt(columns, 'description')).trim();
   if (found === undefined) return '';
   const question = textOf(isRow(found) ? found.stem : found);
   // A function to complete ends in the newline or indentation that its body follows.
@@ -97,10 +98,17 @@ export function promptOf(columns: Columns, choices: Choices | undefined): Pick<T
   if (system && first.role !== 'system') turns.unshift({ role: 'system', content: system });
   else if (!first.content.includes(system)) first.content = `${system}\n\n${first.content}`;
   // Some files spell out the list in the system prompt as well.
-  const isListed = tools.every(({ name }) => turns[0]!.role === 'system' && [`"${name}"`, `'${name}'`].some((quoted) => turns[0]!.content.includes(`: ${quoted}`)));
+  const isListed = tools.every(
+    ({ name }) =>
+      turns[0]!.role === 'system' &&
+      [`"${name}"`, `'${name}'`].some((quoted) => turns[0]!.content.includes(`: ${quoted}`)),
+  );
   if (!isListed) turns[0]!.tools = tools;
   const shift = turns.length - stored.length;
-  return { prompt: turns, ...(trainedTurns.length > 0 && { trainedTurns: trainedTurns.map((index) => index + shift) }) };
+  return {
+    prompt: turns,
+    ...(trainedTurns.length > 0 && { trainedTurns: trainedTurns.map((index) => index + shift) }),
+  };
 }
 
 export function noPromptError(columns: Columns): RowError {

@@ -4,6 +4,7 @@ import { hashText } from '../hashing.ts';
 import { type Row, RowError, textOf } from '../row.ts';
 import { answerAndTraces, expectsAnswer } from './answer.ts';
 import { choicesOf } from './choices.ts';
+import type { ColumnChoice } from './column-choice.ts';
 import { Columns, type LayoutSpec } from './columns.ts';
 import { noPromptError, promptOf } from './prompt.ts';
 
@@ -12,16 +13,16 @@ function comparesAnswers({ verifier = 'exact' }: LayoutSpec): boolean {
 }
 
 /** The task of a row in any known layout. Its id is the row's own, or else a hash of its prompt and answer. */
-export function taskFromRow(row: Row, spec: LayoutSpec = {}): Task {
-  const columns = new Columns(row, spec);
+export function taskFromRow(row: Row, spec: LayoutSpec = {}, choice?: ColumnChoice): Task {
+  const columns = new Columns(row, spec, choice);
   const choices = choicesOf(columns);
-  const prompt = promptOf(columns, choices);
+  const { prompt, ...turns } = promptOf(columns, choices);
   if (prompt.length === 0) throw noPromptError(columns);
-  const { answer, aliases, traces } = answerAndTraces(columns, choices);
+  const { answer, ...responses } = answerAndTraces(columns, choices);
   if (answer === '' && expectsAnswer(columns) && comparesAnswers(spec)) throw new RowError('the answer is empty');
-  const ownId = textOf(columns.find('id', (value) => typeof value !== 'object'))
+  const ownId = textOf(columns.find('id'))
     .trim()
     .replace(/^(\d+)\.0$/, '$1');
   const id = ownId || hashText(`${normalisedPrompt(prompt)}\n${answer}`).toString(36);
-  return { id, prompt, answer, ...(aliases && { aliases }), traces, row };
+  return { id, prompt, answer, ...responses, ...turns, row };
 }

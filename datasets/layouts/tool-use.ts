@@ -54,7 +54,9 @@ function toolOf(item: unknown): ToolSchema | undefined {
 
 /** Undefined if the value is something else than a list of functions. */
 export function toolsOf(value: unknown): ToolSchema[] | undefined {
-  const items = itemsOf(value).flatMap((item) => (isRow(item) ? (field(item, 'functiondeclarations', 'tools') ?? item) : item));
+  const items = itemsOf(value).flatMap((item) =>
+    isRow(item) ? (field(item, 'functiondeclarations', 'tools') ?? item) : item,
+  );
   const tools = items.map(toolOf);
   return tools.every((tool) => tool !== undefined) ? tools : undefined;
 }

@@ -87,7 +87,10 @@ export const srl = defineMethod({
     async rollout(tasks, { options: { separator, minSpread }, settings, chat, random, sample }) {
       const asked = tasks.map((task, i) => {
         const draws = random('srl', task.id, i);
-        const trace = task.traces.length > 0 && !task.traceHasCalls ? chat(task).responseTokens(task.prompt, draws.pick(task.traces)) : [];
+        const trace =
+          task.traces.length > 0 && !task.traceHasCalls
+            ? chat(task).responseTokens(task.prompt, draws.pick(task.traces))
+            : [];
         const steps = stepsOf(trace.slice(0, task.sampling?.maxTokens ?? settings.maxTokens), chat(task), separator);
         const expert = steps.length > 0 ? draws.pick(steps) : undefined;
         return { expert, task: withSampling(task, expert ? { prefix: trace.slice(0, expert.start) } : { samples: 0 }) };

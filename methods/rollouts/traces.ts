@@ -6,7 +6,9 @@ import { readTranscript, writeTranscript } from '../../core/transcript.ts';
 
 /** A trace after its prompt, as if the model had sampled it there. */
 function asSampled(chat: ChatFormat, { prompt }: Task, trace: string): Segment[] {
-  const response = chat.turns?.segments(prompt, trace) ?? [{ tokens: chat.responseTokens(prompt, trace), trained: true }];
+  const response = chat.turns?.segments(prompt, trace) ?? [
+    { tokens: chat.responseTokens(prompt, trace), trained: true },
+  ];
   return [{ tokens: chat.promptTokens(prompt), trained: false }, ...response];
 }
 
@@ -65,6 +67,8 @@ export const fromTraces: Hooks['rollout'] = async (tasks, { chat, step }) =>
   tasks.map((task) => ({
     task: { ...task, traces: [] },
     trajectories: task.traces.flatMap((text) =>
-      sftSequences(chat(task), task, text).map((segments) => trajectoryOf(segments, text, Boolean(chat(task).turns), step)),
+      sftSequences(chat(task), task, text).map((segments) =>
+        trajectoryOf(segments, text, Boolean(chat(task).turns), step),
+      ),
     ),
   }));

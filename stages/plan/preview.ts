@@ -1,7 +1,7 @@
 import { type ChatFormat, ConversationError, type Segment } from '../../core/chat-format.ts';
-import type { Task } from '../../core/task.ts';
 import { formatBytes } from '../../core/describe.ts';
 import { BASE, chatFor, isTraining, type PlannedStage } from '../../core/plan.ts';
+import type { Task } from '../../core/task.ts';
 import { endingInTrace, sftSequences } from '../../methods/rollouts/traces.ts';
 import { loadChatFormat } from '../../models/chat.ts';
 import { storageNeeded } from '../sizes.ts';
@@ -37,7 +37,11 @@ function samplingLines(chat: ChatFormat, task: Task, isTrained: boolean, hasTool
   const stops = chat.stopTokens.map((token) => chat.decode([token])).join(' or ');
   const sampled = `  loss mask ${Number(isTrained)}: what the model writes, through ${stops}`;
   const observation = chat.turns?.observationTokens([{ role: hasTools ? 'tool' : 'user', content: 'OBSERVATION' }]);
-  return [given(chat.promptTokens(task.prompt)), sampled, ...(observation ? [given(observation), `${sampled}, and so on`] : [])];
+  return [
+    given(chat.promptTokens(task.prompt)),
+    sampled,
+    ...(observation ? [given(observation), `${sampled}, and so on`] : []),
+  ];
 }
 
 async function renderedExample(draft: Draft): Promise<string[]> {
@@ -57,7 +61,9 @@ async function renderedExample(draft: Draft): Promise<string[]> {
       return [
         '',
         `An example, as ${stage.name} sees it (task ${task.id} of ${source}, answer ${JSON.stringify(task.answer)}):`,
-        ...(hasTrace && traced.length > 0 ? traceLines(chat, task) : samplingLines(chat, task, isTraining(stage.settings), hasTools)),
+        ...(hasTrace && traced.length > 0
+          ? traceLines(chat, task)
+          : samplingLines(chat, task, isTraining(stage.settings), hasTools)),
         ...(chat.turns && hasTools ? [`  Tool calls are read in the ${chat.turns.dialect} form.`] : []),
       ];
     } catch (error) {

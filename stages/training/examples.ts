@@ -64,7 +64,10 @@ async function withTeacherTraces(attempt: Attempt<DistillSettings>, all: Task[])
     : await modelResponses(attempt, chosen);
   const cutOff = responses.flat().filter((response) => response.cutOff).length;
   const tasks = chosen.map((task, i) => {
-    return withTraces(task, responses[i]!.flatMap((own) => (own.cutOff || own.broken ? [] : [own.text])));
+    return withTraces(
+      task,
+      responses[i]!.flatMap((own) => (own.cutOff || own.broken ? [] : [own.text])),
+    );
   });
   return { tasks, dropped: { cutOff, broken: responses.flat().filter(({ broken }) => broken).length } };
 }
@@ -146,7 +149,9 @@ export async function trainingExamples(attempt: Attempt<TrainingSettings>, text:
     attempt.progress({ doing: 'measuring lengths', step: index * MEASURED_AT_ONCE, steps: all.length });
     await yieldToEvents();
     attempt.signal.throwIfAborted();
-    const misfits = await attempt.parts.once(`lengths ${index} ${all.length}`, async () => misfitsOf(batch, text, settings));
+    const misfits = await attempt.parts.once(`lengths ${index} ${all.length}`, async () =>
+      misfitsOf(batch, text, settings),
+    );
     const indices = new Set(misfits.map((misfit) => (typeof misfit === 'number' ? misfit : misfit.index)));
     refusals.push(...misfits.flatMap((misfit) => (typeof misfit === 'number' ? [] : misfit.reason)));
     tasks.push(...batch.filter((_task, i) => !indices.has(i)));

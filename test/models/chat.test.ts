@@ -64,11 +64,20 @@ describe('ending a turn', () => {
 describe('thinking', () => {
   test.each([
     ['qwen3', {}],
-    ['qwen3', { templateArgs: { enable_thinking: false } }],
     ['qwen2-opens-thinking', {}],
   ])('a trace survives the template of %s with %j', async (name, chat) => {
     const format = await loadChatFormat(fixture(name), chat);
     expect(format.responseText(question, format.responseTokens(question, trace))).toBe(trace);
+  });
+
+  test('with thinking turned off, a trace is trained in the place of the empty block, and never after it', async () => {
+    const format = await loadChatFormat(fixture('qwen3'), { templateArgs: { enable_thinking: false } });
+    const [segments] = format.trainingSequences([...question, { role: 'assistant', content: trace }], [1]);
+    expect(segments.map(({ tokens }) => format.decode(tokens))).toEqual([
+      '<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n',
+      `${trace}<|im_end|>`,
+    ]);
+    expect(format.decode(format.responseTokens(question, trace))).toBe('Because.\n\nSo.<|im_end|>');
   });
 
   test('a block that the prompt opened is not opened again, and is always closed', async () => {

@@ -70,6 +70,8 @@ const REJECTIONS = [
 ];
 
 const REJECTED = new RegExp(REJECTIONS.join('|'), 'giu');
+/** Every rejection holds one of these. Most responses hold none, and are spared the slow pattern. */
+const MAY_REJECT = /answer|antwort|réponse|答案|उत्तर|উত্তর|ответ|답|not |rather|wrong|incorrect|trap/i;
 
 /** The text without the answers that it names only to turn them down, as in "A common wrong answer is 5". */
-export const withoutRejected = (text: string): string => text.replace(REJECTED, '');
+export const withoutRejected = (text: string): string => (MAY_REJECT.test(text) ? text.replace(REJECTED, '') : text);

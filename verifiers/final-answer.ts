@@ -104,7 +104,10 @@ function afterRest(answers: string[], rest: string, reader: AnswerReader): strin
 
 const endOf = (match: RegExpExecArray): number => match.index + match[0].length;
 const sentenceBefore = (prose: string, index: number): string =>
-  /[^.!?\n]*$/.exec(prose.slice(Math.max(0, index - 200), index))![0];
+  prose
+    .slice(Math.max(0, index - 200), index)
+    .split(/[.!?\n]/)
+    .at(-1)!;
 
 /** "Answer: 17" and straight after it "Answer: 18" are two guesses, as is "Another possible answer is 18". */
 function isSecondGuess(prose: string, previous: RegExpExecArray, cue: RegExpExecArray): boolean {

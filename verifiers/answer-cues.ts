@@ -8,7 +8,7 @@ const MARKUP = '[*_" ]{0,8}';
 const COLON = '[:：]';
 
 const ENGLISH =
-  String.raw`\b(?<!(?:find|get|check|verify|hope) the )(?!(?<=th(?:is|at) )answer is)(?:answers?|ans|final result)\b${MARKUP}` +
+  String.raw`\b(?<!(?:find|get|check|verify|hope) the |\b(?:other|remaining) )(?!(?<=th(?:is|at) )answer is)(?:answers?|ans|final result)\b${MARKUP}` +
   String.raw`(?:(?:to|for|of) [^\n.:=]{1,60}? |here |then )?(?:(?:is|are|(?:would|will|should|must|has to) be)\b(?:,(?= (?!therefore|thus)))?|[:：=])` +
   String.raw`(?:,? (?:therefore|thus|clearly|indeed|actually|simply|definitely)\b,?)?`;
 
@@ -62,7 +62,7 @@ const REJECTIONS = [
   // A problem may ask what somebody's wrong answer was.
   String.raw`(?<!(?:his|her|their|['’]s) )\b(?:an? (?:\w+ )?)?(?:wrong|incorrect|mistaken|tempting|naive|trap) answers?\b${CLAUSE}`,
   `(?:falsche antwort|mauvaise réponse|错误的?答案|गलत उत्तर|ভুল উত্তর|неправильный ответ|틀린 답)${CLAUSE}`,
-  String.raw`\b(?:if|whether|unless|suppose|assume|assuming|(?:might|may|could|some|many|people|students|\w+n['’]t|not) ` +
+  String.raw`\b(?:if|whether|unless|suppose|assume|assuming|doubt|unsure|not (?:sure|certain)|(?:might|may|could|some|many|people|students|\w+n['’]t|not) ` +
     String.raw`(?:think|say|believe|guess|mean|conclude))(?: that)? the (?:correct |final )?answer (?:is|were|was)\b${CLAUSE}`,
   String.raw`\banswer:? (?:choice |option )?\S{1,40} ${IS_WRONG}${CLAUSE}`,
   String.raw`${BOX} ${IS_WRONG}|\bnot ${BOX}`,

@@ -16,14 +16,18 @@ const LINK = String.raw`(?:\s*(?:is|are|(?:would|should|must|will) be|therefore|
 /** "Answer B" with no verb may as well open a discussion of B, unless the sentence ends there. */
 const LOOSE_CUE = String.raw`\b(?:answer|ans)(?![a-z])${LINK}`;
 const CUE = cuePattern(
-  String.raw`\b(?:(?:correct|best|right|final) (?:option|choice|fit|match)|I(?: would| will|'d|'ll)? (?:choose|pick|select|go with)|(?:that|this|which) leaves)\b${LINK}`,
+  String.raw`\b(?:(?:correct|best|right|final) (?:option|choice|fit|match)|I(?: would| will|'d|'ll)? (?:choose|pick|select|go with)|(?:that|this|which) leaves|my (?:pick|choice))\b${LINK}`,
+  // "The correct option is", in other languages.
+  '(?:opci[oó]n|opção|opzione|option|alternativa) (?:correct[ae]|correta|corretta|giusta) (?:es|est|é|è)(?= )',
+  '(?:richtige (?:option|wahl) (?:ist|lautet)|bonne option est|pilihan yang (?:benar|tepat) adalah|chaguo sahihi ni)(?= )',
+  '(?:सही विकल्प|সঠিক বিকল্প|الخيار الصحيح)(?: (?:है|হলো|হল|هو))?',
   String.raw`${LOOSE_CUE}(?=(?:option |choice )?[([]? ?[A-Z] ?[)\]]?(?:\.?\s*$(?![^])| because\b))`,
   String.raw`\b(?:wait|actually|on reflection|on second thoughts?)[,.:!]? (?=(?:option )?\(?[A-Z]\)? is (?:the )?(?:correct|right|best|answer))`,
   '(?:^|[，。,]|故|所以|因此|答案|本题|我)应?该?选择?|(?<!不)应该?选择?|正确的?选项[是为]',
 );
 
 const OPTION_WORD =
-  "(?:(?:the|la|el|le|die|[ao]) |l')?(?:option|choice|letter|opci[oó]n|opção|opzione|alternativa|letra|lettre|pilihan|chaguo|вариант|选项|選択肢|विकल्प|الخيار)\\s?:? ?|la ";
+  "(?:(?:the|la|el|le|die|[ao]) |l')?(?:option|choice|letter|opci[oó]n|opção|opzione|alternativa|letra|lettre|pilihan|chaguo|вариант|选项|選択肢|विकल्प|الخيار)\\s?:? ?|la |a (?=[A-Z][.)]?$)";
 /** Chinese, Japanese and Korean set no space after a letter, so only a letter of a cased script makes it a word. */
 const LETTER = new RegExp(
   String.raw`^(?:${OPTION_WORD})?([([【「]? ?)([A-Z])(?![\p{Lu}\p{Ll}\d']|[-+^=] ?\w|\/ ?(?![A-J]\b)\w|\.\w\.)( ?[)\]】」])?`,
@@ -39,7 +43,10 @@ const DENIED =
 const NEGATIVE =
   /\b(?:not|no|wrong|incorrect|false|trap|distractor|tempting|worst|weakest|unlikely|fails?|is out|exclud\w+|eliminat\w+|rul\w+ out)\b|n't|[✗✘❌]/i;
 const POSITIVE = /(?:[-–—:.,(] ?|\b(?:is|the) )(?:correct|right answer)\b|[✓✔✅]/i;
-const CONCLUDING = /\b(?:so|thus|therefore|hence|only|best|correct|the one|must be)\b/i;
+const CONCLUDING = /\b(?:so|thus|therefore|hence|only|best|correct|the one|one is|must be|it is(?=\W*$))\b/i;
+/** A sentence that only turns to an option, or that names it as a possibility. */
+const UNDECIDED =
+  /^(?!.*\b(?:so|thus|therefore|hence)\b)(?:now|next|first)?,? ?(?:consider|check|examine|try|look at|let(?:'s| us| me) (?!go with|pick|choose))|\b(?:could|might|may) (?:also )?be\b/i;
 const LABELLED_LINE = /^ ?(?:[-•] )?(?:(?:Option|Choice|Answer) )?\(?([A-Z])(?:[).:]+(?: |$)|$| [-–—] )/;
 
 function withoutMarkup(text: string): string {
@@ -177,7 +184,9 @@ class OptionReader implements AnswerReader {
   /** What the lines after a walk settle on. There a sentence such as "Only B fits" needs no word like "answer". */
   #concluded(lines: string[]): string[] {
     const sentences = lines.flatMap((line) => line.split(/(?<=[.!?]) (?=[A-Z])/));
-    for (const sentence of sentences.reverse()) {
+    for (const whole of sentences.reverse()) {
+      // "Since A and C are not acids, it must be B" gives its reason first.
+      const sentence = whole.replace(/^(?:since|as|because) .*, (?=(?:it|the \w+) (?:must be|is) )/i, 'So ');
       const letters = sentence.match(/(?<![\w'])(?:[B-HJ-Z]|A(?! (?!is|or|and|fits|the)[a-z]))(?![\w'])/g) ?? [];
       const byText = this.#withText(/(?:,| is) ([^,]+)$/.exec(sentence)?.[1] ?? sentence);
       const named = [...letters.filter((letter) => this.#isOffered(letter)), ...byText];
@@ -191,7 +200,7 @@ class OptionReader implements AnswerReader {
   /** The options that the last sentence names, unless it turns something down. */
   #inClosing(lines: string[]): string[] {
     const closing = lastSentence(lines);
-    if (NEGATIVE.test(closing)) return [];
+    if (NEGATIVE.test(closing) || UNDECIDED.test(closing)) return [];
     const mentions = closing.matchAll(
       /(?:[Oo]ption|[Cc]hoice) ?:? ?\(?([A-Z])\b|(?<!\w)\(([A-Z])\)|\b([A-Z])(?= or\b)|(?:\b(?:is|it's|be|[Ss]o|[Hh]ence|[Tt]hus|or|conclude:|[Cc]onclusion:)|[.,→]) ([A-Z])(?:\.?$|[.)] )/g,
     );

@@ -10,7 +10,10 @@ const MAX_RIVAL_WORDS = 3;
 /** The stop of an initial or a title ends no sentence. */
 const SENTENCE_END =
   /(?<!\b(?:\p{Lu}|St|Mt|Mrs?|Ms|Dr|Jr|vs))\. +|。|\n|,? (?=(?:because|since) )|, (?=(?:it|which|as|they|he|she) \w+ )/gu;
-const WRAPPED = /^(?:\*\*(.+)\*\*|"([^"]+)"|“(.+)”|`(.+)`|\$([^$]+)\$)$/s;
+const WRAPPED = /^(?:\*\*(.+)\*\*|"([^"]+)"|'([^']+)'|“(.+)”|`(.+)`|\$([^$]+)\$)$/s;
+
+/** What follows a yes or a no is its reason. After other words it may be more answer, as in "Paris, Texas". */
+const REASON = /(?<=^(?:yes|no|true|false))(?:\*\*)?(?:, | \(| [-–—] )(?!.*\b(?:yes|no|true|false)\b)(?:\S+ ){2,}.*$/i;
 
 const withoutStop = (text: string): string => (text.length > 1 ? text.replace(/(?<!\.)[.。।]$/, '') : text).trimEnd();
 
@@ -19,6 +22,8 @@ const bare = (text: string): string =>
   withoutStop(withoutStop(text.replaceAll('\r\n', '\n').trim()).replace(/^\\text(?:bf)?\{([^{}]*)\}$/, '$1'))
     .trim()
     .normalize('NFC');
+
+const unwrapped = (text: string): string => bare(WRAPPED.exec(text)?.slice(1).join('') ?? text);
 
 /** What follows an answer is left out if it is a sentence. A word or two, or another line of data, may be more answer. */
 function isComment(rest: string, separator: string): boolean {
@@ -37,8 +42,9 @@ function statedAnswer(text: string): string {
   // The cue has taken the stars that open bold type. In JSON, the value ends with its quote.
   const phrase = bare(rest.slice(0, end?.index))
     .replace(/^("[^"]*")\s*(?:\}|,\s*"\w+":.*)$/s, '$1')
+    .replace(REASON, '')
     .replace(/\.? ?I hope it is correct$|(?<=[^*])\*\*$|(?<=\p{L}{2})!$/u, '');
-  return bare(WRAPPED.exec(phrase)?.slice(1).join('') ?? phrase);
+  return unwrapped(phrase);
 }
 
 const reader: AnswerReader = {
@@ -61,7 +67,10 @@ export const exact: Verifier<z.infer<typeof options>> = {
     // The gold text may itself hold words such as "the answer is", so it always passes when it is given verbatim.
     const verbatim = cased(bare(/^\s*<answer>([^<]*)<\/answer>\s*$/.exec(response)?.[1] ?? response));
     const extracted = found.join(' ; ') || verbatim;
-    if (accepted.includes(verbatim) || (found.length > 0 && found.every((each) => accepted.includes(each))))
+    // Quotes are taken off a stated answer, but they may belong to it, as where the gold text is a string in code.
+    const quoted = accepted.filter((gold) => cased(response).includes(gold)).map(unwrapped);
+    const isAccepted = (each: string): boolean => accepted.includes(each) || quoted.includes(each);
+    if (accepted.includes(verbatim) || (found.length > 0 && found.every(isAccepted)))
       return { verdict: 'correct', reward: 1, extracted };
     if (found.length === 0) return { verdict: 'wrong', reward: 0, reason: 'no answer found' };
     return { verdict: 'wrong', reward: 0, extracted, ...(found.length > 1 && { reason: 'several answers are given' }) };

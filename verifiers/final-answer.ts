@@ -50,9 +50,12 @@ const AFTERTHOUGHT = new RegExp(
   String.raw`(?:^[\s$)\]\\,(]*or|[.\n] *(?:but )?(?:${DOUBT}))(?:,? (?:${FILLER})){0,6},? (?!not\b)([^\s,]+?)(?: is correct)?[.?!]?\s*$`,
   'i',
 );
+/** A second answer that is set beside the first: "(or C)", "if it is prime, otherwise 19", "but C is also correct". */
+const ALTERNATIVE =
+  /^[^.\n]{0,40}?\(or (?:maybe |perhaps )?(\S+?)\)|^[^.\n]{0,40}? if [^.\n]{1,80}? (?:otherwise|else),? (\S+?)\.?\s*$|(\S+) (?:is|would be) (?:also|equally) (?:correct|right|possible|valid)\b/i;
 /** The words before a statement that only reports what others say, or what the writer once thought. */
 const ASIDE = new RegExp(
-  String.raw`(?:\b(?:second|next|runner)[- ](?:best |up )?|^ ?an? (?!better|more|final|correct|alternative)(?:\w+ ){1,2}|\btempt\w+ to ` +
+  String.raw`(?:\b(?:second|next|runner)[- ](?:best |up )?|^ ?an? (?!better|more|final|correct|alternative)(?:\w+ ){1,2}|\b(?:tempt\w+|(?:mistake|error|trap) is) to ` +
     String.raw`|\b(?:students|people|many|some|others) (?:(?:often|might|may|would|will) )?` +
     String.raw`|\b(?:thought|assumed|guessed|believed) (?:that )?the (?:correct )?)$`,
   'i',
@@ -97,7 +100,7 @@ function withdraws(rest: string, answers: string[]): boolean {
 /** The answers as they stand once the rest of the response has been read. */
 function afterRest(answers: string[], rest: string, reader: AnswerReader): string[] {
   if (withdraws(rest, answers)) return [];
-  const guess = AFTERTHOUGHT.exec(rest)?.[1];
+  const guess = AFTERTHOUGHT.exec(rest)?.[1] ?? ALTERNATIVE.exec(rest)?.slice(1).join('');
   const guesses = guess ? reader.stated(guess).filter((each) => reader.rivals(each, answers[0]!, true)) : [];
   return [...answers, ...guesses];
 }
@@ -134,7 +137,13 @@ export function lastStatement(text: string, reader: AnswerReader, followsMark = 
     if (answers.length === 0) continue;
     const previous = cues[i - 1];
     const isGuess = previous && isSecondGuess(prose, previous, cue);
-    const earlier = isGuess ? reader.stated(prose.slice(endOf(previous), cue.index).replace(/\bthe $/i, '')) : [];
+    // "For a cube, the answer would be 6" may correct the statement before it, or be about another problem.
+    const isTentative = /would/i.test(cue[0]) && !CORRECTION.test(sentenceBefore(prose, cue.index));
+    const before =
+      previous && (isGuess || isTentative)
+        ? reader.stated(prose.slice(endOf(previous), cue.index).replace(/\bthe $/i, ''))
+        : [];
+    const earlier = isGuess ? before : before.filter((each) => reader.rivals(each, answers[0]!, true));
     const isFinal = /\b(?:final|wait|actually|sorry|correction)\b/i.test(sentenceBefore(prose, endOf(cue)));
     return { answers: afterRest([...earlier, ...answers], rest, reader), isFinal };
   }

@@ -22,6 +22,8 @@ test.each(table`
   B | The answer is A. Actually, B is correct. | The answer is iron. It conducts. | 答案是B，不是A。 | 应选B。 | 答案：Ｂ
   B | الإجابة: ب | الإجابة الصحيحة هي (ب) | উত্তরঃ খ | উত্তর: ব | सही उत्तर B है। | 答えはBです。 | 정답은 B입니다. | 답변: B
   B | La respuesta correcta es la opción B. | A resposta correta é a letra B. | La bonne réponse est la B. | Risposta: B) Iron
+  B | La opción correcta es B. | A alternativa correta é a B. | Die richtige Option ist B. | अतः सही विकल्प B है।
+  B | A: a gas⏎B: shiny⏎My pick: B | A: a gas⏎B: shiny⏎B it is. | A: a gas⏎B: shiny⏎Since A is not solid, it must be B.
   A | The answer is A because it glows. | A | A. Neon
   C | A salt | The answer is a salt.
 `)('reads %s from: %s', (letter, ...responses) => {
@@ -39,6 +41,7 @@ test.each(table`
   Antwort: A oder B | Respuesta: A o B | 答案是A或B | 答案：A、B | 정답: A 또는 B | 答えはAではありません。 | उत्तर A नहीं है। | 不选A。
   Answer A: a gas.⏎Answer B: a metal. | Answer:⏎A. Neon⏎B. Iron | Is the answer B? | The answer is A. Hmm, the answer is none of these.
   A. Neon: a gas.⏎B. Iron: shiny.⏎⏎So A or B. | A. Neon: a gas.⏎B. Iron: shiny.⏎⏎So A fails. | 不应该选B | Respuesta incorrecta: B
+  Let us look at option B | Consider option (B). | It might be B.
   A metal conducts heat. | The answer is a matter of taste. | It is not B. | The answer is not B. | Boron | E | I cannot tell.
 `)('gives nothing for several options, or none (%#)', (...responses) => {
   for (const response of responses) {

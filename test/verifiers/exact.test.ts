@@ -27,6 +27,12 @@ test('ignores case on request, and cannot check an empty gold answer', () => {
 test.each([
   ['St. Louis', 'The answer is St. Louis. It lies on the river.', 'correct'],
   ['No', 'The answer is No. 91 is 7 times 13.', 'correct'],
+  ['No', 'The answer is No, 91 is 7 times 13.', 'correct'],
+  ['No', 'The answer is No, or it may be yes.', 'wrong'],
+  ['No', "The answer is 'No'.", 'correct'],
+  ["'1'", "The answer is '1'.", 'correct'],
+  ["'1'", 'The answer is 1.', 'wrong'],
+  ['A', 'The answer is A*.', 'wrong'],
   ['1 2 3\n4 5 6', 'Answer:\n1 2 3\n4 5 6', 'correct'],
   ['Foo.\nAnswer: x', 'Foo.\nAnswer: x', 'correct'],
   ['Foo.\nAnswer: x', 'Answer: x', 'wrong'],

@@ -16,6 +16,8 @@ const clear = table`
   It is \boxed{YES}, not \boxed{NAY}. | \boxed{NAY}⏎⏎That skips a step. Final answer: YES | \boxed{YES}. The answer is unique.
   The answer is YES. The second best answer is NAY. | The answer is YES. A popular answer is NAY, but it is wrong.
   \boxed{YES}. At first I thought the answer is NAY. | Answer: YES⏎Explanation: nothing else fits | The answer is YES!
+  The answer is YES. A common mistake is to answer NAY. | Answer: YES⏎⏎The other answers: NAY is too small.
+  The answer is NAY. That skips a step, so the answer would be YES.
   Die Antwort lautet YES. | Réponse : YES | Respuesta: YES | Resposta: YES | La risposta è YES. | Jawaban: YES | Jibu ni YES.
   Ìdáhùn: YES | الإجابة: YES | उत्तर: YES | উত্তর: YES | 答案是YES。 | 答え：YES | 정답: YES
 `.flat();
@@ -25,6 +27,8 @@ const unclear = table`
   The answer is YES. Or maybe NAY. | The answer is YES. It could also be NAY. | The answer is YES. Another possible answer is NAY.
   The answer is YES. Wait, that is wrong. | \boxed{YES}. No, that's not right. | The answer is not YES. | \boxed{YES} or NAY
   The answer is either YES or NAY. | The answer is YES... or is it NAY? | The answer is YES. Actually no, I think it is NAY.
+  The answer is YES (or NAY). | The answer is YES if it is cold, otherwise NAY. | The answer is YES, but NAY is also correct.
+  I'm not sure the answer is YES. | The answer could be YES, but it could be NAY. | The answer is YES. For a cube, the answer would be NAY.
   A common wrong answer is YES. | If the answer is YES, we are done. | I don't think the answer is YES. | It is not \boxed{YES}.
 `.flat();
 

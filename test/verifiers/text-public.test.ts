@@ -20,10 +20,12 @@ describe.skipIf(!publicData)('on public data', () => {
     ['MATH-500 solutions', 1],
     ['GSM8K solutions', 1],
     ['off by one', 1],
-    ['GSM8K model solutions', 0.995],
-    ['MATH model outputs', 0.99],
-    ['the same, after decoys', 0.99],
-    ['pairs: math', 0.98],
+    ['GSM8K model solutions', 1],
+    ['MATH model outputs', 1],
+    ['the same, after decoys', 1],
+    ['pairs: math', 1],
+    ['pairs: convention', 55 / 60],
+    ['pairs: extraction', 1],
   ])('math agrees with %s', async (set, share) => {
     expect(await agreement('math', sets[set])).toBeGreaterThanOrEqual(share);
   });
@@ -51,6 +53,6 @@ describe.skipIf(!publicData)('on public data', () => {
   test("choice reads the letter from AQuA's rationales, some of which name none", async () => {
     const rows = readRows(publicData, 'aqua/test.jsonl');
     const cases = rows.map((row) => ({ answer: row.correct, response: row.rationale, correct: true }));
-    expect(await agreement('choice', cases)).toBeGreaterThan(0.9);
+    expect(await agreement('choice', cases)).toBeGreaterThanOrEqual(238 / 254);
   });
 });

@@ -16,6 +16,10 @@ const columnsSchema = z.strictObject({
   system: column.optional(),
   answer: column.optional(),
   trace: column.optional().describe('A worked response, or a list of them'),
+  label: z
+    .union([column, z.literal(false)])
+    .optional()
+    .describe('Marks the reply as good or bad. False if no column does'),
   choices: z
     .union([column, z.array(column).min(2)])
     .optional()

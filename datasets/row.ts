@@ -19,20 +19,23 @@ export function columnKey(name: string): string {
   return name.toLowerCase().replace(/[\s_-]+/g, '');
 }
 
+/** Names with spaces between them, as `columnKey` gives each. */
+export const keys = (list: string): string[] => list.split(' ').map(columnKey);
+
 /** Blank, or a list with nothing in it. */
 export const isEmpty = (value: unknown): boolean => isBlank(value) || (Array.isArray(value) && value.length === 0);
 
 const keyedRows = new WeakMap<Row, Map<string, unknown>>();
 
-/** The first of an object's `keys` that is not null, however it is spelt. They are given as `columnKey` gives them. */
-export function field(row: Row, ...keys: string[]): unknown {
+/** The first of an object's `names` that is not null, however it is spelt. They are given as `columnKey` gives them. */
+export function field(row: Row, ...names: string[]): unknown {
   let keyed = keyedRows.get(row);
   if (!keyed) {
     const filled = Object.entries(row).filter(([, value]) => value !== null);
     keyed = new Map(filled.map(([name, value]) => [columnKey(name), value]));
     keyedRows.set(row, keyed);
   }
-  for (const key of keys) if (keyed.get(key) !== undefined) return keyed.get(key);
+  for (const key of names) if (keyed.get(key) !== undefined) return keyed.get(key);
   return undefined;
 }
 

@@ -128,7 +128,9 @@ export class ChatRenderer {
     this.reasoningKey = REASONING_KEYS.find((key) =>
       turns.some((turn) => shows(reasoning, [question, { ...turn, [key]: reasoning }], false)),
     );
-    this.listsTools = this.writesCalls && shows('ProbeTool', [question], true, asFunctions([probeTool]));
+    // A template that fails on a list of tools does read it. That is reported, and no other list takes its place.
+    const listing = unlessRefused(() => render([question], true, asFunctions([probeTool])));
+    this.listsTools = this.writesCalls && (listing === '' || listing.includes('ProbeTool'));
     this.#needsWholeSchema = !shows('probe_tool', [question], true, asFunctions([{ name: 'probe_tool' }]));
     this.#takesSystem = shows('ProbeSystem', [{ role: 'system', content: 'ProbeSystem' }, question], true);
   }
@@ -149,8 +151,9 @@ export class ChatRenderer {
     const tools = this.toolsOf(given);
     const listed = this.#options.describesTools === false ? [] : tools;
     let messages = this.#withSystem(given, this.listsTools ? [] : listed);
+    if (!this.#takesSystem && messages[0]?.role === 'system' && messages.length > 1) messages = intoFirstTurn(messages);
     const lost = open && messages.length > 1 ? this.#lostTurns(messages) : [];
-    // Some templates write the system prompt only before a last turn of the user's, and some never do.
+    // Some templates write the system prompt only before a last turn of the user's.
     if (lost[0] === 0 && messages[0]!.role === 'system') messages = intoFirstTurn(messages);
     const missing = lost.length > 0 ? this.#lostTurns(messages)[0] : undefined;
     if (missing !== undefined) {
@@ -185,8 +188,7 @@ export class ChatRenderer {
       : plainInstructions(tools);
     const [first, ...rest] = messages as [Message, ...Message[]];
     if (first.role === 'system') return [{ ...first, content: `${first.content}\n\n${list}` }, ...rest];
-    const listing = [{ role: 'system', content: list }, ...messages];
-    return this.#takesSystem ? listing : intoFirstTurn(listing);
+    return [{ role: 'system', content: list }, ...messages];
   }
 
   /**

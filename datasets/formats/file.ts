@@ -68,6 +68,8 @@ function textFormat(name: string, head: string): 'jsonl' | 'json' | 'csv' {
   const start = head.trimStart().replace(/\r\n?/g, '\n');
   if (['csv', 'tsv'].includes(extension) && !/^\{\s*"/.test(start)) return 'csv';
   if (/^\{.*\}[ \t]*\n\s*\{/.test(start)) return 'jsonl';
+  // Each line may be a conversation, as a bare list of messages.
+  if (extension === 'jsonl' && /^\[ *\{ *"(role|from)".*(\n\s*\[|\s*$)/.test(start)) return 'jsonl';
   if (/^(\[\s*(\{|\]\s*$)|\{[ \t]*\n)/.test(start)) return 'json';
   if (['jsonl', 'ndjson'].includes(extension) || start === '') return 'jsonl';
   return extension === 'json' || start.startsWith('{') ? 'json' : 'csv';

@@ -45,8 +45,17 @@ export function parseJson(text: string): unknown {
   return value;
 }
 
-const pythonToken = /'[^'\\]*(?:\\.[^'\\]*)*(?:'|$)|"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|True|False|None/gs;
-const pythonWords: Record<string, string> = { True: 'true', False: 'false', None: 'null' };
+const pythonToken =
+  /'[^'\\]*(?:\\.[^'\\]*)*(?:'|$)|"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|True|False|None|\((?=['"])|(?<=['"])\)|\}(?=\s+\{)/gs;
+/** A tuple of strings is a list, and NumPy prints no commas between the objects of an array. */
+const pythonWords: Record<string, string> = {
+  True: 'true',
+  False: 'false',
+  None: 'null',
+  '(': '[',
+  ')': ']',
+  '}': '},',
+};
 const pythonEscapes: Record<string, string> = { n: '\n', r: '\r', t: '\t', '\\': '\\', "'": "'", '"': '"' };
 
 function unescapePython(text: string): string {

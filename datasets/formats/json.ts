@@ -1,5 +1,6 @@
 import { InputError } from '../../core/errors.ts';
 import { isKnownColumn } from '../layouts/columns.ts';
+import { storedTurnsIn } from '../layouts/messages.ts';
 import { isRow, type Row, RowError } from '../row.ts';
 import { parseJson } from './json-value.ts';
 import { type FileRecord, type FileSpec, rowSizeLimit, tooLarge } from './record.ts';
@@ -20,6 +21,7 @@ async function* withLineFeeds(chunks: AsyncIterable<string>): AsyncIterable<stri
 }
 
 function recordOf(line: number, value: unknown): FileRecord {
+  if (Array.isArray(value) && storedTurnsIn(value[0])) return { line, row: { messages: value } };
   return isRow(value) ? { line, row: value } : { line, reason: 'a row must be a JSON object' };
 }
 

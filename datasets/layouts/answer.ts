@@ -1,11 +1,11 @@
 import type { Task } from '../../core/task.ts';
-import { splitThinking } from '../../core/thinking.ts';
+import { splitThinking, withReasoning } from '../../core/thinking.ts';
 import { assistantTurns, readTranscript } from '../../core/transcript.ts';
 import { isBlank, RowError, textOf } from '../row.ts';
 import { ownVerifier } from './checks.ts';
 import { type Choices, letterOf } from './choices.ts';
 import type { Columns } from './columns.ts';
-import { conversationOf, isEpisodic, isRejected } from './conversation.ts';
+import { conversationOf, isEpisodic, isRejected, reasoningColumnOf } from './conversation.ts';
 import { closingAnswer, markedAnswer, withoutCalculatorNotes } from './final-answer.ts';
 import { acceptedAnswers } from './gold.ts';
 
@@ -33,7 +33,11 @@ function verifiedGenerations(columns: Columns, generations: unknown[]): unknown[
 function solutionsOf(columns: Columns): string[] {
   const { reply, takesTextReply } = conversationOf(columns);
   const solutions = takesTextReply ? [columns.find('trace')].flat() : [reply];
-  return solutions.filter((solution) => !isBlank(solution)).map(textOf);
+  const reasoning = takesTextReply ? reasoningColumnOf(columns) : '';
+  const texts = solutions.filter((solution) => !isBlank(solution)).map(textOf);
+  // A reply may already hold its reasoning.
+  const isWhole = (text: string): boolean => text.includes(reasoning) || splitThinking(text).block !== 'none';
+  return texts.map((text) => (isWhole(text) ? text : withReasoning(reasoning, text)));
 }
 
 function finalOf(gold: string, solution: string, hasOwnChecks: boolean): string {
@@ -42,11 +46,20 @@ function finalOf(gold: string, solution: string, hasOwnChecks: boolean): string 
   return markedAnswer(solution) ?? closingAnswer(solution) ?? splitThinking(solution).reply.trim();
 }
 
+/** Whether the reply that the row marks as bad is its answer column, as it has no other. */
+function hasRejectedAnswer(columns: Columns): boolean {
+  const { answer, trace, messages } = columns.choice;
+  const { answer: statedAnswer, trace: statedTrace } = columns.spec.columns ?? {};
+  const hasReply = Boolean(trace ?? messages ?? statedTrace) || typeof columns.find('prompt') === 'object';
+  return answer === 'answer' && !statedAnswer && !hasReply && isRejected(columns);
+}
+
 /** A row's final answer (empty if it has none), the others that it accepts, and the responses that are fit to train on. */
 export function answerAndTraces(
   columns: Columns,
   choices: Choices | undefined,
 ): Pick<Task, 'answer' | 'aliases' | 'traces' | 'traceHasCalls'> {
+  if (hasRejectedAnswer(columns)) return { answer: '', traces: [] };
   const own = ownVerifier(columns);
   const accepted = acceptedAnswers(columns, () => true);
   const [gold, ...others] = accepted.filter((each) => !isBlank(each));
@@ -92,6 +105,7 @@ export function answerAndTraces(
 
 /** Whether the row has a place for an answer, so that leaving it empty is a mistake. */
 export function expectsAnswer(columns: Columns): boolean {
+  if (hasRejectedAnswer(columns)) return false;
   const hasPlace = columns.spec.columns?.answer ?? columns.nameOf('answer') ?? columns.get('rewardmodel');
   // A row that lacks the file's answer column may still have a reply that gives the answer.
   const lacksBoth = columns.choice.answer !== undefined && solutionsOf(columns).length === 0;

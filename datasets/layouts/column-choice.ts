@@ -2,11 +2,10 @@
  * Which column holds each part of a problem. It is decided once, from a file's first rows: chosen row by row, an empty
  * cell would take the value of some other column.
  */
-import { columnKey, isBlank, isEmpty, isRow, RowError, textOf } from '../row.ts';
-import { messagesOf, storedTurnsIn } from './messages.ts';
-import { areRatings } from './rating.ts';
-
-export const keys = (list: string): string[] => list.split(' ').map(columnKey);
+import type { DatasetSpec } from '../../core/dataset-spec.ts';
+import { columnKey, isBlank, isEmpty, isRow, keys, RowError, textOf } from '../row.ts';
+import { messagesOf, storedTurnsIn, withRoles } from './messages.ts';
+import { areRatings, NEGATED_RATINGS, truthOf } from './rating.ts';
 
 /** What the field calls each part of a problem. Where a file has several, the first here wins. */
 export const names = {
@@ -32,21 +31,29 @@ export type ColumnChoice = Partial<Record<Part | 'rating', string>>;
 
 interface SampledRow {
   get(key: string): unknown;
-  spec: { columns?: { answer?: string; trace?: string } };
+  spec: Pick<DatasetSpec, 'columns'>;
 }
 
 /** Names so common that they do not stand in for a column with a better name, even if that one is empty throughout. */
 export const VAGUE = new Set(keys('input inputs ctx goal sentence text label correct target'));
-export const RATINGS = keys('kto_tag is_correct is_good desirable thumbs_up correct label');
+/** Columns that may say whether a reply is good. Those of `SCORES` do so only if they have just two values. */
+const SCORES = keys('rating feedback vote reward score weight');
+export const RATINGS = [
+  ...keys('kto_tag is_correct is_good good desirable thumbs_up correct label'),
+  ...keys('is_chosen chosen is_preferred preferred is_accepted accepted'),
+  ...NEGATED_RATINGS,
+  ...SCORES,
+];
 /** What a model wrote, as opposed to a reference solution. */
-const REPLIES = keys('generated_solution completion response output');
+export const REPLIES = keys('generated_solution completion response output');
 
+const isFlag = (value: unknown): boolean => /^(true|false)$/i.test(textOf(value));
 const isConversation = (value: unknown): boolean => storedTurnsIn(value) !== undefined;
 
 const FITS: Partial<Record<Part, (value: unknown, key: string) => boolean>> = {
   id: (value) => typeof value !== 'object',
   prompt: (value) => typeof value !== 'object' || (isRow(value) && 'stem' in value) || isConversation(value),
-  messages: isConversation,
+  messages: (value) => isConversation(withRoles(value)),
   body: (value) => typeof value === 'string',
   system: (value) => typeof value === 'string' || typeof value === 'object',
   answer: (value, key) => !(key === 'correct' && typeof value === 'boolean'),
@@ -65,14 +72,20 @@ function chooseColumn(part: Part, rows: readonly SampledRow[], taken?: string): 
 }
 
 /** The text of the reply that a rating would be about. */
-function replyIn(row: SampledRow, { messages, prompt, trace }: ColumnChoice, replies: readonly string[]): string {
+function replyIn(
+  row: SampledRow,
+  { messages, prompt, trace, choices }: ColumnChoice,
+  replies: readonly string[],
+): string {
   const lastReply = (value: unknown): string | undefined => {
     const last = messagesOf(value)?.at(-1);
     return last?.role === 'assistant' ? last.content || textOf(last.calls) : undefined;
   };
   try {
     const written = trace && replies.includes(trace) ? row.get(trace) : undefined;
-    return lastReply(row.get(messages ?? prompt ?? '')) ?? lastReply(written) ?? textOf(written);
+    // With nothing else to rate, a label is about the `answer` column.
+    const bare = messages || trace || choices ? undefined : row.get('answer');
+    return lastReply(row.get(messages ?? prompt ?? '')) ?? lastReply(written) ?? textOf(written ?? bare);
   } catch (error) {
     // The row is reported when its turn comes.
     if (error instanceof RowError) return '';
@@ -81,15 +94,22 @@ function replyIn(row: SampledRow, { messages, prompt, trace }: ColumnChoice, rep
 }
 
 function chooseRating(rows: readonly SampledRow[], choice: ColumnChoice): string | undefined {
-  const stated = columnKey(rows[0]?.spec.columns?.answer ?? '');
+  const { answer = '', label } = rows[0]?.spec.columns ?? {};
+  if (label !== undefined) return label === false ? undefined : columnKey(label);
   // Beside both a reference solution and a model's reply, a rating is about the reply.
   const ratesAnother =
     !REPLIES.includes(choice.trace ?? '') && REPLIES.some((key) => rows.some((row) => !isEmpty(row.get(key))));
   return RATINGS.find((key) => {
     const labelled = rows.filter((row) => !isBlank(row.get(key)));
-    if (key === stated || labelled.length === 0) return false;
-    const isBoolean = labelled.every((row) => /^(true|false)$/i.test(textOf(row.get(key))));
-    const replies = key === 'label' || (key === 'correct' && !isBoolean) || ratesAnother ? REPLIES : names.trace;
+    if (key === columnKey(answer) || key === choice.trace || labelled.length === 0) return false;
+    const isBoolean = labelled.every((row) => isFlag(row.get(key)));
+    // In a pair, `chosen` and `rejected` hold replies, which may well be "yes" and "no".
+    if (['chosen', 'rejected'].includes(key) && !(isBoolean && choice.trace !== 'chosen')) return false;
+    const truths = new Set(labelled.map((row) => truthOf(row.get(key))));
+    const isNumeric = labelled.some((row) => /\d/.test(textOf(row.get(key))));
+    if (SCORES.includes(key) && (truths.has(undefined) || (isNumeric && truths.size < 2))) return false;
+    const isVague = key === 'label' || SCORES.includes(key) || (key === 'correct' && !isBoolean);
+    const replies = isVague || ratesAnother ? REPLIES : names.trace;
     const all = labelled.map((row) => ({ label: row.get(key), reply: replyIn(row, choice, replies) }));
     const replied = all.filter(({ reply }) => !isBlank(reply));
     // TRL's unpaired layout is `completion` with a boolean `label`.
@@ -102,6 +122,11 @@ function chooseRating(rows: readonly SampledRow[], choice: ColumnChoice): string
 export function chooseColumns(rows: readonly SampledRow[]): ColumnChoice {
   const choice: ColumnChoice = {};
   for (const part of Object.keys(names) as Part[]) if (part !== 'answer') choice[part] = chooseColumn(part, rows);
+  // Beside a column of replies, a `chosen` that is true or false rates them.
+  if (choice.trace === 'chosen' && rows.every((row) => isFlag(row.get('chosen')))) {
+    const other = chooseColumn('trace', rows, 'chosen');
+    if (other || rows.every((row) => row.get('rejected') === undefined)) choice.trace = other;
+  }
   const stated = rows[0]?.spec.columns?.trace;
   choice.rating = chooseRating(rows, stated ? { ...choice, trace: columnKey(stated) } : choice);
   choice.answer = chooseColumn('answer', rows, choice.rating);

@@ -1,7 +1,7 @@
 import type { DatasetSpec } from '../../core/dataset-spec.ts';
 import { structured } from '../formats/json-value.ts';
-import { columnKey, isBlank, isRow, type Row, RowError } from '../row.ts';
-import { type ColumnChoice, chooseColumns, keys, names, type Part } from './column-choice.ts';
+import { columnKey, isBlank, isRow, keys, type Row, RowError } from '../row.ts';
+import { type ColumnChoice, chooseColumns, names, type Part } from './column-choice.ts';
 
 export type LayoutSpec = Pick<DatasetSpec, 'columns' | 'template' | 'choiceAnswer' | 'verifier' | 'tools' | 'episode'>;
 
@@ -15,12 +15,15 @@ const structuredColumns = new Set([
 
 export const placeholder = /\{\{\s*([\p{L}_][\p{L}\p{N}_. -]*?)\s*\}\}/gu;
 
-export function isKnownColumn(name: string, spec: LayoutSpec): boolean {
-  const key = columnKey(name);
-  const inTemplate = [...(spec.template ?? '').matchAll(placeholder)].map((match) => match[1]!);
-  const stated = [...Object.values(spec.columns ?? {}).flat(), ...inTemplate];
-  return known.has(key) || stated.some((path) => [path, path.split('.')[0]!].map(columnKey).includes(key));
+/** Whether the recipe names a column, in `columns` or in `template`. */
+export function isStatedColumn(name: string, { columns = {}, template = '' }: LayoutSpec): boolean {
+  const inTemplate = [...template.matchAll(placeholder)].map((match) => match[1]!);
+  const paths = [...Object.values(columns).flat(), ...inTemplate].filter((path) => typeof path === 'string');
+  return paths.some((path) => [path, path.split('.')[0]!].map(columnKey).includes(columnKey(name)));
 }
+
+export const isKnownColumn = (name: string, spec: LayoutSpec): boolean =>
+  known.has(columnKey(name)) || isStatedColumn(name, spec);
 
 /** Whether a table's column holds lists or objects that were saved as text. */
 export function isStructuredColumn(name: string): boolean {

@@ -4,12 +4,12 @@ import { splitThinking } from '../../core/thinking.ts';
 import type { ToolSchema } from '../../core/tool.ts';
 import { type Turn, writeTranscript } from '../../core/transcript.ts';
 import { structured } from '../formats/json-value.ts';
-import { columnKey, excerpt, field, isBlank, isEmpty, isRow, RowError, textOf } from '../row.ts';
-import { keys } from './column-choice.ts';
-import { type Columns, type LayoutSpec, placeholder } from './columns.ts';
-import { messagesOf, readTurns, type StoredTurn, turnsOfDialogue } from './messages.ts';
-import { truthOf } from './rating.ts';
-import { toolsOf, withoutForeignArguments } from './tool-use.ts';
+import { excerpt, field, isBlank, isEmpty, isRow, keys, type Row, RowError, textOf } from '../row.ts';
+import { REPLIES } from './column-choice.ts';
+import { type Columns, isStatedColumn, type LayoutSpec } from './columns.ts';
+import { messagesOf, readTurns, type StoredTurn, storedTurnsIn, turnsOfDialogue, withRoles } from './messages.ts';
+import { NEGATED_RATINGS, truthOf } from './rating.ts';
+import { toolListIn, toolsOf, withoutForeignArguments } from './tool-use.ts';
 
 export interface Conversation {
   /** All before the reply. */
@@ -26,6 +26,9 @@ export interface Conversation {
 }
 
 const HISTORIES = keys('history chat_history conversation_history');
+const REASONING_COLUMNS = keys('reasoning_content thinking complex_cot reasoning');
+/** Such a column may also say only whether the model was to reason, or how much. */
+const REASONING_SETTING = /^\s*(on|off|true|false|yes|no|none|low|medium|high)?\s*$/i;
 const CHOSEN = keys('chosen chosen_response preferred_output');
 
 export const isEpisodic = ({ tools, episode }: LayoutSpec): boolean => Boolean(tools?.length || episode);
@@ -33,40 +36,45 @@ export const isEpisodic = ({ tools, episode }: LayoutSpec): boolean => Boolean(t
 /** Whether the row marks its reply as bad. */
 export function isRejected(columns: Columns): boolean {
   const { rating } = columns.choice;
-  const value = rating && columns.get(rating);
+  const stated = columns.spec.columns?.label;
+  const value = stated ? columns.at(stated) : rating && columns.get(rating);
   if (isBlank(value)) return false;
   const isGood = truthOf(value);
   if (isGood === undefined) throw new RowError(`${rating} is ${excerpt(textOf(value))}, which is neither good nor bad`);
-  return !isGood;
+  return isGood === NEGATED_RATINGS.includes(rating!);
 }
 
-/** Whether the recipe puts a column into the prompt by itself. */
-function isPlaced(key: string, { columns, template = '' }: LayoutSpec): boolean {
-  const paths = [
-    ...Object.values(columns ?? {}).flat(),
-    ...[...template.matchAll(placeholder)].map(([, name]) => name!),
-  ];
-  return paths.some((path) => columnKey(path.split('.')[0]!) === key);
-}
-
-/** A `history` that is not a list is some other column, such as a patient's. */
+/** A `history` of plain prose is some other column, such as a patient's. */
 function historyOf(columns: Columns): StoredTurn[] {
-  const key = HISTORIES.find((own) => !isEmpty(columns.get(own)) && !isPlaced(own, columns.spec));
+  const key = HISTORIES.find((own) => !isEmpty(columns.get(own)) && !isStatedColumn(own, columns.spec));
   const history = key && structured(columns.get(key));
-  if (!Array.isArray(history)) return [];
-  if (history.every((item) => typeof item === 'object')) return readTurns(history);
-  throw new RowError('history is a list of neither [question, answer] pairs nor messages; place it with template');
+  const turns = Array.isArray(history) ? history : storedTurnsIn(history);
+  if (turns?.every((item) => typeof item === 'object')) return readTurns(turns);
+  const looksLikeTurns = turns || /^\s*([[{]|(user|human)\s*:)/i.test(textOf(history));
+  if (!key || (key === 'history' && !looksLikeTurns)) return [];
+  throw new RowError(
+    'the history is neither a list of [question, answer] pairs nor of messages; place it with template',
+  );
 }
 
-function toolListOf(columns: Columns, isChat: boolean): ToolSchema[] {
-  const wrapper = columns.get('input');
-  const places = [columns.get('tools'), columns.get('functions'), isRow(wrapper) ? wrapper.tools : undefined];
-  const config = columns.get('toolconfig');
-  const stored = [...places, isRow(config) ? field(config, 'tools') : undefined].find((value) => !isEmpty(value));
-  if (['tools', 'functions'].some((key) => isPlaced(key, columns.spec))) return [];
-  const tools = toolsOf(stored);
-  if (tools || !isChat) return tools ?? [];
-  throw new RowError('tools is not a list of functions, each as { name, description, parameters }');
+function toolListOf(columns: Columns, turns: readonly StoredTurn[], isChat: boolean): ToolSchema[] {
+  const inTurns = turns.flatMap((turn) => turn.tools ?? []);
+  if (['tools', 'functions'].some((key) => isStatedColumn(key, columns.spec))) return inTurns;
+  const inside = (key: string): unknown =>
+    isRow(columns.get(key)) ? field(columns.get(key) as Row, 'tools') : undefined;
+  const places = [columns.get('tools'), columns.get('functions'), inside('input'), inside('toolconfig')];
+  const stored = places.find((value) => !isEmpty(value));
+  // Beside a question that is text, `tools` may be any column, such as a carpenter's list.
+  const listed = isChat ? toolListIn(stored) : (toolsOf(stored) ?? []);
+  return [...listed, ...inTurns.filter(({ name }) => !listed.some((tool) => tool.name === name))];
+}
+
+/** The reasoning that a row keeps in a column beside its reply. Beside a rating, it may be the judge's. */
+export function reasoningColumnOf(columns: Columns): string {
+  const { trace = '', rating } = columns.choice;
+  if (columns.spec.columns?.trace || !REPLIES.includes(trace)) return '';
+  const values = REASONING_COLUMNS.filter((key) => !(rating && key === 'reasoning')).map((key) => columns.get(key));
+  return textOf(values.find((value) => typeof value === 'string' && !REASONING_SETTING.test(value))).trim();
 }
 
 /** The turns of the column that holds the prompt or the whole conversation. Undefined if the prompt is text. */
@@ -77,7 +85,7 @@ function storedPrompt(columns: Columns): StoredTurn[] | undefined {
     if (!values.some(messagesOf)) return undefined;
     return values.flatMap((value) => messagesOf(value) ?? { role: 'user', content: textOf(value) });
   }
-  if (!stated && columns.choice.messages) return messagesOf(columns.find('messages')) ?? [];
+  if (!stated && columns.choice.messages) return messagesOf(withRoles(columns.find('messages'))) ?? [];
   return messagesOf(columns.find('prompt'));
 }
 
@@ -167,6 +175,7 @@ function read(columns: Columns): Conversation {
   const { turns, hasTextReply } = allTurns(columns, question);
   const tools = toolListOf(
     columns,
+    turns,
     turns.some((turn) => turn !== question),
   );
   const messages = turns.map(({ role, content, calls }) => {

@@ -3,9 +3,9 @@ import type { Message } from '../../core/task.ts';
 import { leadingReasoning, withReasoning } from '../../core/thinking.ts';
 import type { ToolCall } from '../../core/transcript.ts';
 import { structured } from '../formats/json-value.ts';
-import { excerpt, field, isBlank, isEmpty, isRow, type Row, RowError, textOf } from '../row.ts';
+import { excerpt, field, isBlank, isEmpty, isRow, keys, type Row, RowError, textOf } from '../row.ts';
 import { truthOf } from './rating.ts';
-import { callsOf, insideTags } from './tool-use.ts';
+import { callsOf, insideTags, toolListIn } from './tool-use.ts';
 
 export interface StoredTurn extends Message {
   /** Set where the file says whether the turn is to be trained on. */
@@ -25,11 +25,21 @@ const roles = new Map([
   ...named('tool', 'tool function functionresponse toolresponse toolresult observation ipython environment'),
 ]);
 
-const SPEAKER_KEYS = ['role', 'from', 'speaker'];
+const SPEAKER_KEYS = ['role', 'from', 'speaker', 'author'];
 const CONTENT_KEYS = ['content', 'value', 'text', 'parts', 'message'];
-const REASONING_KEYS = ['reasoningcontent', 'reasoning', 'thinking'];
+const REASONING_KEYS = keys('reasoning_content reasoning thinking thought thinking_blocks reasoning_details tool_plan');
+const CALL_KEYS = keys('tool_calls tool_call function_call function_calls');
 const MEDIA_KEYS = ['images', 'image', 'imageurl', 'audio', 'audios', 'videos', 'video', 'attachments'];
-const TEXT_TYPES = ['', 'text', 'input_text', 'output_text', 'summary_text', 'reasoning_text', 'refusal'];
+const TEXT_TYPES = [
+  '',
+  'text',
+  'input_text',
+  'output_text',
+  'summary_text',
+  'reasoning_text',
+  'reasoning.text',
+  'refusal',
+];
 
 /** Keys whose true value means "train on this turn". */
 const TRAINED_KEYS = ['weight', 'loss', 'train', 'training', 'lossmask', 'steplossmask', 'lossweight', 'lossscale'];
@@ -97,7 +107,10 @@ function addPart(part: unknown, content: Content): void {
     content.results.push(resultOf(result, field(result, 'content', 'output', 'response')));
     return;
   }
+  // Bedrock wraps reasoning twice.
+  const wrapped = isRow(part.reasoningContent) ? part.reasoningContent.reasoningText : undefined;
   if (call !== undefined) content.calls.push(...callsOf(call));
+  else if (isPart(wrapped)) content.reasoning.push(textOf(wrapped.text));
   else if (isReasoning && !isEmpty(text)) content.reasoning.push(contentOf(text).texts.join('\n\n'));
   else if (TEXT_TYPES.includes(type) && typeof text === 'string') content.texts.push(textOf(text));
   else
@@ -118,13 +131,24 @@ function contentOf(value: unknown): Content {
 /** Text, or a list of parts that are all text, as a system prompt may be. */
 export const plainTextOf = (value: unknown): string => contentOf(value).texts.join('');
 
+/** Gateways store the same reasoning or calls under several keys, and leave the others empty. */
+const firstFilled = (stored: Row, names: readonly string[]): unknown =>
+  names.map((key) => field(stored, key)).find((value) => !isEmpty(value) && typeof value !== 'boolean');
+
+function reasoningBeside(stored: Row): string {
+  const { texts, reasoning } = contentOf(firstFilled(stored, REASONING_KEYS));
+  return [...texts, ...reasoning].join('\n\n');
+}
+
 function assistantTurn(stored: Row, { texts, reasoning, calls, flags }: Content): StoredTurn {
-  const thought = [plainTextOf(field(stored, ...REASONING_KEYS)), ...reasoning].map((text) => text.trim());
-  const text = texts.join('') || textOf(stored.refusal);
+  const written = texts.join('') || textOf(stored.refusal);
+  // gpt-oss's own format has reasoning as a message on the analysis channel.
+  const text = stored.channel === 'analysis' ? withReasoning(written, '') : written;
+  const thought = [...new Set([reasoningBeside(stored), ...reasoning].map((own) => own.trim()))];
   const inline = leadingReasoning(text);
   // Some files keep the reasoning both in the text and beside it.
   const beside = thought.filter((own) => own && own !== inline?.reasoning);
-  const all = [...calls, ...callsOf(field(stored, 'toolcalls')), ...callsOf(field(stored, 'functioncall'))];
+  const all = [...calls, ...callsOf(firstFilled(stored, CALL_KEYS))];
   if (flags.includes(false) && flags.some((flag) => flag !== false)) {
     throw new RowError('part of a turn is masked, and only whole turns can be masked');
   }
@@ -144,6 +168,9 @@ const EXCHANGES = [
   ['user', 'assistant'],
   ['human', 'assistant'],
   ['user', 'bot'],
+  ['question', 'answer'],
+  ['query', 'response'],
+  ['prompt', 'response'],
 ] as const;
 const exchangeKeys = (stored: Row): readonly [string, string] | undefined =>
   EXCHANGES.find((keys) => keys.every((key) => field(stored, key) !== undefined));
@@ -152,7 +179,10 @@ const exchangeKeys = (stored: Row): readonly [string, string] | undefined =>
 const isItem = (stored: Row): boolean =>
   ['function_call', 'function_call_output', 'reasoning'].includes(textOf(stored.type));
 
-const hasSpeaker = (stored: Row): boolean => typeof field(stored, ...SPEAKER_KEYS) === 'string';
+/** LangChain keeps the role in `type`. */
+const speakerOf = (stored: Row): unknown =>
+  field(stored, ...SPEAKER_KEYS) ?? (roles.has(textOf(stored.type)) && 'content' in stored ? stored.type : undefined);
+const hasSpeaker = (stored: Row): boolean => typeof speakerOf(stored) === 'string';
 
 function turnsOf(stored: unknown): StoredTurn[] {
   const pair = (question: unknown, answer: unknown): StoredTurn[] =>
@@ -172,9 +202,11 @@ function turnsOf(stored: unknown): StoredTurn[] {
   }
   if (!isRow(stored) || !hasSpeaker(stored)) throw new RowError('a turn of the conversation is not { role, content }');
 
-  const speaker = textOf(field(stored, ...SPEAKER_KEYS));
+  const speaker = textOf(speakerOf(stored));
   const role = roles.get(speaker.toLowerCase().replace(/[\s_-]/g, ''));
   if (!role) throw new RowError(`the role ${excerpt(speaker)} is none of system, user, assistant and tool`);
+  if (!['', 'all', 'assistant'].includes(textOf(stored.recipient)))
+    throw new RowError(`a turn is addressed to ${excerpt(textOf(stored.recipient))}; write it with tool_calls`);
   const media = MEDIA_KEYS.find((key) => !isEmpty(field(stored, key)));
   if (media) throw new RowError(`a message holds something other than text: ${media}`);
   const value = field(stored, ...CONTENT_KEYS);
@@ -189,14 +221,17 @@ function turnsOf(stored: unknown): StoredTurn[] {
   const content = contentOf(value);
   const { texts, reasoning, calls, results } = content;
   const turn = role === 'assistant' ? assistantTurn(stored, content) : { role, content: texts.join('') };
-  if (role === 'assistant' ? results.length > 0 : calls.length + reasoning.length > 0) {
+  const actsAsAssistant = calls.length + reasoning.length > 0 || firstFilled(stored, CALL_KEYS) !== undefined;
+  if (role === 'assistant' ? results.length > 0 : actsAsAssistant) {
     throw new RowError(`a turn of the role ${role} holds a part that belongs to another role`);
   }
   const hasKey = Object.keys(stored).some((key) => CONTENT_KEYS.includes(key.toLowerCase()));
   if (!hasKey && !turn.content && !('calls' in turn))
     throw new RowError(`a turn has no content, only ${Object.keys(stored).join(', ')}`);
+  const tools = toolListIn(firstFilled(stored, ['tools', 'functions']));
   // Anthropic and Gemini send results as parts of a user's turn.
-  return results.length > 0 && isBlank(turn.content) ? results : [...results, turn];
+  if (results.length > 0 && isBlank(turn.content)) return results;
+  return [...results, tools.length > 0 ? { ...turn, tools } : turn];
 }
 
 /** Several layouts store a turn's reasoning, its text and each of its calls as items of their own. */
@@ -247,11 +282,26 @@ export function turnsOfDialogue(value: unknown): StoredTurn[] | undefined {
   return pieces.flatMap((speaker, i) => (i % 2 === 0 ? turnsOf({ role: speaker, content: pieces[i + 1] }) : []));
 }
 
+/** The `datasets` library stores a sequence of objects as an object of lists. */
+function transposed(value: unknown): unknown {
+  const speakers = isRow(value) && field(value, ...SPEAKER_KEYS);
+  const isColumn = (own: unknown): boolean => Array.isArray(own) && own.length === (speakers as unknown[]).length;
+  if (!Array.isArray(speakers) || !Object.values(value as Row).every(isColumn)) return value;
+  const columns = Object.entries(value as Record<string, unknown[]>);
+  return speakers.map((_, i) => Object.fromEntries(columns.map(([key, cells]) => [key, cells[i]])));
+}
+
+/** In a column such as `conversations`, a list of texts is the user's and the assistant's turns in alternation. */
+export function withRoles(value: unknown): unknown {
+  if (!Array.isArray(value) || !value.every((item) => typeof item === 'string' && !storedTurnsIn(item))) return value;
+  return value.map((content, i) => ({ role: i % 2 === 0 ? 'user' : 'assistant', content }));
+}
+
 /** The stored turns of a value that is a conversation or one message, as it is or as JSON text. */
 export function storedTurnsIn(value: unknown): unknown[] | undefined {
   const parsed = typeof value === 'string' && /^\s*(\[\s*)?\{/.test(value) ? structured(value) : value;
   // OpenAI's preference files wrap the conversation and its tools in `input`.
-  const list = isRow(parsed) && Array.isArray(parsed.messages) ? parsed.messages : parsed;
+  const list = isRow(parsed) && Array.isArray(parsed.messages) ? parsed.messages : transposed(parsed);
   if (Array.isArray(list)) {
     const isTurn = (item: unknown): boolean =>
       isRow(item) && hasSpeaker(item) && (typeof value !== 'string' || isMessage(item));
@@ -264,8 +314,7 @@ export function storedTurnsIn(value: unknown): unknown[] | undefined {
 
 /** A reply may itself be JSON, such as `{"from": "Oban", "to": "Wick"}`, and must then stay text. */
 const isMessage = (stored: Row): boolean =>
-  roles.has(textOf(field(stored, ...SPEAKER_KEYS)).toLowerCase()) &&
-  field(stored, ...CONTENT_KEYS, 'toolcalls') !== undefined;
+  roles.has(textOf(speakerOf(stored)).toLowerCase()) && field(stored, ...CONTENT_KEYS, 'toolcalls') !== undefined;
 
 export const readTurns = (stored: readonly unknown[]): StoredTurn[] => sortResults(joinPieces(stored.flatMap(turnsOf)));
 

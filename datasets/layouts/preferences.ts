@@ -1,5 +1,5 @@
-import { columnKey, type Row } from '../row.ts';
-import { chooseColumns, keys } from './column-choice.ts';
+import { columnKey, keys, type Row } from '../row.ts';
+import { chooseColumns } from './column-choice.ts';
 import { Columns, type LayoutSpec } from './columns.ts';
 import { isRejected } from './conversation.ts';
 import { messagesOf } from './messages.ts';
@@ -13,7 +13,8 @@ export function preferenceUse(rows: readonly Row[], spec: LayoutSpec): string | 
   const choice = chooseColumns(rows.map((row) => new Columns(row, spec)));
   const [rejected, rating] = [spelt(REJECTED), spelt([choice.rating])];
   const trained = spec.columns?.trace ?? spelt([choice.trace ?? choice.messages]);
-  if (rejected && rejected !== trained) return `it trains on ${trained}, and does not use ${rejected}`;
+  if (rejected && rejected !== trained && rejected !== rating)
+    return `it trains on ${trained}, and does not use ${rejected}`;
   return rating && `it trains on the rows that ${rating} marks as good, and leaves out those marked as bad`;
 }
 

@@ -6,7 +6,7 @@ import { type Choices, letterAt } from './choices.ts';
 import { type Columns, placeholder } from './columns.ts';
 import { conversationOf } from './conversation.ts';
 import { countdownPrompt } from './countdown.ts';
-import { plainTextOf } from './messages.ts';
+import { plainTextOf, storedTurnsIn } from './messages.ts';
 
 const joined = (parts: unknown[], separator: string): string =>
   parts
@@ -23,6 +23,8 @@ function questionOf(columns: Columns): string {
   if (columns.spec.columns?.prompt) return joined([columns.find('prompt')].flat(), '\n\n');
   const found = columns.find('prompt', (value) => !Array.isArray(value) && (!isRow(value) || 'stem' in value));
   if (!columns.nameOf('prompt') && ownVerifier(columns) === 'countdown') return countdownPrompt(columns)!;
+  if (!columns.nameOf('prompt') && storedTurnsIn(columns.row))
+    throw new RowError('the row is a single message; save each conversation as { "messages": [...] }');
   // These names are too common to stand in for a prompt column that is merely empty.
   if (!columns.nameOf('prompt') && !columns.choice.prompt)
     return (stringAt(columns, 'content') || stringAt(columns, 'description')).trim();

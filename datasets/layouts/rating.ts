@@ -1,8 +1,13 @@
 /** Unpaired preference data has a column that says whether the row's reply is good or bad. */
-import { isBlank, textOf } from '../row.ts';
+import { isBlank, keys, textOf } from '../row.ts';
 
-const GOOD = /^(true|yes|good|correct|desirable|accepted|chosen|positive|(thumbs?[ _-]?)?up|\+?1(\.0)?)$/i;
-const BAD = /^(false|no|bad|incorrect|wrong|undesirable|rejected|negative|(thumbs?[ _-]?)?down|-1(\.0)?|0(\.0)?)$/i;
+const GOOD =
+  /^(true|yes|good|correct|desirable|accepted|chosen|preferred|liked?|pass(ed)?|positive|(thumbs?[ _-]?)?up|\+?1(\.0)?)$/i;
+const BAD =
+  /^(false|no|bad|incorrect|wrong|undesirable|rejected|disliked?|fail(ed)?|negative|(thumbs?[ _-]?)?down|-1(\.0)?|0(\.0)?)$/i;
+
+/** Columns in which true marks a bad reply. */
+export const NEGATED_RATINGS = keys('is_rejected rejected is_bad bad is_wrong');
 
 /** Undefined for a value that says neither good nor bad. */
 export function truthOf(value: unknown): boolean | undefined {
@@ -25,7 +30,12 @@ function areClasses(rows: readonly Labelled[]): boolean {
   const replies = new Set(rows.map(({ reply }) => reply.trim()));
   const pairs = new Set(rows.map(({ label, reply }) => `${truthOf(label)} ${reply.trim()}`));
   const labels = new Set(rows.map(({ label }) => truthOf(label)));
-  return rows.every(statesLabel) || (rows.length > 2 && replies.size === labels.size && pairs.size === labels.size);
+  // As with 1 beside "spam" and 0 beside "ham".
+  const isNamed = ({ label, reply }: Labelled): boolean => /\d/.test(textOf(label)) && !/\s/.test(reply.trim());
+  const namesLabels = rows.length > 2 && replies.size === 2 && pairs.size === 2 && rows.every(isNamed);
+  const isOneWord = ({ reply }: Labelled): boolean => !/\s/.test(reply.trim());
+  // With one label throughout, a reply that starts with "No" shows nothing.
+  return namesLabels || (rows.every(statesLabel) && (labels.size === 2 || rows.every(isOneWord)));
 }
 
 /** `mayBeAnswer` is for a column such as `label`, whose name does not tell a rating from an answer. */

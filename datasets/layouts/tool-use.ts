@@ -61,6 +61,12 @@ export function toolsOf(value: unknown): ToolSchema[] | undefined {
   return tools.every((tool) => tool !== undefined) ? tools : undefined;
 }
 
+export function toolListIn(value: unknown): ToolSchema[] {
+  const tools = toolsOf(value);
+  if (!tools) throw new RowError('tools is not a list of functions, each as { name, description, parameters }');
+  return tools;
+}
+
 /** Parquet and Arrow also give each call the arguments of all the others. A null that the tool does not take is one. */
 export function withoutForeignArguments(call: ToolCall, tools: readonly ToolSchema[]): ToolCall {
   const taken = tools.find(({ name }) => name === call.name)?.parameters?.properties;

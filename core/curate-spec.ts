@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { compositionRl, labelAudit } from './judged-steps.ts';
+import { LIMITS } from './limits.ts';
 
 const share = z.number().min(0).max(1);
 
@@ -12,21 +13,21 @@ const stepSchema = z.discriminatedUnion('name', [
   }),
   z.strictObject({
     name: z.literal('decontaminate'),
-    ngram: z.int().min(3).default(8),
+    ngram: z.int().min(3).max(LIMITS.tokens).default(8),
     threshold: share.default(0.5).describe('A task goes if it covers more than this share of a test problem'),
   }),
   z.strictObject({
     name: z.literal('length'),
-    maxPromptTokens: z.int().positive().optional().describe("Default: the stage's"),
-    maxPromptCharacters: z.int().positive().optional().describe('Needs no tokenizer'),
+    maxPromptTokens: z.int().positive().max(LIMITS.tokens).optional().describe("Default: the stage's"),
+    maxPromptCharacters: z.int().positive().max(LIMITS.characters).optional().describe('Needs no tokenizer'),
   }),
   z.strictObject({ name: z.literal('unverifiable') }),
   z
     .strictObject({
       name: z.literal('difficulty'),
-      samples: z.int().positive().default(8),
-      maxTokens: z.int().positive().default(256),
-      temperature: z.number().min(0).default(1),
+      samples: z.int().positive().max(LIMITS.samples).default(8),
+      maxTokens: z.int().positive().max(LIMITS.tokens).default(256),
+      temperature: z.number().min(0).max(LIMITS.temperature).default(1),
       min: share.optional().describe('The lowest pass rate kept (default: any above 0)'),
       max: share.optional().describe('The highest pass rate kept (default: any below 1)'),
     })
@@ -34,13 +35,18 @@ const stepSchema = z.discriminatedUnion('name', [
     .refine(({ samples, min, max }) => samples > 1 || (min ?? max) !== undefined, 'one sample needs min or max'),
   z.strictObject({
     name: z.literal('verifier-audit'),
-    size: z.int().positive().default(200).describe('How many tasks of each dataset are tried'),
+    size: z.int().positive().max(LIMITS.problems).default(200).describe('How many tasks of each dataset are tried'),
   }),
   z.strictObject({ name: z.literal(labelAudit.name), ...labelAudit.options.shape }),
   z.strictObject({ name: z.literal(compositionRl.name), ...compositionRl.options.shape }),
   z.strictObject({
     name: z.literal('mix'),
-    size: z.int().positive().optional().describe('Default: the most that the weights allow without repeats'),
+    size: z
+      .int()
+      .positive()
+      .max(LIMITS.problems)
+      .optional()
+      .describe('Default: the most that the weights allow without repeats'),
   }),
 ]);
 export type CurateStep = z.infer<typeof stepSchema>;
@@ -66,17 +72,17 @@ const stepNames = stepSchema.options.map((option) => option.shape.name.value);
 export const curateSettings = {
   data: z.string().describe('The dataset to curate. Later stages that name it get the kept tasks'),
   mix: z
-    .record(z.string(), z.number().positive())
+    .record(z.string(), z.number().positive().max(LIMITS.coefficient))
     .refine((weights) => Object.keys(weights).length > 0, 'name at least one dataset')
     .optional()
     .describe('Datasets and their weights. With it, data is the name of the mixture'),
   decontaminate: z.array(z.string()).default([]).describe('Datasets whose problems must not be trained on'),
-  maxPromptTokens: z.int().positive().optional(),
+  maxPromptTokens: z.int().positive().max(LIMITS.tokens).optional(),
   steps: z
     .array(z.union([z.enum(stepNames), stepSchema]))
     .optional()
     .describe('In order. Default: duplicates, conflicts, near-duplicates'),
-  shardSize: z.int().positive().optional().describe('Tasks per unit of saved work (default 5000)'),
+  shardSize: z.int().positive().max(LIMITS.problems).optional().describe('Tasks per unit of saved work (default 5000)'),
 };
 /** The plan sets `localEndpoint` if the stage asks a model that the engine runs. */
 export type CurateSettings = z.infer<z.ZodObject<typeof curateSettings>> & { localEndpoint?: boolean };

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import type { ToolFormat } from './chat-format.ts';
 import { chatSchema } from './chat-spec.ts';
+import { LIMITS } from './limits.ts';
 import { toolsSchema } from './tool.ts';
 import { verifierSchema } from './verifier.ts';
 
@@ -28,7 +29,12 @@ const columnsSchema = z.strictObject({
 
 const episodeSchema = z.strictObject({
   env: z.string().optional().describe("With path: the environment that answers the policy's turns"),
-  maxTurns: z.int().positive().optional().describe("The most turns that the policy takes (default 4, or env's own)"),
+  maxTurns: z
+    .int()
+    .positive()
+    .max(LIMITS.repeats)
+    .optional()
+    .describe("The most turns that the policy takes (default 4, or env's own)"),
   turnTokens: z
     .int()
     .positive()
@@ -77,18 +83,23 @@ export const datasetSchema = z
       .optional()
       .describe("Whether a number that answers a multiple choice is a position or an option's text"),
     maxBadRows: z.number().min(0).max(1).optional().describe('The share of rows that may be bad (default 0.1)'),
-    maxRowSize: z.int().positive().optional().describe('In characters (default 16,000,000)'),
+    maxRowSize: z.int().positive().max(LIMITS.characters).optional().describe('In characters (default 16,000,000)'),
     env: z.string().optional().describe('A generated environment, in place of path'),
-    size: z.int().positive().optional().describe('How many problems env generates (default 1000)'),
+    size: z
+      .int()
+      .positive()
+      .max(LIMITS.generated)
+      .optional()
+      .describe('How many problems env generates (default 1000)'),
     split: z.enum(['train', 'test']).optional().describe("Which of env's two disjoint sets of problems"),
-    difficulty: z.int().min(0).optional(),
+    difficulty: z.int().min(0).max(LIMITS.difficulty).optional(),
     seed: z.int().optional().describe("The seed of env (default 0). The recipe's seed does not change the problems"),
     options: z.record(z.string(), z.json()).optional().describe('Options of env, or of episode.env'),
     tools: toolsSchema.optional().describe('What the policy may call, over several turns'),
     episode: episodeSchema.optional().describe('Play each task over several turns'),
     verifier: verifierSchema.optional(),
     validation: z.number().min(0).max(1).optional().describe('The share held back from training'),
-    limit: z.int().positive().optional().describe('Use only the first so many tasks'),
+    limit: z.int().positive().max(LIMITS.problems).optional().describe('Use only the first so many tasks'),
     chat: chatSchema.optional(),
   })
   .refine((dataset) => (dataset.path === undefined) !== (dataset.env === undefined), 'give either path or env')

@@ -1,6 +1,7 @@
 /** The curation steps that ask an endpoint. */
 import { z } from 'zod';
 import { endpointName, judgeOption } from './endpoint.ts';
+import { LIMITS } from './limits.ts';
 import type { Source } from './method.ts';
 
 export const labelAudit = {
@@ -14,11 +15,16 @@ export const labelAudit = {
   options: z.strictObject({
     teacher: endpointName.default('teacher').describe("The worker's endpoint that solves each problem"),
     judge: judgeOption,
-    samples: z.int().positive().default(4).describe('Solutions per problem'),
+    samples: z.int().positive().max(LIMITS.samples).default(4).describe('Solutions per problem'),
     agreement: z.number().min(0).lt(1).default(0.5).describe('More than this share must give one other answer'),
     action: z.enum(['drop', 'repair']).default('drop').describe('What becomes of a task whose label loses'),
-    maxTokens: z.int().positive().default(1024).describe('The most tokens of a solution or a judgement'),
-    temperature: z.number().min(0).default(0.7).describe('Of the solutions'),
+    maxTokens: z
+      .int()
+      .positive()
+      .max(LIMITS.tokens)
+      .default(1024)
+      .describe('The most tokens of a solution or a judgement'),
+    temperature: z.number().min(0).max(LIMITS.temperature).default(0.7).describe('Of the solutions'),
   }),
 } as const;
 
@@ -33,8 +39,18 @@ export const compositionRl = {
   options: z.strictObject({
     depth: z.int().min(2).max(6).default(2).describe('Problems in a chain'),
     teacher: endpointName.optional().describe("The worker's endpoint that chooses the number (default: the smallest)"),
-    solved: z.int().positive().optional().describe('Chain only problems that the model solves in all of so many tries'),
-    maxTokens: z.int().positive().default(256).describe("The most tokens of a try, or of the teacher's reply"),
+    solved: z
+      .int()
+      .positive()
+      .max(LIMITS.samples)
+      .optional()
+      .describe('Chain only problems that the model solves in all of so many tries'),
+    maxTokens: z
+      .int()
+      .positive()
+      .max(LIMITS.tokens)
+      .default(256)
+      .describe("The most tokens of a try, or of the teacher's reply"),
   }),
 } as const;
 

@@ -7,6 +7,8 @@ import { z } from 'zod';
 export const LIMITS = {
   /** Tokens of one prompt or answer. */
   tokens: 10_000_000,
+  /** Budgets and capacities that span a stage, in tokens or a database's instructions. */
+  totalTokens: 1_000_000_000_000_000,
   /** Answers to one prompt. */
   samples: 65_536,
   /** Prompts or sequences in one step or batch. */

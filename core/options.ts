@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { InputError } from './errors.ts';
+import { limitMessage } from './schema-issues.ts';
 
 /** Checks the options of something that a recipe names. Without a schema they pass as they are. */
 export function parseOptions<Options>(
@@ -10,7 +11,9 @@ export function parseOptions<Options>(
   if (!schema) return given as Options;
   const parsed = schema.safeParse(given);
   if (parsed.success) return parsed.data;
-  const problems = parsed.error.issues.map(({ path, message }) => [path.join('.'), message].filter(Boolean).join(': '));
+  const problems = parsed.error.issues.map((issue) =>
+    [issue.path.join('.'), limitMessage(issue) ?? issue.message].filter(Boolean).join(': '),
+  );
   const known = schema instanceof z.ZodObject ? ` Its options: ${Object.keys(schema.shape).join(', ') || 'none'}.` : '';
   throw new InputError(`Bad options for ${owner}: ${problems.join('; ')}.${known}`);
 }

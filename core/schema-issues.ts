@@ -41,6 +41,10 @@ function closest(issue: Issue): Issue[] {
 const isPastLimit = (issue: Issue): issue is z.core.$ZodIssueTooBig =>
   issue.code === 'too_big' && ['number', 'int'].includes(issue.origin) && issue.inclusive === true;
 
+/** What is wrong with a number that is too large. Undefined for any other issue. */
+export const limitMessage = (issue: Issue): string | undefined =>
+  isPastLimit(issue) ? `the limit is ${formatLimit(Number(issue.maximum))}` : undefined;
+
 export function numbersPastLimits(error: z.ZodError): { path: PropertyKey[]; limit: number }[] {
   const issues = error.issues.flatMap(closest).filter(isPastLimit);
   return issues.map(({ path, maximum }) => ({ path, limit: Number(maximum) }));
@@ -59,7 +63,7 @@ function sentences(issue: Issue, schema: z.ZodType, input: unknown): string[] {
   }
   if (value === undefined) return ['is missing.'];
   if (issue.code === 'invalid_key') return issue.issues.map((inner) => `${inner.message}.`);
-  if (isPastLimit(issue)) return [`the limit is ${formatLimit(Number(issue.maximum))} (got ${value}).`];
+  if (isPastLimit(issue)) return [`${limitMessage(issue)} (got ${value}).`];
   const message = issue.message.replace(/^Invalid input:? ?/, '') || 'this form is not accepted';
   return [`${message}${typeof value === 'object' ? '' : ` (got ${JSON.stringify(value)})`}.`];
 }

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import type { ChatFormat } from './chat-format.ts';
 import { InputError } from './errors.ts';
 import { finalAnswer } from './extract.ts';
+import { LIMITS } from './limits.ts';
 import type { Message } from './task.ts';
 import { splitThinking } from './thinking.ts';
 
@@ -30,14 +31,25 @@ export const instantCheck = wording('Is its final answer correct? Reply Yes or N
 /** The model reasons, and then gives its verdict. */
 export const writtenCheck = {
   ...wording('Check it step by step. End with \\boxed{Yes} if its final answer is correct, or else \\boxed{No}.'),
-  maxTokens: z.int().positive().optional().describe("New tokens per check (default: the stage's)"),
+  maxTokens: z.int().positive().max(LIMITS.tokens).optional().describe("New tokens per check (default: the stage's)"),
 };
 
 /** The score is read from the logprob of a spare token, just after the answer's end. */
 export const lastTokenCheck = {
   token: z.string().min(1).default('\u0000').describe('The text of one token that the model has no other use for'),
-  beta: z.number().positive().default(0.1).describe('The score that one nat of its logprob is worth'),
-  baseline: z.number().negative().default(-23).describe('The logprob that means a score of zero'),
+  beta: z
+    .number()
+    .positive()
+    .max(LIMITS.coefficient)
+    .default(0.1)
+    .describe('The score that one nat of its logprob is worth'),
+  baseline: z
+    .number()
+    .min(-LIMITS.coefficient)
+    .max(LIMITS.coefficient)
+    .negative()
+    .default(-23)
+    .describe('The logprob that means a score of zero'),
 };
 
 export interface Wording {

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Question, Reply } from './endpoint.ts';
+import { LIMITS } from './limits.ts';
 import type { Message } from './task.ts';
 
 export interface Verdict {
@@ -51,7 +52,10 @@ export interface Verifier<Options = Record<string, unknown>> {
 }
 
 /** A verifier's name, with its options beside it. The option `folder` is a location, like a dataset's `path`. */
-const verifierUse = z.looseObject({ name: z.string(), weight: z.number().positive().optional() });
+const verifierUse = z.looseObject({
+  name: z.string(),
+  weight: z.number().positive().max(LIMITS.coefficient).optional(),
+});
 const nameOrUse = z.union([z.string(), verifierUse]);
 
 export const verifierSchema = z.union([z.string(), verifierUse, z.array(nameOrUse).min(1)]);

@@ -3,6 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
 import { judgedSteps } from '../core/judged-steps.ts';
+import { formatLimit } from '../core/limits.ts';
 import type { Method, Need, Source } from '../core/method.ts';
 import { episodeEnvironments } from '../datasets/environments/registry.ts';
 import { library } from '../methods/library.ts';
@@ -48,9 +49,10 @@ const sentence = (label: string, items: readonly string[] = []): string =>
 function optionLines({ options }: Pick<Method, 'options'>): string[] {
   const { properties = {} } = options ? z.toJSONSchema(options, { io: 'input' }) : {};
   return Object.entries(properties).map(([name, schema]) => {
-    const { default: value, enum: choices, description = '' } = schema as z.core.JSONSchema.BaseSchema;
+    const { default: value, enum: choices, maximum, description = '' } = schema as z.core.JSONSchema.BaseSchema;
     const oneOf = choices ? `. One of ${choices.map(code).join(', ')}` : '';
-    return `- ${code(name)}${value === undefined ? '' : ` (${typeof value === 'string' ? code(JSON.stringify(value).slice(1, -1)) : [value].flat().join(', ')})`}: ${description}${oneOf}`;
+    const limit = maximum !== undefined && maximum > 1 ? `. At most ${formatLimit(maximum)}` : '';
+    return `- ${code(name)}${value === undefined ? '' : ` (${typeof value === 'string' ? code(JSON.stringify(value).slice(1, -1)) : [value].flat().join(', ')})`}: ${description}${oneOf}${limit}`;
   });
 }
 

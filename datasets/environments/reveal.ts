@@ -1,6 +1,7 @@
 /** Write, test, revise. The policy's turns alternate between code and tests of it, and each has a reward of its own. */
 import { z } from 'zod';
 import type { Environment, Reply, ReplyInput } from '../../core/environment.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { splitThinking } from '../../core/thinking.ts';
 import { assistantTurns, type Turn } from '../../core/transcript.ts';
 import type { Verdict } from '../../core/verifier.ts';
@@ -16,7 +17,7 @@ const REFERENCE_COLUMNS = ['canonical_solution', 'code', 'solution'];
 const options = z.strictObject({
   maxTests: z.int().min(1).max(32).default(4).describe("How many of a turn's assert lines are run"),
   codeReward: z.number().min(0).default(1).describe("Multiplies a code turn's gain on the hidden tests"),
-  testReward: z.number().min(0).default(1).describe("Multiplies a test turn's reward"),
+  testReward: z.number().min(0).max(LIMITS.coefficient).default(1).describe("Multiplies a test turn's reward"),
 });
 type Input = ReplyInput<z.infer<typeof options>>;
 

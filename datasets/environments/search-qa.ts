@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import type { Environment } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
+import { LIMITS } from '../../core/limits.ts';
 import type { Random } from '../../core/random.ts';
 import { answeredCalls, type Turn } from '../../core/transcript.ts';
 import { structured } from '../formats/json-value.ts';
@@ -37,6 +38,7 @@ const options = z.strictObject({
   retrievalReward: z
     .number()
     .min(0)
+    .max(LIMITS.coefficient)
     .default(0.5)
     .describe('Shared among the turns that first find a supporting document'),
 });

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean, softplus } from '../../core/statistics.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
@@ -16,7 +17,9 @@ export const ace = defineMethod({
     notes: "The factor, 1 + strength x softplus(the tokens' mean log ratio), is not checked against the paper.",
   },
   stages: ['rl'],
-  options: z.strictObject({ strength: z.number().positive().default(1).describe('Scales the extra penalty') }),
+  options: z.strictObject({
+    strength: z.number().positive().max(LIMITS.coefficient).default(1).describe('Scales the extra penalty'),
+  }),
   surrounds: ['advantage'],
   conflicts: IGNORES_ADVANTAGE,
   hooks: {

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean, standardDeviation } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
@@ -49,7 +50,12 @@ export const bvBlend = defineMethod({
   options: z.strictObject({
     column: z.string().default('cluster').describe("The data column that names a task's cluster, if it has one"),
     rate: z.number().positive().max(1).default(0.9).describe("The newest step's weight in a cluster's averages"),
-    temperature: z.number().positive().default(0.1).describe('Higher trusts an uncertain history more'),
+    temperature: z
+      .number()
+      .positive()
+      .max(LIMITS.temperature)
+      .default(0.1)
+      .describe('Higher trusts an uncertain history more'),
   }),
   needs: ['groups'],
   replaces: ['advantage'],

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { hasAdvantage, keeping } from '../batching/answers.ts';
 import { trajectoriesOf, withAdvantages } from '../trajectories.ts';
@@ -15,7 +16,12 @@ export const nsr = defineMethod({
   stages: ['rl'],
   options: z
     .strictObject({
-      positive: z.number().min(0).default(0.1).describe("A correct answer's advantage. 0 trains on wrong ones alone"),
+      positive: z
+        .number()
+        .min(0)
+        .max(LIMITS.coefficient)
+        .default(0.1)
+        .describe("A correct answer's advantage. 0 trains on wrong ones alone"),
       negative: z.number().min(0).default(1).describe("A wrong answer's penalty. 0 trains on correct ones alone"),
     })
     .refine(({ positive, negative }) => positive + negative > 0, 'positive and negative cannot both be 0'),

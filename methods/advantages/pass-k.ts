@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { passAtK, sum } from '../../core/statistics.ts';
 import { rewardsOf, withAdvantages } from '../trajectories.ts';
@@ -33,7 +34,9 @@ export const passK = defineMethod({
     notes: 'The paper has rewards of 0 and 1. With other rewards, a set of k answers scores its highest.',
   },
   stages: ['rl'],
-  options: z.strictObject({ k: z.int().positive().optional().describe('Answers in a set (default: half of samples)') }),
+  options: z.strictObject({
+    k: z.int().positive().max(LIMITS.samples).optional().describe('Answers in a set (default: half of samples)'),
+  }),
   needs: ['groups'],
   replaces: ['advantage'],
   refuses: ({ k = 1 }, { samples }) =>

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
 import { IGNORES_ADVANTAGE } from '../losses/ppo-clip.ts';
@@ -25,7 +26,9 @@ export const rlZvp = defineMethod({
       'The verdict gives the sign. The default scale is not checked against the paper, which also has clip-higher.',
   },
   stages: ['rl'],
-  options: z.strictObject({ scale: z.number().positive().default(0.1).describe('Advantage per nat of entropy') }),
+  options: z.strictObject({
+    scale: z.number().positive().max(LIMITS.coefficient).default(0.1).describe('Advantage per nat of entropy'),
+  }),
   needs: ['groups'],
   conflicts: {
     'dynamic-sampling': 'dynamic sampling discards the groups with equal rewards, which are all that rl-zvp acts on',

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
 import { isGraded, mapTrajectories, tokenCount, trajectoriesOf } from '../trajectories.ts';
@@ -30,7 +31,12 @@ export const c3po = defineMethod({
   },
   stages: ['rl'],
   options: z.strictObject({
-    tokens: z.int().positive().optional().describe("The budget (default: three quarters of the first step's tokens)"),
+    tokens: z
+      .int()
+      .positive()
+      .max(LIMITS.totalTokens)
+      .optional()
+      .describe("The budget (default: three quarters of the first step's tokens)"),
   }),
   replaces: ['aggregate'],
   state: ({ tokens }) => ({ budget: tokens ?? 0 }),

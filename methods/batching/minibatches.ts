@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { isGraded, trajectoriesOf, updateOf } from '../trajectories.ts';
 
@@ -17,7 +18,12 @@ export const minibatches = defineMethod({
     notes: 'Each epoch shuffles the groups and cuts their answers into equal runs, so that groups mostly stay whole.',
   },
   options: z.strictObject({
-    updates: z.int().positive().default(4).describe("Updates that a step's answers are divided among"),
+    updates: z
+      .int()
+      .positive()
+      .max(LIMITS.batch)
+      .default(4)
+      .describe("Updates that a step's answers are divided among"),
     epochs: z.int().positive().default(1).describe("Passes over a step's answers"),
   }),
   replaces: ['batcher'],

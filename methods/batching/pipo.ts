@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod, type LossInput, type LossValue } from '../../core/method.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
@@ -55,8 +56,18 @@ export const pipo = defineMethod({
   },
   stages: ['rl'],
   options: z.strictObject({
-    window: z.int().positive().default(8).describe('The steps that a reward is compared with. Until then it is idle'),
-    undo: z.number().min(0).default(0).describe('The weight of the opposite update, taken when the reward falls'),
+    window: z
+      .int()
+      .positive()
+      .max(LIMITS.steps)
+      .default(8)
+      .describe('The steps that a reward is compared with. Until then it is idle'),
+    undo: z
+      .number()
+      .min(0)
+      .max(LIMITS.coefficient)
+      .default(0)
+      .describe('The weight of the opposite update, taken when the reward falls'),
   }),
   state: (): State => ({ history: [], gain: 0, previous: [], share: 0 }),
   hooks: {

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod, type Update } from '../../core/method.ts';
 import type { Random } from '../../core/random.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
@@ -35,8 +36,8 @@ export const rolloutReplay = defineMethod({
   },
   stages: ['rl'],
   options: z.strictObject({
-    ratio: z.number().positive().default(0.5).describe('Replayed answers per fresh one'),
-    maxAge: z.int().positive().default(10).describe('Steps for which an answer may be replayed'),
+    ratio: z.number().positive().max(LIMITS.repeats).default(0.5).describe('Replayed answers per fresh one'),
+    maxAge: z.int().positive().max(LIMITS.steps).default(10).describe('Steps for which an answer may be replayed'),
   }),
   state: () => ({ recentSteps: [] as Trajectory[][] }),
   hooks: {

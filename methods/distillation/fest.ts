@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod, type LossInput, type LossValue, type StepContext, type Term } from '../../core/method.ts';
 import { mean, softplus, sum } from '../../core/statistics.ts';
 import type { Task } from '../../core/task.ts';
@@ -6,7 +7,8 @@ import type { Group, Trajectory } from '../../core/trajectory.ts';
 import { tracesOf } from '../rollouts/traces.ts';
 import { isCorrect, isGraded, withColumn, withLogprobs } from '../trajectories.ts';
 
-const beta = (when: string) => z.number().positive().default(0.01).describe(`The contrast's beta when ${when}`);
+const beta = (when: string) =>
+  z.number().positive().max(LIMITS.coefficient).default(0.01).describe(`The contrast's beta when ${when}`);
 
 const options = z.strictObject({
   demonstrations: z.int().positive().default(128).describe('How many traces are used in all'),
@@ -15,7 +17,7 @@ const options = z.strictObject({
     .positive()
     .optional()
     .describe("How many of them each step adds (default: a quarter of the stage's prompts)"),
-  coefficient: z.number().positive().default(1).describe('Multiplies their term of the loss'),
+  coefficient: z.number().positive().max(LIMITS.coefficient).default(1).describe('Multiplies their term of the loss'),
   betaUnsolved: beta('no answer of the group is correct'),
   betaWrong: beta('this answer is wrong and another is correct'),
   betaCorrect: beta('this answer is correct'),

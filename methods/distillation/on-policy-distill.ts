@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
@@ -23,7 +24,7 @@ export const onPolicyDistill = defineMethod({
   onPolicy: true,
   needs: ['teacher'],
   options: z.strictObject({
-    coefficient: z.number().positive().default(1).describe('Multiplies the logprob gap'),
+    coefficient: z.number().positive().max(LIMITS.coefficient).default(1).describe('Multiplies the logprob gap'),
     discount: z.number().min(0).max(1).default(0).describe("How much of the next token's advantage a token takes"),
     rewardWeight: z
       .number()

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
 import { withLogprobs } from '../trajectories.ts';
@@ -7,12 +8,12 @@ const clamp = (value: number, low: number, high: number): number => Math.min(hig
 
 const options = z.strictObject({
   level: z.enum(['token', 'block', 'sequence']).default('token').describe('What shares one weight'),
-  blockSize: z.int().positive().default(4).describe('Tokens in a block'),
+  blockSize: z.int().positive().max(LIMITS.tokens).default(4).describe('Tokens in a block'),
   discount: z.number().positive().max(1).default(0.999).describe('Multiplies a weight for each token that follows'),
   minLogRatio: z.number().max(0).default(-0.08).describe("The lowest that one token's log ratio counts as"),
   maxLogRatio: z.number().min(0).default(0.3).describe("The highest that one token's log ratio counts as"),
   minWeight: z.number().min(0).max(1).default(0.1).describe('The lowest weight'),
-  maxWeight: z.number().min(1).default(10).describe('The highest weight'),
+  maxWeight: z.number().min(1).max(LIMITS.coefficient).default(10).describe('The highest weight'),
 });
 
 function logWeights(ratios: number[], { level, blockSize, discount }: z.infer<typeof options>): number[] {

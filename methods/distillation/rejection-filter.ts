@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import type { Verdict } from '../../core/verifier.ts';
 
@@ -14,9 +15,11 @@ export const rejectionFilter = defineMethod({
   options: z.strictObject({
     threshold: z
       .number()
+      .min(-LIMITS.coefficient)
+      .max(LIMITS.coefficient)
       .optional()
       .describe('The least reward that passes, for a verifier that gives partial credit (default: a correct verdict)'),
-    perProblem: z.int().positive().default(4).describe('The most traces that one problem keeps'),
+    perProblem: z.int().positive().max(LIMITS.samples).default(4).describe('The most traces that one problem keeps'),
   }),
   hooks: {
     async traces(tasks, { options: { threshold, perProblem }, verify }, next) {

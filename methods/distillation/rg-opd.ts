@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
@@ -8,12 +9,22 @@ import { mapTrajectories, tokenCount, trajectoriesOf } from '../trajectories.ts'
 const MOST_MASS = Math.exp(-1e-7);
 
 const options = z.strictObject({
-  topK: z.int().positive().default(50).describe("How many of the teacher's likeliest tokens are compared one by one"),
+  topK: z
+    .int()
+    .positive()
+    .max(LIMITS.tokens)
+    .default(50)
+    .describe("How many of the teacher's likeliest tokens are compared one by one"),
   gate: z
     .enum(['token', 'response', 'off'])
     .default('token')
     .describe("What is kept or left: each token, as in the authors' code, or a whole answer, as in the paper"),
-  margin: z.number().min(0).default(0).describe("How far the teacher's logprob must be from the student's"),
+  margin: z
+    .number()
+    .min(0)
+    .max(LIMITS.coefficient)
+    .default(0)
+    .describe("How far the teacher's logprob must be from the student's"),
 });
 
 /** The indices of the positions at which the teacher and the verifier pull the same way. */

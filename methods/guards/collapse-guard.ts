@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { trajectoriesOf } from '../trajectories.ts';
@@ -36,7 +37,7 @@ export const collapseGuard = defineMethod({
     'train-and-jump': 'after a roll-back, a jump would start from weights that were given up',
   },
   options: z.strictObject({
-    window: z.int().positive().default(5).describe('Steps that are averaged'),
+    window: z.int().positive().max(LIMITS.steps).default(5).describe('Steps that are averaged'),
     drop: z
       .number()
       .positive()
@@ -50,7 +51,7 @@ export const collapseGuard = defineMethod({
       .default(0.1)
       .describe('And at least this much of it outright, so that noise near zero is none'),
     rateFactor: z.number().positive().max(1).default(0.5).describe('Multiplies the learning rate at each roll-back'),
-    maxRollbacks: z.int().positive().default(3).describe('The stage ends with this roll-back'),
+    maxRollbacks: z.int().positive().max(LIMITS.steps).default(3).describe('The stage ends with this roll-back'),
   }),
   state: (): State => ({ shares: [], rollbacks: 0 }),
   keeps: ({ start, best }) => [start ?? [], best?.start ?? []].flat(),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean, pairedInterval } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
@@ -21,8 +22,13 @@ export const headroomGate = defineMethod({
   },
   stages: ['rl'],
   options: z.strictObject({
-    limit: z.int().min(6).default(128).describe('At most so many training problems'),
-    samples: z.int().positive().optional().describe("The k of pass@k (default: the stage's samples)"),
+    limit: z.int().min(6).max(LIMITS.problems).default(128).describe('At most so many training problems'),
+    samples: z
+      .int()
+      .positive()
+      .max(LIMITS.samples)
+      .optional()
+      .describe("The k of pass@k (default: the stage's samples)"),
     margin: z.number().min(0).max(1).default(0).describe('The headroom to exceed, as a share of problems'),
     action: z.enum(['skip', 'warn']).default('skip').describe('What happens without headroom'),
   }),

@@ -1,5 +1,6 @@
 /** What the methods that test the model during training share. */
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import type { StepContext } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
@@ -8,10 +9,10 @@ import { isCorrect, isGraded } from '../trajectories.ts';
 const DEFAULT_CHECKS = 10;
 
 export const checkOptions = {
-  every: z.int().positive().optional().describe('Steps between checks (default: ten checks in all)'),
-  limit: z.int().positive().default(128).describe('At most so many validation problems'),
-  samples: z.int().positive().default(4).describe('Answers per problem'),
-  temperature: z.number().min(0).optional().describe("Default: the stage's"),
+  every: z.int().positive().max(LIMITS.steps).optional().describe('Steps between checks (default: ten checks in all)'),
+  limit: z.int().positive().max(LIMITS.problems).default(128).describe('At most so many validation problems'),
+  samples: z.int().positive().max(LIMITS.samples).default(4).describe('Answers per problem'),
+  temperature: z.number().min(0).max(LIMITS.temperature).optional().describe("Default: the stage's"),
 };
 
 export const isCheckStep = ({ step, steps }: StepContext, every = Math.ceil(steps / DEFAULT_CHECKS)): boolean =>

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 
 export const tokenBudget = defineMethod({
@@ -7,7 +8,12 @@ export const tokenBudget = defineMethod({
   source: { paper: 'none', basis: 'ours' },
   stages: ['rl'],
   options: z.strictObject({
-    tokens: z.int().positive().default(1_000_000).describe("The stage's steps must be enough to reach it"),
+    tokens: z
+      .int()
+      .positive()
+      .max(LIMITS.totalTokens)
+      .default(1_000_000)
+      .describe("The stage's steps must be enough to reach it"),
   }),
   state: () => ({ spent: 0 }),
   hooks: {

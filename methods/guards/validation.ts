@@ -1,10 +1,16 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { type ControlContext, type Decision, defineMethod } from '../../core/method.ts';
 import { accuracyOf, checkOptions, isCheckStep } from './probes.ts';
 
 const options = z.strictObject({
   ...checkOptions,
-  patience: z.int().min(0).default(5).describe('Stop after so many checks in a row with no new best. 0: never stop'),
+  patience: z
+    .int()
+    .min(0)
+    .max(LIMITS.steps)
+    .default(5)
+    .describe('Stop after so many checks in a row with no new best. 0: never stop'),
   keepBest: z.boolean().default(true).describe("Leave the weights that scored best, in place of the last step's"),
 });
 

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { judgeOption } from '../../core/endpoint.ts';
 import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/judging.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { type CollectContext, defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
@@ -13,9 +14,24 @@ const REQUEST = `Which response reasons better: more soundly, and with less that
 
 const options = z.strictObject({
   judge: judgeOption,
-  anchors: z.int().positive().default(3).describe('How many earlier answers each one is compared with'),
-  weight: z.number().positive().default(1).describe('Multiplies the differences that it puts between rewards'),
-  maxTokens: z.int().positive().default(512).describe("The most tokens of one of the judge's replies"),
+  anchors: z
+    .int()
+    .positive()
+    .max(LIMITS.samples)
+    .default(3)
+    .describe('How many earlier answers each one is compared with'),
+  weight: z
+    .number()
+    .positive()
+    .max(LIMITS.coefficient)
+    .default(1)
+    .describe('Multiplies the differences that it puts between rewards'),
+  maxTokens: z
+    .int()
+    .positive()
+    .max(LIMITS.tokens)
+    .default(512)
+    .describe("The most tokens of one of the judge's replies"),
 });
 type Context = CollectContext & { options: z.infer<typeof options> };
 

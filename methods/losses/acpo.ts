@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
@@ -24,7 +25,7 @@ export const acpo = defineMethod({
   needs: ['updates'],
   options: z.strictObject({
     bins: z.int().positive().max(1000).default(5).describe('Equal ranges of probability'),
-    clip: z.number().min(0).default(CLIP).describe("The clip of a bin whose ratios don't vary"),
+    clip: z.number().min(0).max(LIMITS.coefficient).default(CLIP).describe("The clip of a bin whose ratios don't vary"),
     widening: z.number().min(0).default(3).describe("Added to it per standard deviation of the bin's ratios"),
   }),
   replaces: ['loss'],

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
 import { NEEDS_MINIBATCHES, ratiosOf } from './ppo-clip.ts';
@@ -11,7 +12,7 @@ export const cispo = defineMethod({
   needs: ['updates'],
   options: z.strictObject({
     floor: z.number().min(0).max(1).default(0).describe('The smallest weight'),
-    cap: z.number().min(1).default(5).describe('The largest weight'),
+    cap: z.number().min(1).max(LIMITS.coefficient).default(5).describe('The largest weight'),
   }),
   replaces: ['loss'],
   hooks: {

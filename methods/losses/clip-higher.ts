@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { CLIP, clippedLoss, NEEDS_MINIBATCHES, ratiosOf } from './ppo-clip.ts';
 
@@ -10,7 +11,7 @@ export const clipHigher = defineMethod({
   needs: ['updates'],
   options: z.strictObject({
     low: z.number().min(0).max(1).default(CLIP).describe('How far a ratio may fall below 1'),
-    high: z.number().min(0).default(0.28).describe('How far a ratio may rise above 1'),
+    high: z.number().min(0).max(LIMITS.coefficient).default(0.28).describe('How far a ratio may rise above 1'),
   }),
   replaces: ['loss'],
   hooks: { loss: (input, { options }) => clippedLoss(input, ratiosOf(input), () => options) },

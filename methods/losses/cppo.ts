@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
 import { boundedExp } from './ppo-clip.ts';
@@ -15,14 +16,24 @@ export const cppo = defineMethod({
   stages: ['rl'],
   needs: ['updates'],
   options: z.strictObject({
-    limit: z.number().positive().default(0.15).describe("How far a token's probability may move from the sampler's"),
+    limit: z
+      .number()
+      .positive()
+      .max(LIMITS.coefficient)
+      .default(0.15)
+      .describe("How far a token's probability may move from the sampler's"),
     lastWeight: z
       .number()
       .min(0)
       .max(1)
       .default(0.8)
       .describe("What the last token's move counts for. The first's is 1"),
-    budget: z.number().min(0).default(0.02).describe('The drift per token that is free. It adapts, up to twice this'),
+    budget: z
+      .number()
+      .min(0)
+      .max(LIMITS.coefficient)
+      .default(0.02)
+      .describe('The drift per token that is free. It adapts, up to twice this'),
   }),
   replaces: ['loss'],
   conflicts: { 'truncated-is': 'cppo takes its ratios against the sampler already, so the gap would count twice' },

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
 import { IGNORES_ADVANTAGE, NEEDS_MINIBATCHES, ratiosOf, withScaledAdvantage } from './ppo-clip.ts';
@@ -9,7 +10,9 @@ export const dualClip = defineMethod({
   source: { paper: 'Dual-clip PPO', basis: 'a framework', notes: NEEDS_MINIBATCHES },
   stages: ['rl'],
   needs: ['updates'],
-  options: z.strictObject({ cap: z.number().gt(1).default(3).describe('The ratio beyond which it has no gradient') }),
+  options: z.strictObject({
+    cap: z.number().gt(1).max(LIMITS.coefficient).default(3).describe('The ratio beyond which it has no gradient'),
+  }),
   conflicts: {
     ...IGNORES_ADVANTAGE,
     gspo: 'gspo has one ratio for a whole answer, and none per token to clip',

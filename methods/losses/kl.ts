@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { declaredKind } from '../../core/plan.ts';
 import { sum } from '../../core/statistics.ts';
@@ -24,7 +25,7 @@ export const kl = defineMethod({
     notes: "k2 and k3 are added to each token's loss. k1 has no expected gradient there, so it comes off the reward.",
   },
   options: z.strictObject({
-    coefficient: z.number().positive().default(0.001).describe('The weight of the penalty'),
+    coefficient: z.number().positive().max(LIMITS.coefficient).default(0.001).describe('The weight of the penalty'),
     estimator: z.enum(['k1', 'k2', 'k3']).default('k3').describe("How a token's divergence is estimated"),
   }),
   trainsTies: true,

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { sum } from '../../core/statistics.ts';
 import { boundedExp, IGNORES_ADVANTAGE, withScaledAdvantage } from './ppo-clip.ts';
@@ -9,7 +10,7 @@ export const truncatedIs = defineMethod({
   source: { paper: 'Truncated importance sampling', basis: 'a framework', notes: 'It does not weigh the kl term.' },
   stages: ['rl'],
   options: z.strictObject({
-    cap: z.number().positive().default(2).describe('The largest weight'),
+    cap: z.number().positive().max(LIMITS.coefficient).default(2).describe('The largest weight'),
     level: z.enum(['token', 'sequence']).default('token').describe('A ratio per token, or their product for all'),
     mask: z.boolean().default(false).describe('A ratio above the cap gives a weight of 0'),
   }),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { roomLeft, withRewards } from '../trajectories.ts';
 
@@ -9,7 +10,7 @@ export const overlongPenalty = defineMethod({
   stages: ['rl'],
   options: z.strictObject({
     buffer: z.number().positive().max(1).default(0.2).describe('The last share of maxTokens, over which it grows'),
-    penalty: z.number().positive().default(1).describe('What an answer of maxTokens loses'),
+    penalty: z.number().positive().max(LIMITS.coefficient).default(1).describe('What an answer of maxTokens loses'),
   }),
   hooks: {
     reward: async (groups, { options: { buffer, penalty }, settings: { maxTokens } }, next) =>

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { withSampling } from '../trajectories.ts';
 
@@ -16,15 +17,31 @@ export const annealedDecoding = defineMethod({
   },
   stages: ['rl'],
   options: z.strictObject({
-    hot: z.number().positive().default(1.2).describe('At position t the temperature is hot + 1 - exp(t / scale)'),
-    cold: z.number().positive().default(0.1).describe('The lowest temperature'),
+    hot: z
+      .number()
+      .positive()
+      .max(LIMITS.temperature)
+      .default(1.2)
+      .describe('At position t the temperature is hot + 1 - exp(t / scale)'),
+    cold: z.number().positive().max(LIMITS.temperature).default(0.1).describe('The lowest temperature'),
     scale: z
       .number()
       .positive()
+      .max(LIMITS.tokens)
       .optional()
       .describe('In tokens, at the first step (default: 500, or half of maxTokens if less)'),
-    growth: z.number().min(0).default(0.2).describe('The share of the first scale that each step adds'),
-    after: z.int().min(0).optional().describe("First tokens at the stage's temperature (default: a 50th of scale)"),
+    growth: z
+      .number()
+      .min(0)
+      .max(LIMITS.coefficient)
+      .default(0.2)
+      .describe('The share of the first scale that each step adds'),
+    after: z
+      .int()
+      .min(0)
+      .max(LIMITS.tokens)
+      .optional()
+      .describe("First tokens at the stage's temperature (default: a 50th of scale)"),
   }),
   refuses: ({ hot, cold }) => (cold <= hot ? undefined : 'cold is above hot. Lower it.'),
   hooks: {

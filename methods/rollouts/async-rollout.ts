@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { MOST_SAMPLERS } from '../../core/job.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { boundedExp, IGNORES_ADVANTAGE, withScaledAdvantage } from '../losses/ppo-clip.ts';
 
@@ -25,7 +26,12 @@ export const asyncRollout = defineMethod({
       .optional()
       .describe('The most workers that sample (default: one for each decode batch that can be ahead)'),
     taskQueue: z.string().min(1).optional().describe("Of the samplers (default: the stage's)"),
-    cap: z.number().positive().default(5).describe('A token that has become so many times as likely is not trained'),
+    cap: z
+      .number()
+      .positive()
+      .max(LIMITS.coefficient)
+      .default(5)
+      .describe('A token that has become so many times as likely is not trained'),
   }),
   conflicts: { ...IGNORES_ADVANTAGE, 'truncated-is': COUNTED_TWICE, cppo: COUNTED_TWICE },
   ahead({ lag, samplers, taskQueue }, { samples, sampleBatch, ...settings }) {

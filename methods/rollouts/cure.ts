@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { ChatFormat } from '../../core/chat-format.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
 import { trajectoriesOf, withSampling } from '../trajectories.ts';
@@ -35,16 +36,19 @@ export const cure = defineMethod({
     branches: z
       .int()
       .min(1)
+      .max(LIMITS.samples)
       .optional()
       .describe('Other endings for each first answer (default: 3 if that divides samples, else all but one)'),
     top: z
       .int()
       .min(1)
+      .max(LIMITS.tokens)
       .optional()
       .describe('The cut is among so many most uncertain tokens (default: 20, or a fifth of maxTokens if less)'),
     minCharacters: z
       .int()
       .min(0)
+      .max(LIMITS.tokens)
       .optional()
       .describe('Never cut before a shorter token (default: 2, or 1 in an answer of single characters)'),
   }),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import type { Group } from '../../core/trajectory.ts';
 import { isGraded } from '../trajectories.ts';
@@ -19,7 +20,12 @@ export const dynamicSampling = defineMethod({
   needs: ['groups'],
   surrounds: ['rollout'],
   options: z.strictObject({
-    maxRounds: z.int().min(1).default(10).describe('The most batches of prompts that one step samples'),
+    maxRounds: z
+      .int()
+      .min(1)
+      .max(LIMITS.repeats)
+      .default(10)
+      .describe('The most batches of prompts that one step samples'),
   }),
   hooks: {
     async rollout(tasks, { options, select, measure }, next) {

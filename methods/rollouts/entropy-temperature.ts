@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { trajectoriesOf, withSampling } from '../trajectories.ts';
@@ -19,10 +20,15 @@ export const entropyTemperature = defineMethod({
   stages: ['rl'],
   conflicts: { 'annealed-decoding': 'both set the temperature' },
   options: z.strictObject({
-    target: z.number().positive().default(0.3).describe('Mean entropy per token, in nats'),
-    min: z.number().positive().default(0.3).describe('The lowest temperature'),
-    max: z.number().positive().default(1.5).describe('The highest temperature'),
-    steps: z.int().min(1).default(2).describe('It is chosen anew after each of so many first steps, and then stays'),
+    target: z.number().positive().max(LIMITS.coefficient).default(0.3).describe('Mean entropy per token, in nats'),
+    min: z.number().positive().max(LIMITS.temperature).default(0.3).describe('The lowest temperature'),
+    max: z.number().positive().max(LIMITS.temperature).default(1.5).describe('The highest temperature'),
+    steps: z
+      .int()
+      .min(1)
+      .max(LIMITS.steps)
+      .default(2)
+      .describe('It is chosen anew after each of so many first steps, and then stays'),
   }),
   refuses: ({ min, max }) => (min < max ? undefined : 'min must be below max.'),
   state: (): { temperature?: number } => ({}),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { FRESH_PROBLEMS, forgetOldest, keyOf, type Memory, passRates, remember } from '../selection/memory.ts';
@@ -19,8 +20,18 @@ export const erpo = defineMethod({
     'annealed-decoding': 'both set the temperature',
   },
   options: z.strictObject({
-    rise: z.number().positive().default(0.02).describe('Added to the temperature for each all-correct group'),
-    maxRise: z.number().positive().default(0.2).describe("The most that is added to the stage's temperature"),
+    rise: z
+      .number()
+      .positive()
+      .max(LIMITS.temperature)
+      .default(0.02)
+      .describe('Added to the temperature for each all-correct group'),
+    maxRise: z
+      .number()
+      .positive()
+      .max(LIMITS.temperature)
+      .default(0.2)
+      .describe("The most that is added to the stage's temperature"),
   }),
   state: (): Memory<number> => ({}),
   hooks: {

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { ChatFormat } from '../../core/chat-format.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { passRate, withSampling } from '../trajectories.ts';
 import { solutionsOf } from './solutions.ts';
@@ -27,7 +28,12 @@ export const prefixRl = defineMethod({
   replaces: ['rollout'],
   options: z.strictObject({
     hard: z.number().min(0).max(1).default(0).describe('The highest pass rate at which a prompt gets prefixes'),
-    prefixes: z.int().min(1).default(3).describe('Prefixes for each hard prompt. Each makes a group of its own'),
+    prefixes: z
+      .int()
+      .min(1)
+      .max(LIMITS.samples)
+      .default(3)
+      .describe('Prefixes for each hard prompt. Each makes a group of its own'),
     min: z.number().min(0).max(1).default(0.4).describe('The shortest prefix, as a share of the solution'),
     max: z.number().min(0).max(1).default(0.8).describe('The longest prefix'),
   }),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { type Group, responsePositions, type Trajectory } from '../../core/trajectory.ts';
@@ -40,12 +41,18 @@ export const seele = defineMethod({
     rounds: z
       .int()
       .min(1)
+      .max(LIMITS.repeats)
       .optional()
       .describe(
         'Rounds of sampling in a step, which form one group (default: the most, up to 4, that divides samples)',
       ),
     target: z.number().gt(0).lt(1).default(0.5).describe('The accuracy that a hint should give'),
-    imitation: z.number().min(0).default(0.001).describe('The weight of a cross-entropy term on the hints'),
+    imitation: z
+      .number()
+      .min(0)
+      .max(LIMITS.coefficient)
+      .default(0.001)
+      .describe('The weight of a cross-entropy term on the hints'),
   }),
   refuses: ({ rounds = 1 }, { samples }) =>
     samples % rounds === 0 ? undefined : `the stage's samples must be a multiple of rounds (${rounds}). Change either.`,

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Scores } from '../../core/engine.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { type CollectContext, defineMethod } from '../../core/method.ts';
 import type { Random } from '../../core/random.ts';
 import { sum } from '../../core/statistics.ts';
@@ -69,8 +70,18 @@ export const specRl = defineMethod({
   replaces: ['rollout'],
   conflicts: { rlve: FRESH_PROBLEMS },
   options: z.strictObject({
-    lenience: z.number().default(0.5).describe('Added to the log of the ratio that accepts a token. More reuses more'),
-    capacity: z.int().min(1).default(1_000_000).describe('Tokens remembered. The longest unused prompts go first'),
+    lenience: z
+      .number()
+      .min(-LIMITS.coefficient)
+      .max(LIMITS.coefficient)
+      .default(0.5)
+      .describe('Added to the log of the ratio that accepts a token. More reuses more'),
+    capacity: z
+      .int()
+      .min(1)
+      .max(LIMITS.totalTokens)
+      .default(1_000_000)
+      .describe('Tokens remembered. The longest unused prompts go first'),
   }),
   state: (): Memory<Draft[]> => ({}),
   hooks: {

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import type { Group } from '../../core/trajectory.ts';
@@ -31,7 +32,7 @@ export const bbg = defineMethod({
   parts: () => [{ name: 'nsr', positive: 0.3 }],
   conflicts: { 'dynamic-sampling': 'it discards the groups with no correct answer, which bbg weights most' },
   options: z.strictObject({
-    k: z.int().min(2).default(16).describe('The k of the pass@k to protect'),
+    k: z.int().min(2).max(LIMITS.samples).default(16).describe('The k of the pass@k to protect'),
     gate: z.number().min(0).max(1).default(0.01).describe('A prompt of lower weight is not trained on'),
     decay: z.number().min(0).max(1).default(0).describe("Multiplies a prompt's earlier counts at each visit"),
   }),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { withSampling } from '../trajectories.ts';
 import { nextInEpoch } from './epochs.ts';
@@ -14,13 +15,14 @@ const schema = z.strictObject({
     .default(0.25)
     .describe('The share of the steps that train broadly and measure prompts'),
   sizes: z
-    .array(z.int().min(1))
+    .array(z.int().min(1).max(LIMITS.problems))
     .min(1)
     .default([72, 50, 25])
     .describe('Prompts kept in each later phase, all of one length'),
   samples: z
     .int()
     .min(2)
+    .max(LIMITS.samples)
     .optional()
     .describe(`Answers to each kept prompt (default: ${SAMPLES_FACTOR} times the stage's)`),
   unsolved: z.number().min(0).max(1).default(0.25).describe('The share of places for prompts with no correct answer'),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { FRESH_PROBLEMS, forgetOldest, type Memory, passRates, remember, swappedIn, tasksAt } from './memory.ts';
@@ -15,7 +16,7 @@ export const masteryReview = defineMethod({
   stages: ['rl'],
   conflicts: { rlve: FRESH_PROBLEMS },
   options: z.strictObject({
-    every: z.int().min(1).default(5).describe('Steps from one review to the next'),
+    every: z.int().min(1).max(LIMITS.steps).default(5).describe('Steps from one review to the next'),
     share: z
       .number()
       .positive()

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { FRESH_PROBLEMS, forgetOldest, type Memory, passRates, remember, swappedIn, tasksAt } from './memory.ts';
 
@@ -20,6 +21,7 @@ export const posNegPairing = defineMethod({
     pairs: z
       .int()
       .min(1)
+      .max(LIMITS.batch)
       .optional()
       .describe('Pairs per batch (default: as many as fill half of it, and at least one)'),
     rare: z

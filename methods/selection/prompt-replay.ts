@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { FRESH_PROBLEMS, forgetOldest, type Memory, passRates, remember, swappedIn, tasksAt } from './memory.ts';
 
@@ -29,8 +30,8 @@ export const promptReplay = defineMethod({
   conflicts: { rlve: FRESH_PROBLEMS },
   options: z.strictObject({
     share: z.number().positive().max(1).default(0.5).describe('The most of a batch that is replayed'),
-    cooldown: z.int().min(1).default(5).describe("Steps from a prompt's last use to its replay"),
-    maxReplays: z.int().min(1).default(5).describe('How often one prompt may be replayed'),
+    cooldown: z.int().min(1).max(LIMITS.steps).default(5).describe("Steps from a prompt's last use to its replay"),
+    maxReplays: z.int().min(1).max(LIMITS.steps).default(5).describe('How often one prompt may be replayed'),
     minRate: z.number().min(0).max(1).default(0.24).describe('The lowest pass rate that is replayed'),
     maxRate: z.number().min(0).max(1).default(0.7).describe('The highest pass rate that is replayed'),
   }),

@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import { judgeOption, type Reply } from '../../core/endpoint.ts';
 import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/judging.ts';
+import { LIMITS } from '../../core/limits.ts';
 import {
   checkPrompt,
   clampedScore,
@@ -22,7 +23,7 @@ import { judge, logprobs, write } from './candidates.ts';
 const UNDECIDED = 0.5;
 const CHOICES = ['yes', 'no'] as const;
 
-const checks = z.int().positive().describe('Checks of each response');
+const checks = z.int().positive().max(LIMITS.samples).describe('Checks of each response');
 
 export const CHECKERS = {
   probability: z.strictObject({ name: z.literal('probability'), ...instantCheck }),
@@ -32,7 +33,7 @@ export const CHECKERS = {
     name: z.literal('judge'),
     judge: judgeOption,
     checks: checks.default(1),
-    maxTokens: z.int().positive().default(1024).describe('New tokens per check'),
+    maxTokens: z.int().positive().max(LIMITS.tokens).default(1024).describe('New tokens per check'),
   }),
 };
 export type Checker = z.infer<(typeof CHECKERS)[keyof typeof CHECKERS]>;

@@ -1,13 +1,24 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { reworded, templateWith } from '../../core/self-check.ts';
 import { type BlindProblem, defineStrategy, type Working, type Written } from '../../core/strategy.ts';
 import { commonOptions, firstResponses, mostCommon, write } from './candidates.ts';
 
 const options = z.strictObject({
   ...commonOptions,
-  rounds: z.int().min(2).default(2).describe('Rounds of answers, the first included'),
-  traces: z.int().positive().default(4).describe('Responses of the round before that each new one is shown'),
-  tail: z.int().positive().default(4096).describe('Tokens shown of the end of each. Fewer, where the context is short'),
+  rounds: z.int().min(2).max(LIMITS.repeats).default(2).describe('Rounds of answers, the first included'),
+  traces: z
+    .int()
+    .positive()
+    .max(LIMITS.samples)
+    .default(4)
+    .describe('Responses of the round before that each new one is shown'),
+  tail: z
+    .int()
+    .positive()
+    .max(LIMITS.tokens)
+    .default(4096)
+    .describe('Tokens shown of the end of each. Fewer, where the context is short'),
   template: templateWith('problem', 'traces')
     .default(
       '{problem}\n\nHere is how some earlier attempts ended. Any of them may be wrong.\n\n{traces}\n\nUse what is sound in them, and write a complete solution.',

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { reworded, templateWith } from '../../core/self-check.ts';
 import { defineStrategy } from '../../core/strategy.ts';
 import { splitThinking } from '../../core/thinking.ts';
@@ -18,7 +19,7 @@ export const parallelThinking = defineStrategy({
   options: z.strictObject({
     ...commonOptions,
     checker: checkerOption,
-    rounds: z.int().min(2).default(4).describe('The most responses in a thread'),
+    rounds: z.int().min(2).max(LIMITS.repeats).default(4).describe('The most responses in a thread'),
     accept: z.number().positive().max(1).default(0.75).describe('The score at which a thread stops'),
     template: templateWith('problem')
       .default(

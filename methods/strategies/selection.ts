@@ -1,5 +1,6 @@
 /** Strategies that sample once, and differ in how they choose. */
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import { type BlindProblem, defineStrategy, type Working } from '../../core/strategy.ts';
 import { answering, byAnswer, commonOptions, firstResponses, highest, mostCommon } from './candidates.ts';
@@ -55,7 +56,12 @@ export const pessimisticVerify = defineStrategy({
   },
   options: z.strictObject({
     ...checkedOptions,
-    penalty: z.number().min(0).default(0.1).describe('0 trusts the checker alone, and a large one is majority vote'),
+    penalty: z
+      .number()
+      .min(0)
+      .max(LIMITS.coefficient)
+      .default(0.1)
+      .describe('0 trusts the checker alone, and a large one is majority vote'),
   }),
   *solve(problem, samples, { checker, penalty }) {
     const groups = byAnswer(problem, yield* checkedResponses(problem, samples, checker));

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { type CollectContext, defineMethod } from '../../core/method.ts';
 import { checkPrompt, readVerdict, wordingProblem, writtenCheck } from '../../core/self-check.ts';
 import { mean } from '../../core/statistics.ts';
@@ -13,15 +14,22 @@ const options = z.strictObject({
     .enum(['random', 'balanced', 'all'])
     .default('random')
     .describe('Which solutions are graded. Balanced takes a correct and a wrong one of each problem that has both'),
-  share: z.number().positive().default(0.125).describe('With random: solutions graded, per problem of the step'),
+  share: z
+    .number()
+    .positive()
+    .max(LIMITS.repeats)
+    .default(0.125)
+    .describe('With random: solutions graded, per problem of the step'),
   checks: z
     .int()
     .positive()
+    .max(LIMITS.samples)
     .optional()
     .describe("Gradings of each solution (default: the stage's samples). With 1, those of one problem are compared"),
   weight: z
     .number()
     .positive()
+    .max(LIMITS.coefficient)
     .optional()
     .describe('Gives the gradings a term of their own, times this (default: one term with the solutions)'),
   solve: z.boolean().default(true).describe('Train on the solutions too'),
@@ -148,7 +156,12 @@ export const grpoVerif = defineMethod({
   },
   stages: ['rl'],
   options: z.strictObject({
-    weight: z.number().positive().default(0.2).describe("Multiplies the gradings' term of the loss"),
+    weight: z
+      .number()
+      .positive()
+      .max(LIMITS.coefficient)
+      .default(0.2)
+      .describe("Multiplies the gradings' term of the loss"),
     ...writtenCheck,
   }),
   parts: (own) => [{ name: 'rise', pick: 'all', checks: 1, mismatch: 0, unreadable: 0, ...own }],

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { checkPrompt, instantCheck, verdictTokens, wordingProblem } from '../../core/self-check.ts';
 import { crossEntropy } from '../losses/cross-entropy.ts';
@@ -20,7 +21,12 @@ export const rlV = defineMethod({
   stages: ['rl'],
   surrounds: ['batcher'],
   options: z.strictObject({
-    coefficient: z.number().positive().default(1).describe("Multiplies the verdicts' term of the loss"),
+    coefficient: z
+      .number()
+      .positive()
+      .max(LIMITS.coefficient)
+      .default(1)
+      .describe("Multiplies the verdicts' term of the loss"),
     ...instantCheck,
   }),
   refuses: (options) => wordingProblem(options),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 
 const DEFAULT_SEGMENTS = 5;
@@ -14,8 +15,18 @@ export const trainAndJump = defineMethod({
       "jump, which follows the weights' line only to first order.",
   },
   options: z.strictObject({
-    every: z.int().positive().optional().describe('Steps between jumps (default: a fifth of the stage)'),
-    factor: z.number().gt(1).default(2).describe("Multiplies those steps' change: 2 jumps as far again"),
+    every: z
+      .int()
+      .positive()
+      .max(LIMITS.steps)
+      .optional()
+      .describe('Steps between jumps (default: a fifth of the stage)'),
+    factor: z
+      .number()
+      .gt(1)
+      .max(LIMITS.coefficient)
+      .default(2)
+      .describe("Multiplies those steps' change: 2 jumps as far again"),
   }),
   refuses: ({ every = 1 }, { steps }) =>
     steps !== undefined && every >= steps

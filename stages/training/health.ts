@@ -76,7 +76,7 @@ function describeCollapse(step: number, signs: Collapse[], { name, settings }: W
   return (
     `Training collapsed at step ${step}: ${signs.map(({ finding }) => finding).join(', and ')}. The usual cause is too ` +
     `high a learning rate, and the recipe's is ${settings.learningRate}. Lower stages.${name}.learningRate, in a new run ` +
-    `or with temper fork --stage ${name} --step ${Math.max(0, step - 2)}.`
+    `or with temper fork RUN --stage ${name} --step ${Math.max(0, step - 2)}.`
   );
 }
 

@@ -50,6 +50,7 @@ describe('a run that is steered from the command line', () => {
   test('refuses controls that make no sense', async () => {
     await expect(run.approve()).rejects.toThrow('No promotion is waiting');
     await expect(run.setLearningRate(0)).rejects.toThrow('Give a positive number');
+    await expect(run.setLearningRate(1e5)).rejects.toThrow('The limit of learningRate is 1 ');
     await expect(temper.run('nobody').pause()).rejects.toThrow('No run "nobody"');
     await expect(temper.start(endless, { id: 'steered', set: { seed: 2 } })).rejects.toThrow('other inputs');
   });

@@ -81,6 +81,32 @@ test('an alias moves to a better model and to no other', async () => {
   expect(await holder('best')).toBe(weights['a-too']);
 });
 
+test('the first promotion must beat the model that the run started from, and pass the guards against it', async () => {
+  const train = dataset(write(join(root, 'later.jsonl'), rows('a', { from: 100 })));
+  const retrained = async (settings, learningRate = distill.learningRate) => {
+    const {
+      stages: [stage],
+      ...recipe
+    } = gate('b', 'new', settings);
+    const whole = { ...recipe, datasets: { ...datasets, train }, stages: [{ ...distill, learningRate }, stage] };
+    return (await runInProcess(store, whole, options(`gate-${runs++}`))).stages[1].summary;
+  };
+  expect(await retrained({}, 0)).toMatchObject({
+    promoted: false,
+    reason: expect.stringMatching(/^not better: these/),
+  });
+  expect(await retrained({ guards: ['guard'] })).toMatchObject({
+    promoted: false,
+    reason: expect.stringMatching(/^a guard/),
+  });
+  const won = await retrained();
+  expect(won).toMatchObject({ promoted: true, version: 1, previous: null, baseline: { sha256: weights.b } });
+  expect(won.scores.map(({ metrics }) => metrics['pass@1'].value)).toEqual([
+    expect.closeTo(1 / 3),
+    expect.closeTo(2 / 3),
+  ]);
+});
+
 test('a guard that regresses stops a better model', async () => {
   await offer('b', 'guarded');
   const summary = await offer('a', 'guarded', { guards: ['guard'] });

@@ -92,6 +92,7 @@ describe('a schedule that retrains the champion', () => {
     expect(new Set(all.map(({ key }) => key)).size).toBe(all.length - 1);
     expect(all[0]).toMatchObject({
       alias: 'champion',
+      model: { ref: `run:${ticks[0]}/distill`, sha256: all[2].model.sha256 },
       headers: { authorization: `Basic ${btoa('user:hook-password')}` },
     });
     expect(eventsOf(ticks[1])[0].sameAs).toBe(ticks[0]);
@@ -104,6 +105,27 @@ describe('a schedule that retrains the champion', () => {
     const payloads = [...json.matchAll(/"data": "([^"]*)"/g)].map(([, data]) => atob(data));
     expect(payloads.join()).toContain('"webhook":"team"');
     expect(json + payloads).not.toMatch(new RegExp(`hook-password|${new URL(team.url).host}`));
+  });
+
+  test('a roll-back is told by the worker that has the URL, or by a command that is given it', async () => {
+    const rollBack = (...flags) => cli(['alias', 'rollback', 'champion', '--store', store.location, ...flags]);
+    const [first, second] = (await aliasLog(store, 'champion').readAll()).map(({ ref, model }) => ({
+      ref,
+      sha256: model.sha256,
+    }));
+    expect(await rollBack('--address', address)).toMatchObject({ code: 0, stderr: '' });
+    expect(team.deliveries.at(-1)).toMatchObject({
+      event: 'rolled-back',
+      alias: 'champion',
+      version: 3,
+      model: first,
+      previous: second,
+    });
+
+    const other = await webhookReceiver(() => 404);
+    const { code, stderr } = await rollBack('--to', '2', '--webhook', `team=${other.url}`);
+    expect(other.deliveries).toMatchObject([{ event: 'rolled-back', version: 4, model: second, previous: first }]);
+    expect([code, stderr]).toEqual([0, expect.stringMatching(/^Warning: The webhook team has not been told.*404/)]);
   });
 
   test('it is listed, cannot be made twice, and can be deleted', async () => {

@@ -75,7 +75,8 @@ export function service(args, options = {}) {
 export async function webhookReceiver(answer = () => 200) {
   const deliveries = [];
   const server = createServer(async (request, response) => {
-    const delivery = { ...JSON.parse((await request.toArray()).join('') || '{}'), headers: request.headers };
+    const body = Buffer.concat(await request.toArray()).toString();
+    const delivery = { ...JSON.parse(body || '{}'), body, headers: request.headers };
     deliveries.push(delivery);
     response.writeHead(await answer(delivery)).end();
   });

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { judgeMessages, promptText, readVerdict, replyText, UnreadableReply } from '../../core/judging.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import { errorVerdict } from '../grade.ts';
 import { type JudgedInput, judgedVerifier, listIn, replyLength } from './judged-verifier.ts';
@@ -11,7 +12,12 @@ const options = z.strictObject({
     .string()
     .default('checklist')
     .describe("Holds a row's checklist. For a row without one, the judge writes it"),
-  repeats: z.int().positive().default(1).describe('Scores per item. Several are sampled, and averaged'),
+  repeats: z
+    .int()
+    .positive()
+    .max(LIMITS.repeats)
+    .default(1)
+    .describe('Scores per item. Several are sampled, and averaged'),
   threshold: z.number().min(0).max(1).default(0.75).describe('The least reward of a correct response'),
   maxTokens: replyLength,
 });

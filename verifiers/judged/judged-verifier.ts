@@ -1,11 +1,17 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import type { Source } from '../../core/method.ts';
 import type { Verdict, VerifierInput } from '../../core/verifier.ts';
 import type { PreparedVerifier } from '../grade.ts';
 
 export type JudgedInput<Options> = VerifierInput<Options> & Required<Pick<VerifierInput, 'judge'>>;
 
-export const replyLength = z.int().positive().default(512).describe("The most tokens of one of the judge's replies");
+export const replyLength = z
+  .int()
+  .positive()
+  .max(LIMITS.tokens)
+  .default(512)
+  .describe("The most tokens of one of the judge's replies");
 
 /** An empty response is wrong without a question: judges are known to pass it. */
 export function judgedVerifier<Options>(

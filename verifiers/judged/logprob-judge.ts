@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import type { Reply } from '../../core/endpoint.ts';
 import { judgeMessages, promptText, replyText, UnreadableReply } from '../../core/judging.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import { type JudgedInput, judgedVerifier, replyLength } from './judged-verifier.ts';
 
@@ -16,7 +17,12 @@ const options = z.strictObject({
     .default(['The response is correct and does all that was asked'])
     .describe('Each is scored apart, and the reward is their mean'),
   levels: z.int().min(2).max(10).default(10).describe('Scores are the digits from 0 to one less than this'),
-  analyses: z.int().min(0).default(0).describe('Score so many times, each after a fresh analysis. 0: score at once'),
+  analyses: z
+    .int()
+    .min(0)
+    .max(LIMITS.repeats)
+    .default(0)
+    .describe('Score so many times, each after a fresh analysis. 0: score at once'),
   threshold: z.number().min(0).max(1).default(0.5).describe('The least reward of a correct response'),
   maxTokens: replyLength,
 });

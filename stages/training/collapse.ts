@@ -28,9 +28,16 @@ export function withVitals(history: readonly Vitals[], step: number, metrics: Me
 const figure = (value: number): string => value.toFixed(value >= 10 ? 0 : 2);
 const median = (values: number[]): number => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)]!;
 
+/** The KL divergence of one proportion from another. */
+function divergence(share: number, from: number): number {
+  const term = (p: number, q: number): number => (p > 0 ? p * Math.log(p / q) : 0);
+  return term(share, from) + term(1 - share, 1 - from);
+}
+
 /**
- * Tries each step as the start of the fall, and tests the most telling one as a difference of two proportions. `trials`
- * is how many independent outcomes a step is worth, and `leastZ` how many standard errors the fall must span.
+ * Tries each step as the start of the fall, and keeps the most telling one. `trials` is how many independent outcomes a
+ * step is worth, and `leastZ` how many standard errors the fall must span. The test is by likelihood ratio: where few
+ * answers are right, the normal approximation takes one lucky step for a height to have fallen from.
  */
 export function rewardFall(history: readonly Vitals[], trials: number, leastZ: number): Collapse | undefined {
   const isShare = history.every(({ reward = 0 }) => reward >= 0 && reward <= 1);
@@ -41,8 +48,8 @@ export function rewardFall(history: readonly Vitals[], trials: number, leastZ: n
     earlier += values[split - 1]!;
     const [before, after] = [earlier / split, Math.max(0, total - earlier) / (values.length - split)];
     if (after > SHARE_LEFT * before || before - after < LEAST_FALL) continue;
-    const z =
-      (before - after) / Math.sqrt((pooled * (1 - pooled) * (1 / split + 1 / (values.length - split))) / trials);
+    const evidence = split * divergence(before, pooled) + (values.length - split) * divergence(after, pooled);
+    const z = Math.sqrt(2 * trials * evidence);
     if (z < (best?.z ?? leastZ)) continue;
     const finding = `${isShare ? 'the mean reward' : 'the share of correct answers'} fell from ${figure(before)} to ${figure(after)}`;
     best = { z, step: history[split]!.step, finding };

@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { closeRun } from '../../activities/close-run.ts';
 import { FAILURES, retryAdvice } from '../../core/failures.ts';
@@ -52,7 +53,7 @@ describe('a model that too high a rate ruins', () => {
     ]);
     const view = await viewRun(store, 'first-promotion');
     for (const { stage: model, dataset, metrics } of summary.scores) {
-      const answers = await Array.fromAsync(rolloutsOf(store, view, { stage: 'promote', model, dataset }));
+      const answers = await Readable.from(rolloutsOf(store, view, { stage: 'promote', model, dataset })).toArray();
       const correct = answers.filter(({ verdict }) => verdict === 'correct');
       expect(correct.length / answers.length).toBeCloseTo(metrics['pass@1'].value);
     }

@@ -26,7 +26,7 @@ function unlimited(schema, place) {
 
 it('has a limit for every number of a recipe, and of the options of all that it can name', async () => {
   const checkers = Object.entries(CHECKERS).map(([name, options]) => ({ name, options }));
-  const owners = [...library, ...strategies, ...checkers, ...(await verifiers([])), ...(await environments([]))];
+  const owners = [...Object.values(library).flat(), ...strategies, ...checkers, ...(await verifiers([])), ...(await environments([]))];
   const inOptions = owners.flatMap(({ name, options }) =>
     options ? unlimited(z.toJSONSchema(options, { io: 'input', unrepresentable: 'any' }), name) : [],
   );

@@ -38,10 +38,16 @@ const episodeSchema = z.strictObject({
   turnTokens: z
     .int()
     .positive()
+    .max(LIMITS.tokens)
     .optional()
     .describe("The most tokens in one turn. A stage's maxTokens limits them all"),
-  maxCalls: z.int().positive().optional().describe('The most calls in one turn (default 8)'),
-  observationLength: z.int().min(20).optional().describe('In characters. A longer one loses its middle (default 2000)'),
+  maxCalls: z.int().positive().max(LIMITS.repeats).optional().describe('The most calls in one turn (default 8)'),
+  observationLength: z
+    .int()
+    .min(20)
+    .max(LIMITS.characters)
+    .optional()
+    .describe('In characters. A longer one loses its middle (default 2000)'),
   timeLimit: z.number().positive().max(86_400).optional().describe('Seconds to answer one turn (default 300)'),
   describeTools: z.boolean().optional().describe('False leaves the tools out of the prompt'),
 });

@@ -26,6 +26,8 @@ export const LIMITS = {
   failures: 1_000_000,
   /** Characters of one text. V8's strings end at about twice this. */
   characters: 250_000_000,
+  /** Likeliest tokens that are kept for each position. */
+  topK: 10_000,
   difficulty: 1000,
   temperature: 100,
   /** Coefficients, factors and rewards, in absolute value. */

@@ -5,7 +5,7 @@ import { engineSchema } from './engine-spec.ts';
 import { InputError } from './errors.ts';
 import { countUpTo, LIMITS } from './limits.ts';
 import { loraSchema } from './model-spec.ts';
-import { explainIssues, numbersPastLimits, valueAt } from './schema-issues.ts';
+import { explainIssues, parseKeepingStored } from './schema-issues.ts';
 import { modelSchema, nameSchema, type StageSpec, stageSchema } from './stage-specs.ts';
 
 /** How hard a run tries. None of it changes a result. */
@@ -62,18 +62,9 @@ export type Recipe = z.output<typeof recipeSchema>;
 
 /** `stored` is the recipe of the run that `input` continues. Its numbers stand, also past a limit that came later. */
 export function parseRecipe(input: unknown, stored?: Recipe): Recipe {
-  const parsed = recipeSchema.safeParse(input);
+  const parsed = parseKeepingStored(recipeSchema, input, stored);
   if (parsed.success) return parsed.data;
-  const standing = numbersPastLimits(parsed.error).filter(({ path }) => valueAt(stored, path) === valueAt(input, path));
-  if (standing.length === 0)
-    throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
-  const put = (recipe: unknown, path: PropertyKey[], value: unknown): void =>
-    void Object.assign(valueAt(recipe, path.slice(0, -1)) as object, { [path.at(-1)!]: value });
-  const withinLimits = structuredClone(input);
-  for (const { path, limit } of standing) put(withinLimits, path, limit);
-  const recipe = parseRecipe(withinLimits);
-  for (const { path } of standing) put(recipe, path, valueAt(stored, path));
-  return recipe;
+  throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
 }
 
 /** A recipe as a stored run reads it: a key that it leaves out has the default of the release that began the run. */

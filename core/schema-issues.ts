@@ -45,9 +45,28 @@ const isPastLimit = (issue: Issue): issue is z.core.$ZodIssueTooBig =>
 export const limitMessage = (issue: Issue): string | undefined =>
   isPastLimit(issue) ? `the limit is ${formatLimit(Number(issue.maximum))}` : undefined;
 
-export function numbersPastLimits(error: z.ZodError): { path: PropertyKey[]; limit: number }[] {
-  const issues = error.issues.flatMap(closest).filter(isPastLimit);
-  return issues.map(({ path, maximum }) => ({ path, limit: Number(maximum) }));
+/**
+ * Like `safeParse`, except that a number may pass its limit if `stored` has the same number there. A run keeps the
+ * numbers that it was planned with, even where a later release has put a limit on them.
+ */
+export function parseKeepingStored<Output>(
+  schema: z.ZodType<Output>,
+  input: unknown,
+  stored: unknown,
+): z.ZodSafeParseResult<Output> {
+  const parsed = schema.safeParse(input);
+  const kept = (parsed.error?.issues ?? [])
+    .flatMap(closest)
+    .filter(isPastLimit)
+    .filter(({ path }) => valueAt(stored, path) === valueAt(input, path));
+  if (kept.length === 0) return parsed;
+  const put = (whole: unknown, path: Path, value: unknown): void =>
+    void Object.assign(valueAt(whole, path.slice(0, -1)) as object, { [path.at(-1)!]: value });
+  const withinLimits = structuredClone(input);
+  for (const { path, maximum } of kept) put(withinLimits, path, Number(maximum));
+  const reparsed = schema.safeParse(withinLimits);
+  if (reparsed.success) for (const { path } of kept) put(reparsed.data, path, valueAt(stored, path));
+  return reparsed;
 }
 
 function place(path: Path): string {

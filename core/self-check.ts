@@ -46,7 +46,6 @@ export const lastTokenCheck = {
   baseline: z
     .number()
     .min(-LIMITS.coefficient)
-    .max(LIMITS.coefficient)
     .negative()
     .default(-23)
     .describe('The logprob that means a score of zero'),

@@ -32,7 +32,7 @@ export function allMethods(added: readonly Method[]): Method[] {
   return [...ours.filter((method) => !added.some(({ name }) => name === method.name)), ...added];
 }
 
-function choose(use: MethodUse, all: readonly Method[], from?: string): ChosenMethod {
+function choose(use: MethodUse, all: readonly Method[], isStored: boolean, from?: string): ChosenMethod {
   const { name, ...given } = typeof use === 'string' ? { name: use } : use;
   const method = all.find((candidate) => candidate.name === name);
   if (!method) {
@@ -42,11 +42,11 @@ function choose(use: MethodUse, all: readonly Method[], from?: string): ChosenMe
     );
   }
   const schema = method.options ?? (ours.includes(method) ? z.strictObject({}) : undefined);
-  return { method, options: parseOptions(schema, given, `the method ${name}`), from };
+  return { method, options: parseOptions(schema, given, `the method ${name}`, { isStored }), from };
 }
 
 /** Recipe order, with each preset's parts right after it. */
-export function expandMethods(uses: readonly MethodUse[], added: readonly Method[]): ChosenMethod[] {
+export function expandMethods(uses: readonly MethodUse[], added: readonly Method[], isStored = false): ChosenMethod[] {
   const [all, named] = [allMethods(added), uses.map(nameOf)];
   const twice = named.find((name, index) => named.indexOf(name) < index);
   if (twice) throw new InputError(`The method ${twice} is listed twice. Keep one.`);
@@ -54,9 +54,12 @@ export function expandMethods(uses: readonly MethodUse[], added: readonly Method
   const withParts = (chosen: ChosenMethod): ChosenMethod[] => {
     const parts = (chosen.method.parts?.(chosen.options) ?? []).filter((part) => !taken.has(nameOf(part)));
     for (const part of parts) taken.add(nameOf(part));
-    return [chosen, ...parts.flatMap((part) => withParts(choose(part, all, chosen.from ?? chosen.method.name)))];
+    return [
+      chosen,
+      ...parts.flatMap((part) => withParts(choose(part, all, isStored, chosen.from ?? chosen.method.name))),
+    ];
   };
-  return uses.flatMap((use) => withParts(choose(use, all)));
+  return uses.flatMap((use) => withParts(choose(use, all, isStored)));
 }
 
 function refuseClashes(chosen: ChosenMethod[]): void {
@@ -91,6 +94,10 @@ export function chooseMethods(
   refuseClashes(chosen);
   return chosen;
 }
+
+/** The methods of a stored plan, whose options stand even past a limit that came later. */
+export const plannedMethods = ({ methods }: TrainingSettings, added: readonly Method[]): ChosenMethod[] =>
+  expandMethods(methods, added, true);
 
 /** How far a stage's sampling runs ahead, if one of its methods lets it. */
 export function aheadOf(

@@ -16,7 +16,12 @@ const REFERENCE_COLUMNS = ['canonical_solution', 'code', 'solution'];
 
 const options = z.strictObject({
   maxTests: z.int().min(1).max(32).default(4).describe("How many of a turn's assert lines are run"),
-  codeReward: z.number().min(0).default(1).describe("Multiplies a code turn's gain on the hidden tests"),
+  codeReward: z
+    .number()
+    .min(0)
+    .max(LIMITS.coefficient)
+    .default(1)
+    .describe("Multiplies a code turn's gain on the hidden tests"),
   testReward: z.number().min(0).max(LIMITS.coefficient).default(1).describe("Multiplies a test turn's reward"),
 });
 type Input = ReplyInput<z.infer<typeof options>>;

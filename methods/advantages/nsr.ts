@@ -22,7 +22,12 @@ export const nsr = defineMethod({
         .max(LIMITS.coefficient)
         .default(0.1)
         .describe("A correct answer's advantage. 0 trains on wrong ones alone"),
-      negative: z.number().min(0).default(1).describe("A wrong answer's penalty. 0 trains on correct ones alone"),
+      negative: z
+        .number()
+        .min(0)
+        .max(LIMITS.coefficient)
+        .default(1)
+        .describe("A wrong answer's penalty. 0 trains on correct ones alone"),
     })
     .refine(({ positive, negative }) => positive + negative > 0, 'positive and negative cannot both be 0'),
   replaces: ['advantage'],

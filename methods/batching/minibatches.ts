@@ -24,7 +24,7 @@ export const minibatches = defineMethod({
       .max(LIMITS.batch)
       .default(4)
       .describe("Updates that a step's answers are divided among"),
-    epochs: z.int().positive().default(1).describe("Passes over a step's answers"),
+    epochs: z.int().positive().max(LIMITS.repeats).default(1).describe("Passes over a step's answers"),
   }),
   replaces: ['batcher'],
   hooks: {

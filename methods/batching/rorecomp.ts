@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
 import { isCorrect, isGraded, responseOf, trajectoriesOf, updateOf } from '../trajectories.ts';
@@ -30,7 +31,12 @@ export const rorecomp = defineMethod({
       .max(1)
       .default(0.8)
       .describe("Of a group's correct and wrong answers, trained at once"),
-    buffer: z.int().positive().optional().describe('Waiting answers that make an update (default: prompts x samples)'),
+    buffer: z
+      .int()
+      .positive()
+      .max(LIMITS.batch)
+      .optional()
+      .describe('Waiting answers that make an update (default: prompts x samples)'),
     lastChance: z
       .number()
       .min(0)

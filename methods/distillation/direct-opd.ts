@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import { ppoClip } from '../losses/ppo-clip.ts';
@@ -23,9 +24,19 @@ export const directOpd = defineMethod({
   },
   options: z
     .strictObject({
-      topK: z.int().positive().default(16).describe("How many of the student's likeliest tokens are trained"),
-      maxKl: z.number().min(0).default(2.5).describe('The weight of the KL term at first, and at most'),
-      minKl: z.number().min(0).default(0.5).describe('Its least weight'),
+      topK: z
+        .int()
+        .positive()
+        .max(LIMITS.topK)
+        .default(16)
+        .describe("How many of the student's likeliest tokens are trained"),
+      maxKl: z
+        .number()
+        .min(0)
+        .max(LIMITS.coefficient)
+        .default(2.5)
+        .describe('The weight of the KL term at first, and at most'),
+      minKl: z.number().min(0).max(LIMITS.coefficient).default(0.5).describe('Its least weight'),
       klRate: z
         .number()
         .min(0)

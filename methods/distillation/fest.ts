@@ -11,10 +11,11 @@ const beta = (when: string) =>
   z.number().positive().max(LIMITS.coefficient).default(0.01).describe(`The contrast's beta when ${when}`);
 
 const options = z.strictObject({
-  demonstrations: z.int().positive().default(128).describe('How many traces are used in all'),
+  demonstrations: z.int().positive().max(LIMITS.problems).default(128).describe('How many traces are used in all'),
   prompts: z
     .int()
     .positive()
+    .max(LIMITS.batch)
     .optional()
     .describe("How many of them each step adds (default: a quarter of the stage's prompts)"),
   coefficient: z.number().positive().max(LIMITS.coefficient).default(1).describe('Multiplies their term of the loss'),

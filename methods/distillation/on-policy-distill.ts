@@ -29,6 +29,7 @@ export const onPolicyDistill = defineMethod({
     rewardWeight: z
       .number()
       .min(0)
+      .max(LIMITS.coefficient)
       .optional()
       .describe(
         "Multiplies the verifier's advantage, which is added (default: 1 in an rl stage, 0 in a distill stage)",

@@ -10,8 +10,18 @@ const options = z.strictObject({
   level: z.enum(['token', 'block', 'sequence']).default('token').describe('What shares one weight'),
   blockSize: z.int().positive().max(LIMITS.tokens).default(4).describe('Tokens in a block'),
   discount: z.number().positive().max(1).default(0.999).describe('Multiplies a weight for each token that follows'),
-  minLogRatio: z.number().max(0).default(-0.08).describe("The lowest that one token's log ratio counts as"),
-  maxLogRatio: z.number().min(0).default(0.3).describe("The highest that one token's log ratio counts as"),
+  minLogRatio: z
+    .number()
+    .min(-LIMITS.coefficient)
+    .max(0)
+    .default(-0.08)
+    .describe("The lowest that one token's log ratio counts as"),
+  maxLogRatio: z
+    .number()
+    .min(0)
+    .max(LIMITS.coefficient)
+    .default(0.3)
+    .describe("The highest that one token's log ratio counts as"),
   minWeight: z.number().min(0).max(1).default(0.1).describe('The lowest weight'),
   maxWeight: z.number().min(1).max(LIMITS.coefficient).default(10).describe('The highest weight'),
 });

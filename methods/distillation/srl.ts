@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { ChatFormat } from '../../core/chat-format.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { standardDeviation } from '../../core/statistics.ts';
 import type { Group, Trajectory } from '../../core/trajectory.ts';
@@ -80,6 +81,7 @@ export const srl = defineMethod({
     minSpread: z
       .number()
       .min(0)
+      .max(LIMITS.coefficient)
       .default(0.01)
       .describe("Discard a group whose rewards' standard deviation is below this"),
   }),

@@ -26,7 +26,12 @@ export const acpo = defineMethod({
   options: z.strictObject({
     bins: z.int().positive().max(1000).default(5).describe('Equal ranges of probability'),
     clip: z.number().min(0).max(LIMITS.coefficient).default(CLIP).describe("The clip of a bin whose ratios don't vary"),
-    widening: z.number().min(0).default(3).describe("Added to it per standard deviation of the bin's ratios"),
+    widening: z
+      .number()
+      .min(0)
+      .max(LIMITS.coefficient)
+      .default(3)
+      .describe("Added to it per standard deviation of the bin's ratios"),
   }),
   replaces: ['loss'],
   hooks: {

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod } from '../../core/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { clippedLoss, logRatiosOf } from './ppo-clip.ts';
@@ -17,7 +18,12 @@ export const gspo = defineMethod({
   needs: ['updates'],
   options: z.strictObject({
     low: z.number().min(0).max(1).default(3e-4).describe("How far an answer's ratio may fall below 1"),
-    high: z.number().min(0).default(4e-4).describe("How far an answer's ratio may rise above 1"),
+    high: z
+      .number()
+      .min(0)
+      .max(LIMITS.coefficient)
+      .default(4e-4)
+      .describe("How far an answer's ratio may rise above 1"),
   }),
   parts: () => ['sequence-mean'],
   replaces: ['loss'],

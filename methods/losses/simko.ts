@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod, type TokenScores } from '../../core/method.ts';
 import type { Trajectory } from '../../core/trajectory.ts';
 import { mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
@@ -7,8 +8,13 @@ import { quantile } from './quantile.ts';
 
 const options = z.strictObject({
   smoothing: z.number().min(0).max(1).default(0.01).describe("The share of a rewarded token's push that is spread"),
-  topK: z.int().positive().default(3).describe('The likeliest tokens, over which it is spread'),
-  penalty: z.number().min(1).default(1.1).describe('Multiplies the penalty of a token that was the likeliest'),
+  topK: z.int().positive().max(LIMITS.topK).default(3).describe('The likeliest tokens, over which it is spread'),
+  penalty: z
+    .number()
+    .min(1)
+    .max(LIMITS.coefficient)
+    .default(1.1)
+    .describe('Multiplies the penalty of a token that was the likeliest'),
   quantile: z.number().min(0).max(1).default(0.8).describe("Only tokens above this quantile of their answer's entropy"),
 });
 

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { InputError } from '../../core/errors.ts';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod, type TaskSource } from '../../core/method.ts';
 import type { Random } from '../../core/random.ts';
 import type { Task } from '../../core/task.ts';
@@ -42,10 +43,25 @@ export const rlve = defineMethod({
   needs: ['environment'],
   replaces: ['selector'],
   options: z.strictObject({
-    start: z.int().min(0).default(0).describe("The first top level. The dataset's own difficulty is not used"),
-    window: z.int().min(1).default(4).describe('How many levels are drawn from, the top one included'),
+    start: z
+      .int()
+      .min(0)
+      .max(LIMITS.difficulty)
+      .default(0)
+      .describe("The first top level. The dataset's own difficulty is not used"),
+    window: z
+      .int()
+      .min(1)
+      .max(LIMITS.difficulty)
+      .default(4)
+      .describe('How many levels are drawn from, the top one included'),
     threshold: z.number().min(0).max(1).default(0.9).describe('The accuracy at the top level that opens the next'),
-    prompts: z.int().min(1).default(8).describe("How many prompts' answers that accuracy is measured on"),
+    prompts: z
+      .int()
+      .min(1)
+      .max(LIMITS.problems)
+      .default(8)
+      .describe("How many prompts' answers that accuracy is measured on"),
   }),
   state: (): Record<number, Progress> => ({}),
   hooks: {

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LIMITS } from '../../core/limits.ts';
 import { defineMethod, type LossInput, type LossValue, type StepContext } from '../../core/method.ts';
 import { clampedScore, lastTokenCheck, selfScore, spareToken } from '../../core/self-check.ts';
 import { mean, standardDeviation } from '../../core/statistics.ts';
@@ -10,10 +11,20 @@ const LEAST_SPREAD = 0.1;
 const PROBED_PROBLEMS = 8;
 
 const options = z.strictObject({
-  coefficient: z.number().positive().default(0.1).describe("Multiplies the squared error's term of the loss"),
+  coefficient: z
+    .number()
+    .positive()
+    .max(LIMITS.coefficient)
+    .default(0.1)
+    .describe("Multiplies the squared error's term of the loss"),
   ...lastTokenCheck,
-  warmup: z.int().min(0).default(0).describe('Steps of plain RL before that term is added'),
-  mixAfter: z.int().min(0).default(200).describe('Steps with the term before the score enters the advantage'),
+  warmup: z.int().min(0).max(LIMITS.steps).default(0).describe('Steps of plain RL before that term is added'),
+  mixAfter: z
+    .int()
+    .min(0)
+    .max(LIMITS.steps)
+    .default(200)
+    .describe('Steps with the term before the score enters the advantage'),
   mix: z.number().min(0).max(1).default(0.1).describe("The score's share of the advantage from then on"),
 });
 type Options = z.infer<typeof options>;

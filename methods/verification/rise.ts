@@ -33,8 +33,13 @@ const options = z.strictObject({
     .optional()
     .describe('Gives the gradings a term of their own, times this (default: one term with the solutions)'),
   solve: z.boolean().default(true).describe('Train on the solutions too'),
-  mismatch: z.number().lt(1).default(-0.5).describe('The reward of a wrong verdict. A right one earns 1'),
-  unreadable: z.number().lt(1).default(-1).describe('The reward of a grading with no verdict'),
+  mismatch: z
+    .number()
+    .min(-LIMITS.coefficient)
+    .lt(1)
+    .default(-0.5)
+    .describe('The reward of a wrong verdict. A right one earns 1'),
+  unreadable: z.number().min(-LIMITS.coefficient).lt(1).default(-1).describe('The reward of a grading with no verdict'),
   ...writtenCheck,
 });
 type Options = z.infer<typeof options>;

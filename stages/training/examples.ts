@@ -11,7 +11,7 @@ import { problemKey } from '../../datasets/curation/identity.ts';
 import { sha256 } from '../../infra/files.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { composeHooks } from '../../methods/compose.ts';
-import { chooseMethods } from '../../methods/registry.ts';
+import { plannedMethods } from '../../methods/registry.ts';
 import { endingInTrace, sftSequences } from '../../methods/rollouts/traces.ts';
 import { askAll, batchesOf, type Response, responsesShard } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
@@ -91,7 +91,7 @@ async function tracedTasks(attempt: Attempt<DistillSettings>, text: ModelText): 
 
 async function chosenByMethods(attempt: Attempt<DistillSettings>, all: Task[]): Promise<Task[]> {
   const { settings } = attempt.stage;
-  const methods = chooseMethods(settings, (await loadPlugins(attempt.plugins)).methods);
+  const methods = plannedMethods(settings, (await loadPlugins(attempt.plugins)).methods);
   return composeHooks(settings.kind, methods, {}).traces(all, {
     settings,
     async verify(tasks) {

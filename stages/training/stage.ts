@@ -3,7 +3,7 @@ import type { TrainingSettings } from '../../core/plan.ts';
 import type { Metrics, StageOutput } from '../../core/records.ts';
 import { mean } from '../../core/statistics.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
-import { aheadOf, chooseMethods } from '../../methods/registry.ts';
+import { aheadOf, plannedMethods } from '../../methods/registry.ts';
 import { readOutline } from '../../models/outline.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { trainedWeights } from '../sizes.ts';
@@ -27,7 +27,7 @@ async function trainerOf(training: Training, rateAt: (step: number) => number | 
   const present = { lastStep: Number.POSITIVE_INFINITY, seed: training.seed, settings: training.settings };
   const eras = [...(training.attempt.stage.eras ?? []), present].map(({ lastStep, seed, settings }) => {
     const own = { ...training, settings, seed, steps: stepCount(settings, training.tasks.length) };
-    return { lastStep, trainer: createTrainer(own, chooseMethods(settings, methods), rateAt) };
+    return { lastStep, trainer: createTrainer(own, plannedMethods(settings, methods), rateAt) };
   });
   const at = (step: number): Trainer => eras.find(({ lastStep }) => step <= lastStep)!.trainer;
   return {
@@ -41,7 +41,7 @@ async function trainerOf(training: Training, rateAt: (step: number) => number | 
 async function longestLag({ stage, plugins }: Attempt<TrainingSettings>): Promise<number | undefined> {
   const { methods } = await loadPlugins(plugins);
   const all = [stage, ...(stage.eras ?? [])].map(({ settings }) => settings);
-  const lags = all.flatMap((settings) => aheadOf(chooseMethods(settings, methods), settings)?.lag ?? []);
+  const lags = all.flatMap((settings) => aheadOf(plannedMethods(settings, methods), settings)?.lag ?? []);
   return lags.length > 0 ? Math.max(...lags) : undefined;
 }
 

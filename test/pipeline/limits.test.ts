@@ -6,19 +6,22 @@ import { parseRecipe, recipeJsonSchema } from '../../core/recipe.ts';
 import { environments } from '../../datasets/environments/registry.ts';
 import { FolderStore } from '../../infra/store/folder-store.ts';
 import { library } from '../../methods/library.ts';
+import { chooseMethods, plannedMethods } from '../../methods/registry.ts';
 import { CHECKERS } from '../../methods/strategies/checkers.ts';
 import { strategies } from '../../methods/strategies/index.ts';
+import { ourTools } from '../../stages/episodes/tools.ts';
 import { verifiers } from '../../verifiers/registry.ts';
 import { newStore } from '../durability/support.ts';
 import { plan, tinyRecipe } from '../support/pipeline.ts';
 
 const tiny = join(import.meta.dirname, '../cases/runs/tiny.yaml');
 
-/** The places in a JSON Schema of numbers with no upper limit of their own. A seed may be any whole number. */
+/** The places in a JSON Schema of numbers that lack a limit on either side. A seed may be any whole number. */
 function unlimited(schema, place) {
   if (typeof schema !== 'object' || schema === null || place.endsWith('.seed')) return [];
-  const limit = schema.maximum ?? schema.exclusiveMaximum ?? schema.const ?? Number.POSITIVE_INFINITY;
-  if (['number', 'integer'].includes(schema.type)) return limit < Number.MAX_SAFE_INTEGER ? [] : [place];
+  const limits = [schema.minimum ?? schema.exclusiveMinimum, schema.maximum ?? schema.exclusiveMaximum];
+  const isLimited = 'const' in schema || limits.every((limit) => Math.abs(limit) < Number.MAX_SAFE_INTEGER);
+  if (['number', 'integer'].includes(schema.type)) return isLimited ? [] : [place];
   // The definitions hold only "any JSON", for values that Temper hands on unread.
   const inner = Object.entries(schema).filter(([key]) => !['definitions', '$defs'].includes(key));
   return inner.flatMap(([key, value]) => unlimited(value, `${place}.${key}`));
@@ -26,7 +29,14 @@ function unlimited(schema, place) {
 
 it('has a limit for every number of a recipe, and of the options of all that it can name', async () => {
   const checkers = Object.entries(CHECKERS).map(([name, options]) => ({ name, options }));
-  const owners = [...Object.values(library).flat(), ...strategies, ...checkers, ...(await verifiers([])), ...(await environments([]))];
+  const owners = [
+    ...ourTools,
+    ...Object.values(library).flat(),
+    ...strategies,
+    ...checkers,
+    ...(await verifiers([])),
+    ...(await environments([])),
+  ];
   const inOptions = owners.flatMap(({ name, options }) =>
     options ? unlimited(z.toJSONSchema(options, { io: 'input', unrepresentable: 'any' }), name) : [],
   );
@@ -60,6 +70,12 @@ it('lets the numbers of a stored run stand, but no new one pass a limit', () => 
   expect(() => parseRecipe({ ...stored, durability: { maxIdleDeaths: 2e9 } }, stored)).toThrow(
     /maxIdleDeaths: the limit/,
   );
+});
+
+it("lets the options of a stored run's methods stand", () => {
+  const settings = { kind: 'rl', methods: [{ name: 'truncated-is', cap: 1e9 }] };
+  expect(plannedMethods(settings, [])[0].options).toEqual({ cap: 1e9, level: 'token', mask: false });
+  expect(() => chooseMethods(settings, [])).toThrow(/cap: the limit is 1,000,000/);
 });
 
 it('refuses a store that cannot be written to, in the plan', async () => {

@@ -2,6 +2,7 @@ import { realpathSync, statSync } from 'node:fs';
 import { isAbsolute, join, resolve } from 'node:path';
 import { z } from 'zod';
 import { InputError } from '../../core/errors.ts';
+import { LIMITS } from '../../core/limits.ts';
 import type { Verdict } from '../../core/verifier.ts';
 import { Access } from '../../infra/access.ts';
 import { errorVerdict, type PreparedVerifier } from '../grade.ts';
@@ -16,7 +17,12 @@ import { textOf } from './tests.ts';
 
 const options = z.strictObject({
   folder: z.string().optional().describe('Where the database files that rows name are'),
-  maxSteps: z.int().positive().default(200_000_000).describe("Steps of SQLite's virtual machine, for each query"),
+  maxSteps: z
+    .int()
+    .positive()
+    .max(LIMITS.totalTokens)
+    .default(200_000_000)
+    .describe("Steps of SQLite's virtual machine, for each query"),
   cpuSeconds: z.int().min(1).max(600).default(30),
   memoryMb: z.int().min(64).max(16_384).default(1024),
   outputMb: z.int().min(1).max(256).default(64),

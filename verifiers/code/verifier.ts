@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { messageOf } from '../../core/errors.ts';
+import { LIMITS } from '../../core/limits.ts';
 import type { Verdict, VerifierInput } from '../../core/verifier.ts';
 import { errorVerdict, type PreparedVerifier } from '../grade.ts';
 import type { Runtime } from '../sandbox/runtimes.ts';
@@ -41,7 +42,12 @@ const options = z.strictObject({
   cpuSeconds: z.int().min(1).max(600).default(4).describe('For all unit tests together, or for each case'),
   memoryMb: z.int().min(64).max(16_384).default(1024),
   outputMb: z.int().min(1).max(256).default(16),
-  tolerance: z.number().min(0).default(1e-6).describe('For decimal numbers that a case prints or returns'),
+  tolerance: z
+    .number()
+    .min(0)
+    .max(LIMITS.coefficient)
+    .default(1e-6)
+    .describe('For decimal numbers that a case prints or returns'),
 });
 export type CodeOptions = z.infer<typeof options>;
 

@@ -11,7 +11,12 @@ import { BeyondLimit, LIMITS, Unreadable } from './limits.ts';
 import { calculate } from './reals.ts';
 
 const options = z.strictObject({
-  decimals: z.int().min(1).default(6).describe('A decimal with so many places stands for a value that rounds to it'),
+  decimals: z
+    .int()
+    .min(1)
+    .max(LIMITS.exactDigits)
+    .default(6)
+    .describe('A decimal with so many places stands for a value that rounds to it'),
   tolerance: z.number().min(0).max(0.5).default(0).describe('Relative error allowed, unless the gold is an integer'),
 });
 

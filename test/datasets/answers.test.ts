@@ -80,3 +80,19 @@ test('a few problems with options do not make a dataset multiple choice', () => 
   const tasks = [...rows, { question: 'Q', answer: '7' }].map((row) => taskFromRow(row));
   expect([commonVerifier(tasks.slice(0, 2)), commonVerifier(tasks)]).toEqual(['choice', 'math']);
 });
+
+test.each([
+  ['puzzles.jsonl', '{"target": 98, "nums": [44, 19, 35]}\n'],
+  ['puzzles.csv', 'target,nums\n98,[44 19 35]\n'],
+])('a Countdown puzzle with no prompt is given one: %s', async (name, content) => {
+  const { tasks } = await readContent(name, content);
+  expect([tasks[0].prompt[0].content, commonVerifier(tasks)]).toEqual([
+    expect.stringContaining('Make 98 from 44, 19, 35'),
+    'countdown',
+  ]);
+});
+
+test("verl's Countdown rows get countdown, and a sum whose target is its answer does not", async () => {
+  expect(await verifierOf(join(cases, 'countdown-files/rows.jsonl'))).toBe('countdown');
+  expect(commonVerifier([taskFromRow({ question: 'Add 2 and 3', nums: [2, 3], target: 5 })])).toBe('math');
+});

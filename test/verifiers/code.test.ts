@@ -196,6 +196,11 @@ onLinux('python on LiveCodeBench and APPS rows', () => {
     ['correct', leetcode('search', '[2]', '3'), 'class Solution:\n    def search(self, x): return pow(x[0], 3, 5)'],
     ['correct', contest('4 6', '2'), 'from __future__ import annotations\nprint(gcd(*map(int, stdin.read().split())))'],
     ['correct', contest('4', '2'), 'if __name__ == "__main__": print(int(input()) / 2)'],
+    [
+      'correct',
+      { input_output: '{"inputs": [[9007199254740993, 4.0]], "outputs": ["16 3"]}' },
+      'print(int(input()) % 9007199254740977, len(input()))',
+    ],
     ['wrong', { inputs: ['4'], outputs: ['2'] }, 'print(isqrt(int(input())))'],
     ['wrong', { test: 'assert f(4) == 2' }, 'def f(x): return isqrt(x)'],
   ])('gives %s on %j to %j', async (verdict, row, response) => {

@@ -46,5 +46,8 @@ export function parseExactly(json: string): unknown {
   return JSON.parse(tagged);
 }
 
+/** A value from `parseExactly` as text, with a number spelt as it was stored. */
+export const exactText = (value: unknown): string => String(value).replaceAll(JSON.parse(`"${VERBATIM}"`), '');
+
 export const exactJson = (value: unknown): string =>
   JSON.stringify(value).replace(/"\\u0000verbatim:([^"]*)"(:?)/g, (_, text, colon) => (colon ? `"${text}":` : text));

@@ -1,6 +1,6 @@
 import { messageOf } from '../../core/errors.ts';
 import { structured } from '../../datasets/formats/json-value.ts';
-import { exactJson, isPacked, parseExactly, unpacked } from './stored-tests.ts';
+import { exactJson, exactText, isPacked, parseExactly, unpacked } from './stored-tests.ts';
 
 type Row = Record<string, unknown>;
 type Pair = [input: unknown, output: unknown];
@@ -109,7 +109,7 @@ function isJson(text: string): boolean {
   }
 }
 
-const lines = (value: unknown): string => (Array.isArray(value) ? value.join('\n') : String(value));
+const lines = (value: unknown): string => exactText(Array.isArray(value) ? value.join('\n') : value);
 
 function inColumn<T>(column: string, read: () => T): T {
   try {
@@ -132,7 +132,9 @@ function casesIn(columns: Row, row: Row): Tests | undefined {
   }
   const all = holders.flatMap(({ column, text, value }) =>
     inColumn(column, () => {
-      const found = name ? pairs(text, parseExactly) : pairs(value);
+      const parsed = pairs(value);
+      // Cases that are all text lose nothing in JSON.parse, and may be far too large to read twice.
+      const found = parsed.flat().every((side) => typeof side === 'string') ? parsed : pairs(text, parseExactly);
       const rest = isRecord(value) ? { ...value, fn_name: '' } : value;
       if (found.length === 0 && casesOnly.test(column) && !isEmpty(rest))
         throw new Error('it holds no inputs and outputs, as JSON or packed');

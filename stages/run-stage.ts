@@ -12,6 +12,7 @@ import type { Attempt } from './attempt/attempt.ts';
 import { borrowOutcome, cacheKeyOf, findCached } from './attempt/cache.ts';
 import { keysOfParts, Parts } from './attempt/parts.ts';
 import { changedFolder, changedPlugin, refuseChangedPlugins } from './attempt/plugin-check.ts';
+import { checkTokenIds } from './attempt/token-check.ts';
 import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './attempt/workspace.ts';
 import { otherEngines } from './shards/engines.ts';
 import { Shards, ShardsWanted } from './shards/shards.ts';
@@ -37,6 +38,7 @@ const runners: {
 
 async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Waiting> {
   try {
+    await checkTokenIds(attempt);
     const ended = await runners[attempt.stage.settings.kind](attempt as Attempt<never>);
     if (!('kind' in ended)) return { output: ended, warnings };
     await attempt.parts.commit();

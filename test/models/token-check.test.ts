@@ -1,24 +1,38 @@
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, onTestFinished, test, vi } from 'vitest';
-import { findPython } from '../../engines/torch/python.ts';
-import { requireSameTokenIds } from '../../engines/torch/token-check.ts';
+import { describe, expect, test, vi } from 'vitest';
+import { newStore } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
-import { copyOf, editJson, expectRefusal } from './support.ts';
+import { runInProcess } from '../support/pipeline.ts';
+import { python, stubEnv, TORCH } from '../torch/support.ts';
+import { editJson, expectRefusal, tinyModel } from './support.ts';
 
-const python = findPython();
+vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
 
 describe.skipIf(!python)('the check against AutoTokenizer (needs temper doctor --engine torch --install)', () => {
-  test('fails on a difference, and shows it', async () => {
-    vi.stubEnv('TEMPER_PYTHON', python);
-    vi.stubEnv('TEMPER_CACHE', temporaryFolder());
-    onTestFinished(() => void vi.unstubAllEnvs());
-    const folder = copyOf(join(import.meta.dirname, '../cases/tokenizers/qwen3'));
+  test('fails a run on the torch engine before its first step, and shows the difference', async () => {
+    stubEnv('TEMPER_PYTHON', python);
+    const [model, data] = [await tinyModel(), temporaryFolder()];
     // Temper never splits a special token, and with this setting transformers does.
-    editJson(join(folder, 'tokenizer_config.json'), { split_special_tokens: true });
-    const texts = ['In 2023 <think>', 'half a pair \ud83d', 'hello<|endoftext|>'];
+    editJson(join(model, 'tokenizer_config.json'), { split_special_tokens: true });
+    const rows = ['In 2023?', 'half a pair \ud83d'].map((question) => JSON.stringify({ question, answer: '4', solution: '4' }));
+    writeFileSync(join(data, 'rows.jsonl'), rows.join('\n'));
+    const recipe = {
+      name: 'tiny',
+      model,
+      engine: TORCH,
+      datasets: { train: { path: data, validation: 0 } },
+      stages: [{ kind: 'distill', data: 'train', steps: 1 }],
+    };
+    const steps: number[] = [];
     await expectRefusal(
-      requireSameTokenIds({ folder, name: 'org/tiny', texts, scratch: temporaryFolder() }),
-      /org\/tiny gets other token ids.*Qwen2Tokenizer.* 1 of 3 texts.*Temper has \[.*288\] and transformers \[/,
+      runInProcess(newStore(), recipe, {
+        allow: [model, data],
+        onProgress: ({ stage, step }) => void (stage === 'distill' && step && steps.push(step)),
+      }),
+      // The two prompts differ once the template has put its tokens in. Their bare texts and the answer agree.
+      /gets other token ids.*TokenizersBackend.* 2 of 5 texts.*Temper has \[258, .*\] and transformers \[60, /,
     );
-  });
+    expect(steps).toEqual([]);
+  }, 120_000);
 });

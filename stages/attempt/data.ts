@@ -1,4 +1,5 @@
 import { gunzipSync } from 'node:zlib';
+import type { PinnedDataset } from '../../core/dataset-spec.ts';
 import type { Ask } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
 import { canonicalJson } from '../../core/json.ts';
@@ -28,6 +29,13 @@ interface Surroundings {
 
 /** The dataset whose verifier, chat settings and validation share govern a task: a mix keeps each task's own. */
 export const datasetOf = (task: Task, name: string): string => task.source ?? name;
+
+/** A plan of the first release took a table's quotes and numbers as they came, and a stored run cannot add the keys. */
+function plannedDataset({ datasets, resultsVersion }: Plan, name: string): PinnedDataset {
+  const dataset = datasets[name]!;
+  if (resultsVersion !== undefined) return dataset;
+  return { ...dataset, spec: { decimal: '.', quoting: 'standard', ...dataset.spec } };
+}
 
 export interface GradedCase {
   task: Task;
@@ -61,7 +69,7 @@ export class StageData {
   async *stream(name: string, onBadRow?: (row: BadRow) => void): AsyncIterable<Task> {
     const { store, plan, stage, inputs, plugins, signal } = this.#around;
     const curator = stage.data[name];
-    if (!curator) return yield* readTasks(plan.datasets[name]!, { plugins, signal, onBadRow });
+    if (!curator) return yield* readTasks(plannedDataset(plan, name), { plugins, signal, onBadRow });
     for (const shard of inputs[curator]!.data!.kept) {
       signal.throwIfAborted();
       const lines = gunzipSync(await readBlob(store, shard))

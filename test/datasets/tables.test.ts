@@ -4,7 +4,9 @@ import { describe, expect, test } from 'vitest';
 import { InputError } from '../../core/errors.ts';
 import { readCsv } from '../../datasets/formats/csv.ts';
 import type { FileRecord, FileSpec } from '../../datasets/formats/record.ts';
-import { collect, readContent, readPath } from './files.ts';
+import { pinDataset } from '../../datasets/pin.ts';
+import { StageData } from '../../stages/attempt/data.ts';
+import { anything, collect, folderWith, readContent, readPath } from './files.ts';
 
 const caseFile = (name: string): string => join(import.meta.dirname, '../cases/tables', name);
 const answersOf = ({ pairs }: { pairs: string[][] }): string[] => pairs.map(([, answer]) => answer!);
@@ -160,6 +162,17 @@ describe('the decimal mark', () => {
       }),
       { seed: 15, numRuns: 100 },
     ));
+});
+
+test('a run of the first release reads its table as it did, where a new run is asked for the decimal mark', async () => {
+  const path = folderWith({ 'a.csv': 'question,answer\nA?,"1,125"\nB?,7\n' });
+  const datasets = { train: await pinDataset('train', { path }, anything) };
+  async function answersUnder(resultsVersion?: number): Promise<string[]> {
+    const data = new StageData({ plan: { datasets, resultsVersion }, stage: { data: {}, plugins: {} }, plugins: [] });
+    return (await collect(data.stream('train'))).map(({ answer }) => answer);
+  }
+  expect(await answersUnder(undefined)).toEqual(['1,125', '7']);
+  await expect(answersUnder(2)).rejects.toThrow(/Set decimal/);
 });
 
 test('columns with one name are all kept', async () => {

@@ -39,10 +39,13 @@ export function field(row: Row, ...names: string[]): unknown {
   return undefined;
 }
 
+/** The shortest digits that give the double, with no exponent. BigInt would spell 6.02e23 as 601999999999999995805696. */
 function plainNumber(value: number): string {
-  if (Number.isInteger(value)) return BigInt(value).toString();
-  const [, sign, digit, rest, exponent] = /^(-?)(\d)\.?(\d*)e-(\d+)$/.exec(String(value)) ?? [];
-  return exponent ? `${sign}0.${'0'.repeat(Number(exponent) - 1)}${digit}${rest}` : String(value);
+  const [, sign, digit, rest = '', exponent] = /^(-?)(\d)\.?(\d*)e([-+]\d+)$/.exec(String(value)) ?? [];
+  if (!exponent) return String(value);
+  const power = Number(exponent);
+  if (power > 0) return `${sign}${digit}${rest.padEnd(power, '0')}`;
+  return `${sign}0.${'0'.repeat(-power - 1)}${digit}${rest}`;
 }
 
 /** A value as a prompt or an answer spells it. */

@@ -30,13 +30,25 @@ function parserOptions(delimiter: string, spec: FileSpec): Options {
 
 /** The delimiter is the one under which an early row looks most like a header. */
 function findDialect(head: string, spec: FileSpec): Dialect | undefined {
-  const dialects: Dialect[] = [];
+  const dialects: (Dialect & { isInCell: boolean })[] = [];
   for (const delimiter of spec.delimiter ? [spec.delimiter] : [',', '\t', ';', '|']) {
-    const options = { ...parserOptions(delimiter, spec), to: maxTitleRows, skip_records_with_error: true };
-    const header = findHeader(parseAll(head, options), spec);
-    if (header) dialects.push({ delimiter, header });
+    const options = { ...parserOptions(delimiter, spec), to: maxTitleRows, skip_records_with_error: true, raw: true };
+    const rows = parseAll(head, options) as unknown as { record: string[]; raw: string }[];
+    const header = findHeader(
+      rows.map(({ record }) => record),
+      spec,
+    );
+    if (!header) continue;
+    // Under the wrong delimiter, a table that a quoted cell holds can pass for the file's own.
+    const quotesAbove = rows.slice(0, header.position).flatMap(({ raw }) => raw.match(/"/g) ?? []);
+    dialects.push({ delimiter, header, isInCell: quotesAbove.length % 2 === 1 });
   }
-  return dialects.sort((a, b) => b.header.score - a.header.score || a.header.position - b.header.position)[0];
+  return dialects.sort(
+    (a, b) =>
+      Number(a.isInCell) - Number(b.isInCell) ||
+      b.header.score - a.header.score ||
+      a.header.position - b.header.position,
+  )[0];
 }
 
 function requireDialect(head: string, spec: FileSpec): Dialect {

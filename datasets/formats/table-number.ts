@@ -77,7 +77,8 @@ export async function numberStyleOf(
   stated?: '.' | ',',
 ): Promise<NumberStyle> {
   const first: Partial<Record<Evidence, Answer>> = {};
-  let isPadded = true;
+  // A workbook stores numbers as numbers, so its text is as someone typed it.
+  let isPadded = delimiter !== undefined;
   for await (const { line, text: cell } of answers) {
     const text = cell.trim();
     const evidence = evidenceOf(text, delimiter);

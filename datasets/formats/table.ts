@@ -79,13 +79,16 @@ async function* bodyOf({ header, rows }: Table): AsyncIterable<TableRow> {
   }
 }
 
-function rowOf(cells: Cell[], names: string[], { delimiter }: Table, spec: FileSpec): Row {
-  if (cells.join('').length > rowSizeLimit(spec)) throw new RowError(tooLarge(rowSizeLimit(spec)));
-  const width = names.findLastIndex(Boolean) + 1;
-  if (!cells.slice(width).every(isBlank) && cells.length > names.length) {
-    const fix = `put quotes round a cell that contains ${JSON.stringify(delimiter)}`;
-    throw new RowError(`the row has ${cells.length} cells and the header ${names.length}; ${fix}`);
+/** Whether some row of the header's width ends in an empty cell. */
+async function hasOptionalLastColumn(table: Table): Promise<boolean> {
+  for await (const { cells } of bodyOf(table)) {
+    if (cells.length === table.header.names.length && isBlank(cells.at(-1))) return true;
   }
+  return false;
+}
+
+function rowOf(cells: Cell[], names: string[], spec: FileSpec): Row {
+  if (cells.join('').length > rowSizeLimit(spec)) throw new RowError(tooLarge(rowSizeLimit(spec)));
   return Object.fromEntries(
     names.flatMap((name, i) => {
       const cell = cells[i] ?? '';
@@ -116,10 +119,22 @@ export async function* readTable(table: Table, spec: FileSpec): AsyncIterable<Fi
     return tableNumber(cell, style);
   }
 
+  // An empty cell too many is only a trailing delimiter, unless it may be the last column's, pushed out of its place.
+  let mayBePushedOut: boolean | undefined;
+  async function refuseExtraCells(cells: Cell[]): Promise<void> {
+    if (cells.slice(names.findLastIndex(Boolean) + 1).every(isBlank)) {
+      mayBePushedOut ??= Boolean(names.at(-1)) && (await hasOptionalLastColumn(table));
+      if (!mayBePushedOut) return;
+    }
+    const fix = `put quotes round a cell that contains ${JSON.stringify(table.delimiter)}`;
+    throw new RowError(`the row has ${cells.length} cells and the header ${names.length}; ${fix}`);
+  }
+
   for await (const { line, cells } of bodyOf(table)) {
     let record: FileRecord;
     try {
-      const row = rowOf(cells, names, table, spec);
+      if (cells.length > names.length) await refuseExtraCells(cells);
+      const row = rowOf(cells, names, spec);
       if (answer && typeof row[answer] === 'string') row[answer] = await answerOf(row[answer], row);
       record = { line, row };
     } catch (error) {

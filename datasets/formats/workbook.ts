@@ -10,18 +10,34 @@ interface Sheet {
   rows: Cell[][];
 }
 
-/** Excel stores a date, a time of day and the two together alike, as days since the end of 1899. */
+const HOUR_MS = 3_600_000;
+/** Day 0 of a workbook is one of these. Macs once counted from the second. */
+const [epoch1900, epoch1904] = [Date.UTC(1899, 11, 30), Date.UTC(1904, 0, 1)];
+/** Excel's calendar is wrong before this, so a smaller count of days is a length of time. */
+const firstDate = Date.UTC(1900, 2, 1);
+
+/** Excel stores a date, a time of day and a duration alike, as a count of days. */
 function dateText(date: Date): string {
-  const [day = '', time = ''] = date
+  // The library rounds down, and a count of days is seldom exact: 10:10 can come as 10:09:59.999.
+  const instant = date.getTime() + (date.getUTCMilliseconds() === 999 ? 1 : 0);
+  const [day = '', time = ''] = new Date(instant)
     .toJSON()
     .replace(/(\.000)?Z$/, '')
     .split('T');
-  if (day < '1900') return time;
+  if (instant >= epoch1900 && instant < firstDate) {
+    return String(Math.floor((instant - epoch1900) / HOUR_MS)).padStart(2, '0') + time.slice(2);
+  }
+  if (instant > epoch1904 && instant < epoch1904 + 24 * HOUR_MS) return time;
   return time === '00:00:00' ? day : `${day}T${time}`;
 }
 
-/** Some writers store an integer with more digits than a double holds. */
-const parseNumber = (text: string): number | string => (/^-?\d{16,}$/.test(text) ? text : Number(text));
+function parseNumber(text: string): number | string {
+  // Some writers store an integer with more digits than a double holds.
+  if (/^-?\d{16,}$/.test(text)) return text;
+  // Others round it to 15 or 16 digits. As text, such an answer is set aside like one in a CSV file.
+  const shortest = Number(text).toExponential();
+  return /\.\d{13,}e\+(1[5-9]|[2-9]\d)$/.test(shortest) ? shortest.toUpperCase() : Number(text);
+}
 
 async function sheetsOf(path: string): Promise<Sheet[]> {
   try {

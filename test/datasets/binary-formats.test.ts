@@ -49,6 +49,17 @@ describe('a workbook', () => {
     expect(bad).toEqual([{ place: `${fixture('problems.xlsx')}:11`, reason: 'the answer is empty' }]);
   });
 
+  test.each([
+    ['times.xlsx', ['50:30:00']],
+    ['times-1904.xlsx', []],
+  ])('%s keeps its times, and sets aside a number that was rounded', async (name, durations) => {
+    const { tasks, bad } = await readPath(fixture(name));
+    const moments = [10, 11, 12, 13].map((minute) => `2024-03-05T10:${minute}:00`);
+    const others = ['10:10:00', '3.0', '602214076000000000000000'];
+    expect(tasks.map(({ answer }) => answer)).toEqual([...moments, ...others, ...durations]);
+    expect(bad).toMatchObject([{ reason: expect.stringMatching(/rounded the answer to 1.2345\d+E\+19/) }]);
+  });
+
   test('with several tables needs sheet', async () => {
     const path = fixture('splits.xlsx');
     await expect(readPath(path)).rejects.toThrow(/several of its sheets hold tables \("train", "test"\). Set sheet/);

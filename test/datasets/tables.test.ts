@@ -175,6 +175,22 @@ test('a run of the first release reads its table as it did, where a new run is a
   await expect(answersUnder(2)).rejects.toThrow(/Set decimal/);
 });
 
+test('a table inside a cell does not give the header', async () => {
+  const rows = [['maths', 'Mark these:\n| question | answer |\n| 1+1 | 3 |']];
+  expect(cellsOf(await read(written([['topic', 'prompt'], ...rows], {})))).toEqual(rows);
+});
+
+test('a trailing delimiter is passed over, unless an unquoted one may have shifted the cells', async () => {
+  expect(cellsOf(await read('question,answer\nA?,1,\nB?,2\n'))).toEqual([
+    ['A?', '1'],
+    ['B?', '2'],
+  ]);
+  expect(cellsOf(await read('question,answer,note\nWhat is 1,000 + 1?,1001,\nB?,2,\n'))).toEqual([
+    { line: 2, reason: expect.stringMatching(/4 cells and the header 3/) },
+    ['B?', '2', ''],
+  ]);
+});
+
 test('columns with one name are all kept', async () => {
   expect(await read('question,note,note\nQ,a,b\n')).toEqual([
     { line: 2, row: { question: 'Q', note: 'a', 'note.1': 'b' } },

@@ -15,7 +15,9 @@ describe.skipIf(!python)('the check against AutoTokenizer (needs temper doctor -
     const [model, data] = [await tinyModel(), temporaryFolder()];
     // Temper never splits a special token, and with this setting transformers does.
     editJson(join(model, 'tokenizer_config.json'), { split_special_tokens: true });
-    const rows = ['In 2023?', 'half a pair \ud83d'].map((question) => JSON.stringify({ question, answer: '4', solution: '4' }));
+    const rows = ['In 2023?', 'half a pair \ud83d'].map((question) =>
+      JSON.stringify({ question, answer: '4', solution: '4' }),
+    );
     writeFileSync(join(data, 'rows.jsonl'), rows.join('\n'));
     const recipe = {
       name: 'tiny',

@@ -47,6 +47,9 @@ async function* unzstd(path: string): AsyncIterable<Uint8Array> {
     try {
       decompressor.push(chunk, isLast);
     } catch (error) {
+      // The library cannot hold the window of `zstd --long=31`.
+      if (error instanceof RangeError)
+        throw new InputError('its zstd window is too large. Unpack it with zstd -d --long=31.');
       throw new InputError(`the zstd data is damaged or cut short (${messageOf(error)}). Download it again.`);
     }
     return blocks.splice(0);

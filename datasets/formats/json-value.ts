@@ -5,12 +5,13 @@ import { maxNesting, tooDeep } from './record.ts';
 const stringOrBare =
   /"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|,(?=\s*(?:[\]}]|$))|-?Infinity|NaN|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/gs;
 
-/** Quotes numbers that a double would round, turns Python's NaN and Infinity into null, and drops trailing commas. */
+/** Quotes numbers that a double would round and Python's Infinity, turns NaN into null, and drops trailing commas. */
 function repaired(text: string): string {
   return text.replace(stringOrBare, (token) => {
     if (token.startsWith('"')) return token;
     if (token === ',') return '';
-    if (/^-?[IN]/.test(token)) return 'null';
+    if (token === 'NaN') return 'null';
+    if (token.endsWith('Infinity')) return `"${token}"`;
     const [, integer] = /^(-?\d{16,})(?:\.0+)?$/.exec(token) ?? [];
     if (integer) return Number.isSafeInteger(Number(integer)) ? token : `"${integer}"`;
     // A printed double has at most 17 significant digits, so a number with more never was one.

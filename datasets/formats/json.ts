@@ -121,12 +121,21 @@ class ValueScanner {
   }
 }
 
+/** What pandas' `to_json` writes by default: for each column, its values by the row's number. */
+function fromColumns(object: Row): Row[] | undefined {
+  const columns = Object.entries(object);
+  const indexOf = (column: unknown): string => (isRow(column) ? Object.keys(column).join() : '');
+  const index = indexOf(columns[0]?.[1]);
+  if (!/^\d[\d,]*$/.test(index) || columns.some(([, column]) => indexOf(column) !== index)) return undefined;
+  return index.split(',').map((at) => Object.fromEntries(columns.map(([name, column]) => [name, (column as Row)[at]])));
+}
+
 /** The rows inside `{ "data": [...] }` or `{ "id": {...}, ... }`; undefined if the object is itself a row. */
 function unwrap(object: Row, spec: FileSpec): unknown[] | undefined {
   const entries = Object.entries(object);
   const looksLikeRow = (value: unknown): boolean =>
     isRow(value) && Object.keys(value).some((name) => isKnownColumn(name, spec));
-  if (looksLikeRow(object)) return undefined;
+  if (looksLikeRow(object)) return fromColumns(object);
   const lists = entries.filter(([, value]) => Array.isArray(value) && looksLikeRow(value[0]));
   if (lists.length > 1) {
     const names = lists.map(([name]) => name).join(', ');

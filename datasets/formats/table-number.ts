@@ -30,6 +30,11 @@ export function refuseDamagedAnswer(cell: string): void {
   if (/^-?\d([.,]\d+)?E\+(1[1-9]|[2-9]\d)$/.test(text)) {
     throw new RowError(`a spreadsheet has rounded the answer to ${text}; format the column as text and save it again`);
   }
+  if (/^\(([$€£]\d[\d,]*|[$€£]?(\d+|\d{1,3}(,\d{3})+)\.\d+)\)$/.test(text)) {
+    throw new RowError(
+      `the answer ${text} may be negative, as in accounts; write it with a minus sign, or no brackets`,
+    );
+  }
   if (/^#(N\/A|NAME\?|VALUE!|REF!|DIV\/0!|NUM!)$/.test(text)) {
     throw new RowError(`the answer is a spreadsheet's error, ${text}`);
   }

@@ -89,6 +89,11 @@ test('zstd is read across its frames', async () => {
   expect(pairs).toEqual(Array.from({ length: 600 }, (_, i) => [`Q${i}`, `${i}`]));
 });
 
+test('a zstd window of 2 GiB is not taken for damage', () =>
+  expect(readContent('a.jsonl.zst', Buffer.from('28b52ffd00a81100007b7d'.padEnd(64, '0'), 'hex'))).rejects.toThrow(
+    /zstd -d --long=31/,
+  ));
+
 test.each([
   ['rows.jsonl.zst', -20, /zstd data is damaged or cut short/],
   ['problems.xlsx', 2500, /not a whole .xlsx workbook/],

@@ -11,6 +11,7 @@ const rows = pairs.map(([question, answer]) => ({ question, answer: Number(answe
 const quoted = `"${pairs[0][0].replaceAll('"', '""')}"`;
 const table = (d, header = `question${d}answer`) => `${header}\n${quoted}${d}27\nHalf of 5?${d}2.5\n`;
 const utf16 = (text) => Buffer.from(`\uFEFF${text}`, 'utf16le');
+const byNumber = (name) => ({ ...rows.map((row) => row[name]) });
 const goodRows = (count) => jsonl(Array.from({ length: count }, (_, i) => ({ question: `Q${i}`, answer: i })));
 const fixture = (name) => new URL(`../fixtures/datasets/${name}`, import.meta.url).pathname;
 
@@ -29,6 +30,7 @@ describe('files as people save them', () => {
     ['commented.json', `// by hand\n${JSON.stringify(rows, null, 2)}`],
     ['wrapped.json', JSON.stringify({ version: 1, data: rows })],
     ['keyed.json', JSON.stringify({ a: rows[0], b: rows[1] }, null, 1)],
+    ['pandas.json', JSON.stringify({ question: byNumber('question'), answer: byNumber('answer') })],
     ['zipped.jsonl.gz', gzipSync(jsonl(rows))],
     ['zipped-without-a-name', gzipSync(jsonl(rows))],
     ['plain.csv', table(',')],
@@ -76,7 +78,15 @@ describe('files as people save them', () => {
   });
 
   test('numbers keep their digits', async () => {
-    const answers = ['123456789012345678901234567890', '-9007199254740993', '1e21', '1e-7', '123456789.0123456789'];
+    const answers = [
+      '123456789012345678901234567890',
+      '-9007199254740993',
+      '1e21',
+      '1e-7',
+      '123456789.0123456789',
+      '6.02e23',
+      '-Infinity',
+    ];
     const { tasks } = await readContent(
       'a.jsonl',
       answers.map((answer) => `{"question":"Q","answer":${answer}}`).join('\n'),
@@ -87,6 +97,8 @@ describe('files as people save them', () => {
       '1000000000000000000000',
       '0.0000001',
       answers[4],
+      '602000000000000000000000',
+      '-Infinity',
     ]);
   });
 

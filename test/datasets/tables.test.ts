@@ -191,6 +191,12 @@ test('a trailing delimiter is passed over, unless an unquoted one may have shift
   ]);
 });
 
+test("an accountant's negative is never read as positive", async () => {
+  const records = await read('question\tanswer\nA?\t(1,234.5)\nB?\t($12)\nC?\t(3)\nD?\t(1,2.5)\n');
+  const doubt = { reason: expect.stringMatching(/may be negative/) };
+  expect(cellsOf(records)).toMatchObject([doubt, doubt, ['C?', '(3)'], ['D?', '(1,2.5)']]);
+});
+
 test('columns with one name are all kept', async () => {
   expect(await read('question,note,note\nQ,a,b\n')).toEqual([
     { line: 2, row: { question: 'Q', note: 'a', 'note.1': 'b' } },

@@ -36,7 +36,8 @@ function outOfMemory(stage: string, doing: string, said = ''): ApplicationFailur
   const fix = /^(scoring|sampling|probing)/.test(doing)
     ? `Lower ${setting('sampleBatch')} or ${setting('maxTokens')}.`
     : /^(step|replaying|starting)/.test(doing)
-      ? `Lower ${setting('microBatch')}, or ${setting('sampleBatch')} if it was sampling; temper retry --set takes both. ` +
+      ? `Lower ${setting('microBatch')} or ${setting('microBatchTokens')}, or ${setting('sampleBatch')} if it was sampling; ` +
+        'temper retry --set takes them. ' +
         'If 1 is still too much, the weights do not fit: add lora, or use more or larger devices.'
       : `Lower ${setting('microBatch')} if it trains, add lora, or use a smaller model or a larger machine.`;
   return failure(FAILURES.outOfMemory, `The stage ${stage} ran out of memory (${doing}). ${fix}\n${said}`.trim());

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { rmdir } from 'node:fs/promises';
-import type { EngineSpec } from '../core/engine-spec.ts';
+import type { EngineKind } from '../core/engine-spec.ts';
 import { messageOf } from '../core/errors.ts';
 import { installedEngines, probeEngine, requireGpu } from '../engines/launch.ts';
 import { askedBackend, SLOW_PATH } from '../engines/tfjs/backend.ts';
@@ -121,7 +121,7 @@ export interface CheckUp {
   store: string;
   install: boolean;
   /** The one that must work, and that `install` sets up. */
-  engine: EngineSpec['kind'];
+  engine: EngineKind;
 }
 
 /** Tries each thing that a run depends on. */

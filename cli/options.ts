@@ -62,7 +62,7 @@ export function withWorkerOptions(command: Command): Command {
     .addOption(repeatable('--recipes <path>', 'a recipe file, or a folder of them, to register by name'))
     .addOption(repeatable('--webhook <name=url>', 'a URL that recipes can notify by name (or set TEMPER_WEBHOOK_NAME)'))
     .addOption(
-      new Option('--device <device>', 'gpu refuses to start unless an op runs on one')
+      new Option('--device <device>', 'gpu plans for the torch engine on a GPU, and refuses to compute without one')
         .choices(['auto', 'cpu', 'gpu'])
         .default('auto'),
     )

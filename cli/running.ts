@@ -41,7 +41,7 @@ export async function dryRun(source: string, flags: RunFlags): Promise<void> {
   const host = { store: await openStore(flags.store), access: new Access('anything'), plugins: flags.plugin, webhooks };
   const endpoints = (await import('../infra/endpoints/config.ts')).loadEndpoints(flags.endpoints);
   await withScratch(async (scratch) => {
-    const draft = await makePlan(recipe, { ...host, endpoints, scratch });
+    const draft = await makePlan(recipe, { ...host, endpoints, scratch, device: flags.device });
     console.log(flags.json ? JSON.stringify(draft.plan) : await previewPlan(draft));
   });
 }

@@ -1,24 +1,46 @@
 import { z } from 'zod';
 
+const MOST = { slots: 4096, devices: 1024, threads: 1024, gib: 100_000 };
+const gib = z.number().positive().max(MOST.gib).optional();
+
 const torchKeys = {
   precision: z.enum(['fp32', 'bf16']).optional().describe('torch only (default: bf16 on a GPU, fp32 on a CPU)'),
-  devices: z.int().positive().optional().describe('torch only: GPUs of one machine to share the work (default: 1)'),
-  kvCacheGiB: z.number().positive().optional().describe('torch only: sampling goes in waves that fit it (default: 8)'),
+  devices: z
+    .int()
+    .positive()
+    .max(MOST.devices)
+    .optional()
+    .describe('torch only: GPUs of one machine to share the work (default: 1)'),
+  slots: z
+    .int()
+    .positive()
+    .max(MOST.slots)
+    .optional()
+    .describe('torch only: answers that a device decodes at once. On a CPU, setting it turns the slot sampler on'),
+  memoryGiB: gib.describe('torch only: of one GPU (default: 80). The plan sizes the cache and the passes from it'),
+  kvCacheGiB: gib.describe("torch only: each device's KV cache (default: what a GPU has left, and 8 on a CPU)"),
+  activationGiB: gib.describe(
+    'torch only: activations that a pass keeps. The rest are computed again (default: what a GPU has left, and 4 on a CPU)',
+  ),
   deterministic: z.boolean().optional().describe('torch only: false allows kernels whose results vary from run to run'),
 };
 
-export const engineSchema = z
-  .strictObject({
-    kind: z.enum(['tfjs', 'torch']).default('tfjs'),
-    threads: z.int().positive().optional().describe('It changes rounding, so the plan fixes it for the whole run'),
-    ...torchKeys,
-  })
-  .superRefine((spec, context) => {
-    for (const key of spec.kind === 'torch' ? [] : Object.keys(torchKeys).filter((key) => key in spec)) {
-      context.addIssue({ code: 'custom', path: [key], message: 'only torch has this setting. Add kind: torch' });
-    }
-  });
+export const engineSchema = z.strictObject({
+  kind: z.enum(['tfjs', 'torch']).optional().describe('Default: torch on a GPU, and tfjs on a CPU'),
+  threads: z
+    .int()
+    .positive()
+    .max(MOST.threads)
+    .optional()
+    .describe('It changes rounding, so the plan fixes it for the whole run'),
+  ...torchKeys,
+});
 export type EngineSpec = z.infer<typeof engineSchema>;
+export type EngineKind = NonNullable<EngineSpec['kind']>;
+
+/** The settings that a spec has, and only the torch engine knows. */
+export const torchSettingsIn = (spec: object): string[] =>
+  Object.keys(torchKeys).filter((key) => (spec as Record<string, unknown>)[key] !== undefined);
 
 /** An engine as a process starts it. */
-export type LaunchSpec = EngineSpec & { threads: number };
+export type LaunchSpec = EngineSpec & { kind: EngineKind; threads: number };

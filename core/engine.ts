@@ -1,13 +1,31 @@
 /**
  * An engine does tensor work and knows no algorithm. Tokens cross this boundary, never text. Every call yields to the
  * event loop between decode steps and micro-batches, and throws the signal's reason once it is aborted. Equal calls on
- * equal weights give equal bytes, whatever was called before.
+ * equal weights give equal bytes, whatever was called before or at the same time.
  */
+import { seedOf } from './random.ts';
+
+/** The open models. The sampler reads the learner's weights in place, so there is nothing to synchronise. */
 export interface Engine {
   open(name: string, options: OpenOptions, signal?: AbortSignal): Promise<void>;
   close(name: string): Promise<void>;
-  /** For each request, `count` completions. The requests form one decode batch: the caller sets its size. */
+  readonly sampler: Sampler;
+  readonly learner: Learner;
+}
+
+export interface Sampler {
+  /**
+   * How many answers of these models are decoded at once by continuous batching. Then overlapping calls share the
+   * slots, and an answer's bits depend on no other answer, so each may be a call of its own. Undefined if a call is one
+   * fixed batch, whose shape affects the rounding of all its answers.
+   */
+  slotsFor(models: SampleCall['models']): number | undefined;
+  /** For each request, `count` completions. */
   sample(call: SampleCall, signal?: AbortSignal): Promise<Completion[][]>;
+}
+
+/** Calls that overlap run one after the other. */
+export interface Learner {
   score(call: ScoreCall, signal?: AbortSignal): Promise<Scores[]>;
   /** Adds the gradient of -sum(weight x logprob) to what `step` will apply. */
   accumulate(call: AccumulateCall, signal?: AbortSignal): Promise<void>;
@@ -41,6 +59,8 @@ export interface SampleCall {
   /** Several models' logits are summed by weight (default 1). */
   models: (ModelUse & { weight?: number })[];
   requests: SampleRequest[];
+  /** Called as tokens are decoded. */
+  onProgress?(): void;
 }
 
 export interface SampleRequest {
@@ -52,9 +72,13 @@ export interface SampleRequest {
   topP?: number;
   topK?: number;
   stopTokens: number[];
-  /** Token t of completion i is drawn by inverse CDF from `uniformAt(seedOf(seed, i), t)`. */
+  /** Token t of completion i is drawn by inverse CDF from `uniformAt(answerSeed(request, i), t)`. */
   seed: number;
+  /** The number of its first completion (default 0), for a request that is part of a larger one. */
+  first?: number;
 }
+
+export const answerSeed = ({ seed, first = 0 }: SampleRequest, index: number): number => seedOf(seed, first + index);
 
 export interface Completion {
   /** The new tokens, with the stop token if there was one. */
@@ -83,18 +107,23 @@ export interface Scores {
   top?: { tokens: number[]; logprobs: number[] }[];
 }
 
-export interface ScoreCall {
-  model: ModelUse;
-  sequences: Sequence[];
-  /** Sequences per forward pass. */
+/** The most sequences, and the most tokens, in one forward pass. */
+export interface MicroBatching {
   microBatch: number;
-  topK?: number;
+  microBatchTokens?: number;
 }
 
-export interface AccumulateCall {
+export interface ScoreCall extends MicroBatching {
+  model: ModelUse;
+  sequences: Sequence[];
+  topK?: number;
+  /** Called after each forward pass. */
+  onProgress?(): void;
+}
+
+export interface AccumulateCall extends MicroBatching {
   name: string;
   sequences: Sequence[];
-  microBatch: number;
   /** Pure. Returns -dLoss/dlogprob for each target of `sequences[index]`. */
   weigh(index: number, scores: Scores): number[];
 }

@@ -54,6 +54,8 @@ export interface CollectContext extends StepContext {
   sample(tasks: Assignment[], options?: Assignment['sampling']): Promise<Group[]>;
   /** Gives each trajectory its verdict. */
   verify(groups: Group[]): Promise<Group[]>;
+  /** As `verify(await sample(...))`, but each group is verified while the others still decode. */
+  sampleAndVerify: CollectContext['sample'];
   /** For a method that needs a `judge`: asks the endpoint that its option `judge` names. */
   judge: Ask;
 }

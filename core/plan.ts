@@ -2,7 +2,7 @@ import type { ChatSpec } from './chat-spec.ts';
 import { curateNeeds } from './curate-spec.ts';
 import type { PinnedDataset } from './dataset-spec.ts';
 import type { PinnedEndpoint } from './endpoint.ts';
-import type { LaunchSpec } from './engine-spec.ts';
+import type { EngineKind, EngineSpec, LaunchSpec } from './engine-spec.ts';
 import type { Samplers } from './job.ts';
 import type { InitSpec } from './model-spec.ts';
 import type { PinnedModel } from './pinned-model.ts';
@@ -98,6 +98,8 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
 export interface Plan {
   recipe: Recipe;
   threads: number;
+  /** Absent for a CPU. `gpu`: the planning worker was told so. `found`: it only has one, which chooses no engine. */
+  device?: 'gpu' | 'found';
   /** The RESULTS_VERSION of the code that began the run. Plans of version 1 lack it. */
   resultsVersion?: number;
   /** Each has its verifier and validation share filled in. */
@@ -122,10 +124,22 @@ export function usesEngine(settings: StageSettings): boolean {
   return settings.kind === 'curate' ? curateNeeds(settings).engine : !['import', 'merge'].includes(settings.kind);
 }
 
+const CURATION_SAMPLE_BATCH = 64;
+
+export const sampleBatchOf = (settings: StageSettings): number =>
+  'sampleBatch' in settings ? settings.sampleBatch : CURATION_SAMPLE_BATCH;
+
+export const kindOf = ({ kind }: EngineSpec, device: Plan['device']): EngineKind =>
+  kind ?? (device === 'gpu' ? 'torch' : 'tfjs');
+
 /** A stage's own `engine` stands in place of the recipe's. */
-export function engineOf({ recipe, threads }: Pick<Plan, 'recipe' | 'threads'>, settings: StageSettings): LaunchSpec {
+export function engineOf(
+  { recipe, threads, device }: Pick<Plan, 'recipe' | 'threads' | 'device'>,
+  settings: StageSettings,
+): LaunchSpec {
   const own = 'engine' in settings ? settings.engine : undefined;
-  return { ...(own ?? recipe.engine), threads: own?.threads ?? threads };
+  const spec = own ?? recipe.engine;
+  return { ...spec, kind: kindOf(spec, device), threads: own?.threads ?? threads };
 }
 
 /** A stage and those whose weights it descends from, in the order of the plan. */

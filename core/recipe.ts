@@ -70,10 +70,11 @@ export function parseRecipe(input: unknown, stored?: Recipe): Recipe {
 /** A recipe as a stored run reads it: a key that it leaves out has the default of the release that began the run. */
 export function withDefaultsOf(plan: { resultsVersion?: number }, recipe: Recipe): Recipe {
   if (plan.resultsVersion !== undefined) return recipe;
-  const stages = recipe.stages.map((stage) =>
-    stage.kind === 'rl' ? { ...stage, cutOff: stage.cutOff ?? 'graded' } : stage,
-  );
-  return { ...recipe, stages };
+  const named = (engine: Recipe['engine']): Recipe['engine'] => ({ ...engine, kind: engine.kind ?? 'tfjs' });
+  const stages = recipe.stages
+    .map((stage) => (stage.kind === 'rl' ? { ...stage, cutOff: stage.cutOff ?? 'graded' } : stage))
+    .map((stage) => ('engine' in stage && stage.engine ? { ...stage, engine: named(stage.engine) } : stage));
+  return { ...recipe, engine: named(recipe.engine), stages };
 }
 
 /** A stage is named after its kind; a repeated kind goes on as `rl-2`, `rl-3`. */

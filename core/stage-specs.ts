@@ -83,7 +83,7 @@ const training = {
   microBatch: countUpTo(LIMITS.batch).optional().describe('The most sequences in one forward and backward pass'),
   microBatchTokens: countUpTo(LIMITS.tokens)
     .optional()
-    .describe('torch only: the most tokens in one forward and backward pass'),
+    .describe('The most tokens in one forward and backward pass (default on a GPU: from engine.memoryGiB)'),
   maxLength: countUpTo(LIMITS.tokens).optional().describe('Tokens of prompt and answer together'),
   snapshotEvery: countUpTo(LIMITS.steps)
     .optional()

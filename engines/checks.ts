@@ -1,5 +1,5 @@
 /** What every engine checks before it computes. A GPU would read a token out of range as zeros, in silence. */
-import type { AdamSettings, SampleRequest, Sequence } from '../core/engine.ts';
+import type { AdamSettings, MicroBatching, SampleRequest, Sequence } from '../core/engine.ts';
 import { InputError } from '../core/errors.ts';
 
 export interface Limits {
@@ -39,7 +39,7 @@ function tooLong(what: string, length: number, { context }: Limits): InputError 
   );
 }
 
-export function checkSequences(call: { sequences: Sequence[]; microBatch: number }, limits: Limits): void {
+export function checkSequences(call: { sequences: Sequence[] } & MicroBatching, limits: Limits): void {
   checkInteger('microBatch', call.microBatch, 1);
   for (const { tokens, positions, targets, temperature = 1 } of call.sequences) {
     if (positions.length !== targets.length) throw new RangeError('A sequence needs one position for each target.');

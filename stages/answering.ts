@@ -5,6 +5,7 @@ import {
   type ExtrapolateSettings,
   type ProblemSet,
   type PromoteSettings,
+  sampleBatchOf,
   sourcesOf,
 } from '../core/plan.ts';
 import { seedOf } from '../core/random.ts';
@@ -15,9 +16,10 @@ import { isBroken } from '../core/transcript.ts';
 import type { Verdict } from '../core/verifier.ts';
 import { sha256 } from '../infra/files.ts';
 import type { Attempt, Workspace } from './attempt/attempt.ts';
-import { ErrorBudget } from './attempt/error-budget.ts';
+import { ErrorBudget, UNLIMITED } from './attempt/error-budget.ts';
 import type { FrozenModel, ModelAddress, ModelText } from './attempt/models.ts';
-import { playFrozen } from './episodes/frozen.ts';
+import { type Question, sampleAnswers } from './sampling/answers.ts';
+import { batchesOf, type Decoder, localDecoder } from './sampling/decoder.ts';
 import type { ShardKind } from './shards/shard.ts';
 import type { MapOptions } from './shards/shards.ts';
 
@@ -30,14 +32,18 @@ const CUT_OFF_WARNING_SHARE = 0.5;
 
 export const CUT_OFF_VERDICT: Verdict = { verdict: 'wrong', reward: 0, reason: 'cut off at maxTokens' };
 
-/** Batches of as many prompts as give at most `sampleBatch` answers. Their shapes affect rounding, so they are fixed. */
-export function batchesOf<T>(prompts: readonly T[], samples: number, sampleBatch: number): T[][] {
-  const size = Math.max(1, Math.floor(sampleBatch / samples));
-  return Array.from({ length: Math.ceil(prompts.length / size) }, (_, i) => prompts.slice(i * size, (i + 1) * size));
+/** A frozen model's decoder. The caller commits a batch of single answers as a whole. */
+export async function frozenDecoder(workspace: Workspace, model: FrozenModel, hasTurns: boolean): Promise<Decoder> {
+  const { parts, keepAlive: onProgress, stage } = workspace;
+  const { engine, models } = await model.load();
+  const batchKey = (requests: SampleRequest[]): string | undefined =>
+    hasTurns ? `turn ${sha256(JSON.stringify([model.id, requests]))}` : undefined;
+  const source = { sampler: engine.sampler, models, id: model.id, parts, batchKey, tokensOnly: true, onProgress };
+  return localDecoder(source, sampleBatchOf(stage.settings));
 }
 
 /** One batch of responses. A task's draws are the same under every model, which makes paired differences less noisy. */
-export async function respond(
+async function respond(
   workspace: Workspace,
   model: FrozenModel,
   text: ModelText,
@@ -45,25 +51,27 @@ export async function respond(
   { samples, maxTokens, temperature, topP, topK }: Sampling,
 ): Promise<Response[][]> {
   const { plan, stage } = workspace;
-  const requests = tasks.map((task): SampleRequest => {
-    const { stopTokens } = text.chat(task);
-    const prefix = text.chat(task).promptTokens(task.prompt);
+  const questions = tasks.map((task): Question => {
+    const chat = text.chat(task);
+    const prefix = chat.promptTokens(task.prompt);
     const room = Math.min(maxTokens, text.context - prefix.length);
     const seed = seedOf(plan.recipe.seed, stage.name, task.id);
-    return { prefix, count: samples, maxTokens: room, temperature, topP, topK, stopTokens, seed };
+    const { stopTokens } = chat;
+    return {
+      task,
+      chat,
+      request: { prefix, count: samples, maxTokens: room, temperature, topP, topK, stopTokens, seed },
+    };
   });
-  const fitting = requests.filter((request) => request.maxTokens > 0);
-  const asked = fitting.map((request) => tasks[requests.indexOf(request)]!);
-  const completions = await playFrozen(workspace, model, fitting, { text, tasks: asked });
-  return tasks.map((task, i) => {
-    const own = completions[fitting.indexOf(requests[i]!)];
-    if (!own) return Array.from({ length: samples }, () => ({ text: '', length: 0, cutOff: true }));
-    return own.map(({ tokens, stop, episode }) => ({
-      text: episode?.text ?? text.chat(task).responseText(task.prompt, tokens),
-      length: tokens.length,
-      cutOff: stop === 'length',
-      ...(episode && isBroken(episode.text) && { broken: true }),
-    }));
+  const hasTurns = questions.some(({ chat }) => chat.turns);
+  return sampleAnswers(workspace, await frozenDecoder(workspace, model, hasTurns), questions, {
+    finish: (answers, i) =>
+      answers.map(({ tokens, stop, episode }) => ({
+        text: episode?.text ?? (tokens.length > 0 ? questions[i]!.chat.responseText(tasks[i]!.prompt, tokens) : ''),
+        length: tokens.length,
+        cutOff: stop === 'length',
+        ...(episode && isBroken(episode.text) && { broken: true }),
+      })),
   });
 }
 
@@ -79,8 +87,6 @@ export interface Asking {
 
 /** Without `size` it never fails for its errors. */
 type Grading = Asking & { maxErrorShare: number; size?: { problems: number; answers: number } };
-
-const UNBOUNDED = { problems: 1, answers: Number.POSITIVE_INFINITY };
 
 const keyOf = ({ model, dataset, tasks, sampling }: Asking): string =>
   sha256(JSON.stringify([model.map((own) => [own.sha256, own.weight]), dataset, sampling, tasks]));
@@ -107,13 +113,13 @@ export const responsesShard: ShardKind<Asking, Response[][]> = {
 export const answersShard: ShardKind<Grading, Answer[][]> = {
   name: 'answers',
   async run(workspace, grading) {
-    const { dataset, tasks, maxErrorShare, size = UNBOUNDED } = grading;
+    const { dataset, tasks, maxErrorShare, size = UNLIMITED } = grading;
     const responses = await responsesShard.run(workspace, grading);
     const cases = tasks.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
     const budget = new ErrorBudget(maxErrorShare, size);
     // A batch with a broken episode is played again, and may then go otherwise.
     const key = grading.formerKey?.replace(/^sample /, '') ?? sha256(JSON.stringify([keyOf(grading), responses]));
-    const verdicts = await workspace.grader.verdicts(key, dataset, cases, budget);
+    const verdicts = await workspace.grader.verdicts(key, dataset, cases, budget, workspace.signal);
     return responses.map((own) => own.map((response) => ({ ...response, verdict: verdicts.shift()! })));
   },
 };

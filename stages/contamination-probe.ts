@@ -1,7 +1,7 @@
 import type { EvaluateSettings } from '../core/plan.ts';
 import type { Evaluation } from '../core/result.ts';
 import type { Task } from '../core/task.ts';
-import { batchesOf } from './answering.ts';
+import { frozenDecoder } from './answering.ts';
 import type { Attempt } from './attempt/attempt.ts';
 import type { FrozenModel, ModelAddress } from './attempt/models.ts';
 import type { ShardKind } from './shards/shard.ts';
@@ -21,16 +21,12 @@ export const probeShard: ShardKind<Probing, Evaluation['probe']> = {
   run(workspace, { model: address, dataset, asked }) {
     const model = workspace.models.at(address);
     return workspace.parts.once(`probe ${model.id} ${dataset}`, async () => {
-      const { engine, models } = await model.load();
-      let completed = 0;
-      for (const batch of batchesOf(asked, 1, (workspace.stage.settings as EvaluateSettings).sampleBatch)) {
-        workspace.progress({ doing: `probing ${dataset} for contamination` });
-        const greedy = { count: 1, temperature: 0, stopTokens: [], seed: 0 };
-        const requests = batch.map(({ prefix, rest }) => ({ ...greedy, prefix, maxTokens: rest.length }));
-        const completions = await engine.sample({ models, requests }, workspace.signal);
-        completed += batch.filter(({ rest }, i) => `${completions[i]![0]!.tokens}` === `${rest}`).length;
-      }
-      return { asked: asked.length, completed };
+      const decoder = await frozenDecoder(workspace, model, false);
+      const greedy = { count: 1, temperature: 0, stopTokens: [], seed: 0 };
+      const requests = asked.map(({ prefix, rest }) => ({ ...greedy, prefix, maxTokens: rest.length }));
+      const completions = await Promise.all(decoder.decode(requests, workspace.signal));
+      const completed = asked.filter(({ rest }, i) => `${completions[i]![0]!.tokens}` === `${rest}`);
+      return { asked: asked.length, completed: completed.length };
     });
   },
 };

@@ -1,24 +1,23 @@
 import type { CurateStage } from '../core/plan.ts';
-import { chatFor, sourcesOf } from '../core/plan.ts';
+import { chatFor, sampleBatchOf, sourcesOf } from '../core/plan.ts';
 import type { StageOutput } from '../core/records.ts';
 import type { Answer } from '../core/result.ts';
 import type { Task } from '../core/task.ts';
 import { CUT_OFF_VERDICT } from '../core/verifier.ts';
 import { readBlob } from '../infra/store/blobs.ts';
 import { loadChatFormat } from '../models/chat.ts';
-import { type Asking, answersShard, batchesOf, responsesShard, type Sampling } from './answering.ts';
+import { type Asking, answersShard, responsesShard, type Sampling } from './answering.ts';
 import type { Attempt } from './attempt/attempt.ts';
 import { curate } from './curate.ts';
 import type { CurateContext } from './curate-context.ts';
-
-const SAMPLE_BATCH = 64;
+import { batchesOf } from './sampling/decoder.ts';
 
 /** Runs curation on an attempt's log, data and model. */
 export async function curateAttempt(attempt: Attempt<CurateStage>): Promise<StageOutput> {
   const { plan, stage, claim, data, models } = attempt;
   const model = () => attempt.inputs[stage.models.start!]!.model!;
   const askings = (dataset: string, tasks: Task[], sampling: Sampling): Asking[] =>
-    batchesOf(tasks, sampling.samples, SAMPLE_BATCH).map((batch) => {
+    batchesOf(tasks, sampling.samples, sampleBatchOf(stage.settings)).map((batch) => {
       return { model: models.frozen(model()).address, dataset, tasks: batch, sampling };
     });
   const onModel = (doing: string) => ({ doing, model: models.frozen(model()) });

@@ -1,4 +1,5 @@
 /** What a worker and its stage process say to each other. */
+import type { Device } from '../core/engine.ts';
 import type { AssistJob, PlanJob, ShardJob, StageJob } from '../core/job.ts';
 import type { Progress } from '../core/progress.ts';
 import type { SweepPlanJob } from '../core/sweep.ts';
@@ -16,6 +17,7 @@ export interface ProcessSettings {
   endpoints?: EndpointConfigs;
   privateAddress?: string;
   alone?: boolean;
+  device?: Device;
   /** How long a SIGTERM leaves before the machine goes. */
   noticeSeconds: number;
 }

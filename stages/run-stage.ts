@@ -15,7 +15,7 @@ import { changedFolder, changedPlugin, refuseChangedPlugins } from './attempt/pl
 import { checkTokenIds } from './attempt/token-check.ts';
 import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './attempt/workspace.ts';
 import { otherEngines } from './shards/engines.ts';
-import { Shards, ShardsWanted } from './shards/shards.ts';
+import { Shards } from './shards/shards.ts';
 import { currentPlan, stageEnd } from './stage-end.ts';
 
 export type { StageHost };
@@ -39,13 +39,13 @@ const runners: {
 async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Waiting> {
   try {
     await checkTokenIds(attempt);
-    const ended = await runners[attempt.stage.settings.kind](attempt as Attempt<never>);
-    if (!('kind' in ended)) return { output: ended, warnings };
+    const run = runners[attempt.stage.settings.kind];
+    const ended = (await attempt.shards.unlessSuspended(() => run(attempt as Attempt<never>)))?.result;
+    if (ended && !('kind' in ended)) return { output: ended, warnings };
     await attempt.parts.commit();
-    return ended;
+    return ended ?? (await attempt.shards.order());
   } catch (error) {
     await attempt.parts.commit().catch(() => {});
-    if (error instanceof ShardsWanted) return await attempt.shards.order();
     throw error;
   } finally {
     await attempt.data.close();

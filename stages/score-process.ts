@@ -8,7 +8,7 @@ const engine = await createEngine(job.engine);
 const logprobs = [];
 for (const folder of job.folders) {
   await engine.open('model', { folder });
-  const scores = await engine.score({ model: { name: 'model' }, sequences: job.sequences, microBatch: 1 });
+  const scores = await engine.learner.score({ model: { name: 'model' }, sequences: job.sequences, microBatch: 1 });
   logprobs.push(scores.flatMap((score) => score.logprobs));
   await engine.close('model');
 }

@@ -78,6 +78,7 @@ async function processSettings(settings: WorkerSettings, store: string): Promise
     endpoints,
     privateAddress: settings.private ? settings.address : undefined,
     alone: settings.alone,
+    device: settings.device,
     noticeSeconds: settings.noticeSeconds ?? DEFAULT_NOTICE_SECONDS,
   };
 }

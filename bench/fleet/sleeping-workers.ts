@@ -33,22 +33,21 @@ function sleepingEngine(seconds: number): Engine {
   return {
     open: async () => {},
     close: async () => {},
-    async sample({ requests }) {
-      await sleep(seconds * 1000);
-      return requests.map(({ count, stopTokens }) =>
-        Array.from({ length: count }, () => ({
-          tokens: [stopTokens[0]!],
-          logprobs: [0],
-          entropies: [0],
-          stop: 'stop',
-        })),
-      );
+    sampler: {
+      slotsFor: () => undefined,
+      async sample({ requests }) {
+        await sleep(seconds * 1000);
+        return requests.map(({ count, stopTokens }) =>
+          Array.from({ length: count }, () => ({
+            tokens: [stopTokens[0]!],
+            logprobs: [0],
+            entropies: [0],
+            stop: 'stop',
+          })),
+        );
+      },
     },
-    score: unused,
-    accumulate: unused,
-    step: unused,
-    save: unused,
-    load: unused,
+    learner: { score: unused, accumulate: unused, step: unused, save: unused, load: unused },
   };
 }
 

@@ -13,7 +13,7 @@ for (let round = 0; round < rounds; round++) {
   awaitTurn();
   const settings = { count: 1, maxTokens, temperature: 1, stopTokens: [] };
   const requests = prompts.map((prefix, i) => ({ ...settings, prefix, seed: round * prompts.length + i }));
-  const completions = await engine.sample({ models: [{ name: 'model' }], requests });
+  const completions = await engine.sampler.sample({ models: [{ name: 'model' }], requests });
   tokens.push(sum(completions.flat().map((completion) => completion.tokens.length)));
 }
 awaitTurn();

@@ -49,8 +49,8 @@ export async function enginesOf(names: string | undefined, python: string): Prom
   process.env.TEMPER_PYTHON ??= python;
   const specOf = (kind: string): LaunchSpec => {
     const { data } = engineSchema.safeParse({ kind });
-    if (!data) throw new InputError(`--engines: there is no engine named ${kind}.`);
-    return { ...data, threads };
+    if (!data?.kind) throw new InputError(`--engines: there is no engine named ${kind}.`);
+    return { kind: data.kind, threads };
   };
   if (names) return [...new Set(names.split(','))].map(specOf);
   try {

@@ -3,13 +3,16 @@ import type {
   AdamSettings,
   Completion,
   Engine,
+  Learner,
   ModelUse,
   OpenOptions,
   SampleCall,
+  Sampler,
   ScoreCall,
   Scores,
   StateFiles,
 } from '../../core/engine.ts';
+import { OpenModels } from '../open-models.ts';
 import { type Model, readModel } from './model.ts';
 import { type Budget, breathe, type Network } from './network.ts';
 import { Optimizer } from './optimizer.ts';
@@ -29,66 +32,61 @@ function call<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promi
   });
 }
 
-/** Needs `loadBinding` first. Calls that overlap run one after the other. */
-export class TfjsEngine implements Engine {
-  readonly #open = new Map<string, { model: Model; optimizer?: Optimizer }>();
+interface OpenModel {
+  model: Model;
+  trainable: boolean;
+  optimizer?: Optimizer;
+}
+
+const networkOf = (models: OpenModels<OpenModel>, { name, adapter = true }: ModelUse): Network => ({
+  model: models.find(name).model,
+  adapter,
+});
+
+/** Each call is one fixed batch. */
+export class TfjsSampler implements Sampler {
+  readonly #models: OpenModels<OpenModel>;
   readonly #budget: Budget;
 
-  constructor(budget: Partial<Budget> = {}) {
-    this.#budget = { ...BUDGET, ...budget };
+  constructor(models: OpenModels<OpenModel>, budget: Budget) {
+    this.#models = models;
+    this.#budget = budget;
   }
 
-  #find(name: string): { model: Model; optimizer?: Optimizer } {
-    const found = this.#open.get(name);
-    if (!found) throw new Error(`No model named ${name} is open.`);
-    return found;
+  slotsFor(): undefined {
+    return undefined;
   }
 
-  #network({ name, adapter = true }: ModelUse): Network {
-    return { model: this.#find(name).model, adapter };
+  sample({ models, ...asked }: SampleCall, signal?: AbortSignal): Promise<Completion[][]> {
+    return call(signal, () => {
+      const weighted = models.map((use) => ({ network: networkOf(this.#models, use), weight: use.weight ?? 1 }));
+      return sample(weighted, asked, this.#budget, signal);
+    });
+  }
+}
+
+export class TfjsLearner implements Learner {
+  readonly #models: OpenModels<OpenModel>;
+  readonly #budget: Budget;
+
+  constructor(models: OpenModels<OpenModel>, budget: Budget) {
+    this.#models = models;
+    this.#budget = budget;
   }
 
   #optimizer(name: string): Optimizer {
-    const { optimizer } = this.#find(name);
-    if (!optimizer) throw new Error(`The model ${name} was not opened for training.`);
-    return optimizer;
-  }
-
-  open(name: string, options: OpenOptions, signal?: AbortSignal): Promise<void> {
-    return call(signal, async () => {
-      if (this.#open.has(name)) throw new Error(`A model named ${name} is open already.`);
-      const model = await readModel(options, signal);
-      for (const value of valuesOf(model)) value.persist();
-      const trained = [...model.base, ...model.adapter].filter((parameter) => parameter.trainable);
-      this.#open.set(name, { model, optimizer: options.train && new Optimizer(trained) });
-    });
-  }
-
-  /** Does nothing if no such model is open. */
-  close(name: string): Promise<void> {
-    return call(undefined, async () => {
-      const found = this.#open.get(name);
-      if (found) free([found.optimizer, ...valuesOf(found.model)]);
-      this.#open.delete(name);
-    });
-  }
-
-  sample({ models, requests }: SampleCall, signal?: AbortSignal): Promise<Completion[][]> {
-    return call(signal, () => {
-      const weighted = models.map((use) => ({ network: this.#network(use), weight: use.weight ?? 1 }));
-      return sample(weighted, requests, this.#budget, signal);
-    });
+    return this.#models.trained(name).optimizer!;
   }
 
   score(scoreCall: ScoreCall, signal?: AbortSignal): Promise<Scores[]> {
-    return call(signal, () => score(this.#network(scoreCall.model), scoreCall, this.#budget, signal));
+    return call(signal, () => score(networkOf(this.#models, scoreCall.model), scoreCall, this.#budget, signal));
   }
 
   accumulate(accumulateCall: AccumulateCall, signal?: AbortSignal): Promise<void> {
     return call(signal, async () => {
       const { name, sequences } = accumulateCall;
       const optimizer = this.#optimizer(name);
-      const gradients = await gradientOf(this.#network({ name }), accumulateCall, this.#budget, signal);
+      const gradients = await gradientOf(networkOf(this.#models, { name }), accumulateCall, this.#budget, signal);
       signal?.throwIfAborted();
       if (sequences.some(({ targets }) => targets.length > 0)) optimizer.add(gradients);
     });
@@ -104,5 +102,36 @@ export class TfjsEngine implements Engine {
 
   load(name: string, files: StateFiles, signal?: AbortSignal): Promise<void> {
     return call(signal, () => this.#optimizer(name).load(files, signal));
+  }
+}
+
+/** Needs `loadBinding` first. Calls that overlap run one after the other. */
+export class TfjsEngine implements Engine {
+  readonly sampler: TfjsSampler;
+  readonly learner: TfjsLearner;
+  readonly #models = new OpenModels<OpenModel>();
+
+  constructor(budget: Partial<Budget> = {}) {
+    this.sampler = new TfjsSampler(this.#models, { ...BUDGET, ...budget });
+    this.learner = new TfjsLearner(this.#models, { ...BUDGET, ...budget });
+  }
+
+  open(name: string, options: OpenOptions, signal?: AbortSignal): Promise<void> {
+    return call(signal, async () => {
+      this.#models.refuseOpen(name);
+      const model = await readModel(options, signal);
+      for (const value of valuesOf(model)) value.persist();
+      const trained = [...model.base, ...model.adapter].filter((parameter) => parameter.trainable);
+      const optimizer = options.train && new Optimizer(trained);
+      this.#models.add(name, { model, trainable: optimizer !== undefined, optimizer });
+    });
+  }
+
+  /** Does nothing if no such model is open. */
+  close(name: string): Promise<void> {
+    return call(undefined, async () => {
+      const found = this.#models.remove(name);
+      if (found) free([found.optimizer, ...valuesOf(found.model)]);
+    });
   }
 }

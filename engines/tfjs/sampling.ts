@@ -1,5 +1,5 @@
-import type { Completion, SampleRequest } from '../../core/engine.ts';
-import { seedOf, uniformAt } from '../../core/random.ts';
+import { answerSeed, type Completion, type SampleCall, type SampleRequest } from '../../core/engine.ts';
+import { uniformAt } from '../../core/random.ts';
 import { checkRequests, temperatureAt } from '../checks.ts';
 import { drawTokens } from './draw.ts';
 import { headsPerToken } from './heads.ts';
@@ -124,7 +124,7 @@ function extend(decoders: Decoder[], live: Sample[], step: number, vocabulary: n
 /** A completion that reaches the end of the model's context stops there, for length. */
 export async function sample(
   models: { network: Network; weight: number }[],
-  requests: SampleRequest[],
+  { requests, onProgress }: Omit<SampleCall, 'models'>,
   budget: Budget,
   signal?: AbortSignal,
 ): Promise<Completion[][]> {
@@ -140,7 +140,7 @@ export async function sample(
     if (limit > 0 && request.count > 0) prompts.push(request.prefix);
     return Array.from({ length: request.count }, (_, i) => {
       const completion: Completion = { tokens: [], logprobs: [], entropies: [], stop: 'length' };
-      const seed = seedOf(request.seed, i);
+      const seed = answerSeed(request, i);
       if (limit > 0) live.push({ id: live.length, prompt: prompts.length - 1, request, seed, limit, completion });
       return completion;
     });
@@ -156,6 +156,7 @@ export async function sample(
   for (let step = 0; live.length > 0; step++) {
     await breathe(signal);
     tidy(() => extend(decoders, live, step, limits.vocabulary));
+    onProgress?.();
     live = live.filter(({ completion, limit }) => completion.stop !== 'stop' && completion.tokens.length < limit);
   }
   return completions;

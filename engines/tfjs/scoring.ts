@@ -1,5 +1,6 @@
 import type { AccumulateCall, ScoreCall, Scores, Sequence } from '../../core/engine.ts';
 import { checkSequences, temperatureAt } from '../checks.ts';
+import { microBatches } from '../micro-batches.ts';
 import { type Budget, type Network, PackedPass } from './network.ts';
 import { OutputHead, type Target } from './output-head.ts';
 import { type Packing, pack } from './packing.ts';
@@ -71,9 +72,9 @@ export async function score(
 ): Promise<Scores[]> {
   checkSequences(call, network.model.architecture);
   const scores: Scores[][] = [];
-  for (let first = 0; first < call.sequences.length; first += call.microBatch) {
-    const sequences = call.sequences.slice(first, first + call.microBatch);
+  for (const sequences of microBatches(call.sequences, call)) {
     scores.push(await runMicroBatch(network, sequences, { budget, topK: call.topK }, signal));
+    call.onProgress?.();
   }
   return scores.flat();
 }
@@ -87,8 +88,8 @@ export async function gradientOf(
 ): Promise<Gradients> {
   checkSequences(call, network.model.architecture);
   const gradients = new Gradients();
-  for (let first = 0; first < call.sequences.length; first += call.microBatch) {
-    const sequences = call.sequences.slice(first, first + call.microBatch);
+  let first = 0;
+  for (const sequences of microBatches(call.sequences, call)) {
     const weigh = (scores: Scores[]): number[] =>
       scores.flatMap((own, i) => {
         const [weights, { length }] = [call.weigh(first + i, own), sequences[i]!.targets];
@@ -96,6 +97,7 @@ export async function gradientOf(
         throw new RangeError(`Sequence ${first + i} has ${length} targets, but was given ${weights.length} weights.`);
       });
     await runMicroBatch(network, sequences, { budget, train: { gradients, weigh } }, signal);
+    first += sequences.length;
   }
   return gradients;
 }

@@ -19,6 +19,7 @@ except InputError as lack:
 
 from gpu_check.conformance import conformance
 from gpu_check.driver import FULL, SMALL, Driver, make_model, shrink_budgets
+from gpu_check.equal_bits import equal_bits
 from gpu_check.training import MODES, resumed_hash, speed, undisturbed_hash
 
 
@@ -37,10 +38,12 @@ def check(options: argparse.Namespace, folder: str) -> bool:
             failed.append(name)
         shown = str(value) if isinstance(value, bool) else f"{value:.4g}"
         lead = "" if verdict is None else "ok" if verdict else "FAILED"
-        print(f"{lead:8}{name:52}{shown:12}{bound}", file=sys.stderr, flush=True)
+        print(f"{lead:8}{name:64}{shown:12}{bound}", file=sys.stderr, flush=True)
 
     for name, value, limit in conformance(drivers):
         report(name, value, value < limit, f"below {limit}")
+    for name, is_equal in equal_bits(bf16):
+        report(name, is_equal, is_equal)
     expected = {mode: undisturbed_hash(bf16, mode) for mode in MODES}
     again = subprocess.run([sys.executable, *sys.argv, "--resume", folder], stdout=subprocess.PIPE, check=True)
     for mode, found in json.loads(again.stdout.splitlines()[-1]).items():

@@ -19,7 +19,9 @@ export function errorOf({ kind, message, traceback }: Raised): Error {
   if (kind === 'input') return new InputError(message);
   if (kind === 'disk') return new Error(`ENOSPC: ${message}`);
   if (kind === 'memory') {
-    return new OutOfMemoryError(`Out of memory. Lower microBatch, sampleBatch or engine.kvCacheGiB. ${message}`);
+    return new OutOfMemoryError(
+      `Out of memory. Set engine.memoryGiB to what the GPU has, or lower microBatchTokens, microBatch, sampleBatch or engine.kvCacheGiB. ${message}`,
+    );
   }
   return new Error(`The torch engine failed: ${message.slice(0, 1000)}\n${traceback.slice(-TRACEBACK_KEPT)}`);
 }

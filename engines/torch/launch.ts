@@ -2,18 +2,27 @@
 import type { Device, Engine, Fingerprint } from '../../core/engine.ts';
 import type { LaunchSpec } from '../../core/engine-spec.ts';
 import { describeProcessor } from '../processor.ts';
+import type { Sizes } from './engine.ts';
 import { ensurePython } from './python.ts';
-import type { Ranks, Settings } from './ranks.ts';
+import type { Greeting, Ranks, Settings } from './ranks.ts';
 
 /** Raise it with any change to the engine that can change a bit of a result. */
-const ARITHMETIC = 1;
+const ARITHMETIC = 2;
+
+/** For what a plan has not sized, since it was made for a CPU. */
+const DEFAULTS = { gpuSlots: 256, kvCacheGiB: 8, activationGiB: 4 };
 
 /** Python takes seconds to start, so the fingerprint and every engine of equal settings share it. */
 const running = new Map<string, Promise<Ranks>>();
 
 function settingsOf(spec: LaunchSpec, device: Device): Settings {
-  const { threads, precision, devices = 1, kvCacheGiB = 8, deterministic = true } = spec;
-  return { device, devices, threads: Math.max(1, Math.floor(threads / devices)), precision, kvCacheGiB, deterministic };
+  const { threads, precision, devices = 1, deterministic = true } = spec;
+  return { device, devices, threads: Math.max(1, Math.floor(threads / devices)), precision, deterministic };
+}
+
+function sizesOf(spec: LaunchSpec, { gpu }: Greeting): Sizes {
+  const { kvCacheGiB = DEFAULTS.kvCacheGiB, activationGiB = DEFAULTS.activationGiB } = spec;
+  return { slots: spec.slots ?? (gpu ? DEFAULTS.gpuSlots : undefined), kvCacheGiB, activationGiB };
 }
 
 async function startRanks(settings: Settings): Promise<Ranks> {
@@ -38,11 +47,13 @@ export async function engineEnvironment(_spec: LaunchSpec, device: Device): Prom
 
 export async function createEngine(spec: LaunchSpec): Promise<Engine> {
   const { TorchEngine } = await import('./engine.ts');
-  return new TorchEngine(await ranksFor(spec));
+  const ranks = await ranksFor(spec);
+  return new TorchEngine(ranks, sizesOf(spec, ranks.greeting));
 }
 
 export async function engineFingerprint(spec: LaunchSpec): Promise<Fingerprint> {
   const { settings, greeting } = await ranksFor(spec);
+  const { slots, kvCacheGiB } = sizesOf(spec, greeting);
   return {
     engine: spec.kind,
     arithmetic: ARITHMETIC,
@@ -52,7 +63,9 @@ export async function engineFingerprint(spec: LaunchSpec): Promise<Fingerprint> 
     threads: settings.threads,
     devices: settings.devices,
     precision: greeting.precision,
-    kvCacheGiB: settings.kvCacheGiB,
+    ...(slots && { slots }),
+    // It decides the waves of a model that is not sampled in slots.
+    kvCacheGiB,
     kernels: settings.deterministic ? 'deterministic, no TF32' : 'any, no TF32',
   };
 }

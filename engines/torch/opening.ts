@@ -14,9 +14,17 @@ import {
 import { type Outline, readOutline } from '../../models/outline.ts';
 import { openParameters } from '../../models/parameters.ts';
 import { openSafetensors } from '../../models/safetensors.ts';
+import type { Limits } from '../checks.ts';
 
 /** A stored adapter has a file. A fresh one has the seed of each module's A, which is the tfjs engine's too. */
 type Lora = { rank: number; scale: number; modules: string[] } & ({ file: string } | { seeds: number[] });
+
+export interface OpenModel extends Limits {
+  /** Engines share their Python, which therefore knows a model by number. */
+  model: number;
+  trainable: boolean;
+  isPacked: boolean;
+}
 
 export interface Opening {
   folder: string;

@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Device } from '../../core/engine.ts';
+import { cachePath } from '../../infra/files.ts';
 import { memoryKills } from '../../infra/memory-kills.ts';
 import { withScratch } from '../../infra/scratch.ts';
 import { errorOf, errorOfExit, type Raised } from './failures.ts';
@@ -15,7 +16,6 @@ export interface Settings {
   /** Of each rank. */
   threads: number;
   precision?: 'fp32' | 'bf16';
-  kvCacheGiB: number;
   deterministic: boolean;
 }
 
@@ -37,6 +37,11 @@ function environmentOf({ device, threads }: Settings): NodeJS.ProcessEnv {
     // Otherwise glibc returns each large temporary tensor to the kernel, and the next one faults its pages in again.
     MALLOC_MMAP_THRESHOLD_: String(32 * 2 ** 20),
     MALLOC_TRIM_THRESHOLD_: String(512 * 2 ** 20),
+    // The KV cache and the learner's activations take turns in the same memory, which must not end up in fragments.
+    PYTORCH_CUDA_ALLOC_CONF: 'expandable_segments:True',
+    // Compiled kernels outlive the process, which by default they would do only in /tmp.
+    TORCHINDUCTOR_CACHE_DIR: cachePath('kernels', 'inductor'),
+    TRITON_CACHE_DIR: cachePath('kernels', 'triton'),
     ...process.env,
     OMP_NUM_THREADS: String(threads),
     MKL_NUM_THREADS: String(threads),
@@ -140,9 +145,25 @@ export class Ranks {
     }
   }
 
-  /** Runs `work` once all earlier work is done. An engine call is several commands, which must not interleave. */
-  inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.#turn.then(work);
+  /**
+   * Runs `work` once all earlier work is done: an engine call is several commands, which must not interleave. The
+   * `command` that it is given looks at the signal after each.
+   */
+  inTurn<T>(signal: AbortSignal | undefined, work: (command: Ranks['call']) => Promise<T>): Promise<T> {
+    const command = async <Result>(...given: Parameters<Ranks['call']>): Promise<Result[]> => {
+      const results = await this.call<Result>(...given);
+      signal?.throwIfAborted();
+      return results;
+    };
+    const result = this.#turn.then(async () => {
+      signal?.throwIfAborted();
+      try {
+        return await work(command);
+      } catch (error) {
+        await this.call('abandon').catch(() => {});
+        throw error;
+      }
+    });
     this.#turn = result.catch(() => {});
     return result;
   }

@@ -1,3 +1,3 @@
 import type { Hooks } from '../../core/method.ts';
 
-export const sampleAndVerify: Hooks['rollout'] = async (tasks, { sample, verify }) => verify(await sample(tasks));
+export const sampleAndVerify: Hooks['rollout'] = (tasks, context) => context.sampleAndVerify(tasks);

@@ -31,6 +31,8 @@ export interface Workspace<Settings extends StageSettings = StageSettings> {
   readonly signal: AbortSignal;
   /** Also tells the worker that the stage is not hung. */
   progress(progress: Omit<Progress, 'stage' | 'warnings'>): void;
+  /** Only tells it that, for work that goes on with nothing new to show. */
+  keepAlive(): void;
   warn(message: string): void;
 }
 

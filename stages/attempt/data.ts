@@ -105,8 +105,12 @@ export class StageData {
   }
 
   /** With `asIs`, a response of an episode's dataset is the text to verify, and no transcript. */
-  async verify(name: string, cases: GradedCase[], { ignoreFormat = false, asIs = false } = {}): Promise<Verdict[]> {
-    const { plan, plugins, signal } = this.#around;
+  async verify(
+    name: string,
+    cases: GradedCase[],
+    { ignoreFormat = false, asIs = false, signal = this.#around.signal } = {},
+  ): Promise<Verdict[]> {
+    const { plan, plugins } = this.#around;
     const verdicts: Verdict[] = [];
     for (const source of new Set(cases.map(({ task }) => datasetOf(task, name)))) {
       const own = [...cases.entries()].filter(([, { task }]) => datasetOf(task, name) === source);

@@ -3,6 +3,7 @@ import type { Verdict } from '../../core/verifier.ts';
 import type { GradedCase } from './data.ts';
 
 const [LEAST_ANSWERS, LEAST_PROBLEMS] = [64, 8];
+export const UNLIMITED = { problems: 1, answers: Number.POSITIVE_INFINITY };
 
 /** Fails a stage once more than a share of the verdicts so far are errors, but not for a few bad rows at the start. */
 export class ErrorBudget {
@@ -14,6 +15,11 @@ export class ErrorBudget {
   constructor(share: number, { problems, answers }: { problems: number; answers: number }) {
     this.#share = share;
     this.#floor = Math.min(answers, Math.max(LEAST_ANSWERS, (LEAST_PROBLEMS * answers) / problems));
+  }
+
+  /** One that allows the same share and never fails, for verdicts that this one will count later. */
+  unlimited(): ErrorBudget {
+    return new ErrorBudget(this.#share, UNLIMITED);
   }
 
   allows(verdicts: readonly Verdict[]): boolean {

@@ -2,7 +2,7 @@ import { symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ModelFiles } from '../../core/blob.ts';
 import type { ChatFormat } from '../../core/chat-format.ts';
-import type { Engine, SampleCall } from '../../core/engine.ts';
+import type { Engine, OpenOptions, SampleCall } from '../../core/engine.ts';
 import { canonicalJson } from '../../core/json.ts';
 import { chatFor, type Plan, type StageSettings, sourcesOf } from '../../core/plan.ts';
 import { type StoredModel, WEIGHTS_FILE, withoutWeights } from '../../core/stored-model.ts';
@@ -71,7 +71,8 @@ export class StageModels {
   readonly #texts = new Map<string, ModelText>();
   /** Of models that are not in the store, by checksum. */
   readonly #ownFolders = new Map<string, () => Promise<string>>();
-  readonly #open = new Set<string>();
+  /** Also those that are being opened, since batches that overlap ask for their model together. */
+  readonly #open = new Map<string, Promise<Engine>>();
   #engine?: Promise<Engine>;
 
   constructor(plan: Plan, startEngine: () => Promise<Engine>, links: ModelLinks, signal: AbortSignal) {
@@ -112,12 +113,20 @@ export class StageModels {
     return this.#textFolders.get(key)!;
   }
 
-  async open(name: string, options: Parameters<Engine['open']>[1]): Promise<Engine> {
-    this.#engine ??= this.#startEngine();
-    const engine = await this.#engine;
-    await engine.open(name, options, this.#signal);
-    this.#open.add(name);
-    return engine;
+  open(name: string, options: OpenOptions): Promise<Engine> {
+    return this.#opening(name, async () => options);
+  }
+
+  #opening(name: string, options: () => Promise<OpenOptions>): Promise<Engine> {
+    const opened = options().then(async (own) => {
+      this.#engine ??= this.#startEngine();
+      const engine = await this.#engine;
+      await engine.open(name, own, this.#signal);
+      return engine;
+    });
+    this.#open.set(name, opened);
+    opened.catch(() => this.#open.delete(name));
+    return opened;
   }
 
   frozen(model: Pick<StoredModel, 'files' | 'sha256'>, ownFolder?: () => Promise<string>): FrozenModel {
@@ -129,7 +138,7 @@ export class StageModels {
       files: model.files,
       address: [{ files: model.files, sha256: model.sha256 }],
       load: async () => {
-        const engine = this.#open.has(name) ? await this.#engine! : await this.open(name, { folder: await folder() });
+        const engine = await (this.#open.get(name) ?? this.#opening(name, async () => ({ folder: await folder() })));
         return { engine, models: [{ name }] };
       },
       close: () => this.#close(name),
@@ -142,10 +151,12 @@ export class StageModels {
   }
 
   async close(): Promise<void> {
-    for (const name of this.#open) await this.#close(name);
+    for (const name of this.#open.keys()) await this.#close(name);
   }
 
   async #close(name: string): Promise<void> {
-    if (this.#open.delete(name)) await (await this.#engine!).close(name);
+    const opened = this.#open.get(name)?.catch(() => undefined);
+    this.#open.delete(name);
+    await (await opened)?.close(name);
   }
 }

@@ -14,7 +14,7 @@ const kindOf = (key: string): string => key.replace(/[^a-z].*/s, '');
 export const keysOfParts = (parts: readonly PartEntry[]): string[] =>
   parts.flatMap((part) => [part.blob, ...part.saved]).map((blob) => blob.key);
 
-/** Pieces of work that a later attempt must not repeat: a shard, a batch of samples, a candidate's scores. */
+/** Pieces of work that a later attempt must not repeat: an answer, a batch of verdicts, a candidate's scores. */
 export class Parts {
   /** While set, new parts belong to this step, and go when the step is journalled. */
   step: number | undefined;
@@ -23,7 +23,12 @@ export class Parts {
   readonly #claim: Claim;
   readonly #pace: Pace;
   #unsaved = new Map<string, string>();
-  #lastRead?: { part: PartEntry; values: Values | undefined };
+  /** Until when work has been counted. Pieces that overlap count once. */
+  #countedUntil = 0;
+  /** The latest part with each key, among the log's first so many. */
+  #index = { byKey: new Map<string, PartEntry>(), count: 0, last: undefined as PartEntry | undefined };
+  /** A part holds many values, which are asked for one by one. */
+  readonly #reads = new WeakMap<PartEntry, WeakRef<Promise<Values | undefined>>>();
 
   constructor(claim: Claim) {
     this.#claim = claim;
@@ -36,12 +41,14 @@ export class Parts {
     if (unsaved !== undefined) return JSON.parse(unsaved);
     const stored = await this.#read(key);
     if (stored !== undefined) return stored as T;
-    const elapsed = stopwatch();
+    const began = performance.now();
     const json = JSON.stringify((await work()) ?? null);
     const value = JSON.parse(json);
     if (!isWorthKeeping(value)) return value;
     this.#unsaved.set(key, json);
-    this.#pace.worked(elapsed(), kindOf(key));
+    const counted = Math.max(began, this.#countedUntil);
+    this.#countedUntil = performance.now();
+    this.#pace.worked((this.#countedUntil - counted) / 1000, kindOf(key));
     if (this.#pace.isDue(UNSAVED_SECONDS)) await this.commit();
     return value;
   }
@@ -67,15 +74,25 @@ export class Parts {
     return blobsIn(value).filter((blob) => this.#claim.owns(blob));
   }
 
+  #partWith(key: string): PartEntry | undefined {
+    const { parts } = this.#claim.state;
+    // The log's list grows at its end, until a step record takes that step's parts out.
+    if (parts[this.#index.count - 1] !== this.#index.last)
+      this.#index = { byKey: new Map(), count: 0, last: undefined };
+    const { byKey, count } = this.#index;
+    for (const part of parts.slice(count)) for (const own of part.keys) byKey.set(own, part);
+    this.#index = { byKey, count: parts.length, last: parts.at(-1) };
+    return byKey.get(key);
+  }
+
   /** A damaged part counts as not done. */
   async #read(key: string): Promise<unknown> {
-    const { store, state } = this.#claim;
-    const part = state.parts.findLast(({ keys }) => keys.includes(key));
+    const { store } = this.#claim;
+    const part = this.#partWith(key);
     if (!part) return undefined;
-    if (this.#lastRead?.part !== part) {
-      this.#lastRead = { part, values: await unlessDamaged(readJsonBlob<Values>(store, part.blob)) };
-    }
-    const value = this.#lastRead.values?.[key];
+    const read = this.#reads.get(part)?.deref() ?? unlessDamaged(readJsonBlob<Values>(store, part.blob));
+    this.#reads.set(part, new WeakRef(read));
+    const value = (await read)?.[key];
     return (await areIntact(store, this.#ownBlobs(value))) ? structuredClone(value) : undefined;
   }
 }

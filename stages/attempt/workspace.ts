@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { Engine, Fingerprint } from '../../core/engine.ts';
 import { FatalError } from '../../core/errors.ts';
 import { engineOf, type Plan, type PlannedStage, usesEngine } from '../../core/plan.ts';
@@ -49,6 +50,8 @@ export function openWorkspace(
 ): { workspace: Workspace; warnings: string[] } {
   const { store, plugins, scratch, signal } = host;
   const { plan, stage, parts } = known;
+  // Many groups are verified at once, and each listens.
+  setMaxListeners(0, signal);
   const warnings: string[] = [];
   const warn = (message: string): void => void (warnings.includes(message) || warnings.push(message));
   const startEngine = async (): Promise<Engine> => host.engine ?? createEngine(engineOf(plan, stage.settings));
@@ -71,6 +74,7 @@ export function openWorkspace(
       latest = { stage: stage.name, ...progress, warnings };
       host.onProgress(latest);
     },
+    keepAlive: onWork,
     warn,
   };
   return { workspace, warnings };

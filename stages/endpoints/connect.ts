@@ -13,7 +13,7 @@ function throughEngine({ id, origin }: PinnedEndpoint, { models, signal, onWork 
       'pinned' in origin!
         ? await fetchModel(origin.pinned, { weights: true, signal, onProgress: onWork })
         : await models.folder(origin!.stored.files);
-    return localModel(folder, models.frozen({ files: {}, sha256: id }, async () => folder).load, signal);
+    return localModel(folder, models.frozen({ files: {}, sha256: id }, async () => folder).load, signal, onWork);
   }
   let started: ReturnType<typeof start> | undefined;
   return async (question) => {

@@ -12,6 +12,7 @@ export async function localModel(
   folder: string,
   load: LoadModel,
   signal: AbortSignal,
+  onProgress?: () => void,
 ): Promise<(question: Question) => Promise<Exchange>> {
   const [chat, { context }] = [await loadChatFormat(folder, {}), await readOutline(folder)];
   return async ({ messages, maxTokens, temperature = 0, seed = 0, topLogprobs }) => {
@@ -21,13 +22,16 @@ export async function localModel(
     const { engine, models } = await load();
     const room = Math.min(maxTokens, context - prefix.length);
     const request = { prefix, count: 1, maxTokens: room, temperature, stopTokens: chat.stopTokens, seed: seedOf(seed) };
-    const { tokens, stop } = (await engine.sample({ models, requests: [request] }, signal))[0]![0]!;
+    const { tokens, stop } = (await engine.sampler.sample({ models, requests: [request], onProgress }, signal))[0]![0]!;
     const first = tokens.findIndex((token) => chat.decode([token]).trim());
     let top: { token: string; logprob: number }[] | undefined;
     if (topLogprobs && first >= 0) {
       const before = [...prefix, ...tokens.slice(0, first + 1)];
       const sequences = [{ tokens: before, positions: [before.length - 1], targets: [tokens[first]!] }];
-      const [scores] = await engine.score({ model: models[0]!, sequences, microBatch: 1, topK: topLogprobs }, signal);
+      const [scores] = await engine.learner.score(
+        { model: models[0]!, sequences, microBatch: 1, topK: topLogprobs },
+        signal,
+      );
       const likeliest = scores!.top![0]!;
       top = likeliest.tokens.map((token, i) => ({ token: chat.decode([token]), logprob: likeliest.logprobs[i]! }));
     }

@@ -2,9 +2,10 @@ import { FatalError } from '../../core/errors.ts';
 import { chatFor, type DistillSettings } from '../../core/plan.ts';
 import { seedOf } from '../../core/random.ts';
 import type { Task } from '../../core/task.ts';
-import { batchesOf, type Response } from '../answering.ts';
+import type { Response } from '../answering.ts';
 import type { Workspace } from '../attempt/attempt.ts';
 import { datasetOf } from '../attempt/data.ts';
+import { batchesOf } from '../sampling/decoder.ts';
 
 /** Each batch waits for its slowest reply, and is then one part to read back in place of a file for each. */
 const REPLIES_AT_ONCE = 1024;

@@ -13,19 +13,19 @@ export interface Played extends Completion {
   episode?: Required<Pick<Trajectory, 'tokens' | 'positions' | 'text' | 'turns'>>;
 }
 
-export interface Seat<Request extends SampleRequest> {
+export interface Seat {
   task: Task;
   /** The dataset whose rules these are. */
   source: string;
   rules: Rules;
   chat: ChatFormat;
   /** As for a single answer: `maxTokens` is the room for all that follows the prompt. */
-  request: Request;
+  request: SampleRequest;
 }
 
 /** One episode in play. Its tokens only ever grow. */
-export class Episode<Request extends SampleRequest> {
-  readonly seat: Seat<Request>;
+export class Episode {
+  readonly seat: Seat;
   readonly #sample: number;
   readonly #tokens: number[];
   readonly #positions: number[] = [];
@@ -34,7 +34,7 @@ export class Episode<Request extends SampleRequest> {
   #malformed: string | undefined;
   #stop: Completion['stop'] | undefined;
 
-  constructor(seat: Seat<Request>, sample: number, opening: Completion) {
+  constructor(seat: Seat, sample: number, opening: Completion) {
     this.seat = seat;
     this.#sample = sample;
     this.#tokens = [...seat.request.prefix];
@@ -76,7 +76,7 @@ export class Episode<Request extends SampleRequest> {
   }
 
   /** For its next turn. A list of temperatures goes by the policy's own tokens. */
-  request(): Request {
+  request(): SampleRequest {
     const { request, rules } = this.seat;
     const maxTokens = Math.min(this.#room, rules.turnTokens);
     return {

@@ -12,7 +12,7 @@ import { acceptMendedEndpoints } from './endpoints.ts';
 import type { PlanHost } from './make-plan.ts';
 
 const FREE = /^(durability\.|notify$|cache$)/;
-const RESULT_KEYS = ['microBatch', 'sampleBatch', 'steps', 'epochs'];
+const RESULT_KEYS = ['microBatch', 'microBatchTokens', 'sampleBatch', 'steps', 'epochs'];
 const HARMLESS_KEYS = ['maxErrorShare', 'shardBatches', 'taskQueue'];
 
 function amendStage(id: string, stage: PlannedStage, state: LogState, key: string, change: Change): void {

@@ -79,7 +79,7 @@ export async function forkPlan(
   const origins = parent.stages.flatMap(({ name, settings }) =>
     settings.kind === 'import' && !touches(`stages.${name}`) ? [[name, settings.origin] as const] : [],
   );
-  const { plan } = await makePlan(recipe, host, { datasets, origins: Object.fromEntries(origins) });
+  const { plan } = await makePlan(recipe, host, { datasets, origins: Object.fromEntries(origins), parent });
   if (!touches('engine.threads')) plan.threads = parent.threads;
   if (plan.stages[index]?.name !== fork.stage)
     throw new InputError(`A fork cannot add or remove stages up to ${fork.stage}.`);

@@ -1,5 +1,6 @@
 import { curateSteps } from '../../core/curate-spec.ts';
 import type { PinnedDataset } from '../../core/dataset-spec.ts';
+import type { Device } from '../../core/engine.ts';
 import { BASE, isTraining, type ModelOrigin, type Plan, type PlannedStage, sourcesOf } from '../../core/plan.ts';
 import { type Recipe, stageNames } from '../../core/recipe.ts';
 import type { StageSpec } from '../../core/stage-specs.ts';
@@ -9,6 +10,7 @@ import type { Access } from '../../infra/access.ts';
 import type { EndpointConfigs } from '../../infra/endpoints/config.ts';
 import { loadPlugins, pluginHashes } from '../../infra/plugins.ts';
 import type { Store } from '../../infra/store/store.ts';
+import { hasNvidiaGpu } from '../../infra/toolchain/gpu.ts';
 import { RESULTS_VERSION } from '../attempt/cache.ts';
 import { requireAnswers } from './answers.ts';
 import { planCurate } from './curation.ts';
@@ -16,9 +18,10 @@ import { surveyDatasets } from './datasets.ts';
 import type { Draft } from './draft.ts';
 import { withEndpoints } from './endpoints.ts';
 import { episodePlugins, refuseSingleTurn } from './episodes.ts';
+import { sizeForGpu } from './gpu-sizes.ts';
 import { sizeDefaults } from './lengths.ts';
 import { planMerge } from './merging.ts';
-import { pinOrigin, requireRunnableModels, surveyModel } from './models.ts';
+import { pinOrigin, refuseTorchSettings, requireRunnableModels, surveyModel } from './models.ts';
 import { withholdScoredProblems } from './overlap.ts';
 import { at, mistake } from './place.ts';
 import { planEvaluate, planExtrapolate, planPromote } from './scoring.ts';
@@ -32,12 +35,16 @@ export interface PlanHost {
   webhooks: readonly string[];
   endpoints?: EndpointConfigs;
   scratch: string;
+  /** What the compute workers are taken to have. */
+  device?: Device;
 }
 
 /** Pins to keep from an earlier plan, by dataset and by import stage. */
 export interface KeptPins {
   datasets?: Record<string, PinnedDataset>;
   origins?: Record<string, ModelOrigin>;
+  /** The earlier plan, whose device stays. */
+  parent?: Pick<Plan, 'device'>;
 }
 
 function planStage(
@@ -105,6 +112,11 @@ function checkNames(recipe: Recipe, webhooks: readonly string[]): void {
   );
 }
 
+function deviceOf({ device = 'auto' }: PlanHost): Plan['device'] {
+  if (device === 'gpu') return device;
+  return device === 'auto' && hasNvidiaGpu() ? 'found' : undefined;
+}
+
 /** Checks the whole recipe and fixes every pin and size, so that a mistake in the last stage costs seconds, not hours. */
 export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = {}): Promise<Draft> {
   checkNames(recipe, host.webhooks);
@@ -113,12 +125,14 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
     recipe,
     resultsVersion: RESULTS_VERSION,
     threads: 1,
+    device: kept.parent ? kept.parent.device : deviceOf(host),
     datasets,
     mixes: {},
     folders,
     stages: [],
     notes: [],
   };
+  refuseTorchSettings(plan);
   const draft: Draft = {
     plan,
     samples,
@@ -139,6 +153,7 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
     const stage = await withEndpoints(draft, await planStage(draft, name, recipe.stages[index]!), host);
     refuseSingleTurn(draft, stage);
     requireRunnableModels(draft, stage);
+    await sizeForGpu(draft, stage, recipe.stages[index]!);
     await requireAnswers(draft, stage);
     plan.stages.push({ ...stage, plugins: pluginsUsed(plan, stage, hashes) });
   }

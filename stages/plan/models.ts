@@ -1,6 +1,8 @@
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
-import { engineOf, type ModelOrigin, type PlannedStage, usesEngine } from '../../core/plan.ts';
+import { torchSettingsIn } from '../../core/engine-spec.ts';
+import { engineOf, kindOf, type ModelOrigin, type Plan, type PlannedStage, usesEngine } from '../../core/plan.ts';
+import { stageNames } from '../../core/recipe.ts';
 import type { ModelSpec } from '../../core/stage-specs.ts';
 import { sum } from '../../core/statistics.ts';
 import { parseModelRef, withoutWeights } from '../../core/stored-model.ts';
@@ -75,5 +77,16 @@ export function requireRunnableModels({ plan, models }: Draft, stage: Omit<Plann
       'model',
       `${outline.refusal} For whatever transformers loads, give the stage ${stage.name} or the recipe engine: { kind: torch }.`,
     );
+  }
+}
+
+/** Which engine a spec without `kind` means depends on the device, so the recipe's schema cannot tell. */
+export function refuseTorchSettings({ recipe, device }: Plan): void {
+  const own = recipe.stages.map((stage, i) => {
+    return { place: `stages.${stageNames(recipe.stages)[i]}.engine`, spec: 'engine' in stage && stage.engine };
+  });
+  for (const { place, spec } of [{ place: 'engine', spec: recipe.engine }, ...own]) {
+    const [key] = spec && kindOf(spec, device) === 'tfjs' ? torchSettingsIn(spec) : [];
+    if (key) throw mistake(`${place}.${key}`, 'only torch has this setting. Add kind: torch');
   }
 }

@@ -1,3 +1,4 @@
+import pLimit from 'p-limit';
 import type { AssistJob, ShardJob } from '../../core/job.ts';
 import { copyOf } from '../../core/json.ts';
 import { sha256 } from '../../infra/files.ts';
@@ -6,20 +7,24 @@ import type { Once, Workspace } from '../attempt/attempt.ts';
 import { refuseChangedPlugins } from '../attempt/plugin-check.ts';
 import { fingerprintOf, openWorkspace, readInputs, type StageHost } from '../attempt/workspace.ts';
 import { currentPlan } from '../stage-end.ts';
-import { Sampler } from '../training/sampler.ts';
+import { SamplingWorker } from '../training/sampler.ts';
 import { declareEngine } from './engines.ts';
 import { shardKinds } from './kinds.ts';
-import { orderSlot, type PieceResult, type ShardOrder } from './shard.ts';
+import { orderSlot, overlapping, type PieceResult, type ShardOrder } from './shard.ts';
+
+/** To the store. Thousands of answers may be in hand. */
+const REQUESTS_AT_ONCE = 32;
 
 /** With no log to commit to, each part is a slot, so that a short life still adds something. */
 function partsIn(slots: Slots): Once {
+  const inTurn = pLimit(REQUESTS_AT_ONCE);
   return {
     async once<T>(key: string, work: () => Promise<T>, isWorthKeeping = (_value: T): boolean => true): Promise<T> {
       const name = `parts/${sha256(key)}`;
-      const stored = await slots.read<{ value: T }>(name);
+      const stored = await inTurn(() => slots.read<{ value: T }>(name));
       if (stored) return stored.value;
       const made = copyOf({ value: ((await work()) ?? null) as T });
-      return (isWorthKeeping(made.value) ? await slots.settle(name, made) : made).value;
+      return (isWorthKeeping(made.value) ? await inTurn(() => slots.settle(name, made)) : made).value;
     },
   };
 }
@@ -30,7 +35,7 @@ export class Assistant {
   readonly #slots: Slots;
   readonly #warnings: string[];
   #models?: string;
-  #sampler?: Sampler;
+  #sampler?: SamplingWorker;
 
   private constructor(workspace: Workspace, slots: Slots, warnings: string[]) {
     this.#workspace = workspace;
@@ -55,18 +60,19 @@ export class Assistant {
     if (!order) return;
     if (order.models !== this.#models) await this.#workspace.models.close();
     this.#models = order.models;
-    for (const [step, { slot, kind, input }] of order.pieces.entries()) {
-      this.#workspace.signal.throwIfAborted();
-      this.#workspace.progress({ doing: order.doing, step, steps: order.pieces.length });
-      if (await this.#slots.read(slot)) continue;
-      const output = await (await shardKinds[kind]!()).run(this.#workspace, input as never);
-      const result: PieceResult = { output, warnings: this.#warnings };
-      await this.#slots.put(slot, result);
-    }
+    let step = 0;
+    await overlapping(this.#workspace, order.pieces, async ({ slot, kind, input }, workspace) => {
+      workspace.progress({ doing: order.doing, step, steps: order.pieces.length });
+      if (!(await this.#slots.read(slot))) {
+        const output = await (await shardKinds[kind]!()).run(workspace, input as never);
+        await this.#slots.put(slot, { output, warnings: this.#warnings } satisfies PieceResult);
+      }
+      step += 1;
+    });
   }
 
   sample(job: AssistJob): Promise<void> {
-    this.#sampler ??= new Sampler(this.#workspace, this.#slots);
+    this.#sampler ??= new SamplingWorker(this.#workspace, this.#slots);
     return this.#sampler.serve(job);
   }
 

@@ -1,5 +1,8 @@
 /** What a stage and its shards agree on. */
+import pLimit from 'p-limit';
+import { engineOf, sampleBatchOf } from '../../core/plan.ts';
 import type { Workspace } from '../attempt/attempt.ts';
+import { together } from '../sampling/together.ts';
 
 /** Work that any worker can do for a stage. A piece is about one decode batch, and its input and output are JSON. */
 export interface ShardKind<Input, Output> {
@@ -30,3 +33,26 @@ export interface PieceResult<Output = unknown> {
 export const RESULTS = 'results/';
 
 export const orderSlot = (round: string, index: number): string => `orders/${round}/${index}`;
+
+/** A batch lasts as long as its longest answer, so slots stay full only if many times as many answers are in hand. */
+const ANSWERS_PER_SLOT = 8;
+
+/** Runs pieces so that one is verified while the next decodes, and so that the sampler's slots stay full. */
+export function overlapping<Item, Result>(
+  workspace: Workspace,
+  items: readonly Item[],
+  run: (item: Item, workspace: Workspace) => Promise<Result>,
+  check?: (result: Result, index: number) => void,
+): Promise<Result[]> {
+  const { settings } = workspace.stage;
+  const { slots = 0, devices = 1 } = engineOf(workspace.plan, settings);
+  const inTurn = pLimit(2 + Math.floor((ANSWERS_PER_SLOT * slots * devices) / sampleBatchOf(settings)));
+  const start = (signal: AbortSignal): Promise<Result>[] =>
+    items.map((item) =>
+      inTurn(() => {
+        signal.throwIfAborted();
+        return run(item, { ...workspace, signal });
+      }),
+    );
+  return together(workspace.signal, start, check);
+}

@@ -6,18 +6,22 @@ import { inWaves, type Slots } from '../../infra/store/slots.ts';
 import type { Workspace } from '../attempt/attempt.ts';
 import type { FrozenModel } from '../attempt/models.ts';
 import { stopwatch } from '../attempt/pace.ts';
-import { orderSlot, type Piece, type PieceResult, RESULTS, type ShardKind, type ShardOrder } from './shard.ts';
+import {
+  orderSlot,
+  overlapping,
+  type Piece,
+  type PieceResult,
+  RESULTS,
+  type ShardKind,
+  type ShardOrder,
+} from './shard.ts';
 
 const DEFAULT_BATCHES = 4;
 /** Below it, starting a process costs more than a shard's work. */
 const TOY_BYTES = 20e6;
 /** What is left over goes into the next round. */
 const MOST_SHARDS = 100_000;
-
-/** Ends an attempt whose next step needs results that shards have yet to give. */
-export class ShardsWanted extends Error {
-  override name = 'ShardsWanted';
-}
+const PIECES_AVERAGED = 8;
 
 export interface MapOptions<Output> {
   /** For the progress line, such as `scoring rl on test`. */
@@ -28,11 +32,18 @@ export interface MapOptions<Output> {
   check?(output: Output, index: number): void;
 }
 
-/** Does a stage's pieces of work here, or has them done by shard activities. The outputs are the same either way. */
+/**
+ * Does a stage's pieces of work here, or has them done by shard activities. The outputs are the same either way.
+ *
+ * A stage gives its worker up while shards run. So a call that lacks their results is suspended, as a call in a
+ * workflow is: it stays pending in this attempt, and returns in the attempt that follows the shards.
+ */
 export class Shards {
   readonly #workspace: Workspace;
   readonly #slots: Slots | undefined;
   readonly #orders: ShardOrder[] = [];
+  /** What to call when a piece of work is suspended: one for each `unlessSuspended` that is open, innermost last. */
+  readonly #onSuspended: (() => void)[] = [];
   #done?: Promise<Set<string>>;
 
   /** Without slots there is no other worker, and all is done here. */
@@ -47,7 +58,7 @@ export class Shards {
     return this.#slots !== undefined && (this.#batches !== undefined || !isToy);
   }
 
-  /** An output for each input. It may throw ShardsWanted: let that pass, and the next attempt gets them. */
+  /** An output for each input. */
   async map<Input, Output>(
     kind: ShardKind<Input, Output>,
     inputs: readonly Input[],
@@ -65,7 +76,10 @@ export class Shards {
     this.#workspace.progress({ doing: options.doing });
     const results = await this.#read(pieces);
     const missing = pieces.filter((_piece, i) => !results[i]);
-    if (missing.length > 0) throw this.#want(missing, options);
+    if (missing.length > 0) {
+      this.#want(missing, options);
+      return this.#suspend();
+    }
     try {
       for (const [index, result] of results.entries()) options.check?.(result!.output as Output, index);
     } catch (error) {
@@ -82,34 +96,35 @@ export class Shards {
     inputs: readonly Input[],
     { doing, check }: MapOptions<Output>,
   ): Promise<Output[]> {
-    const outputs: Output[] = [];
-    let seconds = 0;
-    for (const [step, input] of inputs.entries()) {
-      const steps = inputs.length;
-      this.#workspace.progress({ doing, step, steps, ...(step > 0 && { secondsLeft: seconds * (steps - step) }) });
-      const elapsed = stopwatch();
-      outputs.push(copyOf(await kind.run(this.#workspace, input)));
-      // The latest piece counts for half, since those that an earlier attempt committed take no time.
-      seconds = step === 0 ? elapsed() : (seconds + elapsed()) / 2;
-      check?.(outputs.at(-1)!, step);
-    }
-    return outputs;
+    const steps = inputs.length;
+    let [step, seconds, elapsed] = [0, 0, stopwatch()];
+    this.#workspace.progress({ doing, step, steps });
+    const run = async (input: Input, workspace: Workspace): Promise<Output> => {
+      const output = copyOf(await kind.run(workspace, input));
+      // Recent pieces count for most, since those that an earlier attempt committed take no time.
+      seconds += (elapsed() - seconds) / Math.min(++step, PIECES_AVERAGED);
+      elapsed = stopwatch();
+      if (step < steps) workspace.progress({ doing, step, steps, secondsLeft: seconds * (steps - step) });
+      return output;
+    };
+    return overlapping(this.#workspace, inputs, run, check);
   }
 
-  /** `work` on each item in turn. It goes on past those that want shards, so that all of theirs run in one round. */
-  async each<Item, Result>(items: Iterable<Item>, work: (item: Item) => Promise<Result>): Promise<Result[]> {
-    const results: Result[] = [];
-    let wanted: ShardsWanted | undefined;
-    for (const item of items) {
-      try {
-        results.push(await work(item));
-      } catch (error) {
-        if (!(error instanceof ShardsWanted)) throw error;
-        wanted = error;
-      }
+  /** What `work` gives, or undefined once it is suspended. */
+  async unlessSuspended<Result>(work: () => Promise<Result>): Promise<{ result: Result } | undefined> {
+    const suspended = new Promise<undefined>((resolve) => this.#onSuspended.push(() => resolve(undefined)));
+    try {
+      return await Promise.race([work().then((result) => ({ result })), suspended]);
+    } finally {
+      this.#onSuspended.pop();
     }
-    if (wanted) throw wanted;
-    return results;
+  }
+
+  /** `work` on each item in turn. It goes on past those that are suspended, so that all their shards are one round. */
+  async each<Item, Result>(items: Iterable<Item>, work: (item: Item) => Promise<Result>): Promise<Result[]> {
+    const ends = [];
+    for (const item of items) ends.push(await this.unlessSuspended(() => work(item)));
+    return ends.every((end) => end !== undefined) ? ends.map(({ result }) => result) : this.#suspend();
   }
 
   both<A, B>(first: () => Promise<A>, second: () => Promise<B>): Promise<[A, B]> {
@@ -128,6 +143,11 @@ export class Shards {
     return { kind: 'shards', round, count: orders.length };
   }
 
+  #suspend(): Promise<never> {
+    this.#onSuspended.at(-1)!();
+    return new Promise(() => {});
+  }
+
   get #batches(): number | undefined {
     const { settings } = this.#workspace.stage;
     return 'shardBatches' in settings ? settings.shardBatches : undefined;
@@ -139,12 +159,11 @@ export class Shards {
     return inWaves(pieces, async ({ slot }) => (done.has(slot) ? this.#slots!.read<PieceResult>(slot) : undefined));
   }
 
-  #want(pieces: Piece[], { doing, model }: MapOptions<never>): ShardsWanted {
+  #want(pieces: Piece[], { doing, model }: MapOptions<never>): void {
     for (const piece of pieces) {
       const last = this.#orders.at(-1);
       if (last?.models === model.id && last.pieces.length < (this.#batches ?? DEFAULT_BATCHES)) last.pieces.push(piece);
       else if (this.#orders.length < MOST_SHARDS) this.#orders.push({ models: model.id, doing, pieces: [piece] });
     }
-    return new ShardsWanted();
   }
 }

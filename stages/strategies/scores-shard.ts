@@ -21,7 +21,10 @@ export const scoresShard: ShardKind<Scoring, number[][]> = {
         positions: targets.map(() => prefix.length),
         targets,
       }));
-      const scores = await engine.score({ model: models[0]!, sequences, microBatch }, workspace.signal);
+      const scores = await engine.learner.score(
+        { model: models[0]!, sequences, microBatch, onProgress: workspace.keepAlive },
+        workspace.signal,
+      );
       return scores.map(({ logprobs }) => logprobs);
     });
   },

@@ -4,9 +4,10 @@ import type { EvaluateSettings, ProblemSet } from '../../core/plan.ts';
 import { sum } from '../../core/statistics.ts';
 import type { Asked, Given, ScoreAsk, WriteAsk, Written } from '../../core/strategy.ts';
 import { sha256 } from '../../infra/files.ts';
-import { type Asking, batchesOf, responsesShard } from '../answering.ts';
+import { type Asking, responsesShard } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { FrozenModel, ModelText } from '../attempt/models.ts';
+import { batchesOf } from '../sampling/decoder.ts';
 import { type BlindTask, blind } from './blind.ts';
 import { scoresShard } from './scores-shard.ts';
 
@@ -45,7 +46,6 @@ export class Supplier {
     this.#around = around;
   }
 
-  /** It may throw ShardsWanted. The next attempt then asks the same, and finds it done. */
   async supply(orders: Order[], doing: string): Promise<Supplied[]> {
     const keys = orders.map(keyOf);
     const [writes, scores] = [new Map<string, Order<WriteAsk>>(), new Map<string, ScoreAsk>()];
@@ -86,14 +86,14 @@ export class Supplier {
     const { sampleBatch, temperature, topP, topK } = attempt.stage.settings;
     const shapes = new Map<string, { sampling: Asking['sampling']; tasks: BlindTask[] }>();
     for (const [key, { task, ask }] of wanted) {
-      for (let have = this.#written.get(key)?.length ?? 0; have < ask.count; have += sampleBatch) {
-        const [samples, maxTokens] = [Math.min(sampleBatch, ask.count - have), ask.maxTokens ?? set.maxTokens];
-        const shape = `${samples} ${maxTokens}`;
-        if (!shapes.has(shape))
-          shapes.set(shape, { sampling: { samples, maxTokens, temperature, topP, topK }, tasks: [] });
-        // The id decides the draws.
-        shapes.get(shape)!.tasks.push(blind({ id: `${key} ${have}`, prompt: [...ask.prompt], source: task.source }));
-      }
+      const have = this.#written.get(key)?.length ?? 0;
+      if (have >= ask.count) continue;
+      const [samples, maxTokens] = [ask.count - have, ask.maxTokens ?? set.maxTokens];
+      const shape = `${samples} ${maxTokens}`;
+      if (!shapes.has(shape))
+        shapes.set(shape, { sampling: { samples, maxTokens, temperature, topP, topK }, tasks: [] });
+      // The id decides the draws.
+      shapes.get(shape)!.tasks.push(blind({ id: `${key} ${have}`, prompt: [...ask.prompt], source: task.source }));
     }
     const askings = [...shapes.values()].flatMap(({ sampling, tasks }) =>
       batchesOf(tasks, sampling.samples, sampleBatch).map(

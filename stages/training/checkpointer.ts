@@ -1,7 +1,7 @@
 import { copyFile, link, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { BlobRef } from '../../core/blob.ts';
-import type { Engine, StateFiles } from '../../core/engine.ts';
+import type { Learner, StateFiles } from '../../core/engine.ts';
 import type { TrainingSettings } from '../../core/plan.ts';
 import type { Checkpoint, LogState } from '../../core/records.ts';
 import { areIntact, blobsIn, packJson, readJsonBlob, unlessDamaged } from '../../infra/store/blobs.ts';
@@ -29,7 +29,7 @@ const keysOf = (value: unknown): string[] => blobsIn(value).map((blob) => blob.k
 /** Saves and restores the weights, the optimizer and the loop's state, and takes the snapshots. */
 export class Checkpointer {
   readonly #attempt: Attempt<TrainingSettings>;
-  readonly #engine: Engine;
+  readonly #learner: Learner;
   readonly #steps: number;
   readonly #pace: Pace;
   readonly #damaged = new Set<string>();
@@ -43,12 +43,12 @@ export class Checkpointer {
 
   constructor(
     attempt: Attempt<TrainingSettings>,
-    engine: Engine,
+    learner: Learner,
     versions: Versions,
     size: { steps: number; trainedWeights: number },
   ) {
     this.#attempt = attempt;
-    this.#engine = engine;
+    this.#learner = learner;
     this.#steps = size.steps;
     this.#pace = new Pace(attempt.claim.state.claimsSinceCheckpoint > 2);
     this.#versions = versions;
@@ -112,7 +112,7 @@ export class Checkpointer {
 
   async saveWeights(name: string, signal: AbortSignal): Promise<BlobRef> {
     const weights = join(this.#attempt.scratch, 'weights');
-    await this.#engine.save(POLICY, { weights }, signal);
+    await this.#learner.save(POLICY, { weights }, signal);
     return this.#store(name, weights, signal);
   }
 
@@ -127,7 +127,7 @@ export class Checkpointer {
       earlier.push({ step, methods: await readJsonBlob<MethodStates>(claim.store, methods), fetch });
     }
     await this.#versions.restore(earlier);
-    await this.#engine.load(POLICY, files, signal);
+    await this.#learner.load(POLICY, files, signal);
     this.#sound = { checkpoint, kept: state.kept };
     return state;
   }
@@ -159,7 +159,7 @@ export class Checkpointer {
     const elapsed = stopwatch();
     const local = (name: string): string => join(this.#attempt.scratch, `checkpoint-${state.step}-${name}`);
     const files = { weights: local('weights'), optimizer: local('optimizer') };
-    await this.#engine.save(POLICY, files, signal);
+    await this.#learner.save(POLICY, files, signal);
     const earlier = [];
     for (const version of this.#versions.earlier) {
       const file = local(`version-${version.step}`);

@@ -4,8 +4,7 @@ import type { CollectContext, ControlContext, Hooks, ModelRole, StepContext } fr
 import { Random } from '../../core/random.ts';
 import type { Metrics } from '../../core/records.ts';
 import type { Task } from '../../core/task.ts';
-import { type Decode, decodeHere } from './decoding.ts';
-import { sampler, verifier } from './rollouts.ts';
+import { policyDecoder, type RolloutSetting, rollouts } from './rollouts.ts';
 import { sequenceOf, tokenScoresOf } from './sequences.ts';
 import type { Training } from './training.ts';
 
@@ -23,9 +22,10 @@ export function stepContext(training: Training, step: number, metrics: Metrics, 
     async score(trajectories, { model = 'policy', topK } = {}) {
       onBatch();
       const scored = trajectories.filter(({ positions }) => positions.length > 0);
-      const call = { sequences: scored.map(sequenceOf), microBatch: settings.microBatch, topK };
+      const { microBatch, microBatchTokens } = settings;
+      const call = { sequences: scored.map(sequenceOf), microBatch, microBatchTokens, topK, onProgress: onBatch };
       const scores =
-        scored.length > 0 ? await engine.score({ ...call, model: await modelOf(model) }, attempt.signal) : [];
+        scored.length > 0 ? await engine.learner.score({ ...call, model: await modelOf(model) }, attempt.signal) : [];
       const none = { logprobs: [], entropies: [], top: [] };
       return trajectories.map((own) => tokenScoresOf(own, own.positions.length > 0 ? scores.shift()! : none));
     },
@@ -51,7 +51,7 @@ export function collectContext(
   training: Training,
   base: StepContext,
   { draw, selector }: Pick<CollectContext, 'draw'> & Pick<Hooks, 'selector'>,
-  sampling: { version: number; decode: Decode },
+  sampling: Pick<RolloutSetting, 'version' | 'decoder' | 'turn'>,
 ): CollectContext {
   let rounds = 0;
   const context: CollectContext = {
@@ -64,10 +64,12 @@ export function collectContext(
       const round = rounds++;
       return selector(count, { ...context, round, random: (...coordinates) => base.random(round, ...coordinates) });
     },
-    sample: sampler(training, { ...sampling, coordinate: base.step }, (tokens) =>
-      base.measure('sampledTokens', tokens),
-    ),
-    verify: verifier(training, base.step),
+    ...rollouts(training, {
+      ...sampling,
+      step: base.step,
+      coordinate: base.step,
+      onSampled: (tokens) => base.measure('sampledTokens', tokens),
+    }),
     judge: training.attempt.data.ask,
   };
   return context;
@@ -81,10 +83,10 @@ export function controlContext(training: Training, base: StepContext, warn: Cont
     async probe({ split, limit, samples, temperature }) {
       const all = split === 'train' ? tasks : await attempt.data.tasks(settings.data, 'validation');
       const chosen = new Random(seed, attempt.stage.name, 'probe').shuffled(all).slice(0, limit);
-      const decode = decodeHere(training, base.step);
-      const sample = sampler(training, { version: base.step, coordinate: 'probe', decode });
-      const options = { samples, temperature: temperature ?? settings.temperature };
-      const groups = await verifier(training, base.step)(await sample(chosen, options));
+      const { step } = base;
+      const decoder = () => policyDecoder(training, step);
+      const { sampleAndVerify } = rollouts(training, { step, version: step, coordinate: 'probe', decoder });
+      const groups = await sampleAndVerify(chosen, { samples, temperature: temperature ?? settings.temperature });
       await attempt.parts.commit();
       return groups;
     },

@@ -13,11 +13,12 @@ import { loadPlugins } from '../../infra/plugins.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { plannedMethods } from '../../methods/registry.ts';
 import { endingInTrace, sftSequences } from '../../methods/rollouts/traces.ts';
-import { askAll, batchesOf, type Response, responsesShard } from '../answering.ts';
+import { askAll, type Response, responsesShard } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { ErrorBudget } from '../attempt/error-budget.ts';
 import type { ModelText } from '../attempt/models.ts';
 import { endpointResponses } from '../endpoints/teacher.ts';
+import { batchesOf } from '../sampling/decoder.ts';
 import { harvestedTasks } from './harvest.ts';
 
 const MEASURED_AT_ONCE = 2000;

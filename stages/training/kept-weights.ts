@@ -21,13 +21,13 @@ export async function changeWeights(
   const { engine, attempt } = training;
   if (restore !== undefined) {
     beforeUpdate();
-    await engine.load(POLICY, { weights: await keptFile(training, restore) }, attempt.signal);
+    await engine.learner.load(POLICY, { weights: await keptFile(training, restore) }, attempt.signal);
   }
   if (!jump) return;
   const [now, weights] = [join(attempt.scratch, 'before-jump'), join(attempt.scratch, 'after-jump')];
-  await engine.save(POLICY, { weights: now }, attempt.signal);
+  await engine.learner.save(POLICY, { weights: now }, attempt.signal);
   await extendLine({ from: await keptFile(training, jump.from), through: now, factor: jump.factor }, weights);
   beforeUpdate();
-  await engine.load(POLICY, { weights }, attempt.signal);
+  await engine.learner.load(POLICY, { weights }, attempt.signal);
   await Promise.all([rm(now), rm(weights)]);
 }

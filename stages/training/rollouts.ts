@@ -1,5 +1,5 @@
 /** Sampling and verifying for hooks. */
-import type { Completion, SampleRequest } from '../../core/engine.ts';
+import type { SampleRequest } from '../../core/engine.ts';
 import type { CollectContext } from '../../core/method.ts';
 import { type Coordinate, seedOf } from '../../core/random.ts';
 import { sum } from '../../core/statistics.ts';
@@ -14,25 +14,47 @@ import { sha256 } from '../../infra/files.ts';
 import { CUT_OFF_VERDICT } from '../answering.ts';
 import { ErrorBudget } from '../attempt/error-budget.ts';
 import type { Played } from '../episodes/episode.ts';
-import { play } from '../episodes/play.ts';
-import type { Decode } from './decoding.ts';
+import { type Question, sampleAnswers } from '../sampling/answers.ts';
+import { type Decoder, localDecoder } from '../sampling/decoder.ts';
+import { together } from '../sampling/together.ts';
 import type { Training } from './training.ts';
 
 type Request = SampleRequest & { promptLength: number };
 
-/** Runs of requests that give at most `sampleBatch` answers. Their shapes affect rounding, so nothing else decides them. */
-function decodeBatches(requests: readonly Request[], sampleBatch: number): Request[][] {
-  const batches: Request[][] = [];
-  let room = 0;
-  for (const request of requests) {
-    if (request.count > room) {
-      batches.push([]);
-      room = sampleBatch;
-    }
-    batches.at(-1)!.push(request);
-    room -= request.count;
-  }
-  return batches;
+/** Where and when a step samples. */
+export interface RolloutSetting {
+  step: number;
+  /** The number of steps that the weights have taken. */
+  version: number;
+  /** Decides the draws. */
+  coordinate: Coordinate;
+  decoder(): Decoder | Promise<Decoder>;
+  /** For a step that has begun ahead of its turn: resolves when it may use the verifiers. */
+  turn?(): Promise<void>;
+  /** Told after each call how many tokens all calls have decoded, in this attempt or an earlier one. */
+  onSampled?(tokens: number): void;
+}
+
+/** Decodes on the trainer's own engine. Each piece is a part, so a step longer than a worker's life still gets done. */
+export async function policyDecoder(
+  {
+    attempt,
+    engine,
+    settings,
+    versions,
+    onBatch,
+  }: Pick<Training, 'attempt' | 'engine' | 'settings' | 'versions' | 'onBatch'>,
+  version: number,
+): Promise<Decoder> {
+  const source = {
+    sampler: engine.sampler,
+    models: [await versions.model(version)],
+    id: `version ${version}`,
+    parts: attempt.parts,
+    batchKey: (requests: SampleRequest[]) => `sample ${version} ${sha256(JSON.stringify(requests))}`,
+    onProgress: onBatch,
+  };
+  return localDecoder(source, settings.sampleBatch);
 }
 
 function requestOf({ settings, text }: Training, task: Assignment, seed: number): Request {
@@ -53,88 +75,93 @@ function requestOf({ settings, text }: Training, task: Assignment, seed: number)
   };
 }
 
-/** For a request with no room left, or whose prefix is a whole answer. */
-function nothingNew({ prefix, promptLength, count, stopTokens }: Request): Completion[] {
-  const stop = prefix.length > promptLength && stopTokens.includes(prefix.at(-1)!) ? 'stop' : 'length';
-  return Array.from({ length: count }, () => ({ tokens: [], logprobs: [], entropies: [], stop }));
+function groupOf({ chat, ...question }: Question & { request: Request }, answers: Played[], version: number): Group {
+  const { sampling: _, notes, ...task }: Assignment = question.task;
+  const { prefix, promptLength, temperature, stopTokens } = question.request;
+  const isWhole = prefix.length > promptLength && stopTokens.includes(prefix.at(-1)!);
+  const trajectoryOf = ({ tokens, logprobs, entropies, stop, episode }: Played): Trajectory => ({
+    tokens: [...prefix, ...tokens],
+    promptLength,
+    positions: responsePositions(prefix.length, tokens.length),
+    text: chat.responseText(task.prompt, [...prefix.slice(promptLength), ...tokens]),
+    stop: isWhole ? 'stop' : stop,
+    // A greedy token is scored at temperature 1.
+    temperature: typeof temperature === 'number' ? temperature || 1 : tokens.map((_, t) => temperature[t] || 1),
+    version,
+    columns: { sampler: logprobs, entropy: entropies },
+    ...episode,
+  });
+  return { task, notes, trajectories: answers.map(trajectoryOf) };
 }
 
-/** A method may ask for more answers to one prompt than a batch has room for. */
-function piecesOf(request: Request, most: number): Request[] {
-  if (request.count <= most) return [request];
-  return Array.from({ length: Math.ceil(request.count / most) }, (_, piece) => ({
-    ...request,
-    count: Math.min(most, request.count - piece * most),
-    seed: seedOf(request.seed, 'piece', piece),
-  }));
-}
-
-/**
- * `version` is the number of steps that the weights have taken, and `coordinate` decides the draws. After each call,
- * `onSampled` is told how many tokens all calls have decoded, in this attempt or an earlier one.
- */
-export function sampler(
-  training: Training,
-  { version, coordinate, decode }: { version: number; coordinate: Coordinate; decode: Decode },
-  onSampled?: (tokens: number) => void,
-): CollectContext['sample'] {
-  const { attempt, settings, seed, text } = training;
-  let calls = 0;
-  let decoded = 0;
-  return async (tasks, options) => {
-    const call = calls++;
-    const requests = tasks.map((task, i) => {
-      const own = { ...task, sampling: { ...options, ...task.sampling } };
-      return requestOf(training, own, seedOf(seed, attempt.stage.name, coordinate, call, i));
-    });
-    const pieces = requests.map((request) => piecesOf(request, Math.max(settings.sampleBatch, settings.samples)));
-    const open = pieces.flat().filter(({ maxTokens, count }) => maxTokens > 0 && count > 0);
-    const taskOf = new Map(pieces.flatMap((own, i) => own.map((piece) => [piece, tasks[i]!])));
-    const completions = await play(attempt, open, {
-      text,
-      tasks: open.map((piece) => taskOf.get(piece)!),
-      decode: async (turn) => (await decode(decodeBatches(turn, settings.sampleBatch))).flat(),
-      onWork: training.onBatch,
-    });
-    const sampled = new Map(open.map((request, i) => [request, completions[i]!]));
-    decoded += sum(completions.flat().map(({ tokens }) => tokens.length));
-    onSampled?.(decoded);
-    return tasks.map(({ sampling: _, notes, ...task }, i): Group => {
-      const { prefix, promptLength, temperature } = requests[i]!;
-      const trajectoryOf = ({ tokens, logprobs, entropies, stop, episode }: Played): Trajectory => ({
-        tokens: [...prefix, ...tokens],
-        promptLength,
-        positions: responsePositions(prefix.length, tokens.length),
-        text: text.chat(task).responseText(task.prompt, [...prefix.slice(promptLength), ...tokens]),
-        stop,
-        // A greedy token is scored at temperature 1.
-        temperature: typeof temperature === 'number' ? temperature || 1 : tokens.map((_, t) => temperature[t] || 1),
-        version,
-        columns: { sampler: logprobs, entropy: entropies },
-        ...episode,
+/** Groups are verified in any order. Errors are counted in theirs, so timing does not decide if they are too many. */
+function verification(
+  { attempt: { grader }, settings }: Training,
+  step: number,
+  counts: number[],
+): { verify(group: Group, signal: AbortSignal): Promise<Group>; countErrors(group: Group): void } {
+  const rules = settings.kind === 'rl' ? settings : undefined;
+  const budget = new ErrorBudget(rules?.maxErrorShare ?? 1, { problems: counts.length, answers: sum(counts) });
+  // Its verdict is settled, so no judge is paid for one.
+  const isCutOff = ({ stop }: Trajectory): boolean => stop === 'length' && rules?.cutOff === 'wrong';
+  const graded = ({ trajectories }: Group): Trajectory[] => trajectories.filter((own) => !isCutOff(own));
+  return {
+    async verify(group, signal) {
+      const cases = graded(group).map(({ text }) => ({ task: group.task, response: text }));
+      const { source, id, prompt, answer } = group.task;
+      const key = `${step} ${sha256(JSON.stringify([source, id, prompt, answer, cases.map(({ response }) => response)]))}`;
+      const verdicts = await grader.verdicts(key, settings.data, cases, budget.unlimited(), signal);
+      const judged = (own: Trajectory): Trajectory => ({
+        ...own,
+        verdict: isCutOff(own) ? CUT_OFF_VERDICT : verdicts.shift()!,
       });
-      const own = pieces[i]!.flatMap((piece) => sampled.get(piece) ?? nothingNew(piece));
-      return { task, notes, trajectories: own.map(trajectoryOf) };
-    });
+      return { ...group, trajectories: group.trajectories.map(judged) };
+    },
+    countErrors(group) {
+      for (const { text, verdict } of graded(group))
+        budget.spend(settings.data, { task: group.task, response: text }, verdict!);
+    },
   };
 }
 
-export function verifier({ attempt: { grader }, settings }: Training, step: number): CollectContext['verify'] {
-  const rules = settings.kind === 'rl' ? settings : undefined;
-  // Its verdict is settled, so no judge is paid for one.
-  const isCutOff = ({ stop }: Trajectory): boolean => stop === 'length' && rules?.cutOff === 'wrong';
-  return async (groups) => {
-    const cases = groups.flatMap(({ task, trajectories }) =>
-      trajectories.filter((trajectory) => !isCutOff(trajectory)).map(({ text }) => ({ task, response: text })),
-    );
-    const asked = sha256(JSON.stringify(cases.map(({ task, response }) => [task.id, response])));
-    const answers = sum(groups.map(({ trajectories }) => trajectories.length));
-    const budget = new ErrorBudget(rules?.maxErrorShare ?? 1, { problems: groups.length, answers });
-    const verdicts = await grader.verdicts(`${step} ${asked}`, settings.data, cases, budget);
-    const judged = (trajectory: Trajectory): Trajectory => ({
-      ...trajectory,
-      verdict: isCutOff(trajectory) ? CUT_OFF_VERDICT : verdicts.shift()!,
+export function rollouts(
+  training: Training,
+  { step, version, coordinate, decoder, turn, onSampled }: RolloutSetting,
+): Pick<CollectContext, 'sample' | 'verify' | 'sampleAndVerify'> {
+  const { attempt, seed, text } = training;
+  let calls = 0;
+  let decoded = 0;
+
+  async function sample(tasks: Assignment[], options: Assignment['sampling'], verifies: boolean): Promise<Group[]> {
+    const call = calls++;
+    const questions = tasks.map((task, i) => {
+      const own = { ...task, sampling: { ...options, ...task.sampling } };
+      const request = requestOf(training, own, seedOf(seed, attempt.stage.name, coordinate, call, i));
+      return { task, chat: text.chat(task), request };
     });
-    return groups.map((group) => ({ ...group, trajectories: group.trajectories.map(judged) }));
+    const counts = questions.map(({ request }) => request.count);
+    const { verify, countErrors } = verification(training, step, counts);
+    const groups = await sampleAnswers(attempt, await decoder(), questions, {
+      async finish(answers, i, signal) {
+        decoded += sum(answers.map(({ tokens }) => tokens.length));
+        const group = groupOf(questions[i]!, answers, version);
+        if (verifies) await turn?.();
+        return verifies ? verify(group, signal) : group;
+      },
+      check: verifies ? countErrors : undefined,
+    });
+    onSampled?.(decoded);
+    return groups;
+  }
+
+  return {
+    sample: (tasks, options) => sample(tasks, options, false),
+    sampleAndVerify: (tasks, options) => sample(tasks, options, true),
+    async verify(groups) {
+      await turn?.();
+      const counts = groups.map(({ trajectories }) => trajectories.length);
+      const { verify, countErrors } = verification(training, step, counts);
+      return together(attempt.signal, (signal) => groups.map((group) => verify(group, signal)), countErrors);
+    },
   };
 }

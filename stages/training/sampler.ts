@@ -28,7 +28,7 @@ import { WeightsCopy } from './weights-copy.ts';
 const [TURN_SECONDS, IDLE_SECONDS] = [600, 60];
 
 /** Decodes the batches that a trainer has ordered. Which sampler does which batch changes no result. */
-export class Sampler {
+export class SamplingWorker {
   readonly #workspace: Workspace;
   readonly #slots: Slots;
   readonly #copy: WeightsCopy;
@@ -67,14 +67,15 @@ export class Sampler {
 
   /** The order or its weights may be gone, if the trainer has moved on. */
   async #sample(folder: string, batch: string): Promise<void> {
-    const { signal } = this.#workspace;
+    const { signal, keepAlive } = this.#workspace;
     const order = await this.#slots.read<SampleOrder>(folder + batch);
     if (!order) return void (await this.#slots.remove([folder + batch + TAKEN]));
     const { start, weights } = order;
     const elapsed = stopwatch();
     const copy = await unlessDamaged(this.#copy.load(start, weights.sha256, () => this.#download(weights)));
     if (!copy) return;
-    const completions = await copy.engine.sample({ models: [copy.use], requests: order.requests }, signal);
+    const call = { models: [copy.use], requests: order.requests, onProgress: keepAlive };
+    const completions = await copy.engine.sampler.sample(call, signal);
     const sampled: Sampled = { completions, seconds: elapsed(), bySampler: true };
     await this.#slots.put(SAMPLED + batch, sampled);
   }

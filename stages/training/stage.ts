@@ -8,7 +8,6 @@ import { readOutline } from '../../models/outline.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { trainedWeights } from '../sizes.ts';
 import { Checkpointer } from './checkpointer.ts';
-import { SharedDecoding } from './decoding.ts';
 import { trainingExamples } from './examples.ts';
 import { Journal } from './journal.ts';
 import { keptFile } from './kept-weights.ts';
@@ -16,6 +15,7 @@ import { type LoopState, type Trainer, train } from './loop.ts';
 import { loraOf, POLICY, startingModel, trainedModel } from './policy.ts';
 import { createReporter } from './reporter.ts';
 import { isSnapshotStep, stepCount } from './schedule.ts';
+import { SharedDecoding } from './shared-decoding.ts';
 import { modelRoles, taskSources } from './sources.ts';
 import { createTrainer } from './trainer.ts';
 import type { Training } from './training.ts';
@@ -85,15 +85,15 @@ export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise
   const open = () => models.open(POLICY, { folder, train: { lora: loraOf(attempt) } });
   const engine = await open();
   const journal = new Journal(attempt);
-  const versions = new Versions(attempt, engine, start.files, await longestLag(attempt));
-  const checkpointer = new Checkpointer(attempt, engine, versions, {
+  const versions = new Versions(attempt, engine.learner, start.files, await longestLag(attempt));
+  const checkpointer = new Checkpointer(attempt, engine.learner, versions, {
     steps,
     trainedWeights: trainedWeights(architecture, plan.recipe.lora),
   });
   const { onStep, onBatch } = createReporter(attempt, steps);
   const [modelOf, environments] = [modelRoles(attempt, start), await taskSources(attempt, text)];
   const slots = attempt.stage.samplers?.count ? attempt.slots : undefined;
-  const shared = slots && (await SharedDecoding.open({ attempt, engine, versions, onBatch }, slots));
+  const shared = slots && (await SharedDecoding.open({ attempt, engine, settings, versions, onBatch }, slots));
   const training = {
     attempt,
     engine,
@@ -130,7 +130,7 @@ export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise
 
   attempt.progress({ doing: 'storing the model' });
   const last = state.best ?? state.step;
-  if (last < state.step) await engine.load(POLICY, { weights: await keptFile(training, last) }, signal);
+  if (last < state.step) await engine.learner.load(POLICY, { weights: await keptFile(training, last) }, signal);
   const weights = await checkpointer.saveWeights('trained.safetensors', signal);
   const earlier = Object.entries(claim.state.snapshots).map(([step, blob]) => ({ step: Number(step), blob }));
   // Which of the methods' own snapshots are left depends on when checkpoints fell.

@@ -58,9 +58,8 @@ export function createTrainer(
 
     async collect(step, state) {
       const elapsed = stopwatch();
-      const measured: Metrics = {};
       const before = attempt.parts.commitSeconds;
-      const groups = await collect(step, state, measured);
+      const { groups, measured } = await collect(step, state);
       if (attempt.parts.commitSeconds > before) measured.commitSeconds = attempt.parts.commitSeconds - before;
       const learningRate = (rateAt(step) ?? settings.learningRate) * state.rateScale * rateShare(settings, step, steps);
       return { groups, learningRate, metrics: { ...collectedMetrics(groups), ...measured, collectSeconds: elapsed() } };

@@ -4,7 +4,7 @@ import type { TrainingSettings } from '../../core/plan.ts';
 import type { Task } from '../../core/task.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { ModelText } from '../attempt/models.ts';
-import type { SharedDecoding } from './decoding.ts';
+import type { SharedDecoding } from './shared-decoding.ts';
 import type { Versions } from './versions.ts';
 
 /** What stays the same from step to step. */

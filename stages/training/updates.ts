@@ -50,11 +50,12 @@ async function accumulate(
   const losses = items.map(() => 0);
   const gaps: number[] = [];
   if (items.length === 0) return { loss: 0, gaps };
-  await engine.accumulate(
+  await engine.learner.accumulate(
     {
       name: POLICY,
       sequences: items.map(({ trajectory }) => sequenceOf(trajectory)),
       microBatch: settings.microBatch,
+      microBatchTokens: settings.microBatchTokens,
       weigh(index, scores) {
         onBatch();
         const { term, trajectory } = items[index]!;
@@ -82,7 +83,7 @@ export async function applyUpdates(given: Update[], learning: Learning): Promise
   for (const update of await withOldLogprobs(updates, context)) {
     const measured = await accumulate(await hooks.prepare(update, context), learning);
     learning.beforeUpdate();
-    results.push({ ...measured, ...(await training.engine.step(POLICY, adam)) });
+    results.push({ ...measured, ...(await training.engine.learner.step(POLICY, adam)) });
   }
   const finite = results.filter(({ gradNorm }) => Number.isFinite(gradNorm));
   const gaps = finite[0]?.gaps ?? [];

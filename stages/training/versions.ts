@@ -1,7 +1,7 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ModelFiles } from '../../core/blob.ts';
-import type { Engine, ModelUse } from '../../core/engine.ts';
+import type { Learner, ModelUse } from '../../core/engine.ts';
 import type { MethodStates } from '../../methods/compose.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { POLICY } from './policy.ts';
@@ -21,16 +21,16 @@ export const versionFor = (step: number, lag: number): number => Math.max(0, ste
 export class Versions {
   readonly start: ModelFiles;
   readonly #attempt: Attempt;
-  readonly #engine: Engine;
+  readonly #learner: Learner;
   readonly #lag: number | undefined;
   readonly #copy: WeightsCopy;
   #kept: Version[] = [];
   #files = 0;
 
-  constructor(attempt: Attempt, engine: Engine, start: ModelFiles, lag: number | undefined) {
+  constructor(attempt: Attempt, learner: Learner, start: ModelFiles, lag: number | undefined) {
     this.start = start;
     this.#attempt = attempt;
-    this.#engine = engine;
+    this.#learner = learner;
     this.#lag = lag;
     this.#copy = new WeightsCopy(attempt);
   }
@@ -57,7 +57,7 @@ export class Versions {
   async add({ step, methods }: Omit<Version, 'file'>): Promise<void> {
     if (this.#lag === undefined) return;
     const file = this.#newFile();
-    await this.#engine.save(POLICY, { weights: file });
+    await this.#learner.save(POLICY, { weights: file });
     this.#kept.push({ step, methods, file });
     await this.#drop(this.#kept.length - 1 - this.#lag);
   }

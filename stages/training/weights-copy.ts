@@ -24,7 +24,7 @@ export class WeightsCopy {
     });
     if (this.#loaded !== id) {
       this.#loaded = undefined;
-      await this.#engine.load(COPY, { weights: await file() }, signal);
+      await this.#engine.learner.load(COPY, { weights: await file() }, signal);
       this.#loaded = id;
     }
     return { engine: this.#engine, use: { name: COPY } };

@@ -2,7 +2,7 @@ import { cpSync, existsSync, linkSync, mkdirSync, readdirSync, rmSync, statfsSyn
 import { dirname, join, relative } from 'node:path';
 import { vi } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
-import { TfjsEngine } from '../../engines/tfjs/engine.ts';
+import { TfjsLearner, TfjsSampler } from '../../engines/tfjs/engine.ts';
 import { viewRun } from '../../infra/log/run-view.ts';
 import { FolderStore } from '../../infra/store/folder-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
@@ -62,13 +62,18 @@ export const atStep = (stage, step) => (progress) =>
   progress.stage === stage && progress.doing === 'step' && progress.step === step;
 
 /** Counts the engine's sampling batches and updates during `work`. `before(name, count)` may throw in place of one. */
-export async function countCalls(work, before = () => {}) {
+export async function countCalls(work, before = () => {}, classes = { sample: TfjsSampler, step: TfjsLearner }) {
   const calls = { sample: 0, step: 0 };
   const spies = Object.keys(calls).map((name) => {
-    const real = TfjsEngine.prototype[name];
-    return vi.spyOn(TfjsEngine.prototype, name).mockImplementation(function (...args) {
-      before(name, calls[name]);
-      calls[name] += 1;
+    const real = classes[name].prototype[name];
+    return vi.spyOn(classes[name].prototype, name).mockImplementation(async function (...args) {
+      const count = calls[name]++;
+      try {
+        await before(name, count);
+      } catch (error) {
+        calls[name]--;
+        throw error;
+      }
       return real.apply(this, args);
     });
   });

@@ -48,8 +48,8 @@ export function productTests() {
       targets,
       positions: targets.map((_, i) => prefix.length + i),
     });
-    await engine.accumulate({ name: 'policy', sequences: [sequenceOf([8])], microBatch: 1, weigh: () => [1] });
-    await engine.step('policy', ADAM);
+    await engine.learner.accumulate({ name: 'policy', sequences: [sequenceOf([8])], microBatch: 1, weigh: () => [1] });
+    await engine.learner.step('policy', ADAM);
     for (const [maxTokens, adapter] of [
       [16, true],
       [4, true],
@@ -57,9 +57,11 @@ export function productTests() {
     ]) {
       const model = { name: 'policy', adapter };
       const requests = [{ prefix, count: 7, maxTokens, temperature: 1, stopTokens: [], seed: 1 }];
-      const [completions] = await engine.sample({ models: [model], requests });
+      const [completions] = await engine.sampler.sample({ models: [model], requests });
       const sequences = completions.map(({ tokens }) => sequenceOf(tokens));
-      const scored = (await engine.score({ model, sequences, microBatch: 7 })).flatMap(({ logprobs }) => logprobs);
+      const scored = (await engine.learner.score({ model, sequences, microBatch: 7 })).flatMap(
+        ({ logprobs }) => logprobs,
+      );
       expect(completions.flatMap(({ logprobs }) => logprobs)).toEqual(scored.map((value) => expect.closeTo(value, 4)));
     }
   });

@@ -6,11 +6,11 @@ const [folder, threads, from, to, out, resume] = process.argv.slice(2);
 const filesIn = (place) => ({ weights: join(place, 'weights'), optimizer: join(place, 'optimizer') });
 const engine = await createEngine({ kind: 'tfjs', threads: Number(threads) });
 await engine.open('policy', { folder, train: {} });
-if (resume) await engine.load('policy', filesIn(resume));
+if (resume) await engine.learner.load('policy', filesIn(resume));
 for (let step = Number(from); step < Number(to); step++) {
   const prefix = Array.from({ length: 30 + step }, (_, i) => (i * 7 + step) % 200);
   const requests = [{ prefix, count: 24, maxTokens: 20, temperature: 1, stopTokens: [1, 2, 3], seed: step }];
-  const [completions] = await engine.sample({ models: [{ name: 'policy' }], requests });
+  const [completions] = await engine.sampler.sample({ models: [{ name: 'policy' }], requests });
   const sequences = completions.map(({ tokens }) => ({
     tokens: [...prefix, ...tokens],
     positions: tokens.map((_, i) => prefix.length + i),
@@ -18,8 +18,8 @@ for (let step = Number(from); step < Number(to); step++) {
     sharedPrefix: prefix.length,
   }));
   const weigh = (i) => completions[i].logprobs.map((logprob) => logprob * (i - 12));
-  await engine.accumulate({ name: 'policy', sequences, microBatch: 20, weigh });
-  await engine.step('policy', {
+  await engine.learner.accumulate({ name: 'policy', sequences, microBatch: 20, weigh });
+  await engine.learner.step('policy', {
     learningRate: 0.01,
     beta1: 0.9,
     beta2: 0.99,
@@ -28,4 +28,4 @@ for (let step = Number(from); step < Number(to); step++) {
     maxGradNorm: 1,
   });
 }
-await engine.save('policy', filesIn(out));
+await engine.learner.save('policy', filesIn(out));

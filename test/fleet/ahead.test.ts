@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
-import { TfjsEngine } from '../../engines/tfjs/engine.ts';
+import { TfjsLearner } from '../../engines/tfjs/engine.ts';
 import { readJournal } from '../../infra/log/run-view.ts';
 import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { FolderStore } from '../../infra/store/folder-store.ts';
@@ -105,8 +105,8 @@ describe.each([
     const [shared, stopper, sizes] = [newStore(), new AbortController(), new Set()];
     let serving: Promise<unknown> | undefined;
     // Both are in this process, so the trainer has to leave the sampler some time.
-    const { step } = TfjsEngine.prototype;
-    const slowed = vi.spyOn(TfjsEngine.prototype, 'step').mockImplementation(async function (...args) {
+    const { step } = TfjsLearner.prototype;
+    const slowed = vi.spyOn(TfjsLearner.prototype, 'step').mockImplementation(async function (...args) {
       const job = { ...RL, epoch: (await stageOf(shared, 'rl')).state.claim.epoch };
       serving ??= assisting(shared, job, (assistant) => assistant.sample(job), stopper).catch((error) => error.name);
       for (const { key, size } of await shared.list('runs/')) if (/ahead\/.*safetensors$/.test(key)) sizes.add(size);

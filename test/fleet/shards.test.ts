@@ -71,8 +71,11 @@ describe('the shards of an evaluation', () => {
       if (!isFirst) return runShards(store, job, end);
       isFirst = false;
       for (let index = 0; index < end.count; index++) {
-        const dies = (_name, count) => {
-          if (index === 1 && count === 1) throw new Error('killed');
+        const dies = async (_name, count) => {
+          if (index !== 1 || count !== 1) return;
+          // Batches overlap, so the one before is still being verified.
+          await vi.waitUntil(async () => (await keysOf(store, /slots\/results/)).length === 3, 60_000);
+          throw new Error('killed');
         };
         const shard = () => assisting(store, job, (assistant) => assistant.shard({ ...job, round: end.round, index }));
         await countCalls(shard, dies).catch((error) => expect(error.message).toBe('killed'));

@@ -127,9 +127,9 @@ it('runs stages together, sends a control to the one named, and takes both into 
     },
   });
   await eventually(() => last('a') && last('b'));
-  await expect(run.setLearningRate(1, 'c')).rejects.toThrow(/training a and b\. Name one/);
+  await expect(run.setLearningRate(1e-6, 'c')).rejects.toThrow(/training a and b\. Name one/);
   for (let rate = 1; last('a').history === jobs[0].history; rate++) {
-    await run.setLearningRate(rate, 'b');
+    await run.setLearningRate(rate * 1e-6, 'b');
     await eventually(() => last('b').controls.length === rate && last('a').history === last('b').history);
   }
   expect(last('a')).toMatchObject({ cause: 'planned', controls: [] });

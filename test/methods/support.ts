@@ -46,6 +46,7 @@ export function stageWith(methods, { kind = 'rl', ...settings } = {}) {
       step,
       steps: 10,
       round: 0,
+      sampleAndVerify: async (tasks) => context.verify(await context.sample(tasks)),
       settings: { kind, prompts: 4, samples: 4, maxTokens: 10, temperature: 1, ...settings },
       random: (...coordinates) => new Random(step, ...coordinates),
       measure: (name, value) => Object.assign(metrics, { [name]: value }),

@@ -1,7 +1,7 @@
 import { beforeAll, expect, it, vi } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
 import { sum } from '../../core/statistics.ts';
-import { TfjsEngine } from '../../engines/tfjs/engine.ts';
+import { TfjsSampler } from '../../engines/tfjs/engine.ts';
 import { viewRun } from '../../infra/log/run-view.ts';
 import { reportFiles } from '../../report/files.ts';
 import { readHistories } from '../../report/metrics.ts';
@@ -34,8 +34,8 @@ beforeAll(async () => {
   const warm = await warmRecipes();
   const recipe = { ...warm.recipe({ 'datasets.train.size': 20, cache: false }), stages: [stage] };
   run = (where, options) => runInProcess(where, recipe, { allow: warm.allow, ...options });
-  const real = TfjsEngine.prototype.sample;
-  const spy = vi.spyOn(TfjsEngine.prototype, 'sample').mockImplementation(async function (...args) {
+  const real = TfjsSampler.prototype.sample;
+  const spy = vi.spyOn(TfjsSampler.prototype, 'sample').mockImplementation(async function (...args) {
     const completions = await real.apply(this, args);
     batches.push(completions.flat().map(({ tokens }) => tokens.length));
     return completions;

@@ -2,7 +2,7 @@ import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { InputError, StopRequest } from '../../core/errors.ts';
-import { TfjsEngine } from '../../engines/tfjs/engine.ts';
+import { TfjsSampler } from '../../engines/tfjs/engine.ts';
 import { readJournal, viewRun } from '../../infra/log/run-view.ts';
 import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { ModelLinks } from '../../infra/store/model-links.ts';
@@ -53,7 +53,7 @@ describe('a round of rloop, a merge and extrapolated logits', () => {
   let [result, weightings] = [];
 
   beforeAll(async () => {
-    const sample = vi.spyOn(TfjsEngine.prototype, 'sample');
+    const sample = vi.spyOn(TfjsSampler.prototype, 'sample');
     result = await run(store, stages);
     weightings = sample.mock.calls.map(([{ models }]) => models).filter(({ length }) => length > 1);
     sample.mockRestore();

@@ -21,7 +21,7 @@ async function logprobs(folder) {
   const engine = await createEngine({ kind: 'tfjs', threads: 1 });
   await engine.open('model', { folder });
   const sequences = [{ tokens: [258, 60, 259, 60, 47], positions: [1, 2, 3, 4], targets: [60, 259, 60, 47] }];
-  const [scores] = await engine.score({ model: { name: 'model' }, sequences, microBatch: 1 });
+  const [scores] = await engine.learner.score({ model: { name: 'model' }, sequences, microBatch: 1 });
   await engine.close('model');
   return scores.logprobs;
 }

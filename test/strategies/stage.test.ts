@@ -4,7 +4,7 @@ import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { describeResult } from '../../cli/results.ts';
 import { StopRequest } from '../../core/errors.ts';
 import { sum } from '../../core/statistics.ts';
-import { TfjsEngine } from '../../engines/tfjs/engine.ts';
+import { TfjsLearner, TfjsSampler } from '../../engines/tfjs/engine.ts';
 import { viewRun } from '../../infra/log/run-view.ts';
 import { reportPage } from '../../report/page.ts';
 import { Assistant } from '../../stages/shards/assistant.ts';
@@ -62,9 +62,9 @@ const run = (store, recipe, options) => runInProcess(store, recipe, { ...access(
 
 /** What `work` gives, and every call that it made of the engine. */
 async function watched(work) {
-  const spies = [vi.spyOn(TfjsEngine.prototype, 'sample'), vi.spyOn(TfjsEngine.prototype, 'score')];
+  const spies = [vi.spyOn(TfjsSampler.prototype, 'sample'), vi.spyOn(TfjsLearner.prototype, 'score')];
   const result = await work();
-  const [sampled, scored] = spies.map((spy) => spy.mock.calls.map(([call]) => call));
+  const [sampled, scored] = spies.map((spy) => spy.mock.calls.map(([{ onProgress: _, ...call }]) => call));
   const completions = await Promise.all(spies[0].mock.results.map(({ value }) => value.catch(() => [])));
   for (const spy of spies) spy.mockRestore();
   return { result, testTime: result.evaluations[0].testTime, sampled, scored, completions };

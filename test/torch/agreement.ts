@@ -29,7 +29,7 @@ async function batchOf(engine, step) {
     stopTokens: [1, 2],
     seed: step,
   }));
-  const groups = await engine.sample({ models: [{ name: 'policy' }], requests });
+  const groups = await engine.sampler.sample({ models: [{ name: 'policy' }], requests });
   return requests.flatMap(({ prefix }, i) =>
     groups[i].map(({ tokens }) => ({
       tokens: [...prefix, ...tokens],
@@ -52,9 +52,11 @@ export function agreementTests(subject) {
     expect(isDeepStrictEqual(torchStart, start)).toBe(true);
     const step = async (sequences) => {
       const weigh = (i, { logprobs }) => logprobs.map((logprob) => (i % 3) - 0.5 - Math.exp(logprob));
-      await both((engine) => engine.accumulate({ name: 'policy', sequences, microBatch: 4, weigh }));
-      await both((engine) => engine.step('policy', { ...ADAM, learningRate: 1e-3 }));
-      const scores = await both((engine) => engine.score({ model: { name: 'policy' }, sequences, microBatch: 4 }));
+      await both((engine) => engine.learner.accumulate({ name: 'policy', sequences, microBatch: 4, weigh }));
+      await both((engine) => engine.learner.step('policy', { ...ADAM, learningRate: 1e-3 }));
+      const scores = await both((engine) =>
+        engine.learner.score({ model: { name: 'policy' }, sequences, microBatch: 4 }),
+      );
       expectScoresClose(scores[1], scores[0], 1e-3);
     };
     for (let i = 0; i < 10; i++) {
@@ -74,7 +76,7 @@ export function agreementTests(subject) {
     expectTensorsClose(...(await movements()), 1e-3);
 
     const states = await both((engine) => saved(engine));
-    await both((engine, i) => engine.load('policy', states[1 - i].files));
+    await both((engine, i) => engine.learner.load('policy', states[1 - i].files));
     await step(await batchOf(engines[0], 10));
     expectTensorsClose(...(await movements()), 1e-3);
   });

@@ -10,13 +10,16 @@ import { agreementTests } from './agreement.ts';
 import { failureTests } from './failures.ts';
 import { familyTests } from './families.ts';
 import { rankTests } from './ranks.ts';
-import { python, subjectOf, TORCH } from './support.ts';
+import { slotTests } from './slots.ts';
+import { python, SLOTS, subjectOf, TORCH } from './support.ts';
 
 const subject = subjectOf(TORCH);
 
 describe.skipIf(!python)('torch (needs temper doctor --engine torch --install)', () => {
   describe('parity', () => parityTests(subject));
   describe('sampling', () => samplingTests(subject));
+  describe('sampling in slots', () => samplingTests(subjectOf(SLOTS)));
+  describe('slots', () => slotTests());
   describe('training', () => trainingTests(subject));
   describe('families', () => familyTests(subject));
   describe('beside tfjs', () => agreementTests(subject));

@@ -19,7 +19,7 @@ import { python, stubEnv, TORCH } from './support.ts';
 
 const request = { prefix: [1], count: 1, maxTokens: 2, temperature: 1, stopTokens: [], seed: 1 };
 const sample = (engine, more = {}) =>
-  engine.sample({ models: [{ name: 'policy' }], requests: [{ ...request, ...more }] });
+  engine.sampler.sample({ models: [{ name: 'policy' }], requests: [{ ...request, ...more }] });
 const asFailure = ({ name, message }) => failureOf({ type: 'failed', name, message }, 'rl', 'step');
 
 async function expectBadInput(promise, message) {
@@ -77,9 +77,9 @@ export function failureTests(subject) {
     const { folder, sequences } = fixture('llama');
     const engine = await opened(subject, { policy: { folder, train: {} } });
     await accumulate(engine, sequences);
-    await engine.step('policy', { ...ADAM, learningRate: 1e29, weightDecay: 1e29 });
+    await engine.learner.step('policy', { ...ADAM, learningRate: 1e29, weightDecay: 1e29 });
     const { message } = asFailure(await sample(engine).catch((error) => error));
-    expect(message).toMatch(/not finite.* lower learningRate.\nTraceback .*File "\S+draw\.py", line/s);
+    expect(message).toMatch(/not finite.* lower learningRate.\nTraceback .*File "\S+answer\.py", line/s);
   });
 
   test('SIGTERM leaves Python to the stage, which may still take a checkpoint', async () => {

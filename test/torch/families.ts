@@ -10,18 +10,26 @@ import { resolveModel } from '../../infra/log/aliases.ts';
 import { FolderStore } from '../../infra/store/folder-store.ts';
 import { ModelLinks } from '../../infra/store/model-links.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';
-import { ADAM, accumulate, expectScoresClose, opened, readTensors, saved } from '../engine/conformance/fixtures.ts';
+import {
+  ADAM,
+  accumulate,
+  continued,
+  expectScoresClose,
+  opened,
+  readTensors,
+  saved,
+} from '../engine/conformance/fixtures.ts';
 import { editJson, tinyModel } from '../models/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
-import { python } from './support.ts';
+import { python, SLOTS, subjectOf } from './support.ts';
 
 const PACKED =
   'gemma gemma3_text gpt2 llama mistral mixtral olmo2 olmo3 phi phi3 qwen2 qwen3 qwen3_moe smollm3 starcoder2';
 const FAMILIES = [...PACKED.split(' '), 'gemma2', 'bloom', 'gpt_neox', 'lfm2', 'mamba'];
 const TEXT_FILES = ['tokenizer.json', 'tokenizer_config.json', 'chat_template.jinja', 'generation_config.json'];
 
-const score = (engine, name, sequences) => engine.score({ model: { name }, sequences, microBatch: 8 });
+const score = (engine, name, sequences) => engine.learner.score({ model: { name }, sequences, microBatch: 8 });
 
 /** Families that only this engine runs. */
 export function familyTests(subject) {
@@ -54,26 +62,50 @@ export function familyTests(subject) {
       const prefixes = [sequences[0].tokens, [5, 6], [7, 8]];
       const asked = { count: 2, temperature: 1, stopTokens: [], seed: 1 };
       const requests = prefixes.map((prefix, i) => ({ ...asked, prefix, maxTokens: 4 + 3 * i }));
-      const completions = (await engine.sample({ models: [{ name: 'policy' }], requests })).flat();
-      const sampled = completions.map(({ tokens }, i) => ({
-        tokens: [...prefixes[i >> 1], ...tokens],
-        positions: tokens.map((_, t) => prefixes[i >> 1].length + t),
-        targets: tokens,
-      }));
+      const completions = (await engine.sampler.sample({ models: [{ name: 'policy' }], requests })).flat();
+      const sampled = completions.map(({ tokens }, i) => continued(prefixes[i >> 1], tokens));
       expectScoresClose(completions, await score(engine, 'policy', sampled), 2e-4);
 
       await accumulate(engine, sequences, { weigh: (_, { logprobs }) => logprobs.map(() => 1) });
-      await engine.step('policy', { ...ADAM, learningRate: 1e-3 });
+      await engine.learner.step('policy', { ...ADAM, learningRate: 1e-3 });
       const trained = await score(engine, 'policy', sequences);
       const total = (all) => all.flatMap(({ logprobs }) => logprobs).reduce((sum, each) => sum + each);
       expect(total(trained)).toBeGreaterThan(total(scores) + 0.1);
       const { files } = await saved(engine);
       const shapes = async (file) => new Map([...(await readTensors(file))].map(([name, { shape }]) => [name, shape]));
       expect(await shapes(files.weights)).toEqual(await shapes(join(folder, 'model.safetensors')));
-      await engine.load('loaded', files);
+      await engine.learner.load('loaded', files);
       expect(await score(engine, 'loaded', sequences)).toEqual(trained);
     },
   );
+
+  test.each(PACKED.split(' '))(
+    '%s: samples in slots as it scores, to the same bits alone and in company',
+    async (family) => {
+      const { folder, sequences } = fixture(family);
+      const engine = await opened(subjectOf(SLOTS), { policy: { folder } });
+      const models = [{ name: 'policy' }];
+      expect(engine.sampler.slotsFor(models)).toBe(SLOTS.slots);
+      const prefixes = [sequences[2].tokens, [5], sequences[0].tokens];
+      const asked = { count: 3, temperature: 1, stopTokens: [], seed: 1 };
+      const requests = prefixes.map((prefix, i) => ({ ...asked, prefix, maxTokens: 20 - 7 * i }));
+      const groups = await engine.sampler.sample({ models, requests });
+      const sampled = groups.flatMap((group, i) => group.map(({ tokens }) => continued(prefixes[i], tokens)));
+      expectScoresClose(groups.flat(), await score(engine, 'policy', sampled), 2e-4);
+      const alone = [requests[2], requests[0]].map((request) => ({ ...request, count: 1, first: 2 }));
+      expect(await engine.sampler.sample({ models, requests: alone })).toEqual([[groups[2][2]], [groups[0][2]]]);
+    },
+  );
+
+  test('a plain family is sampled in batches, even where there are slots', async () => {
+    const { folder } = fixture('mamba');
+    const engine = await opened(subjectOf(SLOTS), { policy: { folder } });
+    const models = [{ name: 'policy' }];
+    expect(engine.sampler.slotsFor(models)).toBeUndefined();
+    const request = { prefix: [5, 6], count: 1, maxTokens: 4, temperature: 1, stopTokens: [], seed: 1 };
+    const [completions] = await engine.sampler.sample({ models, requests: [request] });
+    expectScoresClose(completions, await score(engine, 'policy', [continued([5, 6], completions[0].tokens)]), 2e-4);
+  });
 
   test.each([
     ['gemma3_text', { lora: { rank: 2 } }],

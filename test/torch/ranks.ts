@@ -13,7 +13,8 @@ import {
   saved,
 } from '../engine/conformance/fixtures.ts';
 import { survivesKill } from './kills.ts';
-import { subjectOf, TORCH } from './support.ts';
+import { overlapChangesNothing, REQUESTS } from './slots.ts';
+import { SLOTS, subjectOf, TORCH } from './support.ts';
 
 /** The cache holds a few rows of the tiny models, so each rank samples in several waves. */
 const TWO = { ...TORCH, devices: 2, kvCacheGiB: 2 ** -15 };
@@ -31,8 +32,8 @@ export function rankTests(one) {
       const policy = { folder, train: MODES[mode] };
       const engines = [await opened(one, { policy }), await opened(two, { policy })];
       await accumulate(engines[0], sequences);
-      await engines[0].step('policy', ADAM);
-      await engines[1].load('policy', (await saved(engines[0])).files);
+      await engines[0].learner.step('policy', ADAM);
+      await engines[1].learner.load('policy', (await saved(engines[0])).files);
       return engines;
     };
 
@@ -55,12 +56,16 @@ export function rankTests(one) {
       const asked = { maxTokens: 12, temperature: 1, stopTokens: [1, 2, 3, 4], seed: 3 };
       const results = [];
       for (const engine of [single, pair]) {
-        const sample = (requests) => engine.sample({ models: [{ name: 'policy' }], requests });
+        const sample = (requests) => engine.sampler.sample({ models: [{ name: 'policy' }], requests });
         const alone = await sample([{ ...asked, prefix: [4], count: 1 }]);
         await accumulate(engine, sequences, { microBatch: 2 });
-        const { gradNorm } = await engine.step('policy', ADAM);
+        const { gradNorm } = await engine.learner.step('policy', ADAM);
         const many = await sample([[1, 2, 3], [9]].map((prefix) => ({ ...asked, prefix, count: 11 })));
-        const scores = await engine.score({ model: { name: 'policy', adapter: false }, sequences, microBatch: 2 });
+        const scores = await engine.learner.score({
+          model: { name: 'policy', adapter: false },
+          sequences,
+          microBatch: 2,
+        });
         results.push({ gradNorm, completions: [...alone, ...many].flat(), scores });
       }
       expect(results[1].gradNorm / results[0].gradNorm).toBeCloseTo(1, 4);
@@ -82,11 +87,23 @@ export function rankTests(one) {
     expectTensorsClose(gradients[1], gradients[0], 2 ** -6);
   });
 
+  test("give one rank's answers in slots, to the bit", async () => {
+    const policy = { folder: fixture('qwen3').folder };
+    const answers = [];
+    for (const spec of [SLOTS, { ...TWO, slots: SLOTS.slots }]) {
+      const { sampler } = await opened(subjectOf(spec), { policy });
+      answers.push(await sampler.sample({ models: [{ name: 'policy' }], requests: REQUESTS }));
+    }
+    expect(answers[1]).toEqual(answers[0]);
+  });
+
+  test('may send a micro-batch forward before the last one is weighed', () => overlapChangesNothing(TWO));
+
   test('bad input leaves them running', async () => {
     const engine = await opened(two, { policy: { folder: fixture('qwen3').folder, train: {} } });
     const weights = `${fixture('gpt2').folder}/model.safetensors`;
-    await expect(engine.load('policy', { weights })).rejects.toThrow(InputError);
-    expect(await engine.step('policy', ADAM)).toEqual({ gradNorm: 0, applied: false });
+    await expect(engine.learner.load('policy', { weights })).rejects.toThrow(InputError);
+    expect(await engine.learner.step('policy', ADAM)).toEqual({ gradNorm: 0, applied: false });
   });
 
   test.skipIf(process.platform !== 'linux')('listen on loopback only', async () => {

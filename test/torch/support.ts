@@ -8,6 +8,8 @@ export const python = findPython();
 if (!python && process.env.TEMPER_REQUIRE_TORCH) throw new Error('PyTorch is not set up.');
 
 export const TORCH = { kind: 'torch', threads: 1 } as const;
+/** Fewer slots than most tests have answers, and a number that is no multiple of a vector's width. */
+export const SLOTS = { ...TORCH, slots: 5 } as const;
 
 export const subjectOf = (spec) => ({
   create: () => createEngine(spec),

@@ -59,10 +59,6 @@ def conformance(drivers: dict[str, Driver]) -> Iterator[tuple[str, float, float]
         )
         yield f"{precision}: trainer's logprobs, largest gap", float(abs(trained - logprobs).max()), logprob_bound
         yield f"{precision}: gradient, relative error", _relative_error(driver, gradient), gradient_bound
-        # Prompts of one length need no mask, so they take another kernel.
-        alone = driver.sample([driver.size.prompt], [40], 2, SEED)
-        gap = float(abs(alone.logprobs - _reference(driver, alone.sequences)[0]).max())
-        yield f"{precision}: sampler's logprobs with no mask, largest gap", gap, logprob_bound
         if precision == "fp32":
             yield "fp32: draws, largest distance from the inverse CDF", outside, 1e-4
         driver.close()

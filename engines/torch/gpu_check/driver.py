@@ -1,4 +1,4 @@
-"""A random model, and the engine's calls on it, made as engines/torch/engine.ts makes them."""
+"""A random model, and the engine's calls on it, made as the TypeScript in engines/torch/ makes them."""
 
 import base64
 import os
@@ -10,15 +10,16 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from temper_torch import head, network
+from temper_torch import head
 from temper_torch.adapters import Lora
 from temper_torch.commands import Commands
 from temper_torch.packing import Sequence
-from temper_torch.runtime import Runtime
-from temper_torch.sampling import Prompt
+from temper_torch.runtime import GIB, Runtime
+from temper_torch.sampling.answer import Prompt
 
 Floats = NDArray[np.float32]
 POLICY = 1
+CONTEXT, CACHE_BYTES = 32768, 8 * GIB
 
 
 @dataclass
@@ -30,18 +31,31 @@ class Size:
     vocabulary: int
     prompt: int
     long_answer: int
+    slots: int
+    activation_bytes: int
 
 
 # Qwen2.5-1.5B's shape.
-FULL = Size(layers=28, width=1536, heads=12, hidden=8960, vocabulary=151936, prompt=600, long_answer=4096)
-SMALL = Size(layers=2, width=256, heads=4, hidden=256, vocabulary=503, prompt=20, long_answer=16)
+FULL = Size(
+    layers=28,
+    width=1536,
+    heads=12,
+    hidden=8960,
+    vocabulary=151936,
+    prompt=600,
+    long_answer=4096,
+    slots=64,
+    activation_bytes=4 * GIB,
+)
+SMALL = Size(
+    layers=2, width=256, heads=4, hidden=256, vocabulary=503, prompt=20, long_answer=16, slots=8, activation_bytes=2**22
+)
 
 
 def shrink_budgets() -> None:
     """So that the small model too needs several chunks of logits, and computes some of its work again."""
     head.CHUNK = {"cpu": 2**14, "cuda": 2**14}
-    head.KEPT_FOR_BACKWARD = 2**15
-    network.ACTIVATION_BYTES = 2**22
+    head.LEAST_KEPT_BYTES = 2**16
 
 
 def make_model(folder: str, size: Size, device: torch.device) -> int:
@@ -70,7 +84,7 @@ class Sampled:
 
 class Driver:
     def __init__(self, device: str, precision: str, folder: str, size: Size) -> None:
-        settings = {"device": device, "devices": 1, "precision": precision, "kvCacheGiB": 8, "deterministic": True}
+        settings = {"device": device, "devices": 1, "precision": precision, "deterministic": True}
         threads = 1 if size is SMALL else min(8, os.cpu_count() or 1)
         runtime = Runtime({**settings, "threads": threads, "scratch": folder})
         self.commands, self.device, self.folder, self.size = Commands(runtime), runtime.device, folder, size
@@ -79,33 +93,47 @@ class Driver:
         parts = [*(f"self_attn.{name}" for name in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"]
         modules = [f"model.layers.{layer}.{part}_proj" for layer in range(self.size.layers) for part in parts]
         lora: Lora = {"rank": 16, "scale": 2, "modules": modules, "seeds": list(range(len(modules)))}
-        self.commands.open(POLICY, self.folder, True, lora if with_lora else None)
+        self.commands.open(POLICY, self.folder, True, self.size.activation_bytes, lora if with_lora else None)
 
     def close(self) -> None:
         self.commands.close(POLICY)
 
-    def sample(self, lengths: list[int], limits: list[int], count: int, seed: int) -> Sampled:
-        """`count` answers to a random prompt of each length. Answer i has the seed `seed + i`."""
+    def prompts(self, lengths: list[int], limits: list[int], seed: int) -> list[Prompt]:
         random = np.random.default_rng(seed)
         prefixes: list[list[int]] = [random.integers(self.size.vocabulary, size=length).tolist() for length in lengths]
-        prompts: list[Prompt] = [
+        return [
             {"prefix": prefix, "limit": limit, "temperature": 1, "topK": 0, "topP": 1, "stopTokens": []}
             for prefix, limit in zip(prefixes, limits, strict=True)
         ]
-        rows = [{"prompt": index // count, "seed": seed + index} for index in range(count * len(prompts))]
-        self.commands.begin_sampling([{"model": POLICY, "adapter": True, "weight": 1}], prompts, rows)
-        while not self.commands.decode():
-            pass
-        completions = self.commands.end_sampling()
-        sequences = [_sequence(prefixes[index // count], each["tokens"]) for index, each in enumerate(completions)]
+
+    def decode(
+        self, prompts: list[Prompt], rows: list[dict[str, int]], cache_bytes: int = CACHE_BYTES
+    ) -> dict[int, dict[str, Any]]:
+        """Completions by id, from a fresh cache."""
+        self.commands.abandon()
+        uses = [{"model": POLICY, "adapter": True, "weight": 1}]
+        finished = self.commands.decode_slots(uses, self.size.slots, CONTEXT, cache_bytes, prompts, rows)
+        while len(finished) < len(rows):
+            finished += self.commands.decode_slots(uses, self.size.slots, CONTEXT, cache_bytes, [], [])
+        return {each["id"]: each for each in finished}
+
+    def sample(self, lengths: list[int], limits: list[int], count: int, seed: int) -> Sampled:
+        """`count` answers to a random prompt of each length. Answer i has the seed `seed + i`."""
+        prompts = self.prompts(lengths, limits, seed)
+        found = self.decode(prompts, rows_of(len(prompts), count, seed))
+        completions = [found[index] for index in range(len(found))]
+        sequences = [_sequence(prompts[each["id"] // count]["prefix"], each["tokens"]) for each in completions]
         return Sampled(sequences, np.concatenate([each["logprobs"] for each in completions]).astype(np.float32))
 
     def accumulate(self, sequences: list[Sequence], micro_batch: int) -> Floats:
-        """Returns the logprobs."""
+        """Returns the logprobs. Each micro-batch goes forward before the last one goes backward."""
+        batches = [sequences[first : first + micro_batch] for first in range(0, len(sequences), micro_batch)]
         seen = []
-        for first in range(0, len(sequences), micro_batch):
-            batch = sequences[first : first + micro_batch]
-            seen.append(np.frombuffer(base64.b64decode(self.commands.forward(POLICY, batch)["logprobs"]), np.float32))
+        self.commands.forward(POLICY, batches[0])
+        for batch, following in zip(batches, [*batches[1:], None], strict=True):
+            if following:
+                self.commands.forward(POLICY, following)
+            seen.append(np.frombuffer(base64.b64decode(self.commands.forwarded_scores()["logprobs"]), np.float32))
             weights = np.concatenate([weights_of(sequence) for sequence in batch])
             self.commands.backward(POLICY, base64.b64encode(weights.tobytes()).decode())
         self.commands.keep_gradient(POLICY)
@@ -115,6 +143,10 @@ class Driver:
         settings: Any = {"learningRate": 1e-5, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "weightDecay": 0.1}
         if not self.commands.step(POLICY, settings | {"maxGradNorm": 1})["applied"]:
             raise RuntimeError("The gradient was not finite.")
+
+
+def rows_of(prompts: int, count: int, seed: int) -> list[dict[str, int]]:
+    return [{"id": index, "prompt": index // count, "seed": seed + index} for index in range(count * prompts)]
 
 
 def weights_of(sequence: Sequence) -> Floats:

@@ -1,4 +1,4 @@
-"""Attention over packed sequences and over the KV cache, plugged into transformers' models."""
+"""Attention over packed sequences, and the way in which any attention of ours is plugged into transformers' models."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,25 +10,61 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from .packing import Packing, pad
+from .runtime import Runtime
 
 IMPLEMENTATION = "temper"
 # Padded attention scores that a bucket may hold: a share of the real ones, and what one more kernel would cost.
 PADDING_SHARE, FREE_PADDING = 1.3, 2**16
 
 # layer, query, key, value, scale, window -> output. Tensors are [batch, tokens, heads, head width].
-Attend = Callable[[int, Tensor, Tensor, Tensor, float | None, int | None], Tensor]
+Attend = Callable[[int, Tensor, Tensor, Tensor, float, int | None], Tensor]
 
 
+# The compiler fuses a block on either side of this. It never sees a layer's number or a sequence's length, so all the
+# blocks share one compilation.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, attend: Attend, **options: Any
 ) -> tuple[Tensor, None]:
-    layer = module.layer_idx
+    layer, scale = module.layer_idx, options.get("scaling") or query.shape[-1] ** -0.5
     assert isinstance(layer, int)
     query, key, value = (each.transpose(1, 2) for each in (query, key, value))
-    return attend(layer, query, key, value, options.get("scaling"), options.get("sliding_window")), None
+    return attend(layer, query, key, value, scale, options.get("sliding_window")), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention)
+
+
+def packed_attention(packing: Packing, runtime: Runtime) -> Attend:
+    """Flash attention takes no fp32, and no GPU before Ampere, which has no bf16 either."""
+    has_flash = runtime.is_gpu and runtime.dtype == torch.bfloat16
+    return (FlashAttention if has_flash else PaddedAttention)(packing, runtime)
+
+
+class FlashAttention:
+    """One call over sequences of any lengths. A shared prompt has its queries once, and its keys in every sequence.
+
+    Where a sequence has fewer queries than keys, flash attention's causal mask aligns them at the end.
+    """
+
+    def __init__(self, packing: Packing, runtime: Runtime) -> None:
+        own = [(rows, len(rows) - shared) for rows, shared in zip(packing.rows, packing.shared, strict=True)]
+        keys, queries = zip(*((rows, count) for rows, count in own if count > 0), strict=True)
+        lengths = np.array([(0, *queries), (0, *map(len, keys))])
+        self._edges = [runtime.upload(each.cumsum().astype(np.int32)) for each in lengths]
+        self._longest = lengths.max(1).tolist()
+        self._keys = runtime.upload(np.concatenate(keys)) if any(packing.shared) else None
+
+    def __call__(
+        self, _layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        k, v = (each[0] if self._keys is None else each[0].index_select(0, self._keys) for each in (key, value))
+        reach = {} if window is None else {"window_size_left": window - 1, "window_size_right": 0}
+        dropout, is_causal, returns_mask = 0.0, True, False
+        output: Tensor = torch.ops.aten._flash_attention_forward(
+            query[0], k, v, *self._edges, *self._longest, dropout, is_causal, returns_mask, scale=scale, **reach
+        )[0]
+        return output[None]
 
 
 def _buckets(packing: Packing) -> list[list[int]]:
@@ -48,10 +84,10 @@ def _buckets(packing: Packing) -> list[list[int]]:
     return buckets
 
 
-class PackedAttention:
+class PaddedAttention:
     """Spreads the flat tokens into whole sequences for attention alone, which then needs no mask."""
 
-    def __init__(self, packing: Packing, device: torch.device) -> None:
+    def __init__(self, packing: Packing, runtime: Runtime) -> None:
         self._buckets: list[Tensor] = []
         places = np.zeros(len(packing.tokens), np.int64)
         offset = 0
@@ -61,11 +97,11 @@ class PackedAttention:
                 own, start = packing.rows[index], packing.shared[index]
                 places[own[start:]] = offset + np.arange(start, len(own))
                 offset += rows.shape[1]
-            self._buckets.append(torch.from_numpy(rows).to(device))
-        self._places = torch.from_numpy(places).to(device)
+            self._buckets.append(runtime.upload(rows))
+        self._places = runtime.upload(places)
 
     def __call__(
-        self, _layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, _layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
         outputs = []
         for rows in self._buckets:
@@ -75,7 +111,7 @@ class PackedAttention:
         return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).index_select(0, self._places)[None]
 
 
-def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None) -> Tensor:
+def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
     length, groups = query.shape[2], query.shape[1] // key.shape[1]
     mask = None
     if window is not None and window < length:

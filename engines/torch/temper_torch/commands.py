@@ -5,7 +5,8 @@ import gc
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
 
@@ -19,112 +20,171 @@ from .model import Model
 from .optimizer import AdamSettings, Optimizer
 from .packing import FILLER, Sequence
 from .runtime import Runtime
-from .sampling import Prompt, Row, Use, sample
+from .sampling.answer import Answer, Prompt, Use
+from .sampling.scheduler import Scheduler
+from .sampling.step import SlotDecoder
+from .sampling.waves import sample_in_waves
 
-# The clock decides only where decoding pauses, never what it gives.
-DECODE_SECONDS = 0.5
+# The clock decides only where decoding pauses, never what it gives. Slots pause often, to hand answers over.
+WAVE_SECONDS, SLOT_SECONDS = 0.5, 0.02
+
+Scores = dict[str, Any]
 
 
-def _encoded(parts: list[Tensor]) -> str:
-    return base64.b64encode(b"".join(part.detach().cpu().numpy().tobytes() for part in parts)).decode()
-
-
-def _flat_scores(logprobs: list[Tensor], details: Details) -> dict[str, Any]:
-    scores: dict[str, Any] = {"logprobs": _encoded(logprobs), "entropies": _encoded(details.entropies)}
-    if details.top:
-        scores["topTokens"] = [tokens for part in details.top_tokens for tokens in part.tolist()]
-        scores["topLogprobs"] = _encoded(details.top_logprobs)
-    return scores
+def _answers(prompts: list[Prompt], rows: list[dict[str, int]]) -> list[Answer]:
+    return [Answer(row["id"], prompts[row["prompt"]], row["seed"]) for row in rows]
 
 
 class Commands:
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self.models: dict[int, Model] = {}
-        self._forwarded: Tensor | None = None
-        self._rows: list[Row] = []
-        self._decoding: Iterator[None] = iter(())
+        # Forward passes that await their backward pass, the oldest first.
+        self._forwarded: deque[tuple[Tensor, Callable[[], Scores]]] = deque()
+        self._batch: list[Answer] = []
+        self._waves: Iterator[None] = iter(())
+        self._decoder: SlotDecoder | None = None
+        self.scheduler: Scheduler | None = None
 
     def _optimizer(self, model: int) -> Optimizer:
         optimizer = self.models[model].optimizer
         assert optimizer
         return optimizer
 
+    def _uses(self, uses: list[dict[str, Any]]) -> list[Use]:
+        return [Use(self.models[use["model"]], use["adapter"], use["weight"]) for use in uses]
+
+    def _free_cache(self) -> None:
+        """The slots keep their cache from one call to the next, until memory is needed or the weights change."""
+        self.scheduler = None
+        if self._decoder:
+            self._decoder.release()
+
+    def _fetch(self, logprobs: Tensor, details: Details) -> Callable[[], Scores]:
+        arrays = self.runtime.download([logprobs, *details.entropies, *details.top_logprobs, *details.top_tokens])
+
+        def scores() -> Scores:
+            fetched = arrays()
+            names = ("logprobs", "entropies", "topLogprobs")
+            floats = {name: base64.b64encode(each).decode() for name, each in zip(names, fetched, strict=False)}
+            return floats | ({"topTokens": fetched[-1].tolist()} if details.top else {})
+
+        return scores
+
     def greet(self) -> dict[str, Any]:
         return {
             "build": f"torch {torch.__version__}, transformers {version('transformers')}, peft {version('peft')}",
-            "gpu": torch.cuda.get_device_name() if self._runtime.is_gpu else None,
-            "precision": self._runtime.precision,
+            "gpu": torch.cuda.get_device_name() if self.runtime.is_gpu else None,
+            "precision": self.runtime.precision,
             "pid": os.getpid(),
         }
 
     def probe(self) -> float:
         import peft  # noqa: F401
 
-        ones = torch.ones(8, 8, dtype=self._runtime.dtype, device=self._runtime.device)
+        ones = torch.ones(8, 8, dtype=self.runtime.dtype, device=self.runtime.device)
         return float((ones @ ones).sum())
 
     def count_tensors(self) -> int:
         """For tests. Garbage counts too, since a tensor in a cycle holds its memory until a collection."""
         return sum(issubclass(type(each), Tensor) for each in gc.get_objects())
 
-    def open(self, model: int, folder: str, train: bool, lora: Lora | None = None) -> int:
-        self.models[model] = Model(self._runtime, folder, train, lora)
-        return self.models[model].network.vocabulary
+    def count_slot_work(self) -> dict[str, int]:
+        """For tests: answers that were dropped, and pages of prompt that were computed, since the cache was made."""
+        assert self.scheduler
+        return {"dropped": self.scheduler.dropped, "prefilled": self.scheduler.prefilled}
+
+    def open(
+        self, model: int, folder: str, train: bool, activation_bytes: int, lora: Lora | None = None
+    ) -> dict[str, Any]:
+        self._free_cache()
+        self.models[model] = Model(self.runtime, folder, train, lora, activation_bytes)
+        network = self.models[model].network
+        return {"vocabulary": network.vocabulary, "isPacked": network.is_packed}
 
     def close(self, model: int) -> None:
+        self.scheduler = self._decoder = None
         del self.models[model]
         gc.collect()
         torch.cuda.empty_cache()
 
     def abandon(self) -> None:
         """Forgets the call in hand."""
-        self._forwarded, self._rows, self._decoding = None, [], iter(())
+        self._free_cache()
+        self._forwarded, self._batch, self._waves = deque(), [], iter(())
         for model in self.models.values():
             if model.optimizer:
                 model.optimizer.abandon()
 
-    def begin_sampling(self, uses: list[dict[str, Any]], prompts: list[Prompt], rows: list[dict[str, int]]) -> None:
-        self._rows = [Row(prompts[row["prompt"]], row["seed"]) for row in rows]
-        used = [Use(self.models[use["model"]], use["adapter"], use["weight"]) for use in uses]
-        self._decoding = sample(self._rows, used, self._runtime.cache_bytes)
+    def decode_slots(
+        self,
+        uses: list[dict[str, Any]],
+        slots: int,
+        context: int,
+        cache_bytes: int,
+        prompts: list[Prompt],
+        rows: list[dict[str, int]],
+    ) -> list[dict[str, Any]]:
+        """Adds answers to those in hand, decodes for a moment, and returns the ones that have finished."""
+        if self._decoder is None or (self._decoder.uses, self._decoder.slots) != (self._uses(uses), slots):
+            self.scheduler = self._decoder = None
+            self._decoder = SlotDecoder(self._uses(uses), slots, context)
+        scheduler = self.scheduler = self.scheduler or Scheduler(self._decoder, cache_bytes)
+        scheduler.add(_answers(prompts, rows))
+        finished, pause = scheduler.advance(), time.monotonic() + SLOT_SECONDS
+        while scheduler.is_busy() and time.monotonic() < pause:
+            finished += scheduler.advance()
+        return [answer.completion() for answer in finished]
 
-    def decode(self) -> bool:
-        """Returns whether every row is finished."""
-        pause = time.monotonic() + DECODE_SECONDS
-        with torch.no_grad():
-            return all(time.monotonic() < pause for _ in self._decoding)
+    def begin_batch(
+        self, uses: list[dict[str, Any]], cache_bytes: int, prompts: list[Prompt], rows: list[dict[str, int]]
+    ) -> None:
+        self._free_cache()
+        self._batch = _answers(prompts, rows)
+        self._waves = sample_in_waves(self._batch, self._uses(uses), cache_bytes)
 
-    def end_sampling(self) -> list[dict[str, Any]]:
-        rows, self._rows = self._rows, []
-        # The cache's block would otherwise be cut up by training, and a second one be allocated for the next call.
-        torch.cuda.empty_cache()
-        return [row.completion() for row in rows]
+    def decode_batch(self) -> bool:
+        """Returns whether every answer is finished."""
+        pause = time.monotonic() + WAVE_SECONDS
+        # A wave's shape changes whenever an answer ends, which would call for a compilation each time.
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            return all(time.monotonic() < pause for _ in self._waves)
 
-    def score(self, model: int, adapter: bool, top: int, sequences: list[Sequence]) -> dict[str, Any]:
+    def end_batch(self) -> list[dict[str, Any]]:
+        answers, self._batch = self._batch, []
+        return [answer.completion() for answer in answers]
+
+    def score(self, model: int, adapter: bool, top: int, sequences: list[Sequence]) -> Scores | None:
+        self._free_cache()
         found, details = self.models[model], Details(top)
         sequences = [sequence for sequence in sequences if sequence["targets"]]
         with torch.no_grad(), substituted([] if adapter else found.without_adapter):
-            return _flat_scores([found.network(sequences, details)] if sequences else [], details)
+            return self._fetch(found.network(sequences, details), details)() if sequences else None
 
-    def forward(self, model: int, sequences: list[Sequence]) -> dict[str, Any]:
+    def forward(self, model: int, sequences: list[Sequence]) -> None:
+        """Only queues the work on a GPU, so the next micro-batch can be sent before this one's scores are read."""
+        self._free_cache()
         sequences, details = [sequence for sequence in sequences if sequence["targets"]], Details(0)
-        logprobs = self._forwarded = self.models[model].network(sequences or [FILLER], details)
-        return _flat_scores([logprobs], details) if sequences else _flat_scores([], Details(0))
+        logprobs = self.models[model].network(sequences or [FILLER], details)
+        self._forwarded.append((logprobs, self._fetch(logprobs, details)))
+
+    def forwarded_scores(self) -> Scores:
+        """Of the oldest forward pass."""
+        return self._forwarded[0][1]()
 
     def backward(self, model: int, weights: str | None) -> None:
-        """Of -sum(weight x logprob). Without weights, it only drops the forward pass."""
-        logprobs, self._forwarded = self._forwarded, None
-        assert logprobs is not None
+        """Of -sum(weight x logprob) of the oldest forward pass. Without weights, it only drops that pass."""
+        logprobs, _ = self._forwarded.popleft()
         if weights is not None:
             given = np.frombuffer(base64.b64decode(weights), np.float32)
-            logprobs.backward(logprobs.new_tensor(-given) if weights else torch.zeros_like(logprobs))
+            logprobs.backward(self.runtime.upload(-given) if weights else torch.zeros_like(logprobs))
             self._optimizer(model).collect()
 
     def keep_gradient(self, model: int) -> None:
         self._optimizer(model).keep()
 
     def step(self, model: int, settings: AdamSettings) -> dict[str, Any]:
+        self._free_cache()
         norm, applied = self._optimizer(model).step(settings)
         return {"gradNorm": json.dumps(norm), "applied": applied}
 
@@ -132,4 +192,5 @@ class Commands:
         self._optimizer(model).save(weights, optimizer)
 
     def load(self, model: int, weights: str, optimizer: str | None) -> None:
+        self._free_cache()
         self._optimizer(model).load(weights, optimizer)

@@ -1,4 +1,4 @@
-"""Logprobs of chosen tokens, and their gradient, with only a chunk of the logits in memory at a time."""
+"""Logprobs of chosen tokens, and their gradient, with only a chunk of the logits at work at a time."""
 
 from typing import Any
 
@@ -8,10 +8,12 @@ from torch import Tensor
 
 from .packing import Integers
 from .products import project
+from .runtime import Runtime
 
 # In logits. The CPU's chunk stays small enough for the allocator to reuse.
-CHUNK = {"cpu": 2**23, "cuda": 2**27}
-KEPT_FOR_BACKWARD = 2**27
+CHUNK = {"cpu": 2**23, "cuda": 2**29}
+# So many bytes of logits are kept for the backward pass even where the blocks have used up the budget.
+LEAST_KEPT_BYTES = 2**29
 
 
 class Details:
@@ -25,61 +27,55 @@ class Details:
 
 
 class Targets:
-    """Targets that agree in row and temperature share a distribution. They are held in the order of those."""
+    """Targets that agree in row and temperature share a distribution, and those that also agree in token are one."""
 
-    def __init__(self, rows: Integers, tokens: Integers, temperatures: Any, device: torch.device) -> None:
+    def __init__(self, rows: Integers, tokens: Integers, temperatures: Any, runtime: Runtime) -> None:
         bits = np.where(temperatures == 0, 1, temperatures).astype(np.float32).view(np.int32)
-        keys, owners = np.unique(rows << 32 | bits, return_inverse=True)
-        order = np.argsort(owners, kind="stable")
-        self._owners = owners[order]
-        self.are_tempered = bool((bits != np.float32(1).view(np.int32)).any())
-        self.rows, self.temperatures, self.owners, self.tokens, self.given_order = (
-            torch.from_numpy(each).to(device)
-            for each in (
-                keys >> 32,
-                keys.astype(np.int32).view(np.float32),
-                self._owners,
-                tokens[order],
-                order.argsort(),
-            )
-        )
+        distributions, owners = np.unique(rows << 32 | bits, return_inverse=True)
+        distinct, given_order = np.unique(owners << 32 | tokens, return_inverse=True)
+        self._owners, self.kernels = distinct >> 32, runtime.kernels
+        # Of each distribution.
+        self.rows = runtime.upload(distributions >> 32)
+        self.temperatures = runtime.upload(distributions.astype(np.int32).view(np.float32))
+        # Of each distinct target.
+        self.owners, self.tokens = runtime.upload(self._owners), runtime.upload(distinct & 0xFFFFFFFF)
+        self.given_order = runtime.upload(given_order)
 
     def chunks(self, vocabulary: int) -> list[tuple[slice, slice]]:
         """Distributions, and the targets that belong to them."""
         size = max(1, CHUNK[self.rows.device.type] // vocabulary)
+        # Tensor cores want a multiple of 16 rows.
+        size -= size % 16 if size > 16 else 0
         edges = np.arange(0, len(self.rows) + size, size)
         firsts = np.searchsorted(self._owners, edges)
         return [(slice(edges[i], edges[i + 1]), slice(firsts[i], firsts[i + 1])) for i in range(len(edges) - 1)]
 
 
-def _logprobs(x: Tensor, weight: Tensor | None, bias: Tensor | None, targets: Targets, chunk: slice) -> Tensor:
-    logits = (x[chunk] if weight is None else project(x[chunk], weight, bias)).float()
-    return (logits / targets.temperatures[chunk, None] if targets.are_tempered else logits).log_softmax(1)
+def _logits(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    return x.clone() if weight is None else project(x, weight, bias)
 
 
 class _Head(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, targets: Targets, details: Details, keep: int
+        ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, targets: Targets, details: Details, room: int
     ) -> Tensor:
         ctx.save_for_backward(x, weight, bias)
-        ctx.targets, ctx.kept = targets, {}
-        ctx.chunks = targets.chunks(x.shape[1] if weight is None else len(weight))
-        chosen = []
-        for index, (chunk, own) in enumerate(ctx.chunks):
-            logprobs = _logprobs(x, weight, bias, targets, chunk)
+        ctx.targets, ctx.chunks = targets, []
+        for chunk, own in targets.chunks(x.shape[1] if weight is None else len(weight)):
+            logits, temperatures = _logits(x[chunk], weight, bias), targets.temperatures[chunk]
+            logsumexps, entropies = targets.kernels.normalise(logits, temperatures)
             owners = targets.owners[own] - chunk.start
-            chosen.append(logprobs[owners, targets.tokens[own]])
+            tempered = logits[owners, targets.tokens[own]] / temperatures[owners]
+            chosen = (tempered - logsumexps[owners]).clamp_(max=0)
+            details.entropies.append(entropies[owners])
             if details.top:
-                best = logprobs.topk(min(details.top, logprobs.shape[1]))
+                best = logits.topk(min(details.top, logits.shape[1]))
                 details.top_tokens.append(best.indices[owners])
-                details.top_logprobs.append(best.values[owners])
-            probs = logprobs.exp()
-            details.entropies.append(-logprobs.mul_(probs).sum(1)[owners])
-            keep -= probs.numel()
-            if keep >= 0:
-                ctx.kept[index] = probs
-        return torch.cat(chosen)
+                details.top_logprobs.append((best.values / temperatures[:, None] - logsumexps[:, None])[owners])
+            room -= logits.nbytes
+            ctx.chunks.append((chunk, own, logsumexps, chosen, logits if room >= 0 else None))
+        return torch.cat([chosen for *_, chosen, _ in ctx.chunks])
 
     @staticmethod
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
@@ -89,11 +85,14 @@ class _Head(torch.autograd.Function):
         by_weight = torch.zeros_like(weight, dtype=torch.float32) if ctx.needs_input_grad[1] else None
         by_bias = torch.zeros_like(bias, dtype=torch.float32) if ctx.needs_input_grad[2] else None
         slopes = slopes / targets.temperatures[targets.owners]
-        totals = slopes.new_zeros(len(x)).index_add_(0, targets.owners, slopes)
-        for index, (chunk, own) in enumerate(ctx.chunks):
-            probs = ctx.kept.pop(index) if index in ctx.kept else _logprobs(x, weight, bias, targets, chunk).exp_()
-            cells = (targets.owners[own] - chunk.start, targets.tokens[own])
-            by_logit = probs.mul_(-totals[chunk, None]).index_put_(cells, slopes[own], accumulate=True).to(x.dtype)
+        scales = -slopes.new_zeros(len(x)).index_add_(0, targets.owners, slopes)
+        while ctx.chunks:
+            chunk, own, logsumexps, chosen, kept = ctx.chunks.pop()
+            logits = _logits(x[chunk], weight, bias) if kept is None else kept
+            by_logit = targets.kernels.scaled_probs(logits, targets.temperatures[chunk], logsumexps, scales[chunk])
+            # A target's own cell is worked out in fp32. Where its probability is near 1, bf16 would lose 1 - p.
+            by_target = slopes[own] + scales[targets.owners[own]] * chosen.exp()
+            by_logit.index_put_((targets.owners[own] - chunk.start, targets.tokens[own]), by_target.to(x.dtype))
             by_x[chunk] = by_logit if weight is None else project(by_logit, weight.t())
             if by_weight is not None and x.dtype == torch.float32:
                 by_weight.addmm_(by_logit.t(), x[chunk])
@@ -105,11 +104,11 @@ class _Head(torch.autograd.Function):
 
 
 def target_logprobs(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, targets: Targets, details: Details
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, targets: Targets, details: Details, spare_bytes: int
 ) -> Tensor:
     """In the targets' given order. `x` has a row for each token. Without `weight`, its rows are logits already."""
-    keep = KEPT_FOR_BACKWARD if x.requires_grad else 0
-    chosen: Tensor = _Head.apply(x.index_select(0, targets.rows), weight, bias, targets, details, keep)
+    room = max(spare_bytes, LEAST_KEPT_BYTES) if x.requires_grad and weight is not None else 0
+    chosen: Tensor = _Head.apply(x.index_select(0, targets.rows), weight, bias, targets, details, room)
     for parts in (details.entropies, details.top_tokens, details.top_logprobs):
         parts[:] = [torch.cat(parts)[targets.given_order]] if parts else []
     return chosen.index_select(0, targets.given_order)

@@ -67,4 +67,7 @@ def read_model(folder: str, dtype: torch.dtype, scratch: str) -> Any:
         # The padding token often ends a turn as well, and nn.Embedding would give it no gradient.
         if isinstance(module, nn.Embedding):
             module.padding_idx = None
+        # Dynamic RoPE changes only beyond the model's context, but waits for the device at every pass to find that out.
+        if getattr(module, "rope_type", None) == "dynamic":
+            module.rope_type = "default"
     return model.eval().requires_grad_(False)

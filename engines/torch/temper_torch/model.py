@@ -13,11 +13,11 @@ from .weights import Weights
 
 
 class Model:
-    def __init__(self, runtime: Runtime, folder: str, train: bool, lora: Lora | None) -> None:
+    def __init__(self, runtime: Runtime, folder: str, train: bool, lora: Lora | None, activation_bytes: int) -> None:
         model = read_model(folder, torch.float32 if train and not lora else runtime.dtype, runtime.scratch)
         factors = add_adapter(model, lora) if lora else None
         trained = (factors or dict(model.named_parameters())) if train else {}
-        self.network = Network(model, runtime)
+        self.network = Network(model, runtime, activation_bytes)
         self.without_adapter = without_adapter(model)
 
         # Not model.to(dtype), which would round RoPE's frequencies, and the weights that a family keeps in fp32.

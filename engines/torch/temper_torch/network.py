@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from .attention import IMPLEMENTATION, Attend, PackedAttention
+from .attention import IMPLEMENTATION, Attend, packed_attention
+from .fusion import fused
 from .head import Details, Targets, target_logprobs
-from .packing import Integers, Sequence, pack, pad
-from .runtime import GIB, Runtime
+from .packing import Integers, Sequence, pack, pad, with_filler
+from .runtime import Runtime
 
-# Beyond this, a block keeps only its input for the backward pass, and computes the rest again.
-ACTIVATION_BYTES = 4 * GIB
-# About what a block keeps for each token, in multiples of the model's width.
+# About what a block keeps of each token for the backward pass, in multiples of the model's width.
+# stages/plan/gpu-sizes.ts counts with the same figure.
 ACTIVATIONS_PER_WIDTH = 32
 
 
@@ -30,53 +30,65 @@ def _recomputing(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 class Network(nn.Module):
     """The root for FSDP, so the output head runs within its forward pass."""
 
-    def __init__(self, model: Any, runtime: Runtime) -> None:
+    def __init__(self, model: Any, runtime: Runtime, activation_bytes: int) -> None:
         super().__init__()
         self.model: Any = model
-        self.runtime = runtime
+        self.runtime, self._activation_bytes = runtime, activation_bytes
         self.is_packed = model.config._attn_implementation == IMPLEMENTATION
         self.vocabulary: int = len(model.get_output_embeddings().weight)
         self.width: int = model.get_input_embeddings().weight.shape[1]
         self.blocks = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+        self._is_fused = self.is_packed and runtime.fuses
+        self._forwards = [fused(block) if self._is_fused else block.forward for block in self.blocks]
+        self._recompute(0)
 
-    def tensor(self, values: Integers) -> Tensor:
-        return torch.from_numpy(values).to(self.runtime.device)
+    def cache_shape(self) -> tuple[int, int, int]:
+        """For a packed family: layers, key heads and a head's width."""
+        config = self.model.config
+        heads = config.num_attention_heads
+        width = getattr(config, "head_dim", None) or config.hidden_size // heads
+        return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, width
 
-    def hidden(self, tokens: Integers, positions: Integers, attend: Attend) -> Tensor:
+    def hidden(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """For a packed family: what the output head reads, in a row for each token of [batch, tokens]."""
-        inputs = {"input_ids": self.tensor(tokens), "position_ids": self.tensor(positions)}
-        output: Tensor = self.model.base_model(**inputs, use_cache=False, attend=attend).last_hidden_state
-        return output.flatten(0, 1)
+        output = self.model.base_model(input_ids=tokens, position_ids=positions, use_cache=False, attend=attend)
+        states: Tensor = output.last_hidden_state
+        return states.flatten(0, 1)
 
     def forward(self, sequences: list[Sequence], details: Details) -> Tensor:
         """No token after the last target's context is computed."""
-        contexts = [each["tokens"][: max(each["positions"])] for each in sequences]
+        contexts, upload = [each["tokens"][: max(each["positions"])] for each in sequences], self.runtime.upload
         if self.is_packed:
             packing = pack(contexts, [each["sharedPrefix"] for each in sequences])
-            self._fit_activations(len(packing.tokens))
-            attend = PackedAttention(packing, self.runtime.device)
-            x, rows = self.hidden(packing.tokens[None], packing.positions[None], attend), packing.rows
+            rows, packing = packing.rows, with_filler(packing) if self._is_fused else packing
+            spare = self._fit_activations(len(packing.tokens))
+            attend = packed_attention(packing, self.runtime)
+            x = self.hidden(upload(packing.tokens[None]), upload(packing.positions[None]), attend)
             head = self.model.get_output_embeddings()
             weight, bias = head.weight, head.bias
         else:
             tokens = pad([np.asarray(context) for context in contexts])
-            self._fit_activations(tokens.size)
-            x = self.model(input_ids=self.tensor(tokens), use_cache=False).logits.flatten(0, 1)
+            spare = self._fit_activations(tokens.size)
+            x = self.model(input_ids=upload(tokens), use_cache=False).logits.flatten(0, 1)
             rows, weight, bias = list(np.arange(tokens.size).reshape(tokens.shape)), None, None
-        return target_logprobs(x, weight, bias, self._targets(sequences, rows), details)
+        return target_logprobs(x, weight, bias, self._targets(sequences, rows), details, spare)
 
     def _targets(self, sequences: list[Sequence], rows: list[Integers]) -> Targets:
         return Targets(
             np.concatenate([own[np.asarray(each["positions"]) - 1] for each, own in zip(sequences, rows, strict=True)]),
             np.concatenate([each["targets"] for each in sequences]),
             np.concatenate([np.resize(each["temperature"], len(each["targets"])) for each in sequences]),
-            self.runtime.device,
+            self.runtime,
         )
 
-    def _fit_activations(self, tokens: int) -> None:
-        """The last blocks keep theirs, which are freed by the time that the first are computed again."""
-        kept = ACTIVATION_BYTES // (tokens * self.width * ACTIVATIONS_PER_WIDTH * self.runtime.dtype.itemsize)
-        for later, block in enumerate(reversed(self.blocks)):
-            vars(block).pop("forward", None)
-            if later >= kept:
-                vars(block)["forward"] = partial(_recomputing, block.forward)
+    def _fit_activations(self, tokens: int) -> int:
+        """Keeps as many blocks' activations as the budget holds, and returns the bytes that are left for logits."""
+        of_block = tokens * self.width * ACTIVATIONS_PER_WIDTH * self.runtime.dtype.itemsize
+        kept = min(len(self.blocks), self._activation_bytes // of_block)
+        self._recompute(len(self.blocks) - kept)
+        return self._activation_bytes - kept * of_block
+
+    def _recompute(self, count: int) -> None:
+        """The first blocks keep only their input. By the time that they are computed again, the others' are freed."""
+        for index, (block, forward) in enumerate(zip(self.blocks, self._forwards, strict=True)):
+            vars(block)["forward"] = partial(_recomputing, forward) if index < count else forward

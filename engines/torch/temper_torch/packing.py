@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
+LEAST_PADDED = 1024
 
 
 class Sequence(TypedDict):
@@ -51,6 +52,21 @@ def pack(sequences: list[list[int]], may_share: list[int]) -> Packing:
         count += len(own) - start
     positions = [np.arange(start, len(own)) for own, start in zip(rows, shared, strict=True)]
     return Packing(np.concatenate(tokens), np.concatenate(positions), rows, shared)
+
+
+def with_filler(packing: Packing) -> Packing:
+    """Adds a sequence that nothing reads, to bring the tokens to one of few sizes: 1,024, 1,536, 2,048, 3,072...
+
+    Blocks are compiled for each size. Compiled for any size, their kernels would be tuned to the first that a process
+    met, and a resumed run would round otherwise.
+    """
+    count = len(packing.tokens)
+    power = max(LEAST_PADDED, 1 << (count - 1).bit_length())
+    size = power * 3 // 4 if power > LEAST_PADDED and count <= power * 3 // 4 else power
+    if size == count:
+        return packing
+    tokens, positions = (np.pad(each, (0, size - count)) for each in (packing.tokens, packing.positions))
+    return Packing(tokens, positions, [*packing.rows, np.arange(count, size)], [*packing.shared, 0])
 
 
 def pad(sequences: list[Integers]) -> Integers:

@@ -59,10 +59,11 @@ class DecodingLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None, rows: int) -> None:
         super().__init__()
-        laid_out = (
+        self.bias = None if bias is None else bias.detach()
+        weight = weight.detach()
+        self.weight = (
             torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows) if suits_onednn(weight) else weight
         )
-        self.operands = (laid_out, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return project(x, *self.operands)
+        return project(x, self.weight, self.bias)

@@ -1,17 +1,24 @@
 """The device, the kernel settings and the other ranks."""
 
 import json
+import math
 import os
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
+from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from .errors import InputError
+from .kernels import triton_kernels, twin_kernels
 
 GIB = 2**30
+WORKING_GIB = 3
 # A rank waits for its next command for as long as verifiers or judges take. A dead rank is torchrun's to notice.
 PATIENCE = timedelta(days=7)
 
@@ -21,7 +28,6 @@ class Runtime:
         self.rank = int(os.environ["LOCAL_RANK"]) if settings["devices"] > 1 else 0
         self.size: int = settings["devices"]
         self.scratch: str = settings["scratch"]
-        self.cache_bytes = int(settings["kvCacheGiB"] * GIB)
         _choose_kernels(settings["threads"], settings["deterministic"])
         self.device = _choose_device(settings["device"], self.rank, self.size)
         self.is_gpu = self.device.type == "cuda"
@@ -30,6 +36,9 @@ class Runtime:
         if self.precision == "bf16" and not has_bf16:
             raise InputError(f"{torch.cuda.get_device_name()} has no bf16. Set engine.precision to fp32.")
         self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self.kernels = triton_kernels() if self.is_gpu else twin_kernels()
+        # Before PyTorch 2.10 the compiler chose kernels by timing, which changes bits from one process to the next.
+        self.fuses = self.is_gpu and torch.__version__ >= "2.10"
         self.mesh: DeviceMesh | None = None
         if self.size > 1:
             self._join()
@@ -40,6 +49,30 @@ class Runtime:
         dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=PATIENCE)
         self.mesh = init_device_mesh(self.device.type, (self.size,))
         self._messages: Any = dist.new_group(backend="gloo", timeout=PATIENCE)
+
+    def spare_bytes(self) -> float:
+        """What could be allocated with room left to work in, rounded so that it seldom differs from step to step."""
+        if not self.is_gpu:
+            return math.inf
+        free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return float(max(0, free // GIB - WORKING_GIB) * GIB)
+
+    def upload(self, values: NDArray[Any]) -> Tensor:
+        """To the device, without waiting for the work that is queued there."""
+        tensor = torch.from_numpy(np.ascontiguousarray(values))
+        return tensor.pin_memory().to(self.device, non_blocking=True) if self.is_gpu else tensor
+
+    def download(self, tensors: list[Tensor]) -> Callable[[], list[NDArray[Any]]]:
+        """Queues copies to the host. The function that it returns waits for them, and for nothing queued later."""
+        copies = [tensor.detach().to("cpu", non_blocking=True) for tensor in tensors]
+        copied = torch.cuda.current_stream().record_event() if self.is_gpu else None
+
+        def arrays() -> list[NDArray[Any]]:
+            if copied is not None:
+                copied.synchronize()
+            return [copy.numpy() for copy in copies]
+
+        return arrays
 
     def broadcast(self, data: bytes, source: int = 0) -> bytes:
         """The source's bytes. torch's collectives for objects would unpickle."""

@@ -42,13 +42,20 @@ export async function readTensors(file) {
 export async function saved(engine, name = 'policy') {
   const folder = temporaryFolder();
   const files = { weights: join(folder, 'model.safetensors'), optimizer: join(folder, 'optimizer.safetensors') };
-  await engine.save(name, files);
+  await engine.learner.save(name, files);
   return { folder, files, bytes: Buffer.concat(Object.values(files).map((file) => readFileSync(file))) };
 }
 
+/** The sequence whose targets are an answer to a prefix. */
+export const continued = (prefix, answer) => ({
+  tokens: [...prefix, ...answer],
+  positions: answer.map((_, t) => prefix.length + t),
+  targets: answer,
+});
+
 export function accumulate(engine, sequences, options = {}, signal = undefined) {
   const call = { name: 'policy', sequences, microBatch: 8, weigh: (i) => sequences[i].weights, ...options };
-  return engine.accumulate(call, signal);
+  return engine.learner.accumulate(call, signal);
 }
 
 /** Without momentum and with a huge epsilon, a step of Adam is a multiple of the gradient. The weights are put back. */
@@ -56,9 +63,9 @@ export async function pendingGradient(engine) {
   const before = await saved(engine);
   const gain = 2 ** 12;
   const settings = { learningRate: gain * 1e12, epsilon: 1e12, beta1: 0, beta2: 0, weightDecay: 0, maxGradNorm: 0 };
-  expect((await engine.step('policy', settings)).applied).toBe(true);
+  expect((await engine.learner.step('policy', settings)).applied).toBe(true);
   const after = await readTensors((await saved(engine)).files.weights);
-  await engine.load('policy', before.files);
+  await engine.learner.load('policy', before.files);
   const gradient = await readTensors(before.files.weights);
   for (const [name, tensor] of gradient) {
     tensor.values = tensor.values.map((value, i) => (value - after.get(name).values[i]) / gain);

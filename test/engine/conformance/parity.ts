@@ -21,7 +21,7 @@ import {
 } from './fixtures.ts';
 
 const score = (engine, sequences, model = {}) =>
-  engine.score({ model: { name: 'policy', ...model }, sequences, microBatch: 8 });
+  engine.learner.score({ model: { name: 'policy', ...model }, sequences, microBatch: 8 });
 
 /** Against transformers, PEFT and torch.optim.AdamW in fp32. */
 export function parityTests(subject: Subject) {
@@ -43,7 +43,7 @@ export function parityTests(subject: Subject) {
     const { folder, sequences, scores, lora } = fixture(name);
     const engine = await opened(subject, { policy: { folder, train: { lora: { ...lora.settings, seed: 1 } } } });
     expectScoresClose(await score(engine, sequences), scores, 1e-4);
-    await engine.load('policy', { weights: join(folder, 'lora/adapter.safetensors') });
+    await engine.learner.load('policy', { weights: join(folder, 'lora/adapter.safetensors') });
     expectScoresClose(await score(engine, sequences), lora.scores, 1e-4);
     expectScoresClose(await score(engine, sequences, { adapter: false }), scores, 1e-4);
     await accumulate(engine, sequences);
@@ -69,7 +69,7 @@ export function parityTests(subject: Subject) {
     const start = await readTensors((await saved(engine)).files.weights);
     for (const norm of adam.norms) {
       await accumulate(engine, sequences);
-      expect((await engine.step('policy', adam.settings)).gradNorm / norm).toBeCloseTo(1, 4);
+      expect((await engine.learner.step('policy', adam.settings)).gradNorm / norm).toBeCloseTo(1, 4);
     }
     const movement = async (file) => {
       const tensors = await readTensors(file);

@@ -14,12 +14,12 @@ const request = (more = {}) => ({
   seed: 7,
   ...more,
 });
-const sample = (engine, requests, models = [{ name: 'policy' }]) => engine.sample({ models, requests });
+const sample = (engine, requests, models = [{ name: 'policy' }]) => engine.sampler.sample({ models, requests });
 const llama = { folder: fixture('llama').folder };
 
 async function nextLogprobs(engine, tokens, name = 'policy', temperature = 1) {
   const sequences = [{ tokens, positions: VOCABULARY.map(() => tokens.length), targets: VOCABULARY, temperature }];
-  return (await engine.score({ model: { name }, sequences, microBatch: 1 }))[0].logprobs;
+  return (await engine.learner.score({ model: { name }, sequences, microBatch: 1 }))[0].logprobs;
 }
 
 /** The rule for a draw, written plainly. */
@@ -34,7 +34,7 @@ export function samplingTests(subject: Subject) {
   test.each(FAMILIES)('%s: the sampler and the trainer agree as sequences finish unevenly', async (name) => {
     const { folder, lora } = fixture(name);
     const engine = await opened(subject, { policy: { folder, train: { lora: { ...lora.settings, seed: 1 } } } });
-    await engine.load('policy', { weights: join(folder, 'lora/adapter.safetensors') });
+    await engine.learner.load('policy', { weights: join(folder, 'lora/adapter.safetensors') });
     const requests = [
       request({ count: 9, maxTokens: 40, temperature: 1.7, stopTokens: [0, 1, 2] }),
       request({ prefix: [3, 1, 4], count: 1, temperature: 0 }),
@@ -54,7 +54,11 @@ export function samplingTests(subject: Subject) {
         temperature,
       })),
     );
-    expectScoresClose(groups.flat(), await engine.score({ model: { name: 'policy' }, sequences, microBatch: 1 }), 2e-4);
+    expectScoresClose(
+      groups.flat(),
+      await engine.learner.score({ model: { name: 'policy' }, sequences, microBatch: 1 }),
+      2e-4,
+    );
   });
 
   test.each([{}, { topK: 3 }, { topP: 0.6 }, { topK: 10, topP: 0.5 }, { topK: 1000 }, { topP: 1e-9 }])(
@@ -80,7 +84,7 @@ export function samplingTests(subject: Subject) {
     const best = VOCABULARY.toSorted((a, b) => logprobs[b] - logprobs[a]).slice(0, 3);
     expect(tokens).toEqual([best[0]]);
     const sequences = [{ tokens: prefix, positions: [2, prefix.length], targets: [0, 0] }];
-    const [{ top }] = await engine.score({ model: { name: 'policy' }, sequences, microBatch: 1, topK: 3 });
+    const [{ top }] = await engine.learner.score({ model: { name: 'policy' }, sequences, microBatch: 1, topK: 3 });
     expect(top[1]).toEqual({ tokens: best, logprobs: best.map((token) => expect.closeTo(logprobs[token], 4)) });
   });
 

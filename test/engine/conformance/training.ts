@@ -21,7 +21,7 @@ const request = { prefix: [1, 2], count: 3, maxTokens: 20, temperature: 1, topP:
 async function train(engine, steps, name = 'policy') {
   for (let step = 0; step < steps; step++) {
     await accumulate(engine, sequences, { name, microBatch: 3 });
-    await engine.step(name, ADAM);
+    await engine.learner.step(name, ADAM);
   }
 }
 
@@ -70,28 +70,28 @@ function testsOfMode(subject: Subject, mode) {
       return sequences[i].weights;
     };
     await accumulate(engine, sequences, { microBatch: 2, weigh });
-    expect(seen).toEqual(await engine.score({ model: { name: 'policy' }, sequences, microBatch: 2 }));
+    expect(seen).toEqual(await engine.learner.score({ model: { name: 'policy' }, sequences, microBatch: 2 }));
   });
 
   test.each([NaN, Infinity])('a gradient of %d, or none, changes neither weights nor optimizer', async (bad) => {
     const engine = await started();
     const before = await saved(engine);
     await accumulate(engine, sequences, { weigh: (i) => sequences[i].weights.with(0, i === 3 ? bad : 1) });
-    const { gradNorm, applied } = await engine.step('policy', ADAM);
+    const { gradNorm, applied } = await engine.learner.step('policy', ADAM);
     expect([Number.isFinite(gradNorm), applied]).toEqual([false, false]);
     await accumulate(engine, []);
-    expect(await engine.step('policy', ADAM)).toEqual({ gradNorm: 0, applied: false });
+    expect(await engine.learner.step('policy', ADAM)).toEqual({ gradNorm: 0, applied: false });
     expect((await saved(engine)).bytes.equals(before.bytes)).toBe(true);
     await accumulate(engine, sequences);
-    await expect(engine.step('policy', { ...ADAM, learningRate: bad })).rejects.toThrow(InputError);
+    await expect(engine.learner.step('policy', { ...ADAM, learningRate: bad })).rejects.toThrow(InputError);
     expect((await saved(engine)).bytes.equals(before.bytes)).toBe(true);
-    expect((await engine.step('policy', ADAM)).applied).toBe(true);
+    expect((await engine.learner.step('policy', ADAM)).applied).toBe(true);
   });
 
   test('weights of zero are a gradient of zero, which still takes a step', async () => {
     const engine = await started();
     await accumulate(engine, sequences, { weigh: (i) => sequences[i].weights.map(() => 0) });
-    expect(await engine.step('policy', ADAM)).toEqual({ gradNorm: 0, applied: true });
+    expect(await engine.learner.step('policy', ADAM)).toEqual({ gradNorm: 0, applied: true });
   });
 
   test('load continues bit for bit, and without the optimizer starts it afresh', async () => {
@@ -100,12 +100,12 @@ function testsOfMode(subject: Subject, mode) {
     await train(engine, 2);
     await train(engine, 1, 'resumed');
     await accumulate(engine, sequences, { name: 'resumed' });
-    await engine.load('resumed', files);
+    await engine.learner.load('resumed', files);
     await train(engine, 2, 'resumed');
     const continued = await saved(engine);
     expect((await saved(engine, 'resumed')).bytes.equals(continued.bytes)).toBe(true);
     for (const name of ['policy', 'fresh']) {
-      await engine.load(name, { weights: files.weights });
+      await engine.learner.load(name, { weights: files.weights });
       await train(engine, 2, name);
     }
     const restarted = await saved(engine);
@@ -118,7 +118,7 @@ function testsOfMode(subject: Subject, mode) {
     await train(engine, 1, 'other');
     const [own, other] = [await saved(engine), await saved(engine, 'other')];
     for (const mixed of [other.files, { ...own.files, optimizer: other.files.optimizer }]) {
-      await expect(engine.load('policy', mixed)).rejects.toThrow(InputError);
+      await expect(engine.learner.load('policy', mixed)).rejects.toThrow(InputError);
     }
     expect((await saved(engine)).bytes.equals(own.bytes)).toBe(true);
   });
@@ -132,7 +132,8 @@ function testsOfMode(subject: Subject, mode) {
     for (let turns = 0; turns < 16; turns++) {
       const calls = [
         (signal) => accumulate(engine, sequences, { microBatch: 1 }, signal),
-        (signal) => engine.sample({ models: [{ name: 'policy' }], requests: [{ ...request, stopTokens: [] }] }, signal),
+        (signal) =>
+          engine.sampler.sample({ models: [{ name: 'policy' }], requests: [{ ...request, stopTokens: [] }] }, signal),
         (signal) => engine.open('other', policy, signal),
       ];
       for (const call of calls) await expect(call(abortedAfter(turns))).rejects.toThrow('stopped');
@@ -149,10 +150,10 @@ function testsOfMode(subject: Subject, mode) {
     const count = await subject.tensorCount();
     expect(count).toBeGreaterThan(empty);
     for (let round = 0; round < 5; round++) {
-      await engine.sample({ models: [{ name: 'policy' }], requests: [{ ...request, count: round }] });
-      await engine.score({ model: { name: 'policy' }, sequences, microBatch: round + 1, topK: round });
+      await engine.sampler.sample({ models: [{ name: 'policy' }], requests: [{ ...request, count: round }] });
+      await engine.learner.score({ model: { name: 'policy' }, sequences, microBatch: round + 1, topK: round });
       await train(engine, 1);
-      await engine.load('policy', (await saved(engine)).files);
+      await engine.learner.load('policy', (await saved(engine)).files);
     }
     expect(await subject.tensorCount()).toBe(count);
     await accumulate(engine, sequences);
@@ -181,7 +182,7 @@ export function trainingTests(subject: Subject) {
       cpSync(join(base, 'config.json'), join(copy, 'config.json'));
       const call = { model: { name: 'policy' }, sequences, microBatch: 8 };
       const reopened = await opened(subject, { policy: { folder: copy } });
-      expectScoresClose(await reopened.score(call), await engine.score(call), 1e-9);
+      expectScoresClose(await reopened.learner.score(call), await engine.learner.score(call), 1e-9);
     },
   );
 }

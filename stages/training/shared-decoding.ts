@@ -1,11 +1,9 @@
-/** Where a step's decode batches are computed. */
+import { EventEmitter, once } from 'node:events';
 import { stat } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { BlobRef } from '../../core/blob.ts';
-import type { Completion, SampleRequest } from '../../core/engine.ts';
-import type { StepContext } from '../../core/method.ts';
+import type { SampleRequest } from '../../core/engine.ts';
 import type { Epoch } from '../../core/records.ts';
-import { mean } from '../../core/statistics.ts';
 import { sha256, sha256OfFile } from '../../infra/files.ts';
 import { patiently } from '../../infra/store/patience.ts';
 import { inWaves, type Slots } from '../../infra/store/slots.ts';
@@ -25,42 +23,22 @@ import {
   stepOfBatch,
   TAKEN,
 } from './orders.ts';
+import { policyDecoder } from './rollouts.ts';
 import type { Training } from './training.ts';
 
-/** The completions of each request of each batch, under the weights that the step collects from. */
-export type Decode = (batches: SampleRequest[][]) => Promise<Completion[][][]>;
+type Decoding = Pick<Training, 'attempt' | 'engine' | 'settings' | 'versions' | 'onBatch'>;
 
-type Decoding = Pick<Training, 'attempt' | 'engine' | 'versions' | 'onBatch'>;
+interface Wanted {
+  step: number;
+  version: number;
+  batches: SampleRequest[][];
+  /** Called once the batches are ordered. It resolves when the step's turn has come. */
+  turn(): Promise<void>;
+  signal: AbortSignal;
+}
 
 /** A batch that a sampler has begun is waited for so many times as long as the last one took. */
 const PATIENCE = 2;
-
-/** Each batch is a part, so that a step longer than a worker's life still gets done. */
-export function decodeHere({ attempt, engine, versions, onBatch }: Decoding, version: number): Decode {
-  return async (batches) => {
-    const decoded = [];
-    for (const requests of batches) {
-      onBatch();
-      const sample = async (): Promise<Completion[][]> =>
-        engine.sample({ models: [await versions.model(version)], requests }, attempt.signal);
-      decoded.push(await attempt.parts.once(`sample ${version} ${sha256(JSON.stringify(requests))}`, sample));
-    }
-    return decoded;
-  };
-}
-
-/** Where samplers may help, the step's metrics get the share of its batches that they did. */
-export function decodeStep(training: Training, { step, measure }: StepContext, version: number): Decode {
-  const { shared } = training;
-  if (!shared) return decodeHere(training, version);
-  const helped: number[] = [];
-  return async (batches) => {
-    const sampled = await shared.decode(step, version, batches);
-    helped.push(...sampled.map(({ bySampler }) => Number(bySampler)));
-    measure('samplerShare', mean(helped));
-    return sampled.map(({ completions }) => completions);
-  };
-}
 
 /** The trainer's side of sampling ahead: it publishes weights and orders, and does itself what no sampler does. */
 export class SharedDecoding {
@@ -86,7 +64,7 @@ export class SharedDecoding {
   }
 
   /** Returns the batches' names. */
-  async order(step: number, version: number, batches: SampleRequest[][]): Promise<string[]> {
+  async #order({ step, version, batches }: Wanted): Promise<string[]> {
     const weights = await this.#publish(version);
     return inWaves(batches, async (requests) => {
       const name = batchName(step, sha256(JSON.stringify([weights.sha256, requests])));
@@ -98,25 +76,42 @@ export class SharedDecoding {
     });
   }
 
+  /** Each batch, as soon as a sampler or the trainer has done it. */
+  decode(wanted: Wanted): Promise<Sampled>[] {
+    const arrivals = new EventEmitter().setMaxListeners(0);
+    const sampled = wanted.batches.map(async (_, index) => (await once(arrivals, String(index)))[0] as Sampled);
+    if (sampled.length === 0) return sampled;
+    this.#await(wanted, (index, own) => arrivals.emit(String(index), own)).catch((error) =>
+      arrivals.emit('error', error),
+    );
+    return sampled;
+  }
+
   /** Sleeps only while every batch that it lacks is in a sampler's hands, and then not for long. */
-  async decode(step: number, version: number, batches: SampleRequest[][]): Promise<Sampled[]> {
-    const { attempt, onBatch } = this.#training;
-    const names = await this.order(step, version, batches);
-    const found = new Map<string, Sampled>();
+  async #await(wanted: Wanted, onSampled: (index: number, sampled: Sampled) => void): Promise<void> {
+    const { version, batches, turn, signal } = wanted;
+    const lacking = new Map((await this.#order(wanted)).entries());
+    const arrive = (index: number, sampled: Sampled): void => {
+      this.#batchSeconds = sampled.seconds;
+      lacking.delete(index);
+      onSampled(index, sampled);
+    };
+    await turn();
     for (let waited = stopwatch(); ; ) {
-      onBatch();
-      const lacking = await this.#gather(names, found);
-      if (lacking.length === 0) return names.map((name) => found.get(name)!);
-      const free = await this.#take(lacking);
-      const own = free ?? (waited() >= PATIENCE * this.#batchSeconds ? lacking[0] : undefined);
-      if (own === undefined) {
-        await sleep(pauseAfter(waited()), undefined, { signal: attempt.signal });
+      this.#training.onBatch();
+      await this.#gather(lacking, arrive);
+      if (lacking.size === 0) return;
+      const free = await this.#take([...lacking.values()]);
+      if (free === undefined && waited() < PATIENCE * this.#batchSeconds) {
+        await sleep(pauseAfter(waited()), undefined, { signal });
         continue;
       }
+      const [index, name] = [...lacking].find(([, own]) => own === (free ?? own))!;
       const elapsed = stopwatch();
-      const completions = (await decodeHere(this.#training, version)([batches[names.indexOf(own)]!]))[0]!;
-      this.#batchSeconds = elapsed();
-      found.set(own, await this.#slots.settle(SAMPLED + own, { completions, seconds: elapsed(), bySampler: false }));
+      const completions = await Promise.all(
+        (await policyDecoder(this.#training, version)).decode(batches[index]!, signal),
+      );
+      arrive(index, await this.#slots.settle(SAMPLED + name, { completions, seconds: elapsed(), bySampler: false }));
       if (free) waited = stopwatch();
     }
   }
@@ -138,17 +133,13 @@ export class SharedDecoding {
     ]);
   }
 
-  /** Reads what has arrived, and returns the names that have not. */
-  async #gather(names: string[], found: Map<string, Sampled>): Promise<string[]> {
+  /** Reads what has arrived. */
+  async #gather(lacking: Map<number, string>, arrive: (index: number, sampled: Sampled) => void): Promise<void> {
     const arrived = new Set(await this.#slots.names(SAMPLED));
-    await inWaves(names, async (name) => {
-      const sampled =
-        !found.has(name) && arrived.has(SAMPLED + name) && (await this.#slots.read<Sampled>(SAMPLED + name));
-      if (!sampled) return;
-      found.set(name, sampled);
-      this.#batchSeconds = sampled.seconds;
+    await inWaves([...lacking], async ([index, name]) => {
+      const sampled = arrived.has(SAMPLED + name) && (await this.#slots.read<Sampled>(SAMPLED + name));
+      if (sampled) arrive(index, sampled);
     });
-    return names.filter((name) => !found.has(name));
   }
 
   /** One of these batches that nobody has begun. */

@@ -6,19 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .adapters import Substitutes, children_of, is_adapted, merged_weight, substituted
-from .attention import PackedAttention
-from .kv_cache import KvCache
-from .model import Model
-from .network import Network
-from .packing import Integers, pack
-from .products import DecodingLinear, OneDnnLinear
-from .runtime import GIB
+from ..adapters import Substitutes, substituted
+from ..attention import packed_attention
+from ..network import Network
+from ..packing import Integers, pack
+from .wave_cache import KvCache
 
 # Tokens of prompt in one forward pass.
 PREFILL = 4096
-# The most that is copied to merge adapters and lay weights out. The remaining layers run as they are.
-COPIED_BYTES = 2 * GIB
 # Under these names transformers' models return their state, and take it back.
 STATE_NAMES = ("cache", "past_key_values", "cache_params")
 
@@ -34,30 +29,6 @@ class Decoder(Protocol):
         """Drops the other rows. A row that stays either keeps its place or takes that of one that goes."""
 
 
-def cache_shape(network: Network) -> tuple[int, int, int]:
-    """Layers, key heads and a head's width."""
-    config = network.model.config
-    heads = config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, width
-
-
-def decoding_layers(model: Model, adapter: bool, rows: int) -> Substitutes:
-    """Copies for many short products. In bf16 an adapter stays apart, since merging would round much of it away."""
-    substitutes: Substitutes = []
-    room = COPIED_BYTES if model.network.is_packed and model.network.runtime.dtype == torch.float32 else 0
-    for parent, name, child in children_of(model.network.model):
-        layer: Any = child.base_layer if is_adapted(child) else child
-        merges = adapter and is_adapted(child)
-        if (merges or isinstance(layer, OneDnnLinear)) and layer.weight.nbytes <= room:
-            room -= layer.weight.nbytes
-            weight = merged_weight(child) if merges else layer.weight
-            substitutes.append((parent, name, DecodingLinear(weight, layer.bias, rows)))
-        elif is_adapted(child) and not adapter:
-            substitutes.append((parent, name, layer))
-    return substitutes
-
-
 class PackedDecoder:
     """Computes each prompt once, however many rows it has."""
 
@@ -65,7 +36,7 @@ class PackedDecoder:
         self._network, self._substitutes, self._prompts = network, substitutes, prompts
         self._positions = np.array([len(prompt) for prompt in prompts])
         like = torch.empty(0, dtype=network.runtime.dtype, device=network.runtime.device)
-        self._cache = KvCache(cache_shape(network), self._positions, room, like)
+        self._cache = KvCache(network.cache_shape(), self._positions, room, like)
 
     def _logits(self, hidden: Tensor) -> Tensor:
         head: nn.Module = self._network.model.get_output_embeddings()
@@ -90,19 +61,23 @@ class PackedDecoder:
         columns = np.zeros((len(prompts), longest), np.int64)
         for own, rows in zip(columns, packing.rows, strict=True):
             own[longest - len(rows) :] = rows
-        tokens, among_prompts = self._network.tensor(columns), PackedAttention(packing, self._network.runtime.device)
+        upload = self._network.runtime.upload
+        tokens, among_prompts = upload(columns), packed_attention(packing, self._network.runtime)
 
-        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None) -> Tensor:
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
             self._cache.write_prompts(layer, first, tokens, k, v)
             return among_prompts(layer, q, k, v, scale, window)
 
-        return self._network.hidden(packing.tokens[None], packing.positions[None], attend)[tokens[:, -1]]
+        return self._network.hidden(upload(packing.tokens[None]), upload(packing.positions[None]), attend)[
+            tokens[:, -1]
+        ]
 
     def advance(self, tokens: Integers) -> Tensor:
         self._cache.open_column()
-        positions, self._positions = self._positions, self._positions + 1
+        inputs = [self._network.runtime.upload(each[:, None]) for each in (tokens, self._positions)]
+        self._positions = self._positions + 1
         with substituted(self._substitutes):
-            return self._logits(self._network.hidden(tokens[:, None], positions[:, None], self._cache))
+            return self._logits(self._network.hidden(inputs[0], inputs[1], self._cache))
 
     def keep(self, rows: list[int]) -> None:
         for target, source in enumerate(rows):
@@ -121,13 +96,13 @@ class PlainDecoder:
         self._state: dict[str, Any] = {}
 
     def prefill(self) -> Tensor:
-        tokens = self._network.tensor(self._unread)
+        tokens = self._network.runtime.upload(self._unread)
         with substituted(self._substitutes):
             output = self._network.model(input_ids=tokens, use_cache=True, logits_to_keep=1, **self._state)
         self._state = {name: output[name] for name in STATE_NAMES if name in output}
         if self._state:
             self._unread = self._unread[:, :0]
-        logits: Tensor = output.logits[self._network.tensor(self._live), -1]
+        logits: Tensor = output.logits[self._network.runtime.upload(self._live), -1]
         return logits
 
     def advance(self, tokens: Integers) -> Tensor:

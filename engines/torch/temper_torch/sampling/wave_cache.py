@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from .packing import Integers
+from ..packing import Integers
 
 
 class KvCache:
@@ -36,7 +36,7 @@ class KvCache:
         self._end += 1
 
     def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
         rows, _, heads, width = key.shape
         start = 0 if window is None else max(0, self._end - window)

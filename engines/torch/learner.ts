@@ -1,0 +1,145 @@
+import { resolve } from 'node:path';
+import type {
+  AccumulateCall,
+  AdamSettings,
+  Learner,
+  ScoreCall,
+  Scores,
+  Sequence,
+  StateFiles,
+} from '../../core/engine.ts';
+import { checkAdamSettings, checkSequences } from '../checks.ts';
+import { roundsOf } from '../micro-batches.ts';
+import type { OpenModels } from '../open-models.ts';
+import type { OpenModel } from './opening.ts';
+import type { Ranks } from './ranks.ts';
+
+/** The scores of a micro-batch's targets, end to end. Floats cross the pipe as base64, since JSON has no NaN. */
+interface FlatScores {
+  logprobs: string;
+  entropies: string;
+  topTokens?: number[][];
+  topLogprobs?: string;
+}
+
+const encodeFloats = (values: number[]): string => Buffer.from(Float32Array.from(values).buffer).toString('base64');
+
+const decodeFloats = (text = ''): number[] =>
+  Array.from(new Float32Array(new Uint8Array(Buffer.from(text, 'base64')).buffer));
+
+/** `flat` is null if no sequence has a target. */
+function scoresOf(flat: FlatScores | null, sequences: Sequence[], withTop = false): Scores[] {
+  const [logprobs, entropies] = [decodeFloats(flat?.logprobs), decodeFloats(flat?.entropies)];
+  const topLogprobs = decodeFloats(flat?.topLogprobs);
+  const top = (flat?.topTokens ?? []).map((tokens, i) => ({
+    tokens,
+    logprobs: topLogprobs.slice(i * tokens.length, (i + 1) * tokens.length),
+  }));
+  let end = 0;
+  return sequences.map(({ targets }) => {
+    end += targets.length;
+    const own = <T>(all: T[]): T[] => all.slice(end - targets.length, end);
+    return { logprobs: own(logprobs), entropies: own(entropies), ...(withTop && { top: own(top) }) };
+  });
+}
+
+/** Each rank's micro-batch, with every field filled in. */
+const forRanks = (round: Sequence[][]): { sequences: Required<Sequence>[] }[] =>
+  round.map((batch) => ({
+    sequences: batch.map(({ tokens, positions, targets, temperature = 1, sharedPrefix = 0 }) => {
+      return { tokens, positions, targets, temperature, sharedPrefix };
+    }),
+  }));
+
+const absolute = ({ weights, optimizer }: StateFiles): { weights: string; optimizer: string | null } => ({
+  weights: resolve(weights),
+  optimizer: optimizer === undefined ? null : resolve(optimizer),
+});
+
+export class TorchLearner implements Learner {
+  readonly #ranks: Ranks;
+  readonly #models: OpenModels<OpenModel>;
+  readonly #overlaps: boolean;
+
+  /**
+   * With `overlaps`, the next micro-batch goes forward while this one's loss is worked out in TypeScript, so that a GPU
+   * never waits for it. That holds two micro-batches' activations, and changes no bit.
+   */
+  constructor(ranks: Ranks, models: OpenModels<OpenModel>, overlaps: boolean) {
+    this.#ranks = ranks;
+    this.#models = models;
+    this.#overlaps = overlaps;
+  }
+
+  #rounds({ sequences, microBatch, microBatchTokens }: ScoreCall | AccumulateCall, model: OpenModel): Sequence[][][] {
+    return roundsOf(
+      sequences,
+      { microBatch, microBatchTokens, isPadded: !model.isPacked },
+      this.#ranks.settings.devices,
+    );
+  }
+
+  score(call: ScoreCall, signal?: AbortSignal): Promise<Scores[]> {
+    return this.#ranks.inTurn(signal, async (command) => {
+      const found = this.#models.find(call.model.name);
+      checkSequences(call, found);
+      const shared = { model: found.model, adapter: call.model.adapter ?? true, top: call.topK ?? 0 };
+      const scores: Scores[][] = [];
+      for (const round of this.#rounds(call, found)) {
+        const flat = await command<FlatScores | null>('score', shared, forRanks(round));
+        scores.push(...round.map((sequences, rank) => scoresOf(flat[rank]!, sequences, shared.top > 0)));
+        call.onProgress?.();
+      }
+      return scores.flat();
+    });
+  }
+
+  accumulate(call: AccumulateCall, signal?: AbortSignal): Promise<void> {
+    return this.#ranks.inTurn(signal, async (command) => {
+      const found = this.#models.trained(call.name);
+      const { model } = found;
+      checkSequences(call, found);
+      let weighed = 0;
+      const weigh = (scores: Scores): number[] => {
+        const index = weighed++;
+        const [weights, { length }] = [call.weigh(index, scores), scores.logprobs];
+        if (weights.length === length) return weights;
+        throw new RangeError(`Sequence ${index} has ${length} targets, but was given ${weights.length} weights.`);
+      };
+      const rounds = this.#rounds(call, found);
+      let forwarded = 0;
+      for (const [index, round] of rounds.entries()) {
+        const wanted = Math.min(rounds.length, index + (this.#overlaps ? 2 : 1));
+        while (forwarded < wanted) await command('forward', { model }, forRanks(rounds[forwarded++]!));
+        const flat = await command<FlatScores>('forwarded_scores');
+        const weights = round.map((sequences, rank) => scoresOf(flat[rank]!, sequences).flatMap(weigh));
+        // The ranks reduce their gradients together, so all of them go backward or none does.
+        const skip = weights.every((own) => own.every((weight) => weight === 0));
+        const encoded = weights.map((own) => ({ weights: skip ? null : encodeFloats(own) }));
+        await command('backward', { model }, encoded);
+      }
+      if (call.sequences.some(({ targets }) => targets.length > 0)) await this.#ranks.call('keep_gradient', { model });
+    });
+  }
+
+  step(name: string, settings: AdamSettings, signal?: AbortSignal): Promise<{ gradNorm: number; applied: boolean }> {
+    return this.#ranks.inTurn(signal, async () => {
+      const { model } = this.#models.trained(name);
+      checkAdamSettings(settings);
+      const [result] = await this.#ranks.call<{ gradNorm: string; applied: boolean }>('step', { model, settings });
+      return { gradNorm: Number(result!.gradNorm), applied: result!.applied };
+    });
+  }
+
+  save(name: string, files: StateFiles, signal?: AbortSignal): Promise<void> {
+    return this.#ranks.inTurn(signal, async () => {
+      await this.#ranks.call('save', { model: this.#models.trained(name).model, ...absolute(files) });
+    });
+  }
+
+  load(name: string, files: StateFiles, signal?: AbortSignal): Promise<void> {
+    return this.#ranks.inTurn(signal, async () => {
+      await this.#ranks.call('load', { model: this.#models.trained(name).model, ...absolute(files) });
+    });
+  }
+}

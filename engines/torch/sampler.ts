@@ -1,0 +1,75 @@
+import { answerSeed, type Completion, type SampleCall, type Sampler } from '../../core/engine.ts';
+import { checkRequests, type Limits } from '../checks.ts';
+import type { OpenModels } from '../open-models.ts';
+import type { OpenModel } from './opening.ts';
+import type { Ranks } from './ranks.ts';
+import { type Answer, type Finished, forRank, SlotQueue } from './slot-queue.ts';
+
+/** Samples in slots if it has any and every model is of a packed family. Otherwise each call is one fixed batch. */
+export class TorchSampler implements Sampler {
+  readonly #ranks: Ranks;
+  readonly #models: OpenModels<OpenModel>;
+  readonly #slots: number | undefined;
+  readonly #cacheBytes: number;
+  /** By the models that they sample from. */
+  readonly #queues = new Map<string, SlotQueue>();
+
+  constructor(ranks: Ranks, models: OpenModels<OpenModel>, slots: number | undefined, cacheBytes: number) {
+    this.#ranks = ranks;
+    this.#models = models;
+    this.#slots = slots;
+    this.#cacheBytes = cacheBytes;
+  }
+
+  slotsFor(models: SampleCall['models']): number | undefined {
+    const arePacked = models.every(({ name }) => this.#models.find(name).isPacked);
+    return this.#slots && arePacked ? this.#slots * this.#ranks.settings.devices : undefined;
+  }
+
+  async sample({ models, requests, onProgress }: SampleCall, signal?: AbortSignal): Promise<Completion[][]> {
+    signal?.throwIfAborted();
+    if (models.length === 0) throw new RangeError('Sampling needs a model.');
+    const least = (key: keyof Limits): number => Math.min(...models.map(({ name }) => this.#models.find(name)[key]));
+    const limits = { vocabulary: least('vocabulary'), context: least('context') };
+    checkRequests(requests, limits);
+    const answers = requests.flatMap((request) => {
+      const { prefix, maxTokens, temperature, topK = 0, topP = 1, stopTokens } = request;
+      const limit = Math.min(maxTokens, limits.context - prefix.length);
+      const prompt = { prefix, limit, temperature, topK, topP, stopTokens };
+      return Array.from({ length: request.count }, (_, i): Answer => ({ prompt, seed: answerSeed(request, i) }));
+    });
+    const uses = models.map(({ name, adapter = true, weight = 1 }) => {
+      return { model: this.#models.find(name).model, adapter, weight };
+    });
+    const shared = { uses, cache_bytes: this.#cacheBytes };
+    const completions = await (this.slotsFor(models)
+      ? this.#queueFor({ ...shared, slots: this.#slots!, context: limits.context }).decode(answers, signal, onProgress)
+      : this.#decodeBatch(shared, answers, signal, onProgress));
+    return requests.map(({ count }) => completions.splice(0, count));
+  }
+
+  #queueFor(shared: { slots: number; context: number }): SlotQueue {
+    const key = JSON.stringify(shared);
+    if (!this.#queues.has(key)) this.#queues.set(key, new SlotQueue(this.#ranks, shared));
+    return this.#queues.get(key)!;
+  }
+
+  #decodeBatch(
+    shared: object,
+    answers: Answer[],
+    signal?: AbortSignal,
+    onProgress?: () => void,
+  ): Promise<Completion[]> {
+    return this.#ranks.inTurn(signal, async (command) => {
+      const { devices } = this.#ranks.settings;
+      const share = Math.ceil(answers.length / devices);
+      const numbered = [...answers.entries()];
+      const each = Array.from({ length: devices }, (_, rank) =>
+        forRank(numbered.slice(rank * share, (rank + 1) * share)),
+      );
+      await command('begin_batch', shared, each);
+      while ((await command<boolean>('decode_batch')).includes(false)) onProgress?.();
+      return (await command<Finished[]>('end_batch')).flat().map(({ id: _, ...completion }) => completion);
+    });
+  }
+}

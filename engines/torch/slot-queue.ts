@@ -1,0 +1,133 @@
+/** Feeds the ranks' slots from every call that samples the same models, and hands each answer back as it finishes. */
+import { setImmediate } from 'node:timers/promises';
+import type { Completion } from '../../core/engine.ts';
+import type { Ranks } from './ranks.ts';
+
+/** As in temper_torch/sampling/answer.py. */
+export interface Prompt {
+  prefix: number[];
+  limit: number;
+  temperature: number | number[];
+  topK: number;
+  topP: number;
+  stopTokens: number[];
+}
+
+export interface Answer {
+  prompt: Prompt;
+  seed: number;
+}
+
+export type Finished = Completion & { id: number };
+
+interface Wanted extends Answer {
+  signal?: AbortSignal;
+  onProgress?(): void;
+  resolve(completion: Completion): void;
+  reject(error: unknown): void;
+}
+
+/** A rank holds so many answers for each slot, so that it can refill one without waiting for the next command. */
+const HELD_PER_SLOT = 2;
+
+/** Answers by id, as they cross the pipe: a prompt goes once, however many answers it has. */
+export function forRank(answers: [id: number, Answer][]): { prompts: Prompt[]; rows: object[] } {
+  const indices = new Map<Prompt, number>();
+  const rows = answers.map(([id, { prompt, seed }]) => {
+    if (!indices.has(prompt)) indices.set(prompt, indices.size);
+    return { id, prompt: indices.get(prompt), seed };
+  });
+  return { prompts: [...indices.keys()], rows };
+}
+
+export class SlotQueue {
+  readonly #ranks: Ranks;
+  readonly #shared: { slots: number };
+  #waiting: Wanted[] = [];
+  /** For each rank, the answers that it has, by id. */
+  readonly #held: Map<number, Wanted>[];
+  #ids = 0;
+  #isRunning = false;
+
+  /** `shared` is what every decode_slots command says of the models and the sizes. */
+  constructor(ranks: Ranks, shared: { slots: number }) {
+    this.#ranks = ranks;
+    this.#shared = shared;
+    this.#held = Array.from({ length: ranks.settings.devices }, () => new Map());
+  }
+
+  decode(answers: Answer[], signal?: AbortSignal, onProgress?: () => void): Promise<Completion[]> {
+    const completions = answers.map(async (answer): Promise<Completion> => {
+      if (answer.prompt.limit === 0) return { tokens: [], logprobs: [], entropies: [], stop: 'length' };
+      return new Promise((resolve, reject) => this.#waiting.push({ ...answer, signal, onProgress, resolve, reject }));
+    });
+    if (!this.#isRunning) void this.#run();
+    return Promise.all(completions);
+  }
+
+  /** It keeps the engine until no answer is left. Any failure is every unfinished answer's. */
+  async #run(): Promise<void> {
+    this.#isRunning = true;
+    await this.#ranks
+      .inTurn(undefined, async () => {
+        // Calls that are made together get into the first round together.
+        await setImmediate();
+        while (this.#waiting.length > 0 || this.#held.some(({ size }) => size > 0)) await this.#round();
+        this.#isRunning = false;
+      })
+      .catch((error) => {
+        for (const { reject } of this.#takeAll()) reject(error);
+        this.#isRunning = false;
+      });
+  }
+
+  async #round(): Promise<void> {
+    await this.#dropAborted();
+    const fresh = this.#deal();
+    const held = this.#held.flatMap((own) => [...own.values()]);
+    if (held.length === 0) return;
+    const finished = await this.#ranks.call<Finished[]>('decode_slots', this.#shared, fresh.map(forRank));
+    for (const [rank, own] of this.#held.entries()) {
+      for (const { id, ...completion } of finished[rank]!) {
+        own.get(id)!.resolve(completion);
+        own.delete(id);
+      }
+    }
+    for (const onProgress of new Set(held.map((wanted) => wanted.onProgress))) onProgress?.();
+  }
+
+  /** To the rank with the fewest. Neighbours with one prompt stay together, since a rank computes a prompt once. */
+  #deal(): [number, Wanted][][] {
+    const fresh = this.#held.map((): [number, Wanted][] => []);
+    const most = HELD_PER_SLOT * this.#shared.slots;
+    let [dealt, rank] = [0, 0];
+    for (const wanted of this.#waiting) {
+      const sizes = this.#held.map(({ size }) => size);
+      const follows = wanted.prompt.prefix === this.#waiting[dealt - 1]?.prompt.prefix;
+      if (!follows || sizes[rank]! >= this.#shared.slots) rank = sizes.indexOf(Math.min(...sizes));
+      if (sizes[rank]! >= most) break;
+      this.#held[rank]!.set(++this.#ids, wanted);
+      fresh[rank]!.push([this.#ids, wanted]);
+      dealt++;
+    }
+    this.#waiting.splice(0, dealt);
+    return fresh;
+  }
+
+  /** The other calls' answers begin again, which changes no bit of them. */
+  async #dropAborted(): Promise<void> {
+    const isAborted = ({ signal }: Wanted): boolean => signal?.aborted ?? false;
+    const isHeld = this.#held.some((own) => [...own.values()].some(isAborted));
+    const all = isHeld ? this.#takeAll() : this.#waiting;
+    this.#waiting = all.filter((wanted) => !isAborted(wanted));
+    for (const { reject, signal } of all.filter(isAborted)) reject(signal!.reason);
+    if (isHeld) await this.#ranks.call('abandon');
+  }
+
+  #takeAll(): Wanted[] {
+    const all = [...this.#held.flatMap((own) => [...own.values()]), ...this.#waiting];
+    for (const own of this.#held) own.clear();
+    this.#waiting = [];
+    return all;
+  }
+}

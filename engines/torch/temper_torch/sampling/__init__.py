@@ -1,0 +1,1 @@
+"""Sampling: in slots, where an answer depends on no other, or else in waves."""

@@ -1,0 +1,74 @@
+"""What both samplers are asked for, and fill in."""
+
+import math
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypedDict
+
+import torch
+from torch import Tensor
+
+from ..model import Model
+
+
+class Prompt(TypedDict):
+    prefix: list[int]
+    limit: int
+    temperature: float | list[float]
+    topK: int
+    topP: float
+    stopTokens: list[int]
+
+
+@dataclass
+class Use:
+    """A model whose logits count with some weight."""
+
+    model: Model
+    adapter: bool
+    weight: float
+
+
+def summed(logits: list[Tensor], uses: list[Use]) -> Tensor:
+    if len(uses) == 1 and uses[0].weight == 1:
+        return logits[0]
+    # Models with one tokenizer may pad their vocabularies differently.
+    vocabulary = min(each.shape[1] for each in logits)
+    terms = [each[:, :vocabulary].float() * use.weight for each, use in zip(logits, uses, strict=True)]
+    return reduce(torch.add, terms)
+
+
+@dataclass
+class Answer:
+    id: int
+    prompt: Prompt
+    seed: int
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    entropies: list[float] = field(default_factory=list)
+
+    def has_stopped(self) -> bool:
+        return bool(self.tokens) and self.tokens[-1] in self.prompt["stopTokens"]
+
+    def room(self) -> int:
+        """The most tokens that may still follow."""
+        return 0 if self.has_stopped() else self.prompt["limit"] - len(self.tokens)
+
+    def next_temperatures(self, count: int) -> float | list[float]:
+        given, done = self.prompt["temperature"], len(self.tokens)
+        return given[done : done + count] if isinstance(given, list) else given
+
+    def extend(self, tokens: list[int], logprobs: list[float], entropies: list[float]) -> None:
+        """Takes drawn tokens, as far as the limit or the first stop token."""
+        count = min([self.room(), *(tokens.index(stop) + 1 for stop in self.prompt["stopTokens"] if stop in tokens)])
+        if not math.isfinite(sum(entropies[:count])):
+            raise FloatingPointError(
+                "The model gave logits that are not finite. If it was being trained, lower learningRate."
+            )
+        self.tokens += tokens[:count]
+        self.logprobs += logprobs[:count]
+        self.entropies += entropies[:count]
+
+    def completion(self) -> dict[str, Any]:
+        scores = {"logprobs": self.logprobs, "entropies": self.entropies}
+        return {"id": self.id, "tokens": self.tokens, **scores, "stop": "stop" if self.has_stopped() else "length"}

@@ -1,0 +1,121 @@
+"""The layers that take the place of a model's own while it samples."""
+
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from transformers.pytorch_utils import Conv1D
+
+from ..adapters import Substitutes, children_of, is_adapted, merged_weight, substituted
+from ..model import Model
+from ..products import DecodingLinear, OneDnnLinear
+from ..runtime import GIB, Runtime
+
+# The most that is copied to merge adapters and lay weights out. The remaining layers run as they are.
+COPIED_BYTES = 2 * GIB
+ACTIVATION_NAMES = ("act", "act_fn", "activation_fn")
+# On a CPU, PyTorch gives no more elements than this to one thread, and vectorises any multiple of the second wholly.
+ONE_THREADS_ELEMENTS, VECTOR_ELEMENTS = 16384, 64
+
+
+def decoding_layers(model: Model, adapter: bool, rows: int) -> Substitutes:
+    """Copies for many short products on a CPU. In bf16 an adapter stays apart: merging would round much of it away."""
+    network, substitutes = model.network, Substitutes()
+    copies = network.is_packed and network.runtime.dtype == torch.float32 and not network.runtime.is_gpu
+    room = COPIED_BYTES if copies else 0
+    for parent, name, child in children_of(network.model):
+        layer: Any = child.base_layer if is_adapted(child) else child
+        merges = adapter and is_adapted(child)
+        if (merges or isinstance(layer, OneDnnLinear)) and layer.weight.nbytes <= room:
+            room -= layer.weight.nbytes
+            weight = merged_weight(child) if merges else layer.weight
+            substitutes.append((parent, name, DecodingLinear(weight, layer.bias, rows)))
+        elif is_adapted(child) and not adapter:
+            substitutes.append((parent, name, layer))
+    return substitutes
+
+
+def slot_layers(model: Model, adapter: bool, row_counts: tuple[int, ...]) -> Substitutes:
+    """Those too, and others for each layer that would make a row's bits depend on its place or on the other rows."""
+    runtime = model.network.runtime
+    with torch.no_grad():
+        substitutes = decoding_layers(model, adapter, row_counts[0])
+        with substituted(substitutes):
+            children = [(parent, *each) for parent in model.network.model.modules() for each in parent.named_children()]
+        for parent, name, child in children:
+            if name == "experts":
+                substitutes.append((parent, name, EveryExpert(child)))
+            elif name in ACTIVATION_NAMES and not runtime.is_gpu:
+                substitutes.append((parent, name, WhollyVectorised(child)))
+            elif isinstance(child, nn.Linear | Conv1D | DecodingLinear) and not all(
+                _treats_rows_alike(child, rows) for rows in row_counts
+            ):
+                substitutes.append((parent, name, OrderedLinear(child, runtime)))
+    return substitutes
+
+
+def _weight_of(layer: Any) -> Tensor:
+    """As [outputs, inputs]."""
+    weight: Tensor = layer.weight.t() if isinstance(layer, Conv1D) else layer.weight
+    return weight
+
+
+_alike: dict[tuple[Any, ...], bool] = {}
+
+
+def _treats_rows_alike(layer: Any, rows: int) -> bool:
+    """Whether equal rows get equal bits. A library that divides a product unevenly, as stream-K does, fails this."""
+    weight = _weight_of(layer)
+    key = (type(layer), weight.shape, weight.dtype, layer.bias is None, rows)
+    if key not in _alike:
+        generator = torch.Generator(weight.device).manual_seed(0)
+        like: dict[str, Any] = {"generator": generator, "dtype": weight.dtype, "device": weight.device}
+        # Random, since an adapter starts at zero, and a resumed run must decide as the first attempt did.
+        parameters = {name: torch.rand(each.shape, **like) - 0.5 for name, each in layer.named_parameters()}
+        result = functional_call(layer, parameters, torch.randn(weight.shape[1], **like).repeat(1, rows, 1))[0]
+        _alike[key] = bool((result == result[0]).all() or result.isnan().any())
+    return _alike[key]
+
+
+class OrderedLinear(nn.Module):
+    def __init__(self, layer: Any, runtime: Runtime) -> None:
+        super().__init__()
+        self.weight, self.bias = _weight_of(layer).to_dense(), layer.bias
+        self._product = torch.compiler.disable(runtime.kernels.ordered_product)
+
+    def forward(self, x: Tensor) -> Tensor:
+        result: Tensor = self._product(x.flatten(0, -2), self.weight).unflatten(0, x.shape[:-1])
+        return result if self.bias is None else result + self.bias
+
+
+class WhollyVectorised(nn.Module):
+    """An activation function on a CPU, where the last few elements of a thread's share would take another formula."""
+
+    def __init__(self, activation: nn.Module) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        padding = -x.numel() % VECTOR_ELEMENTS
+        flat = nn.functional.pad(x.flatten(), (0, padding)) if padding else x.contiguous().flatten()
+        pieces = [self.activation(piece) for piece in flat.split(ONE_THREADS_ELEMENTS)]
+        return (torch.cat(pieces) if len(pieces) > 1 else pieces[0])[: x.numel()].view(x.shape)
+
+
+class EveryExpert(nn.Module):
+    """Runs every expert on every row, and keeps what the router chose. Sorting rows by expert would make the shapes
+    depend on the data, and a decode step of many rows reads nearly every expert's weights in any case."""
+
+    def __init__(self, experts: Any) -> None:
+        super().__init__()
+        self.experts = experts
+
+    def forward(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+        """x is [rows, width], and the others are [rows, experts of a row]."""
+        gate, up = (x @ self.experts.gate_up_proj.mT).chunk(2, -1)
+        outputs = (self.experts.act_fn(gate) * up) @ self.experts.down_proj.mT  # [experts, rows, width]
+        kept = outputs.gather(0, chosen.t()[..., None].expand(-1, -1, x.shape[1]))
+        # One by one: on a CPU, a sum over the first dimension takes its last columns in another order.
+        return reduce(torch.add, (kept * weights.t()[..., None]).unbind()).to(x.dtype)

@@ -1,0 +1,158 @@
+"""Continuous batching: which answer is in which slot, and has which pages. Nothing decided here changes a bit."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels import PAGE
+from ..uniforms import uniforms_at
+from .answer import Answer
+from .pages import Pages, PromptPage, pages_for
+from .step import PromptSpan, Round, SlotDecoder
+
+# Decode steps between two looks at the slots. A GPU idles during a look, and a slot from its answer's end to the next.
+ROUND_STEPS = {"cpu": 2, "cuda": 16}
+# A round admits no more answers once it has so many chunks of prompt to compute.
+ROUND_CHUNKS = 16
+
+
+@dataclass
+class _Running:
+    answer: Answer
+    prompt_pages: list[PromptPage]
+    own_pages: list[int] = field(default_factory=list)
+
+
+def _boundary(answer: Answer) -> int:
+    """A prompt's last token goes through the decode step, so prompts' passes need no output head."""
+    return len(answer.prompt["prefix"]) - 1
+
+
+def _most_pages(answer: Answer) -> int:
+    return pages_for(_boundary(answer)) + pages_for(answer.prompt["limit"])
+
+
+class Scheduler:
+    """Holds the KV cache for as long as it lives. The weights must not change meanwhile."""
+
+    def __init__(self, decoder: SlotDecoder, cache_bytes: int) -> None:
+        self.decoder = decoder
+        # Answers that were dropped for want of pages, and pages of prompt that were computed.
+        self.dropped = self.prefilled = 0
+        self._steps = ROUND_STEPS[decoder.runtime.device.type]
+        # The size of the cache changes no bit, so it alone may depend on how much memory is free.
+        room = min(cache_bytes, decoder.runtime.spare_bytes())
+        self._budget = min(int(room) // decoder.page_bytes, decoder.slots * decoder.most_pages)
+        self._pages = Pages(0)
+        self._table = np.zeros((decoder.rows, decoder.most_pages), np.int32)
+        self._waiting: deque[Answer] = deque()
+        # By slot, the oldest first.
+        self._running: dict[int, _Running] = {}
+        self._free_slots = list(reversed(range(decoder.slots)))
+        self._is_crowded = False
+        self._drawn: Callable[[], list[NDArray[np.float32]]] | None = None
+
+    def add(self, answers: list[Answer]) -> None:
+        """Each must have room for a token."""
+        self._waiting += answers
+
+    def is_busy(self) -> bool:
+        return bool(self._waiting or self._running)
+
+    def advance(self) -> list[Answer]:
+        """Collects the last round and starts the next, so the device works while the finished answers are handled."""
+        finished = self._collect()
+        if self._waiting and not self._running:
+            self._fit_cache()
+        self._grow()
+        prompts = self._admit()
+        if self._running:
+            self._drawn = self.decoder.start(prompts, self._plan_round())
+        return finished
+
+    def _collect(self) -> list[Answer]:
+        if self._drawn is None:
+            return []
+        [drawn], self._drawn = self._drawn(), None
+        tokens, logprobs, entropies = drawn.transpose(1, 2, 0)  # each [rows, steps]
+        columns = (tokens.astype(np.int64).tolist(), logprobs.tolist(), entropies.tolist())
+        for slot, running in self._running.items():
+            running.answer.extend(*(column[slot] for column in columns))
+        finished = [self._vacate(slot) for slot, running in list(self._running.items()) if running.answer.room() == 0]
+        self._is_crowded &= not finished
+        return finished
+
+    def _vacate(self, slot: int) -> Answer:
+        running = self._running.pop(slot)
+        self._pages.give_back(running.prompt_pages, running.own_pages)
+        self._free_slots.append(slot)
+        return running.answer
+
+    def _fit_cache(self) -> None:
+        """The cache holds at least one answer at its longest, whatever the budget."""
+        self._is_crowded = False
+        count = max(self._budget, *map(_most_pages, self._waiting))
+        if count > self._pages.count:
+            self._pages = Pages(count)
+            self.decoder.allocate(count)
+
+    def _lacking(self, answer: Answer, own_pages: list[int]) -> int:
+        return pages_for(len(answer.tokens) + min(self._steps, answer.room())) - len(own_pages)
+
+    def _extend(self, slot: int) -> None:
+        running = self._running[slot]
+        for _ in range(self._lacking(running.answer, running.own_pages)):
+            running.own_pages.append(self._pages.take())
+            self._table[slot, len(running.prompt_pages) + len(running.own_pages) - 1] = running.own_pages[-1]
+
+    def _grow(self) -> None:
+        """Gives each answer the pages for a round. When they run out, the youngest is dropped, to begin again later."""
+        for slot, running in list(self._running.items()):
+            while slot in self._running and self._lacking(running.answer, running.own_pages) > self._pages.available():
+                youngest = self._vacate(next(reversed(self._running)))
+                self._waiting.appendleft(Answer(youngest.id, youngest.prompt, youngest.seed))
+                self.dropped += 1
+                # Until an answer finishes, a newcomer would only be dropped again.
+                self._is_crowded = True
+            if slot in self._running:
+                self._extend(slot)
+
+    def _admit(self) -> list[PromptSpan]:
+        """Fills free slots, and returns the pages of prompt that have to be computed, in order."""
+        spans: list[PromptSpan] = []
+        most_spans = ROUND_CHUNKS * self.decoder.chunk_pages
+        while self._waiting and self._free_slots and not self._is_crowded and len(spans) < most_spans:
+            answer = self._waiting[0]
+            tokens = answer.prompt["prefix"][:-1]
+            fits = _most_pages(answer) <= self._pages.count
+            taken = self._pages.take_prompt(tokens, self._lacking(answer, [])) if fits else None
+            if taken is None:
+                break
+            (chain, filled), slot = taken, self._free_slots.pop()
+            self._running[slot] = _Running(self._waiting.popleft(), chain)
+            self._table[slot, : len(chain)] = [page.number for page in chain]
+            self._extend(slot)
+            spans += [PromptSpan(slot, at, tokens[at : at + PAGE]) for at in range(filled * PAGE, len(tokens), PAGE)]
+        self.prefilled += len(spans)
+        return spans
+
+    def _plan_round(self) -> Round:
+        slots, answers = list(self._running), [running.answer for running in self._running.values()]
+        rooms = np.array([min(self._steps, answer.room()) for answer in answers])
+        steps = np.arange(rooms.max())[:, None]
+        used = max(len(running.prompt_pages) + len(running.own_pages) for running in self._running.values())
+        plan = Round.idle(len(steps), self._table[:, :used])
+        plan.boundaries[slots] = boundaries = [_boundary(answer) for answer in answers]
+        plan.tokens[slots] = [(answer.tokens or answer.prompt["prefix"])[-1] for answer in answers]
+        plan.top_k[slots] = [answer.prompt["topK"] for answer in answers]
+        plan.top_p[slots] = [answer.prompt["topP"] for answer in answers]
+        drawn_before = steps + [len(answer.tokens) for answer in answers]
+        plan.is_live[:, slots] = is_live = steps < rooms
+        plan.positions[:, slots] = (drawn_before + boundaries) * is_live
+        plan.uniforms[:, slots] = uniforms_at([answer.seed for answer in answers], drawn_before)
+        for slot, answer, room in zip(slots, answers, rooms.tolist(), strict=True):
+            plan.temperatures[:room, slot] = answer.next_temperatures(room)
+        return plan

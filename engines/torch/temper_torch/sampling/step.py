@@ -1,0 +1,200 @@
+"""The slot sampler's two passes: a decode step, and a chunk of prompts. On a GPU each is one CUDA graph.
+
+Each always has the same shapes, whether its rows are live or idle. So the libraries always choose the same kernels, and
+an answer's bits depend on no other answer.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..adapters import Substitutes, substituted
+from ..errors import InputError
+from ..kernels import PAGE, Draws, PagedAttention, Spans
+from .answer import Use, summed
+from .layers import slot_layers
+from .pages import pages_for
+
+# Pages of prompt in one forward pass.
+CHUNK_PAGES = {"cpu": 8, "cuda": 64}
+# Rows come in multiples of this, since the last few of a ragged product are the likeliest to take another kernel.
+ROW_MULTIPLE = 8
+WARM_UP_PASSES = 2
+
+Floats = NDArray[np.float32]
+
+
+class PromptSpan(NamedTuple):
+    """One page of a slot's prompt."""
+
+    slot: int
+    start: int
+    tokens: list[int]
+
+
+@dataclass
+class Round:
+    """Some decode steps. The host plans all of them, but for each step's token, which is the last step's draw."""
+
+    pages: NDArray[np.int32]  # [rows, pages in use]
+    # Each is [rows]. fp32 holds every token and position exactly, so one copy to the device carries them all.
+    boundaries: Floats
+    tokens: Floats
+    top_k: Floats
+    top_p: Floats
+    # Each is [steps, rows].
+    positions: Floats
+    is_live: Floats
+    temperatures: Floats
+    uniforms: Floats
+
+    @staticmethod
+    def idle(steps: int, pages: NDArray[np.int32]) -> "Round":
+        """An idle row is greedy, which is the cheapest draw."""
+        return Round(pages, *np.zeros((4, len(pages)), np.float32), *np.zeros((4, steps, len(pages)), np.float32))
+
+
+class SlotDecoder:
+    """It outlives a KV cache, so that its graphs serve again if the next cache gets the same address."""
+
+    def __init__(self, uses: list[Use], slots: int, context: int) -> None:
+        self.uses, self.slots, self.runtime = uses, slots, uses[0].model.network.runtime
+        self.rows = math.ceil(self.slots / ROW_MULTIPLE) * ROW_MULTIPLE
+        self.chunk_pages = CHUNK_PAGES[self.runtime.device.type]
+        self.most_pages = pages_for(context) + 1
+        self._shapes = [use.model.network.cache_shape() for use in uses]
+        self.page_bytes = sum(2 * PAGE * math.prod(shape) for shape in self._shapes) * self.runtime.dtype.itemsize
+
+        # All that the graphs read and write. The host fills these in place.
+        with self.runtime.device:
+            self._pages = torch.zeros(self.rows, self.most_pages, dtype=torch.int32)
+            self._of_round, self._of_step = torch.zeros(4, self.rows), torch.zeros(4, self.rows)
+            self._chunk = torch.zeros(self.chunk_pages, 3 + PAGE, dtype=torch.int32)
+            self._drawn = torch.zeros(3, self.rows)
+        self._caches: list[Tensor] = []
+        self._layers: list[Substitutes] = []
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+        self._addresses: list[int] = []
+
+    def allocate(self, pages: int) -> None:
+        self._caches = []
+        for layers, heads, width in self._shapes:
+            shape = (layers, 2, heads, (1 + pages) * PAGE, width)
+            self._caches.append(torch.empty(shape, dtype=self.runtime.dtype, device=self.runtime.device))
+            self._caches[-1][..., :PAGE, :] = 0
+        row_counts = (self.rows, self.chunk_pages * PAGE)
+        self._layers = self._layers or [slot_layers(use.model, use.adapter, row_counts) for use in self.uses]
+        if not self._addresses:
+            self._check_rows()
+        weights = [weight for use in self.uses for weight in use.model.network.parameters()]
+        addresses = [pages, *(tensor.data_ptr() for tensor in (*self._caches, *weights))]
+        if self.runtime.is_gpu and addresses != self._addresses:
+            self._graphs = []
+            self._of_step.zero_()
+            self._chunk.zero_()
+            self._graphs = [_captured(self.prefill), _captured(self.step)]
+        self._addresses = addresses
+
+    def release(self) -> None:
+        """Frees the cache, and any copies of weights."""
+        self._caches, self._layers = [], []
+
+    def start(self, prompts: list[PromptSpan], plan: Round) -> Callable[[], list[Floats]]:
+        """Queues a round. The function that it returns waits for tokens, logprobs and entropies: [steps, 3, rows]."""
+        prefill, step = [graph.replay for graph in self._graphs] or [self.prefill, self.step]
+        upload = self.runtime.upload
+        self._pages[:, : plan.pages.shape[1]] = upload(plan.pages)
+        self._of_round.copy_(upload(np.stack([plan.boundaries, plan.tokens, plan.top_k, plan.top_p])))
+        chunks = np.zeros((math.ceil(len(prompts) / self.chunk_pages) * self.chunk_pages, 3 + PAGE), np.int32)
+        for row, (slot, start, tokens) in zip(chunks, prompts, strict=False):
+            row[: 3 + len(tokens)] = [slot, start, len(tokens), *tokens]
+        for chunk in upload(chunks).split(self.chunk_pages) if prompts else ():
+            self._chunk.copy_(chunk)
+            prefill()
+        steps = upload(np.stack([plan.positions, plan.is_live, plan.temperatures, plan.uniforms], 1))
+        drawn = steps.new_empty(len(steps), *self._drawn.shape)
+        for inputs, outputs in zip(steps, drawn, strict=True):
+            self._of_step.copy_(inputs)
+            step()
+            outputs.copy_(self._drawn)
+        return self.runtime.download([drawn])
+
+    def prefill(self) -> None:
+        self._prompt_states()
+
+    def step(self) -> None:
+        (_, tokens, top_k, top_p), (_, _, temperatures, uniforms) = self._of_round, self._of_step
+        drawn = self.runtime.kernels.draw(self._logits(), Draws(temperatures, top_k.int(), top_p, uniforms))
+        self._drawn.copy_(torch.stack([each.float() for each in drawn]))
+        tokens.copy_(self._drawn[0])
+
+    def _prompt_states(self) -> list[Tensor]:
+        slots, starts, counts = self._chunk[:, :3].t().contiguous()
+        offsets = torch.arange(PAGE, device=self.runtime.device)
+        positions = (starts[:, None] + offsets) * (offsets < counts[:, None])
+        spans = Spans(self._pages, self._of_round[0].int(), slots, starts, counts)
+        return self._forward(self._chunk[:, 3:].flatten(), positions.flatten(), spans, with_head=False)
+
+    def _logits(self) -> Tensor:
+        (boundaries, tokens), (positions, is_live) = self._of_round[:2].int(), self._of_step[:2].int()
+        slots = torch.arange(self.rows, dtype=torch.int32, device=self.runtime.device)
+        spans = Spans(self._pages, boundaries, slots, positions, is_live)
+        return summed(self._forward(tokens, positions, spans, with_head=True), self.uses)
+
+    def _forward(self, tokens: Tensor, positions: Tensor, spans: Spans, with_head: bool) -> list[Tensor]:
+        """For each model, a row for each token."""
+        attention, outputs = self.runtime.kernels.attention(spans), []
+        for use, layers, cache in zip(self.uses, self._layers, self._caches, strict=True):
+            network, attend = use.model.network, _ThroughCache(attention, cache)
+            with torch.no_grad(), substituted(layers):
+                states = network.hidden(tokens.long()[None], positions.long()[None], attend)
+                outputs.append(network.model.get_output_embeddings()(states) if with_head else states)
+        return outputs
+
+    def _check_rows(self) -> None:
+        """Gives every row the same token, so any that a library treats otherwise stands out."""
+        self._pages[:, 0] = 1
+        self._of_round.zero_()
+        self._of_step.zero_()
+        self._chunk.zero_()
+        # Token 1 at position 0. In the chunk each span is a page of it, and the spans are compared.
+        self._of_round[1], self._of_step[1], self._chunk[:, 2], self._chunk[:, 3:] = 1, 1, PAGE, 1
+        for rows in (self._logits(), *(each.unflatten(0, (-1, PAGE)) for each in self._prompt_states())):
+            if rows.isfinite().all() and (rows != rows[0]).any():
+                raise InputError(
+                    f"With {self.slots} slots, this device gives equal rows unequal results, so an answer "
+                    "would depend on its slot. Set engine.slots to another multiple of 16."
+                )
+
+
+class _ThroughCache:
+    """Attention as a network calls it."""
+
+    def __init__(self, attention: PagedAttention, cache: Tensor) -> None:
+        self._attention, self._cache = attention, cache
+
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        return self._attention(self._cache[layer], query[0], key[0], value[0], scale, window)[None]
+
+
+def _captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
+    """The first passes compile kernels and make cuBLAS's workspace for the stream, which a capture must not."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UP_PASSES):
+            work()
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    # NCCL's watchdog thread calls CUDA meanwhile.
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        work()
+    return graph

@@ -1,0 +1,103 @@
+"""Samples a fixed batch of answers, in waves that fit the KV cache's budget. An answer's bits depend on its batch.
+
+It is the faster sampler on a CPU, where idle slots cost as much as live ones, and the only one for a plain family.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from ..kernels import Draws
+from ..model import Model
+from ..runtime import Runtime
+from ..uniforms import uniforms_at
+from .answer import Answer, Use, summed
+from .layers import decoding_layers
+from .wave_decoders import Decoder, PackedDecoder, PlainDecoder
+
+# Decode steps that repay copying the weights.
+WORTH_COPYING = 8
+
+
+def _token_bytes(model: Model) -> int:
+    """For a family that keeps its own cache, as much as full attention in every block would take."""
+    network = model.network
+    size = math.prod(network.cache_shape()) if network.is_packed else len(network.blocks) * network.width
+    return 2 * size * network.runtime.dtype.itemsize
+
+
+def _waves(rows: list[Answer], uses: list[Use], cache_bytes: int) -> list[list[Answer]]:
+    """A wave has at least one row, whatever the budget."""
+    cells = cache_bytes // max(1, sum(_token_bytes(use.model) for use in uses))
+    may_differ = all(use.model.network.is_packed for use in uses)
+    waves: list[list[Answer]] = []
+    longest = most = 0
+    for row in rows if may_differ else sorted(rows, key=lambda row: len(row.prompt["prefix"])):
+        length, limit = len(row.prompt["prefix"]), row.prompt["limit"]
+        fits = bool(waves) and (len(waves[-1]) + 1) * (max(longest, length) + max(most, limit)) <= cells
+        if not fits or (length != longest and not may_differ):
+            waves.append([])
+            longest = most = 0
+        waves[-1].append(row)
+        longest, most = max(longest, length), max(most, limit)
+    return waves
+
+
+def _extend(live: list[Answer], logits: Tensor, runtime: Runtime) -> None:
+    temperatures, top_k, top_p, uniforms = runtime.upload(
+        np.array(
+            [
+                np.hstack([row.next_temperatures(1) for row in live]),
+                [row.prompt["topK"] for row in live],
+                [row.prompt["topP"] for row in live],
+                uniforms_at([row.seed for row in live], len(live[0].tokens)),
+            ],
+            np.float32,
+        )
+    )
+    drawn = runtime.kernels.draw(logits, Draws(temperatures, top_k.int(), top_p, uniforms))
+    for row, token, logprob, entropy in zip(live, *(each.tolist() for each in drawn), strict=True):
+        row.extend([token], [logprob], [entropy])
+
+
+def _staying(live: list[Answer]) -> list[int]:
+    """The last live rows take the places of the finished, so that few are moved."""
+    staying = [index for index, row in enumerate(live) if row.room() > 0]
+    count = len(staying)
+    return [index if live[index].room() > 0 else staying.pop() for index in range(count)]
+
+
+def _decode(live: list[Answer], decoders: list[Decoder], uses: list[Use]) -> Iterator[None]:
+    logits = [decoder.prefill() for decoder in decoders]
+    while True:
+        _extend(live, summed(logits, uses), uses[0].model.network.runtime)
+        staying = _staying(live)
+        if not staying:
+            return
+        if len(staying) < len(live):
+            live = [live[index] for index in staying]
+            for decoder in decoders:
+                decoder.keep(staying)
+        yield
+        tokens = np.array([row.tokens[-1] for row in live])
+        logits = [decoder.advance(tokens) for decoder in decoders]
+
+
+def sample_in_waves(rows: list[Answer], uses: list[Use], cache_bytes: int) -> Iterator[None]:
+    """Fills the rows in, and yields between decode steps. It must be advanced with gradients off."""
+    waves = _waves([row for row in rows if row.room() > 0], uses, cache_bytes)
+    if any(row.prompt["limit"] >= WORTH_COPYING for row in rows):
+        layers = [decoding_layers(use.model, use.adapter, len(waves[0])) for use in uses]
+    else:
+        layers = [[] if use.adapter else use.model.without_adapter for use in uses]
+    for wave in waves:
+        prompts, room = [row.prompt["prefix"] for row in wave], max(row.prompt["limit"] for row in wave)
+        decoders: list[Decoder] = [
+            (PackedDecoder if use.model.network.is_packed else PlainDecoder)(use.model.network, own, prompts, room)
+            for use, own in zip(uses, layers, strict=True)
+        ]
+        yield from _decode(wave, decoders, uses)
+        # The next wave's cache must not be allocated beside this one.
+        del decoders

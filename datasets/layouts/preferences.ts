@@ -11,7 +11,7 @@ export function preferenceUse(rows: readonly Row[], spec: LayoutSpec): string | 
   const spelt = (wanted: readonly (string | undefined)[]): string | undefined =>
     rows.flatMap(Object.keys).find((name) => wanted.includes(columnKey(name)));
   const choice = chooseColumns(rows.map((row) => new Columns(row, spec)));
-  const [rejected, rating] = [spelt(REJECTED), spelt([choice.rating])];
+  const [rejected, rating] = [spelt(REJECTED), spec.columns?.label || spelt([choice.rating])];
   const trained = spec.columns?.trace ?? spelt([choice.trace ?? choice.messages]);
   if (rejected && rejected !== trained && rejected !== rating)
     return `it trains on ${trained}, and does not use ${rejected}`;

@@ -91,7 +91,7 @@ export function promptOf(columns: Columns, choices: Choices | undefined): Pick<T
   const last = turns.findLast(({ role }) => role === 'user');
   if (last && template) last.content = fillTemplate(template, columns, choices, last.content);
   else if (last?.content && questionAt !== undefined) last.content = withOptions(last.content, choices);
-  const asked = questionAt === undefined ? turns : [turns[questionAt]!];
+  const asked = questionAt === undefined ? turns.filter(({ role }) => !last || role === 'user') : [turns[questionAt]!];
   if (asked.every(({ role, content }) => role === 'system' || isBlank(content))) return { prompt: [] };
   refuseMedia(columns, turns);
 

@@ -15,6 +15,7 @@ import { withoutFormat } from '../../verifiers/audit.ts';
 import { JudgedPool } from '../../verifiers/judged-pool.ts';
 import type { Endpoints } from '../endpoints/endpoints.ts';
 import { verifyEpisodes } from '../episodes/grading.ts';
+import { gradable } from './gradable.ts';
 
 interface Surroundings {
   store: Store;
@@ -96,8 +97,12 @@ export class StageData {
 
   /** Each problem once, so that an interval counts problems and not repeated rows. */
   async problems({ dataset, split, limit }: ProblemSet): Promise<Task[]> {
+    const all = await this.tasks(dataset, split);
+    const tasks = gradable(all, dataset, this.#around.plan);
+    if (tasks.length < all.length)
+      this.#around.warn(`${all.length - tasks.length} problems of ${dataset} have no answer, and are not scored.`);
     const distinct = new Map<string, Task>();
-    for (const task of await this.tasks(dataset, split)) {
+    for (const task of tasks) {
       const key = canonicalJson([task.prompt, task.hidden ?? task.answer]);
       if (!distinct.has(key)) distinct.set(key, task);
     }

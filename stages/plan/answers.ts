@@ -5,10 +5,10 @@ import { type StageSettings, sourcesOf } from '../../core/plan.ts';
 import type { Task } from '../../core/task.ts';
 import { type VerifierUse, verifierUses } from '../../core/verifier.ts';
 import { loadCheck } from '../../verifiers/registry.ts';
+import { NEED_ANSWERS } from '../attempt/gradable.ts';
 import type { Draft } from './draft.ts';
 import { mistake } from './place.ts';
 
-const NEED_ANSWERS = ['exact', 'math', 'choice', 'tinyv'];
 /** These give `error` for a row that they cannot grade, whatever the response. A plug-in's is not run in the plan. */
 const NEED_COLUMNS = ['choice', 'instructions', 'python', 'javascript', 'sql', 'countdown'];
 const GRADING_STEPS = ['unverifiable', 'difficulty', 'verifier-audit', 'label-audit'];

@@ -16,6 +16,7 @@ import { endingInTrace, sftSequences } from '../../methods/rollouts/traces.ts';
 import { askAll, type Response, responsesShard } from '../answering.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import { ErrorBudget } from '../attempt/error-budget.ts';
+import { gradable } from '../attempt/gradable.ts';
 import type { ModelText } from '../attempt/models.ts';
 import { endpointResponses } from '../endpoints/teacher.ts';
 import { batchesOf } from '../sampling/decoder.ts';
@@ -112,7 +113,11 @@ async function chosenByMethods(attempt: Attempt<DistillSettings>, all: Task[]): 
 /** For distillation, one task per trace. */
 async function candidates(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<Examples> {
   const { settings } = attempt.stage;
-  if (settings.kind === 'rl') return trainingSplit(attempt);
+  if (settings.kind === 'rl') {
+    const { tasks: all, dropped } = await trainingSplit(attempt);
+    const tasks = settings.maxErrorShare === 1 ? all : gradable(all, settings.data, attempt.plan);
+    return { tasks, dropped: { ...dropped, noAnswer: all.length - tasks.length } };
+  }
   const { tasks, dropped } = await tracedTasks(attempt as Attempt<DistillSettings>, text);
   const all = tasks.flatMap((task) => task.traces.map((trace) => ({ ...task, traces: [trace] })));
   const chosen = await chosenByMethods(attempt as Attempt<DistillSettings>, all);
@@ -164,6 +169,7 @@ export async function trainingExamples(attempt: Attempt<TrainingSettings>, text:
   const reasons: Record<string, string> = {
     scoredOn: `tasks are problems of ${Object.keys(settings.withheld ?? {}).join(', ')}, which the recipe scores on`,
     noTrace: 'tasks have no trace',
+    noAnswer: 'tasks have no answer to grade against',
     cutOff: `of the teacher's traces were cut off at stages.${name}.maxTokens (${settings.maxTokens})`,
     broken: "of the teacher's episodes met a broken tool",
     rejected: `traces were rejected by stages.${name}.methods`,

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { taskFromRow } from '../../datasets/layouts/task.ts';
+import { wireMessages } from '../../infra/endpoints/wire-messages.ts';
 import { jsonl, readContent, readPath } from './files.ts';
 
 const system = (content) => ({ role: 'system', content });
@@ -279,6 +280,7 @@ test.each([
   [{ messages: [user('Q')], tools: ['tide'] }, /tools is not a list of functions/],
   [{ instruction: 'Q', history: '[["Q", "R"' }, /history is neither/],
   [{ instruction: 'Q', history: 'User: Q\nAssistant: R' }, /history is neither/],
+  [{ messages: [user(null), assistant('R'), result('5'), assistant('R2')] }, /with a user's turn/],
   [user('Q'), /single message/],
 ])('what cannot be represented makes a bad row: %j', (row, reason) => {
   expect(() => taskFromRow(row)).toThrow(reason);
@@ -314,4 +316,11 @@ describe('columns are chosen once for a file', () => {
     ];
     expect(await tracesOf(rows)).toEqual([['1'], ['2'], ['3']]);
   });
+});
+
+test('an endpoint gets the calls, results and tools of a prompt as its API takes them', () => {
+  const tools = [{ type: 'function', function: { name: 'tide' } }];
+  const calls = [{ id: 'a', type: 'function', function: { name: 'tide', arguments: '{"port":"Oban"}' } }];
+  const messages = [user('Q'), assistant('', { tool_calls: calls }), result('5', { tool_call_id: 'a' })];
+  expect(wireMessages(taskFromRow({ messages, tools }).prompt)).toEqual({ messages, tools });
 });

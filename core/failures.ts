@@ -40,8 +40,12 @@ export function retryAdvice(
   if (ending !== 'failed' || failure === undefined || failure === FAILURES.outage) return asItIs;
   if (FINAL_FAILURES.includes(failure)) return undefined;
   if (failure === FAILURES.hung) return 'To continue with more time, add --set durability.hangSeconds=SECONDS to';
-  if (stages.some(({ plugins }) => Object.keys(plugins).length > 0))
-    return 'If the fault is in a plug-in, mend it, and then continue from where it stopped';
+  const outside = [
+    ...(stages.some(({ plugins }) => Object.keys(plugins).length > 0) ? ['a plug-in'] : []),
+    ...(stages.some(({ endpoints = {} }) => Object.keys(endpoints).length > 0) ? ['an endpoint'] : []),
+  ];
+  if (outside.length > 0)
+    return `If the fault is in ${outside.join(' or ')}, mend it, and then continue from where it stopped`;
   // The stage has been retried already, unless the recipe allows it no error.
   return recipe.durability.maxErrors === 1 ? asItIs : undefined;
 }

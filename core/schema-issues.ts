@@ -84,7 +84,9 @@ function sentences(issue: Issue, schema: z.ZodType, input: unknown): string[] {
   if (issue.code === 'invalid_key') return issue.issues.map((inner) => `${inner.message}.`);
   if (isPastLimit(issue)) return [`${limitMessage(issue)} (got ${value}).`];
   const message = issue.message.replace(/^Invalid input:? ?/, '') || 'this form is not accepted';
-  return [`${message}${typeof value === 'object' ? '' : ` (got ${JSON.stringify(value)})`}.`];
+  // JSON would show YAML's .inf and .nan as null.
+  const shown = typeof value === 'number' ? value : JSON.stringify(value);
+  return [`${message}${typeof value === 'object' ? '' : ` (got ${shown})`}.`];
 }
 
 /** One indented line per mistake, with its place and the fix. */

@@ -13,7 +13,7 @@ import type { Answer, AnsweredProblem } from '../core/result.ts';
 import { mean } from '../core/statistics.ts';
 import type { Task } from '../core/task.ts';
 import { isBroken } from '../core/transcript.ts';
-import type { Verdict } from '../core/verifier.ts';
+import { CUT_OFF_VERDICT } from '../core/verifier.ts';
 import { sha256 } from '../infra/files.ts';
 import type { Attempt, Workspace } from './attempt/attempt.ts';
 import { ErrorBudget, UNLIMITED } from './attempt/error-budget.ts';
@@ -29,8 +29,6 @@ export type Response = Omit<Answer, 'verdict'> & { broken?: boolean };
 export type ScoringAttempt = Attempt<EvaluateSettings | ExtrapolateSettings | PromoteSettings>;
 
 const CUT_OFF_WARNING_SHARE = 0.5;
-
-export const CUT_OFF_VERDICT: Verdict = { verdict: 'wrong', reward: 0, reason: 'cut off at maxTokens' };
 
 /** A frozen model's decoder. The caller commits a batch of single answers as a whole. */
 export async function frozenDecoder(workspace: Workspace, model: FrozenModel, hasTurns: boolean): Promise<Decoder> {

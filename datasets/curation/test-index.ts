@@ -39,6 +39,13 @@ function add<Value>(map: Map<number, Value[]>, key: number, value: Value): void 
   else map.set(key, [value]);
 }
 
+/** Two files rarely spell an answer alike: one has `1000`, and the other `$1,000.00` or `The answer is 1000.` */
+function mayAgree(a: string, b: string): boolean {
+  const spelled = (answer: string): Tokens => tokenise([{ role: 'user', content: answer.replace(/\.0+(?!\d)/g, '') }]);
+  const [shorter, longer] = [spelled(a), spelled(b)].sort((x, y) => x.length - y.length) as [Tokens, Tokens];
+  return shorter.length === 0 || longer.some((_, at) => occursAt(longer, shorter, at));
+}
+
 /** How many tokens lie in the runs with these starts. */
 function covered(starts: number[], length: number): number {
   starts.sort((a, b) => a - b);
@@ -170,8 +177,7 @@ export class TestIndex {
     const core = unwrapped(tokens, this.#wrappers);
     const same = core.length >= this.#options.ngram ? this.#withCore(core) : undefined;
     const problem = same ?? this.#containedIn(tokens, this.#hits(tokens));
-    const answer = comparableAnswer(task);
-    return problem !== undefined && (!answer || !problem.answer || answer === problem.answer);
+    return problem !== undefined && mayAgree(comparableAnswer(task), problem.answer);
   }
 
   #withCore(core: Tokens): Problem | undefined {

@@ -75,8 +75,8 @@ function signsOfCollapse(vitals: Vitals[], { settings }: Where, hasSymptoms: boo
 function describeCollapse(step: number, signs: Collapse[], { name, settings }: Where): string {
   return (
     `Training collapsed at step ${step}: ${signs.map(({ finding }) => finding).join(', and ')}. The usual cause is too ` +
-    `high a learning rate, and the recipe's is ${settings.learningRate}. Lower stages.${name}.learningRate, in a new run ` +
-    `or with temper fork RUN --stage ${name} --step ${Math.max(0, step - 2)}.`
+    `high a learning rate, and the recipe's is ${settings.learningRate}. Lower it in a new run, or go back with: ` +
+    `temper fork RUN --stage ${name} --step ${Math.max(0, step - 2)} --set stages.${name}.learningRate=RATE`
   );
 }
 

@@ -10,8 +10,8 @@ import {
   type Trajectory,
   temperaturesFrom,
 } from '../../core/trajectory.ts';
+import { CUT_OFF_VERDICT } from '../../core/verifier.ts';
 import { sha256 } from '../../infra/files.ts';
-import { CUT_OFF_VERDICT } from '../answering.ts';
 import { ErrorBudget } from '../attempt/error-budget.ts';
 import type { Played } from '../episodes/episode.ts';
 import { type Question, sampleAnswers } from '../sampling/answers.ts';

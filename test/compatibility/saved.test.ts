@@ -31,7 +31,9 @@ describe.each(readdirSync(fixtures).filter((name) => name.startsWith('format-'))
     const store = savedStore();
     await collectGarbage(store);
     const view = await viewRun(store, 'completed');
-    expect(JSON.parse(JSON.stringify(resultOf(view, view.close)))).toMatchObject(saved.completed);
+    // The report's path follows the store, which was saved in another folder.
+    const report = saved.completed.report.replace('/tmp/temper-saved-store', store.location);
+    expect(JSON.parse(JSON.stringify(resultOf(view, view.close)))).toMatchObject({ ...saved.completed, report });
     expect(await areIntact(store, blobsIn(view.stages.map(({ state }) => state.outcome)))).toBe(true);
     expect((await resolveModel(store, 'alias:champion')).model.sha256).toBe(saved.completed.model.sha256);
     expect(Buffer.from((await reportFiles(store, view))['report.html']).toString()).toContain('champion');

@@ -127,6 +127,7 @@ describe('temper retry', () => {
     [FAILURES.error, planWith({}), undefined],
     [FAILURES.error, planWith({}, 1), 'To continue'],
     [FAILURES.error, planWith({ 'method mine': 'hash' }), 'If the fault is in a plug-in, mend it'],
+    [FAILURES.error, { ...planWith({}), stages: [{ plugins: {}, endpoints: { judge: {} } }] }, 'in an endpoint'],
     [FAILURES.hung, planWith({}), 'hangSeconds'],
     [FAILURES.outage, planWith({}), 'To continue'],
   ])('after %s is advised only if it can end otherwise, case %#', (failure, stored, advice) => {

@@ -48,6 +48,7 @@ it.each([
   [{ 'datasets.train.difficulty': 1e6 }, /datasets\.train\.difficulty: the limit is 1,000 /],
   [{ 'stages.rl.samples': 1e9 }, /stages\[1\]\.samples: the limit is 65,536 /],
   [{ 'stages.rl.steps': 1e30 }, /valid:\n {2}stages\[1\]\.steps: the limit is 10,000,000 \(got 1e\+30\)\.$/],
+  [{ 'stages.rl.temperature': Number.POSITIVE_INFINITY }, /temperature: .*\(got Infinity\)/],
   [{ 'stages.rl.learningRate': 3e5 }, /learningRate: the limit is 1 /],
   [{ 'stages.rl.prompts': 50_000, 'stages.rl.samples': 50_000 }, /prompts x samples.*limit is 1,000,000/],
   [{ 'model.init.layers': 900, 'model.init.width': 8192 }, /model\.init: .*weights.*limit .* is 2,000,000,000/],

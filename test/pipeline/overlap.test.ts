@@ -104,6 +104,17 @@ describe('the plan finds the three shared problems', () => {
       { 'datasets.train.path': file(rows(0, 10, (i) => `${question(i)} Think step by step.`)) },
     ],
     [
+      'with an instruction, and the answer spelled otherwise',
+      {
+        'datasets.train.path': file(
+          rows(0, 10, (i) => `Solve this. ${question(i)}`).map((row) => ({
+            ...row,
+            answer: `$${row.answer}.00 in all`,
+          })),
+        ),
+      },
+    ],
+    [
       'as the first question of a conversation',
       { 'datasets.train': { path: file(range(0, 10).map((i) => chat(question(i), `${i}`, 'Thanks!', 'Gladly.'))) } },
     ],
@@ -125,6 +136,8 @@ describe('the plan finds the three shared problems', () => {
   it('and none that only looks alike', async () => {
     const sold = (i) => question(i).replace('none', 'two');
     expect(await withheldBy({ 'datasets.test.path': file(rows(7, 13, sold)) })).toBe(0);
+    const longer = rows(0, 10, (i) => `${question(i)} Double that.`).map((row, i) => ({ ...row, answer: `${2 * i}` }));
+    expect(await withheldBy({ 'datasets.train.path': file(longer) })).toBe(0);
     const other = file(rows(7, 13, (i) => `room ${i}`));
     expect(await withheldBy({ 'datasets.train.path': short(0, 10), 'datasets.test.path': other })).toBe(0);
   });

@@ -20,6 +20,7 @@ except InputError as lack:
 from gpu_check.conformance import conformance
 from gpu_check.driver import FULL, SMALL, Driver, make_model, shrink_budgets
 from gpu_check.equal_bits import equal_bits
+from gpu_check.kernels import kernel_gaps
 from gpu_check.training import MODES, resumed_hash, speed, undisturbed_hash
 
 
@@ -40,6 +41,9 @@ def check(options: argparse.Namespace, folder: str) -> bool:
         lead = "" if verdict is None else "ok" if verdict else "FAILED"
         print(f"{lead:8}{name:64}{shown:12}{bound}", file=sys.stderr, flush=True)
 
+    for precision, driver in drivers.items() if bf16.device.type == "cuda" else ():
+        for name, value, limit in kernel_gaps(driver.device, driver.commands.runtime.dtype):
+            report(f"{precision}: {name}", value, value < limit, f"below {limit}")
     for name, value, limit in conformance(drivers):
         report(name, value, value < limit, f"below {limit}")
     for name, is_equal in equal_bits(bf16):

@@ -9,10 +9,11 @@ RUN npm run build && npm prune --omit=dev --ignore-scripts
 
 FROM node:22-bookworm-slim
 # bubblewrap, util-linux and python3 are the verifiers' sandbox. g++ compiles TensorFlow's binding.
-# python3-venv lets a worker set the torch engine up.
+# python3-venv lets a worker set the torch engine up, and Triton needs python3-dev to compile its launchers.
 # hadolint ignore=DL3008
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends bubblewrap ca-certificates g++ python3 python3-venv tini util-linux \
+ && apt-get install --yes --no-install-recommends bubblewrap ca-certificates g++ python3 python3-dev python3-venv \
+    tini util-linux \
  && rm -rf /var/lib/apt/lists/* \
  && install -d -o node -g node /var/cache/temper /var/lib/temper
 COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/micromamba

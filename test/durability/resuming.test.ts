@@ -1,6 +1,8 @@
+import { setImmediate } from 'node:timers/promises';
+import { Parts } from '../../stages/attempt/parts.ts';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { beforeAll, describe, expect, it, vi } from 'vitest';
+import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { FencedError, StopRequest, SupersededError } from '../../core/errors.ts';
 import { collectGarbage } from '../../infra/log/gc.ts';
 import { VerifierPool } from '../../verifiers/pool.ts';
@@ -93,13 +95,18 @@ describe('short lives', () => {
     const whole = await countCalls(() => run(copyOf(beforeRl)));
     const store = copyOf(beforeRl);
     const { generation } = await plan(store, { recipe }, warm);
+    const commits = vi.spyOn(Parts.prototype, 'commit');
+    onTestFinished(() => commits.mockRestore());
     let [turn, sampled] = [0, 0];
     for (const stage of ['rl', 'extrapolate', 'evaluate']) {
       for (let end; end === undefined; ) {
-        // Killed as it begins its second batch: no notice, and nothing is written afterwards.
+        // Killed early in its second batch: no notice, and nothing is written afterwards.
         const life = new store.constructor(store.location);
         const job = { run: 'tiny', stage, epoch: [generation, ++turn], cause: 'lost' };
-        const die = () => {
+        const die = async (earlier) => {
+          await Promise.all(earlier);
+          await setImmediate();
+          await Promise.allSettled(commits.mock.results.map(({ value }) => value));
           life.putIfAbsent = life.putFile = life.delete = () => Promise.reject(new Error('Killed'));
           throw new Error('Killed');
         };
@@ -107,7 +114,7 @@ describe('short lives', () => {
           async () => {
             end = await attempt(life, job).catch((error) => void expect(error.message).toBe('Killed'));
           },
-          (name, count) => name === 'sample' && count === 1 && die(),
+          (name, count, earlier) => name === 'sample' && count >= 1 && die(earlier),
         );
         sampled += calls.sample;
       }

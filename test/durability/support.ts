@@ -61,20 +61,23 @@ export function stopWhen(when, seconds = 0) {
 export const atStep = (stage, step) => (progress) =>
   progress.stage === stage && progress.doing === 'step' && progress.step === step;
 
-/** Counts the engine's sampling batches and updates during `work`. `before(name, count)` may throw in place of one. */
+/**
+ * Counts the engine's sampling calls and updates during `work`. `before(name, count, earlier)` may throw in place of one.
+ * Calls overlap, so it gets the results to come of the earlier ones.
+ */
 export async function countCalls(work, before = () => {}, classes = { sample: TfjsSampler, step: TfjsLearner }) {
   const calls = { sample: 0, step: 0 };
   const spies = Object.keys(calls).map((name) => {
     const real = classes[name].prototype[name];
-    return vi.spyOn(classes[name].prototype, name).mockImplementation(async function (...args) {
-      const count = calls[name]++;
-      try {
-        await before(name, count);
-      } catch (error) {
-        calls[name]--;
-        throw error;
-      }
-      return real.apply(this, args);
+    const results = [];
+    return vi.spyOn(classes[name].prototype, name).mockImplementation(function (...args) {
+      const call = async () => {
+        await before(name, results.length, [...results]);
+        calls[name] += 1;
+        return real.apply(this, args);
+      };
+      results.push(call());
+      return results.at(-1);
     });
   });
   await work().finally(() => spies.map((spy) => spy.mockRestore()));

@@ -83,7 +83,8 @@ class Commands:
         import peft  # noqa: F401
 
         ones = torch.ones(8, 8, dtype=self.runtime.dtype, device=self.runtime.device)
-        return float((ones @ ones).sum())
+        # On a GPU this is a Triton kernel, whose launcher needs a C compiler.
+        return float(self.runtime.kernels.ordered_product(ones @ ones, ones).sum())
 
     def count_tensors(self) -> int:
         """For tests. Garbage counts too, since a tensor in a cycle holds its memory until a collection."""

@@ -51,7 +51,9 @@ class Network(nn.Module):
 
     def hidden(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """For a packed family: what the output head reads, in a row for each token of [batch, tokens]."""
-        output = self.model.base_model(input_ids=tokens, position_ids=positions, use_cache=False, attend=attend)
+        # Given tokens, GPT-2 would read them on the host to look for padding.
+        embedded = self.model.get_input_embeddings()(tokens)
+        output = self.model.base_model(inputs_embeds=embedded, position_ids=positions, use_cache=False, attend=attend)
         states: Tensor = output.last_hidden_state
         return states.flatten(0, 1)
 

@@ -97,6 +97,8 @@ def _choose_kernels(threads: int, deterministic: bool) -> None:
     # Both are read when CUDA starts, which is later than this.
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    # Triton's releases differ on whether a product and a sum are one instruction.
+    os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"
     # cuDNN's attention builds a plan for each new shape, and its backward pass is not deterministic.
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False

@@ -51,7 +51,7 @@ def _store(
     cell = _cells(pages + slot * most_pages, tl.load(boundaries + slot), tl.load(starts + span) + offset, is_real, PAGE)
     d = tl.arange(0, PADDED_WIDTH)
     source, target = (token * KEY_HEADS + head) * WIDTH + d, (head * cache_cells + cell) * WIDTH + d
-    used = is_real & (d < WIDTH)
+    used = d < tl.where(is_real, WIDTH, 0)
     tl.store(cached_keys + target, tl.load(key + source, mask=used), mask=used)
     tl.store(cached_values + target, tl.load(value + source, mask=used), mask=used)
 

@@ -1,0 +1,85 @@
+"""Each Triton kernel against its twin, which runs on the CPU. Without a GPU, Triton's interpreter runs the kernels."""
+
+from collections.abc import Iterator
+from dataclasses import astuple
+
+import torch
+from torch import Tensor
+
+from temper_torch.kernels import PAGE, Draws, Spans, triton_kernels, twin_kernels
+
+# The interpreter has no arithmetic in bf16.
+BOUNDS = {torch.float32: 2e-5, torch.bfloat16: 0.02}
+# Temperature, top-k and top-p.
+WAYS_TO_DRAW = [(1, 0, 1), (0.6, 0, 1), (0, 0, 1), (1, 7, 1), (1.5, 0, 0.8), (1, 50, 0.5), (1, 0, 1e-9), (1, 10**7, 1)]
+
+
+def _gap(found: Tensor, expected: Tensor) -> float:
+    """NaN if either holds one."""
+    return float((found.cpu().double() - expected.double()).abs().max())
+
+
+def _attention_gap(
+    device: torch.device, dtype: torch.dtype, spans: list[tuple[int, int, int]], width: int, window: int | None
+) -> float:
+    """`spans` are each slot's boundary, start and count. Pages lie in any order, and hold NaN beyond a span's start."""
+    boundaries, starts, counts = torch.tensor(spans, dtype=torch.int32).t().contiguous()
+    span, most_pages = (1 if counts.max() == 1 else PAGE), int(starts.max()) // PAGE + 3
+    pages = (1 + torch.randperm(len(spans) * most_pages)).int().view(len(spans), most_pages)
+    cache = torch.full((2, 2, (1 + pages.numel()) * PAGE, width), torch.nan, dtype=dtype)
+    cache[:, :, :PAGE] = 0
+    for own, (boundary, start, _) in zip(pages.long(), spans, strict=True):
+        index = torch.arange(start)
+        index += (index >= boundary) * (-boundary % PAGE)
+        cache[:, :, own[index // PAGE] * PAGE + index % PAGE] = torch.randn(2, 2, start, width, dtype=dtype)
+    given = Spans(pages, boundaries, torch.arange(len(spans), dtype=torch.int32), starts, counts)
+    inputs = [cache, *(torch.randn(len(spans) * span, heads, width, dtype=dtype) for heads in (10, 2, 2))]
+    cache_there, query, key, value = (each.to(device, copy=True) for each in inputs)
+    attend = triton_kernels().attention(Spans(*(each.to(device) for each in astuple(given))))
+    found = attend(cache_there, query, key, value, width**-0.5, window)
+    expected = twin_kernels().attention(given)(cache, inputs[1], inputs[2], inputs[3], width**-0.5, window)
+    return _gap(found, expected) + _gap(cache_there.nan_to_num(99), cache.nan_to_num(99))
+
+
+def _draw_gaps(device: torch.device, logits: Tensor) -> tuple[float, float]:
+    """The share of tokens that differ, and the largest gap of a logprob or an entropy."""
+    temperatures, top_k, top_p = torch.tensor(WAYS_TO_DRAW * (len(logits) // len(WAYS_TO_DRAW))).t().contiguous()
+    draws = Draws(temperatures, top_k.int(), top_p, torch.rand(len(logits)))
+    tokens, *scores = triton_kernels().draw(logits.to(device), Draws(*(each.to(device) for each in astuple(draws))))
+    expected_tokens, *expected = twin_kernels().draw(logits, draws)
+    return float((tokens.cpu() != expected_tokens).float().mean()), _gap(torch.stack(scores), torch.stack(expected))
+
+
+def kernel_gaps(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, float, float]]:
+    """What was measured, its value and its bound."""
+    torch.manual_seed(0)
+    kernels, twins, bound = triton_kernels(), twin_kernels(), BOUNDS[dtype]
+    # A first token, an idle row, a prompt that ends within a page, and an answer long enough to come back to a lane.
+    decoding = [(0, 0, 1), (5, 40, 0), (21, 300, 1), (32, 2100, 1)]
+    prompts = [(40, 0, 16), (40, 32, 8), (0, 0, 0), (300, 272, 16)]
+    for name, spans, width, window in [
+        ("decode", decoding, 32, None),
+        ("decode in a window", decoding, 24, 70),
+        ("prompts", prompts, 32, None),
+        ("prompts in a window", prompts, 24, 5),
+    ]:
+        yield f"attention, {name}", _attention_gap(device, dtype, spans, width, window), bound
+
+    # More than one block of the vocabulary. In bf16 many logits tie.
+    logits = 4 * torch.randn(2 * len(WAYS_TO_DRAW), 9001)
+    for name, given in (("fp32", logits), ("bf16", logits.bfloat16())):
+        differing, gap = _draw_gaps(device, given)
+        yield f"draw from {name} logits, share of other tokens", differing, 1e-9
+        yield f"draw from {name} logits, logprobs and entropies", gap, 1e-4
+
+    logits, temperatures, scales = logits[:3].to(dtype), torch.tensor([1, 0.5, 2]), torch.tensor([1, -0.3, 0])
+    normalised = twins.normalise(logits, temperatures)
+    found = kernels.normalise(logits.to(device), temperatures.to(device))
+    yield "normalise", _gap(torch.stack(found), torch.stack(normalised)), 1e-4
+    inputs = (logits, temperatures, normalised[0], scales)
+    probs = kernels.scaled_probs(*(each.to(device, copy=True) for each in inputs))
+    yield "scaled probabilities", _gap(probs, twins.scaled_probs(*inputs)), bound
+
+    x, weight = torch.randn(70, 100, dtype=dtype) / 20, torch.randn(100, 67, dtype=dtype).t()
+    product = kernels.ordered_product(x.to(device), weight.to(device))
+    yield "ordered product", _gap(product, twins.ordered_product(x, weight)), bound

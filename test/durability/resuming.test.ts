@@ -1,10 +1,10 @@
-import { setImmediate } from 'node:timers/promises';
-import { Parts } from '../../stages/attempt/parts.ts';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { FencedError, StopRequest, SupersededError } from '../../core/errors.ts';
 import { collectGarbage } from '../../infra/log/gc.ts';
+import { Parts } from '../../stages/attempt/parts.ts';
 import { VerifierPool } from '../../verifiers/pool.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { attempt, essenceOf, plan, runInProcess } from '../support/pipeline.ts';

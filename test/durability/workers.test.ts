@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import { signalAll } from '../../bench/chaos/processes.ts';
 import { connect } from '../../client/index.ts';
@@ -90,6 +91,11 @@ it('fails a stage that hangs, and ends its process', async () => {
   const { stage, worker } = await gate.reached(1);
   expect(workers.get(worker).family()).not.toContain(stage);
 });
+
+it('lets one decode batch last longer than hangSeconds', async () => {
+  const run = await client.start(join(import.meta.dirname, '../cases/runs/hang.yaml'), { id: 'long' });
+  expect(await run.result()).toMatchObject({ status: 'completed', stages: [{ interruptions: 0 }] });
+}, 300_000);
 
 it('fails at once when memory runs out, and names the setting to lower', async () => {
   const run = await start('exhausted', newGate('exhaust-2'), rlAlone);

@@ -14,6 +14,7 @@ import { countCalls, newStore, stageOf } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, plan, runInProcess } from '../support/pipeline.ts';
+import { python, SLOTS } from '../torch/support.ts';
 import { PLUGIN } from './support.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
@@ -73,6 +74,19 @@ it('plays episodes in every stage that samples, and trains on the tokens of the 
   for await (const { response } of rolloutsOf(store, await viewRun(store, 'tiny'), { model: 'rl' }))
     scored.push(response);
   expect(scored.some((response) => readTranscript(response).length === 3)).toBe(true);
+});
+
+it.skipIf(!python)('plays the same episodes in slots, whatever room their cache has', async () => {
+  const played = async (more) => {
+    const store = newStore();
+    await runInProcess(store, { ...recipeOf([{ ...rl, prompts: 2 }]), engine: { ...SLOTS, ...more } }, options);
+    const steps = await stepsOf(store, 'rl');
+    expect(steps[0].metrics.samplerGap).toBeLessThan(1e-4);
+    return steps.flatMap(({ groups }) => groups.flatMap(({ trajectories }) => trajectories));
+  };
+  const roomy = await played({});
+  expect(roomy.some(({ text }) => text.includes('[tool] '))).toBe(true);
+  expect(await played({ kvCacheGiB: 1e-9 })).toEqual(roomy);
 });
 
 it('learns from the rewards of turns where the verdicts say nothing', async () => {

@@ -49,5 +49,5 @@ export async function tableFor(spec, { allow = 'anything', plugins = [] } = {}) 
     const rewards = episode.turns.map(({ reward }) => reward);
     return { ...episode, stop, requests, rewards, verdict: await verdictOf(task, episode.text) };
   }
-  return { chat, tasks: samples.data, played, verdictOf };
+  return { chat, tasks: samples.data, played, verdictOf, workspace };
 }

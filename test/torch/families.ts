@@ -2,7 +2,7 @@ import { cpSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { exportRef } from '../../cli/exporting.ts';
 import { InputError } from '../../core/errors.ts';
 import { pythonFolder } from '../../engines/torch/python.ts';
@@ -22,6 +22,7 @@ import {
 import { editJson, tinyModel } from '../models/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
+import { kernelTests } from './kernels.ts';
 import { python, SLOTS, subjectOf } from './support.ts';
 
 const PACKED =
@@ -51,6 +52,10 @@ export function familyTests(subject) {
     for (const name of TEXT_FILES) cpSync(join(donor, name), join(folder, name));
     return folder;
   };
+
+  describe.skipIf(process.platform !== 'linux')('for a GPU', () =>
+    kernelTests(() => PACKED.split(' ').map((family) => join(root, family))),
+  );
 
   test.each(FAMILIES)(
     "%s: scores as transformers does, samples as it scores, and saves its files' names",

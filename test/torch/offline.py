@@ -6,6 +6,7 @@ Reading such a tensor on the host fails, and so does any op whose result's shape
 import json
 import sys
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -53,22 +54,20 @@ def watched(work):
     return sorted(set(launched))
 
 
-def as_on_a_gpu():
-    settings = {"device": "cpu", "devices": 1, "threads": 1, "precision": "bf16", "deterministic": True}
-    runtime = Runtime({**settings, "scratch": tempfile.gettempdir()})
-    runtime.device, runtime.is_gpu, runtime.kernels = META, True, triton_kernels()
-    runtime.upload = lambda values: torch.from_numpy(np.ascontiguousarray(values)).to(META)
-    return runtime
+def on_the_cpu(precision):
+    settings = {"device": "cpu", "devices": 1, "threads": 1, "precision": precision, "deterministic": True}
+    return Runtime({**settings, "scratch": tempfile.gettempdir()})
 
 
 def opened(folder, with_lora):
-    runtime = Runtime.__new__(Runtime)
-    vars(runtime).update(vars(as_on_a_gpu()), device=torch.device("cpu"))
+    """As on a GPU."""
+    runtime = on_the_cpu("bf16")
     modules = [f"model.layers.{layer}.mlp.down_proj" for layer in range(2)]
     lora = {"rank": 2, "scale": 2, "modules": modules, "seeds": [1, 2]} if with_lora else None
     model = Model(runtime, folder, True, lora, 2**30)
     model.network.to(META)
-    runtime.device = META
+    runtime.device, runtime.is_gpu, runtime.kernels = META, True, triton_kernels()
+    runtime.upload = lambda values: torch.from_numpy(np.ascontiguousarray(values)).to(META)
     return model
 
 
@@ -93,6 +92,28 @@ def learns(model):
     with patch.object(JITFunction, "run"), patch.object(attention, "PaddedAttention", None):
         model.network(sequences, head.Details(0)).sum().backward()
     return all(each.grad is not None for each in model.network.parameters() if each.requires_grad)
+
+
+def fused(folder):
+    """With values, and with PyTorch's own ops as the compiler's back end: its graphs after one block, and after all."""
+    runtime, graphs, compile_with = on_the_cpu("fp32"), [], torch.compile
+    runtime.fuses = True
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph
+
+    with patch.object(
+        torch, "compile", lambda work, dynamic, **_: compile_with(work, dynamic=dynamic, backend=backend)
+    ):
+        network = Model(runtime, folder, False, None, 2**30).network
+    counts, gaps = [], []
+    network.blocks[1].register_forward_pre_hook(lambda *_: counts.append(len(graphs)))
+    reference = json.loads(Path(folder, "reference.json").read_text())
+    for sequence, scores in zip(reference["sequences"], reference["scores"], strict=True):
+        found = network([sequence | {"temperature": 1}], head.Details(0))
+        gaps.append(float((found - torch.tensor(scores["logprobs"])).abs().max()))
+    return {"gap": max(gaps), "graphs": [counts[0], len(graphs)]}
 
 
 def launch_every_kernel(dtype, heads, key_heads, width, window):
@@ -139,6 +160,7 @@ report = {
     "mixture": passes([Use(adapted, True, 2), Use(adapted, False, -1)], cublas_treats_rows_alike=False),
     "faults": [watched(blank.sum().item), watched(lambda: blank[blank > 0]), watched(lambda: torch.ones(2).to(META))],
     "learns": [learns(model) for model in (models["gemma3_text"], adapted)],
+    "fused": fused(folders["llama"]),
     "compiled": {f"sm_{capability}": compiled(capability) for capability in (80, 90)},
 }
 print(json.dumps(report))

@@ -1,0 +1,95 @@
+import { beforeAll, expect, it } from 'vitest';
+import { StopRequest } from '../../core/errors.ts';
+import { countCalls, newStore, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
+import { essenceOf, runInProcess } from '../support/pipeline.ts';
+
+export const cases = Object.assign(
+  {},
+  ...Object.values(import.meta.glob('./cases/*.ts', { eager: true, import: 'default' })),
+);
+const stages = {
+  rl: { kind: 'rl', data: 'train', steps: 4, prompts: 8, samples: 4, maxTokens: 9, learningRate: 3e-3 },
+  distill: { kind: 'distill', data: 'train', steps: 4, batchSize: 8, maxTokens: 9, learningRate: 3e-3 },
+};
+const endpoints = Object.assign({}, ...Object.values(cases).map((own) => own.endpoints));
+
+/** `set` goes into every recipe, and `classes` are those of its engine. */
+export function methodTests(chosen, { set: common = {}, classes = undefined } = {}) {
+  const baselines = new Map();
+  let [warm, other] = [];
+
+  beforeAll(async () => {
+    [warm, other] = [
+      await warmRecipes({ 'stages.distill.steps': 170, 'stages.distill.learningRate': 1e-2 }),
+      await warmRecipes({ seed: 2, 'stages.distill.steps': 80 }),
+    ];
+  });
+
+  function recipeOf(method, methods) {
+    const { stage: own = {}, set = {}, beside = [] } = cases[method.name] ?? {};
+    const stage = { ...stages[own.kind ?? method.stages?.[0] ?? 'rl'], ...own, name: 'train' };
+    for (const role of ['teacher', 'teacherBase']) if (stage[role] === 'other') stage[role] = other.allow[0];
+    const small = { 'datasets.train.size': 20, cache: false, 'durability.checkpointSeconds': 1e6 };
+    return {
+      ...warm.recipe({ ...small, ...common, ...set }),
+      stages: [{ ...stage, methods: [...methods, ...beside] }],
+    };
+  }
+
+  const run = (store, recipe, options) =>
+    runInProcess(store, recipe, { allow: [...warm.allow, ...other.allow], endpoints, ...options });
+
+  async function outcomeOf(store) {
+    const { summary } = (await stageOf(store, 'train')).state.outcome.output;
+    return { ...(await essenceOf(store)), summary };
+  }
+
+  async function undisturbed(recipe) {
+    const store = newStore();
+    const calls = await countCalls(() => run(store, recipe), undefined, classes);
+    return { calls, outcome: await outcomeOf(store) };
+  }
+
+  it.each(chosen.map((method) => [method.name, method]))(
+    '%s changes the run, and an interrupted run ends with the same weights',
+    async (name, method) => {
+      const { options = {}, baseline = [], leavesWeights } = cases[name] ?? {};
+      const recipe = recipeOf(method, [{ name, ...options }]);
+      const { calls, outcome } = await undisturbed(recipe);
+      const plain = JSON.stringify(recipeOf(method, baseline));
+      if (!baselines.has(plain)) baselines.set(plain, (await undisturbed(JSON.parse(plain))).outcome);
+      if (leavesWeights) expect(outcome).not.toEqual(baselines.get(plain));
+      else expect(outcome.weights.train).not.toBe(baselines.get(plain).weights.train);
+
+      // The first stop has the notice for a checkpoint, and the second has none, so that the last life replays a step.
+      const store = newStore();
+      const { steps } = outcome.summary;
+      const resumed = await countCalls(
+        async () => {
+          for (const [step, notice] of steps >= 3
+            ? [
+                [steps - 2, 60],
+                [steps - 1, 0],
+              ]
+            : []) {
+            const when = (progress) => progress.doing === 'step' && progress.step === step;
+            await expect(run(store, recipe, stopWhen(when, notice))).rejects.toThrow(StopRequest);
+          }
+          if (steps < 3)
+            await expect(
+              run(
+                store,
+                recipe,
+                stopWhen(({ doing }) => doing === 'storing the model'),
+              ),
+            ).rejects.toThrow();
+          await run(store, recipe);
+        },
+        undefined,
+        classes,
+      );
+      expect(await outcomeOf(store)).toEqual(outcome);
+      expect(resumed.sample).toBe(calls.sample);
+    },
+  );
+}

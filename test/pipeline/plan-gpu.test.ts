@@ -1,0 +1,71 @@
+import { expect, it } from 'vitest';
+import { engineOf } from '../../core/plan.ts';
+import { parseRecipe } from '../../core/recipe.ts';
+import { Access } from '../../infra/access.ts';
+import { FolderStore } from '../../infra/store/folder-store.ts';
+import { makePlan } from '../../stages/plan/make-plan.ts';
+import { previewPlan } from '../../stages/plan/preview.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { tinyRecipe } from '../support/pipeline.ts';
+
+const GIB = 2 ** 30;
+const LARGE = {
+  'model.init': { layers: 28, width: 1536, heads: 12, context: 4096 },
+  'stages.rl.prompts': 32,
+  'stages.rl.maxTokens': 512,
+};
+
+async function planned(device, set = {}) {
+  const host = {
+    store: new FolderStore(temporaryFolder()),
+    access: new Access('anything'),
+    scratch: temporaryFolder(),
+  };
+  const draft = await makePlan(parseRecipe(tinyRecipe(set)), { ...host, plugins: [], webhooks: [], device });
+  const { settings } = draft.plan.stages.find(({ name }) => name === 'rl');
+  return { draft, settings, engine: engineOf(draft.plan, settings) };
+}
+
+it('takes torch for a GPU unless an engine is named, and sizes slots, cache and passes', async () => {
+  const { draft, settings, engine } = await planned('gpu', LARGE);
+  expect(engine).toMatchObject({ kind: 'torch', slots: 256 });
+  expect(settings).toMatchObject({ sampleBatch: 256, microBatchTokens: expect.toSatisfy((tokens) => tokens >= 4096) });
+  expect(await previewPlan(draft)).toMatch(/torch engine.*"slots":256/s);
+  // Each trained weight takes 20 bytes, and the reference model's 2 more. Two passes are in hand at once.
+  const weights = (22 * [...draft.models.values()][0].architecture.parameters) / GIB;
+  for (const gib of [engine.kvCacheGiB, 2 * engine.activationGiB]) {
+    expect(weights + gib).toBeGreaterThan(60);
+    expect(weights + gib).toBeLessThan(72);
+  }
+  expect((await planned('gpu', { engine: { kind: 'tfjs' } })).engine).toEqual({
+    kind: 'tfjs',
+    threads: expect.any(Number),
+  });
+  expect((await planned('cpu')).engine.kind).toBe('tfjs');
+});
+
+it('gives a smaller GPU less, an adapter more, and a small step no more slots than it has answers', async () => {
+  const [usual, smaller, adapted] = await Promise.all(
+    [{}, { engine: { memoryGiB: 40 } }, { lora: { rank: 16 } }].map((set) => planned('gpu', { ...LARGE, ...set })),
+  );
+  expect(smaller.engine.kvCacheGiB).toBeLessThan(usual.engine.kvCacheGiB - 30);
+  expect(smaller.settings.microBatchTokens).toBeLessThan(usual.settings.microBatchTokens);
+  expect(adapted.engine.kvCacheGiB).toBeGreaterThan(usual.engine.kvCacheGiB + 10);
+  expect((await planned('gpu')).engine.slots).toBe(64);
+});
+
+it("keeps the recipe's own sizes, and the cache's size decides nothing else", async () => {
+  const given = { 'stages.rl.microBatchTokens': 999, 'stages.rl.microBatch': 3, 'stages.rl.sampleBatch': 7 };
+  const { settings, engine } = await planned('gpu', { ...given, engine: { slots: 48, activationGiB: 2 } });
+  expect([settings, engine]).toMatchObject([
+    { microBatchTokens: 999, microBatch: 3, sampleBatch: 7 },
+    { slots: 48, activationGiB: 2 },
+  ]);
+  const [roomy, cramped] = [await planned('gpu', LARGE), await planned('gpu', { ...LARGE, engine: { kvCacheGiB: 1 } })];
+  expect(cramped.engine).toEqual({ ...roomy.engine, kvCacheGiB: 1 });
+});
+
+it('has slots on a CPU only if asked, and only on torch', async () => {
+  expect((await planned('cpu', { engine: { kind: 'torch' } })).engine.slots).toBeUndefined();
+  await expect(planned('cpu', { engine: { slots: 8 } })).rejects.toThrow(/engine\.slots.*torch/);
+});

@@ -5,6 +5,12 @@ import { mean, sum } from '../../core/statistics.ts';
 /** The metrics of one step that can show a collapse. */
 export type Vitals = Partial<Record<(typeof VITALS)[number], number>> & { step: number };
 
+export interface Watch {
+  history: readonly Vitals[];
+  /** A change must last so many steps, since one batch may just be hard. */
+  lasting: number;
+}
+
 export interface Collapse {
   /** The first step that shows it. */
   step: number;
@@ -14,8 +20,6 @@ export interface Collapse {
 
 const VITALS = ['reward', 'correct', 'entropy', 'length', 'cutOff', 'loss'] as const;
 const STEPS_KEPT = 100;
-/** A change must last so many steps, since one batch may just be hard. */
-const LASTING = 3;
 /** A collapse leaves at most this share of the reward, and takes at least `LEAST_FALL` of it outright. */
 const SHARE_LEFT = 0.3;
 const LEAST_FALL = 0.05;
@@ -39,12 +43,12 @@ function divergence(share: number, from: number): number {
  * step is worth, and `leastZ` how many standard errors the fall must span. The test is by likelihood ratio: where few
  * answers are right, the normal approximation takes one lucky step for a height to have fallen from.
  */
-export function rewardFall(history: readonly Vitals[], trials: number, leastZ: number): Collapse | undefined {
+export function rewardFall({ history, lasting }: Watch, trials: number, leastZ: number): Collapse | undefined {
   const isShare = history.every(({ reward = 0 }) => reward >= 0 && reward <= 1);
   const values = history.map((vitals) => (isShare ? vitals.reward : vitals.correct) ?? 0);
   const [total, pooled] = [sum(values), mean(values)];
   let [best, earlier] = [undefined as (Collapse & { z: number }) | undefined, 0];
-  for (let split = 1; split <= values.length - LASTING; split++) {
+  for (let split = 1; split <= values.length - lasting; split++) {
     earlier += values[split - 1]!;
     const [before, after] = [earlier / split, Math.max(0, total - earlier) / (values.length - split)];
     if (after > SHARE_LEFT * before || before - after < LEAST_FALL) continue;
@@ -65,24 +69,27 @@ const JUMPS = {
 };
 
 /** A metric whose last steps are all far from its usual value before them. */
-export function jumpIn(history: readonly Vitals[], name: keyof typeof JUMPS): Collapse | undefined {
-  if (history.length <= LASTING) return undefined;
+export function jumpIn({ history, lasting }: Watch, name: keyof typeof JUMPS): Collapse | undefined {
+  if (history.length <= lasting) return undefined;
   const { noun, isFar } = JUMPS[name];
   const values = history.map((vitals) => vitals[name] ?? 0);
-  const usual = median(values.slice(0, -LASTING));
+  const typical = median(values.slice(0, -lasting));
+  // A loss that diverges from the start drags its median up with it.
+  const usual = name === 'loss' ? Math.min(typical, values[0]!) : typical;
   const first = values.findLastIndex((value) => !isFar(value, usual)) + 1;
-  if (values.length - first < LASTING) return undefined;
+  if (values.length - first < lasting) return undefined;
   const finding = `${noun} jumped from ${figure(usual)} to ${figure(mean(values.slice(first)))}`;
   return { step: history[first]!.step, finding };
 }
 
 /** Answers rightly grow longer or shorter as a policy learns, so a jump counts only where the reward has not risen. */
-export function jumpsWithoutGain(history: readonly Vitals[]): Collapse[] {
+export function jumpsWithoutGain(watch: Watch): Collapse[] {
+  const { history, lasting } = watch;
   const rewards = history.map(({ reward = 0 }) => reward);
-  const [before, lately] = [mean(rewards.slice(0, -LASTING)), mean(rewards.slice(-LASTING))];
+  const [before, lately] = [mean(rewards.slice(0, -lasting)), mean(rewards.slice(-lasting))];
   const names = [
     ...(lately <= before ? (['entropy', 'cutOff'] as const) : []),
     ...(lately < before - LEAST_FALL ? (['length'] as const) : []),
   ];
-  return names.flatMap((name) => jumpIn(history, name) ?? []);
+  return names.flatMap((name) => jumpIn(watch, name) ?? []);
 }

@@ -60,14 +60,16 @@ function symptoms(
   return found;
 }
 
-function signsOfCollapse(vitals: Vitals[], { settings }: Where, hasSymptoms: boolean): Collapse[] {
-  if (settings.kind !== 'rl') return [jumpIn(vitals, 'loss') ?? []].flat();
+function signsOfCollapse(history: Vitals[], { settings, step, steps }: Where, hasSymptoms: boolean): Collapse[] {
+  // At the last step there is no more to wait for, and these are the weights that the stage hands on.
+  const watch = { history, lasting: step === steps ? WINDOW - 1 : WINDOW };
+  if (settings.kind !== 'rl') return [jumpIn(watch, 'loss') ?? []].flat();
   const names = settings.methods.map((use) => (typeof use === 'string' ? use : use.name));
-  if (names.some((name) => HARDER_BY_DESIGN.includes(name))) return [jumpIn(vitals, 'entropy') ?? []].flat();
+  if (names.some((name) => HARDER_BY_DESIGN.includes(name))) return [jumpIn(watch, 'entropy') ?? []].flat();
   // The answers to one prompt tend to be right or wrong together, so a group counts as two outcomes at most.
   const trials = settings.prompts * Math.min(2, settings.samples);
-  const jumps = jumpsWithoutGain(vitals);
-  const fall = rewardFall(vitals, trials, hasSymptoms || jumps.length > 0 ? LIKELY_Z : CERTAIN_Z);
+  const jumps = jumpsWithoutGain(watch);
+  const fall = rewardFall(watch, trials, hasSymptoms || jumps.length > 0 ? LIKELY_Z : CERTAIN_Z);
   return fall ? [fall, ...jumps] : jumps;
 }
 

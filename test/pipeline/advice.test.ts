@@ -94,6 +94,13 @@ describe('the health check', () => {
     expect([collapsedAt, Object.values(warnings)]).toEqual([130, [expect.stringMatching(finding)]]);
   });
 
+  it("names one in a stage's last two steps, and a loss that diverges from the first", () => {
+    expect(healthAfter(20, from(19, { reward: 0 })).collapsedAt).toBe(19);
+    const losses = [5.5, 10, 7.9, 18.4, 12.6, 33.6, 19.8, 11.5, 11.7];
+    const health = healthAfter(losses.length, (step) => ({ loss: losses[step - 1] }), { ...rl, kind: 'distill' });
+    expect(health.collapsedAt).toBe(4);
+  });
+
   it.each([
     ['answers that grow as the reward rises', from(30, { length: 450, reward: 0.6 }), rl],
     ['two hard batches', (step) => (step === 30 || step === 31 ? { reward: 0, length: 500 } : {}), rl],

@@ -66,7 +66,11 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const measured = await withScratch(async (scratch) => {
     const workload: Workload = { ...FIXED, model, data: join(scratch, 'gsm8k.jsonl'), reward, steps, maxTokens };
     await writeFile(workload.data, lines.join(''));
-    const own = { threads, microBatch, continuousBatching: values['trl-continuous-batching'] };
+    const settings = {
+      use_transformers_continuous_batching: values['trl-continuous-batching'],
+      transformers_continuous_batching_config: { max_memory_percent: 0.1 },
+    };
+    const own = { threads, microBatch, settings };
     const sides = [pythonSide('TRL', python, 'grpo_trl.py', { ...workload, ...own })];
     for (const engine of engines) sides.push(await temperSide('grpo-temper.ts', engine, workload));
     return alternate<Report>(sides, steps, scratch);

@@ -14,12 +14,14 @@ import { awaitTurn, readJob, report } from './turns.ts';
 const { model, data, engine, rank, reward, steps, prompts, samples, maxTokens, learningRate, scratch } = readJob<
   Workload & { engine: LaunchSpec }
 >();
+// TRL grades an answer that was cut off, and most are.
+const stage = { kind: 'rl', data: 'train', cutOff: 'graded', methods: ['file-order'] };
 const recipe = {
   model,
   engine,
   lora: { rank },
   datasets: { train: { path: data, verifier: reward } },
-  stages: [{ kind: 'rl', data: 'train', steps, prompts, samples, maxTokens, learningRate, methods: ['file-order'] }],
+  stages: [{ ...stage, steps, prompts, samples, maxTokens, learningRate }],
 };
 
 const waits: number[] = [];

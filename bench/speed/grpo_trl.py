@@ -1,4 +1,4 @@
-"""TRL's side of `grpo`."""
+"""TRL's side of `grpo`, and of `gpu`."""
 
 import hashlib
 import json
@@ -10,6 +10,14 @@ import trl
 from datasets import Dataset
 from peft import LoraConfig
 from turns import await_turn, read_job, report
+
+ON_THE_CPU = {"use_cpu": True, "bf16": False, "model_init_kwargs": {"dtype": "float32", "attn_implementation": "sdpa"}}
+
+
+def now():
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def text_hash(completions, **_):
@@ -25,12 +33,12 @@ def math(completions, answer, **_):
 
 class TimedTrainer(trl.GRPOTrainer):
     def _generate_and_score_completions(self, inputs):
-        began = time.perf_counter()
+        began = now()
         batch = super()._generate_and_score_completions(inputs)
         groups = batch["advantages"].view(-1, job["samples"])
         steps.append(
             {
-                "sampleSeconds": time.perf_counter() - began,
+                "sampleSeconds": now() - began,
                 "learnSeconds": 0,
                 "promptTokens": int(batch["prompt_mask"].sum()),
                 "tokens": int(batch["completion_mask"].sum()),
@@ -45,10 +53,10 @@ class Turns(transformers.TrainerCallback):
         await_turn()
 
     def on_step_begin(self, *_, **__):
-        self.began = time.perf_counter()
+        self.began = now()
 
     def on_step_end(self, *_, **__):
-        steps[-1]["learnSeconds"] = time.perf_counter() - self.began - steps[-1]["sampleSeconds"]
+        steps[-1]["learnSeconds"] = now() - self.began - steps[-1]["sampleSeconds"]
         await_turn()
 
 
@@ -75,23 +83,19 @@ config = trl.GRPOConfig(
     lr_scheduler_type="constant",
     beta=0.0,
     shuffle_dataset=False,
-    use_cpu=True,
-    bf16=False,
-    model_init_kwargs={"dtype": "float32", "attn_implementation": "sdpa"},
     activation_checkpointing=False,
-    use_transformers_continuous_batching=job["continuousBatching"],
-    transformers_continuous_batching_config={"max_memory_percent": 0.1},
     save_strategy="no",
     logging_strategy="no",
     report_to="none",
     disable_tqdm=True,
+    **(ON_THE_CPU | job["settings"]),
 )
 trainer = TimedTrainer(
     model=job["model"],
     args=config,
     train_dataset=dataset,
     reward_funcs=math if job["reward"] == "math" else text_hash,
-    peft_config=LoraConfig(r=job["rank"], lora_alpha=2 * job["rank"], target_modules="all-linear"),
+    peft_config=job["rank"] and LoraConfig(r=job["rank"], lora_alpha=2 * job["rank"], target_modules="all-linear"),
     callbacks=[Turns()],
 )
 trainer.remove_callback(transformers.PrinterCallback)

@@ -2,10 +2,11 @@
 import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { delimiter, join, resolve } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
+import type { Device } from '../../core/engine.ts';
 import type { LaunchSpec } from '../../core/engine-spec.ts';
 import { engineEnvironment } from '../../engines/launch.ts';
 import { ownExecArgv } from '../../infra/own-modules.ts';
@@ -28,19 +29,37 @@ export interface Measured<Report> {
   report: Report;
 }
 
-const beside = (script: string): string => fileURLToPath(new URL(script, import.meta.url));
+const FOLDER = fileURLToPath(new URL('.', import.meta.url));
+const beside = (script: string): string => resolve(FOLDER, script);
 
-export async function temperSide(script: string, engine: LaunchSpec, job: object): Promise<Side> {
+export async function temperSide(
+  script: string,
+  engine: LaunchSpec,
+  job: object,
+  device: Device = 'cpu',
+): Promise<Side> {
   const command = [process.execPath, ...ownExecArgv(), beside(script)];
-  return { name: engine.kind, command, env: await engineEnvironment(engine, 'cpu'), job: { ...job, engine } };
+  return { name: engine.kind, command, env: await engineEnvironment(engine, device), job: { ...job, engine } };
 }
 
 /** By default glibc hands big tensors back to the system, and PyTorch then loses much of its time to page faults. */
 const KEEP_MEMORY = { MALLOC_MMAP_MAX_: '0', MALLOC_TRIM_THRESHOLD_: String(2 ** 33) };
 
-export function pythonSide(name: string, python: string, script: string, job: object): Side {
-  const env = { CUDA_VISIBLE_DEVICES: '', PYTHONDONTWRITEBYTECODE: '1', TRANSFORMERS_VERBOSITY: 'error' };
-  return { name, command: [python, beside(script)], env: { ...KEEP_MEMORY, ...env }, job };
+const ON_THE_CPU = { ...KEEP_MEMORY, CUDA_VISIBLE_DEVICES: '' };
+
+export function pythonSide(
+  name: string,
+  python: string,
+  script: string,
+  job: object,
+  more: Side['env'] = ON_THE_CPU,
+): Side {
+  const env = {
+    PYTHONPATH: [FOLDER, process.env.PYTHONPATH ?? []].flat().join(delimiter),
+    PYTHONDONTWRITEBYTECODE: '1',
+    TRANSFORMERS_VERBOSITY: 'error',
+  };
+  return { name, command: [python, beside(script)], env: { ...env, ...more }, job };
 }
 
 function peakOf(pid: number): number {

@@ -71,11 +71,14 @@ function residentBytes({ plan }: Draft, { settings, samplers }: Stage, models: S
   return sum(weights) + reference + earlier + trained * (bytes + OPTIMIZER_BYTES / devices);
 }
 
+export const slotsForAnswers = (answers: number): number =>
+  SLOT_MULTIPLE * Math.max(1, Math.ceil(Math.min(MOST_SLOTS, answers) / SLOT_MULTIPLE));
+
 /** As many as a step has answers for, and as the cache holds when they are half way. */
 function slotsFor(settings: StageSettings, cachedTokens: number, devices: number): number {
   const answers = settings.kind === 'rl' ? (settings.prompts * settings.samples) / devices : MOST_SLOTS;
   const fitting = cachedTokens / (USUAL_PROMPT + ('maxTokens' in settings ? settings.maxTokens / 2 : 0));
-  return SLOT_MULTIPLE * Math.max(1, Math.ceil(Math.min(MOST_SLOTS, answers, fitting) / SLOT_MULTIPLE));
+  return slotsForAnswers(Math.min(answers, fitting));
 }
 
 /** What one pass may keep. Two are in hand at once, and of the longest sequence every block's input stays too. */

@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
+import type { EngineSpec } from '../core/engine-spec.ts';
 import type { RunResult } from '../core/result.ts';
 import { ensurePython } from '../engines/torch/python.ts';
 import { stageState } from '../infra/log/log-state.ts';
@@ -19,7 +20,12 @@ const KILLS: { stage: 'distill' | 'rl'; share: number; victim: Victim }[] = [
   { stage: 'rl', share: 0.6, victim: 'python' },
 ];
 
-const options = { devices: { type: 'string', default: '1' }, short: { type: 'boolean', default: false } } as const;
+const options = {
+  device: { type: 'string', default: 'cpu' },
+  devices: { type: 'string', default: '1' },
+  slots: { type: 'string' },
+  short: { type: 'boolean', default: false },
+} as const;
 
 /** With several devices, the last Python process is a rank. */
 function pidOf(fleet: Fleet, victim: Victim): number {
@@ -30,10 +36,10 @@ function pidOf(fleet: Fleet, victim: Victim): number {
   return markedProcesses(mark).findLast(({ command }) => command.includes('temper_torch'))!.pid;
 }
 
-function quickstart(devices: number, steps: Record<'distill' | 'rl', number>, kills: typeof KILLS) {
-  return withFleet({ workers: 1 }, async ({ fleet, temper, store }) => {
+function quickstart(device: string, engine: EngineSpec, steps: Record<'distill' | 'rl', number>, kills: typeof KILLS) {
+  return withFleet({ workers: 1, device }, async ({ fleet, temper, store }) => {
     const set = {
-      engine: { kind: 'torch', devices },
+      engine,
       'stages.distill.steps': steps.distill,
       'stages.rl.steps': steps.rl,
     };
@@ -68,9 +74,10 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     Number(values.devices),
     values.short ? { distill: 100, rl: 15 } : { distill: 1200, rl: 60 },
   ];
+  const engine: EngineSpec = { kind: 'torch', devices, ...(values.slots && { slots: Number(values.slots) }) };
   await ensurePython();
-  const undisturbed = summaryOf(await quickstart(devices, steps, []));
-  const killed = summaryOf(await quickstart(devices, steps, KILLS));
+  const undisturbed = summaryOf(await quickstart(values.device, engine, steps, []));
+  const killed = summaryOf(await quickstart(values.device, engine, steps, KILLS));
   const rows = Object.entries({ undisturbed, killed }).map(([name, { seconds, interruptions, hashes, passAt1 }]) => [
     name,
     seconds.toFixed(0),
@@ -84,5 +91,5 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const same = String(undisturbed.hashes) === String(killed.hashes);
   const completed = [undisturbed, killed].every(({ status }) => status === 'completed');
   if (!same || !completed || killed.interruptions < KILLS.length) process.exitCode = 1;
-  return { devices, steps, same, undisturbed, killed };
+  return { engine, steps, same, undisturbed, killed };
 }

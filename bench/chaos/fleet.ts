@@ -24,19 +24,21 @@ export class Fleet {
   readonly #workers = new Map<ChildProcess, Role>();
   readonly #folder: string;
   readonly #store: string;
+  readonly #device: string;
   #server: LocalServer;
   #computeWorkers = 0;
   #stopping = false;
 
-  private constructor(folder: string, store: string, server: LocalServer) {
+  private constructor(folder: string, store: string, device: string, server: LocalServer) {
+    this.#device = device;
     this.#folder = folder;
     this.#store = store;
     this.#server = server;
   }
 
   /** `folder` takes the server's database and the workers' log. */
-  static async start(folder: string, store: string, computeWorkers = 2): Promise<Fleet> {
-    const fleet = new Fleet(folder, store, await startLocalServer({ database: join(folder, 'temporal.db') }));
+  static async start(folder: string, store: string, computeWorkers = 2, device = 'auto'): Promise<Fleet> {
+    const fleet = new Fleet(folder, store, device, await startLocalServer({ database: join(folder, 'temporal.db') }));
     process.once('exit', () => fleet.#workers.forEach((_role, worker) => void worker.kill('SIGKILL')));
     fleet.#startWorker('control');
     fleet.resize(computeWorkers);
@@ -104,7 +106,14 @@ export class Fleet {
 
   #startWorker(role: Role): void {
     if (this.#stopping || (role === 'compute' && this.computeWorkers().length >= this.#computeWorkers)) return;
-    const command = [join(process.env.TEMPER_COMPILED!, 'cli/main.js'), 'worker', '--role', role];
+    const command = [
+      join(process.env.TEMPER_COMPILED!, 'cli/main.js'),
+      'worker',
+      '--role',
+      role,
+      '--device',
+      this.#device,
+    ];
     const flags = ['--address', this.#server.address, '--store', this.#store, '--log-level', 'warn'];
     const log = openSync(join(this.#folder, 'workers.log'), 'a');
     const env = { ...process.env, [MARK]: this.#mark };
@@ -119,12 +128,12 @@ export class Fleet {
 
 /** `work` with a fleet that is ready, in a folder that goes with it. The store is in that folder, unless given. */
 export async function withFleet<T>(
-  { workers, store }: { workers: number; store?: string },
+  { workers, store, device }: { workers: number; store?: string; device?: string },
   work: (given: { fleet: Fleet; temper: Temper; store: Store }) => Promise<T>,
 ): Promise<T> {
   const folder = await mkdtemp(join(tmpdir(), 'temper-fleet-'));
   const opened = await openStore(store ?? join(folder, 'store'));
-  const fleet = await Fleet.start(folder, opened.location, workers);
+  const fleet = await Fleet.start(folder, opened.location, workers, device);
   const temper = await fleet.connect();
   try {
     await fleet.polling(temper, workers);

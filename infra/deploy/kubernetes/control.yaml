@@ -26,7 +26,8 @@ spec:
       containers:
         - name: worker
           image: temper
-          args: [worker, --role=control, --bind=0.0.0.0, --health-port=8080, --metrics-port=9464]
+          # It needs no GPU itself, but plans for the compute workers'.
+          args: [worker, --role=control, --device=gpu, --bind=0.0.0.0, --health-port=8080, --metrics-port=9464]
           resources:
             requests: { cpu: 500m, memory: 2Gi }
             limits: { memory: 4Gi }

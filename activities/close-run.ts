@@ -1,13 +1,13 @@
 import { DamagedError } from '../core/errors.ts';
-import type { CloseJob } from '../core/job.ts';
-import type { RunResult } from '../core/result.ts';
-import { damagedWeights } from '../infra/log/damage.ts';
-import { runLog } from '../infra/log/run-log.ts';
-import { resultOf, viewRun } from '../infra/log/run-view.ts';
-import { recordTick } from '../infra/log/ticks.ts';
-import { reportPrefix } from '../infra/store/keys.ts';
-import { patiently } from '../infra/store/patience.ts';
-import type { Store } from '../infra/store/store.ts';
+import type { RunResult } from '../core/runs/result.ts';
+import type { CloseJob } from '../core/temporal/job.ts';
+import { reportPrefix } from '../store/keys.ts';
+import { damagedWeights } from '../store/log/damage.ts';
+import { runLog } from '../store/log/run-log.ts';
+import { resultOf, viewRun } from '../store/log/run-view.ts';
+import { recordTick } from '../store/log/ticks.ts';
+import { patiently } from '../store/patience.ts';
+import type { Store } from '../store/store.ts';
 
 /** What a bucket gives in about three of the activity's ten minutes. */
 const RESUMED_CHECKSUM_BYTES = 2 ** 34;

@@ -1,11 +1,11 @@
 import { Context } from '@temporalio/activity';
+import type { ProcessSettings } from '../attempts/messages.ts';
 import { messageOf } from '../core/errors.ts';
-import { FAILURES } from '../core/failures.ts';
-import type { CloseJob, NotifyJob, Outline, PlanJob } from '../core/job.ts';
-import type { RunResult } from '../core/result.ts';
-import type { SweepOutline, SweepPlanJob, SweepReportJob, SweepResult } from '../core/sweep.ts';
-import type { Store } from '../infra/store/store.ts';
-import type { ProcessSettings } from '../stages/messages.ts';
+import type { SweepOutline, SweepPlanJob, SweepReportJob, SweepResult } from '../core/recipe/sweep.ts';
+import { FAILURES } from '../core/runs/failures.ts';
+import type { RunResult } from '../core/runs/result.ts';
+import type { CloseJob, NotifyJob, Outline, PlanJob } from '../core/temporal/job.ts';
+import type { Store } from '../store/store.ts';
 import { closeRun } from './close-run.ts';
 import { classified, failure } from './failures.ts';
 import { supervise } from './supervise.ts';

@@ -1,8 +1,8 @@
 import { ApplicationFailure } from '@temporalio/common';
+import type { Ended } from '../attempts/messages.ts';
 import { messageOf } from '../core/errors.ts';
-import { FAILURES, type FailureType } from '../core/failures.ts';
+import { FAILURES, type FailureType } from '../core/runs/failures.ts';
 import { withoutSecrets } from '../infra/secrets.ts';
-import type { Ended } from '../stages/messages.ts';
 import type { Died } from './stage-process.ts';
 
 const BY_ERROR_NAME: Record<string, FailureType> = {

@@ -1,7 +1,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
-import type { Progress } from '../core/progress.ts';
+import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from '../attempts/messages.ts';
+import type { Progress } from '../core/runs/progress.ts';
 import { ownProgram } from '../infra/own-modules.ts';
-import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from '../stages/messages.ts';
 import { memoryKills, offerToKernel, soundsLikeOutOfMemory } from './memory.ts';
 
 const LONGEST_REUSE_SECONDS = 3600;
@@ -33,7 +33,7 @@ export class StageProcess {
     // Only a recent kill can have been this process's: an earlier one may have taken a verifier.
     const killsBefore = [memoryKills()];
     const counting = setInterval(() => killsBefore.push(memoryKills()) > KILL_COUNTS_KEPT && killsBefore.shift(), 1000);
-    const { file, execArgv } = ownProgram('stages/process');
+    const { file, execArgv } = ownProgram('attempts/process');
     this.#child = fork(file, [work.kind === 'plan' ? 'plan' : work.job.stage], {
       execArgv,
       env: { ...process.env, ...env },

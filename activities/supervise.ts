@@ -1,7 +1,7 @@
 import { CancelledFailure, Context } from '@temporalio/activity';
-import { FAILURES } from '../core/failures.ts';
-import { formatDuration, type Progress } from '../core/progress.ts';
-import type { ProcessSettings, Work } from '../stages/messages.ts';
+import type { ProcessSettings, Work } from '../attempts/messages.ts';
+import { FAILURES } from '../core/runs/failures.ts';
+import { formatDuration, type Progress } from '../core/runs/progress.ts';
 import { failure, failureOf } from './failures.ts';
 import { StageProcess } from './stage-process.ts';
 import type { WarmProcess } from './warm-process.ts';

@@ -1,4 +1,4 @@
-import type { Work } from '../stages/messages.ts';
+import type { Work } from '../attempts/messages.ts';
 import type { StageProcess } from './stage-process.ts';
 
 const IDLE_SECONDS = 10;

@@ -1,7 +1,7 @@
 import { createHmac } from 'node:crypto';
 import { ApplicationFailure } from '@temporalio/common';
 import { codeOf } from '../core/errors.ts';
-import type { NotifyJob } from '../core/job.ts';
+import type { NotifyJob } from '../core/temporal/job.ts';
 
 const TIME_LIMIT_MS = 20_000;
 

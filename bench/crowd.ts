@@ -1,7 +1,7 @@
 // Many tiny pipelines, started at the same moment on one server with a few workers. All must finish.
 import { parseArgs } from 'node:util';
 import { messageOf } from '../core/errors.ts';
-import type { RecipeInput } from '../core/recipe.ts';
+import type { RecipeInput } from '../core/recipe/recipe.ts';
 import { sum } from '../core/statistics.ts';
 import { withFleet } from './chaos/fleet.ts';
 

@@ -2,19 +2,19 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
-import type { Sequence } from '../core/engine.ts';
+import type { ScoreJob } from '../cli/export/cast-check.ts';
 import { InputError } from '../core/errors.ts';
-import { ADAPTER_FILE } from '../core/stored-model.ts';
+import type { Sequence } from '../core/interfaces/engine.ts';
+import { ADAPTER_FILE } from '../core/runs/stored-model.ts';
 import { engineEnvironment } from '../engines/launch.ts';
-import { resolveModel } from '../infra/log/aliases.ts';
 import { ownProgram, packageRoot } from '../infra/own-modules.ts';
 import { withScratch } from '../infra/scratch.ts';
-import { ModelLinks } from '../infra/store/model-links.ts';
-import { openStore } from '../infra/store/open-store.ts';
 import { runProgram } from '../infra/toolchain/programs.ts';
 import { loadChatFormat } from '../models/chat.ts';
 import { ancestorsOf } from '../report/lineage.ts';
-import type { ScoreJob } from '../stages/cast-check.ts';
+import { resolveModel } from '../store/log/aliases.ts';
+import { ModelLinks } from '../store/model-links.ts';
+import { openStore } from '../store/open-store.ts';
 
 const TOLERANCE = 1e-3;
 const system = { role: 'system', content: 'Be brief.' };
@@ -37,7 +37,7 @@ async function sequencesOf(folder: string, chat: Parameters<typeof loadChatForma
 async function ourLogprobs(folders: string[], sequences: Sequence[], scratch: string): Promise<number[][]> {
   const job: ScoreJob = { engine: { kind: 'tfjs', threads: 1 }, folders, sequences };
   await writeFile(join(scratch, 'score.json'), JSON.stringify(job));
-  const { file, execArgv } = ownProgram('stages/score-process');
+  const { file, execArgv } = ownProgram('cli/export/score-process');
   const env = await engineEnvironment(job.engine, 'cpu');
   return lastLine(await runProgram(process.execPath, [...execArgv, file, join(scratch, 'score.json')], { env }));
 }

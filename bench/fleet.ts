@@ -2,9 +2,9 @@
 import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
 import type { Temper } from '../client/index.ts';
-import { BASE } from '../core/plan.ts';
-import type { RecipeInput } from '../core/recipe.ts';
-import type { Store } from '../infra/store/store.ts';
+import type { RecipeInput } from '../core/recipe/recipe.ts';
+import { BASE } from '../core/runs/plan.ts';
+import type { Store } from '../store/store.ts';
 import { installRuntime } from '../workers/runtime.ts';
 import { withFleet } from './chaos/fleet.ts';
 import { withSleepingWorkers } from './fleet/sleeping-workers.ts';

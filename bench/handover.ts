@@ -1,9 +1,9 @@
 /** How soon the quickstart's model trains again after its worker is lost, with a spare worker up. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { table } from '../cli/table.ts';
-import { durabilitySchema } from '../core/recipe.ts';
-import type { LogState } from '../core/records.ts';
-import { stageState } from '../infra/log/log-state.ts';
+import { durabilitySchema } from '../core/recipe/recipe.ts';
+import type { LogState } from '../core/runs/records.ts';
+import { stageState } from '../store/log/log-state.ts';
 import { type Fleet, withFleet } from './chaos/fleet.ts';
 
 const TRIES = 3;

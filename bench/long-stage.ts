@@ -2,8 +2,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
-import type { RecipeInput } from '../core/recipe.ts';
-import { stageState } from '../infra/log/log-state.ts';
+import type { RecipeInput } from '../core/recipe/recipe.ts';
+import { stageState } from '../store/log/log-state.ts';
 import { withFleet } from './chaos/fleet.ts';
 import { signalAll } from './chaos/processes.ts';
 

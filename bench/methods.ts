@@ -6,12 +6,12 @@ import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
 import { connect } from '../client/index.ts';
 import { InputError } from '../core/errors.ts';
-import type { ExtrapolateSummary, Interval, RunResult } from '../core/result.ts';
-import { formatDifference, formatScore } from '../core/scores.ts';
+import type { ExtrapolateSummary, Interval, RunResult } from '../core/runs/result.ts';
+import { formatDifference, formatScore } from '../core/runs/scores.ts';
 import { mean, standardError, sum } from '../core/statistics.ts';
-import { readJournal, viewRun } from '../infra/log/run-view.ts';
-import { openStore } from '../infra/store/open-store.ts';
-import type { Store } from '../infra/store/store.ts';
+import { readJournal, viewRun } from '../store/log/run-view.ts';
+import { openStore } from '../store/open-store.ts';
+import type { Store } from '../store/store.ts';
 import { startLocal, startWorkers } from '../workers/local.ts';
 import { experiment, LEVELS } from './methods/recipe.ts';
 

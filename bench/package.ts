@@ -8,7 +8,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { parseArgs, promisify } from 'node:util';
-import type { RunResult } from '../core/result.ts';
+import type { RunResult } from '../core/runs/result.ts';
 import { packageRoot } from '../infra/own-modules.ts';
 import { tryPort } from '../infra/ports.ts';
 

@@ -5,13 +5,13 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
-import type { AnsweredProblem } from '../core/result.ts';
-import { formatDifference, formatScore, metricInterval, pairedDifferences } from '../core/scores.ts';
+import type { AnsweredProblem } from '../core/runs/result.ts';
+import { formatDifference, formatScore, metricInterval, pairedDifferences } from '../core/runs/scores.ts';
 import { pairedInterval, sum } from '../core/statistics.ts';
-import { stageState } from '../infra/log/log-state.ts';
 import { packageRoot } from '../infra/own-modules.ts';
-import { readJsonBlob } from '../infra/store/blobs.ts';
-import { openStore } from '../infra/store/open-store.ts';
+import { readJsonBlob } from '../store/blobs.ts';
+import { stageState } from '../store/log/log-state.ts';
+import { openStore } from '../store/open-store.ts';
 
 const WELL_FORMED = /^\d+ \d+ #### \d+$/;
 const CONTROL = [

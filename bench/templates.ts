@@ -1,8 +1,8 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import type { ChatFormat } from '../core/chat-format.ts';
 import { InputError } from '../core/errors.ts';
+import type { ChatFormat } from '../core/text/chat-format.ts';
 import { taskFromRow } from '../datasets/layouts/task.ts';
 import { ensurePython } from '../engines/torch/python.ts';
 import { withScratch } from '../infra/scratch.ts';

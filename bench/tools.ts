@@ -6,12 +6,12 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs, promisify } from 'node:util';
 import { table } from '../cli/table.ts';
-import type { Interval, RunResult } from '../core/result.ts';
-import { answeredCalls, readTranscript } from '../core/transcript.ts';
-import { viewRun } from '../infra/log/run-view.ts';
+import type { Interval, RunResult } from '../core/runs/result.ts';
+import { answeredCalls, readTranscript } from '../core/text/transcript.ts';
 import { ownProgram } from '../infra/own-modules.ts';
-import { FolderStore } from '../infra/store/folder-store.ts';
 import { rolloutsOf } from '../report/rollouts.ts';
+import { FolderStore } from '../store/folder-store.ts';
+import { viewRun } from '../store/log/run-view.ts';
 
 const LEAST_GAIN = 0.3;
 /** Each life of the rl stage ends at this call of the calculator. */

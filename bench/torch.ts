@@ -3,10 +3,10 @@ import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
-import type { EngineSpec } from '../core/engine-spec.ts';
-import type { RunResult } from '../core/result.ts';
+import type { EngineSpec } from '../core/recipe/engine-spec.ts';
+import type { RunResult } from '../core/runs/result.ts';
 import { ensurePython } from '../engines/torch/python.ts';
-import { stageState } from '../infra/log/log-state.ts';
+import { stageState } from '../store/log/log-state.ts';
 import { type Fleet, withFleet } from './chaos/fleet.ts';
 import { MARK, markedProcesses, signalAll } from './chaos/processes.ts';
 

@@ -1,12 +1,12 @@
 /** What `alias` does. It needs only the store, and a roll-back its webhooks. */
 
-import type { AliasRecord } from '../core/records.ts';
-import { parseModelRef } from '../core/stored-model.ts';
-import { aliasLog, aliasNames, requireAlias, rollBackAlias } from '../infra/log/aliases.ts';
-import type { Numbered } from '../infra/log/commit-log.ts';
-import { openStore } from '../infra/store/open-store.ts';
+import type { AliasRecord } from '../core/runs/records.ts';
+import { parseModelRef } from '../core/runs/stored-model.ts';
 import { minuteOf } from '../report/figures.ts';
 import { lineageOf } from '../report/lineage.ts';
+import { aliasLog, aliasNames, requireAlias, rollBackAlias } from '../store/log/aliases.ts';
+import type { Numbered } from '../store/log/commit-log.ts';
+import { openStore } from '../store/open-store.ts';
 import { webhooksOf } from './assignments.ts';
 import type { InspectionFlags } from './inspection.ts';
 import type { TemporalFlags } from './options.ts';

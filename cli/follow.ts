@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Run, RunUpdate } from '../client/run.ts';
-import { describeProgress } from '../core/progress.ts';
-import type { RunResult } from '../core/result.ts';
+import { describeProgress } from '../core/runs/progress.ts';
+import type { RunResult } from '../core/runs/result.ts';
 import { LiveLine } from './live-line.ts';
 
 const POLL_MS = process.stderr.isTTY ? 500 : 1000;

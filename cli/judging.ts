@@ -2,11 +2,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
-import type { Ask } from '../core/endpoint.ts';
-import { type VerifierSpec, verifierUses } from '../core/verifier.ts';
+import type { Endpoints } from '../attempts/endpoints/endpoints.ts';
+import type { Ask } from '../core/interfaces/endpoint.ts';
+import { type VerifierSpec, verifierUses } from '../core/interfaces/verifier.ts';
 import { type EndpointConfigs, loadEndpoints, noSuchEndpoint } from '../infra/endpoints/config.ts';
 import { withScratch } from '../infra/scratch.ts';
-import type { Endpoints } from '../stages/endpoints/endpoints.ts';
 import { JudgedPool } from '../verifiers/judged-pool.ts';
 
 export interface JudgingFlags {
@@ -17,7 +17,7 @@ export interface JudgingFlags {
 
 /** The loader reads the engine's variables only as a process starts, so the command runs again with them. */
 async function restartForEngine(): Promise<never> {
-  const variables = await (await import('../stages/endpoints/standalone.ts')).standaloneEnvironment();
+  const variables = await (await import('../attempts/endpoints/standalone.ts')).standaloneEnvironment();
   const env = { ...process.env, ...variables, TEMPER_RESTARTED: '1' };
   const child = spawn(process.execPath, [...process.execArgv, ...process.argv.slice(1)], { env, stdio: 'inherit' });
   process.on('SIGTERM', () => child.kill());
@@ -54,7 +54,7 @@ export async function withVerifiers<T>(
   return withScratch(async (scratch) => {
     const opened = new Map<string, Promise<Endpoints>>();
     const open = async (name: string): Promise<Endpoints> =>
-      (await import('../stages/endpoints/standalone.ts')).standalone(name, configs, flags.store, join(scratch, name));
+      (await import('../attempts/endpoints/standalone.ts')).standalone(name, configs, flags.store, join(scratch, name));
     const ask: Ask = async (name, question) => {
       if (!opened.has(name)) opened.set(name, open(name));
       return (await opened.get(name)!).ask(name, question);

@@ -1,4 +1,4 @@
-import { printable } from '../core/printable.ts';
+import { printable } from '../core/text/printable.ts';
 import { writeControl } from './terminal.ts';
 
 const QUIET_MS = 5000;

@@ -1,14 +1,14 @@
 /** Tells webhooks of a roll-back, so that whatever deploys an alias follows it back as it followed it forward. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../core/errors.ts';
-import { type NotifyJob, TASK_QUEUE } from '../core/job.ts';
-import type { AliasRecord } from '../core/records.ts';
-import { parseModelRef } from '../core/stored-model.ts';
-import { aliasLog } from '../infra/log/aliases.ts';
-import type { Numbered } from '../infra/log/commit-log.ts';
-import { findRun } from '../infra/log/run-log.ts';
-import type { Store } from '../infra/store/store.ts';
+import type { AliasRecord } from '../core/runs/records.ts';
+import { parseModelRef } from '../core/runs/stored-model.ts';
+import { type NotifyJob, TASK_QUEUE } from '../core/temporal/job.ts';
 import { isLoopback } from '../infra/temporal/connection.ts';
+import { aliasLog } from '../store/log/aliases.ts';
+import type { Numbered } from '../store/log/commit-log.ts';
+import { findRun } from '../store/log/run-log.ts';
+import type { Store } from '../store/store.ts';
 import type { TemporalFlags } from './options.ts';
 
 /** How long the command waits for a worker's delivery. The worker goes on trying after that. */

@@ -3,14 +3,14 @@ import { RunFailedError } from '../client/errors.ts';
 import { seriesOf } from '../client/run-id.ts';
 import { type Submission, submissionOf } from '../client/submission.ts';
 import { InputError } from '../core/errors.ts';
-import { FAILURES } from '../core/failures.ts';
-import { parseRecipe, type Recipe } from '../core/recipe.ts';
-import type { RunResult } from '../core/result.ts';
-import { suggestion } from '../core/suggestion.ts';
-import { planAfterStoreMove } from '../infra/log/moves.ts';
-import { findRun, requireRun } from '../infra/log/run-log.ts';
+import { parseRecipe, type Recipe } from '../core/recipe/recipe.ts';
+import { FAILURES } from '../core/runs/failures.ts';
+import type { RunResult } from '../core/runs/result.ts';
+import { suggestion } from '../core/text/suggestion.ts';
 import { namedRecipes, prefixesOf, type RawRecipe, withOverrides } from '../infra/recipe-files.ts';
-import { openStore } from '../infra/store/open-store.ts';
+import { planAfterStoreMove } from '../store/log/moves.ts';
+import { findRun, requireRun } from '../store/log/run-log.ts';
+import { openStore } from '../store/open-store.ts';
 import { overridesOf, workerSettingsOf } from './assignments.ts';
 import { describeResult } from './results.ts';
 import { type Needs, runToEnd, type Session, type SessionFlags } from './session.ts';
@@ -32,8 +32,8 @@ export async function dryRun(source: string, flags: RunFlags): Promise<void> {
     await requireLocal(await submissionOf(source, overridesOf(flags.set), flags.recipes), flags),
   );
   const [{ makePlan }, { previewPlan }, { withScratch }, { Access }] = await Promise.all([
-    import('../stages/plan/make-plan.ts'),
-    import('../stages/plan/preview.ts'),
+    import('../planning/make-plan.ts'),
+    import('../planning/preview.ts'),
     import('../infra/scratch.ts'),
     import('../infra/access.ts'),
   ]);

@@ -2,11 +2,11 @@
 import { RunFailedError } from '../client/errors.ts';
 import type { Run } from '../client/run.ts';
 import { connect, type Temper } from '../client/temper.ts';
-import { FAILURES, retryAdvice } from '../core/failures.ts';
-import type { RunResult } from '../core/result.ts';
-import { findRun } from '../infra/log/run-log.ts';
-import { resultOf, viewRun } from '../infra/log/run-view.ts';
-import { openStore } from '../infra/store/open-store.ts';
+import { FAILURES, retryAdvice } from '../core/runs/failures.ts';
+import type { RunResult } from '../core/runs/result.ts';
+import { findRun } from '../store/log/run-log.ts';
+import { resultOf, viewRun } from '../store/log/run-view.ts';
+import { openStore } from '../store/open-store.ts';
 import { workerSettingsOf } from './assignments.ts';
 import { follow } from './follow.ts';
 import type { TemporalFlags, WorkerFlags } from './options.ts';

@@ -1,5 +1,3 @@
-import type { Interval } from '../core/result.ts';
-import { formatDifference, formatScore } from '../core/scores.ts';
 import {
   describeSetting,
   type SeedMean,
@@ -8,7 +6,9 @@ import {
   type SweepSpec,
   seedsOf,
   settingsOf,
-} from '../core/sweep.ts';
+} from '../core/recipe/sweep.ts';
+import type { Interval } from '../core/runs/result.ts';
+import { formatDifference, formatScore } from '../core/runs/scores.ts';
 import { plural } from '../report/figures.ts';
 import { type SweepTable, sweepCaveats, sweepTables } from '../report/sweep-tables.ts';
 import { table } from './table.ts';

@@ -6,10 +6,10 @@ import type { Sweep } from '../client/sweep.ts';
 import { recipesOf, type SweepOptions, sweepSpecOf, withSweepUploads } from '../client/sweep-spec.ts';
 import type { Temper } from '../client/temper.ts';
 import { InputError, messageOf } from '../core/errors.ts';
-import { describeProgress } from '../core/progress.ts';
-import type { Grid, SweepSpec, SweepStatus } from '../core/sweep.ts';
+import type { Grid, SweepSpec, SweepStatus } from '../core/recipe/sweep.ts';
+import { describeProgress } from '../core/runs/progress.ts';
 import { withScratch } from '../infra/scratch.ts';
-import { openStore } from '../infra/store/open-store.ts';
+import { openStore } from '../store/open-store.ts';
 import { overridesOf, workerSettingsOf } from './assignments.ts';
 import { LiveLine } from './live-line.ts';
 import { needsOf, type RunFlags, requireLocal } from './running.ts';
@@ -47,7 +47,7 @@ async function localNeeds(spec: SweepSpec, flags: SweepFlags): Promise<Needs> {
 }
 
 async function dryRun(id: string, spec: SweepSpec, flags: SweepFlags): Promise<void> {
-  const { planSweep } = await import('../stages/plan/sweep.ts');
+  const { planSweep } = await import('../planning/sweep.ts');
   const host = {
     store: await openStore(flags.store),
     plugins: flags.plugin,

@@ -1,4 +1,4 @@
-import { printable } from '../core/printable.ts';
+import { printable } from '../core/text/printable.ts';
 
 /** Columns padded to their widest cell. */
 export function table(cells: readonly (readonly string[])[]): string {

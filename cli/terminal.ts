@@ -1,6 +1,6 @@
 /** All that a command prints passes through here, since datasets, models, servers and plug-ins all supply text to it. */
 import { StringDecoder } from 'node:string_decoder';
-import { printable } from '../core/printable.ts';
+import { printable } from '../core/text/printable.ts';
 import { withoutSecrets } from '../infra/secrets.ts';
 
 /** Writes to stderr as given. It is for the command's own cursor movements. */

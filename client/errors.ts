@@ -1,5 +1,5 @@
 import { ApplicationFailure, CancelledFailure, type WorkflowFailedError } from '@temporalio/client';
-import { FAILURES } from '../core/failures.ts';
+import { FAILURES } from '../core/runs/failures.ts';
 
 /** A run that did not complete. */
 export class RunFailedError extends Error {

@@ -1,15 +1,14 @@
 /** The SDK. Importing it loads neither TensorFlow nor the worker. */
-import type { Plugin } from '../core/plugin.ts';
-import { parseRecipe, type RecipeInput } from '../core/recipe.ts';
+import type { Plugin } from '../core/interfaces/plugin.ts';
+import { parseRecipe, type RecipeInput } from '../core/recipe/recipe.ts';
 
 /** For the `options` of a plug-in's verifiers, environments and methods. */
 export { z } from 'zod';
-export type { Question, Reply } from '../core/endpoint.ts';
-export type { Environment, Problem } from '../core/environment.ts';
 export { InputError } from '../core/errors.ts';
+export type { Question, Reply } from '../core/interfaces/endpoint.ts';
+export type { Environment, Problem } from '../core/interfaces/environment.ts';
 /** For a plug-in that asks a judge. */
-export { endWith, judgeMessages, readChoice, replyText } from '../core/judging.ts';
-export type { LiveStatus } from '../core/live.ts';
+export { endWith, judgeMessages, readChoice, replyText } from '../core/interfaces/judging.ts';
 export type {
   CollectContext,
   Decision,
@@ -19,18 +18,19 @@ export type {
   StepContext,
   Term,
   Update,
-} from '../core/method.ts';
-export type { Plugin } from '../core/plugin.ts';
-export type { Progress } from '../core/progress.ts';
+} from '../core/interfaces/method.ts';
+export type { Plugin } from '../core/interfaces/plugin.ts';
+export { defineTool, type Tool, type ToolInput } from '../core/interfaces/tool.ts';
+export type { Group, Trajectory } from '../core/interfaces/trajectory.ts';
+export type { Verdict, Verifier, VerifierInput } from '../core/interfaces/verifier.ts';
 export type { Random } from '../core/random.ts';
-export type { RecipeInput as Recipe } from '../core/recipe.ts';
-export type { Comparison, Evaluation, Interval, PromoteSummary, RunResult, StageResult } from '../core/result.ts';
-export type { SeedMean, SweepResult, SweepScore, SweepSetting, SweepStatus } from '../core/sweep.ts';
-export type { Message, Task } from '../core/task.ts';
-export { defineTool, type Tool, type ToolInput } from '../core/tool.ts';
-export type { Group, Trajectory } from '../core/trajectory.ts';
-export type { ToolCall, Turn } from '../core/transcript.ts';
-export type { Verdict, Verifier, VerifierInput } from '../core/verifier.ts';
+export type { RecipeInput as Recipe } from '../core/recipe/recipe.ts';
+export type { SeedMean, SweepResult, SweepScore, SweepSetting, SweepStatus } from '../core/recipe/sweep.ts';
+export type { Progress } from '../core/runs/progress.ts';
+export type { Comparison, Evaluation, Interval, PromoteSummary, RunResult, StageResult } from '../core/runs/result.ts';
+export type { LiveStatus } from '../core/temporal/live.ts';
+export type { Message, Task } from '../core/text/task.ts';
+export type { ToolCall, Turn } from '../core/text/transcript.ts';
 export { RunFailedError } from './errors.ts';
 export { Run, type RunUpdate } from './run.ts';
 export type { ScheduleInfo, ScheduleOptions, Schedules } from './schedules.ts';

@@ -10,9 +10,15 @@ import {
   WorkflowUpdateRPCTimeoutOrCancelledError,
 } from '@temporalio/client';
 import { InputError } from '../core/errors.ts';
-import { approvalWorkflowId, HANDED_OVER, type LiveStatus, SHARD_PROGRESS, type UpdateName } from '../core/live.ts';
-import type { Progress } from '../core/progress.ts';
-import type { RunResult } from '../core/result.ts';
+import type { Progress } from '../core/runs/progress.ts';
+import type { RunResult } from '../core/runs/result.ts';
+import {
+  approvalWorkflowId,
+  HANDED_OVER,
+  type LiveStatus,
+  SHARD_PROGRESS,
+  type UpdateName,
+} from '../core/temporal/live.ts';
 import { RunFailedError } from './errors.ts';
 
 export interface RunUpdate {

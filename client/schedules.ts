@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Client, ScheduleAlreadyRunning, ScheduleNotFoundError, ScheduleOverlapPolicy } from '@temporalio/client';
 import { InputError, messageOf } from '../core/errors.ts';
-import type { Overrides } from '../core/overrides.ts';
-import { parseRecipe } from '../core/recipe.ts';
-import { INPUT_FORMAT } from '../core/workflow-input.ts';
+import type { Overrides } from '../core/recipe/overrides.ts';
+import { parseRecipe } from '../core/recipe/recipe.ts';
+import { INPUT_FORMAT } from '../core/temporal/workflow-input.ts';
 import { type RecipeSource, submissionOf } from './submission.ts';
 
 export interface ScheduleOptions {

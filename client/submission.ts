@@ -2,8 +2,8 @@
 
 import { InputError } from '../core/errors.ts';
 import { canonicalJson } from '../core/json.ts';
-import type { Overrides } from '../core/overrides.ts';
-import { parseRecipe, type RecipeInput } from '../core/recipe.ts';
+import type { Overrides } from '../core/recipe/overrides.ts';
+import { parseRecipe, type RecipeInput } from '../core/recipe/recipe.ts';
 import { sha256 } from '../infra/files.ts';
 import {
   isFile,

@@ -1,10 +1,10 @@
 /** From what a user asks of a sweep to what the workflow is sent. */
 import { InputError, messageOf } from '../core/errors.ts';
-import { locationsOf } from '../core/locations.ts';
-import { applyOverrides } from '../core/overrides.ts';
-import { parseRecipe, type Recipe } from '../core/recipe.ts';
-import { explainIssues } from '../core/schema-issues.ts';
-import { describeSetting, type Grid, type SweepSpec, settingsOf, sweepInputSchema } from '../core/sweep.ts';
+import { locationsOf } from '../core/recipe/locations.ts';
+import { applyOverrides } from '../core/recipe/overrides.ts';
+import { parseRecipe, type Recipe } from '../core/recipe/recipe.ts';
+import { explainIssues } from '../core/recipe/schema-issues.ts';
+import { describeSetting, type Grid, type SweepSpec, settingsOf, sweepInputSchema } from '../core/recipe/sweep.ts';
 import { type RawRecipe, withAbsolutePaths, withOverrides } from '../infra/recipe-files.ts';
 import { defaultId, type RecipeSource, submissionOf } from './submission.ts';
 import type { ConnectOptions, StartOptions } from './temper.ts';

@@ -1,5 +1,5 @@
 import { type Client, WorkflowFailedError } from '@temporalio/client';
-import type { SweepResult, SweepStatus } from '../core/sweep.ts';
+import type { SweepResult, SweepStatus } from '../core/recipe/sweep.ts';
 import { RunFailedError } from './errors.ts';
 import { QUERY_TIME_LIMIT_MS, Run } from './run.ts';
 

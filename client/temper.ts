@@ -1,9 +1,9 @@
 import { Client, Connection, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
 import { ChangedRunError } from '../core/errors.ts';
-import { TASK_QUEUE } from '../core/job.ts';
-import type { Overrides } from '../core/overrides.ts';
-import type { SweepInput } from '../core/sweep.ts';
-import { INPUT_FORMAT, type PipelineInput } from '../core/workflow-input.ts';
+import type { Overrides } from '../core/recipe/overrides.ts';
+import type { SweepInput } from '../core/recipe/sweep.ts';
+import { TASK_QUEUE } from '../core/temporal/job.ts';
+import { INPUT_FORMAT, type PipelineInput } from '../core/temporal/workflow-input.ts';
 import {
   clientOptions,
   connectionSettings,

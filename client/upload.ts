@@ -1,15 +1,15 @@
 import { existsSync } from 'node:fs';
 import { basename, dirname, isAbsolute, join, relative } from 'node:path';
-import type { PinnedFile } from '../core/dataset-spec.ts';
-import { type Location, locationsOf } from '../core/locations.ts';
+import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
+import { type Location, locationsOf } from '../core/recipe/locations.ts';
 import { Access, filesUnder } from '../infra/access.ts';
 import { sha256OfFile } from '../infra/files.ts';
 import type { RawRecipe } from '../infra/recipe-files.ts';
-import { DEFAULT_STORE, defaultStore, openStore } from '../infra/store/open-store.ts';
-import { patiently } from '../infra/store/patience.ts';
-import { isServed } from '../infra/store/served.ts';
-import type { Store } from '../infra/store/store.ts';
 import { connectionSettings, type TemporalTarget } from '../infra/temporal/connection.ts';
+import { DEFAULT_STORE, defaultStore, openStore } from '../store/open-store.ts';
+import { patiently } from '../store/patience.ts';
+import { isServed } from '../store/served.ts';
+import type { Store } from '../store/store.ts';
 import { hashOf } from './submission.ts';
 
 type LocalFile = Pick<PinnedFile, 'location' | 'version'>;

@@ -1,6 +1,6 @@
 /** One-line accounts of results, shared by the terminal, the Temporal UI and the report. */
-import { formatMean } from './progress.ts';
-import type { ExtrapolateSummary, MergeSummary, PromoteSummary, StageResult } from './result.ts';
+import { formatMean } from './runs/progress.ts';
+import type { ExtrapolateSummary, MergeSummary, PromoteSummary, StageResult } from './runs/result.ts';
 
 export function formatBytes(bytes: number): string {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(1, bytes)) / 3));

@@ -1,5 +1,5 @@
 import { Random } from './random.ts';
-import type { Interval } from './result.ts';
+import type { Interval } from './runs/result.ts';
 
 const Z_95 = 1.959964;
 const RESAMPLES = 10_000;

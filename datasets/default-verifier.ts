@@ -1,10 +1,10 @@
 /** What a dataset leaves unsaid about its verifier: which one it is, and where the databases of `sql` are. */
 import { existsSync } from 'node:fs';
 import { isAbsolute, join, parse } from 'node:path';
-import type { PinnedDataset, PinnedFile } from '../core/dataset-spec.ts';
+import { type VerifierSpec, verifierUses } from '../core/interfaces/verifier.ts';
 import { Random } from '../core/random.ts';
-import type { Task } from '../core/task.ts';
-import { type VerifierSpec, verifierUses } from '../core/verifier.ts';
+import type { PinnedDataset, PinnedFile } from '../core/recipe/dataset-spec.ts';
+import type { Task } from '../core/text/task.ts';
 import type { Access } from '../infra/access.ts';
 import { ownVerifier } from './layouts/checks.ts';
 import { choicesOf } from './layouts/choices.ts';

@@ -1,5 +1,5 @@
-import type { DatasetSpec, PinnedDataset, PinnedFile } from '../core/dataset-spec.ts';
 import { InputError } from '../core/errors.ts';
+import type { DatasetSpec, PinnedDataset, PinnedFile } from '../core/recipe/dataset-spec.ts';
 import type { Access } from '../infra/access.ts';
 import { fixedPart, sourceOf } from './sources/source.ts';
 

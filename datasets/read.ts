@@ -1,7 +1,7 @@
 import { stat } from 'node:fs/promises';
-import type { DatasetSpec, PinnedDataset, PinnedFile } from '../core/dataset-spec.ts';
 import { InputError } from '../core/errors.ts';
-import type { Task } from '../core/task.ts';
+import type { DatasetSpec, PinnedDataset, PinnedFile } from '../core/recipe/dataset-spec.ts';
+import type { Task } from '../core/text/task.ts';
 import { readRecords } from './formats/file.ts';
 import type { FileRecord } from './formats/record.ts';
 import { HashTable, hashText } from './hashing.ts';

@@ -1,5 +1,5 @@
 import { InputError } from '../core/errors.ts';
-import type { Message } from '../core/task.ts';
+import type { Message } from '../core/text/task.ts';
 
 export type Row = Record<string, unknown>;
 

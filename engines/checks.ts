@@ -1,6 +1,7 @@
 /** What every engine checks before it computes. A GPU would read a token out of range as zeros, in silence. */
-import type { AdamSettings, MicroBatching, SampleRequest, Sequence } from '../core/engine.ts';
+
 import { InputError } from '../core/errors.ts';
+import type { AdamSettings, MicroBatching, SampleRequest, Sequence } from '../core/interfaces/engine.ts';
 
 export interface Limits {
   vocabulary: number;

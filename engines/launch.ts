@@ -1,7 +1,8 @@
 /** How a process gets an engine. Importing this file loads none. */
-import type { Device, Engine, Fingerprint } from '../core/engine.ts';
-import type { LaunchSpec } from '../core/engine-spec.ts';
+
 import { InputError, messageOf } from '../core/errors.ts';
+import type { Device, Engine, Fingerprint } from '../core/interfaces/engine.ts';
+import type { LaunchSpec } from '../core/recipe/engine-spec.ts';
 import { hasNvidiaGpu } from '../infra/toolchain/gpu.ts';
 import { findTensorflow } from '../infra/toolchain/tensorflow.ts';
 import { askedBackend } from './tfjs/backend.ts';

@@ -1,5 +1,5 @@
 /** How a call's sequences are divided into forward passes. Shapes affect rounding, so only lengths decide. */
-import type { MicroBatching, Sequence } from '../core/engine.ts';
+import type { MicroBatching, Sequence } from '../core/interfaces/engine.ts';
 
 /** No token after the last target's context is computed. */
 const lengthOf = ({ positions }: Sequence): number => positions.reduce((last, own) => Math.max(last, own), 0);

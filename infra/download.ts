@@ -4,8 +4,8 @@ import { createReadStream } from 'node:fs';
 import { lstat, mkdir, open, readdir, rename, rm, stat, symlink } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { PinnedFile } from '../core/dataset-spec.ts';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
+import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
 
 export interface Remote {
   /** The bytes from `offset` on. A server that cannot skip gives them all, and says so by `offset`. */

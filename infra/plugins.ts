@@ -1,6 +1,6 @@
 import { pathToFileURL } from 'node:url';
 import { InputError, messageOf } from '../core/errors.ts';
-import type { Plugin } from '../core/plugin.ts';
+import type { Plugin } from '../core/interfaces/plugin.ts';
 import { pluginHash } from './plugin-hash.ts';
 
 const KINDS = { verifiers: 'verifier', environments: 'environment', methods: 'method', tools: 'tool' } as const;

@@ -3,8 +3,8 @@ import { readdir, readFile } from 'node:fs/promises';
 import { basename, dirname, extname, isAbsolute, join, resolve } from 'node:path';
 import { parse } from 'yaml';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
-import { locationsOf } from '../core/locations.ts';
-import { applyOverrides, type Overrides } from '../core/overrides.ts';
+import { locationsOf } from '../core/recipe/locations.ts';
+import { applyOverrides, type Overrides } from '../core/recipe/overrides.ts';
 import type { Access } from './access.ts';
 import { packageRoot } from './own-modules.ts';
 

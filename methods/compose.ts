@@ -1,5 +1,5 @@
-import type { HookName, Hooks } from '../core/method.ts';
-import type { TrainingSettings } from '../core/plan.ts';
+import type { HookName, Hooks } from '../core/interfaces/method.ts';
+import type { TrainingSettings } from '../core/runs/plan.ts';
 import { groupAdvantages } from './advantages/grpo.ts';
 import { overTokens } from './aggregation/token-mean.ts';
 import { oneUpdate } from './batching/one-update.ts';

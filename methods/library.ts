@@ -1,4 +1,4 @@
-import type { Method } from '../core/method.ts';
+import type { Method } from '../core/interfaces/method.ts';
 import { advantages } from './advantages/index.ts';
 import { aggregation } from './aggregation/index.ts';
 import { batching } from './batching/index.ts';

@@ -1,10 +1,10 @@
 import { z } from 'zod';
 import { InputError } from '../core/errors.ts';
-import type { HookName, Method } from '../core/method.ts';
-import { parseOptions } from '../core/options.ts';
-import type { TrainingSettings } from '../core/plan.ts';
-import type { MethodUse } from '../core/stage-specs.ts';
-import { suggestion } from '../core/suggestion.ts';
+import type { HookName, Method } from '../core/interfaces/method.ts';
+import { parseOptions } from '../core/recipe/options.ts';
+import type { MethodUse } from '../core/recipe/stage-spec.ts';
+import type { TrainingSettings } from '../core/runs/plan.ts';
+import { suggestion } from '../core/text/suggestion.ts';
 import { library } from './library.ts';
 
 const ours = Object.values(library).flat();

@@ -1,8 +1,8 @@
 /** What most methods do to groups and their trajectories. Nothing here changes its argument. */
-import type { ModelRole, StepContext, Term, Update } from '../core/method.ts';
+import type { ModelRole, StepContext, Term, Update } from '../core/interfaces/method.ts';
+import type { Assignment, Group, Trajectory } from '../core/interfaces/trajectory.ts';
+import { CUT_OFF_VERDICT } from '../core/interfaces/verifier.ts';
 import { mean, sum } from '../core/statistics.ts';
-import type { Assignment, Group, Trajectory } from '../core/trajectory.ts';
-import { CUT_OFF_VERDICT } from '../core/verifier.ts';
 
 export const trajectoriesOf = (holders: readonly (Group | Term)[]): Trajectory[] =>
   holders.flatMap((holder) => holder.trajectories);

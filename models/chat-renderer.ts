@@ -3,11 +3,12 @@
  * calls and the list of tools, and most skip in silence what they do not know. So each is first tried on probe
  * messages, and what it cannot write is given to it as plain text.
  */
-import { ConversationError } from '../core/chat-format.ts';
-import type { Message } from '../core/task.ts';
-import { leadingReasoning } from '../core/thinking.ts';
-import type { ToolSchema } from '../core/tool.ts';
-import type { ToolCall } from '../core/transcript.ts';
+
+import type { ToolSchema } from '../core/interfaces/tool.ts';
+import { ConversationError } from '../core/text/chat-format.ts';
+import type { Message } from '../core/text/task.ts';
+import { leadingReasoning } from '../core/text/thinking.ts';
+import type { ToolCall } from '../core/text/transcript.ts';
 import type { Render, TemplateMessage } from './chat-template.ts';
 import { plain, plainInstructions, spaced } from './tool-dialects.ts';
 

@@ -5,7 +5,7 @@
  * so one sequence serves every turn. Others rewrite history: Qwen3's drops the reasoning of earlier turns, and
  * gpt-oss's ends them with another token. A turn that is rewritten gets a sequence of its own, in which it is the last.
  */
-import type { Segment } from '../core/chat-format.ts';
+import type { Segment } from '../core/text/chat-format.ts';
 import { commonLength, type WrittenTurn } from './chat-turns.ts';
 import type { ModelTokenizer } from './tokenizer.ts';
 

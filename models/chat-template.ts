@@ -1,7 +1,7 @@
 import { Template } from '@huggingface/jinja';
-import { ConversationError } from '../core/chat-format.ts';
-import type { ChatSpec } from '../core/chat-spec.ts';
 import { InputError, messageOf } from '../core/errors.ts';
+import type { ChatSpec } from '../core/recipe/chat-spec.ts';
+import { ConversationError } from '../core/text/chat-format.ts';
 import { PRINT_FUNCTION, printAsPython, pythonStr } from './jinja-printing.ts';
 import type { ModelTokenizer } from './tokenizer.ts';
 

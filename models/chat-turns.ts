@@ -1,8 +1,9 @@
 /** The text of an assistant's turn in a model's own format: how it ends, and where its reasoning and calls go. */
-import { ConversationError } from '../core/chat-format.ts';
+
 import { InputError } from '../core/errors.ts';
-import type { Message } from '../core/task.ts';
-import { leadingReasoning, withReasoning } from '../core/thinking.ts';
+import { ConversationError } from '../core/text/chat-format.ts';
+import type { Message } from '../core/text/task.ts';
+import { leadingReasoning, withReasoning } from '../core/text/thinking.ts';
 import { type ChatRenderer, probe, unlessRefused } from './chat-renderer.ts';
 import type { ModelTokenizer } from './tokenizer.ts';
 

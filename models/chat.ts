@@ -1,6 +1,6 @@
-import type { ChatFormat, Segment, ToolFormat } from '../core/chat-format.ts';
-import type { ChatSpec } from '../core/chat-spec.ts';
-import type { Message } from '../core/task.ts';
+import type { ChatSpec } from '../core/recipe/chat-spec.ts';
+import type { ChatFormat, Segment, ToolFormat } from '../core/text/chat-format.ts';
+import type { Message } from '../core/text/task.ts';
 import { ChatRenderer, type RendererOptions } from './chat-renderer.ts';
 import { maskedTexts, segmentsAt } from './chat-sequences.ts';
 import { compileTemplate } from './chat-template.ts';

@@ -1,9 +1,10 @@
 /** A model's text over several turns. Each piece is tokenised alone, so what was sampled is never tokenised again. */
-import type { ChatFormat, Segment, ToolFormat, TurnFormat } from '../core/chat-format.ts';
+
 import { InputError } from '../core/errors.ts';
-import type { Message } from '../core/task.ts';
-import { splitThinking } from '../core/thinking.ts';
-import { readTranscript, type Turn } from '../core/transcript.ts';
+import type { ChatFormat, Segment, ToolFormat, TurnFormat } from '../core/text/chat-format.ts';
+import type { Message } from '../core/text/task.ts';
+import { splitThinking } from '../core/text/thinking.ts';
+import { readTranscript, type Turn } from '../core/text/transcript.ts';
 import { type ChatRenderer, probe, type RendererOptions, unlessRefused } from './chat-renderer.ts';
 import { specialTokensIn, type TurnWriter } from './chat-turns.ts';
 import type { ModelTokenizer } from './tokenizer.ts';

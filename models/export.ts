@@ -1,7 +1,7 @@
 import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { ChatSpec } from '../core/chat-spec.ts';
 import { InputError } from '../core/errors.ts';
+import type { ChatSpec } from '../core/recipe/chat-spec.ts';
 import { adapterConfigFile, adapterWeightsFile } from './adapter.ts';
 import { loadChatFormat } from './chat.ts';
 import { templateSource } from './chat-template.ts';

@@ -1,5 +1,5 @@
-import type { PinnedFile } from '../core/dataset-spec.ts';
 import { InputError } from '../core/errors.ts';
+import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
 import type { Access } from '../infra/access.ts';
 import type { Remote } from '../infra/download.ts';
 import { atCommit, hubRemote, listFiles, requireReadable } from '../infra/hub-repository.ts';

@@ -1,8 +1,8 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
-import type { InitSpec } from '../core/model-spec.ts';
 import { Random } from '../core/random.ts';
+import type { InitSpec } from '../core/recipe/model-spec.ts';
 import { architectureOf, tensorShapes } from './architecture.ts';
 import { byteChatTemplate, byteTokenizer, byteTokenizerConfig, byteVocabulary, endToken } from './byte-tokenizer.ts';
 import { type JsonObject, writeJson } from './json-file.ts';

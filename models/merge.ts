@@ -1,6 +1,6 @@
 /** Several models of one lineage made into one, tensor by tensor. None is ever held whole. */
 import { seedOf, uniformAt } from '../core/random.ts';
-import type { MergeMethod } from '../core/stage-specs.ts';
+import type { MergeMethod } from '../core/recipe/stage-spec.ts';
 import { sum } from '../core/statistics.ts';
 import { type CheckpointSet, openCheckpointSet } from './checkpoint-set.ts';
 import { readChunks } from './chunks.ts';

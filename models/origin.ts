@@ -1,4 +1,4 @@
-import type { PinnedFile } from '../core/dataset-spec.ts';
+import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
 
 /** Where a model comes from: a folder, the hub or S3. */
 export interface Origin {

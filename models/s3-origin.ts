@@ -1,8 +1,8 @@
-import type { PinnedFile } from '../core/dataset-spec.ts';
 import { InputError, messageOf } from '../core/errors.ts';
+import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
 import type { Access } from '../infra/access.ts';
 import { changedMessage, type Remote } from '../infra/download.ts';
-import { createS3Client, parseS3Url } from '../infra/store/s3-client.ts';
+import { createS3Client, parseS3Url } from '../store/s3-client.ts';
 import type { Origin } from './origin.ts';
 
 export async function s3Origin(url: string, access: Access): Promise<Origin> {

@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { isAbsolute, join, resolve } from 'node:path';
-import type { PinnedFile } from '../core/dataset-spec.ts';
 import { InputError } from '../core/errors.ts';
-import type { PinnedModel } from '../core/pinned-model.ts';
+import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
+import type { PinnedModel } from '../core/recipe/pinned-model.ts';
 import type { Access } from '../infra/access.ts';
 import { changedMessage, ensureDownloaded, type Remote } from '../infra/download.ts';
 import { cachePath, sha256 } from '../infra/files.ts';

@@ -1,7 +1,8 @@
 /** How each family of models writes a tool call. */
+
+import type { ToolSchema } from '../core/interfaces/tool.ts';
 import { isRecord } from '../core/json.ts';
-import type { ToolSchema } from '../core/tool.ts';
-import { jsonObjectIn, type ToolCall } from '../core/transcript.ts';
+import { jsonObjectIn, type ToolCall } from '../core/text/transcript.ts';
 
 export interface Dialect {
   name: string;

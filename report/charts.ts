@@ -1,7 +1,7 @@
 /** SVG drawn ahead of time, so that the page needs no script. Colours are CSS variables, and follow the theme. */
 import * as Plot from '@observablehq/plot';
 import { parseHTML } from 'linkedom/worker';
-import type { Interval } from '../core/result.ts';
+import type { Interval } from '../core/runs/result.ts';
 import { brief } from './figures.ts';
 import { Html, html } from './html.ts';
 import type { Bucket } from './metrics.ts';

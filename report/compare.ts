@@ -1,15 +1,15 @@
 /** Runs side by side. Each is compared with the first, problem by problem where that is fair. */
 import { InputError } from '../core/errors.ts';
 import { canonicalJson, changesBetween } from '../core/json.ts';
-import { type Recipe, stageNames } from '../core/recipe.ts';
-import type { AnsweredProblem, Comparison, Evaluation, StageResult } from '../core/result.ts';
-import { compareAnswers } from '../core/scores.ts';
-import { parseModelRef } from '../core/stored-model.ts';
-import { suggestion } from '../core/suggestion.ts';
-import { resolveModel } from '../infra/log/aliases.ts';
-import { type RunView, stageResultOf, viewRun } from '../infra/log/run-view.ts';
-import { readJsonBlob } from '../infra/store/blobs.ts';
-import type { Store } from '../infra/store/store.ts';
+import { type Recipe, stageNames } from '../core/recipe/recipe.ts';
+import type { AnsweredProblem, Comparison, Evaluation, StageResult } from '../core/runs/result.ts';
+import { compareAnswers } from '../core/runs/scores.ts';
+import { parseModelRef } from '../core/runs/stored-model.ts';
+import { suggestion } from '../core/text/suggestion.ts';
+import { readJsonBlob } from '../store/blobs.ts';
+import { resolveModel } from '../store/log/aliases.ts';
+import { type RunView, stageResultOf, viewRun } from '../store/log/run-view.ts';
+import type { Store } from '../store/store.ts';
 import { type Scoreboard, type ScoredModel, scoreboardsOf } from './scoreboards.ts';
 
 export interface SideBySide {

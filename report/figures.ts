@@ -1,5 +1,5 @@
 /** Numbers and times as the report prints them. */
-import type { Comparison, Interval } from '../core/result.ts';
+import type { Comparison, Interval } from '../core/runs/result.ts';
 import { badge, type Html, html } from './html.ts';
 
 export const count = (value: number): string => Math.round(value).toLocaleString('en-US');

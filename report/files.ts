@@ -1,5 +1,5 @@
-import type { RunView } from '../infra/log/run-view.ts';
-import type { Store } from '../infra/store/store.ts';
+import type { RunView } from '../store/log/run-view.ts';
+import type { Store } from '../store/store.ts';
 import { metricFiles, readHistories } from './metrics.ts';
 import { reportPage } from './page.ts';
 

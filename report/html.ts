@@ -1,4 +1,4 @@
-import { printable } from '../core/printable.ts';
+import { printable } from '../core/text/printable.ts';
 
 /** Markup that is safe to place in a page. Anything else that goes through `html` is escaped, so model text stays text. */
 export class Html {

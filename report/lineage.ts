@@ -7,13 +7,13 @@ import {
   type Plan,
   type PlannedStage,
   type TrainingSettings,
-} from '../core/plan.ts';
-import type { StageOutput } from '../core/records.ts';
-import { ADAPTER_FILE, modelRef, parseModelRef, type StoredModel } from '../core/stored-model.ts';
-import { resolveModel } from '../infra/log/aliases.ts';
-import { stageState } from '../infra/log/log-state.ts';
-import { findRun } from '../infra/log/run-log.ts';
-import type { Store } from '../infra/store/store.ts';
+} from '../core/runs/plan.ts';
+import type { StageOutput } from '../core/runs/records.ts';
+import { ADAPTER_FILE, modelRef, parseModelRef, type StoredModel } from '../core/runs/stored-model.ts';
+import { resolveModel } from '../store/log/aliases.ts';
+import { stageState } from '../store/log/log-state.ts';
+import { findRun } from '../store/log/run-log.ts';
+import type { Store } from '../store/store.ts';
 
 export interface LineageEntry {
   ref: string;

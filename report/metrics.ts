@@ -1,10 +1,10 @@
 /** The numbers that training journalled, step by step. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { AppliedControl } from '../core/controls.ts';
-import { isTraining } from '../core/plan.ts';
-import type { Metrics } from '../core/records.ts';
-import { type Journal, type RunView, readJournal, type StageView } from '../infra/log/run-view.ts';
-import type { Store } from '../infra/store/store.ts';
+import type { AppliedControl } from '../core/runs/controls.ts';
+import { isTraining } from '../core/runs/plan.ts';
+import type { Metrics } from '../core/runs/records.ts';
+import { type Journal, type RunView, readJournal, type StageView } from '../store/log/run-view.ts';
+import type { Store } from '../store/store.ts';
 import { EVENTS_FILE, firstEvent, scalarEvents } from './tensorboard.ts';
 
 export interface StepMetrics {

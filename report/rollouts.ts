@@ -1,14 +1,14 @@
 /** What the model wrote, in training or in an evaluation, one record for each answer. */
 import { InputError } from '../core/errors.ts';
-import { isTraining } from '../core/plan.ts';
-import type { Answer, AnsweredProblem } from '../core/result.ts';
-import { suggestion } from '../core/suggestion.ts';
-import type { Message } from '../core/task.ts';
-import type { Group, Trajectory } from '../core/trajectory.ts';
-import type { Verdict } from '../core/verifier.ts';
-import { type Journal, type RunView, readJournal, type StageView } from '../infra/log/run-view.ts';
-import { readJsonBlob } from '../infra/store/blobs.ts';
-import type { Store } from '../infra/store/store.ts';
+import type { Group, Trajectory } from '../core/interfaces/trajectory.ts';
+import type { Verdict } from '../core/interfaces/verifier.ts';
+import { isTraining } from '../core/runs/plan.ts';
+import type { Answer, AnsweredProblem } from '../core/runs/result.ts';
+import { suggestion } from '../core/text/suggestion.ts';
+import type { Message } from '../core/text/task.ts';
+import { readJsonBlob } from '../store/blobs.ts';
+import { type Journal, type RunView, readJournal, type StageView } from '../store/log/run-view.ts';
+import type { Store } from '../store/store.ts';
 
 export interface RolloutQuery {
   stage?: string;

@@ -1,7 +1,7 @@
-import type { BlobRef } from '../core/blob.ts';
-import type { EvaluateSettings, ProblemSet } from '../core/plan.ts';
-import type { Comparison, Evaluation } from '../core/result.ts';
-import type { RunView } from '../infra/log/run-view.ts';
+import type { BlobRef } from '../core/runs/blob.ts';
+import type { EvaluateSettings, ProblemSet } from '../core/runs/plan.ts';
+import type { Comparison, Evaluation } from '../core/runs/result.ts';
+import type { RunView } from '../store/log/run-view.ts';
 
 /** A mixture of logits has no weights, so its name stands for their checksum. */
 export type ScoredModel = Evaluation & { sha256?: string; answers: BlobRef; isMixture: boolean };

@@ -1,15 +1,15 @@
-import type { Interval } from '../core/result.ts';
 import {
   describeSetting,
   type SeedMean,
   type SweepComparison,
   type SweepReportJob,
   type SweepResult,
-} from '../core/sweep.ts';
+} from '../core/recipe/sweep.ts';
+import type { Interval } from '../core/runs/result.ts';
 import { sha256 } from '../infra/files.ts';
-import { escapeName } from '../infra/store/keys.ts';
-import { patiently } from '../infra/store/patience.ts';
-import type { Store } from '../infra/store/store.ts';
+import { escapeName } from '../store/keys.ts';
+import { patiently } from '../store/patience.ts';
+import type { Store } from '../store/store.ts';
 import { intervalChart } from './charts.ts';
 import { difference, percent, plural, points, score, verdictBadge } from './figures.ts';
 import { badge, type Content, figure, type Html, html, list, note, table } from './html.ts';

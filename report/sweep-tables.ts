@@ -1,5 +1,5 @@
 /** What the terminal and the page both show of a sweep. */
-import { describePath, describeValue, type SweepComparison, type SweepScore } from '../core/sweep.ts';
+import { describePath, describeValue, type SweepComparison, type SweepScore } from '../core/recipe/sweep.ts';
 
 export interface SweepTable {
   dataset: string;

@@ -1,8 +1,5 @@
 /** The settings of a sweep against each other. The seed is the unit: each run gives one number for each dataset. */
 import { canonicalJson } from '../core/json.ts';
-import { isTraining, type Plan } from '../core/plan.ts';
-import type { Comparison } from '../core/result.ts';
-import { seedMean } from '../core/seed-statistics.ts';
 import {
   type SeedMean,
   type SweepComparison,
@@ -10,11 +7,14 @@ import {
   type SweepScore,
   type SweepSetting,
   settingsOf,
-} from '../core/sweep.ts';
-import { findRun } from '../infra/log/run-log.ts';
-import { unlessDamaged } from '../infra/store/blobs.ts';
-import type { Store } from '../infra/store/store.ts';
+} from '../core/recipe/sweep.ts';
+import { isTraining, type Plan } from '../core/runs/plan.ts';
+import type { Comparison } from '../core/runs/result.ts';
+import { unlessDamaged } from '../store/blobs.ts';
+import { findRun } from '../store/log/run-log.ts';
+import type { Store } from '../store/store.ts';
 import { pairOf, type Side, sideOf } from './compare.ts';
+import { seedMean } from './seed-statistics.ts';
 
 /** A setting's completed runs, by seed. */
 type Sides = Map<number, Side>;

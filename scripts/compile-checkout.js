@@ -18,7 +18,7 @@ import { fileURLToPath } from 'node:url';
 const root = fileURLToPath(new URL('..', import.meta.url));
 const versions = join(root, '.compiled');
 const SOURCE_FOLDERS =
-  'activities cli client core datasets engines infra methods models report stages verifiers workers workflows';
+  'activities attempts cli client core datasets engines infra methods models planning report sampling stages store training verifiers workers workflows';
 const KEPT_MS = 30 * 24 * 3600 * 1000;
 const KEPT_VERSIONS = 100;
 

@@ -2,9 +2,9 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
-import { judgedSteps } from '../core/judged-steps.ts';
-import { formatLimit } from '../core/limits.ts';
-import type { Method, Need, Source } from '../core/method.ts';
+import type { Method, Need, Source } from '../core/interfaces/method.ts';
+import { formatLimit } from '../core/recipe/limits.ts';
+import { judgedSteps } from '../datasets/curation/judged-step-options.ts';
 import { episodeEnvironments } from '../datasets/environments/registry.ts';
 import { library } from '../methods/library.ts';
 import { strategies } from '../methods/strategies/index.ts';

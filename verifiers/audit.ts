@@ -1,5 +1,5 @@
-import type { Task } from '../core/task.ts';
-import { type Verdict, type VerifierSpec, verifierUses } from '../core/verifier.ts';
+import { type Verdict, type VerifierSpec, verifierUses } from '../core/interfaces/verifier.ts';
+import type { Task } from '../core/text/task.ts';
 import { JUDGE_PROBES, type Probe, probesFor } from './audit/probes.ts';
 
 export interface AuditCounts {

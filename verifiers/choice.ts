@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Verifier } from '../core/verifier.ts';
+import type { Verifier } from '../core/interfaces/verifier.ts';
 import { cuePattern } from './answer-cues.ts';
 import { type AnswerReader, ending, finalAnswers } from './final-answer.ts';
 import { type ListedOptions, listedOptions } from './listed-options.ts';

@@ -1,4 +1,4 @@
-import type { Verdict, VerifierUse } from '../core/verifier.ts';
+import type { Verdict, VerifierUse } from '../core/interfaces/verifier.ts';
 
 /** Several verifiers' verdicts on one response: the weighted mean reward, and correct only if every one is. */
 export function combine(uses: readonly VerifierUse[], verdicts: readonly Verdict[]): Verdict {

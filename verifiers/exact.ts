@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { finalAnswer } from '../core/extract.ts';
-import type { Verifier } from '../core/verifier.ts';
+import type { Verifier } from '../core/interfaces/verifier.ts';
+import { finalAnswer } from '../core/text/extract.ts';
 import { cuePattern } from './answer-cues.ts';
 import { type AnswerReader, finalAnswers, HEDGE } from './final-answer.ts';
 

@@ -3,7 +3,7 @@
  * mark, or else the last statement such as "the answer is". Each verifier supplies a reader for its kind of answer.
  * A response that hedges gives several answers and one that takes its answer back gives none, so neither is rewarded.
  */
-import { type MarkedAnswer, markedAnswers } from '../core/extract.ts';
+import { type MarkedAnswer, markedAnswers } from '../core/text/extract.ts';
 import { withoutRejected } from './answer-cues.ts';
 
 export interface AnswerReader {

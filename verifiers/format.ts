@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Thought } from '../core/thinking.ts';
+import type { Thought } from '../core/text/thinking.ts';
 
 const follows = (text: string, first: string, second: string): boolean =>
   text.includes(first) && text.includes(second, text.indexOf(first) + first.length);

@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { type Question, questionSchema, type Reply } from '../core/endpoint.ts';
 import { messageOf } from '../core/errors.ts';
+import { type Question, questionSchema, type Reply } from '../core/interfaces/endpoint.ts';
+import { UnreadableReply } from '../core/interfaces/judging.ts';
+import type { Verdict, Verifier, VerifierInput } from '../core/interfaces/verifier.ts';
 import { canonicalJson } from '../core/json.ts';
-import { UnreadableReply } from '../core/judging.ts';
-import { splitThinking } from '../core/thinking.ts';
-import type { Verdict, Verifier, VerifierInput } from '../core/verifier.ts';
+import { splitThinking } from '../core/text/thinking.ts';
 import { withoutSecrets } from '../infra/secrets.ts';
 import { formatProblem, formatSchema } from './format.ts';
 import { SandboxError } from './sandbox/error.ts';

@@ -1,5 +1,5 @@
-import type { Ask } from '../core/endpoint.ts';
-import { type Verdict, type VerifierSpec, type VerifierUse, verifierUses } from '../core/verifier.ts';
+import type { Ask } from '../core/interfaces/endpoint.ts';
+import { type Verdict, type VerifierSpec, type VerifierUse, verifierUses } from '../core/interfaces/verifier.ts';
 import { combine } from './combine.ts';
 import { type Case, errorVerdict, type Graded, questionKey } from './grade.ts';
 import { VerifierPool } from './pool.ts';

@@ -1,4 +1,4 @@
-import type { Message } from '../core/task.ts';
+import type { Message } from '../core/text/task.ts';
 
 /** The text of each option by its letter. */
 export type ListedOptions = Map<string, string>;

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { judgeOption } from '../core/endpoint.ts';
-import type { Environment } from '../core/environment.ts';
 import { InputError } from '../core/errors.ts';
-import { parseOptions } from '../core/options.ts';
-import { type Verifier, type VerifierSpec, type VerifierUse, verifierUses } from '../core/verifier.ts';
+import { judgeOption } from '../core/interfaces/endpoint.ts';
+import type { Environment } from '../core/interfaces/environment.ts';
+import { type Verifier, type VerifierSpec, type VerifierUse, verifierUses } from '../core/interfaces/verifier.ts';
+import { parseOptions } from '../core/recipe/options.ts';
 import { environments, episodeEnvironments } from '../datasets/environments/registry.ts';
 import { loadPlugins } from '../infra/plugins.ts';
 import { type Check, commonOptions } from './grade.ts';

@@ -1,6 +1,6 @@
 import { InputError } from '../core/errors.ts';
-import type { Message } from '../core/task.ts';
-import type { Verdict, VerifierSpec } from '../core/verifier.ts';
+import type { Verdict, VerifierSpec } from '../core/interfaces/verifier.ts';
+import type { Message } from '../core/text/task.ts';
 import { readRecords } from '../datasets/formats/file.ts';
 import type { FileRecord } from '../datasets/formats/record.ts';
 import { answerAndTraces } from '../datasets/layouts/answer.ts';

@@ -1,6 +1,6 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { codeOf, InputError } from '../core/errors.ts';
-import type { Verdict } from '../core/verifier.ts';
+import type { Verdict } from '../core/interfaces/verifier.ts';
 import { ownProgram } from '../infra/own-modules.ts';
 import { SandboxError } from './sandbox/error.ts';
 import type { Batch, Reply } from './worker.ts';

@@ -1,7 +1,7 @@
 /** The process in which a pool's checks run, one at a time. Its arguments are its parent's id and the plug-in files. */
 import { Worker } from 'node:worker_threads';
 import { messageOf } from '../core/errors.ts';
-import type { Verdict, VerifierUse } from '../core/verifier.ts';
+import type { Verdict, VerifierUse } from '../core/interfaces/verifier.ts';
 import { type Case, type Check, grade } from './grade.ts';
 import { loadCheck } from './registry.ts';
 

@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
+import { glob } from 'tinyglobby';
 import { cachePath, sha256 } from '../infra/files.ts';
 import { ownModule } from '../infra/own-modules.ts';
 
@@ -12,8 +13,9 @@ const BUNDLED_PACKAGES = ['@temporalio/workflow', 'zod'];
 async function sourceHash(): Promise<string> {
   const require = createRequire(import.meta.url);
   const parts: string[] = BUNDLED_PACKAGES.map((name) => require(`${name}/package.json`).version);
-  for (const folder of [ownModule('workflows/index'), ownModule('core/job')].map(dirname)) {
-    for (const name of (await readdir(folder)).sort()) parts.push(name, await readFile(join(folder, name), 'utf8'));
+  for (const folder of [ownModule('workflows/index'), ownModule('core/errors')].map(dirname)) {
+    for (const name of (await glob('**', { cwd: folder })).sort())
+      parts.push(name, await readFile(join(folder, name), 'utf8'));
   }
   return sha256(parts.join('\0'));
 }

@@ -1,5 +1,5 @@
 import { Runtime } from '@temporalio/worker';
-import type { Progress } from '../core/progress.ts';
+import type { Progress } from '../core/runs/progress.ts';
 
 const GAUGES = {
   step: 'temper_step',

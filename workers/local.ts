@@ -1,7 +1,8 @@
 /** `temper-pipeline/local`: a Temporal server and both workers in this process, for scripts and tests. */
-import { defaultStore, openStore } from '../infra/store/open-store.ts';
-import { markServed } from '../infra/store/served.ts';
+
 import { type LocalServerOptions, startLocalServer } from '../infra/temporal/local-server.ts';
+import { defaultStore, openStore } from '../store/open-store.ts';
+import { markServed } from '../store/served.ts';
 import { startWorkers, type WorkerSettings } from './workers.ts';
 
 export { startWorkers, type WorkerSettings, type Workers } from './workers.ts';

@@ -1,6 +1,6 @@
 import { type Logger, type LogLevel, type LogMetadata, makeTelemetryFilterString, Runtime } from '@temporalio/worker';
 import pino from 'pino';
-import { printable } from '../core/printable.ts';
+import { printable } from '../core/text/printable.ts';
 import { withoutSecrets } from '../infra/secrets.ts';
 
 export interface RuntimeOptions {

@@ -3,13 +3,12 @@ import { NativeConnection, type NativeConnectionOptions, Worker, type WorkerOpti
 import { computeActivities } from '../activities/compute.ts';
 import { controlActivities } from '../activities/control.ts';
 import { WarmProcess } from '../activities/warm-process.ts';
+import type { ProcessSettings } from '../attempts/messages.ts';
 import { InputError } from '../core/errors.ts';
-import { computeQueue, TASK_QUEUE } from '../core/job.ts';
+import { computeQueue, TASK_QUEUE } from '../core/temporal/job.ts';
 import { type Device, requireGpu } from '../engines/launch.ts';
 import { type EndpointSettings, keyOf, loadEndpoints } from '../infra/endpoints/config.ts';
 import { isFile, namedRecipes } from '../infra/recipe-files.ts';
-import { defaultStore, openStore } from '../infra/store/open-store.ts';
-import { markServed } from '../infra/store/served.ts';
 import {
   type ConnectionSettings,
   connectionSettings,
@@ -17,7 +16,8 @@ import {
   requireReachable,
   type TemporalTarget,
 } from '../infra/temporal/connection.ts';
-import type { ProcessSettings } from '../stages/messages.ts';
+import { defaultStore, openStore } from '../store/open-store.ts';
+import { markServed } from '../store/served.ts';
 import { workflowBundle } from './bundle.ts';
 import { progressGauges } from './gauges.ts';
 import { installRuntime } from './runtime.ts';

@@ -10,7 +10,9 @@ import {
 } from '@temporalio/workflow';
 import type { AssistActivities, ComputeActivities } from '../activities/compute.ts';
 import type { ControlActivities } from '../activities/control.ts';
-import { FAILURES } from '../core/failures.ts';
+import { FAILURES } from '../core/runs/failures.ts';
+import type { Cause, Epoch } from '../core/runs/records.ts';
+import type { Ending, RunResult } from '../core/runs/result.ts';
 import {
   type AssistJob,
   computeQueue,
@@ -21,9 +23,7 @@ import {
   type PlanJob,
   type Samplers,
   type StageEnd,
-} from '../core/job.ts';
-import type { Cause, Epoch } from '../core/records.ts';
-import type { Ending, RunResult } from '../core/result.ts';
+} from '../core/temporal/job.ts';
 import { shards } from './shards.ts';
 import type { PipelineState } from './state.ts';
 

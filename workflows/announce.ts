@@ -1,4 +1,4 @@
-import type { NotifyJob } from '../core/job.ts';
+import type { NotifyJob } from '../core/temporal/job.ts';
 import { deliverEvent } from './activities.ts';
 
 /** Has the control worker, which holds the URLs, deliver an event that happened outside a run: a roll-back. */

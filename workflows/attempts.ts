@@ -8,7 +8,7 @@ import {
   sleep,
   workflowInfo,
 } from '@temporalio/workflow';
-import { INPUT_FORMAT } from '../core/workflow-input.ts';
+import { INPUT_FORMAT } from '../core/temporal/workflow-input.ts';
 import { type Running, stopAttempts } from './controls.ts';
 import { showDetails } from './details.ts';
 import type { PipelineState } from './state.ts';

@@ -9,9 +9,9 @@ import {
   uuid4,
 } from '@temporalio/workflow';
 import type { ControlActivities } from '../activities/control.ts';
-import type { Control } from '../core/controls.ts';
-import { LIMITS } from '../core/limits.ts';
-import { approvalWorkflowId, HANDED_OVER, type UpdateName } from '../core/live.ts';
+import { LIMITS } from '../core/recipe/limits.ts';
+import type { Control } from '../core/runs/controls.ts';
+import { approvalWorkflowId, HANDED_OVER, type UpdateName } from '../core/temporal/live.ts';
 import { showDetails } from './details.ts';
 import { liveStatus, type PipelineState, readyStages } from './state.ts';
 

@@ -12,10 +12,10 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { AssistActivities } from '../activities/compute.ts';
-import type { ShardJob } from '../core/job.ts';
-import { SHARD_PROGRESS } from '../core/live.ts';
-import type { Progress } from '../core/progress.ts';
-import type { Durability } from '../core/recipe.ts';
+import type { Durability } from '../core/recipe/recipe.ts';
+import type { Progress } from '../core/runs/progress.ts';
+import type { ShardJob } from '../core/temporal/job.ts';
+import { SHARD_PROGRESS } from '../core/temporal/live.ts';
 import { allOrNone } from './all-or-none.ts';
 import { account, newTries } from './tries.ts';
 

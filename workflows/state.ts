@@ -1,6 +1,6 @@
-import type { Control } from '../core/controls.ts';
-import type { Outline, OutlinedStage } from '../core/job.ts';
-import type { LiveStatus } from '../core/live.ts';
+import type { Control } from '../core/runs/controls.ts';
+import type { Outline, OutlinedStage } from '../core/temporal/job.ts';
+import type { LiveStatus } from '../core/temporal/live.ts';
 import { newTries, type Tries } from './tries.ts';
 
 export interface InHand extends Tries {

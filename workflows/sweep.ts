@@ -17,8 +17,7 @@ import {
 } from '@temporalio/workflow';
 import type { ControlActivities } from '../activities/control.ts';
 import { messageOf } from '../core/errors.ts';
-import { FAILURES } from '../core/failures.ts';
-import { explainIssues } from '../core/schema-issues.ts';
+import { explainIssues } from '../core/recipe/schema-issues.ts';
 import {
   describeSetting,
   type SweepFailure,
@@ -29,8 +28,9 @@ import {
   type SweepStatus,
   settingsOf,
   sweepInputSchema,
-} from '../core/sweep.ts';
-import { INPUT_FORMAT } from '../core/workflow-input.ts';
+} from '../core/recipe/sweep.ts';
+import { FAILURES } from '../core/runs/failures.ts';
+import { INPUT_FORMAT } from '../core/temporal/workflow-input.ts';
 import { plain } from './details.ts';
 import { memoForSharing, stageShared } from './sweep-signal.ts';
 

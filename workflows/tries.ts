@@ -10,10 +10,10 @@ import {
   patched,
   TimeoutFailure,
 } from '@temporalio/workflow';
-import { FAILURES, FINAL_FAILURES } from '../core/failures.ts';
-import { formatDuration } from '../core/progress.ts';
-import type { Durability } from '../core/recipe.ts';
-import type { Cause } from '../core/records.ts';
+import type { Durability } from '../core/recipe/recipe.ts';
+import { FAILURES, FINAL_FAILURES } from '../core/runs/failures.ts';
+import { formatDuration } from '../core/runs/progress.ts';
+import type { Cause } from '../core/runs/records.ts';
 
 export type Limits = Pick<Durability, 'maxErrors' | 'outageSeconds'>;
 

@@ -1,8 +1,8 @@
-import type { ExtrapolateSummary } from '../../core/result.ts';
-import type { Group } from '../../core/trajectory.ts';
-import { readJournal, viewRun } from '../../infra/log/run-view.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
-import type { Store } from '../../infra/store/store.ts';
+import type { Group } from '../../core/interfaces/trajectory.ts';
+import type { ExtrapolateSummary } from '../../core/runs/result.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { readJournal, viewRun } from '../../store/log/run-view.ts';
+import type { Store } from '../../store/store.ts';
 
 export interface Essence {
   weights: Record<string, string | undefined>;

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Random } from '../../core/random.ts';
-import { collectGarbage } from '../../infra/log/gc.ts';
-import { findRun } from '../../infra/log/run-log.ts';
-import { viewRun } from '../../infra/log/run-view.ts';
-import { blobsIn } from '../../infra/store/blobs.ts';
-import type { Store } from '../../infra/store/store.ts';
+import { blobsIn } from '../../store/blobs.ts';
+import { collectGarbage } from '../../store/log/gc.ts';
+import { findRun } from '../../store/log/run-log.ts';
+import { viewRun } from '../../store/log/run-view.ts';
+import type { Store } from '../../store/store.ts';
 import type { Seaweed } from '../../test/support/seaweed.ts';
 import { fillDisk } from './disks.ts';
 import type { Fleet } from './fleet.ts';

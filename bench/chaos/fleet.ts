@@ -6,17 +6,17 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, type Temper } from '../../client/index.ts';
-import { computeQueue, TASK_QUEUE } from '../../core/job.ts';
-import { openStore } from '../../infra/store/open-store.ts';
-import type { Store } from '../../infra/store/store.ts';
+import { computeQueue, TASK_QUEUE } from '../../core/temporal/job.ts';
 import { type LocalServer, startLocalServer } from '../../infra/temporal/local-server.ts';
+import { openStore } from '../../store/open-store.ts';
+import type { Store } from '../../store/store.ts';
 import { MARK, markedProcesses, type Process, signalAll } from './processes.ts';
 
 type Role = 'control' | 'compute';
 
 const ACTIVITY_QUEUE = 2;
 const RESTART_MS = 300;
-const STAGE_PROCESS = /stages\/process\.js/;
+const STAGE_PROCESS = /attempts\/process\.js/;
 
 /** A Temporal server, a control worker and compute workers. As on a cluster, a worker that ends is replaced. */
 export class Fleet {

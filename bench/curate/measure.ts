@@ -1,14 +1,14 @@
 // Curates a corpus in a process of its own, so that the peak memory is the stage's alone.
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { PinnedDataset } from '../../core/dataset-spec.ts';
+import type { PinnedDataset } from '../../core/recipe/dataset-spec.ts';
 import { unpackLines } from '../../datasets/curation/shards.ts';
 import { pinDataset } from '../../datasets/pin.ts';
 import { readTasks } from '../../datasets/read.ts';
 import { Access } from '../../infra/access.ts';
 import { sha256 } from '../../infra/files.ts';
-import { curate } from '../../stages/curate.ts';
-import type { CurateContext } from '../../stages/curate-context.ts';
+import type { CurateContext } from '../../stages/curate/context.ts';
+import { curate } from '../../stages/curate/passes.ts';
 
 const folder = process.argv[2]!;
 const threshold = Number(process.argv[3]);

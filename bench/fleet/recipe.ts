@@ -1,4 +1,4 @@
-import type { RecipeInput } from '../../core/recipe.ts';
+import type { RecipeInput } from '../../core/recipe/recipe.ts';
 
 /** A toy that uses all that can be spread: every kind of shard, samplers, and two specialists before a merge. */
 export function spreadRecipe(steps: number): RecipeInput {

@@ -1,6 +1,6 @@
-import type { StageAddress } from '../../core/records.ts';
-import { stageLog } from '../../infra/log/log-state.ts';
-import type { Store } from '../../infra/store/store.ts';
+import type { StageAddress } from '../../core/runs/records.ts';
+import { stageLog } from '../../store/log/log-state.ts';
+import type { Store } from '../../store/store.ts';
 
 /** Seconds from the result of the stage before it to a stage's own, so that scheduling and start-up count. */
 export async function stageSpan(store: Store, { run, stage }: StageAddress, previous: string): Promise<number> {

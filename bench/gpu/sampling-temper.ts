@@ -1,9 +1,9 @@
 /** Temper's side of sampling. As in a stage, each answer is a call of its own, with logprobs and entropies. */
-import type { Engine } from '../../core/engine.ts';
-import type { LaunchSpec } from '../../core/engine-spec.ts';
+import type { Engine } from '../../core/interfaces/engine.ts';
+import type { LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { sum } from '../../core/statistics.ts';
 import { createEngine } from '../../engines/launch.ts';
-import { slotsForAnswers } from '../../stages/plan/gpu-sizes.ts';
+import { slotsForAnswers } from '../../planning/gpu-sizes.ts';
 import { awaitTurn, readJob, report } from '../speed/turns.ts';
 import type { Job, Report } from './sampling.ts';
 

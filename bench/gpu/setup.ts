@@ -2,8 +2,8 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import type { Device } from '../../core/engine.ts';
-import type { InitSpec } from '../../core/model-spec.ts';
+import type { Device } from '../../core/interfaces/engine.ts';
+import type { InitSpec } from '../../core/recipe/model-spec.ts';
 import { probeEngine } from '../../engines/launch.ts';
 import { ensurePython } from '../../engines/torch/python.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';

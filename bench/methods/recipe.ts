@@ -1,6 +1,6 @@
 /** One seed's whole experiment as one recipe: each arm is a stage that names the model it starts from. */
-import type { RecipeInput } from '../../core/recipe.ts';
-import type { MethodUse } from '../../core/stage-specs.ts';
+import type { RecipeInput } from '../../core/recipe/recipe.ts';
+import type { MethodUse } from '../../core/recipe/stage-spec.ts';
 
 type Stage = RecipeInput['stages'][number];
 

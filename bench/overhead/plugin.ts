@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
-import { defineMethod } from '../../core/method.ts';
-import type { Plugin } from '../../core/plugin.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Plugin } from '../../core/interfaces/plugin.ts';
 
 /** A control would restart the stage, and its replay would count as overhead. */
 const stopOnFile = defineMethod<{ file: string }>({

@@ -1,5 +1,5 @@
 /** An engine's side of `decode`. */
-import type { LaunchSpec } from '../../core/engine-spec.ts';
+import type { LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { sum } from '../../core/statistics.ts';
 import { createEngine } from '../../engines/launch.ts';
 import type { Report, Workload } from '../decode.ts';

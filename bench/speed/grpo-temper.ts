@@ -1,12 +1,12 @@
 /** Temper's side of `grpo`: an rl stage at its defaults, with its journal, checkpoints and verifier processes. */
 import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import type { LaunchSpec } from '../../core/engine-spec.ts';
+import type { Group } from '../../core/interfaces/trajectory.ts';
+import type { LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { sum } from '../../core/statistics.ts';
-import type { Group } from '../../core/trajectory.ts';
-import { finishedSteps } from '../../infra/log/run-view.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { trajectoriesOf } from '../../methods/trajectories.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { finishedSteps } from '../../store/log/run-view.ts';
 import type { Report, Workload } from '../grpo.ts';
 import { RUN, runRecipe } from './stage.ts';
 import { awaitTurn, readJob, report } from './turns.ts';

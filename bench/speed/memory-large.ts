@@ -1,13 +1,13 @@
 /** One LoRA step of a model in the shape of Qwen2.5-0.5B. Its weights are random, which costs the same. */
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { LaunchSpec } from '../../core/engine-spec.ts';
 import { Random } from '../../core/random.ts';
+import type { LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { createEngine } from '../../engines/launch.ts';
 import { readArchitecture, tensorShapes } from '../../models/architecture.ts';
 import { writeJson } from '../../models/json-file.ts';
 import { sizeOf, weightsFile, writeSafetensors } from '../../models/safetensors.ts';
-import { sizeDefaults } from '../../stages/plan/lengths.ts';
+import { sizeDefaults } from '../../planning/lengths.ts';
 import type { LargeReport } from '../memory.ts';
 import { awaitTurn, readJob, report } from './turns.ts';
 

@@ -1,6 +1,6 @@
 /** A long rl stage on the quickstart's model, with rewards that make every step an update. */
 import { fileURLToPath } from 'node:url';
-import type { LaunchSpec } from '../../core/engine-spec.ts';
+import type { LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { binding } from '../../engines/tfjs/binding.ts';
 import type { ToyReport } from '../memory.ts';
 import { runRecipe } from './stage.ts';

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Plugin } from '../../core/plugin.ts';
+import type { Plugin } from '../../core/interfaces/plugin.ts';
 
 const plugin: Plugin = {
   verifiers: [

@@ -1,8 +1,8 @@
 /** What the benchmarks against Python share: the model, the problems, the engines and the peer's environment. */
 import { availableParallelism } from 'node:os';
 import { join, resolve } from 'node:path';
-import { engineSchema, type LaunchSpec } from '../../core/engine-spec.ts';
 import { InputError, messageOf } from '../../core/errors.ts';
+import { engineSchema, type LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { probeEngine } from '../../engines/launch.ts';
 import { Access } from '../../infra/access.ts';
 import { announce, installOnce } from '../../infra/toolchain/install-once.ts';

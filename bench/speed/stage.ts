@@ -2,11 +2,11 @@
 import { randomUUID } from 'node:crypto';
 import { mkdir, mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Progress } from '../../core/progress.ts';
-import { openStore } from '../../infra/store/open-store.ts';
-import type { Store } from '../../infra/store/store.ts';
-import { openRun } from '../../stages/plan/open-run.ts';
-import { runStage } from '../../stages/run-stage.ts';
+import { runStage } from '../../attempts/run-stage.ts';
+import type { Progress } from '../../core/runs/progress.ts';
+import { openRun } from '../../planning/open-run.ts';
+import { openStore } from '../../store/open-store.ts';
+import type { Store } from '../../store/store.ts';
 
 export const RUN = 'bench';
 

@@ -2,8 +2,8 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Random } from '../../core/random.ts';
-import type { RecipeInput } from '../../core/recipe.ts';
-import { isHeldBack, type Task } from '../../core/task.ts';
+import type { RecipeInput } from '../../core/recipe/recipe.ts';
+import { isHeldBack, type Task } from '../../core/text/task.ts';
 import { readTasks } from '../../datasets/read.ts';
 
 const SUMS = { env: 'arithmetic', difficulty: 2, size: 7000 };

@@ -1,7 +1,7 @@
 /** The calculator, but for the calls at which it kills its own process: between two turns of an episode, with no notice. */
 import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Plugin } from '../../core/plugin.ts';
+import type { Plugin } from '../../core/interfaces/plugin.ts';
 import { calculator } from '../../datasets/tools/calculator.ts';
 
 /** Holds a file for each kill to come, named by how many calls the process takes first. */

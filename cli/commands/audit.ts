@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import type { Task } from '../../core/task.ts';
+import type { Task } from '../../core/text/task.ts';
 import type { Audit, AuditCounts } from '../../verifiers/audit.ts';
 import type { JudgingFlags } from '../judging.ts';
 import { endpointsOption, jsonOption, pluginOption, repeatable, storeOption } from '../options.ts';

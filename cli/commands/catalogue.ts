@@ -57,7 +57,7 @@ async function catalogue(plugins: string[]): Promise<Entry[]> {
       import('../../methods/registry.ts'),
       import('../../verifiers/registry.ts'),
       import('../../datasets/environments/registry.ts'),
-      import('../../core/curate-spec.ts'),
+      import('../../datasets/curation/settings.ts'),
     ]);
   const { strategies } = await import('../../methods/strategies/index.ts');
   const added = (await loadPlugins(plugins)).methods;
@@ -68,7 +68,7 @@ async function catalogue(plugins: string[]): Promise<Entry[]> {
     return { name, hooks: [...new Set(whole.flatMap(({ hooks }) => Object.keys(hooks)))], summary, stages, needs };
   });
   const generated = await environments(plugins);
-  const tools = await (await import('../../stages/episodes/tools.ts')).allTools(plugins);
+  const tools = await (await import('../../sampling/episodes/tools.ts')).allTools(plugins);
   const checks = (await verifiers(plugins)).filter(
     ({ name }) => !generated.some((environment) => environment.name === name),
   );
@@ -104,6 +104,6 @@ export function register(program: Command): void {
     .command('schema')
     .description('print the JSON Schema of recipes, for editors')
     .action(async () =>
-      console.log(JSON.stringify((await import('../../core/recipe.ts')).recipeJsonSchema(), null, 2)),
+      console.log(JSON.stringify((await import('../../core/recipe/recipe.ts')).recipeJsonSchema(), null, 2)),
     );
 }

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import { describeStage } from '../../core/describe.ts';
 import { InputError } from '../../core/errors.ts';
-import type { Evaluation } from '../../core/result.ts';
-import { formatDifference, formatScore, TRAINED_ON } from '../../core/scores.ts';
+import type { Evaluation } from '../../core/runs/result.ts';
+import { formatDifference, formatScore, TRAINED_ON } from '../../core/runs/scores.ts';
 import type { SideBySide } from '../../report/compare.ts';
 import { jsonOption, storeOption } from '../options.ts';
 import { table } from '../table.ts';
@@ -71,7 +71,7 @@ export function register(program: Command): void {
     .addOption(jsonOption())
     .action(async (ids, flags) => {
       if (ids.length < 2) throw new InputError(`Name at least two runs. For one, use temper status ${ids[0]}.`);
-      const { openStore } = await import('../../infra/store/open-store.ts');
+      const { openStore } = await import('../../store/open-store.ts');
       const { compareRuns } = await import('../../report/compare.ts');
       const sides = await compareRuns(await openStore(flags.store), ids);
       console.log(flags.json ? JSON.stringify(sides) : describe(sides));

@@ -7,8 +7,8 @@ type Flags = TemporalFlags & { store: string; json?: boolean };
 /** A run on a private server (`temper run`, `temper dev`) left that server's address in the store. */
 async function privateServerOf(id: string, location: string): Promise<{ address: string; private: true } | undefined> {
   const [{ openStore }, { findRun }, { isLoopback }] = await Promise.all([
-    import('../../infra/store/open-store.ts'),
-    import('../../infra/log/run-log.ts'),
+    import('../../store/open-store.ts'),
+    import('../../store/log/run-log.ts'),
     import('../../infra/temporal/connection.ts'),
   ]);
   const address = (await findRun(await openStore(location), id))?.opens.at(-1)?.address;

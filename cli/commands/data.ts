@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import type { Command, Option } from 'commander';
-import type { DatasetSpec, PinnedDataset } from '../../core/dataset-spec.ts';
 import { InputError, messageOf } from '../../core/errors.ts';
-import type { Task } from '../../core/task.ts';
+import type { DatasetSpec, PinnedDataset } from '../../core/recipe/dataset-spec.ts';
+import type { Task } from '../../core/text/task.ts';
 import { jsonOption, repeatable } from '../options.ts';
 
 interface Flags {
@@ -12,7 +12,10 @@ interface Flags {
 }
 
 export async function specOf(path: string[], { set, limit }: Pick<Flags, 'set' | 'limit'>): Promise<DatasetSpec> {
-  const [{ datasetSchema }, { parse }] = await Promise.all([import('../../core/dataset-spec.ts'), import('yaml')]);
+  const [{ datasetSchema }, { parse }] = await Promise.all([
+    import('../../core/recipe/dataset-spec.ts'),
+    import('yaml'),
+  ]);
   const columns: Record<string, unknown> = {};
   const spec: Record<string, unknown> = { path, columns, ...(limit === undefined ? {} : { limit: Number(limit) }) };
   for (const setting of set) {

@@ -18,5 +18,5 @@ export function register(program: Command): void {
     .option('--no-check', 'do not measure how far the cast moves the logprobs; without --dtype, round nothing')
     .addOption(storeOption())
     .addOption(jsonOption())
-    .action(async (ref, dir, flags) => (await import('../exporting.ts')).exportRef(ref, dir, flags));
+    .action(async (ref, dir, flags) => (await import('../export/export.ts')).exportRef(ref, dir, flags));
 }

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import type { Command } from 'commander';
 import { InputError } from '../../core/errors.ts';
-import { isTraining } from '../../core/plan.ts';
-import { suggestion } from '../../core/suggestion.ts';
+import { isTraining } from '../../core/runs/plan.ts';
+import { suggestion } from '../../core/text/suggestion.ts';
 import type { Bucket, History } from '../../report/metrics.ts';
 import { jsonOption, storeOption } from '../options.ts';
 import { table } from '../table.ts';
@@ -37,8 +37,8 @@ async function summarise({ stage, steps }: History): Promise<string> {
 }
 
 async function showMetrics(id: string, { stage, out, json, ...flags }: Flags): Promise<void> {
-  const { openStore } = await import('../../infra/store/open-store.ts');
-  const { viewRun } = await import('../../infra/log/run-view.ts');
+  const { openStore } = await import('../../store/open-store.ts');
+  const { viewRun } = await import('../../store/log/run-view.ts');
   const { metricFiles, metricsRow, readHistories } = await import('../../report/metrics.ts');
   const store = await openStore(flags.store);
   const view = await viewRun(store, id);

@@ -19,10 +19,10 @@ export async function writeOutput(file: string, body: Uint8Array | string): Prom
 }
 
 async function report(id: string, flags: { store: string; out?: string; json?: boolean }): Promise<void> {
-  const { openStore } = await import('../../infra/store/open-store.ts');
-  const { viewRun } = await import('../../infra/log/run-view.ts');
+  const { openStore } = await import('../../store/open-store.ts');
+  const { viewRun } = await import('../../store/log/run-view.ts');
   const store = await openStore(flags.store);
-  const { withDamageShown } = await import('../../infra/log/damage.ts');
+  const { withDamageShown } = await import('../../store/log/damage.ts');
   const stored = await viewRun(store, id);
   const view = await withDamageShown(store, stored);
   let file = view.status === stored.status ? view.close?.report : undefined;

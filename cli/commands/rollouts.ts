@@ -52,8 +52,8 @@ async function print(text: string): Promise<void> {
 }
 
 async function showRollouts(id: string, { json, step, ...flags }: Flags): Promise<void> {
-  const { openStore } = await import('../../infra/store/open-store.ts');
-  const { viewRun } = await import('../../infra/log/run-view.ts');
+  const { openStore } = await import('../../store/open-store.ts');
+  const { viewRun } = await import('../../store/log/run-view.ts');
   const { rolloutsOf } = await import('../../report/rollouts.ts');
   const store = await openStore(flags.store);
   const limit = flags.limit ?? (json ? 0 : SHOWN_BY_DEFAULT);

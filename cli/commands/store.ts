@@ -10,8 +10,8 @@ interface Flags {
 
 async function collect(flags: Flags, removing: string[] = []): Promise<void> {
   const [{ openStore }, { collectGarbage, removeRuns }, { formatBytes }] = await Promise.all([
-    import('../../infra/store/open-store.ts'),
-    import('../../infra/log/gc.ts'),
+    import('../../store/open-store.ts'),
+    import('../../store/log/gc.ts'),
     import('../../core/describe.ts'),
   ]);
   const store = await openStore(flags.store);

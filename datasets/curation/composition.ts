@@ -1,9 +1,9 @@
-import type { StepOptions } from '../../core/curate-spec.ts';
-import { judgeMessages, orUnreadable, readVerdict } from '../../core/judging.ts';
+import { judgeMessages, orUnreadable, readVerdict } from '../../core/interfaces/judging.ts';
 import { Random } from '../../core/random.ts';
-import { isHeldBack, type Message, type Task } from '../../core/task.ts';
+import { isHeldBack, type Message, type Task } from '../../core/text/task.ts';
 import type { Pool } from './pool.ts';
 import type { Services } from './services.ts';
+import type { StepOptions } from './settings.ts';
 
 type Options = StepOptions<'composition-rl'>;
 

@@ -1,4 +1,4 @@
-import type { Task } from '../../core/task.ts';
+import type { Task } from '../../core/text/task.ts';
 import { HashTable } from '../hashing.ts';
 import { excerpt } from '../row.ts';
 import { comparableAnswer, fullPrompt, hashHalves, wholeHash } from './identity.ts';

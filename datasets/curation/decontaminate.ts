@@ -1,6 +1,6 @@
-import type { StepOptions } from '../../core/curate-spec.ts';
 import { lazily, type Pool } from './pool.ts';
 import type { Services } from './services.ts';
+import type { StepOptions } from './settings.ts';
 import { TestIndex } from './test-index.ts';
 
 const templateSample = 20_000;

@@ -1,6 +1,6 @@
-import type { StepOptions } from '../../core/curate-spec.ts';
 import type { Drop, Pool } from './pool.ts';
 import type { Services } from './services.ts';
+import type { StepOptions } from './settings.ts';
 
 /** About how many responses are sampled between saves. */
 const responsesPerBatch = 128;

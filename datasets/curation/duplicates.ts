@@ -1,4 +1,4 @@
-import { normalisedPrompt, type Task } from '../../core/task.ts';
+import { normalisedPrompt, type Task } from '../../core/text/task.ts';
 import { HashTable } from '../hashing.ts';
 import { comparableAnswer, hashHalves, wholeHash } from './identity.ts';
 import type { Pool } from './pool.ts';

@@ -1,4 +1,4 @@
-import { normalisedPrompt, type Task } from '../../core/task.ts';
+import { normalisedPrompt, type Task } from '../../core/text/task.ts';
 import { hashText } from '../hashing.ts';
 
 /**

@@ -1,14 +1,14 @@
-import type { StepOptions } from '../../core/curate-spec.ts';
-import type { Reply } from '../../core/endpoint.ts';
 import { FatalError } from '../../core/errors.ts';
-import { finalAnswer } from '../../core/extract.ts';
-import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/judging.ts';
+import type { Reply } from '../../core/interfaces/endpoint.ts';
+import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/interfaces/judging.ts';
+import type { Verdict } from '../../core/interfaces/verifier.ts';
 import { Random, seedOf } from '../../core/random.ts';
-import type { Task } from '../../core/task.ts';
-import { splitThinking } from '../../core/thinking.ts';
-import type { Verdict } from '../../core/verifier.ts';
+import { finalAnswer } from '../../core/text/extract.ts';
+import type { Task } from '../../core/text/task.ts';
+import { splitThinking } from '../../core/text/thinking.ts';
 import type { Pool } from './pool.ts';
 import type { Services } from './services.ts';
+import type { StepOptions } from './settings.ts';
 
 type Options = StepOptions<'label-audit'>;
 

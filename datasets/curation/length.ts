@@ -1,7 +1,7 @@
-import type { ChatFormat } from '../../core/chat-format.ts';
-import type { StepOptions } from '../../core/curate-spec.ts';
+import type { ChatFormat } from '../../core/text/chat-format.ts';
 import type { Pool } from './pool.ts';
 import type { Services } from './services.ts';
+import type { StepOptions } from './settings.ts';
 
 /** Drops the tasks whose prompt is too long. Tokens are counted as the model gets them, chat template included. */
 export async function dropLong(pool: Pool, services: Services, options: StepOptions<'length'>): Promise<void> {

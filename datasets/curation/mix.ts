@@ -1,8 +1,8 @@
-import type { StepOptions } from '../../core/curate-spec.ts';
 import { InputError } from '../../core/errors.ts';
-import { normalisedPrompt } from '../../core/task.ts';
+import { normalisedPrompt } from '../../core/text/task.ts';
 import { hashHalves } from './identity.ts';
 import type { Pool } from './pool.ts';
+import type { StepOptions } from './settings.ts';
 
 /** Whole numbers in proportion to the weights, by largest remainder. */
 function apportion(total: number, shares: number[]): number[] {

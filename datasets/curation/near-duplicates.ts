@@ -1,7 +1,7 @@
-import type { StepOptions } from '../../core/curate-spec.ts';
 import { HashTable } from '../hashing.ts';
 import { bandCount, bandKeys } from './minhash.ts';
 import { type Index, lazily, type Pool } from './pool.ts';
+import type { StepOptions } from './settings.ts';
 import { answerHash, packOutline, similarity, Template, unpackOutline } from './shingles.ts';
 import { tokenise } from './tokens.ts';
 

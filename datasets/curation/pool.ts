@@ -1,5 +1,5 @@
-import type { BlobRef } from '../../core/blob.ts';
-import type { Task } from '../../core/task.ts';
+import type { BlobRef } from '../../core/runs/blob.ts';
+import type { Task } from '../../core/text/task.ts';
 import { type Ledger, packLines, type Shard, unpackLines } from './shards.ts';
 
 /** A task's place among all that were read. */

@@ -1,7 +1,7 @@
-import type { ChatFormat } from '../../core/chat-format.ts';
-import type { Ask } from '../../core/endpoint.ts';
-import type { Task } from '../../core/task.ts';
-import type { Verdict } from '../../core/verifier.ts';
+import type { Ask } from '../../core/interfaces/endpoint.ts';
+import type { Verdict } from '../../core/interfaces/verifier.ts';
+import type { ChatFormat } from '../../core/text/chat-format.ts';
+import type { Task } from '../../core/text/task.ts';
 
 /** What steps ask of the stage that runs them. */
 export interface Services {

@@ -1,7 +1,7 @@
 import { promisify } from 'node:util';
 import { gunzip, gzip } from 'node:zlib';
-import type { BlobRef } from '../../core/blob.ts';
-import type { Task } from '../../core/task.ts';
+import type { BlobRef } from '../../core/runs/blob.ts';
+import type { Task } from '../../core/text/task.ts';
 import type { BadRow } from '../read.ts';
 
 /** Where work is saved. A value comes back from `once` as it was first stored, and its work is not done again. */

@@ -1,4 +1,4 @@
-import type { Task } from '../../core/task.ts';
+import type { Task } from '../../core/text/task.ts';
 import { HashTable, hashText } from '../hashing.ts';
 import { comparableAnswer } from './identity.ts';
 import { overlap, sortedSet } from './minhash.ts';

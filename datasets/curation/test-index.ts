@@ -1,8 +1,8 @@
-import type { StepOptions } from '../../core/curate-spec.ts';
-import { normalisedPrompt, type Task } from '../../core/task.ts';
+import { normalisedPrompt, type Task } from '../../core/text/task.ts';
 import { HashTable, hashText, Sieve } from '../hashing.ts';
 import { comparableAnswer } from './identity.ts';
 import { sortedSet } from './minhash.ts';
+import type { StepOptions } from './settings.ts';
 import { figuresAgree, hashRun, isFigure, runsOf, type Tokens, tokenise } from './tokens.ts';
 import { occursAt, type Prompt, unwrapped, type Wrapper, wrapperOf } from './wrapper.ts';
 

@@ -1,4 +1,4 @@
-import type { Message } from '../../core/task.ts';
+import type { Message } from '../../core/text/task.ts';
 import { scramble } from '../hashing.ts';
 
 /**

@@ -1,5 +1,5 @@
-import type { Task } from '../../core/task.ts';
-import type { Verdict } from '../../core/verifier.ts';
+import type { Verdict } from '../../core/interfaces/verifier.ts';
+import type { Task } from '../../core/text/task.ts';
 import type { Pool } from './pool.ts';
 import type { Services } from './services.ts';
 

@@ -1,9 +1,15 @@
 import { z } from 'zod';
-import type { Environment } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
+import type { Environment } from '../../core/interfaces/environment.ts';
 import { canonicalJson } from '../../core/json.ts';
 import type { Random } from '../../core/random.ts';
-import { answeredCalls, readTranscript, type ToolCall, type Turn, writeTranscript } from '../../core/transcript.ts';
+import {
+  answeredCalls,
+  readTranscript,
+  type ToolCall,
+  type Turn,
+  writeTranscript,
+} from '../../core/text/transcript.ts';
 import { structured } from '../formats/json-value.ts';
 import { isRead, PRIORITIES, STATUSES, type Ticket, trackerResults, trackerTools } from '../tools/tracker.ts';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Environment } from '../../core/environment.ts';
+import type { Environment } from '../../core/interfaces/environment.ts';
 
 const options = z.strictObject({
   digits: z.int().min(1).max(12).default(1).describe('Digits of each term'),

@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import type { DatasetSpec } from '../../core/dataset-spec.ts';
-import type { Environment, Problem } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
+import type { Environment, Problem } from '../../core/interfaces/environment.ts';
 import { canonicalJson } from '../../core/json.ts';
-import { parseOptions } from '../../core/options.ts';
 import { Random } from '../../core/random.ts';
-import { isHeldBack, type Message, type Task } from '../../core/task.ts';
-import { writeTranscript } from '../../core/transcript.ts';
+import type { DatasetSpec } from '../../core/recipe/dataset-spec.ts';
+import { parseOptions } from '../../core/recipe/options.ts';
+import { isHeldBack, type Message, type Task } from '../../core/text/task.ts';
+import { writeTranscript } from '../../core/text/transcript.ts';
 import { sha256 } from '../../infra/files.ts';
 import { environments } from './registry.ts';
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import type { Environment } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
-import type { Turn } from '../../core/transcript.ts';
+import type { Environment } from '../../core/interfaces/environment.ts';
+import type { Turn } from '../../core/text/transcript.ts';
 import { calculator } from '../tools/calculator.ts';
 
 const MAX_DIFFICULTY = 10;

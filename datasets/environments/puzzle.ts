@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import type { Environment } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
-import { finalAnswer } from '../../core/extract.ts';
+import type { Environment } from '../../core/interfaces/environment.ts';
 import type { Random } from '../../core/random.ts';
+import { finalAnswer } from '../../core/text/extract.ts';
 
 export interface Drawn<Data> {
   question: string;

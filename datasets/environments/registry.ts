@@ -1,5 +1,5 @@
-import type { Environment } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
+import type { Environment } from '../../core/interfaces/environment.ts';
 import { loadPlugins } from '../../infra/plugins.ts';
 import { apiTrace } from './api-trace.ts';
 import { arithmetic } from './arithmetic.ts';

@@ -1,10 +1,10 @@
 /** Write, test, revise. The policy's turns alternate between code and tests of it, and each has a reward of its own. */
 import { z } from 'zod';
-import type { Environment, Reply, ReplyInput } from '../../core/environment.ts';
-import { LIMITS } from '../../core/limits.ts';
-import { splitThinking } from '../../core/thinking.ts';
-import { assistantTurns, type Turn } from '../../core/transcript.ts';
-import type { Verdict } from '../../core/verifier.ts';
+import type { Environment, Reply, ReplyInput } from '../../core/interfaces/environment.ts';
+import type { Verdict } from '../../core/interfaces/verifier.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import { splitThinking } from '../../core/text/thinking.ts';
+import { assistantTurns, type Turn } from '../../core/text/transcript.ts';
 import type { Row } from '../row.ts';
 import { listFunction } from './list-functions.ts';
 

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import type { Environment } from '../../core/environment.ts';
 import { InputError } from '../../core/errors.ts';
-import { LIMITS } from '../../core/limits.ts';
+import type { Environment } from '../../core/interfaces/environment.ts';
 import type { Random } from '../../core/random.ts';
-import { answeredCalls, type Turn } from '../../core/transcript.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import { answeredCalls, type Turn } from '../../core/text/transcript.ts';
 import { structured } from '../formats/json-value.ts';
 import { isRow, type Row, textOf } from '../row.ts';
 import { corpusOf, type Passage } from '../tools/corpus.ts';

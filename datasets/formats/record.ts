@@ -1,4 +1,4 @@
-import type { DatasetSpec } from '../../core/dataset-spec.ts';
+import type { DatasetSpec } from '../../core/recipe/dataset-spec.ts';
 import type { Row } from '../row.ts';
 
 /** A row of a file, or the reason why it is none. In Parquet, Arrow and workbooks, `line` counts rows. */

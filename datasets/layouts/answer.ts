@@ -1,6 +1,6 @@
-import type { Task } from '../../core/task.ts';
-import { splitThinking, withReasoning } from '../../core/thinking.ts';
-import { assistantTurns, readTranscript } from '../../core/transcript.ts';
+import type { Task } from '../../core/text/task.ts';
+import { splitThinking, withReasoning } from '../../core/text/thinking.ts';
+import { assistantTurns, readTranscript } from '../../core/text/transcript.ts';
 import { isBlank, RowError, textOf } from '../row.ts';
 import { ownVerifier } from './checks.ts';
 import { type Choices, letterOf } from './choices.ts';

@@ -2,7 +2,7 @@
  * Which column holds each part of a problem. It is decided once, from a file's first rows: chosen row by row, an empty
  * cell would take the value of some other column.
  */
-import type { DatasetSpec } from '../../core/dataset-spec.ts';
+import type { DatasetSpec } from '../../core/recipe/dataset-spec.ts';
 import { columnKey, isBlank, isEmpty, isRow, keys, RowError, textOf } from '../row.ts';
 import { messagesOf, storedTurnsIn, withRoles } from './messages.ts';
 import { areRatings, NEGATED_RATINGS, truthOf } from './rating.ts';

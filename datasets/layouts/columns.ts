@@ -1,4 +1,4 @@
-import type { DatasetSpec } from '../../core/dataset-spec.ts';
+import type { DatasetSpec } from '../../core/recipe/dataset-spec.ts';
 import { structured } from '../formats/json-value.ts';
 import { columnKey, isBlank, isRow, keys, type Row, RowError } from '../row.ts';
 import { type ColumnChoice, chooseColumns, names, type Part } from './column-choice.ts';

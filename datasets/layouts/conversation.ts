@@ -1,8 +1,9 @@
 /** Puts a row's conversation together from its columns, and says which of the assistant's turns are trained on. */
-import type { Message } from '../../core/task.ts';
-import { splitThinking } from '../../core/thinking.ts';
-import type { ToolSchema } from '../../core/tool.ts';
-import { type Turn, writeTranscript } from '../../core/transcript.ts';
+
+import type { ToolSchema } from '../../core/interfaces/tool.ts';
+import type { Message } from '../../core/text/task.ts';
+import { splitThinking } from '../../core/text/thinking.ts';
+import { type Turn, writeTranscript } from '../../core/text/transcript.ts';
 import { structured } from '../formats/json-value.ts';
 import { excerpt, field, isBlank, isEmpty, isRow, keys, type Row, RowError, textOf } from '../row.ts';
 import { REPLIES } from './column-choice.ts';

@@ -1,5 +1,5 @@
 /** Countdown's two public layouts: the columns `nums` and `target`, and verl's `ground_truth` with `numbers` and `target`. */
-import { verifierUses } from '../../core/verifier.ts';
+import { verifierUses } from '../../core/interfaces/verifier.ts';
 import { structured } from '../formats/json-value.ts';
 import { isRow, textOf } from '../row.ts';
 import type { Columns } from './columns.ts';

@@ -1,5 +1,5 @@
-import { finalAnswer } from '../../core/extract.ts';
-import { splitThinking } from '../../core/thinking.ts';
+import { finalAnswer } from '../../core/text/extract.ts';
+import { splitThinking } from '../../core/text/thinking.ts';
 
 /** The answer that a worked solution marks as final, as a verifier finds it, or else gives in a last line `A: 1200`. */
 export function markedAnswer(solution: string): string | undefined {

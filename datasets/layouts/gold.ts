@@ -1,5 +1,5 @@
 /** Where a row keeps its gold answer, and whether a list there is several accepted answers or one answer with parts. */
-import { verifierUses } from '../../core/verifier.ts';
+import { verifierUses } from '../../core/interfaces/verifier.ts';
 import { structured } from '../formats/json-value.ts';
 import { columnKey, isBlank, isRow, textOf } from '../row.ts';
 import { ownVerifier } from './checks.ts';

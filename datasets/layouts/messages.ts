@@ -1,7 +1,7 @@
 /** The one reader of stored turns, in any chat layout. What a Message cannot hold is a RowError, and is never skipped. */
-import type { Message } from '../../core/task.ts';
-import { leadingReasoning, withReasoning } from '../../core/thinking.ts';
-import type { ToolCall } from '../../core/transcript.ts';
+import type { Message } from '../../core/text/task.ts';
+import { leadingReasoning, withReasoning } from '../../core/text/thinking.ts';
+import type { ToolCall } from '../../core/text/transcript.ts';
 import { structured } from '../formats/json-value.ts';
 import { excerpt, field, isBlank, isEmpty, isRow, keys, type Row, RowError, textOf } from '../row.ts';
 import { truthOf } from './rating.ts';

@@ -1,4 +1,4 @@
-import type { Message, Task } from '../../core/task.ts';
+import type { Message, Task } from '../../core/text/task.ts';
 import { structured } from '../formats/json-value.ts';
 import { isBlank, isEmpty, isRow, RowError, textOf } from '../row.ts';
 import { ownVerifier } from './checks.ts';

@@ -1,5 +1,5 @@
-import { normalisedPrompt, type Task } from '../../core/task.ts';
-import { verifierUses } from '../../core/verifier.ts';
+import { verifierUses } from '../../core/interfaces/verifier.ts';
+import { normalisedPrompt, type Task } from '../../core/text/task.ts';
 import { hashText } from '../hashing.ts';
 import { type Row, RowError, textOf } from '../row.ts';
 import { answerAndTraces, expectsAnswer } from './answer.ts';

@@ -1,6 +1,6 @@
 /** Tool calls and lists of tools, as the APIs of OpenAI, Anthropic, Gemini and Bedrock and ShareGPT files store them. */
-import type { ToolSchema } from '../../core/tool.ts';
-import type { ToolCall } from '../../core/transcript.ts';
+import type { ToolSchema } from '../../core/interfaces/tool.ts';
+import type { ToolCall } from '../../core/text/transcript.ts';
 import { structured } from '../formats/json-value.ts';
 import { field, isBlank, isRow, RowError, textOf } from '../row.ts';
 

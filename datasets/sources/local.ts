@@ -1,8 +1,8 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { glob } from 'tinyglobby';
-import type { PinnedFile } from '../../core/dataset-spec.ts';
 import { codeOf, InputError, messageOf } from '../../core/errors.ts';
+import type { PinnedFile } from '../../core/recipe/dataset-spec.ts';
 import type { Access } from '../../infra/access.ts';
 import { sha256OfFile } from '../../infra/files.ts';
 import { changedError, dataFilesAmong, fixedPart, type Source } from './source.ts';

@@ -1,9 +1,9 @@
 import { GetObjectCommand, HeadObjectCommand, paginateListObjectsV2, type S3Client } from '@aws-sdk/client-s3';
-import type { PinnedFile } from '../../core/dataset-spec.ts';
 import { InputError, messageOf } from '../../core/errors.ts';
+import type { PinnedFile } from '../../core/recipe/dataset-spec.ts';
 import type { Remote } from '../../infra/download.ts';
-import { statusOf } from '../../infra/store/s3-bucket.ts';
-import { createS3Client, parseS3Url } from '../../infra/store/s3-client.ts';
+import { statusOf } from '../../store/s3-bucket.ts';
+import { createS3Client, parseS3Url } from '../../store/s3-client.ts';
 import { cachedDownload, changedError, fixedPart, matching, type Source } from './source.ts';
 
 const unquoted = (etag = ''): string => etag.replaceAll('"', '');

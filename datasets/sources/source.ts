@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 import picomatch from 'picomatch';
-import type { PinnedFile } from '../../core/dataset-spec.ts';
 import { InputError } from '../../core/errors.ts';
+import type { PinnedFile } from '../../core/recipe/dataset-spec.ts';
 import type { Access } from '../../infra/access.ts';
 import { ensureDownloaded, MismatchError, type Remote } from '../../infra/download.ts';
 import { cachePath, sha256 } from '../../infra/files.ts';

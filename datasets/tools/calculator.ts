@@ -1,6 +1,6 @@
 import { Decimal } from 'decimal.js';
 import { z } from 'zod';
-import { defineTool } from '../../core/tool.ts';
+import { defineTool } from '../../core/interfaces/tool.ts';
 
 const MAX_TOKENS = 400;
 const SHOWN_DIGITS = 15;

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { defineTool } from '../../core/tool.ts';
+import { defineTool } from '../../core/interfaces/tool.ts';
 import { type Corpus, corpusOf, folderCorpus, type Passage, rowPassages } from './corpus.ts';
 
 export const DEFAULT_RESULTS = 3;

@@ -1,7 +1,7 @@
 /** A simulated issue tracker. Its state is the row's tickets, with the episode's earlier calls applied. */
 import { z } from 'zod';
-import type { Tool } from '../../core/tool.ts';
-import type { ToolCall } from '../../core/transcript.ts';
+import type { Tool } from '../../core/interfaces/tool.ts';
+import type { ToolCall } from '../../core/text/transcript.ts';
 import { structured } from '../formats/json-value.ts';
 
 export const STATUSES = ['open', 'started', 'review', 'done'] as const;

@@ -1,6 +1,7 @@
 /** The choice between native TensorFlow and the WASM backend. Importing this file loads neither. */
-import type { Device } from '../../core/engine.ts';
+
 import { InputError, messageOf } from '../../core/errors.ts';
+import type { Device } from '../../core/interfaces/engine.ts';
 import { announce } from '../../infra/toolchain/install-once.ts';
 import { ensureTensorflow, type TensorflowInstall } from '../../infra/toolchain/tensorflow.ts';
 

@@ -11,7 +11,7 @@ import type {
   ScoreCall,
   Scores,
   StateFiles,
-} from '../../core/engine.ts';
+} from '../../core/interfaces/engine.ts';
 import { OpenModels } from '../open-models.ts';
 import { type Model, readModel } from './model.ts';
 import { type Budget, breathe, type Network } from './network.ts';

@@ -1,7 +1,8 @@
 /** How a process gets the tfjs engine. Importing this file does not load TensorFlow. */
-import type { Device, Engine, Fingerprint } from '../../core/engine.ts';
-import type { LaunchSpec } from '../../core/engine-spec.ts';
+
 import { InputError, messageOf } from '../../core/errors.ts';
+import type { Device, Engine, Fingerprint } from '../../core/interfaces/engine.ts';
+import type { LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { ownExecArgv, ownModule } from '../../infra/own-modules.ts';
 import { hasNvidiaGpu } from '../../infra/toolchain/gpu.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
-import type { OpenOptions } from '../../core/engine.ts';
 import { InputError } from '../../core/errors.ts';
+import type { OpenOptions } from '../../core/interfaces/engine.ts';
 import { seedOf, uniformAt } from '../../core/random.ts';
 import {
   adaptedModule,

@@ -1,5 +1,5 @@
-import type { AdamSettings, StateFiles } from '../../core/engine.ts';
 import { InputError } from '../../core/errors.ts';
+import type { AdamSettings, StateFiles } from '../../core/interfaces/engine.ts';
 import { openSafetensors, type Weights, writeSafetensors } from '../../models/safetensors.ts';
 import { checkAdamSettings } from '../checks.ts';
 import { readerOf } from './model.ts';

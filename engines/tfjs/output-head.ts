@@ -1,4 +1,4 @@
-import type { Scores } from '../../core/engine.ts';
+import type { Scores } from '../../core/interfaces/engine.ts';
 import { distributionOf } from './draw.ts';
 import { normalise } from './layers.ts';
 import type { Model } from './model.ts';

@@ -1,4 +1,4 @@
-import type { Sequence } from '../../core/engine.ts';
+import type { Sequence } from '../../core/interfaces/engine.ts';
 
 /** Consecutive positions of a sequence. It attends to `rows`, by position, and computes those from `start` on. */
 export interface Segment {

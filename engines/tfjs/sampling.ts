@@ -1,4 +1,4 @@
-import { answerSeed, type Completion, type SampleCall, type SampleRequest } from '../../core/engine.ts';
+import { answerSeed, type Completion, type SampleCall, type SampleRequest } from '../../core/interfaces/engine.ts';
 import { uniformAt } from '../../core/random.ts';
 import { checkRequests, temperatureAt } from '../checks.ts';
 import { drawTokens } from './draw.ts';

@@ -1,4 +1,4 @@
-import type { AccumulateCall, ScoreCall, Scores, Sequence } from '../../core/engine.ts';
+import type { AccumulateCall, ScoreCall, Scores, Sequence } from '../../core/interfaces/engine.ts';
 import { checkSequences, temperatureAt } from '../checks.ts';
 import { microBatches } from '../micro-batches.ts';
 import { type Budget, type Network, PackedPass } from './network.ts';

@@ -1,4 +1,4 @@
-import type { Engine, OpenOptions } from '../../core/engine.ts';
+import type { Engine, OpenOptions } from '../../core/interfaces/engine.ts';
 import type { Limits } from '../checks.ts';
 import { OpenModels } from '../open-models.ts';
 import { TorchLearner } from './learner.ts';

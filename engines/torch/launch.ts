@@ -1,6 +1,6 @@
 /** How a process gets the torch engine. Importing this file starts no Python. */
-import type { Device, Engine, Fingerprint } from '../../core/engine.ts';
-import type { LaunchSpec } from '../../core/engine-spec.ts';
+import type { Device, Engine, Fingerprint } from '../../core/interfaces/engine.ts';
+import type { LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { describeProcessor } from '../processor.ts';
 import type { Sizes } from './engine.ts';
 import { ensurePython } from './python.ts';

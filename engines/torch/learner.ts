@@ -7,7 +7,7 @@ import type {
   Scores,
   Sequence,
   StateFiles,
-} from '../../core/engine.ts';
+} from '../../core/interfaces/engine.ts';
 import { checkAdamSettings, checkSequences } from '../checks.ts';
 import { roundsOf } from '../micro-batches.ts';
 import type { OpenModels } from '../open-models.ts';

@@ -1,7 +1,7 @@
 /** Checks a model folder, and says which of its layers Python is to adapt. */
 import { join, resolve } from 'node:path';
-import type { OpenOptions } from '../../core/engine.ts';
 import { InputError } from '../../core/errors.ts';
+import type { OpenOptions } from '../../core/interfaces/engine.ts';
 import { seedOf } from '../../core/random.ts';
 import {
   type AdapterSettings,

@@ -3,7 +3,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import type { Device } from '../../core/engine.ts';
+import type { Device } from '../../core/interfaces/engine.ts';
 import { cachePath } from '../../infra/files.ts';
 import { memoryKills } from '../../infra/memory-kills.ts';
 import { withScratch } from '../../infra/scratch.ts';

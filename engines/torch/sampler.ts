@@ -1,4 +1,4 @@
-import { answerSeed, type Completion, type SampleCall, type Sampler } from '../../core/engine.ts';
+import { answerSeed, type Completion, type SampleCall, type Sampler } from '../../core/interfaces/engine.ts';
 import { checkRequests, type Limits } from '../checks.ts';
 import type { OpenModels } from '../open-models.ts';
 import type { OpenModel } from './opening.ts';

@@ -1,6 +1,6 @@
 /** Feeds the ranks' slots from every call that samples the same models, and hands each answer back as it finishes. */
 import { setImmediate } from 'node:timers/promises';
-import type { Completion } from '../../core/engine.ts';
+import type { Completion } from '../../core/interfaces/engine.ts';
 import type { Ranks } from './ranks.ts';
 
 /** As in temper_torch/sampling/answer.py. */

@@ -2,8 +2,8 @@
 import { once } from 'node:events';
 import { request as http, type IncomingMessage } from 'node:http';
 import { request as https } from 'node:https';
-import type { Question, Reply } from '../../core/endpoint.ts';
 import { codeOf, InputError } from '../../core/errors.ts';
+import type { Question, Reply } from '../../core/interfaces/endpoint.ts';
 import { hider } from '../secrets.ts';
 import { completionSchema, replyIn, textOf, tokensOf } from './completion.ts';
 import type { EndpointConfig } from './config.ts';

@@ -1,6 +1,6 @@
 /** Reads the body of a chat completion, in the dialects of the servers that call themselves OpenAI-compatible. */
 import { z } from 'zod';
-import type { Reply } from '../../core/endpoint.ts';
+import type { Reply } from '../../core/interfaces/endpoint.ts';
 
 const text = z.string().nullish();
 const texts = z.union([z.string(), z.array(z.object({ text }))]).nullish();

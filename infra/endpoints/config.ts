@@ -3,10 +3,10 @@ import { existsSync, readFileSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { parse, YAMLParseError } from 'yaml';
 import { z } from 'zod';
-import { endpointName } from '../../core/endpoint.ts';
 import { InputError } from '../../core/errors.ts';
+import { endpointName } from '../../core/interfaces/endpoint.ts';
 import { canonicalJson } from '../../core/json.ts';
-import { suggestion } from '../../core/suggestion.ts';
+import { suggestion } from '../../core/text/suggestion.ts';
 import { sha256 } from '../files.ts';
 
 function isPlainUrl(text: string): boolean {

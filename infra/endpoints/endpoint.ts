@@ -2,11 +2,11 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit, { type LimitFunction } from 'p-limit';
-import { type Question, type Reply, refusal } from '../../core/endpoint.ts';
 import { FatalError } from '../../core/errors.ts';
+import { type Question, type Reply, refusal } from '../../core/interfaces/endpoint.ts';
 import { canonicalJson } from '../../core/json.ts';
+import type { Store } from '../../store/store.ts';
 import { sha256 } from '../files.ts';
-import type { Store } from '../store/store.ts';
 import { bytesOf, type Exchange } from './chat-completions.ts';
 import type { EndpointConfig } from './config.ts';
 import { Ledger, type Spending } from './ledger.ts';

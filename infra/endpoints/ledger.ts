@@ -3,10 +3,10 @@
  * is set aside there before it is sent, so no kill and no second worker can take a run past its budget.
  */
 import { DamagedError } from '../../core/errors.ts';
-import { CommitLog, seal } from '../log/commit-log.ts';
-import { escapeName, runPrefix, unescapeName } from '../store/keys.ts';
-import { patiently } from '../store/patience.ts';
-import type { Store } from '../store/store.ts';
+import { escapeName, runPrefix, unescapeName } from '../../store/keys.ts';
+import { CommitLog, seal } from '../../store/log/commit-log.ts';
+import { patiently } from '../../store/patience.ts';
+import type { Store } from '../../store/store.ts';
 
 export interface Spending {
   replies: number;

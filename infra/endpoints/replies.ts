@@ -1,7 +1,7 @@
-import type { Reply } from '../../core/endpoint.ts';
-import { packJson, unpackJson } from '../store/blobs.ts';
-import { patiently } from '../store/patience.ts';
-import type { Store } from '../store/store.ts';
+import type { Reply } from '../../core/interfaces/endpoint.ts';
+import { packJson, unpackJson } from '../../store/blobs.ts';
+import { patiently } from '../../store/patience.ts';
+import type { Store } from '../../store/store.ts';
 import { endpointPrefix } from './ledger.ts';
 
 /** A run's replies from one endpoint, by the hash of the question. The first to be stored is the one that all use. */

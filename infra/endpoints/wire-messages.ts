@@ -1,4 +1,4 @@
-import type { Message } from '../../core/task.ts';
+import type { Message } from '../../core/text/task.ts';
 
 /** A conversation as the chat completions API takes it, where ids tie each result to its call. */
 export function wireMessages(conversation: readonly Message[]): { messages: object[]; tools?: object[] } {

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, softplus } from '../../core/statistics.ts';
-import type { Trajectory } from '../../core/trajectory.ts';
 import { IGNORES_ADVANTAGE } from '../losses/ppo-clip.ts';
 import { isCorrect, mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
 

@@ -1,6 +1,6 @@
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Group } from '../../core/interfaces/trajectory.ts';
 import { mean, standardDeviation } from '../../core/statistics.ts';
-import type { Group } from '../../core/trajectory.ts';
 import { rewardsOf, withAdvantages } from '../trajectories.ts';
 
 const EPSILON = 1e-6;

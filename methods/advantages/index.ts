@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { ace } from './ace.ts';
 import { bvBlend } from './bv-blend.ts';
 import { drGrpo } from './dr-grpo.ts';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 import { withAdvantages } from '../trajectories.ts';
 
 const STANDARDISES = 'the correction shifts and scales the rewards, and standardising them cancels it exactly';

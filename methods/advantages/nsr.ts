@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { hasAdvantage, keeping } from '../batching/answers.ts';
 import { trajectoriesOf, withAdvantages } from '../trajectories.ts';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 import { mean, standardDeviation } from '../../core/statistics.ts';
 import { trajectoriesOf, withAdvantages } from '../trajectories.ts';
 import { centred } from './dr-grpo.ts';

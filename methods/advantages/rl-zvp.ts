@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
-import type { Trajectory } from '../../core/trajectory.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { IGNORES_ADVANTAGE } from '../losses/ppo-clip.ts';
 import { isCorrect, rewardsOf, withAdvantages } from '../trajectories.ts';
 import { areTied } from './grpo.ts';

@@ -1,4 +1,4 @@
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 import { rewardsOf, withAdvantages } from '../trajectories.ts';
 import { centred } from './dr-grpo.ts';
 

@@ -1,4 +1,4 @@
-import type { Group, Trajectory } from '../../core/trajectory.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { isGraded, withColumn } from '../trajectories.ts';
 import { centred } from './dr-grpo.ts';
 

@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { constantMean } from './constant-mean.ts';
 import { sequenceMean } from './sequence-mean.ts';
 import { sequenceSum } from './sequence-sum.ts';

@@ -1,4 +1,4 @@
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 import { answerCount } from './sequence-sum.ts';
 
 export const sequenceMean = defineMethod({

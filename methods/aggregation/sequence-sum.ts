@@ -1,4 +1,4 @@
-import { defineMethod, type Term } from '../../core/method.ts';
+import { defineMethod, type Term } from '../../core/interfaces/method.ts';
 
 /** An answer with no trained token does not count. */
 export const answerCount = ({ trajectories }: Term): number =>

@@ -1,4 +1,4 @@
-import { defineMethod, type Term } from '../../core/method.ts';
+import { defineMethod, type Term } from '../../core/interfaces/method.ts';
 import { tokenCount } from '../trajectories.ts';
 
 export const overTokens = async (term: Term): Promise<Term> => ({

@@ -1,6 +1,7 @@
 /** Choosing answers for an update, and keeping them for a later one. */
+
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { mean } from '../../core/statistics.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
 
 export const keeping = (groups: readonly Group[], isKept: (own: Trajectory) => boolean): Group[] =>
   groups.map((group) => ({ ...group, trajectories: group.trajectories.filter(isKept) }));

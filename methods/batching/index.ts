@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { c3po } from './c3po.ts';
 import { minibatches } from './minibatches.ts';
 import { overlongFilter } from './overlong-filter.ts';

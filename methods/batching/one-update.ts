@@ -1,4 +1,4 @@
-import type { Hooks } from '../../core/method.ts';
+import type { Hooks } from '../../core/interfaces/method.ts';
 import { isGraded, trajectoriesOf, updateOf } from '../trajectories.ts';
 
 /** The whole step as one update. */

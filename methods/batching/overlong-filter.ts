@@ -1,4 +1,4 @@
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 import { keeping } from './answers.ts';
 
 export const overlongFilter = defineMethod({

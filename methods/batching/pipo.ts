@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod, type LossInput, type LossValue } from '../../core/method.ts';
+import { defineMethod, type LossInput, type LossValue } from '../../core/interfaces/method.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
 import { CLIP, ratiosOf } from '../losses/ppo-clip.ts';
 import { isGraded, rewardsOf, tokenCount, trajectoriesOf, withColumn } from '../trajectories.ts';
 import { advantageSize, forReplay, hasAdvantage, isReplayable, keeping } from './answers.ts';

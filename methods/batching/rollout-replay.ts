@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod, type Update } from '../../core/method.ts';
+import { defineMethod, type Update } from '../../core/interfaces/method.ts';
+import type { Trajectory } from '../../core/interfaces/trajectory.ts';
 import type { Random } from '../../core/random.ts';
-import type { Trajectory } from '../../core/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { isGraded, trajectoriesOf } from '../trajectories.ts';
 import { advantageSize, forReplay, hasAdvantage, isReplayable } from './answers.ts';
 

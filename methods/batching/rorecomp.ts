@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { isCorrect, isGraded, responseOf, trajectoriesOf, updateOf } from '../trajectories.ts';
 import { forReplay, isReplayable, keeping } from './answers.ts';
 

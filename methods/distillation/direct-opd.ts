@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import { ppoClip } from '../losses/ppo-clip.ts';
 import { mapTrajectories, trajectoriesOf, withColumn, withLogprobs } from '../trajectories.ts';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { accuracyOf, checkOptions, isCheckStep } from '../guards/probes.ts';
 import { trajectoriesOf } from '../trajectories.ts';

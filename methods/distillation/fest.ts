@@ -1,9 +1,15 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod, type LossInput, type LossValue, type StepContext, type Term } from '../../core/method.ts';
+import {
+  defineMethod,
+  type LossInput,
+  type LossValue,
+  type StepContext,
+  type Term,
+} from '../../core/interfaces/method.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, softplus, sum } from '../../core/statistics.ts';
-import type { Task } from '../../core/task.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
+import type { Task } from '../../core/text/task.ts';
 import { tracesOf } from '../rollouts/traces.ts';
 import { isCorrect, isGraded, withColumn, withLogprobs } from '../trajectories.ts';
 

@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { directOpd } from './direct-opd.ts';
 import { entropyCheckpoint } from './entropy-checkpoint.ts';
 import { fest } from './fest.ts';

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean } from '../../core/statistics.ts';
-import type { Trajectory } from '../../core/trajectory.ts';
 import { mapTrajectories, trajectoriesOf, withColumn, withLogprobs } from '../trajectories.ts';
 
 const gapsOf = ({ columns }: Trajectory): number[] => columns.teacher!.map((own, i) => own - columns.sampler![i]!);

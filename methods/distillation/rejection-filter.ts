@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
-import type { Verdict } from '../../core/verifier.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Verdict } from '../../core/interfaces/verifier.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 
 export const rejectionFilter = defineMethod({
   name: 'rejection-filter',

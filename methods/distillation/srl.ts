@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import type { ChatFormat } from '../../core/chat-format.ts';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { standardDeviation } from '../../core/statistics.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
+import type { ChatFormat } from '../../core/text/chat-format.ts';
 import { responseOf, withSampling } from '../trajectories.ts';
 import { similarity } from './similarity.ts';
 

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Group } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, pairedInterval } from '../../core/statistics.ts';
-import type { Group } from '../../core/trajectory.ts';
 import { isGraded } from '../trajectories.ts';
 import { isSolution } from './probes.ts';
 

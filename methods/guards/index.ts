@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { collapseGuard } from './collapse-guard.ts';
 import { headroomGate } from './headroom-gate.ts';
 import { randomReward } from './random-reward.ts';

@@ -1,9 +1,9 @@
 /** What the methods that test the model during training share. */
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import type { StepContext } from '../../core/method.ts';
+import type { StepContext } from '../../core/interfaces/method.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean } from '../../core/statistics.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
 import { isCorrect, isGraded } from '../trajectories.ts';
 
 const DEFAULT_CHECKS = 10;

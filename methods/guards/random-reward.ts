@@ -1,4 +1,4 @@
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 import { withRewards } from '../trajectories.ts';
 
 const READS_VERDICTS = 'the other reads the verdicts, so the control would still learn from the verifier';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { type ControlContext, type Decision, defineMethod } from '../../core/method.ts';
+import { type ControlContext, type Decision, defineMethod } from '../../core/interfaces/method.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { accuracyOf, checkOptions, isCheckStep } from './probes.ts';
 
 const options = z.strictObject({

@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { reasoningArena } from './reasoning-arena.ts';
 
 export const judged: Method[] = [reasoningArena];

@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { judgeOption } from '../../core/endpoint.ts';
-import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/judging.ts';
-import { LIMITS } from '../../core/limits.ts';
-import { type CollectContext, defineMethod } from '../../core/method.ts';
+import { judgeOption } from '../../core/interfaces/endpoint.ts';
+import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/interfaces/judging.ts';
+import { type CollectContext, defineMethod } from '../../core/interfaces/method.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { sum } from '../../core/statistics.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
 import { isForfeit } from '../trajectories.ts';
 import { centred, type Match, winChances } from './bradley-terry.ts';
 

@@ -1,4 +1,4 @@
-import type { LossInput, LossValue } from '../../core/method.ts';
+import type { LossInput, LossValue } from '../../core/interfaces/method.ts';
 import { sum } from '../../core/statistics.ts';
 
 export function crossEntropy({ logprobs }: LossInput): LossValue {

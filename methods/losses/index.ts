@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { acpo } from './acpo.ts';
 import { cispo } from './cispo.ts';
 import { clipHigher } from './clip-higher.ts';

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
-import { declaredKind } from '../../core/plan.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import { declaredKind } from '../../core/runs/plan.ts';
 import { sum } from '../../core/statistics.ts';
 import { trajectoriesOf, withLogprobs, withRewards } from '../trajectories.ts';
 

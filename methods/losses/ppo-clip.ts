@@ -1,4 +1,4 @@
-import type { LossInput, LossValue } from '../../core/method.ts';
+import type { LossInput, LossValue } from '../../core/interfaces/method.ts';
 import { withColumn } from '../trajectories.ts';
 
 export const CLIP = 0.2;

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod, type TokenScores } from '../../core/method.ts';
-import type { Trajectory } from '../../core/trajectory.ts';
+import { defineMethod, type TokenScores } from '../../core/interfaces/method.ts';
+import type { Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
 import { withScaledAdvantage } from './ppo-clip.ts';
 import { quantile } from './quantile.ts';

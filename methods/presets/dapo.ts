@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 
 export const dapo = defineMethod({
   name: 'dapo',

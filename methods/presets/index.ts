@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { dapo } from './dapo.ts';
 
 export const presets: Method[] = [dapo];

@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { confidenceReward } from './confidence-reward.ts';
 import { overlongPenalty } from './overlong-penalty.ts';
 import { randomLengthLimit } from './random-length-limit.ts';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { roomLeft, withRewards } from '../trajectories.ts';
 
 export const overlongPenalty = defineMethod({

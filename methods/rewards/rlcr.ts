@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { type CollectContext, defineMethod } from '../../core/method.ts';
+import { type CollectContext, defineMethod } from '../../core/interfaces/method.ts';
+import type { Assignment, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { mean } from '../../core/statistics.ts';
-import type { Assignment, Trajectory } from '../../core/trajectory.ts';
 import { isCorrect, isForfeit, isGraded, mapTrajectories, trajectoriesOf, withRewards } from '../trajectories.ts';
 import { rewardsFromVerdicts } from './verdicts.ts';
 

@@ -1,4 +1,4 @@
-import type { Hooks } from '../../core/method.ts';
+import type { Hooks } from '../../core/interfaces/method.ts';
 import { isForfeit, isGraded } from '../trajectories.ts';
 
 /** An error gives no reward at all, rather than a zero that would skew its group. */

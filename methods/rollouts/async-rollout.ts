@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { MOST_SAMPLERS } from '../../core/job.ts';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import { MOST_SAMPLERS } from '../../core/temporal/job.ts';
 import { boundedExp, IGNORES_ADVANTAGE, withScaledAdvantage } from '../losses/ppo-clip.ts';
 
 const COUNTED_TWICE = 'both weigh a token by how its sampler differs from the trainer';

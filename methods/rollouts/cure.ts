@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import type { ChatFormat } from '../../core/chat-format.ts';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
-import type { Trajectory } from '../../core/trajectory.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import type { ChatFormat } from '../../core/text/chat-format.ts';
 import { trajectoriesOf, withSampling } from '../trajectories.ts';
 
 const SPECIAL_TOKEN = /^<[^<>\s]+>$/;

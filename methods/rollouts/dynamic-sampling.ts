@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
-import type { Group } from '../../core/trajectory.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Group } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { isGraded } from '../trajectories.ts';
 
 /** By the verifier's own scores: a length penalty would make nearly every group's rewards differ. */

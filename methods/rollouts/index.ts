@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { annealedDecoding } from './annealed-decoding.ts';
 import { asyncRollout } from './async-rollout.ts';
 import { cure } from './cure.ts';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { type CollectContext, defineMethod } from '../../core/method.ts';
-import type { Assignment, Group, Trajectory } from '../../core/trajectory.ts';
+import { type CollectContext, defineMethod } from '../../core/interfaces/method.ts';
+import type { Assignment, Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { mapTrajectories, passRate, responseOf, trajectoriesOf, withColumn } from '../trajectories.ts';
 import { solutionsOf } from './solutions.ts';
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import type { ChatFormat } from '../../core/chat-format.ts';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import type { ChatFormat } from '../../core/text/chat-format.ts';
 import { passRate, withSampling } from '../trajectories.ts';
 import { solutionsOf } from './solutions.ts';
 

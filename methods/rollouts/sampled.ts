@@ -1,3 +1,3 @@
-import type { Hooks } from '../../core/method.ts';
+import type { Hooks } from '../../core/interfaces/method.ts';
 
 export const sampleAndVerify: Hooks['rollout'] = (tasks, context) => context.sampleAndVerify(tasks);

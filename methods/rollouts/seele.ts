@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import { type Group, responsePositions, type Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean } from '../../core/statistics.ts';
-import { type Group, responsePositions, type Trajectory } from '../../core/trajectory.ts';
 import { crossEntropy } from '../losses/cross-entropy.ts';
 import { forgetOldest, keyOf, type Memory, remember } from '../selection/memory.ts';
 import { passRate, tokenCount, trajectoriesOf, withSampling } from '../trajectories.ts';

@@ -1,6 +1,6 @@
 /** The dataset's worked solutions, as a source of hints. */
-import type { CollectContext } from '../../core/method.ts';
-import type { Task } from '../../core/task.ts';
+import type { CollectContext } from '../../core/interfaces/method.ts';
+import type { Task } from '../../core/text/task.ts';
 import { isCorrect, responseOf } from '../trajectories.ts';
 import { tracesOf } from './traces.ts';
 

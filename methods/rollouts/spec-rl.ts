@@ -1,10 +1,15 @@
 import { z } from 'zod';
-import type { Scores } from '../../core/engine.ts';
-import { LIMITS } from '../../core/limits.ts';
-import { type CollectContext, defineMethod } from '../../core/method.ts';
+import type { Scores } from '../../core/interfaces/engine.ts';
+import { type CollectContext, defineMethod } from '../../core/interfaces/method.ts';
+import {
+  type Assignment,
+  responsePositions,
+  type Trajectory,
+  temperaturesFrom,
+} from '../../core/interfaces/trajectory.ts';
 import type { Random } from '../../core/random.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { sum } from '../../core/statistics.ts';
-import { type Assignment, responsePositions, type Trajectory, temperaturesFrom } from '../../core/trajectory.ts';
 import { FRESH_PROBLEMS, forgetOldest, keyOf, type Memory, remember } from '../selection/memory.ts';
 import { trajectoriesOf, withSampling } from '../trajectories.ts';
 

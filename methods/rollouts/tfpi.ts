@@ -1,6 +1,6 @@
-import type { ChatFormat } from '../../core/chat-format.ts';
-import { defineMethod } from '../../core/method.ts';
-import type { Task } from '../../core/task.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { ChatFormat } from '../../core/text/chat-format.ts';
+import type { Task } from '../../core/text/task.ts';
 import { withSampling } from '../trajectories.ts';
 
 const GIVES_THINKING = 'its hints come from traces that hold the thinking which tfpi leaves out';

@@ -1,8 +1,8 @@
-import type { ChatFormat, Segment } from '../../core/chat-format.ts';
-import type { Hooks, StepContext } from '../../core/method.ts';
-import type { Task } from '../../core/task.ts';
-import type { Trajectory } from '../../core/trajectory.ts';
-import { readTranscript, writeTranscript } from '../../core/transcript.ts';
+import type { Hooks, StepContext } from '../../core/interfaces/method.ts';
+import type { Trajectory } from '../../core/interfaces/trajectory.ts';
+import type { ChatFormat, Segment } from '../../core/text/chat-format.ts';
+import type { Task } from '../../core/text/task.ts';
+import { readTranscript, writeTranscript } from '../../core/text/transcript.ts';
 
 /** A trace after its prompt, as if the model had sampled it there. */
 function asSampled(chat: ChatFormat, { prompt }: Task, trace: string): Segment[] {

@@ -1,4 +1,4 @@
-import type { Hooks } from '../../core/method.ts';
+import type { Hooks } from '../../core/interfaces/method.ts';
 
 /**
  * Every task once per epoch, in shuffled order. The step alone gives the position, so there is no cursor to save. Later

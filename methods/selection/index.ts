@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { bbg } from './bbg.ts';
 import { hardFocus } from './hard-focus.ts';
 import { lowLikelihood } from './low-likelihood.ts';

@@ -1,4 +1,4 @@
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { isCorrect, withSampling } from '../trajectories.ts';
 

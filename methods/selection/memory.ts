@@ -1,6 +1,7 @@
 /** What methods remember about prompts from step to step. */
-import type { Task } from '../../core/task.ts';
-import type { Assignment, Group } from '../../core/trajectory.ts';
+
+import type { Assignment, Group } from '../../core/interfaces/trajectory.ts';
+import type { Task } from '../../core/text/task.ts';
 import { passRate } from '../trajectories.ts';
 
 /** By prompt, least recently written first. No key looks like an integer, so the order survives JSON. */

@@ -1,10 +1,10 @@
 import { z } from 'zod';
 import { InputError } from '../../core/errors.ts';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod, type TaskSource } from '../../core/method.ts';
+import { defineMethod, type TaskSource } from '../../core/interfaces/method.ts';
+import type { Assignment } from '../../core/interfaces/trajectory.ts';
 import type { Random } from '../../core/random.ts';
-import type { Task } from '../../core/task.ts';
-import type { Assignment } from '../../core/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import type { Task } from '../../core/text/task.ts';
 import { isCorrect, isGraded } from '../trajectories.ts';
 import { passRates } from './memory.ts';
 

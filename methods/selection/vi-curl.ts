@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { defineMethod } from '../../core/method.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import type { Group } from '../../core/interfaces/trajectory.ts';
 import { mean } from '../../core/statistics.ts';
-import type { Group } from '../../core/trajectory.ts';
 
 const entropyOf = ({ trajectories }: Group): number => mean(trajectories.map(({ columns }) => mean(columns.entropy!)));
 

@@ -1,8 +1,8 @@
 /** Getting responses, and choosing among them. */
 import { z } from 'zod';
-import type { Reply } from '../../core/endpoint.ts';
-import { nameSchema } from '../../core/stage-specs.ts';
-import type { BlindProblem, JudgeAsk, ScoreAsk, Working, WriteAsk, Written } from '../../core/strategy.ts';
+import type { Reply } from '../../core/interfaces/endpoint.ts';
+import type { BlindProblem, JudgeAsk, ScoreAsk, Working, WriteAsk, Written } from '../../core/interfaces/strategy.ts';
+import { nameSchema } from '../../core/recipe/stage-spec.ts';
 
 const size = z.int().positive().max(4096);
 

@@ -1,8 +1,11 @@
 /** Ways to score a response with no gold answer. Each of the first three matches a training method. */
 import { z } from 'zod';
-import { judgeOption, type Reply } from '../../core/endpoint.ts';
-import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/judging.ts';
-import { LIMITS } from '../../core/limits.ts';
+import { judgeOption, type Reply } from '../../core/interfaces/endpoint.ts';
+import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/interfaces/judging.ts';
+import type { BlindProblem, Working, Written } from '../../core/interfaces/strategy.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import { mean } from '../../core/statistics.ts';
+import { splitThinking } from '../../core/text/thinking.ts';
 import {
   checkPrompt,
   clampedScore,
@@ -13,10 +16,7 @@ import {
   spareToken,
   verdictTokens,
   writtenCheck,
-} from '../../core/self-check.ts';
-import { mean } from '../../core/statistics.ts';
-import type { BlindProblem, Working, Written } from '../../core/strategy.ts';
-import { splitThinking } from '../../core/thinking.ts';
+} from '../verification/self-check.ts';
 import { judge, logprobs, write } from './candidates.ts';
 
 /** A check that gave no verdict speaks neither for a response nor against it. */

@@ -1,6 +1,6 @@
 import { InputError } from '../../core/errors.ts';
-import type { Strategy } from '../../core/strategy.ts';
-import { suggestion } from '../../core/suggestion.ts';
+import type { Strategy } from '../../core/interfaces/strategy.ts';
+import { suggestion } from '../../core/text/suggestion.ts';
 import type { Checker } from './checkers.ts';
 import { markovianRsa } from './markovian-rsa.ts';
 import { parallelThinking } from './parallel-thinking.ts';

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { reworded, templateWith } from '../../core/self-check.ts';
-import { type BlindProblem, defineStrategy, type Working, type Written } from '../../core/strategy.ts';
+import { type BlindProblem, defineStrategy, type Working, type Written } from '../../core/interfaces/strategy.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import { reworded, templateWith } from '../verification/self-check.ts';
 import { commonOptions, firstResponses, mostCommon, write } from './candidates.ts';
 
 const options = z.strictObject({

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { reworded, templateWith } from '../../core/self-check.ts';
-import { defineStrategy } from '../../core/strategy.ts';
-import { splitThinking } from '../../core/thinking.ts';
+import { defineStrategy } from '../../core/interfaces/strategy.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import { splitThinking } from '../../core/text/thinking.ts';
+import { reworded, templateWith } from '../verification/self-check.ts';
 import { answering, commonOptions, firstResponses, write } from './candidates.ts';
 import { type Checked, check, checkerOption } from './checkers.ts';
 import { bestScored } from './selection.ts';

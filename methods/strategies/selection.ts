@@ -1,8 +1,8 @@
 /** Strategies that sample once, and differ in how they choose. */
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
+import { type BlindProblem, defineStrategy, type Working } from '../../core/interfaces/strategy.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
-import { type BlindProblem, defineStrategy, type Working } from '../../core/strategy.ts';
 import { answering, byAnswer, commonOptions, firstResponses, highest, mostCommon } from './candidates.ts';
 import { type Checked, type Checker, check, checkerOption, checksOf, weightOf } from './checkers.ts';
 

@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { laser } from './laser.ts';
 import { grpoVerif, rise } from './rise.ts';
 import { rlV } from './rl-v.ts';

@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod, type LossInput, type LossValue, type StepContext } from '../../core/method.ts';
-import { clampedScore, lastTokenCheck, selfScore, spareToken } from '../../core/self-check.ts';
+import { defineMethod, type LossInput, type LossValue, type StepContext } from '../../core/interfaces/method.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, standardDeviation } from '../../core/statistics.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
 import { isCorrect, isGraded, mapTrajectories, withColumn } from '../trajectories.ts';
+import { clampedScore, lastTokenCheck, selfScore, spareToken } from './self-check.ts';
 import { balanced, dealt, labelled, labelTerm, solving } from './terms.ts';
 
 const LEAST_SPREAD = 0.1;

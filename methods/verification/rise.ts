@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { type CollectContext, defineMethod } from '../../core/method.ts';
-import { checkPrompt, readVerdict, wordingProblem, writtenCheck } from '../../core/self-check.ts';
+import { type CollectContext, defineMethod } from '../../core/interfaces/method.ts';
+import type { Assignment, Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import type { Verdict } from '../../core/interfaces/verifier.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean } from '../../core/statistics.ts';
-import type { Assignment, Group, Trajectory } from '../../core/trajectory.ts';
-import type { Verdict } from '../../core/verifier.ts';
 import { standardised } from '../advantages/grpo.ts';
 import { isCorrect, isGraded, mapTrajectories, trajectoriesOf, withAdvantages } from '../trajectories.ts';
+import { checkPrompt, readVerdict, wordingProblem, writtenCheck } from './self-check.ts';
 import { dealt, isCheck, solving, warnIfUnfit } from './terms.ts';
 
 const options = z.strictObject({

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import { defineMethod } from '../../core/method.ts';
-import { checkPrompt, instantCheck, verdictTokens, wordingProblem } from '../../core/self-check.ts';
+import { defineMethod } from '../../core/interfaces/method.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { crossEntropy } from '../losses/cross-entropy.ts';
 import { isCorrect, isGraded } from '../trajectories.ts';
+import { checkPrompt, instantCheck, verdictTokens, wordingProblem } from './self-check.ts';
 import { balanced, dealt, labelled, labelTerm, solving, warnIfUnfit } from './terms.ts';
 
 /** In nats. A coin flip loses 0.69. */

@@ -1,8 +1,8 @@
 /** What the methods that teach a model to check itself share. */
-import type { ControlContext, StepContext, Term, Update } from '../../core/method.ts';
-import type { Metrics } from '../../core/records.ts';
+import type { ControlContext, StepContext, Term, Update } from '../../core/interfaces/method.ts';
+import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
+import type { Metrics } from '../../core/runs/records.ts';
 import { mean } from '../../core/statistics.ts';
-import type { Group, Trajectory } from '../../core/trajectory.ts';
 
 const MOST_UNFIT = 0.5;
 

@@ -1,4 +1,4 @@
-import type { Method } from '../../core/method.ts';
+import type { Method } from '../../core/interfaces/method.ts';
 import { trainAndJump } from './train-and-jump.ts';
 
 export const weights: Method[] = [trainAndJump];

@@ -1,6 +1,6 @@
-import type { Answer, AnsweredProblem } from '../../core/result.ts';
-import { readJsonBlob, unlessDamaged } from '../../infra/store/blobs.ts';
-import type { Store } from '../../infra/store/store.ts';
+import type { Answer, AnsweredProblem } from '../../core/runs/result.ts';
+import { readJsonBlob, unlessDamaged } from '../../store/blobs.ts';
+import type { Store } from '../../store/store.ts';
 import { count } from '../figures.ts';
 import { badge, type Html, html, note, type Tone } from '../html.ts';
 import type { ScoredModel } from '../scoreboards.ts';

@@ -2,8 +2,8 @@
 
 import { sum } from '../../core/statistics.ts';
 import { spendingOf } from '../../infra/endpoints/ledger.ts';
-import type { RunView } from '../../infra/log/run-view.ts';
-import type { Store } from '../../infra/store/store.ts';
+import type { RunView } from '../../store/log/run-view.ts';
+import type { Store } from '../../store/store.ts';
 import { count, plural } from '../figures.ts';
 import { type Content, html, note, table } from '../html.ts';
 import { type History, total } from '../metrics.ts';

@@ -2,7 +2,7 @@
 import { describeStage } from '../../core/describe.ts';
 import { changesBetween, describeChange } from '../../core/json.ts';
 import { sum } from '../../core/statistics.ts';
-import { type RunView, type StageView, stageResultOf } from '../../infra/log/run-view.ts';
+import { type RunView, type StageView, stageResultOf } from '../../store/log/run-view.ts';
 import { count, minuteOf, plural } from '../figures.ts';
 import { badge, type Html, html, list, note, table } from '../html.ts';
 import { type History, total } from '../metrics.ts';

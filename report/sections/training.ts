@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { AppliedControl } from '../../core/controls.ts';
-import type { TrainingSettings } from '../../core/plan.ts';
-import type { Cause, Metrics } from '../../core/records.ts';
+import type { AppliedControl } from '../../core/runs/controls.ts';
+import type { TrainingSettings } from '../../core/runs/plan.ts';
+import type { Cause, Metrics } from '../../core/runs/records.ts';
 import { curveChart, type Marker } from '../charts.ts';
 import { brief, count, plural } from '../figures.ts';
 import { figure, type Html, html, note } from '../html.ts';

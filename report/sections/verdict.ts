@@ -1,9 +1,9 @@
 /** The top of the page: did the model get better, and can that be believed? */
-import { retryAdvice } from '../../core/failures.ts';
-import { isTraining } from '../../core/plan.ts';
-import type { Comparison, PromoteSummary } from '../../core/result.ts';
-import { TRAINED_ON } from '../../core/scores.ts';
-import { type RunView, warningsOf } from '../../infra/log/run-view.ts';
+import { retryAdvice } from '../../core/runs/failures.ts';
+import { isTraining } from '../../core/runs/plan.ts';
+import type { Comparison, PromoteSummary } from '../../core/runs/result.ts';
+import { TRAINED_ON } from '../../core/runs/scores.ts';
+import { type RunView, warningsOf } from '../../store/log/run-view.ts';
 import { count, percent, plural, points, verdictBadge } from '../figures.ts';
 import { badge, type Html, html, list, note, type Tone } from '../html.ts';
 import { hasSameWeights, lastWithWeights, type Scoreboard } from '../scoreboards.ts';

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, expect, it, vi } from 'vitest';
 import { failureOf } from '../../activities/failures.ts';
-import { printable } from '../../core/printable.ts';
+import { printable } from '../../core/text/printable.ts';
 import { withoutSecrets } from '../../infra/secrets.ts';
 import { connectionSettings } from '../../infra/temporal/connection.ts';
 import { heartbeatMs } from '../../workers/workers.ts';

@@ -1,8 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { expect, it, vi } from 'vitest';
-import { readJournal } from '../../infra/log/run-view.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { readJournal } from '../../store/log/run-view.ts';
 import { newStore } from '../durability/support.ts';
 import { runInProcess, submitInProcess } from '../support/pipeline.ts';
 import { earlierRecipe } from './earlier-recipe.ts';

@@ -6,7 +6,7 @@ import { execFileSync } from 'node:child_process';
 import { rmSync } from 'node:fs';
 import { StopRequest } from '../../core/errors.ts';
 import { engineEnvironment } from '../../engines/launch.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
+import { FolderStore } from '../../store/folder-store.ts';
 import { runInProcess } from '../support/pipeline.ts';
 import { earlierRecipe } from './earlier-recipe.ts';
 

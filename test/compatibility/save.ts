@@ -8,9 +8,9 @@ import { join, resolve } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { historyToJSON } from '@temporalio/common/lib/proto-utils';
 import { connect } from '../../client/index.ts';
-import { applyOverrides } from '../../core/overrides.ts';
-import { stageState } from '../../infra/log/log-state.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
+import { applyOverrides } from '../../core/recipe/overrides.ts';
+import { FolderStore } from '../../store/folder-store.ts';
+import { stageState } from '../../store/log/log-state.ts';
 import { startLocal, startWorkers } from '../../workers/local.ts';
 
 const out = resolve(process.argv[2]);

@@ -1,10 +1,10 @@
 import { gunzipSync } from 'node:zlib';
 import { z } from 'zod';
-import { curateSettings } from '../../core/curate-spec.ts';
+import { curateSettings } from '../../datasets/curation/settings.ts';
 import { taskFromRow } from '../../datasets/layouts/task.ts';
 import { readTasks } from '../../datasets/read.ts';
 import { sha256 } from '../../infra/files.ts';
-import { curate } from '../../stages/curate.ts';
+import { curate } from '../../stages/curate/passes.ts';
 
 /** A context in memory. A dataset is a list of rows or a pinned dataset. `calls` counts the expensive work. */
 export function memoryContext(datasets, overrides = {}) {

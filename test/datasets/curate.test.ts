@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { curateNeeds } from '../../core/curate-spec.ts';
 import { Random } from '../../core/random.ts';
+import { curateNeeds } from '../../datasets/curation/settings.ts';
 import { pinDataset } from '../../datasets/pin.ts';
 import { grade } from '../../verifiers/grade.ts';
 import { loadCheck } from '../../verifiers/registry.ts';

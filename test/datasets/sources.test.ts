@@ -8,7 +8,7 @@ import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
 import { pinDataset } from '../../datasets/pin.ts';
 import { Access } from '../../infra/access.ts';
 import { sha256 } from '../../infra/files.ts';
-import { createS3Client, parseS3Url } from '../../infra/store/s3-client.ts';
+import { createS3Client, parseS3Url } from '../../store/s3-client.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { type Seaweed, startSeaweed } from '../support/seaweed.ts';
 import { anything, folderWith, jsonl, readPath, readPinned } from './files.ts';

@@ -1,11 +1,11 @@
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { StageData } from '../../attempts/data.ts';
 import { InputError } from '../../core/errors.ts';
 import { readCsv } from '../../datasets/formats/csv.ts';
 import type { FileRecord, FileSpec } from '../../datasets/formats/record.ts';
 import { pinDataset } from '../../datasets/pin.ts';
-import { StageData } from '../../stages/attempt/data.ts';
 import { anything, collect, folderWith, readContent, readPath } from './files.ts';
 
 const caseFile = (name: string): string => join(import.meta.dirname, '../cases/tables', name);

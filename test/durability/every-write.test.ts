@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { StoreUnavailableError } from '../../core/errors.ts';
-import { collectGarbage } from '../../infra/log/gc.ts';
-import { viewRun } from '../../infra/log/run-view.ts';
-import { areIntact, blobsIn } from '../../infra/store/blobs.ts';
+import { areIntact, blobsIn } from '../../store/blobs.ts';
+import { collectGarbage } from '../../store/log/gc.ts';
+import { viewRun } from '../../store/log/run-view.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
 import { copyOf, keysOf, newStore, overwrite, stageOf, warmRecipes } from './support.ts';

@@ -1,8 +1,8 @@
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
-import { readJournal, viewRun } from '../../infra/log/run-view.ts';
 import { openSafetensors } from '../../models/safetensors.ts';
 import { reportFiles } from '../../report/files.ts';
+import { readJournal, viewRun } from '../../store/log/run-view.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
 import { atStep, countCalls, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from './support.ts';

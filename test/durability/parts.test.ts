@@ -1,6 +1,6 @@
 import { expect, it, onTestFinished, vi } from 'vitest';
-import { Claim } from '../../infra/log/claim.ts';
-import { Parts } from '../../stages/attempt/parts.ts';
+import { Parts } from '../../attempts/parts.ts';
+import { Claim } from '../../store/log/claim.ts';
 import { newStore } from './support.ts';
 
 /** The keys that are committed once a stage's `turn`th life has done these pieces, each in its milliseconds. */

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, expect, it, vi } from 'vitest';
-import { collectGarbage } from '../../infra/log/gc.ts';
-import { applyRecord, emptyState, stageLog } from '../../infra/log/log-state.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
+import { FolderStore } from '../../store/folder-store.ts';
+import { collectGarbage } from '../../store/log/gc.ts';
+import { applyRecord, emptyState, stageLog } from '../../store/log/log-state.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess, tinyRecipe } from '../support/pipeline.ts';
 import { atStep, countCalls, newStore, stageOf, stopWhen } from './support.ts';

@@ -3,8 +3,8 @@ import { dirname, join, relative } from 'node:path';
 import { vi } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
 import { TfjsLearner, TfjsSampler } from '../../engines/tfjs/engine.ts';
-import { viewRun } from '../../infra/log/run-view.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
+import { FolderStore } from '../../store/folder-store.ts';
+import { viewRun } from '../../store/log/run-view.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { runInProcess, tinyRecipe } from '../support/pipeline.ts';
 

@@ -5,7 +5,7 @@ import { chatCompletion } from '../../infra/endpoints/chat-completions.ts';
 import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { Endpoint } from '../../infra/endpoints/endpoint.ts';
 import { Ledger, spendingOf } from '../../infra/endpoints/ledger.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
+import { FolderStore } from '../../store/folder-store.ts';
 import { chatServer, completion } from '../support/chat-server.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { write } from '../team/support.ts';

@@ -1,4 +1,4 @@
-import { endWith, judgeMessages, readChoice, replyText } from '../../core/judging.ts';
+import { endWith, judgeMessages, readChoice, replyText } from '../../core/interfaces/judging.ts';
 
 /** Asks twice in turn, and gives the judge's own words as its reason. */
 export default {

@@ -1,6 +1,6 @@
 import { describe, expect, it, vi } from 'vitest';
-import { judgeMessages, readChoice, UnreadableReply } from '../../core/judging.ts';
-import { isHeldBack } from '../../core/task.ts';
+import { judgeMessages, readChoice, UnreadableReply } from '../../core/interfaces/judging.ts';
+import { isHeldBack } from '../../core/text/task.ts';
 import { winChances } from '../../methods/judged/bradley-terry.ts';
 import { auditVerifier } from '../../verifiers/audit.ts';
 import { JudgedPool } from '../../verifiers/judged-pool.ts';

@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { InputError } from '../../core/errors.ts';
-import { initSchema } from '../../core/model-spec.ts';
+import { initSchema } from '../../core/recipe/model-spec.ts';
 import { createEngine, engineEnvironment, engineFingerprint, probeEngine } from '../../engines/launch.ts';
 import { sha256OfFile } from '../../infra/files.ts';
 import { ownExecArgv } from '../../infra/own-modules.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { initSchema } from '../../core/model-spec.ts';
+import { initSchema } from '../../core/recipe/model-spec.ts';
 import { TfjsEngine } from '../../engines/tfjs/engine.ts';
 import { matMul } from '../../engines/tfjs/ops.ts';
 import { engineCall, floats } from '../../engines/tfjs/tensor.ts';

@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { initSchema } from '../../core/model-spec.ts';
+import { initSchema } from '../../core/recipe/model-spec.ts';
 import { sha256OfFile } from '../../infra/files.ts';
 import { ownExecArgv } from '../../infra/own-modules.ts';
 import { initModel } from '../../models/init.ts';

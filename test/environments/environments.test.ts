@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { normalisedPrompt } from '../../core/task.ts';
+import { normalisedPrompt } from '../../core/text/task.ts';
 import { evaluate } from '../../datasets/environments/expression.ts';
 import { generateTasks } from '../../datasets/environments/generate.ts';
 import { rolesIn } from '../../datasets/environments/knights-knaves.ts';

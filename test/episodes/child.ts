@@ -1,5 +1,5 @@
 /** One life of a run, in a process that may be killed. Its arguments are the store, and the rest as JSON. */
-import { FolderStore } from '../../infra/store/folder-store.ts';
+import { FolderStore } from '../../store/folder-store.ts';
 import { runInProcess } from '../support/pipeline.ts';
 
 const [store, recipe, options] = process.argv.slice(2);

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { answeredCalls, isBroken, readTranscript, writeTranscript } from '../../core/transcript.ts';
+import { answeredCalls, isBroken, readTranscript, writeTranscript } from '../../core/text/transcript.ts';
 import { taskFromRow } from '../../datasets/layouts/task.ts';
 import { loadChatFormat } from '../../models/chat.ts';
 import { compileTemplate } from '../../models/chat-template.ts';

@@ -1,6 +1,6 @@
 /** What waits for what while sampling. In place of a model, the test says when each answer is finished. */
 import { expect, it, vi } from 'vitest';
-import { sampleAnswers } from '../../stages/sampling/answers.ts';
+import { sampleAnswers } from '../../sampling/answers.ts';
 import { PLUGIN, tableFor } from './support.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));

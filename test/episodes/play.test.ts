@@ -1,7 +1,7 @@
 import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, vi } from 'vitest';
-import { readTranscript } from '../../core/transcript.ts';
+import { readTranscript } from '../../core/text/transcript.ts';
 import { calculate } from '../../datasets/tools/calculator.ts';
 import { withTurnCredit } from '../../methods/advantages/turn-credit.ts';
 import { temporaryFolder } from '../support/folders.ts';

@@ -1,8 +1,8 @@
+import { StageData } from '../../attempts/data.ts';
 import { Access } from '../../infra/access.ts';
 import { loadChatFormat } from '../../models/chat.ts';
-import { StageData } from '../../stages/attempt/data.ts';
-import { surveyDatasets } from '../../stages/plan/datasets.ts';
-import { sampleAnswers } from '../../stages/sampling/answers.ts';
+import { surveyDatasets } from '../../planning/datasets.ts';
+import { sampleAnswers } from '../../sampling/answers.ts';
 
 export const PLUGIN = new URL('plugin.ts', import.meta.url).pathname;
 const TOKENIZER = new URL('../fixtures/chat/qwen2', import.meta.url).pathname;

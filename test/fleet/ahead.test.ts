@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { TfjsLearner } from '../../engines/tfjs/engine.ts';
-import { readJournal } from '../../infra/log/run-view.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { chooseMethods } from '../../methods/registry.ts';
-import { isFromBefore, presenceSlot, TAKEN } from '../../stages/training/orders.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { FolderStore } from '../../store/folder-store.ts';
+import { readJournal } from '../../store/log/run-view.ts';
+import { isFromBefore, presenceSlot, TAKEN } from '../../training/async/orders.ts';
 import { atStep, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';

@@ -1,6 +1,7 @@
 /** The workflow's part in spreading a stage, in this process. */
+
+import { Assistant } from '../../attempts/shard-worker.ts';
 import { withScratch } from '../../infra/scratch.ts';
-import { Assistant } from '../../stages/shards/assistant.ts';
 import { attempt, plan } from '../support/pipeline.ts';
 
 /** `work` with an assistant of its own, as on a worker that has just come up. */

@@ -1,9 +1,9 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it, vi } from 'vitest';
-import { readJournal } from '../../infra/log/run-view.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
 import { trajectoriesOf } from '../../methods/trajectories.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { readJournal } from '../../store/log/run-view.ts';
 import { newStore, stageOf } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';

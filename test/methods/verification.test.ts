@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
-import { checkPrompt, readVerdict, verdictTokens } from '../../core/self-check.ts';
 import { chooseMethods } from '../../methods/registry.ts';
-import { collectedMetrics } from '../../stages/training/metrics.ts';
+import { checkPrompt, readVerdict, verdictTokens } from '../../methods/verification/self-check.ts';
+import { collectedMetrics } from '../../training/metrics.ts';
 import { chat, refusalOf, scriptedModel } from './scripted-model.ts';
 import { answer, expectWeightsToBeSlopes, group, rounded, stageWith } from './support.ts';
 

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { InputError } from '../../core/errors.ts';
-import { initSchema } from '../../core/model-spec.ts';
+import { initSchema } from '../../core/recipe/model-spec.ts';
 import { loraTargets } from '../../models/adapter.ts';
 import { architectureOf, readArchitecture } from '../../models/architecture.ts';
 import { initModel } from '../../models/init.ts';

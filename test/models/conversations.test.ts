@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { ConversationError } from '../../core/chat-format.ts';
-import { writeTranscript } from '../../core/transcript.ts';
+import { ConversationError } from '../../core/text/chat-format.ts';
+import { writeTranscript } from '../../core/text/transcript.ts';
 import { loadChatFormat } from '../../models/chat.ts';
 import { copyOf, editJson, readJson } from './support.ts';
 

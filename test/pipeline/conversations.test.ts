@@ -1,12 +1,12 @@
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { parseRecipe } from '../../core/recipe.ts';
-import { readJournal } from '../../infra/log/run-view.ts';
+import { parseRecipe } from '../../core/recipe/recipe.ts';
 import { readRecipeFile } from '../../infra/recipe-files.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
-import { makePlan } from '../../stages/plan/make-plan.ts';
-import { previewPlan } from '../../stages/plan/preview.ts';
+import { makePlan } from '../../planning/make-plan.ts';
+import { previewPlan } from '../../planning/preview.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { FolderStore } from '../../store/folder-store.ts';
+import { readJournal } from '../../store/log/run-view.ts';
 import { anything, folderWith, jsonl } from '../datasets/files.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';

@@ -1,13 +1,13 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, vi } from 'vitest';
+import { plannedKeys } from '../../attempts/cache.ts';
 import { describeResult } from '../../cli/results.ts';
-import { applyOverrides } from '../../core/overrides.ts';
-import { requireRun } from '../../infra/log/run-log.ts';
-import { readJournal } from '../../infra/log/run-view.ts';
+import { applyOverrides } from '../../core/recipe/overrides.ts';
 import { readRecipeFile } from '../../infra/recipe-files.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
-import { plannedKeys } from '../../stages/attempt/cache.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { requireRun } from '../../store/log/run-log.ts';
+import { readJournal } from '../../store/log/run-view.ts';
 import { newStore, stageOf } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { plan, runInProcess } from '../support/pipeline.ts';

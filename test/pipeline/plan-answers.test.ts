@@ -1,11 +1,11 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { InputError } from '../../core/errors.ts';
-import { parseRecipe } from '../../core/recipe.ts';
+import { parseRecipe } from '../../core/recipe/recipe.ts';
 import { packageRoot } from '../../infra/own-modules.ts';
 import { readRecipeFile } from '../../infra/recipe-files.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
-import { makePlan } from '../../stages/plan/make-plan.ts';
+import { makePlan } from '../../planning/make-plan.ts';
+import { FolderStore } from '../../store/folder-store.ts';
 import { anything, folderWith, jsonl } from '../datasets/files.ts';
 import { temporaryFolder } from '../support/folders.ts';
 

@@ -1,10 +1,10 @@
 import { expect, it } from 'vitest';
-import { engineOf } from '../../core/plan.ts';
-import { parseRecipe } from '../../core/recipe.ts';
+import { parseRecipe } from '../../core/recipe/recipe.ts';
+import { engineOf } from '../../core/runs/plan.ts';
 import { Access } from '../../infra/access.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
-import { makePlan } from '../../stages/plan/make-plan.ts';
-import { previewPlan } from '../../stages/plan/preview.ts';
+import { makePlan } from '../../planning/make-plan.ts';
+import { previewPlan } from '../../planning/preview.ts';
+import { FolderStore } from '../../store/folder-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { tinyRecipe } from '../support/pipeline.ts';
 

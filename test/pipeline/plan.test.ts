@@ -2,14 +2,14 @@ import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { InputError } from '../../core/errors.ts';
-import { parseRecipe } from '../../core/recipe.ts';
+import { parseRecipe } from '../../core/recipe/recipe.ts';
 import { Access } from '../../infra/access.ts';
 import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { namedRecipes, readRecipeFile } from '../../infra/recipe-files.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
 import { initModel } from '../../models/init.ts';
-import { makePlan } from '../../stages/plan/make-plan.ts';
-import { previewPlan } from '../../stages/plan/preview.ts';
+import { makePlan } from '../../planning/make-plan.ts';
+import { previewPlan } from '../../planning/preview.ts';
+import { FolderStore } from '../../store/folder-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { plan, tinyRecipe } from '../support/pipeline.ts';
 

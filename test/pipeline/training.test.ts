@@ -1,10 +1,10 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
-import { readJournal } from '../../infra/log/run-view.ts';
-import { readJsonBlob } from '../../infra/store/blobs.ts';
-import { bestCandidate } from '../../stages/extrapolate.ts';
-import { rateShare } from '../../stages/training/schedule.ts';
+import { bestCandidate } from '../../stages/extrapolate/run.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { readJournal } from '../../store/log/run-view.ts';
+import { rateShare } from '../../training/schedule.ts';
 import { newStore, stageOf, warmRecipes } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';

@@ -1,7 +1,7 @@
 import { copyFileSync, existsSync, mkdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test, vi } from 'vitest';
-import { initSchema } from '../../core/model-spec.ts';
+import { initSchema } from '../../core/recipe/model-spec.ts';
 import { createEngine } from '../../engines/launch.ts';
 import { exportModel } from '../../models/export.ts';
 import { initModel } from '../../models/init.ts';

@@ -2,9 +2,9 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
-import { formatScore } from '../../core/scores.ts';
-import { Claim } from '../../infra/log/claim.ts';
-import { viewRun } from '../../infra/log/run-view.ts';
+import { formatScore } from '../../core/runs/scores.ts';
+import { Claim } from '../../store/log/claim.ts';
+import { viewRun } from '../../store/log/run-view.ts';
 import { hasBrowser, launchBrowser } from '../support/browser.ts';
 import { MARKUP, SAID, workspace } from './support.ts';
 

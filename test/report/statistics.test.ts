@@ -1,9 +1,9 @@
 /** The expected figures come from Python's math and statistics modules, by other formulas than ours. */
 import { describe, expect, test } from 'vitest';
 import { describeStage } from '../../core/describe.ts';
-import { describeProgress } from '../../core/progress.ts';
 import { Random } from '../../core/random.ts';
-import { compareAnswers, evaluationOf, problemScore } from '../../core/scores.ts';
+import { describeProgress } from '../../core/runs/progress.ts';
+import { compareAnswers, evaluationOf, problemScore } from '../../core/runs/scores.ts';
 import { detectableGain, pairedInterval, passAtK, scoreInterval } from '../../core/statistics.ts';
 
 const repeat = (count, value) => Array(count).fill(value);

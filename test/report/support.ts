@@ -2,9 +2,9 @@ import { execFile } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { closeRun } from '../../activities/close-run.ts';
-import { applyOverrides } from '../../core/overrides.ts';
+import { applyOverrides } from '../../core/recipe/overrides.ts';
 import { packageRoot } from '../../infra/own-modules.ts';
-import { openStore } from '../../infra/store/open-store.ts';
+import { openStore } from '../../store/open-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { attempt, plan, runInProcess } from '../support/pipeline.ts';
 

@@ -1,4 +1,4 @@
-import { openStore } from '../../infra/store/open-store.ts';
+import { openStore } from '../../store/open-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { storeConformance } from './conformance.ts';
 

@@ -2,7 +2,7 @@ import { readdirSync, utimesSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { cachePath, sha256 } from '../../infra/files.ts';
-import { BlobCache } from '../../infra/store/s3-blob-cache.ts';
+import { BlobCache } from '../../store/s3-blob-cache.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { fileOf } from './conformance.ts';
 

@@ -2,7 +2,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test, vi } from 'vitest';
 import { InputError, StoreUnavailableError } from '../../core/errors.ts';
 import { cachePath, sha256 } from '../../infra/files.ts';
-import { openStore } from '../../infra/store/open-store.ts';
+import { openStore } from '../../store/open-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { type Seaweed, startSeaweed } from '../support/seaweed.ts';
 import { bytes, fileOf, storeConformance, textAt } from './conformance.ts';

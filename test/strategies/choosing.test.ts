@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
 import { Random } from '../../core/random.ts';
 import { strategyNamed } from '../../methods/strategies/index.ts';
-import { answerReader } from '../../stages/strategies/blind.ts';
-import { mixedScores, samplesFor, voteCosts } from '../../stages/strategies/equal-cost.ts';
+import { answerReader } from '../../stages/evaluate/strategies/blind.ts';
+import { mixedScores, samplesFor, voteCosts } from '../../stages/evaluate/strategies/equal-cost.ts';
 import { chat } from '../methods/scripted-model.ts';
 
 const wording = { template: '{problem}{solution}?', yes: 'Y', no: 'N' };

@@ -1,13 +1,13 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
+import { Assistant } from '../../attempts/shard-worker.ts';
 import { describeResult } from '../../cli/results.ts';
 import { StopRequest } from '../../core/errors.ts';
 import { sum } from '../../core/statistics.ts';
 import { TfjsLearner, TfjsSampler } from '../../engines/tfjs/engine.ts';
-import { viewRun } from '../../infra/log/run-view.ts';
 import { reportPage } from '../../report/page.ts';
-import { Assistant } from '../../stages/shards/assistant.ts';
+import { viewRun } from '../../store/log/run-view.ts';
 import { newStore, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
 import { chatServer, quotedIn } from '../support/chat-server.ts';
 import { temporaryFolder } from '../support/folders.ts';

@@ -1,4 +1,4 @@
-import { verifierUses } from '../../core/verifier.ts';
+import { verifierUses } from '../../core/interfaces/verifier.ts';
 import { combine } from '../../verifiers/combine.ts';
 import { grade } from '../../verifiers/grade.ts';
 import { loadCheck } from '../../verifiers/registry.ts';

@@ -1,10 +1,10 @@
 /** Runs the plan and the stages in this process, as the workflow would, with no Temporal and no forks. */
 import { randomUUID } from 'node:crypto';
 import { closeRun } from '../../activities/close-run.ts';
-import { applyOverrides } from '../../core/overrides.ts';
+import { runStage } from '../../attempts/run-stage.ts';
+import { applyOverrides } from '../../core/recipe/overrides.ts';
 import { withScratch } from '../../infra/scratch.ts';
-import { openRun } from '../../stages/plan/open-run.ts';
-import { runStage } from '../../stages/run-stage.ts';
+import { openRun } from '../../planning/open-run.ts';
 
 export { essenceOf } from '../../bench/chaos/essence.ts';
 

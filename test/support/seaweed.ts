@@ -3,10 +3,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { messageOf } from '../../core/errors.ts';
 import { isListening, LOOPBACK } from '../../infra/ports.ts';
-import { createS3Client } from '../../infra/store/s3-client.ts';
 import { spawnTethered, type Tethered } from '../../infra/tethered.ts';
 import { ensureCondaPackages } from '../../infra/toolchain/conda.ts';
 import { findProgram } from '../../infra/toolchain/programs.ts';
+import { createS3Client } from '../../store/s3-client.ts';
 import { quietPorts } from './ports.ts';
 
 export interface Seaweed {

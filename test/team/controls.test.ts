@@ -2,10 +2,10 @@ import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { RunFailedError } from '../../client/index.ts';
-import { currentAlias } from '../../infra/log/aliases.ts';
-import { stageState } from '../../infra/log/log-state.ts';
-import { readJournal, viewRun } from '../../infra/log/run-view.ts';
-import { openStore } from '../../infra/store/open-store.ts';
+import { currentAlias } from '../../store/log/aliases.ts';
+import { stageState } from '../../store/log/log-state.ts';
+import { readJournal, viewRun } from '../../store/log/run-view.ts';
+import { openStore } from '../../store/open-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { cli, cluster, distill, eventually, retraining, rows, write } from './support.ts';
 

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
-import { aliasLog, currentAlias } from '../../infra/log/aliases.ts';
-import { openStore } from '../../infra/store/open-store.ts';
-import { judge } from '../../stages/promote.ts';
+import { judge } from '../../stages/promote/run.ts';
+import { aliasLog, currentAlias } from '../../store/log/aliases.ts';
+import { openStore } from '../../store/open-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { attempt, plan, runInProcess } from '../support/pipeline.ts';
 import { dataset, distill, model, promote, rows, write } from './support.ts';

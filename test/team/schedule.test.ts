@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { aliasLog } from '../../infra/log/aliases.ts';
-import { viewRun } from '../../infra/log/run-view.ts';
-import { openStore } from '../../infra/store/open-store.ts';
+import { aliasLog } from '../../store/log/aliases.ts';
+import { viewRun } from '../../store/log/run-view.ts';
+import { openStore } from '../../store/open-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { runInProcess } from '../support/pipeline.ts';
 import { cli, cluster, eventually, retraining, rows, webhookReceiver, write } from './support.ts';

@@ -5,7 +5,7 @@ import { createServer } from 'node:http';
 import { dirname, join } from 'node:path';
 import { afterAll, vi } from 'vitest';
 import { connect } from '../../client/index.ts';
-import { applyOverrides } from '../../core/overrides.ts';
+import { applyOverrides } from '../../core/recipe/overrides.ts';
 import { packageRoot } from '../../infra/own-modules.ts';
 
 const command = join(packageRoot, 'bin/temper.js');

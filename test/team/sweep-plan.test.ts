@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import { gridOf } from '../../cli/sweeping.ts';
 import { defaultSweepId, sweepSpecOf } from '../../client/sweep-spec.ts';
-import { seedMean, studentT95 } from '../../core/seed-statistics.ts';
 import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { withScratch } from '../../infra/scratch.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
-import { planSweep } from '../../stages/plan/sweep.ts';
+import { planSweep } from '../../planning/sweep.ts';
+import { seedMean, studentT95 } from '../../report/seed-statistics.ts';
+import { FolderStore } from '../../store/folder-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { tinyRecipe } from '../support/pipeline.ts';
 

@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
-import { initSchema } from '../../core/model-spec.ts';
-import { openStore } from '../../infra/store/open-store.ts';
+import { initSchema } from '../../core/recipe/model-spec.ts';
 import { initModel } from '../../models/init.ts';
+import { openStore } from '../../store/open-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { plan, runInProcess } from '../support/pipeline.ts';
 import { cluster, model, retraining, rows, webhookReceiver, write } from './support.ts';

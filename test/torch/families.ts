@@ -3,13 +3,13 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { exportRef } from '../../cli/exporting.ts';
+import { exportRef } from '../../cli/export/export.ts';
 import { InputError } from '../../core/errors.ts';
 import { pythonFolder } from '../../engines/torch/python.ts';
-import { resolveModel } from '../../infra/log/aliases.ts';
-import { FolderStore } from '../../infra/store/folder-store.ts';
-import { ModelLinks } from '../../infra/store/model-links.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';
+import { FolderStore } from '../../store/folder-store.ts';
+import { resolveModel } from '../../store/log/aliases.ts';
+import { ModelLinks } from '../../store/model-links.ts';
 import {
   ADAM,
   accumulate,

@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
 import { failureOf } from '../../activities/failures.ts';
-import { FAILURES } from '../../core/failures.ts';
+import { FAILURES } from '../../core/runs/failures.ts';
 import { ranksFor } from '../../engines/torch/launch.ts';
 import { newStore } from '../durability/support.ts';
 import { runInProcess, tinyRecipe } from '../support/pipeline.ts';

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterAll, expect, test, vi } from 'vitest';
 import { InputError } from '../../core/errors.ts';
-import { splitThinking } from '../../core/thinking.ts';
+import { splitThinking } from '../../core/text/thinking.ts';
 import { ownExecArgv, ownModule } from '../../infra/own-modules.ts';
 import { grade } from '../../verifiers/grade.ts';
 import { VerifierPool } from '../../verifiers/pool.ts';

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { finalAnswer } from '../../core/extract.ts';
+import { finalAnswer } from '../../core/text/extract.ts';
 import { choice } from '../../verifiers/choice.ts';
 import { exact } from '../../verifiers/exact.ts';
 import { math } from '../../verifiers/math/math.ts';

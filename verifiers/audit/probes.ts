@@ -1,5 +1,5 @@
-import type { Task } from '../../core/task.ts';
-import type { VerifierUse } from '../../core/verifier.ts';
+import type { VerifierUse } from '../../core/interfaces/verifier.ts';
+import type { Task } from '../../core/text/task.ts';
 
 /** A response whose verdict is known in advance. */
 export interface Probe {

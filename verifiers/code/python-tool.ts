@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { defineTool } from '../../core/tool.ts';
+import { defineTool } from '../../core/interfaces/tool.ts';
 import { pythonRuntime } from '../sandbox/runtimes.ts';
 import { runSandboxed } from '../sandbox/sandbox.ts';
 import { probe } from '../sandbox/status.ts';

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { messageOf } from '../../core/errors.ts';
-import { LIMITS } from '../../core/limits.ts';
-import type { Verdict, VerifierInput } from '../../core/verifier.ts';
+import type { Verdict, VerifierInput } from '../../core/interfaces/verifier.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { errorVerdict, type PreparedVerifier } from '../grade.ts';
 import type { Runtime } from '../sandbox/runtimes.ts';
 import type { Limits } from '../sandbox/sandbox.ts';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Verifier } from '../../core/verifier.ts';
+import type { Verifier } from '../../core/interfaces/verifier.ts';
 import { type Follows, KINDS } from './kinds.ts';
 
 const options = z.strictObject({

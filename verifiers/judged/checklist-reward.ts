@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { judgeMessages, promptText, readVerdict, replyText, UnreadableReply } from '../../core/judging.ts';
-import { LIMITS } from '../../core/limits.ts';
+import { judgeMessages, promptText, readVerdict, replyText, UnreadableReply } from '../../core/interfaces/judging.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import { errorVerdict } from '../grade.ts';
 import { type JudgedInput, judgedVerifier, listIn, replyLength } from './judged-verifier.ts';

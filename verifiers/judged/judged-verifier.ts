@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { LIMITS } from '../../core/limits.ts';
-import type { Source } from '../../core/method.ts';
-import type { Verdict, VerifierInput } from '../../core/verifier.ts';
+import type { Source } from '../../core/interfaces/method.ts';
+import type { Verdict, VerifierInput } from '../../core/interfaces/verifier.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import type { PreparedVerifier } from '../grade.ts';
 
 export type JudgedInput<Options> = VerifierInput<Options> & Required<Pick<VerifierInput, 'judge'>>;

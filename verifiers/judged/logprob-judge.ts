@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import type { Reply } from '../../core/endpoint.ts';
-import { judgeMessages, promptText, replyText, UnreadableReply } from '../../core/judging.ts';
-import { LIMITS } from '../../core/limits.ts';
+import type { Reply } from '../../core/interfaces/endpoint.ts';
+import { judgeMessages, promptText, replyText, UnreadableReply } from '../../core/interfaces/judging.ts';
+import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import { type JudgedInput, judgedVerifier, replyLength } from './judged-verifier.ts';
 

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { endWith, judgeMessages, promptText, readChoice } from '../../core/judging.ts';
-import { parseOptions } from '../../core/options.ts';
+import { endWith, judgeMessages, promptText, readChoice } from '../../core/interfaces/judging.ts';
+import { parseOptions } from '../../core/recipe/options.ts';
 import { choice } from '../choice.ts';
 import { exact } from '../exact.ts';
 import { errorVerdict } from '../grade.ts';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { endWith, judgeMessages, promptText, readChoice } from '../../core/judging.ts';
+import { endWith, judgeMessages, promptText, readChoice } from '../../core/interfaces/judging.ts';
 import { mean } from '../../core/statistics.ts';
 import { errorVerdict } from '../grade.ts';
 import { instructions } from '../instructions/instructions.ts';

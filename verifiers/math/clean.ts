@@ -1,4 +1,4 @@
-import { closingBrace } from '../../core/extract.ts';
+import { closingBrace } from '../../core/text/extract.ts';
 import { GREEK } from './vocabulary.ts';
 
 const TEXT_COMMAND = /\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|mbox|hbox|mathrm|operatorname|emph)\s*\{/g;

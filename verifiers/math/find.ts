@@ -1,5 +1,5 @@
 /** Finds mathematics in prose, for the search that `finalAnswers` leads. */
-import { markedAnswers } from '../../core/extract.ts';
+import { markedAnswers } from '../../core/text/extract.ts';
 import { cuePattern } from '../answer-cues.ts';
 import {
   type AnswerReader,

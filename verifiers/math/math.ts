@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Verdict, Verifier } from '../../core/verifier.ts';
+import type { Verdict, Verifier } from '../../core/interfaces/verifier.ts';
 import { structured } from '../../datasets/formats/json-value.ts';
 import { type ListedOptions, listedOptions } from '../listed-options.ts';
 import { type Answer, readAnswer } from './answer.ts';

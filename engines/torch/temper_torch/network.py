@@ -17,7 +17,7 @@ from .packing import Integers, Sequence, pack, pad, with_filler
 from .runtime import Runtime
 
 # About what a block keeps of each token for the backward pass, in multiples of the model's width.
-# stages/plan/gpu-sizes.ts counts with the same figure.
+# planning/gpu-sizes.ts counts with the same figure.
 ACTIVATIONS_PER_WIDTH = 32
 
 

@@ -11,7 +11,7 @@ LEAST_PADDED = 1024
 
 
 class Sequence(TypedDict):
-    """As in core/engine.ts."""
+    """As in core/interfaces/engine.ts."""
 
     tokens: list[int]
     positions: list[int]

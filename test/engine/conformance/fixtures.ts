@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished } from 'vitest';
-import type { Engine } from '../../../core/engine.ts';
+import type { Engine } from '../../../core/interfaces/engine.ts';
 import { openSafetensors } from '../../../models/safetensors.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 

@@ -1,0 +1,175 @@
+import { isEndpoint, isVouchedFor } from '../core/interfaces/endpoint.ts';
+import type { Fingerprint } from '../core/interfaces/engine.ts';
+import { toolUses } from '../core/interfaces/tool.ts';
+import { verifierUses } from '../core/interfaces/verifier.ts';
+import { canonicalJson } from '../core/json.ts';
+import {
+  engineOf,
+  isTraining,
+  type ModelOrigin,
+  type Plan,
+  type PlannedStage,
+  type StageSettings,
+  sourcesOf,
+  usesEngine,
+} from '../core/runs/plan.ts';
+import type { Outcome, StageAddress, StageOutput, StepEntry } from '../core/runs/records.ts';
+import { type CurateStep, curateSteps } from '../datasets/curation/settings.ts';
+import { sha256 } from '../infra/files.ts';
+import { areIntact, blobsIn } from '../store/blobs.ts';
+import { cachePrefix, parseCacheEntry } from '../store/keys.ts';
+import { stageState } from '../store/log/log-state.ts';
+import { pinBlobs, pinStage } from '../store/log/pins.ts';
+import type { Store } from '../store/store.ts';
+
+/** Raise this when a change to stages, methods, readers or verifiers changes what the same inputs give. */
+export const RESULTS_VERSION = 2;
+
+/** Leaves a blob its checksum alone. */
+function contentOf(value: unknown): unknown {
+  const blobsAsChecksums = (_key: string, item: { key?: string; sha256?: string } | null): unknown =>
+    item?.key && item.sha256 ? item.sha256 : item;
+  return JSON.parse(JSON.stringify(value ?? null, blobsAsChecksums));
+}
+
+function originContent(origin: ModelOrigin, seed: number): unknown {
+  if ('stored' in origin) return contentOf(origin.stored);
+  return 'pinned' in origin ? origin.pinned.files.map(({ name, version }) => [name, version]) : [origin, seed];
+}
+
+function dataContent(plan: Plan, name: string, kept: unknown): unknown {
+  const sources = sourcesOf(plan, name).map((source) => {
+    const { spec, files } = plan.datasets[source]!;
+    const versions = kept ? undefined : files.map((file) => file.version);
+    const verifier = verifierUses(spec.verifier ?? []).map((use) => ({ ...use, folder: undefined }));
+    const tools = spec.tools && toolUses(spec.tools).map((use) => ({ ...use, folder: undefined }));
+    return { spec: { ...spec, path: undefined, verifier, tools }, versions, verifierFiles: plan.folders[source] };
+  });
+  return { sources, kept };
+}
+
+const SEEDLESS_STEPS: CurateStep['name'][] = [
+  'duplicates',
+  'conflicts',
+  'near-duplicates',
+  'decontaminate',
+  'length',
+  'unverifiable',
+  'verifier-audit',
+];
+
+function drawsAtRandom(settings: StageSettings): boolean {
+  if (settings.kind === 'curate') return curateSteps(settings).some(({ name }) => !SEEDLESS_STEPS.includes(name));
+  return settings.kind !== 'merge' || settings.method === 'dare';
+}
+
+/** What stands in a key for the work of earlier stages, and for the engine. */
+interface Upstream {
+  model(maker: string): unknown[];
+  kept(curator: string): unknown;
+  engine: unknown;
+  rollouts: unknown[];
+}
+
+function keyOf(
+  plan: Plan,
+  { name, settings, models, data, plugins, endpoints = {} }: PlannedStage,
+  upstream: Upstream,
+): string {
+  const { chat, lora } = plan.recipe;
+  if (settings.kind === 'import') {
+    return sha256(canonicalJson(originContent(settings.origin, plan.recipe.seed)));
+  }
+  const read = Object.entries(models).map(([role, maker]) => [role, ...upstream.model(maker)]);
+  const tasks = Object.entries(data).map(([set, curator]) => [
+    set,
+    dataContent(plan, set, curator ? upstream.kept(curator) : undefined),
+  ]);
+  // A start and a teacher count by their content, which is among the models read. An endpoint may be asked as a judge
+  // too, so its being the teacher has to be said.
+  const teacher = isTraining(settings) && isEndpoint(settings.teacher) ? settings.teacher : undefined;
+  const inputs = { from: undefined, teacher, teacherBase: undefined };
+  const ownSettings = { ...settings, ...inputs, taskQueue: undefined, shardBatches: undefined };
+  // A stage that draws nothing is filed under the default seed, where runs of every seed find it.
+  const seed = drawsAtRandom(settings) ? plan.recipe.seed : 1;
+  const all = [name, ownSettings, seed, chat, isTraining(settings) && lora, read, tasks, plugins];
+  const asked = Object.entries(endpoints).map(([endpoint, { id }]) => [endpoint, id]);
+  return sha256(canonicalJson(contentOf([...all, upstream.engine, ...upstream.rollouts, ...asked])));
+}
+
+const asksOnlyVouched = ({ endpoints = {} }: PlannedStage): boolean => Object.values(endpoints).every(isVouchedFor);
+
+/** A hash of the content of every input, never of a path or an upstream key. Undefined if it must not be cached. */
+export function cacheKeyOf(
+  plan: Plan,
+  stage: PlannedStage,
+  inputs: Readonly<Record<string, StageOutput>>,
+  fingerprint: Fingerprint | undefined,
+  rollouts: readonly StepEntry[],
+): string | undefined {
+  const { settings } = stage;
+  if (stage.changed || stage.fork || settings.kind === 'promote') return undefined;
+  if (settings.kind === 'import' && 'stored' in settings.origin) return undefined;
+  if (!asksOnlyVouched(stage)) return undefined;
+  const key = keyOf(plan, stage, {
+    model(maker) {
+      const { model, trajectory } = inputs[maker]!;
+      return [model!.files, settings.kind === 'extrapolate' && [trajectory!.start.files, trajectory!.snapshots]];
+    },
+    kept: (curator) => inputs[curator]!.data!.kept,
+    engine: fingerprint,
+    rollouts: rollouts.map(({ blob }) => blob),
+  });
+  // A run that another version began has that version's defaults, and part of its work. New runs must not take that.
+  return sha256(canonicalJson([RESULTS_VERSION, plan.resultsVersion ?? 1, key]));
+}
+
+/**
+ * A hash for each stage that is known before anything has run, with earlier stages' hashes in place of their results.
+ * On workers that are alike, stages with equal hashes will have equal cache keys. A stage that no other run may reuse
+ * has a hash of its `run`'s own, and so has all that follows from it.
+ */
+export function plannedKeys(plan: Plan, run: string): Record<string, string> {
+  const keys = new Map<string, string>();
+  for (const stage of plan.stages) {
+    const { settings } = stage;
+    const key = keyOf(plan, stage, {
+      model: (maker) => [keys.get(maker)],
+      kept: (curator) => keys.get(curator),
+      engine: usesEngine(settings) && engineOf(plan, settings),
+      rollouts: settings.kind === 'distill' && settings.rollouts ? [keys.get(settings.rollouts)] : [],
+    });
+    keys.set(stage.name, asksOnlyVouched(stage) ? key : sha256(`${run} ${key}`));
+  }
+  return Object.fromEntries(keys);
+}
+
+/** Another stage's result, pinned for this run and verified. Undefined if it is gone or damaged. */
+export async function borrowOutcome(
+  store: Store,
+  from: StageAddress,
+  run: string,
+  signal: AbortSignal,
+): Promise<Outcome | undefined> {
+  const { outcome } = await stageState(store, from);
+  if (!outcome) return undefined;
+  const [origin, blobs, holder] = [outcome.from ?? from, blobsIn(outcome.output), `run:${run}`];
+  const held = (await pinStage(store, origin, holder)) && (await pinBlobs(store, blobs, holder));
+  return held && (await areIntact(store, blobs, signal)) ? { ...outcome, from: origin } : undefined;
+}
+
+/** An entry is written before its result, so only the stage's own log can confirm it. */
+export async function findCached(
+  store: Store,
+  cacheKey: string,
+  run: string,
+  signal: AbortSignal,
+): Promise<Outcome | undefined> {
+  for (const { key } of await store.list(cachePrefix(cacheKey))) {
+    const from = parseCacheEntry(key);
+    if ((await stageState(store, from)).outcome?.cacheKey !== cacheKey) continue;
+    const outcome = await borrowOutcome(store, from, run, signal);
+    if (outcome) return outcome;
+  }
+  return undefined;
+}

@@ -1,0 +1,38 @@
+/** What a worker and its stage process say to each other. */
+import type { Device } from '../core/interfaces/engine.ts';
+import type { SweepPlanJob } from '../core/recipe/sweep.ts';
+import type { Progress } from '../core/runs/progress.ts';
+import type { AssistJob, PlanJob, ShardJob, StageJob } from '../core/temporal/job.ts';
+import type { EndpointConfigs } from '../infra/endpoints/config.ts';
+
+/** As much of the worker's configuration as a stage process needs. It holds no secret. */
+export interface ProcessSettings {
+  store: string;
+  plugins: string[];
+  allow: string[];
+  recipes: string[];
+  /** Names only. */
+  webhooks: string[];
+  /** They name the variables that hold their keys. */
+  endpoints?: EndpointConfigs;
+  privateAddress?: string;
+  alone?: boolean;
+  device?: Device;
+  /** How long a SIGTERM leaves before the machine goes. */
+  noticeSeconds: number;
+}
+
+export type Work =
+  | { kind: 'plan'; job: PlanJob | SweepPlanJob }
+  | { kind: 'stage'; job: StageJob }
+  | { kind: 'shard'; job: ShardJob }
+  | { kind: 'sampler'; job: AssistJob };
+
+/** After a shard or a sampler that ended well, the process waits for more of that stage's, until it is told to stop. */
+export type ToProcess = { type: 'start'; work: Work; settings: ProcessSettings } | { type: 'stop'; deadline: number };
+
+export type Ended =
+  | { type: 'done'; value: unknown }
+  | { type: 'failed'; name: string; message: string; stack?: string; notify?: string[] };
+
+export type FromProcess = { type: 'progress'; progress: Progress } | { type: 'idle' } | Ended;

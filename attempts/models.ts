@@ -1,0 +1,162 @@
+import { symlink } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Engine, OpenOptions, SampleCall } from '../core/interfaces/engine.ts';
+import { canonicalJson } from '../core/json.ts';
+import type { ModelFiles } from '../core/runs/blob.ts';
+import { chatFor, type Plan, type StageSettings, sourcesOf } from '../core/runs/plan.ts';
+import { type StoredModel, WEIGHTS_FILE, withoutWeights } from '../core/runs/stored-model.ts';
+import type { ChatFormat } from '../core/text/chat-format.ts';
+import type { Task } from '../core/text/task.ts';
+import { sha256 } from '../infra/files.ts';
+import { loadChatFormat } from '../models/chat.ts';
+import { readOutline } from '../models/outline.ts';
+import type { ModelLinks } from '../store/model-links.ts';
+import { datasetOf } from './data.ts';
+
+/** How a model reads and writes the tasks of one dataset. */
+export interface ModelText {
+  /** The longest sequence that the model can hold. */
+  context: number;
+  chat(task: Task): ChatFormat;
+}
+
+/** A frozen model as JSON, for another worker: one stored model, or several whose logits are summed by weight. */
+export type ModelAddress = (Pick<StoredModel, 'files' | 'sha256'> & { weight?: number })[];
+
+/** A frozen model that is loaded on first use: a resumed stage may find all of its answers committed. */
+export interface FrozenModel {
+  /** Equal for equal weights. */
+  id: string;
+  /** Config and tokenizer. */
+  files: ModelFiles;
+  address: ModelAddress;
+  load(): Promise<{ engine: Engine; models: SampleCall['models'] }>;
+  close(): Promise<void>;
+}
+
+export function storedModel(files: ModelFiles, like: Pick<StoredModel, 'baseName' | 'chat'>): StoredModel {
+  const weights = Object.keys(files)
+    .filter((name) => name.endsWith('.safetensors'))
+    .sort();
+  const checksums = weights.map((name) => files[name]!.sha256);
+  const checksum = checksums.length === 1 ? checksums[0]! : sha256(checksums.join('\n'));
+  return { files, sha256: checksum, baseName: like.baseName, chat: like.chat };
+}
+
+/** Samples from a weighted sum of the logits of models that share a tokenizer. */
+export function mixtureOf(parts: { model: FrozenModel; weight: number }[]): FrozenModel {
+  return {
+    id: parts.map(({ model, weight }) => `${weight} x ${model.id}`).join(' + '),
+    files: parts.at(-1)!.model.files,
+    address: parts.flatMap(({ model, weight }) => model.address.map((stored) => ({ ...stored, weight }))),
+    async load() {
+      const loaded = [];
+      for (const { model, weight } of parts) loaded.push({ ...(await model.load()), weight });
+      const models = loaded.flatMap(({ models, weight }) => models.map((use) => ({ ...use, weight })));
+      return { engine: loaded[0]!.engine, models };
+    },
+    async close() {
+      for (const { model } of parts) await model.close();
+    },
+  };
+}
+
+/** A stage's access to stored models and to the engine. */
+export class StageModels {
+  readonly #plan: Plan;
+  readonly #startEngine: () => Promise<Engine>;
+  readonly #links: ModelLinks;
+  readonly #signal: AbortSignal;
+  readonly #textFolders = new Map<string, string>();
+  readonly #texts = new Map<string, ModelText>();
+  /** Of models that are not in the store, by checksum. */
+  readonly #ownFolders = new Map<string, () => Promise<string>>();
+  /** Also those that are being opened, since batches that overlap ask for their model together. */
+  readonly #open = new Map<string, Promise<Engine>>();
+  #engine?: Promise<Engine>;
+
+  constructor(plan: Plan, startEngine: () => Promise<Engine>, links: ModelLinks, signal: AbortSignal) {
+    this.#plan = plan;
+    this.#startEngine = startEngine;
+    this.#links = links;
+    this.#signal = signal;
+  }
+
+  folder(files: ModelFiles): Promise<string> {
+    return this.#links.folder(files, this.#signal);
+  }
+
+  /** A folder with another model's config and tokenizer around a local file of full weights. */
+  async folderAround(weights: string, like: ModelFiles): Promise<string> {
+    const folder = await this.folder(withoutWeights(like));
+    await symlink(weights, join(folder, WEIGHTS_FILE));
+    return folder;
+  }
+
+  async text(files: ModelFiles, settings: StageSettings, dataset: string): Promise<ModelText> {
+    const folder = await this.textFolder(files);
+    const key = canonicalJson([folder, dataset, 'chat' in settings && settings.chat]);
+    if (this.#texts.has(key)) return this.#texts.get(key)!;
+    const formats = new Map<string, ChatFormat>();
+    for (const source of sourcesOf(this.#plan, dataset)) {
+      formats.set(source, await loadChatFormat(folder, chatFor(this.#plan, settings, source)));
+    }
+    const { context } = await readOutline(folder);
+    this.#texts.set(key, { context, chat: (task) => formats.get(datasetOf(task, dataset))! });
+    return this.#texts.get(key)!;
+  }
+
+  /** The model without its weights. Models of one lineage share the folder, and so one loaded tokenizer. */
+  async textFolder(files: ModelFiles): Promise<string> {
+    const key = canonicalJson(withoutWeights(files));
+    if (!this.#textFolders.has(key)) this.#textFolders.set(key, await this.folder(withoutWeights(files)));
+    return this.#textFolders.get(key)!;
+  }
+
+  open(name: string, options: OpenOptions): Promise<Engine> {
+    return this.#opening(name, async () => options);
+  }
+
+  #opening(name: string, options: () => Promise<OpenOptions>): Promise<Engine> {
+    const opened = options().then(async (own) => {
+      this.#engine ??= this.#startEngine();
+      const engine = await this.#engine;
+      await engine.open(name, own, this.#signal);
+      return engine;
+    });
+    this.#open.set(name, opened);
+    opened.catch(() => this.#open.delete(name));
+    return opened;
+  }
+
+  frozen(model: Pick<StoredModel, 'files' | 'sha256'>, ownFolder?: () => Promise<string>): FrozenModel {
+    if (ownFolder) this.#ownFolders.set(model.sha256, ownFolder);
+    const folder = this.#ownFolders.get(model.sha256) ?? (() => this.folder(model.files));
+    const name = `frozen-${model.sha256}`;
+    return {
+      id: model.sha256,
+      files: model.files,
+      address: [{ files: model.files, sha256: model.sha256 }],
+      load: async () => {
+        const engine = await (this.#open.get(name) ?? this.#opening(name, async () => ({ folder: await folder() })));
+        return { engine, models: [{ name }] };
+      },
+      close: () => this.#close(name),
+    };
+  }
+
+  at(address: ModelAddress): FrozenModel {
+    if (address[0]!.weight === undefined) return this.frozen(address[0]!);
+    return mixtureOf(address.map((part) => ({ model: this.frozen(part), weight: part.weight! })));
+  }
+
+  async close(): Promise<void> {
+    for (const name of this.#open.keys()) await this.#close(name);
+  }
+
+  async #close(name: string): Promise<void> {
+    const opened = this.#open.get(name)?.catch(() => undefined);
+    this.#open.delete(name);
+    await (await opened)?.close(name);
+  }
+}

@@ -1,0 +1,43 @@
+/** Plug-ins and verifiers' folders are read where they lie, so a stage checks that they are what the plan saw. */
+import { InputError } from '../core/errors.ts';
+import { type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
+import { Access } from '../infra/access.ts';
+import { isAsPlanned } from '../infra/plugin-hash.ts';
+import { pluginHashes } from '../infra/plugins.ts';
+import { folderChange } from '../planning/folders.ts';
+
+/** The first of the stage's plug-ins whose source is not what the plan saw. */
+export async function changedPlugin(
+  stage: PlannedStage,
+  plugins: readonly string[],
+): Promise<{ name: string; isMissing: boolean } | undefined> {
+  if (Object.keys(stage.plugins).length === 0) return undefined;
+  const here = await pluginHashes(plugins);
+  const [name] = Object.entries(stage.plugins).find(([name, hash]) => !isAsPlanned(hash, here[name])) ?? [];
+  return name === undefined ? undefined : { name, isMissing: here[name] === undefined };
+}
+
+export async function refuseChangedPlugins(
+  stage: PlannedStage,
+  run: string,
+  plugins: readonly string[],
+): Promise<void> {
+  const { name, isMissing } = (await changedPlugin(stage, plugins)) ?? {};
+  if (name === undefined) return;
+  throw new InputError(
+    isMissing
+      ? `This worker has no plug-in that defines the ${name}. Start it with --plugin FILE.`
+      : `The plug-in that defines the ${name} is not the one that the run began with. To accept it: temper retry ${run}`,
+  );
+}
+
+/** Says so if a folder that the stage's verifiers or tools read has changed. */
+export async function changedFolder(plan: Plan, { settings, data }: PlannedStage): Promise<string | undefined> {
+  // Plain SFT runs no verifier and no tool, so its worker need not have their folders.
+  if (settings.kind === 'distill' && settings.methods.length === 0 && settings.teacher === undefined) return undefined;
+  for (const dataset of new Set(Object.keys(data).flatMap((name) => sourcesOf(plan, name)))) {
+    const change = await folderChange(plan, dataset, new Access('anything'));
+    if (change) return change;
+  }
+  return undefined;
+}

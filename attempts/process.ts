@@ -1,0 +1,86 @@
+/**
+ * The stage process: a worker forks one for each attempt. That keeps heartbeats going during tensor work, frees the
+ * GPU on exit, and lets the worker set the loader's environment.
+ */
+import { messageOf, StopRequest } from '../core/errors.ts';
+import type { Progress } from '../core/runs/progress.ts';
+import { withScratch } from '../infra/scratch.ts';
+import { openStore } from '../store/open-store.ts';
+import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from './messages.ts';
+import type { StageHost } from './workspace.ts';
+
+const PROGRESS_EVERY_MS = 200;
+
+const stopper = new AbortController();
+let noticeSeconds = 0;
+let notify: string[] | undefined;
+let onMoreWork: ((work?: Work) => void) | undefined;
+let last = { at: 0, gist: '' };
+
+function send(message: FromProcess): Promise<void> {
+  return new Promise((sent) => process.send!(message, () => sent()));
+}
+
+function onProgress(progress: Progress): void {
+  const gist = `${progress.doing} ${progress.warnings?.length}`;
+  if (gist === last.gist && performance.now() - last.at < PROGRESS_EVERY_MS) return;
+  last = { at: performance.now(), gist };
+  void send({ type: 'progress', progress });
+}
+
+/** Does this work, and then each that follows it. */
+async function assist(first: Work & { kind: 'shard' | 'sampler' }, host: StageHost): Promise<void> {
+  const assistant = await (await import('./shard-worker.ts')).Assistant.open(first.job, host);
+  try {
+    for (let work: Work | undefined = first; work; ) {
+      if (work.kind === 'shard') await assistant.shard(work.job);
+      else if (work.kind === 'sampler') await assistant.sample(work.job);
+      const next = new Promise<Work | undefined>((resolve) => {
+        onMoreWork = resolve;
+      });
+      if (stopper.signal.aborted) return;
+      await send({ type: 'idle' });
+      work = await next;
+    }
+  } finally {
+    await assistant.close();
+  }
+}
+
+async function perform(work: Work, settings: ProcessSettings, scratch: string): Promise<unknown> {
+  const host = { ...settings, store: await openStore(settings.store), scratch };
+  const stageHost = { ...host, signal: stopper.signal, onProgress };
+  if (work.kind === 'stage') return (await import('./run-stage.ts')).runStage(work.job, stageHost);
+  if (work.kind !== 'plan') return assist(work, stageHost);
+  if ('sweep' in work.job) return (await import('../planning/sweep.ts')).planSweep(work.job, { ...host, onProgress });
+  const onRecipe = (recipe: { notify: string[] }): void => {
+    notify = recipe.notify.filter((name) => settings.webhooks.includes(name));
+  };
+  return (await import('../planning/open-run.ts')).openRun(work.job, {
+    ...host,
+    address: settings.privateAddress,
+    onRecipe,
+  });
+}
+
+function failure(thrown: unknown): Ended {
+  // Whatever an abort made of the work in hand, the cause is the request to stop.
+  const error = stopper.signal.aborted ? stopper.signal.reason : thrown;
+  const { name = 'Error', stack } = error instanceof Error ? error : {};
+  return { type: 'failed', name, message: messageOf(error), stack, notify };
+}
+
+stopper.signal.addEventListener('abort', () => onMoreWork?.());
+process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
+for (const signal of ['SIGTERM', 'SIGINT']) {
+  process.on(signal, () => stopper.abort(new StopRequest(Date.now() + noticeSeconds * 1000)));
+}
+process.on('message', async (message: ToProcess) => {
+  if (message.type === 'stop') return stopper.abort(new StopRequest(message.deadline));
+  if (onMoreWork) return onMoreWork(message.work);
+  noticeSeconds = message.settings.noticeSeconds;
+  const work = withScratch((scratch) => perform(message.work, message.settings, scratch));
+  await send(await work.then((value): Ended => ({ type: 'done', value }), failure));
+  process.exit(0);
+});
+if (!process.connected) process.exit(1);

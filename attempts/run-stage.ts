@@ -1,0 +1,144 @@
+import { FatalError, FencedError } from '../core/errors.ts';
+import type { Plan, PlannedStage, StageSettings } from '../core/runs/plan.ts';
+import type { Outcome, StageOutput } from '../core/runs/records.ts';
+import type { StageEnd, StageJob } from '../core/temporal/job.ts';
+import { otherEngines } from '../sampling/shards/engines.ts';
+import { Shards } from '../sampling/shards/shards.ts';
+import { blobsIn } from '../store/blobs.ts';
+import { cacheEntry } from '../store/keys.ts';
+import { Claim } from '../store/log/claim.ts';
+import { finishedSteps } from '../store/log/run-view.ts';
+import { patiently } from '../store/patience.ts';
+import { Slots } from '../store/slots.ts';
+import type { Attempt } from './attempt.ts';
+import { borrowOutcome, cacheKeyOf, findCached } from './cache.ts';
+import { keysOfParts, Parts } from './parts.ts';
+import { changedFolder, changedPlugin, refuseChangedPlugins } from './plugin-check.ts';
+import { currentPlan, stageEnd } from './stage-end.ts';
+import { checkTokenIds } from './token-check.ts';
+import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './workspace.ts';
+
+export type { StageHost };
+
+type Waiting = Exclude<StageEnd, { kind: 'done' }>;
+
+// Loaded on demand, since a process runs one stage and its start-up counts in every hand-over.
+const runners: {
+  [Settings in StageSettings as Settings['kind']]: (attempt: Attempt<Settings>) => Promise<StageOutput | Waiting>;
+} = {
+  import: async (attempt) => (await import('../stages/import/run.ts')).importModel(attempt),
+  curate: async (attempt) => (await import('../stages/curate/run.ts')).curateAttempt(attempt),
+  distill: async (attempt) => (await import('../training/stage.ts')).trainingStage(attempt),
+  rl: async (attempt) => (await import('../training/stage.ts')).trainingStage(attempt),
+  extrapolate: async (attempt) => (await import('../stages/extrapolate/run.ts')).extrapolate(attempt),
+  merge: async (attempt) => (await import('../stages/merge/run.ts')).merge(attempt),
+  evaluate: async (attempt) => (await import('../stages/evaluate/run.ts')).evaluate(attempt),
+  promote: async (attempt) => (await import('../stages/promote/run.ts')).promote(attempt),
+};
+
+async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Waiting> {
+  try {
+    await checkTokenIds(attempt);
+    const run = runners[attempt.stage.settings.kind];
+    const ended = (await attempt.shards.unlessSuspended(() => run(attempt as Attempt<never>)))?.result;
+    if (ended && !('kind' in ended)) return { output: ended, warnings };
+    await attempt.parts.commit();
+    return ended ?? (await attempt.shards.order());
+  } catch (error) {
+    await attempt.parts.commit().catch(() => {});
+    throw error;
+  } finally {
+    await attempt.data.close();
+    await attempt.models.close();
+  }
+}
+
+/** The result keeps what it names. Checkpoints, parts, slots and unused snapshots go with it. */
+async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
+  const { checkpoints, snapshots, parts } = claim.state;
+  const own = (value: unknown): string[] => blobsIn(value).flatMap((blob) => (claim.owns(blob) ? [blob.key] : []));
+  const adds = own(outcome.output);
+  const held = [...own([checkpoints, snapshots]), ...keysOfParts(parts), ...claim.unnamed];
+  const drops = held.filter((key) => !adds.includes(key));
+  await claim.commit({ type: 'result', ...outcome, adds, drops });
+  await new Slots(claim.store, claim.address).clear();
+}
+
+/** Verifiers load plug-ins and read folders as they go, so an edit during the stage may have had a part in its result. */
+async function editsMeanwhile(
+  plan: Plan,
+  stage: PlannedStage,
+  host: StageHost,
+  folderAtStart?: string,
+): Promise<string[]> {
+  const edits: string[] = [];
+  if (await changedPlugin(stage, host.plugins).catch(() => true))
+    edits.push('A plug-in was edited while this stage ran, and may have changed its result.');
+  const folder = folderAtStart ?? (await changedFolder(plan, stage));
+  if (folder) edits.push(`${folder} since the run was planned, which may have changed this stage's result.`);
+  return edits;
+}
+
+async function attemptStage(
+  job: StageJob,
+  host: StageHost,
+  plan: Plan,
+  stage: PlannedStage,
+): Promise<Waiting | undefined> {
+  const { store, signal } = host;
+  const fingerprint = await fingerprintOf(plan, stage);
+  const address = { run: job.run, stage: job.stage };
+  const claim = await Claim.take(store, address, { type: 'claim', epoch: job.epoch, cause: job.cause, fingerprint });
+  if (!claim) return undefined;
+  refuseIdleDeaths(claim, plan);
+  if (stage.adopt) {
+    const adopted = await borrowOutcome(store, { run: stage.adopt, stage: stage.name }, job.run, signal);
+    if (!adopted) throw new FatalError(`The result of ${stage.name} in the run ${stage.adopt} is removed or damaged.`);
+    return void (await commitResult(claim, adopted));
+  }
+  await refuseChangedPlugins(stage, job.run, host.plugins);
+  const inputs = await readInputs(store, job.run, stage);
+  const rollouts = stage.settings.kind === 'distill' ? stage.settings.rollouts : undefined;
+  const journal = rollouts === undefined ? [] : await finishedSteps(store, { run: job.run, stage: rollouts });
+  const cacheKey = cacheKeyOf(plan, stage, inputs, fingerprint, journal);
+  const isPlain = (): boolean => claim.state.controls.length === 0 && claim.state.fingerprints.length <= 1;
+  const mayBorrow = plan.recipe.cache && isPlain() && !job.controls.some((control) => control.stage === job.stage);
+  const cached = cacheKey && mayBorrow ? await findCached(store, cacheKey, job.run, signal) : undefined;
+  if (cached) return void (await commitResult(claim, cached));
+
+  const folderAtStart = await changedFolder(plan, stage);
+  const [parts, slots] = [new Parts(claim), job.spread ? new Slots(store, address) : undefined];
+  const { workspace, warnings } = openWorkspace(host, { run: job.run, plan, stage, inputs, parts });
+  const shards = new Shards(workspace, slots);
+  const controls = job.controls.filter((control) => control.stage === job.stage);
+  const ended = await work({ ...workspace, controls, claim, parts, shards, slots }, warnings);
+  if ('kind' in ended) return ended;
+  const edits = await editsMeanwhile(plan, stage, host, folderAtStart);
+  ended.warnings.push(...edits);
+  const mixed = slots ? await otherEngines(slots, fingerprint) : [];
+  ended.warnings.push(...mixed);
+  if (cacheKey && isPlain() && edits.length === 0 && mixed.length === 0) {
+    await patiently(() => store.putIfAbsent(cacheEntry(cacheKey, address), Buffer.from('\n')));
+    ended.cacheKey = cacheKey;
+  }
+  return void (await commitResult(claim, ended));
+}
+
+function refuseIdleDeaths({ state, address }: Claim, plan: Plan): void {
+  if (state.idleDeaths < plan.recipe.durability.maxIdleDeaths) return;
+  throw new FatalError(
+    `The stage ${address.stage} died ${state.idleDeaths} times in a row with no progress. If its machine is running out ` +
+      'of memory, lower microBatch or sampleBatch. If workers really live this briefly, raise durability.maxIdleDeaths.',
+  );
+}
+
+/** One attempt at a stage. It may be killed at any moment: the next one goes on from what the log holds. */
+export async function runStage(job: StageJob, host: StageHost): Promise<StageEnd> {
+  const plan = await currentPlan(host.store, job);
+  const stage = plan.stages.find(({ name }) => name === job.stage)!;
+  const waiting = await attemptStage(job, host, plan, stage).catch(async (error) => {
+    if (error instanceof FencedError) await currentPlan(host.store, job);
+    throw error;
+  });
+  return waiting ?? (await stageEnd(host.store, plan, job))!;
+}

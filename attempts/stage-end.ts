@@ -1,0 +1,26 @@
+import { SupersededError } from '../core/errors.ts';
+import type { Plan } from '../core/runs/plan.ts';
+import type { StageEnd, StageJob } from '../core/temporal/job.ts';
+import { stageState } from '../store/log/log-state.ts';
+import { requireRun } from '../store/log/run-log.ts';
+import { stageResultOf } from '../store/log/run-view.ts';
+import type { Store } from '../store/store.ts';
+
+export async function currentPlan(store: Store, { run, epoch }: Pick<StageJob, 'run' | 'epoch'>): Promise<Plan> {
+  const { generation, plan } = await requireRun(store, run);
+  if (generation <= epoch[0]) return plan;
+  throw new SupersededError(`The run ${run} was started again elsewhere, and that one has taken over.`);
+}
+
+/** What the workflow is told of a stage, if its log holds a result. */
+export async function stageEnd(store: Store, plan: Plan, { run, stage }: StageJob): Promise<StageEnd | undefined> {
+  const state = await stageState(store, { run, stage });
+  if (!state.outcome) return undefined;
+  const result = stageResultOf(run, plan.stages.find(({ name }) => name === stage)!, state);
+  return {
+    kind: 'done',
+    result,
+    evaluations: state.outcome.output.evaluations ?? [],
+    warnings: state.outcome.warnings,
+  };
+}

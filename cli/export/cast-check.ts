@@ -1,0 +1,64 @@
+/** Measures what rounding an export's weights did to its logprobs. */
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Sequence } from '../../core/interfaces/engine.ts';
+import type { Group } from '../../core/interfaces/trajectory.ts';
+import { mean } from '../../core/statistics.ts';
+import { engineEnvironment, type LaunchSpec } from '../../engines/launch.ts';
+import { ownExecArgv, ownModule } from '../../infra/own-modules.ts';
+import { runProgram } from '../../infra/toolchain/programs.ts';
+
+export interface ScoreJob {
+  engine: LaunchSpec;
+  folders: string[];
+  sequences: Sequence[];
+}
+
+/** Absolute differences between token logprobs, in nats. */
+export interface LogprobShift {
+  sequences: number;
+  tokens: number;
+  /** From the stored weights to the exported ones. */
+  mean: number;
+  max: number;
+  /** The mean from the last training stage's start to the stored weights, for scale. */
+  training: number;
+}
+
+const MAX_SEQUENCES = 16;
+const MAX_TOKENS = 2048;
+
+/** One answer to each of a step's first tasks, up to a size that a CPU scores in seconds. */
+export function sampleSequences(groups: readonly Group[]): Sequence[] {
+  const sequences: Sequence[] = [];
+  let size = 0;
+  for (const { tokens, positions } of groups.flatMap(({ trajectories }) => trajectories.slice(0, 1))) {
+    if (positions.length === 0) continue;
+    size += tokens.length;
+    if (sequences.length === MAX_SEQUENCES || (sequences.length > 0 && size > MAX_TOKENS)) break;
+    sequences.push({ tokens, positions, targets: positions.map((position) => tokens[position]!) });
+  }
+  return sequences;
+}
+
+/** Scores in a child process, since TensorFlow needs an environment of its own, and on the CPU, to spare a busy GPU. */
+export async function measureShift(
+  models: Record<'start' | 'stored' | 'exported', string>,
+  { engine, sequences }: Omit<ScoreJob, 'folders'>,
+  scratch: string,
+): Promise<LogprobShift> {
+  const job: ScoreJob = { engine, sequences, folders: [models.start, models.stored, models.exported] };
+  const file = join(scratch, 'score-job.json');
+  await writeFile(file, JSON.stringify(job));
+  const args = [...ownExecArgv(), ownModule('cli/export/score-process'), file];
+  const output = await runProgram(process.execPath, args, { env: await engineEnvironment(engine, 'cpu') });
+  const [start, stored, exported] = JSON.parse(output.trim().split('\n').at(-1)!) as [number[], number[], number[]];
+  const gapsTo = (other: number[]): number[] => stored.map((logprob, i) => Math.abs(logprob - other[i]!));
+  return {
+    sequences: sequences.length,
+    tokens: stored.length,
+    mean: mean(gapsTo(exported)),
+    max: gapsTo(exported).reduce((most, gap) => Math.max(most, gap), 0),
+    training: mean(gapsTo(start)),
+  };
+}

@@ -1,0 +1,144 @@
+/**
+ * An engine does tensor work and knows no algorithm. Tokens cross this boundary, never text. Every call yields to the
+ * event loop between decode steps and micro-batches, and throws the signal's reason once it is aborted. Equal calls on
+ * equal weights give equal bytes, whatever was called before or at the same time.
+ */
+import { seedOf } from '../random.ts';
+
+/** The open models. The sampler reads the learner's weights in place, so there is nothing to synchronise. */
+export interface Engine {
+  open(name: string, options: OpenOptions, signal?: AbortSignal): Promise<void>;
+  close(name: string): Promise<void>;
+  readonly sampler: Sampler;
+  readonly learner: Learner;
+}
+
+export interface Sampler {
+  /**
+   * How many answers of these models are decoded at once by continuous batching. Then overlapping calls share the
+   * slots, and an answer's bits depend on no other answer, so each may be a call of its own. Undefined if a call is one
+   * fixed batch, whose shape affects the rounding of all its answers.
+   */
+  slotsFor(models: SampleCall['models']): number | undefined;
+  /** For each request, `count` completions. */
+  sample(call: SampleCall, signal?: AbortSignal): Promise<Completion[][]>;
+}
+
+/** Calls that overlap run one after the other. */
+export interface Learner {
+  score(call: ScoreCall, signal?: AbortSignal): Promise<Scores[]>;
+  /** Adds the gradient of -sum(weight x logprob) to what `step` will apply. */
+  accumulate(call: AccumulateCall, signal?: AbortSignal): Promise<void>;
+  /** Clips and applies AdamW, then clears the gradient. A non-finite or absent gradient changes nothing. */
+  step(name: string, settings: AdamSettings, signal?: AbortSignal): Promise<{ gradNorm: number; applied: boolean }>;
+  /** Writes the trainable weights as fp32 safetensors: under Hugging Face's names, or PEFT's for an adapter. */
+  save(name: string, files: StateFiles, signal?: AbortSignal): Promise<void>;
+  /** Reads what `save` wrote. Without `optimizer`, the optimizer starts afresh. */
+  load(name: string, files: StateFiles, signal?: AbortSignal): Promise<void>;
+}
+
+export interface OpenOptions {
+  /** A Hugging Face model folder. If it also holds a PEFT adapter, that is applied, and the model cannot be trained. */
+  folder: string;
+  /** Absent: frozen. `{}`: train every weight. With `lora`: train a fresh adapter, initialised from `seed`. */
+  train?: { lora?: { rank: number; alpha: number; targets?: string[]; seed: number } };
+}
+
+export interface StateFiles {
+  weights: string;
+  optimizer?: string;
+}
+
+export interface ModelUse {
+  name: string;
+  /** False turns the adapter off, which gives a LoRA stage its reference model. */
+  adapter?: boolean;
+}
+
+export interface SampleCall {
+  /** Several models' logits are summed by weight (default 1). */
+  models: (ModelUse & { weight?: number })[];
+  requests: SampleRequest[];
+  /** Called as tokens are decoded. */
+  onProgress?(): void;
+}
+
+export interface SampleRequest {
+  prefix: number[];
+  count: number;
+  maxTokens: number;
+  /** One number, or one per new token. Zero is greedy, with logprobs and entropies reported at temperature 1. */
+  temperature: number | number[];
+  topP?: number;
+  topK?: number;
+  stopTokens: number[];
+  /** Token t of completion i is drawn by inverse CDF from `uniformAt(answerSeed(request, i), t)`. */
+  seed: number;
+  /** The number of its first completion (default 0), for a request that is part of a larger one. */
+  first?: number;
+}
+
+export const answerSeed = ({ seed, first = 0 }: SampleRequest, index: number): number => seedOf(seed, first + index);
+
+export interface Completion {
+  /** The new tokens, with the stop token if there was one. */
+  tokens: number[];
+  /** After temperature and before top-p and top-k, so that they equal what `score` gives. */
+  logprobs: number[];
+  entropies: number[];
+  stop: 'stop' | 'length';
+}
+
+/** Target i is the logprob of token `targets[i]` given `tokens.slice(0, positions[i])`. Positions may repeat. */
+export interface Sequence {
+  tokens: number[];
+  positions: number[];
+  targets: number[];
+  /** One number, or one per target (default 1). */
+  temperature?: number | number[];
+  /** Neighbours in a micro-batch that agree on this many leading tokens may have them computed once. */
+  sharedPrefix?: number;
+}
+
+/** One entry per target. */
+export interface Scores {
+  logprobs: number[];
+  entropies: number[];
+  top?: { tokens: number[]; logprobs: number[] }[];
+}
+
+/** The most sequences, and the most tokens, in one forward pass. */
+export interface MicroBatching {
+  microBatch: number;
+  microBatchTokens?: number;
+}
+
+export interface ScoreCall extends MicroBatching {
+  model: ModelUse;
+  sequences: Sequence[];
+  topK?: number;
+  /** Called after each forward pass. */
+  onProgress?(): void;
+}
+
+export interface AccumulateCall extends MicroBatching {
+  name: string;
+  sequences: Sequence[];
+  /** Pure. Returns -dLoss/dlogprob for each target of `sequences[index]`. */
+  weigh(index: number, scores: Scores): number[];
+}
+
+export interface AdamSettings {
+  learningRate: number;
+  beta1: number;
+  beta2: number;
+  epsilon: number;
+  weightDecay: number;
+  /** Zero turns clipping off. */
+  maxGradNorm: number;
+}
+
+/** All that decides an engine's rounding. Runs under equal fingerprints give equal bytes. */
+export type Fingerprint = Record<string, string | number>;
+
+export type Device = 'cpu' | 'gpu' | 'auto';

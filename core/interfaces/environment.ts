@@ -1,0 +1,57 @@
+import type { z } from 'zod';
+import type { Random } from '../random.ts';
+import type { Turn } from '../text/transcript.ts';
+import type { Source } from './method.ts';
+import type { Tool } from './tool.ts';
+import type { Verdict, VerifierFunction, VerifierSpec } from './verifier.ts';
+
+export interface Problem {
+  prompt: string;
+  /** One valid answer. */
+  answer: string;
+  /** The solver's worked response, ending in the answer; or all the turns of its episode. */
+  trace?: string | Turn[];
+  /** What the checker needs. These become columns of the task's row. */
+  data?: Record<string, unknown>;
+}
+
+export interface ReplyInput<Options> {
+  /** The episode so far: it ends with the policy's turn, or with the results of that turn's calls. */
+  turns: Turn[];
+  answer: string;
+  row: Record<string, unknown>;
+  options: Options;
+  /** The verdict of the dataset's verifier on a response, to this task or to one with another row. */
+  verify(response: string, row?: Record<string, unknown>): Promise<Verdict>;
+}
+
+export interface Reply {
+  /** Said to the policy as the user. A turn that gets neither this nor a call's result is the last. */
+  observation?: string;
+  /** For this turn's tokens alone. */
+  reward?: number;
+  /** Ends the episode, even after a call. */
+  done?: boolean;
+}
+
+/** A generator of problems. Its checker is also a verifier, under the environment's name. */
+export interface Environment<Options = Record<string, unknown>> {
+  name: string;
+  summary: string;
+  source?: Source;
+  options?: z.ZodType<Options>;
+  /** Draws from `random` alone. Difficulty starts at 0. */
+  generate(input: { random: Random; difficulty: number; options: Options }): Problem;
+  /** Accepts any valid answer. Without it, the `exact` verifier compares with `answer`. */
+  check?: VerifierFunction;
+  /** In place of `check`: the verifier that its datasets get by default. */
+  verifier?: VerifierSpec;
+  /** Tools by name, or of its own. With these or `reply`, its problems are played as episodes. */
+  tools?: (string | Tool)[];
+  /** Answers each of the policy's turns. It keeps no state. To throw is an error verdict. */
+  reply?(input: ReplyInput<Options>): Reply | Promise<Reply>;
+  /** The text that the verifier grades (default: the policy's last turn). */
+  graded?(turns: Turn[]): string;
+  /** The default of `episode.maxTurns`. */
+  maxTurns?: number;
+}

@@ -1,0 +1,207 @@
+import type { z } from 'zod';
+import type { Coordinate, Random } from '../random.ts';
+import type { MethodUse } from '../recipe/stage-spec.ts';
+import type { TrainingSettings } from '../runs/plan.ts';
+import type { Metrics } from '../runs/records.ts';
+import type { Samplers } from '../temporal/job.ts';
+import type { ChatFormat } from '../text/chat-format.ts';
+import type { Task } from '../text/task.ts';
+import type { Ask } from './endpoint.ts';
+import type { Scores } from './engine.ts';
+import type { Assignment, Group, Trajectory } from './trajectory.ts';
+import type { Verdict } from './verifier.ts';
+
+/** `reference` is the model that the stage began with. `teacher` and `teacherBase` are those that the stage names. */
+export type ModelRole = 'policy' | 'reference' | 'teacher' | 'teacherBase';
+
+/** One entry per position of a trajectory. */
+export interface TokenScores extends Scores {
+  /** The logprobs of its `alternatives`, if it has any. */
+  alternatives?: number[][];
+}
+
+export interface StepContext {
+  readonly step: number;
+  readonly steps: number;
+  readonly settings: TrainingSettings;
+  /** Draws that depend only on the seed, the stage, the step and these coordinates. */
+  random(...coordinates: Coordinate[]): Random;
+  chat(task: Task): ChatFormat;
+  /** At each trajectory's own temperature, under the current weights or another model. */
+  score(trajectories: Trajectory[], options?: { model?: ModelRole; topK?: number }): Promise<TokenScores[]>;
+  /** Adds a number to the step's metrics. */
+  measure(name: string, value: number): void;
+}
+
+/** A generated environment among the stage's data. */
+export interface TaskSource {
+  name: string;
+  /** A training problem that depends only on its arguments. Undefined if it is held back, too long, or of no level. */
+  generate(difficulty: number, index: number): Task | undefined;
+}
+
+/** Collecting may sample and verify, but only reads method state. What it returns is journalled. */
+export interface CollectContext extends StepContext {
+  readonly tasks: readonly Task[];
+  readonly environments: readonly TaskSource[];
+  /** How often the step has selected tasks before. In a selector, `random` depends on it. */
+  readonly round: number;
+  /** Tasks from position `start` of an endless sequence of shuffled epochs. */
+  draw(start: number, count: number): Task[];
+  /** Runs the stage's selectors for one more round. */
+  select(count: number): Promise<Assignment[]>;
+  /** A group for each task. A task's own `sampling` overrides the options, which override the stage's settings. */
+  sample(tasks: Assignment[], options?: Assignment['sampling']): Promise<Group[]>;
+  /** Gives each trajectory its verdict. */
+  verify(groups: Group[]): Promise<Group[]>;
+  /** As `verify(await sample(...))`, but each group is verified while the others still decode. */
+  sampleAndVerify: CollectContext['sample'];
+  /** For a method that needs a `judge`: asks the endpoint that its option `judge` names. */
+  judge: Ask;
+}
+
+export interface Probe {
+  split: 'train' | 'validation';
+  /** At most so many problems, the same ones with the same draws at every step. */
+  limit: number;
+  samples: number;
+  temperature?: number;
+}
+
+export interface ControlContext extends StepContext {
+  /** Samples and verifies under the current weights. The answers are committed, so a replay does not sample again. */
+  probe(probe: Probe): Promise<Group[]>;
+  warn(message: string): void;
+}
+
+export interface TraceContext {
+  readonly settings: TrainingSettings;
+  /** The verdict on each task's trace. */
+  verify(tasks: Task[]): Promise<Verdict[]>;
+}
+
+export interface LossInput extends TokenScores {
+  trajectory: Trajectory;
+}
+
+export interface LossValue {
+  /** Summed over the trajectory's positions. */
+  value: number;
+  /** -dValue/dlogprob at each position. */
+  weights: number[];
+  /** The same for each of the trajectory's alternatives (default: zero). */
+  alternativeWeights?: number[][];
+}
+
+/** Adds coefficient x (the sum of its trajectories' losses, each times its weight) / denominator to an update. */
+export interface Term {
+  trajectories: Trajectory[];
+  coefficient: number;
+  /** Absent: the `aggregate` hook sets it. */
+  denominator?: number;
+  /** In place of the stage's loss hook. */
+  loss?: (input: LossInput) => LossValue;
+}
+
+/** One optimizer step. */
+export type Update = Term[];
+
+/** The changes to the weights come first, in this order. An earlier step that it names must be in `keeps`. */
+export interface Decision {
+  /** Goes back to that step's weights, with a fresh optimizer. The step number goes on, and so draws new samples. */
+  restore?: number;
+  /** Moves the trained weights to `from + factor x (now - from)`, with a fresh optimizer. */
+  jump?: { from: number; factor: number };
+  /** The step whose weights the stage will leave, in place of its last. They are kept while this stands. */
+  best?: number;
+  /** Ends the stage after this step, for this reason. At step 0 the stage is skipped, and passes its model on. */
+  stop?: string;
+  /** Multiplies the learning rate of every later step. */
+  scaleRate?: number;
+}
+
+/** Each hook's input, context and output. The loss runs inside the backward pass, so it cannot be async. */
+interface Signatures {
+  /** Once, in a distill stage: which traces to train on. Each task has one. */
+  traces: [Task[], TraceContext, Promise<Task[]>];
+  /** Once, at step 0. */
+  start: [undefined, ControlContext, Promise<Decision>];
+  selector: [count: number, CollectContext, Promise<Assignment[]>];
+  rollout: [Assignment[], CollectContext, Promise<Group[]>];
+  reward: [Group[], CollectContext, Promise<Group[]>];
+  /** Sees discarded groups too. The later hooks do not. */
+  observe: [Group[], StepContext, Promise<void>];
+  advantage: [Group[], StepContext, Promise<Group[]>];
+  /** With several updates, the later ones' trajectories are given an `old` column if they lack one. */
+  batcher: [Group[], StepContext, Promise<Update[]>];
+  /** Gives a term its denominator, and perhaps its trajectories a weight. */
+  aggregate: [Term, StepContext, Promise<Term>];
+  /** Just before each update, under the weights that it will change: for constants that need a `score` pass. */
+  prepare: [Update, StepContext, Promise<Update>];
+  loss: [LossInput, StepContext, LossValue];
+  control: [Metrics, ControlContext, Promise<Decision>];
+  /** After `control` has changed the weights, so that what it probes is what would be kept. */
+  review: [Metrics, ControlContext, Promise<Omit<Decision, 'restore' | 'jump'>>];
+}
+export type HookName = keyof Signatures;
+
+/** What the training loop calls: the base hooks, wrapped by the recipe's methods. */
+export type Hooks = {
+  [Name in HookName]: (input: Signatures[Name][0], context: Signatures[Name][1]) => Signatures[Name][2];
+};
+
+export type MethodHooks<Options, State> = {
+  [Name in HookName]?: (
+    input: Signatures[Name][0],
+    context: Signatures[Name][1] & { options: Options; state: State },
+    next: (input: Signatures[Name][0]) => Signatures[Name][2],
+  ) => Signatures[Name][2];
+};
+
+/** What the plan makes sure of. `groups`: at least two samples per prompt. Without several `updates` it only warns. */
+export type Need = 'teacher' | 'teacherBase' | 'traces' | 'environment' | 'validation' | 'groups' | 'updates' | 'judge';
+
+export interface Source {
+  /** The paper's name, with its arXiv id where known. */
+  paper: string;
+  /** What the definition rests on. */
+  basis: "authors' code" | 'a framework' | 'paper' | 'third party' | 'abstract' | 'ours';
+  /** Where ours differs, or fills a gap. */
+  notes?: string;
+}
+
+// biome-ignore lint/suspicious/noExplicitAny: a list of methods holds many types of options and state
+export interface Method<Options = any, State = any> {
+  name: string;
+  summary: string;
+  source?: Source;
+  /** The kinds of stage that it suits (default: both). */
+  stages?: TrainingSettings['kind'][];
+  /** It trains on the model's own samples, so a distill stage that has it runs as an rl stage does. */
+  onPolicy?: boolean;
+  /** Its loss has a gradient where the advantage is zero, so no trajectory is spared the backward pass. */
+  trainsTies?: boolean;
+  options?: z.ZodType<Options>;
+  needs?: Need[];
+  /** A preset's other methods. One that the recipe also names takes the recipe's options and place. */
+  parts?(options: Options): MethodUse[];
+  /** The hooks in which it never calls `next`. Two methods that replace the same hook are refused. */
+  replaces?: HookName[];
+  /** The hooks in which it wraps the other methods, wherever the recipe lists it. */
+  surrounds?: HookName[];
+  /** The methods that it makes no sense with, each with the reason. */
+  conflicts?: Record<string, string>;
+  /** Why it cannot work with these settings, and the fix. */
+  refuses?(options: Options, settings: TrainingSettings): string | undefined;
+  /** Its first state: JSON, which the learning hooks may change in place and the loop checkpoints. */
+  state?(options: Options): State;
+  /** The steps whose weights it may still ask for. A step must be listed from its own end on. */
+  keeps?(state: State): number[];
+  /** Collecting for step t then sees the weights and the methods' state of step t - lag, and samplers may help. */
+  ahead?(options: Options, settings: TrainingSettings): { lag: number; samplers: Samplers };
+  hooks: MethodHooks<Options, State>;
+}
+
+/** Only infers the types of the options and the state. */
+export const defineMethod = <Options, State = undefined>(method: Method<Options, State>): Method<Options, State> =>
+  method;

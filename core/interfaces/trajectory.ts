@@ -1,0 +1,64 @@
+import type { Task } from '../text/task.ts';
+import type { Verdict } from './verifier.ts';
+
+/** A task, with how to sample it where that differs from the stage's settings. */
+export interface Assignment extends Task {
+  sampling?: {
+    samples?: number;
+    /** It counts the prefix. */
+    maxTokens?: number;
+    /** One number, or one for each position of the response. The last stands for any that follow. */
+    temperature?: number | number[];
+    /** The response's first tokens, which are given and not trained. One that ends in a stop token is complete. */
+    prefix?: number[];
+  };
+  /** Numbers for a method's later hooks. They become the group's. */
+  notes?: Record<string, number>;
+}
+
+/** One response to a task, in the tokens that were sampled. It is never tokenised again. */
+export interface Trajectory {
+  tokens: number[];
+  promptLength: number;
+  /** The loss mask: indices of the tokens that are trained. Every column has one entry for each. */
+  positions: number[];
+  /** Of an episode, its transcript. */
+  text: string;
+  /** Of an episode: how many of the positions each of the policy's turns takes, and the reward of that turn alone. */
+  turns?: { length: number; reward?: number }[];
+  stop: 'stop' | 'length';
+  /** One number, or one per position. */
+  temperature: number | number[];
+  /** How many steps the weights that wrote it had taken. */
+  version: number;
+  verdict?: Verdict;
+  /** Absent when the verdict is an error, so that it stays out of every baseline. */
+  reward?: number;
+  /** Multiplies its loss (default 1). */
+  weight?: number;
+  /** For each position, other tokens whose logprobs the loss reads. */
+  alternatives?: number[][];
+  /** `sampler` logprobs, `entropy`, `advantage`, `old` logprobs, and whatever methods add. */
+  columns: Record<string, number[]>;
+  /** As `columns`, with an entry for each alternative. */
+  alternativeColumns?: Record<string, number[][]>;
+}
+
+export interface Group {
+  task: Task;
+  trajectories: Trajectory[];
+  notes?: Record<string, number>;
+  /** Why the group is not trained on. It is still journalled and observed. */
+  discarded?: string;
+}
+
+/** The positions of a response that follows its prompt in one piece. */
+export function responsePositions(promptLength: number, responseLength: number): number[] {
+  return Array.from({ length: responseLength }, (_, i) => promptLength + i);
+}
+
+/** The part of an assignment's temperature that governs `length` tokens, from position `start` of the response. */
+export function temperaturesFrom(temperature: number | number[], start: number, length: number): number | number[] {
+  if (typeof temperature === 'number') return temperature;
+  return Array.from({ length }, (_, i) => temperature[start + i] ?? temperature.at(-1)!);
+}

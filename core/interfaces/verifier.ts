@@ -1,0 +1,67 @@
+import { z } from 'zod';
+import { LIMITS } from '../recipe/limits.ts';
+import type { Message } from '../text/task.ts';
+import type { Question, Reply } from './endpoint.ts';
+
+export interface Verdict {
+  /** `error` means that the check itself failed. It is counted apart, and never becomes a reward of zero. */
+  verdict: 'correct' | 'wrong' | 'error';
+  reward: number;
+  parts?: Record<string, number>;
+  reason?: string;
+  /** The answer found in the response, as reports show it. maj@k votes on it, unless there is a `voteKey`. */
+  extracted?: string;
+  /** What equal answers share, where `extracted` may spell them differently. */
+  voteKey?: string;
+  /** Set when a wall clock decided the verdict, so that another run might decide otherwise. */
+  timed?: boolean;
+  /** Set when an endpoint's reply had a part in the verdict. */
+  judged?: boolean;
+}
+
+/** Of a truncated answer, unless its stage has `cutOff: graded`. No verifier sees such an answer. */
+export const CUT_OFF_VERDICT: Verdict = { verdict: 'wrong', reward: 0, reason: 'cut off at maxTokens' };
+
+export interface VerifierInput<Options = Record<string, unknown>> {
+  /** What follows the thinking block, if the model wrote one. */
+  response: string;
+  answer: string;
+  /** Other answers that the row accepts, if it lists any. */
+  aliases?: string[];
+  prompt: Message[];
+  row: Record<string, unknown>;
+  options: Options;
+  /**
+   * For a verifier that is `judged`. It is stopped at a question that has no reply yet, and called again from the start
+   * once there is one, so it must ask the same each time.
+   */
+  judge?(question: Question): Promise<Reply>;
+}
+
+export type VerifierFunction<Options = Record<string, unknown>> = (
+  input: VerifierInput<Options>,
+) => Verdict | Promise<Verdict>;
+
+export interface Verifier<Options = Record<string, unknown>> {
+  name: string;
+  summary: string;
+  options?: z.ZodType<Options>;
+  /** It asks the endpoint that its option `judge` names. */
+  judged?: boolean;
+  verify: VerifierFunction<Options>;
+}
+
+/** A verifier's name, with its options beside it. The option `folder` is a location, like a dataset's `path`. */
+const verifierUse = z.looseObject({
+  name: z.string(),
+  weight: z.number().positive().max(LIMITS.coefficient).optional(),
+});
+const nameOrUse = z.union([z.string(), verifierUse]);
+
+export const verifierSchema = z.union([z.string(), verifierUse, z.array(nameOrUse).min(1)]);
+export type VerifierSpec = z.infer<typeof verifierSchema>;
+export type VerifierUse = z.infer<typeof verifierUse>;
+
+export function verifierUses(spec: VerifierSpec): VerifierUse[] {
+  return (Array.isArray(spec) ? spec : [spec]).map((use) => (typeof use === 'string' ? { name: use } : use));
+}

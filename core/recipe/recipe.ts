@@ -1,0 +1,92 @@
+import { z } from 'zod';
+import { InputError } from '../errors.ts';
+import { chatSchema } from './chat-spec.ts';
+import { datasetSchema } from './dataset-spec.ts';
+import { engineSchema } from './engine-spec.ts';
+import { countUpTo, LIMITS } from './limits.ts';
+import { loraSchema } from './model-spec.ts';
+import { explainIssues, parseKeepingStored } from './schema-issues.ts';
+import { modelSchema, nameSchema, type StageSpec, stageSchema } from './stage-spec.ts';
+
+/** How hard a run tries. None of it changes a result. */
+export const durabilitySchema = z.strictObject({
+  maxErrors: countUpTo(LIMITS.failures).default(3).describe('Real errors after which a stage fails'),
+  maxIdleDeaths: countUpTo(LIMITS.failures)
+    .default(10)
+    .describe('Deaths in a row with no progress after which it fails'),
+  hangSeconds: z
+    .number()
+    .positive()
+    .max(LIMITS.seconds)
+    .default(1800)
+    .describe('A stage that reports nothing for so long is hung'),
+  heartbeatSeconds: z
+    .number()
+    .min(2)
+    .max(LIMITS.seconds)
+    .default(15)
+    .describe('A worker that is silent for so long is lost'),
+  outageSeconds: z
+    .number()
+    .positive()
+    .max(LIMITS.seconds)
+    .default(3600)
+    .describe('How long to wait for a store that is down or full'),
+  checkpointSeconds: z
+    .number()
+    .min(0)
+    .max(LIMITS.seconds)
+    .optional()
+    .describe('Training time between checkpoints (default: 100 times the wait for one, from 2 s to 10 min)'),
+});
+export type Durability = z.infer<typeof durabilitySchema>;
+
+export const recipeSchema = z.strictObject({
+  $schema: z.string().optional(),
+  name: z.string().min(1).max(100).default('run'),
+  seed: z.int().default(1),
+  model: modelSchema.optional(),
+  engine: engineSchema.prefault({}),
+  chat: chatSchema.optional(),
+  lora: loraSchema.nullish().describe('Absent: train every weight'),
+  datasets: z.record(nameSchema, datasetSchema).default({}),
+  stages: z.array(stageSchema).min(1),
+  notify: z.array(nameSchema).default([]).describe("Names of the worker's webhooks"),
+  cache: z.boolean().default(true).describe('Take the result of an earlier stage with the same inputs'),
+  durability: durabilitySchema.prefault({}),
+});
+
+/** A recipe as a person writes it. */
+export type RecipeInput = z.input<typeof recipeSchema>;
+export type Recipe = z.output<typeof recipeSchema>;
+
+/** `stored` is the recipe of the run that `input` continues. Its numbers stand, also past a limit that came later. */
+export function parseRecipe(input: unknown, stored?: Recipe): Recipe {
+  const parsed = parseKeepingStored(recipeSchema, input, stored);
+  if (parsed.success) return parsed.data;
+  throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
+}
+
+/** A recipe as a stored run reads it: a key that it leaves out has the default of the release that began the run. */
+export function withDefaultsOf(plan: { resultsVersion?: number }, recipe: Recipe): Recipe {
+  if (plan.resultsVersion !== undefined) return recipe;
+  const named = (engine: Recipe['engine']): Recipe['engine'] => ({ ...engine, kind: engine.kind ?? 'tfjs' });
+  const stages = recipe.stages
+    .map((stage) => (stage.kind === 'rl' ? { ...stage, cutOff: stage.cutOff ?? 'graded' } : stage))
+    .map((stage) => ('engine' in stage && stage.engine ? { ...stage, engine: named(stage.engine) } : stage));
+  return { ...recipe, engine: named(recipe.engine), stages };
+}
+
+/** A stage is named after its kind; a repeated kind goes on as `rl-2`, `rl-3`. */
+export function stageNames(stages: readonly Pick<StageSpec, 'name' | 'kind'>[]): string[] {
+  const seen = new Map<string, number>();
+  return stages.map(({ name, kind }) => {
+    if (name !== undefined) return name;
+    seen.set(kind, (seen.get(kind) ?? 0) + 1);
+    return seen.get(kind) === 1 ? kind : `${kind}-${seen.get(kind)}`;
+  });
+}
+
+export function recipeJsonSchema(): Record<string, unknown> {
+  return { title: 'Temper recipe', ...z.toJSONSchema(recipeSchema, { io: 'input', target: 'draft-7' }) };
+}

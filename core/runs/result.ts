@@ -1,0 +1,158 @@
+import type { Verdict } from '../interfaces/verifier.ts';
+import type { Message } from '../text/task.ts';
+
+/** An estimate with its 95% interval over problems. */
+export interface Interval {
+  value: number;
+  low: number;
+  high: number;
+}
+
+export interface Evaluation {
+  /** The stage whose model was scored, `base`, or a name such as `rl-logits-x1.5`. */
+  stage: string;
+  dataset: string;
+  problems: number;
+  samples: number;
+  /** `pass@K`, `maj@K`, `greedy` and `reward`. */
+  metrics: Record<string, Interval>;
+  meanLength: number;
+  cutOffShare: number;
+  /** Tokens sampled for this score. */
+  tokens: number;
+  /** Verdicts that were errors. They are left out of the metrics. */
+  errors: number;
+  /** Verdicts that a wall clock decided. */
+  timed: number;
+  /** Verdicts that depended on an endpoint. */
+  judged?: number;
+  /** Of the test questions whose first half the model was shown, how many it went on with word for word. */
+  probe?: { asked: number; completed: number };
+  /** The model was trained on some of these problems, so the scores flatter it. */
+  trainedOn?: boolean;
+  /** Of the last model, if the stage names strategies. */
+  testTime?: TestTime;
+}
+
+/** One way to answer each problem, at one size. */
+export interface Spending {
+  samples: number;
+  accuracy: Interval;
+  /** The mean cost of a problem: `promptCost` x read + written + judged. */
+  tokens: number;
+}
+
+export interface StrategyScore extends Spending {
+  name: string;
+  /** Means per problem: the model's prompts, what it wrote, and a judge's prompts and replies together. */
+  spent: { read: number; written: number; judged: number };
+  /** Majority vote at the same cost. Its `samples` may be a fraction: a mix of the two whole numbers around it. */
+  majority: Spending;
+  difference: Interval;
+  verdict: Comparison['verdict'];
+  /** The share of its checks that gave no verdict. */
+  undecided: number;
+  /** Problems on which the verifier failed on its choice. They are left out. */
+  errors: number;
+}
+
+export interface TestTime {
+  promptCost: number;
+  majority: Spending[];
+  strategies: StrategyScore[];
+}
+
+/** A paired difference between two models, on the same problems and budget. */
+export interface Comparison {
+  dataset: string;
+  from: string;
+  to: string;
+  metric: string;
+  difference: Interval;
+  verdict: 'better' | 'worse' | 'within noise';
+  /** Problems solved at least once by `to` alone, and by `from` alone. */
+  gained: number;
+  lost: number;
+  /** One of the models was trained on some of these problems. */
+  trainedOn?: boolean;
+}
+
+export interface Answer {
+  text: string;
+  length: number;
+  cutOff: boolean;
+  verdict: Verdict;
+}
+
+/** What one model wrote for one problem of an evaluation. */
+export interface AnsweredProblem {
+  id: string;
+  prompt: Message[];
+  answer: string;
+  samples: Answer[];
+  greedy?: Answer;
+}
+
+export interface ModelPointer {
+  ref: string;
+  sha256: string;
+}
+
+export interface StageResult {
+  name: string;
+  kind: string;
+  status: 'completed' | 'cached' | 'skipped';
+  interruptions: number;
+  model?: ModelPointer;
+  summary: Record<string, unknown>;
+}
+
+/** `waiting`: a scheduled run has left its promotion to wait for approval, so that the next one can start. */
+export type Ending = 'completed' | 'failed' | 'cancelled' | 'waiting';
+
+export interface RunResult {
+  id: string;
+  status: Ending;
+  model?: ModelPointer;
+  /** Where the HTML report is. */
+  report: string;
+  stages: StageResult[];
+  evaluations: Evaluation[];
+  comparisons: Comparison[];
+  warnings: string[];
+  error?: string;
+}
+
+export type ExtrapolateSummary = {
+  method: string;
+  dataset: string;
+  problems: number;
+  trained: { step: number; score: Interval };
+  candidates: { factor: number; step: number; score: Interval; gain: number; standardError: number }[];
+  /** The factor kept, or null for the trained model. */
+  chosen: number | null;
+  explained?: number;
+};
+
+export type MergeSummary = {
+  method: string;
+  models: string[];
+  /** The Euclidean length of each model's change from their start, and of the merged one's. */
+  distances: { models: number[]; merged: number };
+};
+
+export type PromoteSummary = {
+  promoted: boolean;
+  reason: string;
+  alias: string;
+  /** The candidate. */
+  model?: ModelPointer;
+  /** What the alias named. Null at its first promotion. */
+  previous: ModelPointer | null;
+  /** What the candidate was scored against: `previous`, or else the model that the run started from. */
+  baseline?: ModelPointer;
+  difference: Interval | null;
+  guards?: Comparison[];
+  /** Of the baseline and then the candidate, on each dataset. */
+  scores?: Evaluation[];
+};

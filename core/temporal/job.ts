@@ -1,0 +1,92 @@
+/** What passes between the workflow and its activities. Saved histories hold these, so only add optional fields. */
+
+import type { Durability } from '../recipe/recipe.ts';
+import type { Control } from '../runs/controls.ts';
+import type { Cause, Epoch } from '../runs/records.ts';
+import type { Ending, Evaluation, StageResult } from '../runs/result.ts';
+import type { PipelineInput } from './workflow-input.ts';
+
+export const TASK_QUEUE = 'temper';
+
+/** Compute workers poll a queue of their own, so that light activities never wait behind training. */
+export const computeQueue = (taskQueue: string): string => `${taskQueue}-compute`;
+
+export interface PlanJob {
+  run: string;
+  /** The Temporal run that asks. */
+  execution: string;
+  input: PipelineInput;
+  schedule?: string;
+}
+
+export interface OutlinedStage {
+  name: string;
+  kind: string;
+  taskQueue?: string;
+  approvalHours?: number;
+  /** The stages that must finish first. Absent: all that come before it. */
+  after?: string[];
+  samplers?: Samplers;
+}
+
+/** Of a run. Temporal lets a workflow have 2,000 activities pending. */
+export const MOST_SAMPLERS = 1000;
+
+/** The activities that sample ahead of an rl stage's trainer. */
+export interface Samplers {
+  count: number;
+  taskQueue?: string;
+}
+
+/** As much of the plan as the workflow needs. The rest stays in the store. */
+export interface Outline {
+  name: string;
+  generation: number;
+  stages: OutlinedStage[];
+  /** Whether there may be more than one compute worker. */
+  spread?: boolean;
+  durability: Durability;
+  notify: string[];
+  notes: string[];
+  /** The earlier run whose inputs this scheduled run repeats. */
+  sameAs?: string;
+}
+
+export interface StageJob {
+  run: string;
+  stage: string;
+  epoch: Epoch;
+  cause: Cause;
+  controls: Control[];
+  /** Whether it may hand work to shards and samplers. */
+  spread?: boolean;
+}
+
+/** Work for a stage that another activity holds. */
+export type AssistJob = Pick<StageJob, 'run' | 'stage' | 'epoch'>;
+
+export type ShardJob = AssistJob & { round: string; index: number };
+
+export type StageEnd =
+  | { kind: 'done'; result: StageResult; evaluations: Evaluation[]; warnings: string[] }
+  | { kind: 'awaiting approval'; summary: Record<string, unknown> }
+  /** The stage goes on once these shards have run. `round` is a hash of their work. */
+  | { kind: 'shards'; round: string; count: number };
+
+export interface CloseJob {
+  run: string;
+  generation: number;
+  ending: Ending;
+  error?: string;
+  /** The error's type, one of FAILURES. */
+  failure?: string;
+}
+
+export type EventName = 'completed' | 'failed' | 'promoted' | 'refused' | 'awaiting-approval' | 'rolled-back';
+
+export interface NotifyJob {
+  webhook: string;
+  /** The same for every delivery of one event. */
+  key: string;
+  event: { event: EventName; run: string } & Record<string, unknown>;
+}

@@ -1,0 +1,69 @@
+import type { ToolSchema } from '../interfaces/tool.ts';
+import { seedOf } from '../random.ts';
+import type { ToolCall } from './transcript.ts';
+
+/** One turn of a conversation, whatever layout it was stored in. */
+export interface Message {
+  /** `system`, `user`, `assistant`, or `tool` for a result. Results follow their calls, in the order of the calls. */
+  role: string;
+  /** An assistant's reasoning comes first, in a `<think>` block. */
+  content: string;
+  /** The tools that an assistant's turn calls. */
+  calls?: ToolCall[];
+  /** The tools that the conversation offers. One turn carries the list, so that it goes wherever the prompt goes. */
+  tools?: ToolSchema[];
+}
+
+/** One problem, whatever file or generator it came from. */
+export interface Task {
+  /** Unique in its dataset, and independent of the path that the data was read from. */
+  id: string;
+  prompt: Message[];
+  /** The final answer alone; empty where the verifier needs none. */
+  answer: string;
+  /** Other answers that count as correct, where the row lists any. */
+  aliases?: string[];
+  /** Worked responses that a distill stage can train on. */
+  traces: string[];
+  /** The indices of the prompt's assistant turns that a distill stage trains on, as well as on a trace. */
+  trainedTurns?: number[];
+  /** The row's reply calls a tool, so its trace is a transcript of that turn (see transcript.ts). */
+  traceHasCalls?: true;
+  /** Every column of the source row. It must survive a trip through JSON. */
+  row: Record<string, unknown>;
+  /** Of a generated episode: a hash of all that its environment knows, which tells apart tasks with one prompt. */
+  hidden?: string;
+  /** In a mixture, the dataset that the task came from: its verifier and chat settings still apply. */
+  source?: string;
+}
+
+/** The task with traces from elsewhere, such as a teacher. No turn of its own conversation is then trained on. */
+export function withTraces({ trainedTurns: _turns, traceHasCalls: _calls, ...task }: Task, traces: string[]): Task {
+  return { ...task, traces };
+}
+
+export type Split = 'train' | 'validation' | 'test';
+
+/** The prompt as duplicates share it: no system turn, letter case or spacing. */
+export function normalisedPrompt(prompt: readonly Message[]): string {
+  const turns = prompt.filter((message) => message.role !== 'system').map((message) => message.content);
+  return turns.join(' ').normalize('NFKC').toLowerCase().replace(/\s+/g, ' ').trim();
+}
+
+const rankOf = (prompt: readonly Message[], purpose: Split): number =>
+  seedOf(purpose, normalisedPrompt(prompt)) / 2 ** 53;
+
+/** Whether a prompt is in the held-back share. A hash decides, so no problem changes sides as the data grows. */
+export function isHeldBack(prompt: readonly Message[], share: number, purpose: Split): boolean {
+  return share > 0 && rankOf(prompt, purpose) < share;
+}
+
+/** If the data is so small that the share holds back nothing, the prompt that came nearest is held back. */
+export function validationTasks(tasks: readonly Task[], shareOf: (task: Task) => number): Set<Task> {
+  const held = tasks.filter((task) => isHeldBack(task.prompt, shareOf(task), 'validation'));
+  if (held.length > 0) return new Set(held);
+  const ranks = tasks.map((task) => (shareOf(task) > 0 ? rankOf(task.prompt, 'validation') : 1));
+  const lowest = ranks.reduce((least, rank) => Math.min(least, rank), 1);
+  const nearest = tasks.filter((_task, i) => ranks[i] === lowest);
+  return new Set(nearest.length < tasks.length ? nearest : []);
+}

@@ -1,0 +1,78 @@
+/**
+ * An episode as text that belongs to no model's format. It is what `Trajectory.text` and a task's traces hold, so
+ * whatever stores, shows or passes on a response does so for an episode too. One turn without calls is its own text.
+ *
+ *     [call] calculator {"expression":"12*34"}
+ *     [tool] 408
+ *     [assistant] It is 408.
+ */
+import { isRecord } from '../json.ts';
+
+export interface ToolCall {
+  name: string;
+  arguments: Record<string, unknown>;
+  /** From a data file. A few chat templates write it; a transcript does not. */
+  id?: string;
+}
+
+export interface Turn {
+  /** `tool` is a call's result, and `user` the environment's reply. `error` and `timeout` end a broken episode. */
+  role: 'assistant' | 'tool' | 'user' | 'error' | 'timeout';
+  /** Of the assistant's turn, without its calls. */
+  content: string;
+  calls?: ToolCall[];
+}
+
+const MARKS = 'assistant|call|tool|user|error|timeout';
+const MARK = new RegExp(`(?:^|\\n)\\[(${MARKS})\\] `);
+// What a model or a tool writes must not pass for a mark, so a line that looks like one gains a backslash.
+const LOOKALIKE = new RegExp(`(?<=^|\\n)(?=\\\\*\\[(?:${MARKS})\\] )`, 'g');
+const ESCAPE = new RegExp(`(?<=^|\\n)\\\\(?=\\\\*\\[(?:${MARKS})\\] )`, 'g');
+
+/** Undefined unless the text is a JSON object. */
+export function jsonObjectIn(text: string): Record<string, unknown> | undefined {
+  try {
+    const value: unknown = JSON.parse(text);
+    return isRecord(value) ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The first turn is the assistant's. */
+export function writeTranscript(turns: readonly Turn[]): string {
+  const lines = turns.flatMap(({ role, content, calls = [] }, index) => {
+    const text = content.replace(LOOKALIKE, '\\');
+    const said = index > 0 ? [`[${role}] ${text}`] : text ? [text] : [];
+    return [...said, ...calls.map((call) => `[call] ${call.name} ${JSON.stringify(call.arguments)}`)];
+  });
+  return lines.join('\n');
+}
+
+export function readTranscript(text: string): Turn[] {
+  const [first = '', ...marked] = text.split(MARK).map((piece) => piece.replace(ESCAPE, ''));
+  const turns: Turn[] = [{ role: 'assistant', content: first }];
+  for (let i = 0; i < marked.length; i += 2) {
+    const [mark, content, last] = [marked[i]!, marked[i + 1]!, turns.at(-1)!];
+    const [, name, json = ''] = /^(\S+) (.*)$/s.exec(content) ?? [];
+    const given = mark === 'call' && last.role === 'assistant' ? jsonObjectIn(json) : undefined;
+    if (given) last.calls = [...(last.calls ?? []), { name: name!, arguments: given }];
+    else if (mark === 'call') last.content += `\n[call] ${content}`;
+    else turns.push({ role: mark as Turn['role'], content });
+  }
+  return turns;
+}
+
+export const assistantTurns = (turns: readonly Turn[]): Turn[] => turns.filter(({ role }) => role === 'assistant');
+
+/** The calls that were run, each with its result. */
+export function answeredCalls(turns: readonly Turn[]): (ToolCall & { result: string })[] {
+  return turns.flatMap(({ calls = [] }, at) =>
+    calls.flatMap((call, i) =>
+      turns[at + 1 + i]?.role === 'tool' ? [{ ...call, result: turns[at + 1 + i]!.content }] : [],
+    ),
+  );
+}
+
+/** Whether a tool or the environment failed, so that the episode says nothing of the policy. */
+export const isBroken = (transcript: string): boolean => /(?:^|\n)\[(?:error|timeout)\] /.test(transcript);

@@ -1,0 +1,146 @@
+import { z } from 'zod';
+import { LIMITS } from '../../core/recipe/limits.ts';
+import { compositionRl, labelAudit } from './judged-step-options.ts';
+
+const share = z.number().min(0).max(1);
+
+const stepSchema = z.discriminatedUnion('name', [
+  z.strictObject({ name: z.literal('duplicates') }),
+  z.strictObject({ name: z.literal('conflicts') }),
+  z.strictObject({
+    name: z.literal('near-duplicates'),
+    threshold: z.number().min(0.5).max(1).default(0.8).describe('The least Jaccard similarity of runs of five words'),
+  }),
+  z.strictObject({
+    name: z.literal('decontaminate'),
+    ngram: z.int().min(3).max(LIMITS.tokens).default(8),
+    threshold: share.default(0.5).describe('A task goes if it covers more than this share of a test problem'),
+  }),
+  z.strictObject({
+    name: z.literal('length'),
+    maxPromptTokens: z.int().positive().max(LIMITS.tokens).optional().describe("Default: the stage's"),
+    maxPromptCharacters: z.int().positive().max(LIMITS.characters).optional().describe('Needs no tokenizer'),
+  }),
+  z.strictObject({ name: z.literal('unverifiable') }),
+  z
+    .strictObject({
+      name: z.literal('difficulty'),
+      samples: z.int().positive().max(LIMITS.samples).default(8),
+      maxTokens: z.int().positive().max(LIMITS.tokens).default(256),
+      temperature: z.number().min(0).max(LIMITS.temperature).default(1),
+      min: share.optional().describe('The lowest pass rate kept (default: any above 0)'),
+      max: share.optional().describe('The highest pass rate kept (default: any below 1)'),
+    })
+    .refine(({ min = 0, max = 1 }) => min <= max, 'min is above max')
+    .refine(({ samples, min, max }) => samples > 1 || (min ?? max) !== undefined, 'one sample needs min or max'),
+  z.strictObject({
+    name: z.literal('verifier-audit'),
+    size: z.int().positive().max(LIMITS.problems).default(200).describe('How many tasks of each dataset are tried'),
+  }),
+  z.strictObject({ name: z.literal(labelAudit.name), ...labelAudit.options.shape }),
+  z.strictObject({ name: z.literal(compositionRl.name), ...compositionRl.options.shape }),
+  z.strictObject({
+    name: z.literal('mix'),
+    size: z
+      .int()
+      .positive()
+      .max(LIMITS.problems)
+      .optional()
+      .describe('Default: the most that the weights allow without repeats'),
+  }),
+]);
+export type CurateStep = z.infer<typeof stepSchema>;
+export type StepOptions<Name extends CurateStep['name']> = Omit<Extract<CurateStep, { name: Name }>, 'name'>;
+
+export const CURATION_SUMMARIES: Record<CurateStep['name'], string> = {
+  duplicates: 'Drop exact repeats of a problem',
+  conflicts: 'Drop problems that appear with different answers',
+  'near-duplicates': 'Drop near repeats, found by MinHash',
+  decontaminate: 'Drop problems that overlap a test set',
+  length: 'Drop over-long prompts',
+  unverifiable: 'Drop gold answers that the verifier cannot check',
+  difficulty: "Keep problems by the current model's pass rate",
+  'verifier-audit': "Try the verifier on the data's own answers, on rewrites and on near misses",
+  'label-audit': labelAudit.summary,
+  'composition-rl': compositionRl.summary,
+  mix: 'Mix datasets by weight',
+};
+
+const stepNames = stepSchema.options.map((option) => option.shape.name.value);
+
+/** The settings of a curate stage, beside those that every stage has. */
+export const curateSettings = {
+  data: z.string().describe('The dataset to curate. Later stages that name it get the kept tasks'),
+  mix: z
+    .record(z.string(), z.number().positive().max(LIMITS.coefficient))
+    .refine((weights) => Object.keys(weights).length > 0, 'name at least one dataset')
+    .optional()
+    .describe('Datasets and their weights. With it, data is the name of the mixture'),
+  decontaminate: z.array(z.string()).default([]).describe('Datasets whose problems must not be trained on'),
+  maxPromptTokens: z.int().positive().max(LIMITS.tokens).optional(),
+  steps: z
+    .array(z.union([z.enum(stepNames), stepSchema]))
+    .optional()
+    .describe('In order. Default: duplicates, conflicts, near-duplicates'),
+  shardSize: z.int().positive().max(LIMITS.problems).optional().describe('Tasks per unit of saved work (default 5000)'),
+};
+/** The plan sets `localEndpoint` if the stage asks a model that the engine runs. */
+export type CurateSettings = z.infer<z.ZodObject<typeof curateSettings>> & { localEndpoint?: boolean };
+
+/** The steps in order, with their defaults. A setting of the stage adds its step if the list lacks it. */
+export function curateSteps(settings: CurateSettings): CurateStep[] {
+  const listed = settings.steps ?? ['duplicates', 'conflicts', 'near-duplicates'];
+  const steps = listed.map((step) => stepSchema.parse(typeof step === 'string' ? { name: step } : step));
+  const implied = {
+    decontaminate: settings.decontaminate.length > 0,
+    length: settings.maxPromptTokens !== undefined,
+    mix: settings.mix !== undefined,
+  };
+  for (const [name, isImplied] of Object.entries(implied)) {
+    if (isImplied && !steps.some((step) => step.name === name)) steps.push(stepSchema.parse({ name }));
+  }
+  return steps.map((step) =>
+    step.name === 'length' ? { ...step, maxPromptTokens: step.maxPromptTokens ?? settings.maxPromptTokens } : step,
+  );
+}
+
+/** Why the steps cannot run with these settings, if they cannot. */
+export function curateMistake(settings: CurateSettings): string | undefined {
+  for (const step of curateSteps(settings)) {
+    if (step.name === 'decontaminate' && settings.decontaminate.length === 0) {
+      return 'the step decontaminate needs datasets: add decontaminate: [NAME] to the stage';
+    }
+    if (step.name === 'mix' && !settings.mix)
+      return 'the step mix needs weights: add mix: { NAME: WEIGHT } to the stage';
+    if (step.name === 'length' && (step.maxPromptTokens ?? step.maxPromptCharacters) === undefined) {
+      return 'the step length needs maxPromptTokens or maxPromptCharacters';
+    }
+  }
+  return undefined;
+}
+
+/** The datasets whose tasks are curated. */
+export function curateInputs(settings: CurateSettings): string[] {
+  return settings.mix ? Object.keys(settings.mix).sort() : [settings.data];
+}
+
+const samplesModel = (step: CurateStep): boolean =>
+  step.name === 'difficulty' || (step.name === 'composition-rl' && step.solved !== undefined);
+
+/** What the plan must supply to a curate stage. */
+export function curateNeeds(settings: CurateSettings): {
+  /** Every dataset that it reads. */
+  datasets: string[];
+  /** The name under which later stages find the kept tasks. */
+  output: string;
+  tokenizer: boolean;
+  engine: boolean;
+} {
+  const steps = curateSteps(settings);
+  return {
+    datasets: [...new Set([...curateInputs(settings), ...settings.decontaminate])],
+    output: settings.data,
+    tokenizer: steps.some((step) => step.name === 'length' && step.maxPromptTokens !== undefined),
+    engine: settings.localEndpoint === true || steps.some(samplesModel),
+  };
+}

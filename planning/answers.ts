@@ -1,0 +1,85 @@
+/** Refuses a stage that would grade against answers, tests or databases that its data does not have. */
+
+import { NEED_ANSWERS } from '../attempts/gradable.ts';
+import { messageOf } from '../core/errors.ts';
+import { type VerifierUse, verifierUses } from '../core/interfaces/verifier.ts';
+import { type StageSettings, sourcesOf } from '../core/runs/plan.ts';
+import type { Task } from '../core/text/task.ts';
+import { curateSteps } from '../datasets/curation/settings.ts';
+import { loadCheck } from '../verifiers/registry.ts';
+import type { Draft } from './draft.ts';
+import { mistake } from './place.ts';
+
+/** These give `error` for a row that they cannot grade, whatever the response. A plug-in's is not run in the plan. */
+const NEED_COLUMNS = ['choice', 'instructions', 'python', 'javascript', 'sql', 'countdown'];
+const GRADING_STEPS = ['unverifiable', 'difficulty', 'verifier-audit', 'label-audit'];
+
+const nameOf = (use: string | { name: string }): string => (typeof use === 'string' ? use : use.name);
+
+function gradedDatasets(settings: StageSettings, pluginMethods: Draft['methods']): string[] {
+  // The stage has been told to go on without verdicts, as a reward that needs no labels can.
+  if ('maxErrorShare' in settings && settings.maxErrorShare === 1) return [];
+  switch (settings.kind) {
+    case 'curate':
+      return curateSteps(settings).some(({ name }) => GRADING_STEPS.includes(name)) ? [settings.data] : [];
+    case 'distill':
+      return settings.methods.map(nameOf).includes('rejection-filter') ? [settings.data] : [];
+    case 'rl': {
+      // A plug-in that does its own sampling may never ask the verifier.
+      const used = pluginMethods.filter(({ name }) => settings.methods.map(nameOf).includes(name));
+      return used.some(({ hooks }) => hooks.rollout) ? [] : [settings.data];
+    }
+    case 'extrapolate':
+    case 'evaluate':
+    case 'promote':
+      return [settings.problems].flat().map(({ dataset }) => dataset);
+    default:
+      return [];
+  }
+}
+
+/** Why the verifier can grade none of the tasks, if so. */
+async function uncheckable(use: VerifierUse, tasks: Task[], plugins: readonly string[]): Promise<string | undefined> {
+  const { verifier, options } = await loadCheck(use, plugins);
+  let first: string | undefined;
+  for (const task of tasks) {
+    try {
+      const { verdict, reason } = await verifier.verify({ ...task, response: '', options });
+      if (verdict !== 'error') return undefined;
+      first ??= `task ${task.id}: ${reason}`;
+    } catch (error) {
+      first ??= `task ${task.id}: ${messageOf(error)}`;
+    }
+  }
+  return first;
+}
+
+export async function requireAnswers(
+  { plan, samples, plugins, methods }: Draft,
+  { name: stage, settings }: { name: string; settings: StageSettings },
+): Promise<void> {
+  for (const source of new Set(gradedDatasets(settings, methods).flatMap((dataset) => sourcesOf(plan, dataset)))) {
+    const { spec, episode } = plan.datasets[source]!;
+    // An environment makes its own answers, and in an episode it may grade with columns that it adds.
+    if (spec.env !== undefined || (episode && spec.episode?.env !== undefined)) continue;
+    const tasks = samples[source]!;
+    const place = `datasets.${source}`;
+    const columns = Object.keys(tasks[0]!.row).slice(0, 20).join(', ');
+    for (const use of verifierUses(spec.verifier!)) {
+      if (NEED_ANSWERS.includes(use.name) && tasks.every(({ answer }) => answer === '')) {
+        throw mistake(
+          place,
+          `the stage ${stage} grades with ${use.name}, which needs answers, and none is recognised among the columns ${columns}. ` +
+            'Name the column with columns.answer, or choose a verifier that needs no answer.',
+        );
+      }
+      const reason = NEED_COLUMNS.includes(use.name) && (await uncheckable(use, tasks, plugins));
+      if (!reason) continue;
+      throw mistake(
+        place,
+        `the stage ${stage} grades with ${use.name}, which can check none of the first ${tasks.length} tasks (${reason}). ` +
+          `The columns are ${columns}. Check verifier and columns.answer.`,
+      );
+    }
+  }
+}

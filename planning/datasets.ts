@@ -1,0 +1,55 @@
+import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
+import type { Recipe } from '../core/recipe/recipe.ts';
+import type { Task } from '../core/text/task.ts';
+import { defaultVerifier, withDatabases } from '../datasets/default-verifier.ts';
+import { pinDataset } from '../datasets/pin.ts';
+import { readTasks } from '../datasets/read.ts';
+import type { Access } from '../infra/access.ts';
+import { checkVerifier } from '../verifiers/registry.ts';
+import { surveyEpisodes } from './episodes.ts';
+import { verifierFolderHash } from './folders.ts';
+import { at, mistake } from './place.ts';
+
+const SAMPLED_TASKS = 200;
+
+export interface SurveyedData {
+  datasets: Record<string, PinnedDataset>;
+  folders: Record<string, string>;
+  /** The first tasks of each dataset, on which the plan tries its settings. */
+  samples: Record<string, Task[]>;
+}
+
+async function firstTasks(dataset: PinnedDataset, plugins: readonly string[]): Promise<Task[]> {
+  const tasks: Task[] = [];
+  for await (const task of readTasks(dataset, { plugins })) if (tasks.push(task) === SAMPLED_TASKS) break;
+  return tasks;
+}
+
+/** Pins each dataset's files, reads its first tasks, and checks its verifier. */
+export async function surveyDatasets(
+  recipe: Recipe,
+  { access, plugins }: { access: Access; plugins: readonly string[] },
+  kept: Record<string, PinnedDataset> = {},
+): Promise<SurveyedData> {
+  const surveyed: SurveyedData = { datasets: {}, folders: {}, samples: {} };
+  for (const [name, spec] of Object.entries(recipe.datasets)) {
+    await at(`datasets.${name}`, async () => {
+      const pinned = Object.hasOwn(kept, name)
+        ? { name, spec, files: kept[name]!.files }
+        : await pinDataset(name, spec, access);
+      const statedHash = await verifierFolderHash(pinned, access);
+      const tasks = await firstTasks(pinned, plugins);
+      if (!tasks[0]) throw mistake(`datasets.${name}`, 'it holds no tasks.');
+      const { episode, verifier: brought } = await surveyEpisodes(name, spec, plugins);
+      const chosen = spec.verifier ?? brought ?? spec.env ?? (await defaultVerifier(pinned));
+      const verifier = withDatabases(chosen, pinned.files[0]?.location, access);
+      const dataset = { ...pinned, spec: { ...spec, verifier }, ...(episode && { episode }) };
+      const folderHash = verifier === chosen ? statedHash : await verifierFolderHash(dataset, access);
+      await checkVerifier(verifier, plugins);
+      surveyed.datasets[name] = dataset;
+      surveyed.samples[name] = tasks;
+      if (folderHash) surveyed.folders[name] = folderHash;
+    });
+  }
+  return surveyed;
+}

@@ -1,0 +1,52 @@
+import type { Method } from '../core/interfaces/method.ts';
+import type { ModelSpec } from '../core/recipe/stage-spec.ts';
+import { BASE, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
+import { suggestion } from '../core/text/suggestion.ts';
+import type { Task } from '../core/text/task.ts';
+import type { SurveyedModel } from './models.ts';
+import { mistake } from './place.ts';
+
+/** A plan as far as it has got, and what planning the next stage needs to know. */
+export interface Draft {
+  plan: Plan;
+  plugins: readonly string[];
+  methods: readonly Method[];
+  samples: Record<string, Task[]>;
+  /** For each stage that leaves a model, the imported model that it descends from. */
+  models: Map<string, SurveyedModel>;
+  /** Plans the stage that brings a model into the store. */
+  addImport(name: string, spec: ModelSpec): Promise<void>;
+}
+
+/** Stages whose model goes on to the next stage: not teachers. */
+export function modelStages({ plan, models }: Draft): PlannedStage[] {
+  return plan.stages.filter(({ name, settings }) => models.has(name) && (name === BASE || settings.kind !== 'import'));
+}
+
+export function requireModelStage(draft: Draft, place: string, name: string): void {
+  const known = modelStages(draft).map((stage) => stage.name);
+  if (!known.includes(name))
+    throw mistake(place, `no earlier stage "${name}" leaves a model. ${suggestion(name, known)}`);
+}
+
+/** The model that a stage takes: that of the stage which it names, or else the latest. */
+export function currentModel(draft: Draft, place: string, from?: string): { stage: string; model: SurveyedModel } {
+  if (from !== undefined) requireModelStage(draft, `${place}.from`, from);
+  const stage = from ?? modelStages(draft).at(-1)?.name;
+  if (stage === undefined) throw mistake(place, 'this stage needs a model. Add `model:` to the recipe.');
+  return { stage, model: draft.models.get(stage)! };
+}
+
+/** Each named dataset with the last curate stage so far that wrote it. */
+export function dataInputs({ plan }: Draft, place: string, names: readonly string[]): PlannedStage['data'] {
+  const known = [...new Set([...Object.keys(plan.datasets), ...Object.keys(plan.mixes)])];
+  const curatorOf = (name: string): string | null => {
+    if (!known.includes(name)) throw mistake(place, `there is no dataset "${name}". ${suggestion(name, known)}`);
+    return plan.stages.findLast(({ settings }) => settings.kind === 'curate' && settings.data === name)?.name ?? null;
+  };
+  return Object.fromEntries(names.map((name) => [name, curatorOf(name)]));
+}
+
+export function sampleTasks(draft: Draft, name: string): { source: string; task: Task }[] {
+  return sourcesOf(draft.plan, name).flatMap((source) => draft.samples[source]!.map((task) => ({ source, task })));
+}

@@ -1,0 +1,110 @@
+/** Fixes which model stands behind each endpoint that a stage names. No server is asked. */
+import { isAbsolute } from 'node:path';
+import { isEndpoint, isVouchedFor, type PinnedEndpoint } from '../core/interfaces/endpoint.ts';
+import { canonicalJson } from '../core/json.ts';
+import { isTraining, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
+import { curateInputs, curateSteps } from '../datasets/curation/settings.ts';
+import { Access } from '../infra/access.ts';
+import { configOf, type EndpointConfigs, identityOf } from '../infra/endpoints/config.ts';
+import { sha256 } from '../infra/files.ts';
+import { chooseMethods } from '../methods/registry.ts';
+import type { Store } from '../store/store.ts';
+import { judgesOf } from '../verifiers/registry.ts';
+import type { Draft } from './draft.ts';
+import { pinOrigin } from './models.ts';
+import { at } from './place.ts';
+
+type Stage = Omit<PlannedStage, 'plugins'>;
+type Host = { store: Store; endpoints?: EndpointConfigs };
+
+const VERIFYING_STEPS = ['conflicts', 'unverifiable', 'difficulty', 'verifier-audit', 'label-audit', 'composition-rl'];
+
+const named = (holders: readonly unknown[], keys: string[]): string[] =>
+  holders.flatMap((holder) => keys.map((key) => Object(holder)[key]).filter((name) => typeof name === 'string'));
+
+function namedBySettings({ methods }: Draft, { settings }: Stage): string[] {
+  if (settings.kind === 'curate') return named(curateSteps(settings), ['judge', 'teacher']);
+  if (!isTraining(settings)) return named(Object.values(settings).filter(Array.isArray).flat(), ['judge']);
+  const judging = chooseMethods(settings, methods).filter(({ method }) => method.needs?.includes('judge'));
+  const judges = judging.map(({ options }) => named([options], ['judge'])[0] ?? 'judge');
+  return isEndpoint(settings.teacher) ? [...judges, settings.teacher.endpoint] : judges;
+}
+
+function gradedDatasets({ settings, data }: Stage): string[] {
+  if (settings.kind === 'distill' && settings.methods.length === 0) return [];
+  if (settings.kind !== 'curate') return Object.keys(data);
+  return curateSteps(settings).some(({ name }) => VERIFYING_STEPS.includes(name)) ? curateInputs(settings) : [];
+}
+
+export async function pinEndpoint(name: string, { store, endpoints }: Host): Promise<PinnedEndpoint> {
+  const config = configOf(endpoints, name);
+  const { model, revision } = config;
+  if (config.url !== undefined) return { id: identityOf(config), model, revision };
+  // The worker's operator chose it, and not the recipe.
+  const origin = (await pinOrigin(model, { store, access: new Access('anything') })) as PinnedEndpoint['origin'] & {};
+  const files =
+    'pinned' in origin
+      ? origin.pinned.files.map((file) => [file.name, file.version])
+      : Object.entries(origin.stored.files).map(([file, blob]) => [file, blob.sha256]);
+  return { id: sha256(canonicalJson(files)), model, origin };
+}
+
+const pinnedIn = ({ stages }: Plan): Map<string, PinnedEndpoint> =>
+  new Map(stages.flatMap(({ endpoints = {} }) => Object.entries(endpoints)));
+
+/** The endpoint's new pin, if only its `body` differs from the old one's. That is how a request is fitted to a server. */
+function mendedEndpoint(name: string, pinned: PinnedEndpoint, { endpoints = {} }: Host): PinnedEndpoint | undefined {
+  const now = Object.hasOwn(endpoints, name) ? endpoints[name]! : undefined;
+  if (pinned.origin || now?.url === undefined || now.model !== pinned.model || now.revision !== pinned.revision)
+    return undefined;
+  return identityOf(now) === pinned.id ? undefined : { ...pinned, id: identityOf(now), mended: true };
+}
+
+/** For a retry: gives an unfinished stage the present `body` of its endpoints, and returns the names of those. */
+export function acceptMendedEndpoints({ endpoints = {} }: PlannedStage, host: Host): string[] {
+  return Object.entries(endpoints).flatMap(([name, pinned]) => {
+    const mended = mendedEndpoint(name, pinned, host);
+    if (!mended) return [];
+    endpoints[name] = mended;
+    return name;
+  });
+}
+
+/** A line for each endpoint that has another model now. An alias or a hub branch that has moved is no change. */
+export async function changedEndpoints(plan: Plan, host: Host): Promise<string[]> {
+  const changed = [];
+  for (const [name, pinned] of pinnedIn(plan)) {
+    const { id, model, origin } = pinned;
+    if (!Object.hasOwn(host.endpoints ?? {}, name)) continue;
+    const now = configOf(host.endpoints, name);
+    const keepsPin = origin && now.url === undefined && now.model === model && !isAbsolute(model);
+    if (mendedEndpoint(name, pinned, host)) changed.push(`the body of the endpoint ${name} has changed`);
+    else if (!keepsPin && (await pinEndpoint(name, host)).id !== id)
+      changed.push(`the endpoint ${name} has another model or revision than it had (${model})`);
+  }
+  return changed;
+}
+
+export async function withEndpoints(draft: Draft, stage: Stage, host: Host): Promise<Stage> {
+  const { plan } = draft;
+  const names = namedBySettings(draft, stage);
+  for (const source of gradedDatasets(stage).flatMap((dataset) => sourcesOf(plan, dataset)))
+    names.push(...(await judgesOf(plan.datasets[source]!.spec.verifier!, draft.plugins)));
+  if (names.length === 0) return stage;
+  const endpoints: Record<string, PinnedEndpoint> = {};
+  for (const name of new Set(names)) {
+    const earlier = pinnedIn(plan).get(name);
+    const pinned = earlier ?? (await at(`stages.${stage.name}`, () => pinEndpoint(name, host)));
+    endpoints[name] = pinned;
+    if (!earlier && plan.recipe.cache && !isVouchedFor(pinned))
+      plan.notes.push(`The endpoint ${name} has no revision, so other runs will not reuse the stages that ask it.`);
+  }
+  const isLocal = Object.values(endpoints).some(({ origin }) => origin);
+  const { settings } = stage;
+  const withEngine = { ...settings, localEndpoint: true };
+  return {
+    ...stage,
+    endpoints,
+    ...(isLocal && settings.kind === 'curate' && { settings: withEngine }),
+  };
+}

@@ -1,0 +1,122 @@
+import { InputError } from '../core/errors.ts';
+import { describeChange } from '../core/json.ts';
+import type { Overrides } from '../core/recipe/overrides.ts';
+import { parseRecipe } from '../core/recipe/recipe.ts';
+import { isTraining, type Plan, sourcesOf } from '../core/runs/plan.ts';
+import type { PipelineInput } from '../core/temporal/workflow-input.ts';
+import { suggestion } from '../core/text/suggestion.ts';
+import { withOverrides } from '../infra/recipe-files.ts';
+import { blobsIn } from '../store/blobs.ts';
+import { stageState } from '../store/log/log-state.ts';
+import { planAfterStoreMove } from '../store/log/moves.ts';
+import { pinBlobs, pinStage } from '../store/log/pins.ts';
+import { requireRun } from '../store/log/run-log.ts';
+import type { Store } from '../store/store.ts';
+import { recipeChanges } from './changes.ts';
+import { makePlan, type PlanHost } from './make-plan.ts';
+import { prerequisites } from './outline.ts';
+import { markInheritedOverlap } from './overlap.ts';
+
+type ForkPoint = NonNullable<PipelineInput['fork']>;
+
+/** Returns the earlier stages that have finished. One that ran beside the fork's stage may not have. */
+async function requireReached(store: Store, parent: Plan, { run, stage, step }: ForkPoint): Promise<Set<string>> {
+  const index = parent.stages.findIndex(({ name }) => name === stage);
+  const [earlier, finished] = [parent.stages.slice(0, index), new Set<string>()];
+  for (const { name } of earlier) if ((await stageState(store, { run, stage: name })).outcome) finished.add(name);
+  const missing = prerequisites(parent.stages[index]!, earlier).find((name) => !finished.has(name));
+  if (missing) throw new InputError(`The run ${run} has not got past ${missing}.`);
+  const own = await stageState(store, { run, stage });
+  const { lastStep } = own.outcome?.from ? await stageState(store, own.outcome.from) : own;
+  if (step > lastStep)
+    throw new InputError(`${stage} of ${run} has ${lastStep} steps in its journal, so --step can be at most that.`);
+  return finished;
+}
+
+/** The paths of the recipe that decided what the fork inherits. */
+function settledPaths(parent: Plan, index: number, step: number): string[] {
+  const earlier = parent.stages.slice(0, index);
+  const datasets = earlier.flatMap(({ data }) => Object.keys(data).flatMap((name) => sourcesOf(parent, name)));
+  const { name: own, models } = parent.stages[index]!;
+  const trained = step > 0 ? ['lora', `stages.${own}.kind`, `stages.${own}.from`] : [];
+  const teacher = ['teacher', 'teacherBase'].flatMap((role) => (models[role] ? `stages.${own}.${role}` : []));
+  return [
+    'model',
+    ...trained,
+    ...teacher,
+    ...earlier.map(({ name }) => `stages.${name}`),
+    ...datasets.map((name) => `datasets.${name}`),
+  ];
+}
+
+/** A new run that takes the parent's results before a stage and its journal up to a step, and then goes its own way. */
+export async function forkPlan(
+  fork: ForkPoint,
+  overrides: Overrides | undefined,
+  host: PlanHost,
+): Promise<{ plan: Plan; changes: string[] }> {
+  const parent = planAfterStoreMove(await requireRun(host.store, fork.run), host.store);
+  const names = parent.stages.flatMap(({ name, settings }) => (settings.kind === 'import' ? [] : [name]));
+  if (!names.includes(fork.stage))
+    throw new InputError(`The run ${fork.run} has no stage "${fork.stage}". ${suggestion(fork.stage, names)}`);
+  const finished = await requireReached(host.store, parent, fork);
+
+  const index = parent.stages.findIndex(({ name }) => name === fork.stage);
+  const recipe = parseRecipe(withOverrides(parent.recipe, overrides), parent.recipe);
+  const changes = recipeChanges(parent.recipe, recipe);
+  const touches = (path: string) => changes.find((change) => `${change.path}.`.startsWith(`${path}.`));
+  const refused = settledPaths(parent, index, fork.step).map(touches).find(Boolean);
+  if (refused)
+    throw new InputError(
+      `${describeChange(refused)} would change what comes before the fork. Fork earlier, or start a new run.`,
+    );
+
+  const datasets = Object.fromEntries(
+    Object.entries(parent.datasets).filter(
+      ([name]) => !touches(`datasets.${name}.path`) && !touches(`datasets.${name}.env`),
+    ),
+  );
+  const origins = parent.stages.flatMap(({ name, settings }) =>
+    settings.kind === 'import' && !touches(`stages.${name}`) ? [[name, settings.origin] as const] : [],
+  );
+  const { plan } = await makePlan(recipe, host, { datasets, origins: Object.fromEntries(origins), parent });
+  if (!touches('engine.threads')) plan.threads = parent.threads;
+  if (plan.stages[index]?.name !== fork.stage)
+    throw new InputError(`A fork cannot add or remove stages up to ${fork.stage}.`);
+  for (const [i, stage] of plan.stages.slice(0, index).entries()) {
+    if (!finished.has(stage.name)) continue;
+    const [was, is] = [parent.stages[i]!.settings, stage.settings];
+    if (isTraining(was) && isTraining(is) && is.snapshots && !was.snapshots) {
+      throw new InputError(
+        `${stage.name} of ${fork.run} kept no snapshots to extrapolate from. Fork at that stage instead.`,
+      );
+    }
+    stage.adopt = fork.run;
+  }
+  const [{ settings, eras = [] }, own] = [parent.stages[index]!, plan.stages[index]!];
+  if (isTraining(settings) && isTraining(own.settings) && fork.step > 0) {
+    if (fork.step > (own.settings.steps ?? fork.step))
+      throw new InputError(`stages.${fork.stage}.steps must be at least ${fork.step}.`);
+    own.fork = { run: fork.run, step: fork.step };
+    own.eras = [...eras, { lastStep: fork.step, seed: parent.recipe.seed, settings }].map((era) => ({
+      ...era,
+      lastStep: Math.min(era.lastStep, fork.step),
+    }));
+  }
+  markInheritedOverlap(plan, parent);
+  return {
+    plan,
+    changes: [`forked from ${fork.run} at step ${fork.step} of ${fork.stage}`, ...changes.map(describeChange)],
+  };
+}
+
+/** Pins what a fork takes from its parent, which may be removed before the fork has got that far. */
+export async function holdParent(store: Store, id: string, { stages }: Plan): Promise<void> {
+  for (const { name, adopt, fork } of stages) {
+    const run = adopt ?? fork?.run;
+    const outcome = run === undefined ? undefined : (await stageState(store, { run, stage: name })).outcome;
+    if (!outcome) continue;
+    await pinStage(store, outcome.from ?? { run: run!, stage: name }, `run:${id}`);
+    await pinBlobs(store, blobsIn(outcome.output), `run:${id}`);
+  }
+}

@@ -1,0 +1,122 @@
+/** Sizes a torch stage for its GPU, from the model's shape and `engine.memoryGiB`. Free memory never comes into it. */
+import type { EngineSpec } from '../core/recipe/engine-spec.ts';
+import type { StageSpec } from '../core/recipe/stage-spec.ts';
+import { engineOf, isTraining, type PlannedStage, type StageSettings, usesEngine } from '../core/runs/plan.ts';
+import { sum } from '../core/statistics.ts';
+import { aheadOf, chooseMethods } from '../methods/registry.ts';
+import { readConfig } from '../models/architecture.ts';
+import { isObject } from '../models/json-file.ts';
+import type { Draft } from './draft.ts';
+import type { SurveyedModel } from './models.ts';
+import { trainedWeights } from './storage.ts';
+
+type Stage = Omit<PlannedStage, 'plugins'>;
+
+const GIB = 2 ** 30;
+const DEFAULT_MEMORY_GIB = 80;
+/** The rest is for CUDA itself and for fragments. On top of that comes a chunk of logits with the head's gradient. */
+const USABLE_SHARE = 0.9;
+const WORKING_BYTES = 4 * GIB;
+/** Of each trained weight in fp32: its master, its summed gradient and Adam's two moments. */
+const OPTIMIZER_BYTES = 16;
+/** What a block keeps of a token, in multiples of the model's width, as temper_torch/network.py counts it. */
+const ACTIVATIONS_PER_WIDTH = 32;
+
+/** Up to about this many rows, a decode step is bound by reading the weights, so idle slots cost little. */
+const MOST_SLOTS = 256;
+const SLOT_MULTIPLE = 16;
+const USUAL_PROMPT = 512;
+/** Sizes to which the learner pads a pass. Below the least, a GPU waits for the host. */
+const PASS_TOKENS = [16384, 12288, 8192, 6144, 4096];
+/** A distill stage's traces are not measured yet, and are seldom longer than this. */
+const LONGEST_TRACE = 16384;
+/** Only the tokens limit a pass. */
+const MICRO_BATCH = 4096;
+
+interface Shape {
+  layers: number;
+  width: number;
+  /** Of a token's keys in one layer. */
+  keyWidth: number;
+  vocabulary: number;
+}
+
+/** From config.json, under the names that nearly every family uses. */
+async function shapeOf({ folder }: SurveyedModel): Promise<Shape> {
+  const config = await readConfig(folder);
+  const text = isObject(config.text_config) ? config.text_config : config;
+  const size = (otherwise: number, ...keys: string[]): number =>
+    (keys.map((key) => text[key]).find(Number.isSafeInteger) as number | undefined) ?? otherwise;
+  const width = size(4096, 'hidden_size', 'n_embd', 'd_model');
+  const heads = size(1, 'num_attention_heads', 'n_head');
+  return {
+    layers: size(32, 'num_hidden_layers', 'n_layer', 'n_layers'),
+    width,
+    keyWidth: size(heads, 'num_key_value_heads') * size(width / heads, 'head_dim'),
+    vocabulary: size(2 ** 17, 'vocab_size'),
+  };
+}
+
+/** Of one device: the weights of every model that the stage may hold at once, and what training adds. */
+function residentBytes({ plan }: Draft, { settings, samplers }: Stage, models: SurveyedModel[], bytes: number): number {
+  const weights = models.map(({ architecture }) => bytes * architecture.parameters);
+  if (!isTraining(settings))
+    return Math.max(...weights) * ('mixtures' in settings && settings.mixtures?.length ? 2 : 1);
+  const { lora } = plan.recipe;
+  const trained = trainedWeights(models[0]!.architecture, lora);
+  // Without an adapter to turn off, a method's reference model is a second copy. So are a lag's earlier weights.
+  const reference = settings.kind === 'rl' && !lora ? weights[0]! : 0;
+  const earlier = samplers ? weights[0]! + 4 * trained : 0;
+  const { devices = 1 } = engineOf(plan, settings);
+  return sum(weights) + reference + earlier + trained * (bytes + OPTIMIZER_BYTES / devices);
+}
+
+export const slotsForAnswers = (answers: number): number =>
+  SLOT_MULTIPLE * Math.max(1, Math.ceil(Math.min(MOST_SLOTS, answers) / SLOT_MULTIPLE));
+
+/** As many as a step has answers for, and as the cache holds when they are half way. */
+function slotsFor(settings: StageSettings, cachedTokens: number, devices: number): number {
+  const answers = settings.kind === 'rl' ? (settings.prompts * settings.samples) / devices : MOST_SLOTS;
+  const fitting = cachedTokens / (USUAL_PROMPT + ('maxTokens' in settings ? settings.maxTokens / 2 : 0));
+  return slotsForAnswers(Math.min(answers, fitting));
+}
+
+/** What one pass may keep. Two are in hand at once, and of the longest sequence every block's input stays too. */
+function activationBytes(settings: StageSettings, { layers, width }: Shape, free: number, bytes: number): number {
+  if (!isTraining(settings)) return free / 2;
+  const longest = Math.min(
+    settings.maxLength,
+    settings.kind === 'rl' ? settings.maxTokens + USUAL_PROMPT : LONGEST_TRACE,
+  );
+  return (free - longest * width * bytes * (2 * layers + ACTIVATIONS_PER_WIDTH)) / 2;
+}
+
+const roundedGiB = (bytes: number): number => Math.max(0.25, Math.floor((4 * bytes) / GIB) / 4);
+
+/** Fills in the sizes that the recipe's stage leaves out. The cache and the activations take turns in the same memory. */
+export async function sizeForGpu(draft: Draft, stage: Stage, given: StageSpec): Promise<void> {
+  const [{ plan }, { settings }] = [draft, stage];
+  if (!usesEngine(settings) || settings.kind === 'import' || settings.kind === 'merge') return;
+  const spec = settings.engine ?? plan.recipe.engine;
+  const { kind, precision, devices = 1, memoryGiB } = engineOf(plan, settings);
+  if (kind !== 'torch' || !(plan.device || memoryGiB)) return;
+
+  const bytes = precision === 'fp32' ? 4 : 2;
+  const models = Object.values(stage.models).flatMap((name) => draft.models.get(name) ?? []);
+  const shape = await shapeOf(models[0]!);
+  const usable = USABLE_SHARE * (memoryGiB ?? DEFAULT_MEMORY_GIB) * GIB - WORKING_BYTES;
+  const free = usable - residentBytes(draft, stage, models, bytes);
+  const kvCacheGiB = spec.kvCacheGiB ?? roundedGiB(free);
+  const activationGiB = spec.activationGiB ?? roundedGiB(activationBytes(settings, shape, free, bytes));
+  // From what is left and not from kvCacheGiB, so that the size of the cache changes no result.
+  const slots = spec.slots ?? slotsFor(settings, free / (2 * shape.layers * shape.keyWidth * bytes), devices);
+  const sized: EngineSpec = { ...spec, kind, kvCacheGiB, activationGiB };
+  settings.engine = plan.device ? { ...sized, slots } : sized;
+
+  if ('sampleBatch' in settings && !('sampleBatch' in given)) settings.sampleBatch = slots * devices;
+  if (!isTraining(settings)) return;
+  const ofToken = bytes * (shape.layers * shape.width * ACTIVATIONS_PER_WIDTH + shape.vocabulary);
+  settings.microBatchTokens ??= PASS_TOKENS.find((own) => own * ofToken <= activationGiB * GIB) ?? PASS_TOKENS.at(-1);
+  if (!('microBatch' in given)) settings.microBatch = MICRO_BATCH;
+  stage.samplers &&= aheadOf(chooseMethods(settings, draft.methods), settings)?.samplers;
+}

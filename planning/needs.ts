@@ -1,0 +1,54 @@
+/** Makes sure that a stage has what its methods need. */
+import type { Need } from '../core/interfaces/method.ts';
+import { declaredKind, sourcesOf, type TrainingSettings } from '../core/runs/plan.ts';
+import type { ChosenMethod } from '../methods/registry.ts';
+import { type Draft, sampleTasks } from './draft.ts';
+import { mistake } from './place.ts';
+
+export const DEFAULT_VALIDATION = 0.1;
+
+/** What is lacking, and the fix. */
+function lack(need: Need, draft: Draft, place: string, settings: TrainingSettings): string | false {
+  const { data } = settings;
+  const specs = sourcesOf(draft.plan, data).map((source) => draft.plan.datasets[source]!.spec);
+  switch (need) {
+    case 'teacher':
+    case 'teacherBase':
+      return settings[need] === undefined && `a model or an earlier stage in ${place}.${need}`;
+    case 'updates':
+    case 'judge':
+      return false;
+    case 'groups':
+      return settings.samples < 2 && `answers to compare: raise ${place}.samples to at least 2`;
+    case 'environment':
+      return specs.every(({ env }) => env === undefined) && `a generated dataset, and ${data} has no env`;
+    case 'traces':
+      return (
+        sampleTasks(draft, data).every(({ task }) => task.traces.length === 0) &&
+        `worked solutions, and the first tasks of ${data} have none. Name their column with datasets.${data}.columns.trace`
+      );
+    case 'validation':
+      for (const spec of specs) spec.validation ??= DEFAULT_VALIDATION;
+      return specs.every(({ validation }) => !validation) && `held-back problems: raise datasets.${data}.validation`;
+  }
+}
+
+export function meetNeeds(draft: Draft, place: string, settings: TrainingSettings, chosen: ChosenMethod[]): void {
+  for (const { method, options } of chosen) {
+    const lacking = method.needs?.map((need) => lack(need, draft, place, settings)).find(Boolean);
+    if (lacking) throw mistake(`${place}.methods`, `${method.name} needs ${lacking}.`);
+    const refusal = method.refuses?.(options, settings);
+    if (refusal) throw mistake(`${place}.methods`, `${method.name}: ${refusal}`);
+  }
+  const idle = chosen.filter(({ method }) => method.needs?.includes('updates')).map(({ method }) => method.name);
+  if (idle.length > 0 && !chosen.some(({ method }) => method.hooks.batcher)) {
+    draft.plan.notes.push(
+      `${place}: with one update per step, ${idle.join(' and ')} will clip nothing. Add the method minibatches.`,
+    );
+  }
+  const isGrpo =
+    declaredKind(settings) === 'rl' && !chosen.some(({ method }) => method.replaces?.includes('advantage'));
+  if (isGrpo && settings.samples < 2) {
+    throw mistake(`${place}.samples`, 'GRPO compares the answers to one prompt, so it needs at least 2.');
+  }
+}

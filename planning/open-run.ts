@@ -1,0 +1,145 @@
+import { isAbsolute } from 'node:path';
+import { ChangedRunError, DamagedError, InputError } from '../core/errors.ts';
+import { describeChange } from '../core/json.ts';
+import { parseRecipe, type Recipe, withDefaultsOf } from '../core/recipe/recipe.ts';
+import type { Plan } from '../core/runs/plan.ts';
+import type { RunRecord } from '../core/runs/records.ts';
+import type { Outline, PlanJob } from '../core/temporal/job.ts';
+import type { PipelineInput } from '../core/temporal/workflow-input.ts';
+import { suggestion } from '../core/text/suggestion.ts';
+import { Access } from '../infra/access.ts';
+import { checkAddedPaths, namedRecipes, prefixesOf, readRecipeFile, withOverrides } from '../infra/recipe-files.ts';
+import { runPrefix } from '../store/keys.ts';
+import { type Move, movesBetween, planAfterStoreMove, withMoves, withoutLocalPaths } from '../store/log/moves.ts';
+import { findRun, type RunState, requireRun, runLog, runStateOf } from '../store/log/run-log.ts';
+import { repeatedTick } from '../store/log/ticks.ts';
+import { amendPlan } from './amend.ts';
+import { inputChanges, recipeChanges } from './changes.ts';
+import { forkPlan, holdParent } from './fork.ts';
+import { makePlan, type PlanHost } from './make-plan.ts';
+import { outlineOf } from './outline.ts';
+
+export interface OpenHost extends Omit<PlanHost, 'access'> {
+  allow: readonly string[];
+  /** Files and folders of registered recipes. */
+  recipes: readonly string[];
+  /** Of a private local server, so that commands can find it from the store. */
+  address?: string;
+  /** Whether the run has just one compute worker. */
+  alone?: boolean;
+  /** Hears of the recipe's webhooks as soon as they are known, so that a plan that fails can still be reported. */
+  onRecipe?(recipe: Recipe): void;
+}
+
+type Opening = Pick<RunRecord & { type: 'open' }, 'plan' | 'changes' | 'sameAs' | 'notes'>;
+
+const MAX_ID_LENGTH = 200;
+
+function planHost(host: OpenHost, alsoAllowed: string[] = []): PlanHost {
+  return { ...host, access: new Access([host.store.location, 'hf://', ...host.allow, ...alsoAllowed]) };
+}
+
+/** What a registered recipe names is allowed, since the worker's operator chose it. What overrides bring is not. */
+export async function recipeOf(
+  { recipe, set }: PipelineInput,
+  host: OpenHost,
+): Promise<{ recipe: Recipe; host: PlanHost }> {
+  if (typeof recipe !== 'string') return { recipe: parseRecipe(withOverrides(recipe, set)), host: planHost(host) };
+  const named = await namedRecipes(host.recipes);
+  const file = named.get(recipe);
+  if (!file) throw new InputError(`There is no recipe called "${recipe}". ${suggestion(recipe, [...named.keys()])}`);
+  const registered = await readRecipeFile(file);
+  checkAddedPaths(registered, withOverrides(registered, set), planHost(host).access);
+  return { recipe: parseRecipe(withOverrides(registered, set)), host: planHost(host, prefixesOf(registered)) };
+}
+
+/** The stored plan, with the paths at which the recipe and the worker now have its files. */
+function planInPlace({ plan }: RunState, recipe: Recipe, { endpoints = {} }: PlanHost): Plan {
+  const localModels = plan.stages
+    .flatMap((stage) => Object.entries(stage.endpoints ?? {}))
+    .map(([name, { model }]): Move => [model, endpoints[name]?.model ?? model])
+    .filter(([from, to]) => from !== to && isAbsolute(from) && isAbsolute(to));
+  const moves = [...movesBetween(plan.recipe, recipe), ...localModels];
+  return moves.length > 0 ? withMoves(plan, moves) : plan;
+}
+
+/**
+ * The same id goes on only with the same inputs, wherever they lie now. Files that arrived under a prefix meanwhile are
+ * not its own.
+ */
+async function resume(run: RunState, recipe: Recipe, host: PlanHost): Promise<Opening> {
+  const isKnown = run.opens.some(
+    ({ plan }) => plan && recipeChanges(withoutLocalPaths(plan.recipe), withoutLocalPaths(recipe)).length === 0,
+  );
+  const plan = isKnown ? planInPlace(run, recipe, host) : run.plan;
+  // Two paths that were one and have parted cannot both be followed.
+  const isSame = isKnown && movesBetween(plan.recipe, recipe).length === 0;
+  const inRecipe = isSame ? [] : recipeChanges(run.plan.recipe, recipe).map(describeChange);
+  const { changed, added } = isSame ? await inputChanges(plan, host) : { changed: inRecipe, added: [] };
+  const differences = [...changed, ...(run.close?.ending === 'completed' ? added : [])];
+  if (differences.length === 0) {
+    const notes = added.map((line) => `${line}, and this run does not read it.`);
+    return { plan: plan === run.plan ? undefined : plan, notes };
+  }
+  const mayRetry = !isSame || differences.every((line) => /^the (plug-in|body of the endpoint)/.test(line));
+  const retry = `Or continue it with: temper retry ${run.id}`;
+  throw new ChangedRunError(
+    `The run ${run.id} was started with other inputs:\n${differences.map((line) => `  ${line}\n`).join('')}` +
+      `Use a new --id, which takes unchanged stages from the cache.${mayRetry ? ` ${retry}` : ''}`,
+  );
+}
+
+async function opening(
+  { run: id, input, schedule }: PlanJob,
+  run: RunState | undefined,
+  openHost: OpenHost,
+): Promise<Opening> {
+  if (run?.removed)
+    throw new InputError(`The run ${id} has been removed, and its id cannot be used again. Choose another.`);
+  if (input.retry) {
+    const stored = run ?? (await requireRun(openHost.store, id));
+    const plan = planAfterStoreMove(stored, openHost.store);
+    const amended = await amendPlan({ ...stored, plan }, input.set, planHost(openHost));
+    return { ...amended, plan: amended.plan ?? (plan === stored.plan ? undefined : plan) };
+  }
+  if (input.fork) {
+    const forked = await forkPlan(input.fork, input.set, planHost(openHost));
+    if (!run) return holdParent(openHost.store, id, forked.plan).then(() => forked);
+    if (run.opens[0]!.changes?.[0] === forked.changes[0])
+      return resume(run, forked.plan.recipe, planHost(openHost, prefixesOf(run.plan.recipe)));
+    throw new ChangedRunError(`The run ${id} exists, and is not this fork. Use a new --id.`);
+  }
+  const { recipe, host } = await recipeOf(input, openHost);
+  openHost.onRecipe?.(recipe);
+  if (run) return resume(run, withDefaultsOf(run.plan, recipe), host);
+  const { plan } = await makePlan(recipe, host);
+  return { plan, sameAs: schedule === undefined ? undefined : await repeatedTick(host.store, schedule, plan) };
+}
+
+/**
+ * The plan activity. It appends this Temporal run's `open` record, whose number is its generation and fences any run
+ * before it. The first `open` fixes the plan.
+ */
+export async function openRun(job: PlanJob, host: OpenHost): Promise<Outline> {
+  const { run: id, execution, schedule } = job;
+  if (runPrefix(id).length > MAX_ID_LENGTH) throw new InputError('The run id is too long. Use fewer characters.');
+  await runLog(host.store, id).append(async (records) => {
+    const run = runStateOf(id, records);
+    if (run?.opens.some((open) => open.execution === execution)) return undefined;
+    if (!run && (await host.store.folders(`${runPrefix(id)}stages/`)).length > 0 && !(await findRun(host.store, id))) {
+      throw new DamagedError(
+        `The plan of the run ${id} is damaged. Use a new id: finished stages come from the cache.`,
+      );
+    }
+    return {
+      type: 'open',
+      execution,
+      address: host.address,
+      store: host.store.location,
+      schedule,
+      ...(await opening(job, run, host)),
+    };
+  });
+  const { plan, opens } = await requireRun(host.store, id);
+  return outlineOf(plan, opens.find((open) => open.execution === execution)!, !host.alone);
+}

@@ -1,0 +1,37 @@
+import type { Plan, PlannedStage } from '../core/runs/plan.ts';
+import { MOST_SAMPLERS, type Outline, type OutlinedStage } from '../core/temporal/job.ts';
+import type { RunState } from '../store/log/run-log.ts';
+
+/** A promotion changes what others see, so it waits for all that is before it, and all that is after it waits for it. */
+export function prerequisites({ settings, models, data }: PlannedStage, earlier: PlannedStage[]): string[] {
+  const read = [...Object.values(models), ...Object.values(data), 'rollouts' in settings && settings.rollouts];
+  const isNeeded = (other: PlannedStage): boolean =>
+    read.includes(other.name) || [settings.kind, other.settings.kind].includes('promote');
+  return earlier.filter(isNeeded).map(({ name }) => name);
+}
+
+/** With one compute worker there is nothing to spread, and the stages run in the recipe's order. */
+export function outlineOf({ recipe, stages, notes }: Plan, open: RunState['opens'][number], spread: boolean): Outline {
+  const share = Math.floor(MOST_SAMPLERS / stages.filter(({ samplers }) => samplers?.count).length);
+  const outlined = (stage: PlannedStage, index: number): OutlinedStage => {
+    const { name, settings } = stage;
+    const samplers = stage.samplers && { ...stage.samplers, count: Math.min(stage.samplers.count, share) };
+    return {
+      name,
+      kind: settings.kind,
+      taskQueue: 'taskQueue' in settings ? settings.taskQueue : undefined,
+      approvalHours: settings.kind === 'promote' ? settings.approvalHours : undefined,
+      ...(spread && { after: prerequisites(stage, stages.slice(0, index)), samplers }),
+    };
+  };
+  return {
+    name: recipe.name,
+    generation: open.number,
+    stages: stages.map(outlined),
+    spread,
+    durability: recipe.durability,
+    notify: recipe.notify,
+    notes: [...notes, ...(open.changes ?? []), ...(open.notes ?? [])],
+    sameAs: open.sameAs,
+  };
+}

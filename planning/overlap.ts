@@ -1,0 +1,227 @@
+/** Keeps the problems that a recipe scores on out of its training. */
+
+import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
+import {
+  isTraining,
+  type Plan,
+  type PlannedStage,
+  type ProblemSet,
+  scoredSets,
+  sourcesOf,
+  withheldKeys,
+} from '../core/runs/plan.ts';
+import { isHeldBack, type Task, validationTasks } from '../core/text/task.ts';
+import { problemKey } from '../datasets/curation/identity.ts';
+import { curateSteps } from '../datasets/curation/settings.ts';
+import { TestIndex } from '../datasets/curation/test-index.ts';
+import { taskFromRow } from '../datasets/layouts/task.ts';
+import { readTasks } from '../datasets/read.ts';
+import { RowError } from '../datasets/row.ts';
+import { chooseMethods } from '../methods/registry.ts';
+import type { Draft } from './draft.ts';
+import { mistake } from './place.ts';
+
+/** A problem must have so many words and figures to be recognised inside a longer prompt. */
+const LEAST_WORDS = 8;
+
+/** The part of a scored set that comes from one dataset. */
+interface Scored {
+  stage: string;
+  set: Pick<ProblemSet, 'dataset' | 'split' | 'trainedOnBy'>;
+  source: PinnedDataset;
+  /** The recipe asks for scores on problems that it trains on. */
+  isAllowed: boolean;
+}
+
+/** What one training dataset shares with one scored set. */
+interface Overlap {
+  scored: Scored;
+  /** Of the training problems that are scored on. */
+  keys: Set<string>;
+  /** Of all the scored problems. */
+  scoredKeys: Set<string>;
+}
+
+function allScored({ plan, methods }: Draft): Scored[] {
+  return plan.stages.flatMap(({ name, settings }) => {
+    if (
+      isTraining(settings) &&
+      chooseMethods(settings, methods).some(({ method }) => method.needs?.includes('validation'))
+    )
+      return partsOf(plan, name, { dataset: settings.data, split: 'validation' }, false);
+    const allows = 'allowOverlap' in settings && settings.allowOverlap === true;
+    return scoredSets(settings).flatMap((set) => partsOf(plan, name, set, allows || set.split === 'train'));
+  });
+}
+
+function partsOf(plan: Plan, stage: string, set: Scored['set'], isAllowed: boolean): Scored[] {
+  return sourcesOf(plan, set.dataset).map((source) => ({ stage, set, source: plan.datasets[source]!, isAllowed }));
+}
+
+/** A hash of the prompt decides both kinds of split, so these need no reading. */
+function areDisjoint(training: PinnedDataset, { source, set }: Scored): boolean {
+  if (source === training) return set.split === 'validation';
+  const [a, b] = [training.spec, source.spec];
+  return a.env !== undefined && b.env !== undefined && (a.split ?? 'train') !== (b.split ?? 'train');
+}
+
+/** The task as its row has it, before the dataset's template. If the template alone makes the prompt, the task itself. */
+function untemplated(task: Task, { spec }: PinnedDataset): Task {
+  if (spec.template === undefined || spec.env !== undefined) return task;
+  try {
+    return taskFromRow(task.row, { ...spec, template: undefined });
+  } catch (error) {
+    if (error instanceof RowError) return task;
+    throw error;
+  }
+}
+
+/** The keys under which a training task may be scored: as it is, without its template, and by each question in it. */
+function keysOf(task: Task, dataset: PinnedDataset): string[] {
+  const questions = task.prompt.filter(({ role }) => role === 'user');
+  const turns = questions.length > 1 ? questions.map((turn) => ({ ...task, prompt: [turn] })) : [];
+  return [...new Set([task, untemplated(task, dataset), ...turns])].map(problemKey);
+}
+
+async function scoredTasks({ plugins }: Draft, { source, set }: Scored): Promise<Task[]> {
+  const all: Task[] = [];
+  for await (const task of readTasks(source, { plugins })) all.push(task);
+  const held = validationTasks(all, () => source.spec.validation ?? 0);
+  return all.filter((task) => set.split === 'all' || held.has(task) === (set.split === 'validation'));
+}
+
+/** Reads a training dataset once. `hasOthers` says whether any problem is left to train on. */
+async function findOverlaps(
+  draft: Draft,
+  training: PinnedDataset,
+  candidates: Scored[],
+): Promise<{ overlaps: Overlap[]; hasOthers: boolean }> {
+  const searches = [];
+  for (const scored of candidates.filter((each) => !areDisjoint(training, each))) {
+    const tasks = await scoredTasks(draft, scored);
+    const bare = tasks.map((task) => untemplated(task, scored.source));
+    // Generated problems differ from one another by a few figures, so only equal text shows that two are one.
+    const areWritten = training.spec.env === undefined && scored.source.spec.env === undefined;
+    const index = areWritten
+      ? await TestIndex.build(new Map([['', bare]]), draft.samples[training.name]!, {
+          ngram: LEAST_WORDS,
+          threshold: 1,
+        })
+      : undefined;
+    searches.push({ scored, index, keys: new Set<string>(), scoredKeys: new Set([...tasks, ...bare].map(problemKey)) });
+  }
+  if (searches.length === 0) return { overlaps: [], hasOthers: true };
+
+  let hasOthers = false;
+  for await (const task of readTasks(training, { plugins: draft.plugins })) {
+    if (isHeldBack(task.prompt, training.spec.validation ?? 0, 'validation')) continue;
+    const own = keysOf(task, training);
+    const found = searches.filter(
+      ({ scoredKeys, index }) => own.some((key) => scoredKeys.has(key)) || index?.isRewrapped(task),
+    );
+    for (const { keys } of found) keys.add(own[0]!);
+    hasOthers ||= found.every(({ scored }) => scored.isAllowed);
+  }
+  return { overlaps: searches, hasOthers };
+}
+
+function refusal({ stage, set }: Scored, finding: string, fix: string): Error {
+  const allow = `To score on training problems on purpose, set stages.${stage}.allowOverlap: true, which marks the scores.`;
+  return mistake(`stages.${stage}`, `it scores on ${set.dataset}, ${finding}. ${fix} ${allow}`);
+}
+
+/** The same data on both sides is a slip in the recipe, which leaving problems out would only hide. */
+function refuseSameData(trainer: string, training: PinnedDataset, scored: Scored): void {
+  const { source, set } = scored;
+  if (set.split !== 'all') return;
+  if (source === training) {
+    const fix = `Hold a share back with datasets.${source.name}.validation and score on { name: ${set.dataset}, split: validation }, or name other data.`;
+    throw refusal(scored, `and ${trainer} trains on ${source.name}`, fix);
+  }
+  const file = source.files.find(({ location }) => training.files.some((own) => own.location === location));
+  if (!file) return;
+  const fix = `Take the file out of datasets.${training.name}.path.`;
+  throw refusal(scored, `whose file ${file.location} is also in ${training.name}, which ${trainer} trains on`, fix);
+}
+
+function withhold({ settings }: PlannedStage, dataset: string, keys: Iterable<string>): void {
+  if (!isTraining(settings) && settings.kind !== 'curate') return;
+  const all = new Set([...(settings.withheld?.[dataset] ?? []), ...keys]);
+  if (all.size > 0) settings.withheld = { ...settings.withheld, [dataset]: [...all].sort() };
+}
+
+function mark(plan: Plan, scorer: string, set: Scored['set'], trainer: string): void {
+  if (set.trainedOnBy?.includes(trainer)) return;
+  set.trainedOnBy = [...(set.trainedOnBy ?? []), trainer];
+  plan.notes.push(`${scorer} scores on problems of ${set.dataset} that ${trainer} trains on. Those scores are marked.`);
+}
+
+/** The curate stages that build new problems out of a dataset's. */
+function composersOf(plan: Plan, source: string): PlannedStage[] {
+  return plan.stages.filter(
+    ({ settings }) =>
+      settings.kind === 'curate' &&
+      sourcesOf(plan, settings.data).includes(source) &&
+      curateSteps(settings).some(({ name }) => name === 'composition-rl'),
+  );
+}
+
+/**
+ * Gives each training stage the keys of the problems that it must leave out. Only problems that it would have met are
+ * listed, so a new test set that shares none leaves its settings, and with them its cached result, as they were.
+ */
+export async function withholdScoredProblems(draft: Draft): Promise<void> {
+  const { plan } = draft;
+  const candidates = allScored(draft);
+  const searched = new Map<string, Awaited<ReturnType<typeof findOverlaps>>>();
+  for (const stage of plan.stages) {
+    const { name, settings } = stage;
+    if (!isTraining(settings)) continue;
+    const sources = sourcesOf(plan, settings.data);
+    for (const source of sources)
+      if (!searched.has(source)) searched.set(source, await findOverlaps(draft, plan.datasets[source]!, candidates));
+
+    const overlaps = sources.flatMap((source) => searched.get(source)!.overlaps.map((own) => ({ source, ...own })));
+    const forbidden = overlaps.filter(({ scored, keys }) => !scored.isAllowed && keys.size > 0);
+    for (const { source, scored, keys } of forbidden) {
+      refuseSameData(name, plan.datasets[source]!, scored);
+      for (const reader of [stage, ...composersOf(plan, source)]) withhold(reader, scored.set.dataset, keys);
+    }
+    if (forbidden[0] && !sources.some((source) => searched.get(source)!.hasOthers))
+      throw refusal(
+        forbidden[0].scored,
+        `which leaves ${name} no problem of ${settings.data} to train on`,
+        'Give them different data.',
+      );
+    for (const [dataset, keys] of Object.entries(settings.withheld ?? {}))
+      plan.notes.push(
+        `${name} leaves out ${keys.length} problems of ${settings.data}, since they are scored on as ${dataset}.`,
+      );
+
+    for (const { source, scored, keys, scoredKeys } of overlaps) {
+      // A method may generate problems beyond the dataset's, and any of them could be a scored one.
+      const mayGenerate = settings.kind === 'rl' && settings.methods.length > 0 && plan.datasets[source]!.spec.env;
+      if (mayGenerate && !scored.isAllowed) withhold(stage, scored.set.dataset, scoredKeys);
+      const withheld = withheldKeys(settings);
+      if ([...keys].some((key) => !withheld.has(key))) mark(plan, scored.stage, scored.set, name);
+    }
+  }
+}
+
+/** A fork cannot undo the steps that it inherits. If those did not leave out what it scores on, its scores are marked. */
+export function markInheritedOverlap(plan: Plan, parent: Plan): void {
+  for (const [i, { name, settings, adopt, fork }] of plan.stages.entries()) {
+    const was = parent.stages[i]?.settings;
+    if (!(adopt || fork) || !isTraining(settings) || !was || !isTraining(was)) continue;
+    const leftOut = withheldKeys(was);
+    for (const scorer of plan.stages) {
+      for (const set of scoredSets(scorer.settings)) {
+        const wasMarked = parent.stages.some(({ settings: own }) =>
+          scoredSets(own).some(({ dataset, trainedOnBy }) => dataset === set.dataset && trainedOnBy?.includes(name)),
+        );
+        if (wasMarked || settings.withheld?.[set.dataset]?.some((key) => !leftOut.has(key)))
+          mark(plan, scorer.name, set, name);
+      }
+    }
+  }
+}

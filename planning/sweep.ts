@@ -1,0 +1,123 @@
+/** Checks every run of a sweep before any starts, and finds the stages that runs have in common. */
+
+import { plannedKeys } from '../attempts/cache.ts';
+import { ChangedRunError, InputError } from '../core/errors.ts';
+import { canonicalJson } from '../core/json.ts';
+import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
+import type { Recipe } from '../core/recipe/recipe.ts';
+import {
+  describeSetting,
+  type SweepOutline,
+  type SweepPlanJob,
+  type SweepRun,
+  seedsOf,
+  settingsOf,
+} from '../core/recipe/sweep.ts';
+import { BASE, type ModelOrigin, type Plan } from '../core/runs/plan.ts';
+import type { Progress } from '../core/runs/progress.ts';
+import { sha256 } from '../infra/files.ts';
+import { escapeName } from '../store/keys.ts';
+import { withDamageShown } from '../store/log/damage.ts';
+import { findRun } from '../store/log/run-log.ts';
+import { viewRun } from '../store/log/run-view.ts';
+import type { Store } from '../store/store.ts';
+import { makePlan, type PlanHost } from './make-plan.ts';
+import { type OpenHost, recipeOf } from './open-run.ts';
+import { at, mistake } from './place.ts';
+
+/** Leaves room for what a run's id adds. */
+const MAX_ID_LENGTH = 150;
+
+type KeyedRun = Omit<SweepRun, 'shares'> & { keys: Record<string, string>; mayShare: boolean };
+
+function checkStages({ stages }: Recipe): void {
+  const promotion = stages.find(({ kind }) => kind === 'promote');
+  if (promotion) {
+    const place = `stages.${promotion.name ?? 'promote'}`;
+    throw mistake(place, `every run would try to move the alias. Leave it out with --set ${place}=null.`);
+  }
+  if (!stages.some(({ kind }) => kind === 'evaluate')) {
+    throw mistake('stages', 'there would be no scores to compare. Add an evaluate stage.');
+  }
+}
+
+/** Plans recipes, and pins each dataset and starting model only once, since pinning hashes their files. */
+function sparingPlanner(): (recipe: Recipe, host: PlanHost) => Promise<Plan> {
+  const [datasets, origins] = [new Map<string, PinnedDataset>(), new Map<string, ModelOrigin>()];
+  return async (recipe, host) => {
+    const specs = Object.entries(recipe.datasets).map(([name, spec]) => [name, canonicalJson([name, spec])] as const);
+    const [known, model] = [specs.filter(([, spec]) => datasets.has(spec)), canonicalJson(recipe.model)];
+    const { plan } = await makePlan(recipe, host, {
+      datasets: Object.fromEntries(known.map(([name, spec]) => [name, datasets.get(spec)!])),
+      origins: origins.has(model) ? { [BASE]: origins.get(model)! } : {},
+    });
+    for (const [name, spec] of specs) datasets.set(spec, plan.datasets[name]!);
+    const base = plan.stages.find(({ name }) => name === BASE)?.settings;
+    if (base?.kind === 'import') origins.set(model, base.origin);
+    return plan;
+  };
+}
+
+/** A comparison must not mix runs from before and after a change to the data, the model or a plug-in. */
+async function isCompleted(store: Store, id: string, keys: KeyedRun['keys']): Promise<boolean> {
+  const run = await findRun(store, id);
+  if (!run) return false;
+  const fix = 'Give the sweep a new --id, which takes unchanged stages from the cache.';
+  if (run.removed) throw new InputError(`The run ${id} has been removed. ${fix}`);
+  const earlier = run.opens.flatMap(({ plan }) => (plan ? [plannedKeys(plan, id)] : []));
+  if (earlier.some((own) => canonicalJson(own) === canonicalJson(keys)))
+    return (await withDamageShown(store, await viewRun(store, id))).status === 'completed';
+  const stage = Object.keys({ ...keys, ...earlier[0] }).find((name) => keys[name] !== earlier[0]![name]);
+  throw new ChangedRunError(`The run ${id} was started with other inputs to its stage ${stage}. ${fix}`);
+}
+
+function withShares(runs: KeyedRun[]): Omit<SweepOutline, 'notes'> {
+  const keysOf = ({ id, keys, mayShare }: KeyedRun) =>
+    Object.entries(keys).map(([stage, key]) => ({ stage, key: mayShare ? key : `${id} ${key}` }));
+  const all = runs.flatMap(keysOf);
+  const [seen, numbers] = [new Set<string>(), new Map<string, number>()];
+  for (const { key } of all) {
+    if (seen.has(key) && !numbers.has(key)) numbers.set(key, numbers.size);
+    seen.add(key);
+  }
+  return {
+    runs: runs.map((run) => {
+      const { keys: _, mayShare: __, ...rest } = run;
+      const shared = keysOf(run).filter(({ key }) => numbers.has(key));
+      return { ...rest, shares: Object.fromEntries(shared.map(({ stage, key }) => [stage, numbers.get(key)!])) };
+    }),
+    stages: [...new Set(all.map(({ stage }) => stage))].map((name) => {
+      const keys = all.filter(({ stage }) => stage === name).map(({ key }) => key);
+      return { name, runs: keys.length, distinct: new Set(keys).size };
+    }),
+  };
+}
+
+/** It writes nothing. The runs come seed by seed, so that a sweep that is stopped early has tried every setting. */
+export async function planSweep(
+  { sweep, spec }: SweepPlanJob,
+  host: OpenHost & { onProgress?(progress: Progress): void },
+): Promise<SweepOutline> {
+  if (escapeName(sweep).length > MAX_ID_LENGTH) throw new InputError('The sweep id is too long. Use fewer characters.');
+  const settings = settingsOf(spec.grid);
+  const planOf = sparingPlanner();
+  const plans: Plan[] = [];
+  for (const [index, setting] of settings.entries()) {
+    host.onProgress?.({ stage: 'plan', doing: 'checking settings', step: index, steps: settings.length });
+    await at(`With ${describeSetting(setting)}`, async () => {
+      const found = await recipeOf({ recipe: spec.recipe, set: { ...spec.set, ...setting } }, host);
+      checkStages(found.recipe);
+      plans.push(await planOf(found.recipe, found.host));
+    });
+  }
+  const runs: KeyedRun[] = [];
+  for (const seed of seedsOf(spec.seeds)) {
+    for (const [setting, plan] of plans.entries()) {
+      const id = `${sweep}-${sha256(canonicalJson(settings[setting])).slice(0, 8)}-seed${seed}`;
+      const keys = plannedKeys({ ...plan, recipe: { ...plan.recipe, seed } }, id);
+      const completed = (await isCompleted(host.store, id, keys)) || undefined;
+      runs.push({ id, setting, seed, keys, mayShare: plan.recipe.cache, completed });
+    }
+  }
+  return { ...withShares(runs), notes: [...new Set(plans.flatMap(({ notes }) => notes))] };
+}

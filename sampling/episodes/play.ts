@@ -1,0 +1,73 @@
+/** Plays episodes from their first turn to their end. */
+import { availableParallelism } from 'node:os';
+import pLimit from 'p-limit';
+import type { Workspace } from '../../attempts/attempt.ts';
+import { FatalError } from '../../core/errors.ts';
+import type { Completion, SampleRequest } from '../../core/interfaces/engine.ts';
+import { temperaturesFrom } from '../../core/interfaces/trajectory.ts';
+import { sha256 } from '../../infra/files.ts';
+import type { Episode, Seat } from './episode.ts';
+import { type Reaction, react } from './react.ts';
+import { rulesOf } from './rules.ts';
+
+/** Episodes whose reactions make one part. */
+const SLICE = 32;
+
+/** For the whole process, since episodes that are played apart share its cores. */
+const reacting = pLimit(Math.min(availableParallelism(), 16));
+
+/** Undefined for a task that is not played as an episode. */
+export async function seatOf(
+  { plan, plugins }: Workspace,
+  { task, chat, request }: Pick<Seat, 'task' | 'chat' | 'request'>,
+): Promise<Seat | undefined> {
+  const source = chat.turns?.dataset;
+  if (source === undefined) return undefined;
+  if (request.prefix.length > chat.promptTokens(task.prompt).length)
+    throw new FatalError(
+      `A method gives the start of an answer, which the episodes of ${source} cannot take. Remove it.`,
+    );
+  return { task, source, rules: (await rulesOf(plan.datasets[source]!.spec, plugins))!, chat, request };
+}
+
+export function firstTurn({ request, rules }: Seat): SampleRequest {
+  const maxTokens = Math.min(request.maxTokens, rules.turnTokens);
+  return { ...request, maxTokens, temperature: temperaturesFrom(request.temperature, 0, maxTokens) };
+}
+
+function reactions({ data, parts, signal }: Workspace, episodes: Episode[]): Promise<Reaction[]> {
+  const asked = episodes.map((episode) => {
+    const { task, ...move } = episode.move();
+    return [episode.seat.source, task.id, task.answer, move];
+  });
+  const work = () =>
+    reacting.map(episodes, (episode) => {
+      signal.throwIfAborted();
+      const { task, source, rules } = episode.seat;
+      return react(rules, episode.move(), async (response, row = task.row) => {
+        return (await data.verify(source, [{ task: { ...task, row }, response }], { asIs: true }))[0]!;
+      });
+    });
+  // What a broken tool gave is not committed, so that the next attempt tries it again.
+  const isSound = (own: Reaction[]): boolean => own.every(({ observations }) => observations[0]?.role !== 'error');
+  return parts.once(`react ${data.version} ${sha256(JSON.stringify(asked))}`, work, isSound);
+}
+
+/** In lockstep: all of these episodes are answered, and then all take their next turn in one call of `decode`. */
+export async function playOut(
+  workspace: Workspace,
+  episodes: Episode[],
+  decode: (requests: SampleRequest[]) => Promise<Completion[]>[],
+): Promise<void> {
+  const open = (): Episode[] => episodes.filter(({ isOver }) => !isOver);
+  for (let waiting = open(); waiting.length > 0; waiting = open()) {
+    for (let start = 0; start < waiting.length; start += SLICE) {
+      const slice = waiting.slice(start, start + SLICE);
+      for (const [i, reaction] of (await reactions(workspace, slice)).entries()) slice[i]!.observe(reaction);
+      workspace.keepAlive();
+    }
+    const going = open();
+    const turns = going.length > 0 ? await Promise.all(decode(going.map((episode) => episode.request()))) : [];
+    for (const [i, episode] of going.entries()) episode.take(turns[i]![0]!);
+  }
+}

@@ -1,0 +1,198 @@
+/** Sampling from a frozen model, batch by batch, for every stage that scores one or learns from one. */
+
+import type { Attempt, Workspace } from '../attempts/attempt.ts';
+import { ErrorBudget, UNLIMITED } from '../attempts/error-budget.ts';
+import type { FrozenModel, ModelAddress, ModelText } from '../attempts/models.ts';
+import type { SampleRequest } from '../core/interfaces/engine.ts';
+import { CUT_OFF_VERDICT } from '../core/interfaces/verifier.ts';
+import { seedOf } from '../core/random.ts';
+import {
+  type EvaluateSettings,
+  type ExtrapolateSettings,
+  type ProblemSet,
+  type PromoteSettings,
+  sampleBatchOf,
+  sourcesOf,
+} from '../core/runs/plan.ts';
+import type { Answer, AnsweredProblem } from '../core/runs/result.ts';
+import { mean } from '../core/statistics.ts';
+import type { Task } from '../core/text/task.ts';
+import { isBroken } from '../core/text/transcript.ts';
+import { sha256 } from '../infra/files.ts';
+import { type Question, sampleAnswers } from './answers.ts';
+import { batchesOf, type Decoder, localDecoder } from './decoder.ts';
+import type { ShardKind } from './shards/shard.ts';
+import type { MapOptions } from './shards/shards.ts';
+
+export type Sampling = Pick<SampleRequest, 'maxTokens' | 'topP' | 'topK'> & { samples: number; temperature: number };
+/** An episode is `broken` if a tool or its environment failed. */
+export type Response = Omit<Answer, 'verdict'> & { broken?: boolean };
+export type ScoringAttempt = Attempt<EvaluateSettings | ExtrapolateSettings | PromoteSettings>;
+
+const CUT_OFF_WARNING_SHARE = 0.5;
+
+/** A frozen model's decoder. The caller commits a batch of single answers as a whole. */
+export async function frozenDecoder(workspace: Workspace, model: FrozenModel, hasTurns: boolean): Promise<Decoder> {
+  const { parts, keepAlive: onProgress, stage } = workspace;
+  const { engine, models } = await model.load();
+  const batchKey = (requests: SampleRequest[]): string | undefined =>
+    hasTurns ? `turn ${sha256(JSON.stringify([model.id, requests]))}` : undefined;
+  const source = { sampler: engine.sampler, models, id: model.id, parts, batchKey, tokensOnly: true, onProgress };
+  return localDecoder(source, sampleBatchOf(stage.settings));
+}
+
+/** One batch of responses. A task's draws are the same under every model, which makes paired differences less noisy. */
+async function respond(
+  workspace: Workspace,
+  model: FrozenModel,
+  text: ModelText,
+  tasks: readonly Task[],
+  { samples, maxTokens, temperature, topP, topK }: Sampling,
+): Promise<Response[][]> {
+  const { plan, stage } = workspace;
+  const questions = tasks.map((task): Question => {
+    const chat = text.chat(task);
+    const prefix = chat.promptTokens(task.prompt);
+    const room = Math.min(maxTokens, text.context - prefix.length);
+    const seed = seedOf(plan.recipe.seed, stage.name, task.id);
+    const { stopTokens } = chat;
+    return {
+      task,
+      chat,
+      request: { prefix, count: samples, maxTokens: room, temperature, topP, topK, stopTokens, seed },
+    };
+  });
+  const hasTurns = questions.some(({ chat }) => chat.turns);
+  return sampleAnswers(workspace, await frozenDecoder(workspace, model, hasTurns), questions, {
+    finish: (answers, i) =>
+      answers.map(({ tokens, stop, episode }) => ({
+        text: episode?.text ?? (tokens.length > 0 ? questions[i]!.chat.responseText(tasks[i]!.prompt, tokens) : ''),
+        length: tokens.length,
+        cutOff: stop === 'length',
+        ...(episode && isBroken(episode.text) && { broken: true }),
+      })),
+  });
+}
+
+/** One decode batch. */
+export interface Asking {
+  model: ModelAddress;
+  dataset: string;
+  tasks: Task[];
+  sampling: Sampling;
+  /** The key of its part, in a stage that began before there were shards. */
+  formerKey?: string;
+}
+
+/** Without `size` it never fails for its errors. */
+type Grading = Asking & { maxErrorShare: number; size?: { problems: number; answers: number } };
+
+const keyOf = ({ model, dataset, tasks, sampling }: Asking): string =>
+  sha256(JSON.stringify([model.map((own) => [own.sha256, own.weight]), dataset, sampling, tasks]));
+
+const isPlayed = ({ plan }: Workspace, { dataset }: Asking): boolean =>
+  sourcesOf(plan, dataset).some((source) => plan.datasets[source]!.episode);
+
+export const responsesShard: ShardKind<Asking, Response[][]> = {
+  name: 'responses',
+  run(workspace, asking) {
+    const work = async () => {
+      const model = workspace.models.at(asking.model);
+      const text = await workspace.models.text(model.files, workspace.stage.settings, asking.dataset);
+      return respond(workspace, model, text, asking.tasks, asking.sampling);
+    };
+    const isSound = (responses: Response[][]): boolean => !responses.flat().some(({ broken }) => broken);
+    // An episode also depends on the plug-ins that answer it, which a retry may have fixed.
+    const version = isPlayed(workspace, asking) ? ` ${workspace.data.version}` : '';
+    return workspace.parts.once(asking.formerKey ?? `sample ${keyOf(asking)}${version}`, work, isSound);
+  },
+};
+
+/** The verdicts are the verifier's own, also for an answer that was cut off. */
+export const answersShard: ShardKind<Grading, Answer[][]> = {
+  name: 'answers',
+  async run(workspace, grading) {
+    const { dataset, tasks, maxErrorShare, size = UNLIMITED } = grading;
+    const responses = await responsesShard.run(workspace, grading);
+    const cases = tasks.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
+    const budget = new ErrorBudget(maxErrorShare, size);
+    // A batch with a broken episode is played again, and may then go otherwise.
+    const key = grading.formerKey?.replace(/^sample /, '') ?? sha256(JSON.stringify([keyOf(grading), responses]));
+    const verdicts = await workspace.grader.verdicts(key, dataset, cases, budget, workspace.signal);
+    return responses.map((own) => own.map((response) => ({ ...response, verdict: verdicts.shift()! })));
+  },
+};
+
+/** Does the batches, in shards if it can. A stage with parts under their former keys goes on here, under those. */
+export function askAll<Input extends Asking, Output>(
+  { claim, shards }: Attempt,
+  kind: ShardKind<Input, Output>,
+  askings: Input[],
+  { formerKeyAt, ...options }: MapOptions<Output> & { formerKeyAt(index: number): string },
+): Promise<Output[]> {
+  const first = formerKeyAt(0);
+  if (!claim.state.parts.some(({ keys }) => keys.includes(first))) return shards.map(kind, askings, options);
+  const keyed = askings.map((asking, index) => ({ ...asking, formerKey: formerKeyAt(index) }));
+  return shards.here(kind, keyed, options);
+}
+
+async function gradedAnswers(
+  attempt: ScoringAttempt,
+  { model, label }: { model: FrozenModel; label: string },
+  dataset: string,
+  tasks: Task[],
+  sampling: Sampling,
+): Promise<Answer[][]> {
+  const { maxErrorShare, sampleBatch, cutOff } = attempt.stage.settings;
+  const size = { problems: tasks.length, answers: tasks.length * sampling.samples };
+  const budget = new ErrorBudget(maxErrorShare, size);
+  const batches = batchesOf(tasks, sampling.samples, sampleBatch);
+  // Errors are counted from the first problem on, so only the first batch can tell by itself that they are too many.
+  const gradings = batches.map((batch, i): Grading => {
+    return { model: model.address, dataset, tasks: batch, sampling, maxErrorShare, ...(i === 0 && { size }) };
+  });
+  const answers = await askAll(attempt, answersShard, gradings, {
+    formerKeyAt: (index) => `sample ${JSON.stringify([model.id, dataset, tasks.length, sampling, sampleBatch, index])}`,
+    doing: `scoring ${label} on ${dataset}${sampling.temperature === 0 ? ', greedy' : ''}`,
+    model,
+    check(graded, index) {
+      for (const [i, task] of batches[index]!.entries())
+        for (const { text, verdict } of graded[i]!) budget.spend(dataset, { task, response: text }, verdict);
+    },
+  });
+  const judged = (answer: Answer): Answer =>
+    answer.cutOff && cutOff === 'wrong' ? { ...answer, verdict: CUT_OFF_VERDICT } : answer;
+  return answers.flat().map((own) => own.map(judged));
+}
+
+/** What a model writes for each problem, with verdicts. */
+export async function answerProblems(
+  attempt: ScoringAttempt,
+  subject: { model: FrozenModel; label: string },
+  { dataset, samples, maxTokens }: ProblemSet,
+  tasks: Task[],
+  { greedy = false } = {},
+): Promise<AnsweredProblem[]> {
+  const { temperature, topP, topK } = attempt.stage.settings;
+  const samplings: Sampling[] = [{ samples, maxTokens, temperature, topP, topK }];
+  if (greedy && temperature > 0) samplings.push({ samples: 1, maxTokens, temperature: 0 });
+  const [sampled = [], best = []] = await attempt.shards.each(samplings, (sampling) =>
+    gradedAnswers(attempt, subject, dataset, tasks, sampling),
+  );
+  return tasks.map(({ id, prompt, answer }, i) => ({ id, prompt, answer, samples: sampled[i]!, greedy: best[i]?.[0] }));
+}
+
+/** Says so when a score tells more about the length limit than about the model. */
+export function warnIfCutOff(
+  attempt: ScoringAttempt,
+  label: string,
+  set: ProblemSet,
+  problems: AnsweredProblem[],
+): void {
+  const share = mean(problems.flatMap((problem) => problem.samples.map((answer) => Number(answer.cutOff))));
+  if (share < CUT_OFF_WARNING_SHARE) return;
+  attempt.warn(
+    `${Math.round(share * 100)}% of the answers of ${label} on ${set.dataset} were cut off at ${set.maxTokens} tokens. ` +
+      `Raise stages.${attempt.stage.name}.maxTokens.`,
+  );
+}

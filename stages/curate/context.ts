@@ -1,0 +1,42 @@
+import type { PinnedDataset } from '../../core/recipe/dataset-spec.ts';
+import type { BlobRef } from '../../core/runs/blob.ts';
+import type { LabelCounts } from '../../datasets/curation/label-audit.ts';
+import type { Services } from '../../datasets/curation/services.ts';
+import type { Ledger } from '../../datasets/curation/shards.ts';
+import type { Audit } from '../../verifiers/audit.ts';
+
+/** What the curate stage is handed. */
+export interface CurateContext extends Services {
+  readonly signal: AbortSignal;
+  /** Files of the worker's plug-ins. */
+  readonly plugins: readonly string[];
+  dataset(name: string): PinnedDataset;
+  /**
+   * Work that a later attempt must not repeat. If the key is committed, returns the stored value. Otherwise runs
+   * `work`, and commits its value (JSON) together with the blobs that it saved.
+   */
+  once<T>(key: string, work: (save: (name: string, body: Uint8Array) => Promise<BlobRef>) => Promise<T>): Promise<T>;
+  each: Ledger['each'];
+  readBlob(blob: BlobRef): Promise<Uint8Array>;
+  /** Also tells the worker that the stage is not hung: call it at least once a minute. */
+  progress(done: number, total?: number): void;
+}
+
+export interface CurateOutput {
+  summary: {
+    read: number;
+    kept: number;
+    /** In the order of the steps. */
+    dropped: Record<string, number>;
+    /** By dataset, if a verifier-audit step ran. */
+    audit?: Record<string, Omit<Audit, 'affected' | 'uncheckable'>>;
+    /** What a label-audit step found. */
+    labels?: LabelCounts;
+    /** How many tasks composition-rl made harder. */
+    composed?: number;
+  };
+  /** Gzipped JSON lines, one Task each. */
+  kept: BlobRef[];
+  /** Gzipped JSON lines: `{ id, reason, detail }`. */
+  dropped: BlobRef[];
+}

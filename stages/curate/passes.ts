@@ -1,0 +1,122 @@
+import { InputError } from '../../core/errors.ts';
+import { type Withholding, withheldKeys } from '../../core/runs/plan.ts';
+import type { Task } from '../../core/text/task.ts';
+import { composeTasks } from '../../datasets/curation/composition.ts';
+import { dropConflicts } from '../../datasets/curation/conflicts.ts';
+import { decontaminate } from '../../datasets/curation/decontaminate.ts';
+import { dropByDifficulty } from '../../datasets/curation/difficulty.ts';
+import { dropDuplicates } from '../../datasets/curation/duplicates.ts';
+import { problemKey } from '../../datasets/curation/identity.ts';
+import { auditLabels } from '../../datasets/curation/label-audit.ts';
+import { dropLong } from '../../datasets/curation/length.ts';
+import { mix } from '../../datasets/curation/mix.ts';
+import { dropNearDuplicates } from '../../datasets/curation/near-duplicates.ts';
+import { Pool } from '../../datasets/curation/pool.ts';
+import {
+  type CurateSettings,
+  type CurateStep,
+  curateInputs,
+  curateMistake,
+  curateSteps,
+} from '../../datasets/curation/settings.ts';
+import { type Shard, saveShards } from '../../datasets/curation/shards.ts';
+import { dropUnverifiable } from '../../datasets/curation/unverifiable.ts';
+import type { BadRow } from '../../datasets/read.ts';
+import { auditStep } from './audit.ts';
+import type { CurateContext, CurateOutput } from './context.ts';
+
+const reasons: Record<CurateStep['name'], string[]> = {
+  duplicates: ['duplicate'],
+  conflicts: ['conflicting-answers'],
+  'near-duplicates': ['near-duplicate'],
+  decontaminate: ['contaminated'],
+  length: ['too-long'],
+  unverifiable: ['unverifiable'],
+  difficulty: ['too-hard', 'too-easy'],
+  'verifier-audit': ['unverifiable'],
+  'label-audit': ['wrong-label'],
+  'composition-rl': [],
+  mix: ['over-quota'],
+};
+
+/** Reads the data into shards, runs the steps in order, and saves what is left with a reason for all that is not. */
+export async function curate(settings: CurateSettings & Withholding, context: CurateContext): Promise<CurateOutput> {
+  const mistake = curateMistake(settings);
+  if (mistake) throw new InputError(`Curating ${settings.data}: ${mistake}.`);
+  const steps = curateSteps(settings);
+  const shards = await readShards(settings, context);
+  let stepsDone = 0;
+  const pool: Pool = new Pool(context, shards, (index) => {
+    context.signal.throwIfAborted();
+    context.progress(stepsDone * pool.size + index, (steps.length + 1) * pool.size);
+  });
+  const found: Pick<CurateOutput['summary'], 'audit' | 'labels' | 'composed'> = {};
+  // A problem that the recipe scores on is held back for certain: in a chain, training could no longer recognise it.
+  const withheld = withheldKeys(settings);
+  const validationOf = (task: Task, dataset: string): number =>
+    withheld.has(problemKey(task)) ? 1 : (context.dataset(task.source ?? dataset).spec.validation ?? 0);
+  for (const step of steps) {
+    pool.begin(`${stepsDone}-${step.name}`, reasons[step.name]);
+    if (step.name === 'verifier-audit') found.audit = await auditStep(pool, context, curateInputs(settings), step);
+    else if (step.name === 'label-audit') found.labels = await auditLabels(pool, context, step);
+    else if (step.name === 'composition-rl') found.composed = await composeTasks(pool, context, validationOf, step);
+    else await runStep(step, pool, settings, context);
+    stepsDone++;
+  }
+  pool.begin('end', []);
+
+  const badRows = shards.flatMap((shard) => shard.badRows ?? []);
+  const bad = badRows.reduce((sum, { count }) => sum + count, 0);
+  const summary = {
+    read: pool.size + bad,
+    kept: pool.indices().length,
+    dropped: { ...(bad > 0 && { 'bad-row': bad }), ...pool.dropped },
+    ...found,
+  };
+  const first = badRows[0]?.first;
+  if (first) context.warn(`Bad rows set aside: ${bad}. The first is ${first.place}: ${first.reason}`);
+  if (summary.kept === 0) context.warn(`Curation kept no task of ${settings.data}: ${JSON.stringify(summary.dropped)}`);
+  return { summary, kept: await pool.saveKept(), dropped: [...badRows.map(({ blob }) => blob), ...pool.droppedBlobs] };
+}
+
+async function readShards(settings: CurateSettings, context: CurateContext): Promise<Shard[]> {
+  const shards: Shard[] = [];
+  for (const name of curateInputs(settings)) {
+    let count = 0;
+    async function* open(onBadRow: (row: BadRow) => void): AsyncIterable<Task> {
+      for await (const task of context.tasks(name, onBadRow)) {
+        context.signal.throwIfAborted();
+        if (count++ % 1000 === 0) context.progress(count);
+        yield settings.mix ? { ...task, id: `${name}/${task.id}`, source: task.source ?? name } : task;
+      }
+    }
+    for await (const shard of saveShards(context, name, open, settings.shardSize ?? 5000)) shards.push(shard);
+  }
+  return shards;
+}
+
+async function runStep(
+  step: Exclude<CurateStep, { name: 'verifier-audit' | 'label-audit' | 'composition-rl' }>,
+  pool: Pool,
+  settings: CurateSettings,
+  context: CurateContext,
+): Promise<void> {
+  switch (step.name) {
+    case 'duplicates':
+      return dropDuplicates(pool);
+    case 'conflicts':
+      return dropConflicts(pool, context);
+    case 'near-duplicates':
+      return dropNearDuplicates(pool, step);
+    case 'decontaminate':
+      return decontaminate(pool, context, settings.decontaminate, step);
+    case 'length':
+      return dropLong(pool, context, step);
+    case 'unverifiable':
+      return dropUnverifiable(pool, context);
+    case 'difficulty':
+      return dropByDifficulty(pool, context, step);
+    case 'mix':
+      return mix(pool, settings.mix!, context.seed, step);
+  }
+}

@@ -1,0 +1,32 @@
+import type { SpecOf } from '../../core/recipe/stage-spec.ts';
+import { BASE, type PlannedStage, sourcesOf } from '../../core/runs/plan.ts';
+import { curateInputs, curateMistake, curateNeeds } from '../../datasets/curation/settings.ts';
+import { currentModel, type Draft, dataInputs } from '../../planning/draft.ts';
+import { mistake } from '../../planning/place.ts';
+
+/** By default a prompt must leave the model room for one token. Later stages drop by their own limits. */
+function withPromptLimit(draft: Draft, spec: SpecOf<'curate'>): SpecOf<'curate'> {
+  const context = draft.models.get(BASE)?.architecture.context;
+  const wantsLimit = spec.steps?.includes('length') ?? true;
+  return context && wantsLimit ? { ...spec, maxPromptTokens: spec.maxPromptTokens ?? context - 1 } : spec;
+}
+
+export function planCurate(draft: Draft, name: string, spec: SpecOf<'curate'>): Omit<PlannedStage, 'plugins'> {
+  const place = `stages.${name}`;
+  const { plan } = draft;
+  const settings = withPromptLimit(draft, spec);
+  const problem = curateMistake(settings);
+  if (problem) throw mistake(place, `${problem}.`);
+  const needs = curateNeeds(settings);
+  const data = dataInputs(draft, place, needs.datasets);
+  const itself = curateInputs(settings).find((input) => settings.decontaminate.includes(input));
+  if (itself) throw mistake(`${place}.decontaminate`, `${itself} is the data being curated, so nothing would be left.`);
+  if (settings.mix) {
+    if (Object.hasOwn(plan.datasets, needs.output) || Object.hasOwn(plan.mixes, needs.output)) {
+      throw mistake(`${place}.data`, `"${needs.output}" is a dataset already. Give the mixture a new name.`);
+    }
+    plan.mixes[needs.output] = [...new Set(curateInputs(settings).flatMap((input) => sourcesOf(plan, input)))];
+  }
+  const needsModel = needs.tokenizer || needs.engine || spec.from !== undefined;
+  return { name, settings, data, models: needsModel ? { start: currentModel(draft, place, spec.from).stage } : {} };
+}

@@ -1,0 +1,52 @@
+import type { Attempt } from '../../attempts/attempt.ts';
+import { CUT_OFF_VERDICT } from '../../core/interfaces/verifier.ts';
+import type { CurateStage } from '../../core/runs/plan.ts';
+import { chatFor, sampleBatchOf, sourcesOf } from '../../core/runs/plan.ts';
+import type { StageOutput } from '../../core/runs/records.ts';
+import type { Answer } from '../../core/runs/result.ts';
+import type { Task } from '../../core/text/task.ts';
+import { loadChatFormat } from '../../models/chat.ts';
+import { batchesOf } from '../../sampling/decoder.ts';
+import { type Asking, answersShard, responsesShard, type Sampling } from '../../sampling/frozen-model.ts';
+import { readBlob } from '../../store/blobs.ts';
+import type { CurateContext } from './context.ts';
+import { curate } from './passes.ts';
+
+/** Runs curation on an attempt's log, data and model. */
+export async function curateAttempt(attempt: Attempt<CurateStage>): Promise<StageOutput> {
+  const { plan, stage, claim, data, models } = attempt;
+  const model = () => attempt.inputs[stage.models.start!]!.model!;
+  const askings = (dataset: string, tasks: Task[], sampling: Sampling): Asking[] =>
+    batchesOf(tasks, sampling.samples, sampleBatchOf(stage.settings)).map((batch) => {
+      return { model: models.frozen(model()).address, dataset, tasks: batch, sampling };
+    });
+  const onModel = (doing: string) => ({ doing, model: models.frozen(model()) });
+  const context: CurateContext = {
+    seed: plan.recipe.seed,
+    signal: attempt.signal,
+    plugins: attempt.plugins,
+    dataset: (name) => plan.datasets[sourcesOf(plan, name)[0]!]!,
+    tasks: (name, onBadRow) => data.stream(name, onBadRow),
+    chat: async (name) => loadChatFormat(await models.textFolder(model().files), chatFor(plan, stage.settings, name)),
+    async respond(name, tasks, sampling) {
+      const responses = await attempt.shards.map(responsesShard, askings(name, tasks, sampling), onModel('sampling'));
+      return responses.flat().map((own) => own.map((response) => response.text));
+    },
+    async solve(name, tasks, sampling) {
+      const gradings = askings(name, tasks, sampling).map((asking) => ({ ...asking, maxErrorShare: 1 }));
+      const answers = await attempt.shards.map(answersShard, gradings, onModel('measuring difficulty'));
+      // As in rl, a truncated answer solves nothing. Plans with no results version graded it, and go on doing so.
+      const isWrong = (answer: Answer): boolean => answer.cutOff && plan.resultsVersion !== undefined;
+      return answers.flat().map((own) => own.map((answer) => (isWrong(answer) ? CUT_OFF_VERDICT : answer.verdict)));
+    },
+    each: (items, work) => attempt.shards.each(items, work),
+    ask: data.ask,
+    verify: (name, cases, options) => data.verify(name, cases, options),
+    once: (key, work) => attempt.parts.once(key, () => work((name, body) => claim.saveBytes(name, body))),
+    readBlob: (blob) => readBlob(claim.store, blob),
+    progress: (step, steps) => attempt.progress({ doing: 'curating', step, steps }),
+    warn: attempt.warn,
+  };
+  const { summary, kept, dropped } = await curate(stage.settings, context);
+  return { summary, data: { kept, dropped } };
+}

@@ -1,0 +1,55 @@
+import type { Workspace } from '../../attempts/attempt.ts';
+import { datasetOf } from '../../attempts/data.ts';
+import { FatalError } from '../../core/errors.ts';
+import { seedOf } from '../../core/random.ts';
+import { chatFor, type DistillSettings } from '../../core/runs/plan.ts';
+import type { Task } from '../../core/text/task.ts';
+import { batchesOf } from '../../sampling/decoder.ts';
+import type { Response } from '../../sampling/frozen-model.ts';
+
+/** Each batch waits for its slowest reply, and is then one part to read back in place of a file for each. */
+const REPLIES_AT_ONCE = 1024;
+/** So many tasks refused and none answered are the server's doing: some answer 400 once an account's credit is spent. */
+const TOO_MANY_REFUSALS = 8;
+
+/** What an endpoint writes for each task. A task that it refuses gets no response. */
+export async function endpointResponses(
+  { plan, stage, data, parts, progress, warn }: Workspace<DistillSettings>,
+  endpoint: string,
+  tasks: readonly Task[],
+): Promise<Response[][]> {
+  const { settings } = stage;
+  const { samples, maxTokens, temperature } = settings;
+  let done = 0;
+  async function repliesTo(task: Task) {
+    const { system } = chatFor(plan, settings, datasetOf(task, settings.data));
+    const lacksSystem = system !== undefined && task.prompt[0]?.role !== 'system';
+    const messages = lacksSystem ? [{ role: 'system', content: system }, ...task.prompt] : task.prompt;
+    const seeds = Array.from({ length: samples }, (_, i) => seedOf(plan.recipe.seed, stage.name, task.id, i));
+    const replies = await Promise.all(
+      seeds.map((seed) => data.ask(endpoint, { messages, maxTokens, temperature, seed })),
+    );
+    progress({ doing: 'asking the teacher', step: ++done, steps: tasks.length });
+    return replies;
+  }
+  const all: Awaited<ReturnType<typeof repliesTo>>[] = [];
+  for (const batch of batchesOf(tasks, samples, REPLIES_AT_ONCE)) {
+    done = all.length;
+    progress({ doing: 'asking the teacher', step: done, steps: tasks.length });
+    const own = await parts.once(`endpoint ${done} ${batch.length}`, async () => {
+      const replies = await Promise.all(batch.map(repliesTo));
+      const mayBeChance = all.length > 0 && batch.length < TOO_MANY_REFUSALS;
+      if (mayBeChance || replies.flat().some(({ refused }) => refused === undefined)) return replies;
+      throw new FatalError(
+        `The endpoint ${endpoint} refused ${batch.length} tasks in a row: ${replies[0]![0]!.refused}`,
+      );
+    });
+    all.push(...own);
+  }
+  const refusals = all.flat().flatMap(({ refused }) => refused ?? []);
+  if (refusals.length > 0)
+    warn(`The endpoint ${endpoint} refused ${refusals.length} questions. The first: ${refusals[0]}`);
+  return all.map((replies) =>
+    replies.flatMap(({ text, cutOff, tokens }) => (cutOff || text.trim() ? [{ text, cutOff, length: tokens }] : [])),
+  );
+}

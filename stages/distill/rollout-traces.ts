@@ -1,0 +1,35 @@
+/** An earlier rl stage's correct answers, as traces to train on. */
+
+import type { Attempt } from '../../attempts/attempt.ts';
+import type { ModelText } from '../../attempts/models.ts';
+import type { Group } from '../../core/interfaces/trajectory.ts';
+import { seedOf } from '../../core/random.ts';
+import type { DistillSettings } from '../../core/runs/plan.ts';
+import type { Task } from '../../core/text/task.ts';
+import { isCorrect } from '../../methods/trajectories.ts';
+import { solving } from '../../methods/verification/terms.ts';
+import { readJsonBlob } from '../../store/blobs.ts';
+import { finishedSteps } from '../../store/log/run-view.ts';
+
+/** From all of its steps. Each prompt keeps a random `samples` of its distinct answers, those with the lowest hashes. */
+export async function harvestedTasks(attempt: Attempt<DistillSettings>, text: ModelText): Promise<Task[]> {
+  const { plan, claim, stage, signal } = attempt;
+  const { rollouts, samples } = stage.settings;
+  const steps = await finishedSteps(claim.store, { run: claim.address.run, stage: rollouts! });
+  const rank = (trace: string): number => seedOf(plan.recipe.seed, stage.name, 'harvest', trace);
+  const byPrompt = new Map<string, Task>();
+  for (const { step, blob } of steps) {
+    signal.throwIfAborted();
+    attempt.progress({ doing: `reading the rollouts of ${rollouts}`, step, steps: steps.length });
+    for (const { task, trajectories } of solving(await readJsonBlob<Group[]>(claim.store, blob))) {
+      const { stopTokens } = text.chat(task);
+      const whole = trajectories.filter((own) => isCorrect(own) && stopTokens.includes(own.tokens.at(-1)!));
+      if (whole.length === 0) continue;
+      const key = JSON.stringify([task.source, task.prompt]);
+      const distinct = new Set([...(byPrompt.get(key)?.traces ?? []), ...whole.map((own) => own.text)]);
+      const ranked = [...distinct].map((trace) => ({ trace, rank: rank(trace) })).sort((a, b) => a.rank - b.rank);
+      byPrompt.set(key, { ...task, traces: ranked.slice(0, samples).map(({ trace }) => trace) });
+    }
+  }
+  return [...byPrompt.values()];
+}

@@ -1,0 +1,77 @@
+/** Fixes every option of an evaluate stage's strategies, so that the stage only has to run them. */
+import { z } from 'zod';
+import { InputError } from '../../../core/errors.ts';
+import { parseOptions } from '../../../core/recipe/options.ts';
+import type { MethodUse } from '../../../core/recipe/stage-spec.ts';
+import { ancestry, chatFor, type EvaluateSettings, isTraining } from '../../../core/runs/plan.ts';
+import { expandMethods } from '../../../methods/registry.ts';
+import { CHECKERS, type Checker } from '../../../methods/strategies/checkers.ts';
+import { type ChosenStrategy, strategyNamed } from '../../../methods/strategies/index.ts';
+import { spareToken, wordingProblem } from '../../../methods/verification/self-check.ts';
+import { loadChatFormat } from '../../../models/chat.ts';
+import type { Draft } from '../../../planning/draft.ts';
+import { at, mistake } from '../../../planning/place.ts';
+
+const TAUGHT: Record<string, Checker['name']> = { 'rl-v': 'probability', rise: 'written', laser: 'last-token' };
+
+/** The checkers that a model was trained as, oldest first, each with the wording of its training. */
+function taughtCheckers(draft: Draft, model: string): Checker[] {
+  const methods = ancestry(draft.plan, model).flatMap(({ settings }) =>
+    isTraining(settings) ? expandMethods(settings.methods, draft.methods) : [],
+  );
+  return methods.flatMap(({ method, options }) => {
+    const name = TAUGHT[method.name];
+    if (!name || draft.methods.includes(method)) return [];
+    const shared = Object.entries(options as object).filter(([key]) => key in CHECKERS[name].shape && key !== 'checks');
+    return CHECKERS[name].parse({ ...Object.fromEntries(shared), name });
+  });
+}
+
+function checkerOf(given: unknown, taught: Checker[]): Checker {
+  const own = (typeof given === 'string' ? { name: given } : (given ?? {})) as { name?: Checker['name'] };
+  const name = own.name ?? taught.at(-1)?.name ?? 'written';
+  if (typeof own !== 'object' || !Object.hasOwn(CHECKERS, name)) {
+    throw new InputError(
+      `There is no checker ${JSON.stringify(given)}. There are: ${Object.keys(CHECKERS).join(', ')}.`,
+    );
+  }
+  const inherited = taught.findLast((checker) => checker.name === name);
+  const checker = parseOptions<Checker>(CHECKERS[name], { ...inherited, ...own, name }, `the checker ${name}`);
+  const problem = 'yes' in checker && wordingProblem(checker);
+  if (problem) throw new InputError(problem);
+  return checker;
+}
+
+function chosen(use: MethodUse, taught: Checker[]): ChosenStrategy {
+  const { name, ...given }: { name: string; checker?: unknown } = typeof use === 'string' ? { name: use } : use;
+  const { options } = strategyNamed(name);
+  if (options instanceof z.ZodObject && 'checker' in options.shape) given.checker = checkerOf(given.checker, taught);
+  const parsed = parseOptions(options, given, `the strategy ${name}`);
+  const samples = [...new Set<number>([parsed.samples].flat())].sort((a, b) => a - b);
+  // The plan pins the endpoints that it finds under this key.
+  const judge = parsed.checker?.judge;
+  return { ...parsed, name, samples, label: parsed.label ?? name, ...(judge && { judge }) };
+}
+
+export async function planStrategies(
+  draft: Draft,
+  name: string,
+  settings: EvaluateSettings,
+): Promise<ChosenStrategy[]> {
+  const { plan } = draft;
+  const place = `stages.${name}.strategies`;
+  if (settings.temperature === 0) throw mistake(place, 'they choose among samples, so raise the temperature above 0.');
+  const model = plan.stages.findLast((stage) => settings.models.includes(stage.name))!.name;
+  const taught = taughtCheckers(draft, model);
+  const all = await at(place, () => settings.strategies!.map((use) => chosen(use, taught)));
+  const twice = all.find(({ label }, i) => all.findIndex((other) => other.label === label) < i);
+  if (twice) throw mistake(place, `${twice.label} is listed twice. Give each a label of its own.`);
+  for (const { label, checker } of all) {
+    if (checker?.name !== 'last-token') continue;
+    const chat = await loadChatFormat(draft.models.get(model)!.folder, chatFor(plan, settings));
+    await at(place, () => spareToken(chat, checker.token));
+    if (taught.some((own) => own.name === checker.name)) continue;
+    plan.notes.push(`${place}: the checker of ${label} means nothing unless ${model} was trained with laser.`);
+  }
+  return all;
+}

@@ -1,0 +1,109 @@
+/** Scores the strategies of an evaluate stage. The verifier comes in only once every choice is made. */
+
+import type { Attempt } from '../../../attempts/attempt.ts';
+import { ErrorBudget } from '../../../attempts/error-budget.ts';
+import type { FrozenModel } from '../../../attempts/models.ts';
+import type { EvaluateSettings, ProblemSet } from '../../../core/runs/plan.ts';
+import type { Interval, StrategyScore, TestTime } from '../../../core/runs/result.ts';
+import { verdictOn } from '../../../core/runs/scores.ts';
+import { pairedInterval, scoreInterval } from '../../../core/statistics.ts';
+import type { Task } from '../../../core/text/task.ts';
+import { sha256 } from '../../../infra/files.ts';
+import type { ChosenStrategy } from '../../../methods/strategies/index.ts';
+import { blind } from './blind.ts';
+import { type Choices, Chooser, type Tried } from './chooser.ts';
+import { mixedScores, type ProblemScores, samplesFor } from './equal-cost.ts';
+
+const MOST_UNDECIDED = 0.25;
+
+const accuracyOf = (scores: ProblemScores): Interval => scoreInterval(scores.flatMap((score) => score ?? []));
+
+/** Grades each distinct choice once. No choice at all scores zero. */
+async function graded(
+  attempt: Attempt<EvaluateSettings>,
+  dataset: string,
+  tasks: Task[],
+  all: Choices[],
+): Promise<ProblemScores[]> {
+  const texts = tasks.map((_, i) => [...new Set(all.flatMap((choices) => choices[i]?.text ?? []))]);
+  const cases = tasks.flatMap((task, i) => texts[i]!.map((response) => ({ task, response })));
+  const budget = new ErrorBudget(attempt.stage.settings.maxErrorShare, {
+    problems: tasks.length,
+    answers: cases.length,
+  });
+  const key = `choices ${dataset} ${sha256(JSON.stringify(texts))}`;
+  const flat = await attempt.grader.verdicts(key, dataset, cases, budget);
+  const verdicts = texts.map(({ length }) => flat.splice(0, length));
+  return all.map((choices) =>
+    choices.map((choice, i) => {
+      const verdict = choice && verdicts[i]![texts[i]!.indexOf(choice.text)]!.verdict;
+      return verdict === 'error' ? undefined : Number(verdict === 'correct');
+    }),
+  );
+}
+
+function warnOfFlaws(attempt: Attempt, dataset: string, { name, undecided, tooLong, choices }: Tried): void {
+  if (tooLong > 0) {
+    attempt.warn(
+      `On ${tooLong} of ${choices.length} problems of ${dataset}, a prompt of ${name} did not fit the model's context. Shorten its templates.`,
+    );
+  }
+  if (undecided > MOST_UNDECIDED) {
+    attempt.warn(
+      `${Math.round(100 * undecided)}% of the checks of ${name} on ${dataset} gave no verdict, and count as half. Change its checker.`,
+    );
+  }
+}
+
+function beside(tried: Tried, scores: ProblemScores, samples: number, voted: ProblemScores): StrategyScore {
+  const { choices: _, tooLong: __, ...point } = tried;
+  const both = [...scores.keys()].filter((i) => scores[i] !== undefined && voted[i] !== undefined);
+  const difference = pairedInterval(both.map((i) => scores[i]! - voted[i]!));
+  return {
+    ...point,
+    accuracy: accuracyOf(both.map((i) => scores[i])),
+    majority: { samples, tokens: tried.tokens, accuracy: accuracyOf(both.map((i) => voted[i])) },
+    difference,
+    verdict: verdictOn(difference),
+    errors: scores.length - both.length,
+  };
+}
+
+export async function tryStrategies(
+  attempt: Attempt<EvaluateSettings>,
+  model: FrozenModel,
+  set: ProblemSet,
+  tasks: Task[],
+): Promise<TestTime> {
+  const { settings } = attempt.stage;
+  const text = await attempt.models.text(model.files, settings, set.dataset);
+  const chooser = new Chooser({ attempt, model, text, set }, tasks.map(blind), `trying strategies on ${set.dataset}`);
+  const tried = await chooser.try(settings.strategies as ChosenStrategy[]);
+  const most = (key: 'samples' | 'tokens'): number => Math.max(...tried.map((point) => point[key]));
+  const { costs, choicesAt } = await chooser.votes(most('samples'), most('tokens'));
+
+  const equal = tried.map(({ tokens }) => samplesFor(tokens, costs));
+  const last = Math.ceil(Math.max(...equal));
+  const doubling = Array.from({ length: Math.ceil(Math.log2(last)) }, (_, i) => 2 ** i);
+  const curve = [...doubling, last];
+  const sizes = [...new Set([...curve, ...equal.map(Math.floor), ...equal.map(Math.ceil)])];
+  const scores = await graded(attempt, set.dataset, tasks, [
+    ...sizes.map(choicesAt),
+    ...tried.map(({ choices }) => choices),
+  ]);
+  const votedAt = (samples: number): ProblemScores => scores[sizes.indexOf(samples)]!;
+
+  for (const [i, point] of tried.entries())
+    if (tried[i + 1]?.name !== point.name) warnOfFlaws(attempt, set.dataset, point);
+  return {
+    promptCost: chooser.promptCost,
+    majority: curve.map((samples) => ({
+      samples,
+      tokens: costs[samples - 1]!,
+      accuracy: accuracyOf(votedAt(samples)),
+    })),
+    strategies: tried.map((point, i) =>
+      beside(point, scores[sizes.length + i]!, equal[i]!, mixedScores(equal[i]!, votedAt)),
+    ),
+  };
+}

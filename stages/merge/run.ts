@@ -1,0 +1,31 @@
+import { join } from 'node:path';
+import type { Attempt } from '../../attempts/attempt.ts';
+import { storedModel } from '../../attempts/models.ts';
+import { seedOf } from '../../core/random.ts';
+import type { MergeSettings } from '../../core/runs/plan.ts';
+import type { StageOutput } from '../../core/runs/records.ts';
+import type { MergeSummary } from '../../core/runs/result.ts';
+import { WEIGHTS_FILE, withoutWeights } from '../../core/runs/stored-model.ts';
+import { mergeModels } from '../../models/merge.ts';
+
+/** Combines what several stages changed in one model, and leaves full weights. */
+export async function merge(attempt: Attempt<MergeSettings>): Promise<StageOutput> {
+  const { plan, stage, inputs, claim, parts, signal } = attempt;
+  const { method, models, weights, density, scale } = stage.settings;
+  const folderOf = (name: string): Promise<string> => attempt.models.folder(inputs[name]!.model!.files);
+  attempt.progress({ doing: 'loading the models' });
+  const [base, folders] = [await folderOf(stage.models.start!), [] as string[]];
+  for (const name of models) folders.push(await folderOf(name));
+
+  const [file, seed] = [join(attempt.scratch, WEIGHTS_FILE), seedOf(plan.recipe.seed, stage.name)];
+  const distances = await mergeModels({ method, base, models: folders, weights, density, scale, seed }, file, {
+    signal,
+    onTensor: (step, steps) => attempt.progress({ doing: 'merging tensors', step, steps }),
+    once: (key, work) => parts.once(key, work),
+  });
+  attempt.progress({ doing: 'storing the model' });
+  const merged = await claim.saveFile(WEIGHTS_FILE, file, signal);
+  const like = inputs[models[0]!]!.model!;
+  const summary: MergeSummary = { method, models, distances };
+  return { summary, model: storedModel({ ...withoutWeights(like.files), [WEIGHTS_FILE]: merged }, like) };
+}

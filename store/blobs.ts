@@ -1,0 +1,41 @@
+import { gunzipSync, gzipSync } from 'node:zlib';
+import { DamagedError } from '../core/errors.ts';
+import type { BlobRef } from '../core/runs/blob.ts';
+import { sha256 } from '../infra/files.ts';
+import type { Store } from './store.ts';
+
+export const packJson = (value: unknown): Uint8Array => gzipSync(JSON.stringify(value), { level: 3 });
+export const unpackJson = <T>(body: Uint8Array): T => JSON.parse(gunzipSync(body).toString());
+
+export async function readBlob(store: Store, blob: BlobRef): Promise<Uint8Array> {
+  const body = await store.get(blob.key);
+  if (body !== undefined && sha256(body) === blob.sha256) return body;
+  throw new DamagedError(`${store.location}/${blob.key} ${body ? 'does not match its checksum' : 'is missing'}.`);
+}
+
+export async function readJsonBlob<T>(store: Store, blob: BlobRef): Promise<T> {
+  return unpackJson<T>(await readBlob(store, blob));
+}
+
+/** Undefined in place of a DamagedError, for callers that can do without the blob. */
+export function unlessDamaged<T>(work: Promise<T>): Promise<T | undefined> {
+  return work.catch((error) => (error instanceof DamagedError ? undefined : Promise.reject(error)));
+}
+
+export async function areIntact(store: Store, blobs: readonly BlobRef[], signal?: AbortSignal): Promise<boolean> {
+  for (const blob of blobs) if (!(await unlessDamaged(store.localFile(blob.key, blob.sha256, signal)))) return false;
+  return true;
+}
+
+/** Every blob that a value names, at any depth, once each. */
+export function blobsIn(value: unknown): BlobRef[] {
+  const found = new Map<string, BlobRef>();
+  const visit = (item: unknown): void => {
+    if (typeof item !== 'object' || item === null) return;
+    if ('key' in item && typeof item.key === 'string' && 'sha256' in item && 'size' in item)
+      found.set((item as BlobRef).key, item as BlobRef);
+    else Object.values(item).forEach(visit);
+  };
+  visit(value);
+  return [...found.values()];
+}

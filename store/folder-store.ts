@@ -1,0 +1,138 @@
+import { randomUUID } from 'node:crypto';
+import { constants, type Dirent } from 'node:fs';
+import { copyFile, link, mkdir, open, readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
+import type { Readable } from 'node:stream';
+import { codeOf, DamagedError, InputError, messageOf, StoreUnavailableError } from '../core/errors.ts';
+import { sha256OfFile } from '../infra/files.ts';
+import type { Store } from './store.ts';
+
+const STATS_AT_ONCE = 256;
+const UNFINISHED = /\.unfinished-[0-9a-f-]{36}$/;
+/** ENOENT is here because gc may discard an unfinished write under its writer. */
+const PASSING_FAULTS = new Set(['ENOSPC', 'EDQUOT', 'EIO', 'ESTALE', 'ENOENT', 'EMFILE', 'ENFILE']);
+
+async function sync(path: string): Promise<void> {
+  const handle = await open(path, 'r');
+  await handle.sync().finally(() => handle.close());
+}
+
+function ifMissing<T>(fallback: T): (error: unknown) => T {
+  return (error) => {
+    if (codeOf(error) === 'ENOENT' || codeOf(error) === 'ENOTDIR') return fallback;
+    throw error;
+  };
+}
+
+export class FolderStore implements Store {
+  readonly location: string;
+
+  constructor(folder: string) {
+    this.location = resolve(folder);
+  }
+
+  putIfAbsent(key: string, body: Uint8Array): Promise<boolean> {
+    return this.#publish(key, (file) => writeFile(file, body));
+  }
+
+  async putFile(key: string, source: string): Promise<void> {
+    await this.#publish(key, (file) => copyFile(source, file, constants.COPYFILE_FICLONE));
+  }
+
+  get(key: string): Promise<Uint8Array | undefined> {
+    return readFile(this.#path(key)).catch(ifMissing(undefined));
+  }
+
+  async read(key: string): Promise<Readable | undefined> {
+    return (await open(this.#path(key)).catch(ifMissing(undefined)))?.createReadStream();
+  }
+
+  async localFile(key: string, sha256: string, signal?: AbortSignal): Promise<string> {
+    const file = this.#path(key);
+    const found = await sha256OfFile(file, signal).catch(ifMissing(undefined));
+    if (found !== sha256) throw new DamagedError(`${file} ${found ? 'does not match its checksum' : 'is missing'}.`);
+    return file;
+  }
+
+  async list(prefix: string): Promise<{ key: string; size: number }[]> {
+    const keys = (await this.#keys(prefix)).filter((key) => !UNFINISHED.test(key));
+    const found = [];
+    for (let start = 0; start < keys.length; start += STATS_AT_ONCE) {
+      const batch = keys.slice(start, start + STATS_AT_ONCE);
+      const stats = await Promise.all(batch.map((key) => stat(this.#path(key)).catch(ifMissing(undefined))));
+      found.push(...batch.flatMap((key, i) => (stats[i] ? [{ key, size: stats[i].size }] : [])));
+    }
+    return found;
+  }
+
+  async lastKey(prefix: string): Promise<string | undefined> {
+    return (await this.#keys(prefix)).findLast((key) => !UNFINISHED.test(key));
+  }
+
+  async folders(prefix: string): Promise<string[]> {
+    const entries = await readdir(this.#path(prefix), { withFileTypes: true }).catch(ifMissing<Dirent[]>([]));
+    const names = [];
+    for (const entry of entries)
+      if (entry.isDirectory() && (await this.#holdsKey(prefix + entry.name))) names.push(entry.name);
+    return names.sort();
+  }
+
+  delete(key: string): Promise<void> {
+    return rm(this.#path(key), { force: true });
+  }
+
+  async unfinished(prefix: string): Promise<{ key: string; discard(): Promise<void> }[]> {
+    const names = (await this.#keys(prefix)).filter((name) => UNFINISHED.test(name));
+    return names.map((name) => ({ key: name.replace(UNFINISHED, ''), discard: () => this.delete(name) }));
+  }
+
+  #path(key: string): string {
+    if (key.split('/').includes('..')) throw new Error(`The key ${key} leaves the store.`);
+    return join(this.location, key);
+  }
+
+  async #holdsKey(folder: string): Promise<boolean> {
+    for (const entry of await readdir(this.#path(folder), { withFileTypes: true }).catch(ifMissing<Dirent[]>([]))) {
+      if (entry.isDirectory() ? await this.#holdsKey(`${folder}/${entry.name}`) : !UNFINISHED.test(entry.name))
+        return true;
+    }
+    return false;
+  }
+
+  async #keys(prefix: string): Promise<string[]> {
+    const entries = await readdir(this.#path(prefix), { withFileTypes: true }).catch(ifMissing<Dirent[]>([]));
+    const keys = [entries.filter((entry) => entry.isFile()).map(({ name }) => prefix + name)];
+    for (const entry of entries) if (entry.isDirectory()) keys.push(await this.#keys(`${prefix}${entry.name}/`));
+    return keys.flat().sort();
+  }
+
+  /** Unlike a rename, a link fails if the name exists, so exactly one writer wins. */
+  async #publish(key: string, write: (file: string) => Promise<void>): Promise<boolean> {
+    const target = this.#path(key);
+    const temporary = `${target}.unfinished-${randomUUID()}`;
+    try {
+      await this.#makeFolder(dirname(target));
+      await write(temporary);
+      await sync(temporary);
+      const won = await link(temporary, target).then(
+        () => true,
+        (error) => (codeOf(error) === 'EEXIST' ? false : Promise.reject(error)),
+      );
+      await sync(dirname(target));
+      return won;
+    } catch (error) {
+      const message = `Cannot write to the store ${this.location}: ${messageOf(error)}`;
+      if (PASSING_FAULTS.has(codeOf(error) ?? '')) throw new StoreUnavailableError(message, { cause: error });
+      throw new InputError(`${message}. Name a writable folder that supports hard links with --store.`);
+    } finally {
+      await rm(temporary, { force: true }).catch(() => {});
+    }
+  }
+
+  /** A new folder is durable only once the folder that holds it is synced. */
+  async #makeFolder(folder: string): Promise<void> {
+    const first = await mkdir(folder, { recursive: true });
+    if (first === undefined) return;
+    for (let made = folder; made.length >= first.length; made = dirname(made)) await sync(dirname(made));
+  }
+}

@@ -1,0 +1,102 @@
+import { DamagedError, InputError } from '../../core/errors.ts';
+import { BASE } from '../../core/runs/plan.ts';
+import type { AliasRecord } from '../../core/runs/records.ts';
+import { modelRef, parseModelRef, type StoredModel } from '../../core/runs/stored-model.ts';
+import { suggestion } from '../../core/text/suggestion.ts';
+import { aliasPrefix, unescapeName } from '../keys.ts';
+import type { Store } from '../store.ts';
+import { CommitLog, type Numbered, seal } from './commit-log.ts';
+import { requireWhole } from './damage.ts';
+import { stageState } from './log-state.ts';
+import { type RunState, requireRun } from './run-log.ts';
+
+const MODEL_KINDS = ['distill', 'rl', 'extrapolate', 'merge'];
+
+/** An alias is its own log: record n is version n, and the last one is the model that the alias names. */
+export const aliasLog = (store: Store, alias: string): CommitLog<AliasRecord> =>
+  new CommitLog(store, aliasPrefix(alias));
+
+export async function aliasNames(store: Store): Promise<string[]> {
+  return (await store.folders('aliases/')).map(unescapeName);
+}
+
+export async function aliasVersion(store: Store, alias: string, version: number): Promise<Numbered<AliasRecord>> {
+  const record = await aliasLog(store, alias).read(version);
+  if (record) return record;
+  throw new DamagedError(
+    `Version ${version} of the alias ${alias} is damaged. Go back with temper alias rollback --to.`,
+  );
+}
+
+export async function currentAlias(store: Store, alias: string): Promise<Numbered<AliasRecord> | undefined> {
+  const version = await aliasLog(store, alias).length();
+  return version === 0 ? undefined : aliasVersion(store, alias, version);
+}
+
+export async function requireAlias(store: Store, alias: string): Promise<Numbered<AliasRecord>> {
+  const current = await currentAlias(store, alias);
+  if (current) return current;
+  throw new InputError(
+    `There is no alias "${alias}" in ${store.location}. ${suggestion(alias, await aliasNames(store))}`,
+  );
+}
+
+/** Adds a version that repeats an earlier one. By default that is the one before, so repeated roll-backs walk back. */
+export async function rollBackAlias(store: Store, alias: string, to?: number): Promise<Numbered<AliasRecord>> {
+  const log = aliasLog(store, alias);
+  const length = await log.length();
+  const current = to === undefined || length === 0 ? await requireAlias(store, alias) : undefined;
+  const version = to ?? (current!.restores ?? current!.number) - 1;
+  if (!(Number.isInteger(version) && version >= 1 && version < length)) {
+    throw new InputError(`The alias ${alias} has no earlier version${to === undefined ? '' : ` ${to}`} to go back to.`);
+  }
+  const { model, ref, restores = version } = await aliasVersion(store, alias, version);
+  await requireWhole(store, model, ref);
+  const record = seal({ model, ref, reason: `rolled back to version ${version}`, restores });
+  if (await log.put(length + 1, record)) return { ...record, number: length + 1 };
+  throw new InputError(`The alias ${alias} has just moved. Look at its history, and roll back again.`);
+}
+
+/** A bare `run:ID` must not pass off an earlier stage's model, or the untrained base, as what the run made. */
+async function requireFinalModel(store: Store, { id, plan, close }: RunState): Promise<void> {
+  const makers = plan.stages.filter(({ name, settings }) => name === BASE || MODEL_KINDS.includes(settings.kind));
+  const finished: string[] = [];
+  for (const { name } of makers)
+    if ((await stageState(store, { run: id, stage: name })).outcome) finished.push(modelRef(id, name));
+  const stopped = close?.ending === 'failed' ? 'failed' : close?.ending === 'cancelled' ? 'was cancelled' : undefined;
+  if (close?.ending === 'completed' || (!stopped && finished.length === makers.length)) return;
+  const choices = finished.length > 0 ? `Name a stage that finished: ${finished.join(', ')}.` : 'No stage has a model.';
+  throw new InputError(
+    `The run ${id} ${stopped ?? 'has not finished'}, so run:${id} does not name its final model. ${choices}`,
+  );
+}
+
+/**
+ * The model behind `alias:NAME`, `run:ID/STAGE` or `run:ID` (the run's final model). With `soFar`, which is for looking
+ * and not for using, `run:ID` is the last model that the run has made, however it ended.
+ */
+export async function resolveModel(
+  store: Store,
+  ref: string,
+  { soFar = false } = {},
+): Promise<{ model: StoredModel; ref: string }> {
+  const parsed = parseModelRef(ref);
+  if (parsed === undefined) throw new InputError(`"${ref}" is not a model ref. Use run:ID/STAGE or alias:NAME.`);
+  if ('alias' in parsed) {
+    const { model, ref: origin } = await requireAlias(store, parsed.alias);
+    return { model, ref: origin };
+  }
+  const run = await requireRun(store, parsed.run);
+  if (parsed.stage === undefined && !soFar) await requireFinalModel(store, run);
+  const names = run.plan.stages
+    .filter(({ name, settings }) => name === BASE || settings.kind !== 'import')
+    .map(({ name }) => name);
+  if (parsed.stage !== undefined && !names.includes(parsed.stage)) {
+    throw new InputError(`The run ${parsed.run} has no stage "${parsed.stage}". ${suggestion(parsed.stage, names)}`);
+  }
+  for (const stage of parsed.stage === undefined ? names.toReversed() : [parsed.stage]) {
+    const model = (await stageState(store, { run: parsed.run, stage })).outcome?.output.model;
+    if (model) return { model, ref: modelRef(parsed.run, stage) };
+  }
+  throw new InputError(`${ref} has no model: the stage makes none, or has not finished.`);
+}

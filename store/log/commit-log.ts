@@ -1,0 +1,90 @@
+import { randomUUID } from 'node:crypto';
+import { InputError } from '../../core/errors.ts';
+import { type Envelope, FORMAT } from '../../core/runs/records.ts';
+import { sha256 } from '../../infra/files.ts';
+import { patiently } from '../patience.ts';
+import type { Store } from '../store.ts';
+
+export type Numbered<Body> = Body & Envelope & { number: number };
+
+const READS_AT_ONCE = 32;
+
+export function seal<Body>(body: Body): Body & Envelope {
+  return { format: FORMAT, nonce: randomUUID(), at: new Date().toISOString(), ...body };
+}
+
+/** Numbered, checksummed records, each written by put-if-absent. None is ever deleted: that would reopen its number. */
+export class CommitLog<Body> {
+  readonly #store: Store;
+  readonly #prefix: string;
+
+  constructor(store: Store, prefix: string) {
+    this.#store = store;
+    this.#prefix = `${prefix}log/`;
+  }
+
+  /** The highest number taken, or 0. */
+  async length(): Promise<number> {
+    const last = await this.#store.lastKey(this.#prefix);
+    return last ? Number(last.slice(this.#prefix.length)) : 0;
+  }
+
+  /** Undefined for a record that is missing or fails its checksum. */
+  async read(number: number): Promise<Numbered<Body> | undefined> {
+    const body = await this.#store.get(this.#key(number));
+    const [checksum, json] = Buffer.from(body ?? [])
+      .toString()
+      .split('\n');
+    if (json === undefined || sha256(json) !== checksum) return undefined;
+    const record: Body & Envelope = JSON.parse(json);
+    if (record.format > FORMAT) {
+      throw new InputError(
+        `${this.#key(number)} has format ${record.format}, from a newer Temper. Upgrade to read it.`,
+      );
+    }
+    return { ...record, number };
+  }
+
+  /** The sound records from `first` to `last`. */
+  async readRange(first: number, last: number): Promise<Numbered<Body>[]> {
+    const records: Numbered<Body>[] = [];
+    for (let start = first; start <= last; start += READS_AT_ONCE) {
+      const length = Math.min(READS_AT_ONCE, last - start + 1);
+      const batch = await Promise.all(Array.from({ length }, (_, i) => this.read(start + i)));
+      for (const record of batch) if (record) records.push(record);
+    }
+    return records;
+  }
+
+  async readAll(): Promise<Numbered<Body>[]> {
+    return this.readRange(1, await this.length());
+  }
+
+  /** Whether this record now holds that number. After a lost reply it may be there already: its nonce tells. */
+  put(number: number, record: Body & Envelope): Promise<boolean> {
+    const json = JSON.stringify(record);
+    const body = Buffer.from(`${sha256(json)}\n${json}\n`);
+    return patiently(async () => {
+      return (
+        (await this.#store.putIfAbsent(this.#key(number), body)) || (await this.read(number))?.nonce === record.nonce
+      );
+    });
+  }
+
+  /** Appends what `decide` makes of the log, and decides again whenever another writer comes first. */
+  async append(
+    decide: (records: Numbered<Body>[]) => Body | undefined | Promise<Body | undefined>,
+  ): Promise<Numbered<Body> | undefined> {
+    for (;;) {
+      const length = await this.length();
+      const body = await decide(await this.readRange(1, length));
+      if (body === undefined) return undefined;
+      const record = seal(body);
+      if (await this.put(length + 1, record)) return { ...record, number: length + 1 };
+    }
+  }
+
+  #key(number: number): string {
+    return this.#prefix + String(number).padStart(9, '0');
+  }
+}

@@ -1,0 +1,111 @@
+import { canonicalJson } from '../../core/json.ts';
+import type { LogState, StageAddress, StageRecord } from '../../core/runs/records.ts';
+import { stagePrefix } from '../keys.ts';
+import type { Store } from '../store.ts';
+import { CommitLog, type Numbered } from './commit-log.ts';
+
+const READ_BACK = 32;
+
+export const stageLog = (store: Store, address: StageAddress): CommitLog<StageRecord> =>
+  new CommitLog(store, stagePrefix(address));
+
+export function emptyState(): LogState {
+  return {
+    interruptions: 0,
+    idleDeaths: 0,
+    progressed: false,
+    claimsSinceCheckpoint: 0,
+    lastStep: 0,
+    lastLearned: 0,
+    latest: {},
+    steps: [],
+    parts: [],
+    checkpoints: [],
+    snapshots: {},
+    controls: [],
+    fingerprints: [],
+    pins: [],
+    retired: false,
+  };
+}
+
+function afterClaim(state: LogState, claim: Numbered<StageRecord> & { type: 'claim' }): Partial<LogState> {
+  const { number, epoch, cause, fingerprint } = claim;
+  const known = state.fingerprints.some((earlier) => canonicalJson(earlier) === canonicalJson(fingerprint));
+  const idle = !state.progressed && state.claim?.epoch[0] === epoch[0];
+  return {
+    claim: { number, epoch },
+    interruptions: state.interruptions + Number(state.claim !== undefined && cause !== 'planned'),
+    idleDeaths: idle ? state.idleDeaths + Number(cause === 'lost') : 0,
+    progressed: false,
+    claimsSinceCheckpoint: state.claimsSinceCheckpoint + 1,
+    fingerprints: fingerprint && !known ? [...state.fingerprints, fingerprint] : state.fingerprints,
+  };
+}
+
+function changesOf(state: LogState, record: Numbered<StageRecord>): Partial<LogState> {
+  switch (record.type) {
+    case 'claim':
+      return afterClaim(state, record);
+    case 'step': {
+      const { step, blob, learningRate, metrics } = record;
+      return {
+        lastStep: Math.max(state.lastStep, step),
+        latest: metrics,
+        steps: [...state.steps.filter((entry) => entry.step !== step), { step, blob, learningRate, metrics }],
+        parts: state.parts.filter((part) => part.step !== step),
+      };
+    }
+    case 'part':
+      return {
+        parts: [...state.parts, { keys: record.keys, blob: record.blob, saved: record.saved, step: record.step }],
+      };
+    case 'snapshot':
+      return { snapshots: { ...state.snapshots, [record.step]: record.blob } };
+    case 'checkpoint': {
+      const steps = record.before.steps.filter((entry) => entry.step > record.kept.at(-1)!.step);
+      return { ...record.before, progressed: true, checkpoints: record.kept, steps, claimsSinceCheckpoint: 0 };
+    }
+    case 'control':
+      return { controls: [...state.controls, record.control] };
+    case 'result':
+      return {
+        outcome: { output: record.output, warnings: record.warnings, cacheKey: record.cacheKey, from: record.from },
+      };
+    case 'pin':
+      return { pins: [...state.pins, record.holder] };
+    case 'retire':
+      return { retired: true };
+  }
+}
+
+export function applyRecord(state: LogState, record: Numbered<StageRecord>): LogState {
+  const next = { ...state, progressed: true, ...changesOf(state, record) };
+  const learned = record.learned?.at(-1);
+  if (!learned) return next;
+  return {
+    ...next,
+    lastLearned: Math.max(next.lastLearned, learned.step),
+    latest: { ...next.latest, ...learned.metrics },
+  };
+}
+
+/**
+ * Reads back only as far as the newest checkpoint, whose record sums up what came before. A damaged record counts as
+ * never written: its work is done again.
+ */
+export async function readLogState(log: CommitLog<StageRecord>): Promise<{ state: LogState; length: number }> {
+  const length = await log.length();
+  const tail: Numbered<StageRecord>[] = [];
+  for (let last = length; last >= 1; last -= READ_BACK) {
+    const records = await log.readRange(Math.max(1, last - READ_BACK + 1), last);
+    const checkpoint = records.findLastIndex((record) => record.type === 'checkpoint');
+    tail.unshift(...records.slice(Math.max(0, checkpoint)));
+    if (checkpoint >= 0) break;
+  }
+  return { state: tail.reduce(applyRecord, emptyState()), length };
+}
+
+export async function stageState(store: Store, address: StageAddress): Promise<LogState> {
+  return (await readLogState(stageLog(store, address))).state;
+}

@@ -1,0 +1,46 @@
+import { InputError } from '../../core/errors.ts';
+import type { Plan } from '../../core/runs/plan.ts';
+import type { RunRecord } from '../../core/runs/records.ts';
+import { runPrefix, unescapeName } from '../keys.ts';
+import type { Store } from '../store.ts';
+import { CommitLog, type Numbered } from './commit-log.ts';
+
+type Of<Type> = Numbered<RunRecord> & { type: Type };
+
+export interface RunState {
+  id: string;
+  plan: Plan;
+  /** One for each time that the run was started. The number of the last is the generation in force. */
+  opens: Of<'open'>[];
+  generation: number;
+  /** How that generation ended, if it has. */
+  close?: RunRecord & { type: 'close'; at?: string };
+  removed: boolean;
+}
+
+export const runLog = (store: Store, id: string): CommitLog<RunRecord> => new CommitLog(store, runPrefix(id));
+
+export function runStateOf(id: string, records: Numbered<RunRecord>[]): RunState | undefined {
+  const opens = records.filter((record) => record.type === 'open');
+  const plan = opens.findLast((open) => open.plan)?.plan;
+  if (plan === undefined) return undefined;
+  const generation = opens.at(-1)!.number;
+  const close = records.filter((record) => record.type === 'close').findLast((r) => r.generation === generation);
+  return { id, plan, opens, generation, close, removed: records.some((record) => record.type === 'remove') };
+}
+
+export async function findRun(store: Store, id: string): Promise<RunState | undefined> {
+  return runStateOf(id, await runLog(store, id).readAll());
+}
+
+export async function requireRun(store: Store, id: string): Promise<RunState> {
+  const run = await findRun(store, id);
+  if (run?.removed) throw new InputError(`The run ${id} has been removed.`);
+  if (run) return run;
+  throw new InputError(`There is no run "${id}" in ${store.location}. See temper list, and check --store.`);
+}
+
+/** Removed runs too: their logs stay. */
+export async function runIds(store: Store): Promise<string[]> {
+  return (await store.folders('runs/')).map(unescapeName);
+}

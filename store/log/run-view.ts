@@ -1,0 +1,135 @@
+/** A run as people look at it, from the store alone. */
+import type { AppliedControl } from '../../core/runs/controls.ts';
+import { BASE, declaredKind, type PlannedStage } from '../../core/runs/plan.ts';
+import type { Cause, Learned, LogState, StageAddress, StepEntry } from '../../core/runs/records.ts';
+import type { Ending, RunResult, StageResult } from '../../core/runs/result.ts';
+import { modelRef } from '../../core/runs/stored-model.ts';
+import { reportPrefix } from '../keys.ts';
+import type { Store } from '../store.ts';
+import { stageLog, stageState } from './log-state.ts';
+import { type RunState, requireRun } from './run-log.ts';
+
+const WINDOW = 1024;
+
+export interface StageView extends PlannedStage {
+  status: StageResult['status'] | 'started' | 'pending';
+  state: LogState;
+  /** Whose journal holds its steps: its own, unless it took another stage's result. */
+  journal: StageAddress;
+}
+
+export interface RunView extends RunState {
+  /** `unfinished`: running, paused or killed. The store cannot tell which. */
+  status: Ending | 'unfinished';
+  /** The recipe's stages and those that import models. */
+  stages: StageView[];
+}
+
+export interface Journal {
+  /** `metrics` holds what collecting and learning measured. */
+  steps: (StepEntry & Pick<Learned, 'advantages'> & { at: string })[];
+  /** Each attempt after the first, with the last step journalled before it. */
+  restarts: { step: number; cause: Cause; at: string }[];
+  controls: AppliedControl[];
+}
+
+export async function viewRun(store: Store, id: string): Promise<RunView> {
+  const run = await requireRun(store, id);
+  const skipped = run.opens.at(-1)!.sameAs !== undefined;
+  const stages = await Promise.all(
+    run.plan.stages.map(async (stage): Promise<StageView> => {
+      const address = { run: id, stage: stage.name };
+      const state = await stageState(store, address);
+      const waiting = state.claim ? 'started' : 'pending';
+      const status = state.outcome || skipped ? stageResultOf(id, stage, state).status : waiting;
+      return { ...stage, status, state, journal: state.outcome?.from ?? address };
+    }),
+  );
+  // The record has the report's path as it was, and the store may have moved since.
+  const inStore = run.close?.report.lastIndexOf(reportPrefix(id)) ?? -1;
+  const close =
+    inStore < 0 ? run.close : { ...run.close!, report: `${store.location}/${run.close!.report.slice(inStore)}` };
+  return { ...run, close, status: run.close?.ending ?? 'unfinished', stages };
+}
+
+/** A window at a time, since a long stage's records are far larger than what is kept of them. */
+async function* recordsOf(store: Store, address: StageAddress) {
+  const log = stageLog(store, address);
+  const length = await log.length();
+  for (let first = 1; first <= length; first += WINDOW)
+    yield* await log.readRange(first, Math.min(length, first + WINDOW - 1));
+}
+
+export async function readJournal(store: Store, address: StageAddress, { advantages = true } = {}): Promise<Journal> {
+  const steps = new Map<number, Journal['steps'][number]>();
+  const learned = new Map<number, Learned>();
+  const restarts: Journal['restarts'] = [];
+  const controls: AppliedControl[] = [];
+  let [claims, lastStep] = [0, 0];
+  for await (const record of recordsOf(store, address)) {
+    for (const entry of record.learned ?? [])
+      learned.set(entry.step, advantages ? entry : { ...entry, advantages: undefined });
+    if (record.type === 'claim' && claims++ > 0) restarts.push({ step: lastStep, cause: record.cause, at: record.at });
+    if (record.type === 'control') controls.push(record.control);
+    if (record.type !== 'step') continue;
+    const { step, blob, learningRate, metrics, at } = record;
+    steps.set(step, { step, blob, learningRate, metrics, at, advantages: undefined });
+    lastStep = Math.max(lastStep, step);
+  }
+  for (const entry of steps.values()) {
+    Object.assign(entry.metrics, learned.get(entry.step)?.metrics);
+    entry.advantages = learned.get(entry.step)?.advantages;
+  }
+  return { steps: [...steps.values()].sort((a, b) => a.step - b.step), restarts, controls };
+}
+
+/** The steps behind a stage's result, whichever run took them. */
+export async function finishedSteps(store: Store, address: StageAddress): Promise<StepEntry[]> {
+  const { outcome } = await stageState(store, address);
+  return (await readJournal(store, outcome?.from ?? address, { advantages: false })).steps;
+}
+
+/** A stage with no result counts as skipped, and so does one whose result says why it did nothing. */
+export function stageResultOf(
+  id: string,
+  { name, settings }: PlannedStage,
+  { outcome, interruptions }: LogState,
+): StageResult {
+  const { model, summary = {} } = outcome?.output ?? {};
+  return {
+    name,
+    kind: declaredKind(settings),
+    status: outcome && summary.skipped === undefined ? (outcome.from ? 'cached' : 'completed') : 'skipped',
+    interruptions,
+    model: model && { ref: modelRef(id, name), sha256: model.sha256 },
+    summary,
+  };
+}
+
+export function warningsOf(view: RunView): string[] {
+  const slow = view.stages.find(({ state }) => state.fingerprints.some(({ build }) => `${build}`.endsWith(' wasm')));
+  return view.stages.flatMap(({ name, state }) => {
+    const moved = state.fingerprints.length > 1;
+    const note = 'resumed on another engine build, device or CPU, so its bytes may differ from an undisturbed run';
+    const notes = moved ? [note] : [];
+    if (name === slow?.name) notes.push('ran on the WASM backend, which is the slow path. See temper doctor --install');
+    return [...(state.outcome?.warnings ?? []), ...notes].map((warning) => `${name}: ${warning}`);
+  });
+}
+
+export function resultOf(view: RunView, ending: { ending: Ending; report: string; error?: string }): RunResult {
+  const outputs = view.stages.flatMap((stage) => stage.state.outcome?.output ?? []);
+  const own = view.stages.filter((stage) => stage.settings.kind !== 'import');
+  const makers = [...view.stages.filter((stage) => stage.name === BASE), ...own];
+  return {
+    id: view.id,
+    status: ending.ending,
+    model: makers.map((stage) => stageResultOf(view.id, stage, stage.state).model).findLast(Boolean),
+    report: ending.report,
+    stages: own.map((stage) => stageResultOf(view.id, stage, stage.state)),
+    evaluations: outputs.flatMap((output) => output.evaluations ?? []),
+    comparisons: outputs.flatMap((output) => output.comparisons ?? []),
+    warnings: warningsOf(view),
+    error: ending.error,
+  };
+}

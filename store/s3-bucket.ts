@@ -1,0 +1,96 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { S3Client } from '@aws-sdk/client-s3';
+import { codeOf, InputError, messageOf, StoreUnavailableError } from '../core/errors.ts';
+
+const ATTEMPTS = 6;
+/** A time-out is slow to come, so it uses up more of the attempts. */
+const TIMEOUT_COST = 2;
+const FIRST_DELAY_MS = 50;
+
+const PASSING_ERRORS = /^(ConditionalRequestConflict|OperationAborted|RequestTime|IncompleteBody|QuotaExceeded)/;
+const CREDENTIAL_ERRORS = /^(CredentialsProviderError|ExpiredToken|InvalidToken|AuthorizationHeaderMalformed)/;
+const CERTIFICATE_ERRORS = /CERT|UNABLE_TO_VERIFY|^EPROTO$|^ERR_SSL_WRONG_VERSION/;
+
+export function statusOf(error: unknown): number | undefined {
+  return (error as { $metadata?: { httpStatusCode?: number } }).$metadata?.httpStatusCode;
+}
+
+export const nameOf = (error: unknown): string => (error as Error).name;
+
+/** For `.catch`: the given S3 errors become undefined. */
+export function ignoring(...names: string[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!names.includes(nameOf(error))) throw error;
+    return undefined;
+  };
+}
+
+/** A bucket, and the one policy for requests to it: what is tried again, and what each failure means to a run. */
+export class S3Bucket {
+  readonly name: string;
+  readonly #client: S3Client;
+  #hasAnswered = false;
+
+  /** The client must not retry by itself, or a write could land unknown to us. */
+  constructor(client: S3Client, name: string) {
+    this.#client = client;
+    this.name = name;
+  }
+
+  async request<T>(send: (client: S3Client) => Promise<T>, signal?: AbortSignal): Promise<T> {
+    for (let spent = 0; ; ) {
+      try {
+        const result = await send(this.#client);
+        this.#hasAnswered = true;
+        return result;
+      } catch (error) {
+        spent = await this.recover(error, spent, signal);
+      }
+    }
+  }
+
+  /** Throws unless the error may pass and attempts remain. Otherwise pauses, and returns the attempts now spent. */
+  async recover(error: unknown, spent: number, signal?: AbortSignal): Promise<number> {
+    signal?.throwIfAborted();
+    if (!this.#mayPass(error)) throw this.#explain(error);
+    const total = spent + (nameOf(error) === 'TimeoutError' && !codeOf(error) ? TIMEOUT_COST : 1);
+    if (total >= ATTEMPTS) {
+      const reason = messageOf(error) || codeOf(error) || nameOf(error);
+      throw new StoreUnavailableError(`s3://${this.name} is not available: ${reason}`, { cause: error });
+    }
+    await sleep(FIRST_DELAY_MS * 2 ** spent, undefined, { signal });
+    return total;
+  }
+
+  #mayPass(error: unknown): boolean {
+    // A source of credentials that has worked is having an outage.
+    if (nameOf(error) === 'CredentialsProviderError') return this.#hasAnswered;
+    if (CERTIFICATE_ERRORS.test(codeOf(error) ?? '')) return this.#hasAnswered;
+    if (PASSING_ERRORS.test(nameOf(error))) return true;
+    const status = statusOf(error);
+    // With no status there was no answer; with 200 it broke off.
+    if (status === undefined || status < 300) return !(error instanceof TypeError);
+    return status === 408 || status === 429 || (status >= 500 && status !== 501);
+  }
+
+  #explain(error: unknown): unknown {
+    const [name, status] = [nameOf(error), statusOf(error)];
+    const refusal = (message: string) => new InputError(message, { cause: error });
+    if (name === 'NoSuchBucket' || name === 'InvalidBucketName') {
+      return refusal(`There is no bucket s3://${this.name}. Create it, or check its name and AWS_ENDPOINT_URL.`);
+    }
+    if (status === 401 || status === 403 || CREDENTIAL_ERRORS.test(name)) {
+      return refusal(
+        `No access to s3://${this.name} (${name}: ${messageOf(error)}). Set AWS_ACCESS_KEY_ID and ` +
+          'AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, to credentials that may list, read, write and delete there.',
+      );
+    }
+    if (CERTIFICATE_ERRORS.test(codeOf(error) ?? '')) {
+      return refusal(
+        `No secure connection to s3://${this.name} (${messageOf(error)}). Check AWS_ENDPOINT_URL, and name a ` +
+          'private certificate authority in NODE_EXTRA_CA_CERTS.',
+      );
+    }
+    return error;
+  }
+}

@@ -1,0 +1,173 @@
+import type { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import {
+  DeleteObjectCommand,
+  ListMultipartUploadsCommand,
+  ListObjectsV2Command,
+  type ListObjectsV2CommandInput,
+  type ListObjectsV2CommandOutput,
+} from '@aws-sdk/client-s3';
+import { DamagedError, InputError } from '../core/errors.ts';
+import { sha256, sha256OfFile } from '../infra/files.ts';
+import { BlobCache } from './s3-blob-cache.ts';
+import { ignoring, S3Bucket, statusOf } from './s3-bucket.ts';
+import { createS3Client, parseS3Url } from './s3-client.ts';
+import { download, metadataOf } from './s3-download.ts';
+import { abortUpload, putIfAbsent, uploadFile } from './s3-upload.ts';
+import type { Store } from './store.ts';
+
+/** Stays in the store, so that each later check costs one refused write. */
+const CHECK_KEY = '.conditional-write-check';
+
+/** Some servers list the folders that they keep inside, even empty ones. */
+const objectsOf = (page: ListObjectsV2CommandOutput) => (page.Contents ?? []).filter(({ Key }) => !Key!.endsWith('/'));
+
+class S3Store implements Store {
+  readonly location: string;
+  readonly #bucket: S3Bucket;
+  /** Empty, or ending in `/`. */
+  readonly #root: string;
+  readonly #cache = new BlobCache();
+  #checked: Promise<void> | undefined;
+
+  constructor(bucket: S3Bucket, prefix: string) {
+    this.#bucket = bucket;
+    this.#root = prefix && `${prefix}/`;
+    this.location = `s3://${bucket.name}${prefix && `/${prefix}`}`;
+  }
+
+  async putIfAbsent(key: string, body: Uint8Array): Promise<boolean> {
+    await this.#ensureConditionalWrites();
+    return putIfAbsent(this.#bucket, this.#root + key, body, sha256(body));
+  }
+
+  async putFile(key: string, file: string, signal?: AbortSignal): Promise<void> {
+    await this.#ensureConditionalWrites();
+    const hash = await sha256OfFile(file, signal);
+    await uploadFile(this.#bucket, this.#root + key, file, hash, signal);
+    await this.#cache.offer(hash, file);
+  }
+
+  async get(key: string): Promise<Uint8Array | undefined> {
+    const content = await this.read(key);
+    return content && buffer(content);
+  }
+
+  read(key: string): Promise<Readable | undefined> {
+    return download(this.#bucket, this.#root + key);
+  }
+
+  async localFile(key: string, hash: string, signal?: AbortSignal): Promise<string> {
+    const damaged = (how: string) => new DamagedError(`${this.location}/${key} ${how}.`);
+    // A copy here must not hide that other workers would find the key gone or replaced.
+    if ((await metadataOf(this.#bucket, this.#root + key, signal))?.sha256 === hash) {
+      const cached = await this.#cache.find(hash, signal);
+      if (cached) return cached;
+    }
+    const content = await download(this.#bucket, this.#root + key, signal);
+    if (!content) throw damaged('is missing');
+    const file = await this.#cache.add(hash, content, signal).finally(() => content.destroy());
+    if (!file) throw damaged('does not match its checksum');
+    return file;
+  }
+
+  async list(prefix: string): Promise<{ key: string; size: number }[]> {
+    const entries: { key: string; size: number }[] = [];
+    for await (const page of this.#pages({ Prefix: this.#root + prefix })) {
+      entries.push(...objectsOf(page).map(({ Key, Size }) => ({ key: Key!.slice(this.#root.length), size: Size! })));
+    }
+    return entries.filter(({ key }) => key !== CHECK_KEY).sort((a, b) => (a.key < b.key ? -1 : 1));
+  }
+
+  async lastKey(prefix: string): Promise<string | undefined> {
+    return (await this.list(prefix)).at(-1)?.key;
+  }
+
+  async folders(prefix: string): Promise<string[]> {
+    const parent = this.#root + prefix;
+    const listed = new Set<string>();
+    for await (const page of this.#pages({ Prefix: parent, Delimiter: '/' })) {
+      for (const { Prefix } of page.CommonPrefixes ?? []) listed.add(Prefix!);
+    }
+    const names: string[] = [];
+    const queue = listed.values();
+    const lane = async (): Promise<void> => {
+      for (const folder of queue) if (await this.#hasKeys(folder)) names.push(folder.slice(parent.length, -1));
+    };
+    await Promise.all(Array.from({ length: 16 }, lane));
+    return names.sort();
+  }
+
+  async delete(key: string): Promise<void> {
+    const input = { Bucket: this.#bucket.name, Key: this.#root + key };
+    await this.#bucket.request((client) => client.send(new DeleteObjectCommand(input))).catch(ignoring('NoSuchKey'));
+  }
+
+  async unfinished(prefix: string): Promise<{ key: string; discard(): Promise<void> }[]> {
+    const Bucket = this.#bucket.name;
+    const writes: { key: string; discard(): Promise<void> }[] = [];
+    for (let marker: object | undefined = {}; marker; ) {
+      const command: ListMultipartUploadsCommand = new ListMultipartUploadsCommand({
+        Bucket,
+        Prefix: this.#root + prefix,
+        ...marker,
+      });
+      const page = await this.#bucket.request((client) => client.send(command));
+      for (const { Key = '', UploadId } of page.Uploads ?? []) {
+        const discard = () => abortUpload(this.#bucket, { Bucket, Key, UploadId });
+        writes.push({ key: Key.slice(this.#root.length), discard });
+      }
+      marker = page.IsTruncated
+        ? { KeyMarker: page.NextKeyMarker, UploadIdMarker: page.NextUploadIdMarker }
+        : undefined;
+    }
+    return writes;
+  }
+
+  async *#pages(query: Omit<ListObjectsV2CommandInput, 'Bucket'>): AsyncGenerator<ListObjectsV2CommandOutput> {
+    let ContinuationToken: string | undefined;
+    do {
+      const input = { ...query, Bucket: this.#bucket.name, ContinuationToken };
+      const page = await this.#bucket.request((client) => client.send(new ListObjectsV2Command(input)));
+      yield page;
+      ContinuationToken = page.IsTruncated ? page.NextContinuationToken : undefined;
+    } while (ContinuationToken);
+  }
+
+  async #hasKeys(Prefix: string): Promise<boolean> {
+    for await (const page of this.#pages({ Prefix, MaxKeys: 10 })) if (objectsOf(page).length > 0) return true;
+    return false;
+  }
+
+  #ensureConditionalWrites(): Promise<void> {
+    this.#checked ??= this.#checkConditionalWrites().catch((error) => {
+      this.#checked = undefined;
+      throw error;
+    });
+    return this.#checked;
+  }
+
+  async #checkConditionalWrites(): Promise<void> {
+    const body = Buffer.from('Temper writes this key again to see that the server refuses.\n');
+    const write = () => putIfAbsent(this.#bucket, this.#root + CHECK_KEY, body, sha256(body));
+    try {
+      if (!(await write()) || !(await write())) return;
+    } catch (error) {
+      if (statusOf(error) !== 501) throw error;
+    }
+    throw new InputError(
+      `The server of ${this.location} does not honour conditional writes (If-None-Match), so two workers could ` +
+        "overwrite each other's records. Use a server that does, or a folder.",
+    );
+  }
+}
+
+/** Makes no request, so a worker can start during an outage. */
+export async function openS3Store(url: string): Promise<Store> {
+  const { bucket, key } = parseS3Url(url);
+  const parts = key.split('/').filter(Boolean);
+  if (parts.some((part) => part === '.' || part === '..')) {
+    throw new InputError(`${url} has . or .. in it, which S3 servers read differently. Write the prefix in full.`);
+  }
+  return new S3Store(new S3Bucket(await createS3Client({ maxAttempts: 1 }), bucket), parts.join('/'));
+}

@@ -1,0 +1,154 @@
+import { randomUUID } from 'node:crypto';
+import { type FileHandle, open } from 'node:fs/promises';
+import {
+  AbortMultipartUploadCommand,
+  type CompletedPart,
+  CompleteMultipartUploadCommand,
+  CreateMultipartUploadCommand,
+  PutObjectCommand,
+  UploadPartCommand,
+} from '@aws-sdk/client-s3';
+import { StoreUnavailableError } from '../core/errors.ts';
+import { ignoring, nameOf, type S3Bucket, statusOf } from './s3-bucket.ts';
+import { metadataOf } from './s3-download.ts';
+
+// The SDK's own uploader cannot cancel a request in flight, nor tell that a completion whose reply was lost has landed.
+const PART_BYTES = 8 * 2 ** 20;
+const MAX_PARTS = 10_000;
+const PARTS_AT_ONCE = 4;
+
+interface Upload {
+  Bucket: string;
+  Key: string;
+  UploadId: string | undefined;
+}
+
+/** False if another write holds the key. A retry that meets its own earlier attempt knows it by the nonce. */
+export async function putIfAbsent(
+  bucket: S3Bucket,
+  Key: string,
+  Body: Uint8Array,
+  sha256: string,
+  abortSignal?: AbortSignal,
+): Promise<boolean> {
+  const Metadata = { sha256, nonce: randomUUID() };
+  const input = { Bucket: bucket.name, Key, Body, Metadata, IfNoneMatch: '*' };
+  let attempts = 0;
+  try {
+    await bucket.request((client) => {
+      attempts++;
+      return client.send(new PutObjectCommand(input), { abortSignal });
+    }, abortSignal);
+    return true;
+  } catch (error) {
+    if (statusOf(error) !== 412) throw error;
+    return attempts > 1 && (await metadataOf(bucket, Key, abortSignal))?.nonce === Metadata.nonce;
+  }
+}
+
+export async function abortUpload(bucket: S3Bucket, upload: Upload): Promise<void> {
+  await bucket
+    .request((client) => client.send(new AbortMultipartUploadCommand(upload)))
+    .catch(ignoring('NoSuchUpload'));
+}
+
+async function readRange(file: FileHandle, start: number, length: number): Promise<Buffer> {
+  const buffer = Buffer.allocUnsafe(length);
+  for (let filled = 0; filled < length; ) {
+    const { bytesRead } = await file.read(buffer, filled, length - filled, start + filled);
+    if (bytesRead === 0) throw new Error('A file shrank while it was being uploaded.');
+    filled += bytesRead;
+  }
+  return buffer;
+}
+
+async function uploadParts(
+  bucket: S3Bucket,
+  upload: Upload,
+  file: FileHandle,
+  signal?: AbortSignal,
+): Promise<CompletedPart[]> {
+  const { size } = await file.stat();
+  const partBytes = Math.max(PART_BYTES, Math.ceil(size / MAX_PARTS));
+  const failed = new AbortController();
+  const abortSignal = signal ? AbortSignal.any([signal, failed.signal]) : failed.signal;
+  const parts: CompletedPart[] = [];
+  let taken = 0;
+  async function lane(): Promise<void> {
+    while (taken * partBytes < size) {
+      const start = taken * partBytes;
+      const PartNumber = ++taken;
+      const input = { ...upload, PartNumber, Body: await readRange(file, start, Math.min(partBytes, size - start)) };
+      const { ETag } = await bucket.request(
+        (client) => client.send(new UploadPartCommand(input), { abortSignal }),
+        abortSignal,
+      );
+      parts[PartNumber - 1] = { PartNumber, ETag };
+    }
+  }
+  await Promise.all(Array.from({ length: PARTS_AT_ONCE }, () => lane().catch((error) => failed.abort(error))));
+  abortSignal.throwIfAborted();
+  return parts;
+}
+
+/** False if the key existed or the upload is gone. Either may be the work of our own attempt whose reply was lost. */
+async function putInParts(
+  bucket: S3Bucket,
+  Key: string,
+  file: FileHandle,
+  sha256: string,
+  abortSignal?: AbortSignal,
+): Promise<boolean> {
+  const target = { Bucket: bucket.name, Key };
+  const { UploadId } = await bucket.request(
+    (client) => client.send(new CreateMultipartUploadCommand({ ...target, Metadata: { sha256 } }), { abortSignal }),
+    abortSignal,
+  );
+  const upload = { ...target, UploadId };
+  try {
+    const Parts = await uploadParts(bucket, upload, file, abortSignal);
+    const input = { ...upload, MultipartUpload: { Parts }, IfNoneMatch: '*' };
+    await bucket.request(
+      (client) => client.send(new CompleteMultipartUploadCommand(input), { abortSignal }),
+      abortSignal,
+    );
+    return true;
+  } catch (error) {
+    // Whatever cannot be tidied now is found later by `unfinished`.
+    if (!(error instanceof StoreUnavailableError)) await tidy(bucket, upload);
+    if (statusOf(error) === 412 || nameOf(error) === 'NoSuchUpload') return false;
+    throw error;
+  }
+}
+
+async function tidy(bucket: S3Bucket, upload: Upload): Promise<void> {
+  const abortSignal = AbortSignal.timeout(2000);
+  await bucket
+    .request((client) => client.send(new AbortMultipartUploadCommand(upload), { abortSignal }), abortSignal)
+    .catch(() => {});
+}
+
+/** Succeeds if the key ends up holding this content, whether by this call or an earlier one. */
+export async function uploadFile(
+  bucket: S3Bucket,
+  Key: string,
+  path: string,
+  sha256: string,
+  signal?: AbortSignal,
+): Promise<void> {
+  const file = await open(path);
+  try {
+    const written =
+      (await file.stat()).size > PART_BYTES
+        ? await putInParts(bucket, Key, file, sha256, signal)
+        : await putIfAbsent(bucket, Key, await file.readFile(), sha256, signal);
+    if (written) return;
+  } finally {
+    await file.close();
+  }
+  const stored = await metadataOf(bucket, Key, signal);
+  if (stored?.sha256 === sha256) return;
+  throw new Error(
+    `s3://${bucket.name}/${Key} ${stored ? 'exists already' : 'was discarded while it was being written'}.`,
+  );
+}

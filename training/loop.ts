@@ -1,0 +1,99 @@
+import { stopwatch } from '../attempts/pace.ts';
+import { StopRequest } from '../core/errors.ts';
+import type { Group } from '../core/interfaces/trajectory.ts';
+import type { Learned, Metrics } from '../core/runs/records.ts';
+import type { MethodStates } from '../methods/compose.ts';
+import type { Versions } from './async/versions.ts';
+import type { Checkpointer } from './checkpointer.ts';
+import type { Health } from './health.ts';
+import type { Journal } from './journal.ts';
+
+/** With the weights and the optimizer, this is all that a checkpoint holds. It is JSON. */
+export interface LoopState {
+  /** Steps taken. */
+  step: number;
+  methods: MethodStates;
+  rateScale: number;
+  health: Health;
+  /** Why a method ended the stage. */
+  stopped?: string;
+  /** The steps whose weights the methods may still ask for. Absent if they have never wanted any. */
+  kept?: number[];
+  /** What the methods measured before the first step. */
+  atStart?: Metrics;
+  /** The step whose weights the stage leaves, if a method has chosen one. */
+  best?: number;
+}
+
+export interface Collected {
+  groups: Group[];
+  learningRate: number;
+  metrics: Metrics;
+}
+
+/** The two halves of a step. */
+export interface Trainer {
+  /** Before the first step. */
+  start(state: LoopState): Promise<LoopState>;
+  /** May sample and verify, and changes nothing. */
+  collect(step: number, state: LoopState): Promise<Collected>;
+  /** Alone changes the weights, and is all that a replay runs. It calls `beforeUpdate` ahead of each change. */
+  learn(
+    collected: Collected,
+    state: LoopState,
+    beforeUpdate: () => void,
+  ): Promise<{ state: LoopState; learned: Learned }>;
+}
+
+export interface Loop {
+  steps: number;
+  trainer: Trainer;
+  journal: Journal;
+  checkpointer: Checkpointer;
+  versions: Versions;
+  signal: AbortSignal;
+  onStep(state: LoopState, metrics: Metrics, replayed: boolean): void;
+}
+
+/** The one training loop, for distillation and RL alike. It goes on from `start`, replaying what the journal holds. */
+export async function train(
+  { steps, trainer, journal, checkpointer, versions, signal, onStep }: Loop,
+  start: LoopState,
+): Promise<LoopState> {
+  let state = start;
+  let weightsMatchState = true;
+  try {
+    if (state.step === 0) {
+      state = await trainer.start(state);
+      if (state.stopped === undefined) await checkpointer.snapshot(state, signal);
+    }
+    await versions.add(state);
+    while (state.step < steps && state.stopped === undefined) {
+      signal.throwIfAborted();
+      const step = state.step + 1;
+      const replayed = journal.has(step);
+      if (!replayed) await journal.takeControls(step);
+      if (journal.isFinishedBefore(step)) break;
+
+      const collected = await journal.step(step, () => trainer.collect(step, state));
+      const elapsed = stopwatch();
+      const { state: next, learned } = await trainer.learn(collected, state, () => {
+        weightsMatchState = false;
+      });
+      await versions.add(next);
+      state = next;
+      weightsMatchState = true;
+
+      journal.learned({ ...learned, metrics: { ...learned.metrics, learnSeconds: elapsed() } });
+      onStep(state, { ...collected.metrics, ...learned.metrics }, replayed);
+      await checkpointer.afterStep(state, elapsed());
+    }
+    await checkpointer.settle();
+    return state;
+  } catch (error) {
+    if (signal.reason instanceof StopRequest && weightsMatchState)
+      await checkpointer.beforeStopping(state, signal.reason.deadline);
+    await checkpointer.settle().catch(() => {});
+    throw error;
+  }
+}

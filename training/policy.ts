@@ -1,0 +1,61 @@
+/** The model that a training stage starts from, and the one that it leaves. */
+import { join } from 'node:path';
+import type { Attempt, Workspace } from '../attempts/attempt.ts';
+import { storedModel } from '../attempts/models.ts';
+import type { OpenOptions } from '../core/interfaces/engine.ts';
+import { seedOf } from '../core/random.ts';
+import type { BlobRef } from '../core/runs/blob.ts';
+import { chatFor, sourcesOf, type TrainingSettings } from '../core/runs/plan.ts';
+import {
+  ADAPTER_CONFIG_FILE,
+  ADAPTER_FILE,
+  type StoredModel,
+  WEIGHTS_FILE,
+  withoutWeights,
+} from '../core/runs/stored-model.ts';
+import { adapterConfig } from '../models/adapter.ts';
+import { mergeAdapter } from '../models/merge-adapter.ts';
+import type { Outline } from '../models/outline.ts';
+
+export const POLICY = 'policy';
+
+type Lora = NonNullable<OpenOptions['train']>['lora'];
+
+export function loraOf({ plan: { recipe }, stage }: Workspace): Lora {
+  if (!recipe.lora) return undefined;
+  const { rank, alpha = 2 * rank, targets } = recipe.lora;
+  return { rank, alpha, targets, seed: seedOf(stage.eras?.[0]?.seed ?? recipe.seed, stage.name, 'lora') };
+}
+
+/** A stage merges the adapter that it is given and starts a fresh one, so its reference is the adapter turned off. */
+export async function startingModel(attempt: Attempt): Promise<StoredModel> {
+  const { claim, parts, signal } = attempt;
+  const given = attempt.inputs[attempt.stage.models.start!]!.model!;
+  if (!(ADAPTER_FILE in given.files)) return given;
+  const merged = await parts.once('merged start', async () => {
+    attempt.progress({ doing: 'merging the adapter' });
+    const file = join(attempt.scratch, 'merged');
+    await mergeAdapter(await attempt.models.folder(given.files), file, signal);
+    return claim.saveFile('start.safetensors', file, signal);
+  });
+  await parts.commit();
+  return storedModel({ ...withoutWeights(given.files), [WEIGHTS_FILE]: merged }, given);
+}
+
+export async function trainedModel(
+  attempt: Attempt<TrainingSettings>,
+  start: StoredModel,
+  architecture: Outline,
+  weights: BlobRef,
+): Promise<StoredModel> {
+  const { plan, stage, claim } = attempt;
+  const like = { ...start, chat: chatFor(plan, stage.settings, sourcesOf(plan, stage.settings.data)[0]) };
+  const lora = loraOf(attempt);
+  if (!lora) return storedModel({ ...withoutWeights(start.files), [WEIGHTS_FILE]: weights }, like);
+  const config = Buffer.from(`${JSON.stringify(adapterConfig(architecture, lora), null, 2)}\n`);
+  const adapter = {
+    [ADAPTER_FILE]: weights,
+    [ADAPTER_CONFIG_FILE]: await claim.saveBytes(ADAPTER_CONFIG_FILE, config),
+  };
+  return storedModel({ ...start.files, ...adapter }, like);
+}

@@ -3,19 +3,10 @@ import type { Fingerprint } from '../core/interfaces/engine.ts';
 import { toolUses } from '../core/interfaces/tool.ts';
 import { verifierUses } from '../core/interfaces/verifier.ts';
 import { canonicalJson } from '../core/json.ts';
-import {
-  engineOf,
-  isTraining,
-  type ModelOrigin,
-  type Plan,
-  type PlannedStage,
-  type StageSettings,
-  sourcesOf,
-  usesEngine,
-} from '../core/runs/plan.ts';
+import { engineOf, isTraining, type ModelOrigin, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
 import type { Outcome, StageAddress, StageOutput, StepEntry } from '../core/runs/records.ts';
-import { type CurateStep, curateSteps } from '../datasets/curation/settings.ts';
 import { sha256 } from '../infra/files.ts';
+import { stageKind, usesEngine } from '../stages/registry.ts';
 import { areIntact, blobsIn } from '../store/blobs.ts';
 import { cachePrefix, parseCacheEntry } from '../store/keys.ts';
 import { stageState } from '../store/log/log-state.ts';
@@ -48,21 +39,6 @@ function dataContent(plan: Plan, name: string, kept: unknown): unknown {
   return { sources, kept };
 }
 
-const SEEDLESS_STEPS: CurateStep['name'][] = [
-  'duplicates',
-  'conflicts',
-  'near-duplicates',
-  'decontaminate',
-  'length',
-  'unverifiable',
-  'verifier-audit',
-];
-
-function drawsAtRandom(settings: StageSettings): boolean {
-  if (settings.kind === 'curate') return curateSteps(settings).some(({ name }) => !SEEDLESS_STEPS.includes(name));
-  return settings.kind !== 'merge' || settings.method === 'dare';
-}
-
 /** What stands in a key for the work of earlier stages, and for the engine. */
 interface Upstream {
   model(maker: string): unknown[];
@@ -91,7 +67,7 @@ function keyOf(
   const inputs = { from: undefined, teacher, teacherBase: undefined };
   const ownSettings = { ...settings, ...inputs, taskQueue: undefined, shardBatches: undefined };
   // A stage that draws nothing is filed under the default seed, where runs of every seed find it.
-  const seed = drawsAtRandom(settings) ? plan.recipe.seed : 1;
+  const seed = (stageKind(settings.kind).usesSeed?.(settings) ?? true) ? plan.recipe.seed : 1;
   const all = [name, ownSettings, seed, chat, isTraining(settings) && lora, read, tasks, plugins];
   const asked = Object.entries(endpoints).map(([endpoint, { id }]) => [endpoint, id]);
   return sha256(canonicalJson(contentOf([...all, upstream.engine, ...upstream.rollouts, ...asked])));
@@ -108,7 +84,7 @@ export function cacheKeyOf(
   rollouts: readonly StepEntry[],
 ): string | undefined {
   const { settings } = stage;
-  if (stage.changed || stage.fork || settings.kind === 'promote') return undefined;
+  if (stage.changed || stage.fork || stageKind(settings.kind).hasSideEffects) return undefined;
   if (settings.kind === 'import' && 'stored' in settings.origin) return undefined;
   if (!asksOnlyVouched(stage)) return undefined;
   const key = keyOf(plan, stage, {
@@ -137,7 +113,7 @@ export function plannedKeys(plan: Plan, run: string): Record<string, string> {
       model: (maker) => [keys.get(maker)],
       kept: (curator) => keys.get(curator),
       engine: usesEngine(settings) && engineOf(plan, settings),
-      rollouts: settings.kind === 'distill' && settings.rollouts ? [keys.get(settings.rollouts)] : [],
+      rollouts: 'rollouts' in settings && settings.rollouts ? [keys.get(settings.rollouts)] : [],
     });
     keys.set(stage.name, asksOnlyVouched(stage) ? key : sha256(`${run} ${key}`));
   }

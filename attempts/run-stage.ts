@@ -1,9 +1,11 @@
 import { FatalError, FencedError } from '../core/errors.ts';
-import type { Plan, PlannedStage, StageSettings } from '../core/runs/plan.ts';
-import type { Outcome, StageOutput } from '../core/runs/records.ts';
+import type { Plan, PlannedStage } from '../core/runs/plan.ts';
+import type { Outcome } from '../core/runs/records.ts';
 import type { StageEnd, StageJob } from '../core/temporal/job.ts';
 import { otherEngines } from '../sampling/shards/engines.ts';
 import { Shards } from '../sampling/shards/shards.ts';
+import type { Waiting } from '../stages/kind.ts';
+import { stageKind } from '../stages/registry.ts';
 import { blobsIn } from '../store/blobs.ts';
 import { cacheEntry } from '../store/keys.ts';
 import { Claim } from '../store/log/claim.ts';
@@ -20,27 +22,11 @@ import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './work
 
 export type { StageHost };
 
-type Waiting = Exclude<StageEnd, { kind: 'done' }>;
-
-// Loaded on demand, since a process runs one stage and its start-up counts in every hand-over.
-const runners: {
-  [Settings in StageSettings as Settings['kind']]: (attempt: Attempt<Settings>) => Promise<StageOutput | Waiting>;
-} = {
-  import: async (attempt) => (await import('../stages/import/run.ts')).importModel(attempt),
-  curate: async (attempt) => (await import('../stages/curate/run.ts')).curateAttempt(attempt),
-  distill: async (attempt) => (await import('../training/stage.ts')).trainingStage(attempt),
-  rl: async (attempt) => (await import('../training/stage.ts')).trainingStage(attempt),
-  extrapolate: async (attempt) => (await import('../stages/extrapolate/run.ts')).extrapolate(attempt),
-  merge: async (attempt) => (await import('../stages/merge/run.ts')).merge(attempt),
-  evaluate: async (attempt) => (await import('../stages/evaluate/run.ts')).evaluate(attempt),
-  promote: async (attempt) => (await import('../stages/promote/run.ts')).promote(attempt),
-};
-
 async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Waiting> {
   try {
     await checkTokenIds(attempt);
-    const run = runners[attempt.stage.settings.kind];
-    const ended = (await attempt.shards.unlessSuspended(() => run(attempt as Attempt<never>)))?.result;
+    const { run } = stageKind(attempt.stage.settings.kind);
+    const ended = (await attempt.shards.unlessSuspended(() => run(attempt)))?.result;
     if (ended && !('kind' in ended)) return { output: ended, warnings };
     await attempt.parts.commit();
     return ended ?? (await attempt.shards.order());
@@ -98,7 +84,7 @@ async function attemptStage(
   }
   await refuseChangedPlugins(stage, job.run, host.plugins);
   const inputs = await readInputs(store, job.run, stage);
-  const rollouts = stage.settings.kind === 'distill' ? stage.settings.rollouts : undefined;
+  const rollouts = 'rollouts' in stage.settings ? stage.settings.rollouts : undefined;
   const journal = rollouts === undefined ? [] : await finishedSteps(store, { run: job.run, stage: rollouts });
   const cacheKey = cacheKeyOf(plan, stage, inputs, fingerprint, journal);
   const isPlain = (): boolean => claim.state.controls.length === 0 && claim.state.fingerprints.length <= 1;

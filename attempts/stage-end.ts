@@ -1,6 +1,7 @@
 import { SupersededError } from '../core/errors.ts';
 import type { Plan } from '../core/runs/plan.ts';
 import type { StageEnd, StageJob } from '../core/temporal/job.ts';
+import { describeStage } from '../stages/registry.ts';
 import { stageState } from '../store/log/log-state.ts';
 import { requireRun } from '../store/log/run-log.ts';
 import { stageResultOf } from '../store/log/run-view.ts';
@@ -20,6 +21,7 @@ export async function stageEnd(store: Store, plan: Plan, { run, stage }: StageJo
   return {
     kind: 'done',
     result,
+    account: describeStage(result),
     evaluations: state.outcome.output.evaluations ?? [],
     warnings: state.outcome.warnings,
   };

@@ -1,5 +1,6 @@
-import { engineOf, usesEngine } from '../core/runs/plan.ts';
+import { engineOf } from '../core/runs/plan.ts';
 import type { StoredModel } from '../core/runs/stored-model.ts';
+import { usesEngine } from '../stages/registry.ts';
 import type { Workspace } from './attempt.ts';
 
 const SAMPLED_TASKS = 100;

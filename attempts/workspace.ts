@@ -1,11 +1,12 @@
 import { setMaxListeners } from 'node:events';
 import { FatalError } from '../core/errors.ts';
 import type { Engine, Fingerprint } from '../core/interfaces/engine.ts';
-import { engineOf, type Plan, type PlannedStage, usesEngine } from '../core/runs/plan.ts';
+import { engineOf, type Plan, type PlannedStage } from '../core/runs/plan.ts';
 import type { Progress } from '../core/runs/progress.ts';
 import type { StageOutput } from '../core/runs/records.ts';
 import { createEngine, engineFingerprint } from '../engines/launch.ts';
 import type { EndpointConfigs } from '../infra/endpoints/config.ts';
+import { usesEngine } from '../stages/registry.ts';
 import { stageState } from '../store/log/log-state.ts';
 import { ModelLinks } from '../store/model-links.ts';
 import type { Store } from '../store/store.ts';

@@ -1,4 +1,5 @@
 /** Tests papers' claims on a toy task, over several seeds. `--store` keeps the runs, so that it can be resumed. */
+
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -6,9 +7,10 @@ import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
 import { connect } from '../client/index.ts';
 import { InputError } from '../core/errors.ts';
-import type { ExtrapolateSummary, Interval, RunResult } from '../core/runs/result.ts';
+import type { Interval, RunResult } from '../core/runs/result.ts';
 import { formatDifference, formatScore } from '../core/runs/scores.ts';
 import { mean, standardError, sum } from '../core/statistics.ts';
+import type { ExtrapolateSummary } from '../stages/extrapolate/run.ts';
 import { readJournal, viewRun } from '../store/log/run-view.ts';
 import { openStore } from '../store/open-store.ts';
 import type { Store } from '../store/store.ts';

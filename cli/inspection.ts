@@ -1,10 +1,11 @@
 /** What `list`, `status` and `watch` do. They need only the store. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describeStage } from '../core/describe.ts';
 import { InputError } from '../core/errors.ts';
 import { isTraining } from '../core/runs/plan.ts';
 import { describeProgress } from '../core/runs/progress.ts';
 import { minuteOf } from '../report/figures.ts';
+import { describeStage } from '../stages/registry.ts';
 import { withDamageShown } from '../store/log/damage.ts';
 import { findRun, runIds } from '../store/log/run-log.ts';
 import { type RunView, resultOf, type StageView, stageResultOf, viewRun } from '../store/log/run-view.ts';

@@ -1,6 +1,6 @@
-import { describeStage } from '../core/describe.ts';
 import type { Evaluation, PromoteSummary, RunResult, StageResult } from '../core/runs/result.ts';
 import { formatDifference, formatScore, TRAINED_ON } from '../core/runs/scores.ts';
+import { describeStage } from '../stages/registry.ts';
 import { table } from './table.ts';
 
 type Shown = Omit<StageResult, 'status'> & { status: string; account?: string };

@@ -1,13 +1,15 @@
 /** What `run`, `retry` and `fork` do. */
+
 import { RunFailedError } from '../client/errors.ts';
 import { seriesOf } from '../client/run-id.ts';
 import { type Submission, submissionOf } from '../client/submission.ts';
 import { InputError } from '../core/errors.ts';
-import { parseRecipe, type Recipe } from '../core/recipe/recipe.ts';
+import type { Recipe } from '../core/recipe/recipe.ts';
 import { FAILURES } from '../core/runs/failures.ts';
 import type { RunResult } from '../core/runs/result.ts';
 import { suggestion } from '../core/text/suggestion.ts';
 import { namedRecipes, prefixesOf, type RawRecipe, withOverrides } from '../infra/recipe-files.ts';
+import { parseRecipe } from '../planning/parse-recipe.ts';
 import { planAfterStoreMove } from '../store/log/moves.ts';
 import { findRun, requireRun } from '../store/log/run-log.ts';
 import { openStore } from '../store/open-store.ts';

@@ -1,6 +1,8 @@
 /** The SDK. Importing it loads neither TensorFlow nor the worker. */
+
 import type { Plugin } from '../core/interfaces/plugin.ts';
-import { parseRecipe, type RecipeInput } from '../core/recipe/recipe.ts';
+import type { RecipeInput } from '../core/recipe/recipe.ts';
+import { parseRecipe } from '../planning/parse-recipe.ts';
 
 /** For the `options` of a plug-in's verifiers, environments and methods. */
 export { z } from 'zod';

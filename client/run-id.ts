@@ -1,14 +1,16 @@
 /** The id of a run or a sweep that was given none. It stands for the recipe and for the content of its local files. */
+
 import { isAbsolute } from 'node:path';
 import { InputError } from '../core/errors.ts';
 import { canonicalJson } from '../core/json.ts';
 import { locationsOf } from '../core/recipe/locations.ts';
 import { applyOverrides } from '../core/recipe/overrides.ts';
-import { parseRecipe, withDefaultsOf } from '../core/recipe/recipe.ts';
+import { withDefaultsOf } from '../core/recipe/recipe.ts';
 import type { SweepSpec } from '../core/recipe/sweep.ts';
 import { settingsOf } from '../core/recipe/sweep.ts';
 import type { Plan } from '../core/runs/plan.ts';
 import type { RawRecipe } from '../infra/recipe-files.ts';
+import { parseRecipe } from '../planning/parse-recipe.ts';
 import { differOnlyInPaths } from '../store/log/moves.ts';
 import { findRun, type RunState, runIds } from '../store/log/run-log.ts';
 import type { Store } from '../store/store.ts';

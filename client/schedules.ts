@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Client, ScheduleAlreadyRunning, ScheduleNotFoundError, ScheduleOverlapPolicy } from '@temporalio/client';
 import { InputError, messageOf } from '../core/errors.ts';
 import type { Overrides } from '../core/recipe/overrides.ts';
-import { parseRecipe } from '../core/recipe/recipe.ts';
 import { INPUT_FORMAT } from '../core/temporal/workflow-input.ts';
+import { parseRecipe } from '../planning/parse-recipe.ts';
 import { type RecipeSource, submissionOf } from './submission.ts';
 
 export interface ScheduleOptions {

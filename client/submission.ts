@@ -3,7 +3,7 @@
 import { InputError } from '../core/errors.ts';
 import { canonicalJson } from '../core/json.ts';
 import type { Overrides } from '../core/recipe/overrides.ts';
-import { parseRecipe, type RecipeInput } from '../core/recipe/recipe.ts';
+import type { RecipeInput } from '../core/recipe/recipe.ts';
 import { sha256 } from '../infra/files.ts';
 import {
   isFile,
@@ -13,6 +13,7 @@ import {
   withAbsolutePaths,
   withOverrides,
 } from '../infra/recipe-files.ts';
+import { parseRecipe } from '../planning/parse-recipe.ts';
 
 /** A recipe object, a file, or the name of a shipped or registered recipe. */
 export type RecipeSource = RecipeInput | string;

@@ -1,11 +1,13 @@
 /** From what a user asks of a sweep to what the workflow is sent. */
+
 import { InputError, messageOf } from '../core/errors.ts';
 import { locationsOf } from '../core/recipe/locations.ts';
 import { applyOverrides } from '../core/recipe/overrides.ts';
-import { parseRecipe, type Recipe } from '../core/recipe/recipe.ts';
+import type { Recipe } from '../core/recipe/recipe.ts';
 import { explainIssues } from '../core/recipe/schema-issues.ts';
 import { describeSetting, type Grid, type SweepSpec, settingsOf, sweepInputSchema } from '../core/recipe/sweep.ts';
 import { type RawRecipe, withAbsolutePaths, withOverrides } from '../infra/recipe-files.ts';
+import { parseRecipe } from '../planning/parse-recipe.ts';
 import { defaultId, type RecipeSource, submissionOf } from './submission.ts';
 import type { ConnectOptions, StartOptions } from './temper.ts';
 

@@ -1,6 +1,5 @@
 /** Several models of one lineage made into one, tensor by tensor. None is ever held whole. */
 import { seedOf, uniformAt } from '../core/random.ts';
-import type { MergeMethod } from '../core/recipe/stage-spec.ts';
 import { sum } from '../core/statistics.ts';
 import { type CheckpointSet, openCheckpointSet } from './checkpoint-set.ts';
 import { readChunks } from './chunks.ts';
@@ -9,7 +8,7 @@ import { sizeOf, type TensorSource, writeSafetensors } from './safetensors.ts';
 import { type Cut, cutsFor, trim } from './trim.ts';
 
 export interface Merge {
-  method: MergeMethod;
+  method: 'linear' | 'ties' | 'dare';
   /** The model that the changes are measured from. Any of the folders may hold an adapter. */
   base: string;
   models: string[];

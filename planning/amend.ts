@@ -1,7 +1,6 @@
 import { InputError } from '../core/errors.ts';
 import { type Change, describeChange } from '../core/json.ts';
 import { applyOverrides, type Overrides } from '../core/recipe/overrides.ts';
-import { parseRecipe } from '../core/recipe/recipe.ts';
 import { isTraining, type Plan, type PlannedStage } from '../core/runs/plan.ts';
 import type { LogState } from '../core/runs/records.ts';
 import { pluginHashes } from '../infra/plugins.ts';
@@ -10,6 +9,7 @@ import type { RunState } from '../store/log/run-log.ts';
 import { changedPlugins, recipeChanges } from './changes.ts';
 import { acceptMendedEndpoints } from './endpoints.ts';
 import type { PlanHost } from './make-plan.ts';
+import { parseRecipe } from './parse-recipe.ts';
 
 const FREE = /^(durability\.|notify$|cache$)/;
 const RESULT_KEYS = ['microBatch', 'microBatchTokens', 'sampleBatch', 'steps', 'epochs'];

@@ -3,40 +3,14 @@
 import { NEED_ANSWERS } from '../attempts/gradable.ts';
 import { messageOf } from '../core/errors.ts';
 import { type VerifierUse, verifierUses } from '../core/interfaces/verifier.ts';
-import { type StageSettings, sourcesOf } from '../core/runs/plan.ts';
+import { sourcesOf } from '../core/runs/plan.ts';
 import type { Task } from '../core/text/task.ts';
-import { curateSteps } from '../datasets/curation/settings.ts';
 import { loadCheck } from '../verifiers/registry.ts';
-import type { Draft } from './draft.ts';
+import type { Draft, StageDraft } from './draft.ts';
 import { mistake } from './place.ts';
 
 /** These give `error` for a row that they cannot grade, whatever the response. A plug-in's is not run in the plan. */
 const NEED_COLUMNS = ['choice', 'instructions', 'python', 'javascript', 'sql', 'countdown'];
-const GRADING_STEPS = ['unverifiable', 'difficulty', 'verifier-audit', 'label-audit'];
-
-const nameOf = (use: string | { name: string }): string => (typeof use === 'string' ? use : use.name);
-
-function gradedDatasets(settings: StageSettings, pluginMethods: Draft['methods']): string[] {
-  // The stage has been told to go on without verdicts, as a reward that needs no labels can.
-  if ('maxErrorShare' in settings && settings.maxErrorShare === 1) return [];
-  switch (settings.kind) {
-    case 'curate':
-      return curateSteps(settings).some(({ name }) => GRADING_STEPS.includes(name)) ? [settings.data] : [];
-    case 'distill':
-      return settings.methods.map(nameOf).includes('rejection-filter') ? [settings.data] : [];
-    case 'rl': {
-      // A plug-in that does its own sampling may never ask the verifier.
-      const used = pluginMethods.filter(({ name }) => settings.methods.map(nameOf).includes(name));
-      return used.some(({ hooks }) => hooks.rollout) ? [] : [settings.data];
-    }
-    case 'extrapolate':
-    case 'evaluate':
-    case 'promote':
-      return [settings.problems].flat().map(({ dataset }) => dataset);
-    default:
-      return [];
-  }
-}
 
 /** Why the verifier can grade none of the tasks, if so. */
 async function uncheckable(use: VerifierUse, tasks: Task[], plugins: readonly string[]): Promise<string | undefined> {
@@ -55,10 +29,12 @@ async function uncheckable(use: VerifierUse, tasks: Task[], plugins: readonly st
 }
 
 export async function requireAnswers(
-  { plan, samples, plugins, methods }: Draft,
-  { name: stage, settings }: { name: string; settings: StageSettings },
+  { plan, samples, plugins }: Draft,
+  { name: stage, settings, needAnswers = [] }: StageDraft,
 ): Promise<void> {
-  for (const source of new Set(gradedDatasets(settings, methods).flatMap((dataset) => sourcesOf(plan, dataset)))) {
+  // The stage has been told to go on without verdicts, as a reward that needs no labels can.
+  if ('maxErrorShare' in settings && settings.maxErrorShare === 1) return;
+  for (const source of new Set(needAnswers.flatMap((dataset) => sourcesOf(plan, dataset)))) {
     const { spec, episode } = plan.datasets[source]!;
     // An environment makes its own answers, and in an episode it may grade with columns that it adds.
     if (spec.env !== undefined || (episode && spec.episode?.env !== undefined)) continue;

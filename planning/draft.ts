@@ -6,6 +6,18 @@ import type { Task } from '../core/text/task.ts';
 import type { SurveyedModel } from './models.ts';
 import { mistake } from './place.ts';
 
+/** A stage as its kind has planned it, with what the rest of the planner needs to know. */
+export interface StageDraft extends Omit<PlannedStage, 'plugins' | 'endpoints'> {
+  /** The endpoints that its settings name. */
+  asks?: string[];
+  /** The datasets whose verifiers it may run, so that their plug-ins and judges are pinned. Default: all of `data`. */
+  verifies?: string[];
+  /** The datasets that are refused if they have no answers for their verifier. */
+  needAnswers?: string[];
+  /** Whether a model answers its tasks. Default: whether it uses an engine. */
+  samples?: boolean;
+}
+
 /** A plan as far as it has got, and what planning the next stage needs to know. */
 export interface Draft {
   plan: Plan;
@@ -17,6 +29,10 @@ export interface Draft {
   /** Plans the stage that brings a model into the store. */
   addImport(name: string, spec: ModelSpec): Promise<void>;
 }
+
+/** The endpoints that these objects name under any of `keys`. */
+export const endpointsNamed = (holders: readonly unknown[], keys: string[]): string[] =>
+  holders.flatMap((holder) => keys.map((key) => Object(holder)[key]).filter((name) => typeof name === 'string'));
 
 /** Stages whose model goes on to the next stage: not teachers. */
 export function modelStages({ plan, models }: Draft): PlannedStage[] {

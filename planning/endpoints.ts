@@ -1,40 +1,19 @@
 /** Fixes which model stands behind each endpoint that a stage names. No server is asked. */
+
 import { isAbsolute } from 'node:path';
-import { isEndpoint, isVouchedFor, type PinnedEndpoint } from '../core/interfaces/endpoint.ts';
+import { isVouchedFor, type PinnedEndpoint } from '../core/interfaces/endpoint.ts';
 import { canonicalJson } from '../core/json.ts';
-import { isTraining, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
-import { curateInputs, curateSteps } from '../datasets/curation/settings.ts';
+import { type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
 import { Access } from '../infra/access.ts';
 import { configOf, type EndpointConfigs, identityOf } from '../infra/endpoints/config.ts';
 import { sha256 } from '../infra/files.ts';
-import { chooseMethods } from '../methods/registry.ts';
 import type { Store } from '../store/store.ts';
 import { judgesOf } from '../verifiers/registry.ts';
-import type { Draft } from './draft.ts';
+import type { Draft, StageDraft } from './draft.ts';
 import { pinOrigin } from './models.ts';
 import { at } from './place.ts';
 
-type Stage = Omit<PlannedStage, 'plugins'>;
 type Host = { store: Store; endpoints?: EndpointConfigs };
-
-const VERIFYING_STEPS = ['conflicts', 'unverifiable', 'difficulty', 'verifier-audit', 'label-audit', 'composition-rl'];
-
-const named = (holders: readonly unknown[], keys: string[]): string[] =>
-  holders.flatMap((holder) => keys.map((key) => Object(holder)[key]).filter((name) => typeof name === 'string'));
-
-function namedBySettings({ methods }: Draft, { settings }: Stage): string[] {
-  if (settings.kind === 'curate') return named(curateSteps(settings), ['judge', 'teacher']);
-  if (!isTraining(settings)) return named(Object.values(settings).filter(Array.isArray).flat(), ['judge']);
-  const judging = chooseMethods(settings, methods).filter(({ method }) => method.needs?.includes('judge'));
-  const judges = judging.map(({ options }) => named([options], ['judge'])[0] ?? 'judge');
-  return isEndpoint(settings.teacher) ? [...judges, settings.teacher.endpoint] : judges;
-}
-
-function gradedDatasets({ settings, data }: Stage): string[] {
-  if (settings.kind === 'distill' && settings.methods.length === 0) return [];
-  if (settings.kind !== 'curate') return Object.keys(data);
-  return curateSteps(settings).some(({ name }) => VERIFYING_STEPS.includes(name)) ? curateInputs(settings) : [];
-}
 
 export async function pinEndpoint(name: string, { store, endpoints }: Host): Promise<PinnedEndpoint> {
   const config = configOf(endpoints, name);
@@ -85,12 +64,17 @@ export async function changedEndpoints(plan: Plan, host: Host): Promise<string[]
   return changed;
 }
 
-export async function withEndpoints(draft: Draft, stage: Stage, host: Host): Promise<Stage> {
+/** The endpoints that the stage names, and the judges of its verifiers. Undefined if there are none. */
+export async function pinEndpoints(
+  draft: Draft,
+  stage: Required<Pick<StageDraft, 'name' | 'asks' | 'verifies'>>,
+  host: Host,
+): Promise<PlannedStage['endpoints']> {
   const { plan } = draft;
-  const names = namedBySettings(draft, stage);
-  for (const source of gradedDatasets(stage).flatMap((dataset) => sourcesOf(plan, dataset)))
+  const names = [...stage.asks];
+  for (const source of stage.verifies.flatMap((dataset) => sourcesOf(plan, dataset)))
     names.push(...(await judgesOf(plan.datasets[source]!.spec.verifier!, draft.plugins)));
-  if (names.length === 0) return stage;
+  if (names.length === 0) return undefined;
   const endpoints: Record<string, PinnedEndpoint> = {};
   for (const name of new Set(names)) {
     const earlier = pinnedIn(plan).get(name);
@@ -99,12 +83,5 @@ export async function withEndpoints(draft: Draft, stage: Stage, host: Host): Pro
     if (!earlier && plan.recipe.cache && !isVouchedFor(pinned))
       plan.notes.push(`The endpoint ${name} has no revision, so other runs will not reuse the stages that ask it.`);
   }
-  const isLocal = Object.values(endpoints).some(({ origin }) => origin);
-  const { settings } = stage;
-  const withEngine = { ...settings, localEndpoint: true };
-  return {
-    ...stage,
-    endpoints,
-    ...(isLocal && settings.kind === 'curate' && { settings: withEngine }),
-  };
+  return endpoints;
 }

@@ -1,7 +1,6 @@
 import { InputError } from '../core/errors.ts';
 import { describeChange } from '../core/json.ts';
 import type { Overrides } from '../core/recipe/overrides.ts';
-import { parseRecipe } from '../core/recipe/recipe.ts';
 import { isTraining, type Plan, sourcesOf } from '../core/runs/plan.ts';
 import type { PipelineInput } from '../core/temporal/workflow-input.ts';
 import { suggestion } from '../core/text/suggestion.ts';
@@ -16,6 +15,7 @@ import { recipeChanges } from './changes.ts';
 import { makePlan, type PlanHost } from './make-plan.ts';
 import { prerequisites } from './outline.ts';
 import { markInheritedOverlap } from './overlap.ts';
+import { parseRecipe } from './parse-recipe.ts';
 
 type ForkPoint = NonNullable<PipelineInput['fork']>;
 

@@ -1,11 +1,13 @@
 /** Sizes a torch stage for its GPU, from the model's shape and `engine.memoryGiB`. Free memory never comes into it. */
+
 import type { EngineSpec } from '../core/recipe/engine-spec.ts';
 import type { StageSpec } from '../core/recipe/stage-spec.ts';
-import { engineOf, isTraining, type PlannedStage, type StageSettings, usesEngine } from '../core/runs/plan.ts';
+import { engineOf, isTraining, type PlannedStage, type StageSettings } from '../core/runs/plan.ts';
 import { sum } from '../core/statistics.ts';
 import { aheadOf, chooseMethods } from '../methods/registry.ts';
 import { readConfig } from '../models/architecture.ts';
 import { isObject } from '../models/json-file.ts';
+import { usesEngine } from '../stages/registry.ts';
 import type { Draft } from './draft.ts';
 import type { SurveyedModel } from './models.ts';
 import { trainedWeights } from './storage.ts';
@@ -96,8 +98,8 @@ const roundedGiB = (bytes: number): number => Math.max(0.25, Math.floor((4 * byt
 /** Fills in the sizes that the recipe's stage leaves out. The cache and the activations take turns in the same memory. */
 export async function sizeForGpu(draft: Draft, stage: Stage, given: StageSpec): Promise<void> {
   const [{ plan }, { settings }] = [draft, stage];
-  if (!usesEngine(settings) || settings.kind === 'import' || settings.kind === 'merge') return;
-  const spec = settings.engine ?? plan.recipe.engine;
+  if (!usesEngine(settings)) return;
+  const spec = ('engine' in settings ? settings.engine : undefined) ?? plan.recipe.engine;
   const { kind, precision, devices = 1, memoryGiB } = engineOf(plan, settings);
   if (kind !== 'torch' || !(plan.device || memoryGiB)) return;
 
@@ -111,7 +113,7 @@ export async function sizeForGpu(draft: Draft, stage: Stage, given: StageSpec): 
   // From what is left and not from kvCacheGiB, so that the size of the cache changes no result.
   const slots = spec.slots ?? slotsFor(settings, free / (2 * shape.layers * shape.keyWidth * bytes), devices);
   const sized: EngineSpec = { ...spec, kind, kvCacheGiB, activationGiB };
-  settings.engine = plan.device ? { ...sized, slots } : sized;
+  Object.assign(settings, { engine: plan.device ? { ...sized, slots } : sized });
 
   if ('sampleBatch' in settings && !('sampleBatch' in given)) settings.sampleBatch = slots * devices;
   if (!isTraining(settings)) return;

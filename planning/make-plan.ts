@@ -6,26 +6,23 @@ import { type Recipe, stageNames } from '../core/recipe/recipe.ts';
 import type { StageSpec } from '../core/recipe/stage-spec.ts';
 import { BASE, isTraining, type ModelOrigin, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
 import { suggestion } from '../core/text/suggestion.ts';
-import { curateSteps } from '../datasets/curation/settings.ts';
 import type { Access } from '../infra/access.ts';
 import type { EndpointConfigs } from '../infra/endpoints/config.ts';
 import { loadPlugins, pluginHashes } from '../infra/plugins.ts';
 import { hasNvidiaGpu } from '../infra/toolchain/gpu.ts';
-import { planCurate } from '../stages/curate/plan.ts';
-import { planMerge } from '../stages/merge/plan.ts';
+import { stageKind, usesEngine } from '../stages/registry.ts';
 import type { Store } from '../store/store.ts';
 import { requireAnswers } from './answers.ts';
 import { surveyDatasets } from './datasets.ts';
 import type { Draft } from './draft.ts';
-import { withEndpoints } from './endpoints.ts';
-import { episodePlugins, refuseSingleTurn } from './episodes.ts';
+import { pinEndpoints } from './endpoints.ts';
+import { refuseTorchSettings, requireRunnableModels } from './engines.ts';
+import { episodePlugins, refuseUnplayedTurns } from './episodes.ts';
 import { sizeForGpu } from './gpu-sizes.ts';
 import { sizeDefaults } from './lengths.ts';
-import { pinOrigin, refuseTorchSettings, requireRunnableModels, surveyModel } from './models.ts';
+import { pinOrigin, surveyModel } from './models.ts';
 import { withholdScoredProblems } from './overlap.ts';
 import { at, mistake } from './place.ts';
-import { planEvaluate, planExtrapolate, planPromote } from './scoring.ts';
-import { planTraining } from './training.ts';
 
 /** What the planning worker has and allows. */
 export interface PlanHost {
@@ -47,40 +44,11 @@ export interface KeptPins {
   parent?: Pick<Plan, 'device'>;
 }
 
-function planStage(
-  draft: Draft,
-  name: string,
-  spec: StageSpec,
-): Omit<PlannedStage, 'plugins'> | Promise<Omit<PlannedStage, 'plugins'>> {
-  switch (spec.kind) {
-    case 'curate':
-      return planCurate(draft, name, spec);
-    case 'distill':
-    case 'rl':
-      return planTraining(draft, name, spec);
-    case 'extrapolate':
-      return planExtrapolate(draft, name, spec);
-    case 'merge':
-      return planMerge(draft, name, spec);
-    case 'evaluate':
-      return planEvaluate(draft, name, spec);
-    case 'promote':
-      return planPromote(draft, name, spec);
-  }
-}
-
-function gradesAnswers({ settings }: Omit<PlannedStage, 'plugins'>): boolean {
-  if (settings.kind === 'distill') return settings.methods.length > 0;
-  if (settings.kind !== 'curate') return true;
-  return curateSteps(settings).some(({ name }) =>
-    ['unverifiable', 'difficulty', 'verifier-audit', 'label-audit', 'composition-rl'].includes(name),
-  );
-}
-
 /** Of the plug-ins' hashes, those of what the stage uses. Editing a plug-in then reruns only the stages that used it. */
 function pluginsUsed(
   plan: Plan,
   stage: Omit<PlannedStage, 'plugins'>,
+  verifies: string[],
   hashes: Record<string, string>,
 ): PlannedStage['plugins'] {
   const methods = isTraining(stage.settings) ? stage.settings.methods : [];
@@ -90,11 +58,36 @@ function pluginsUsed(
       const { spec } = pinned;
       names.push(...episodePlugins(pinned));
       if (spec.env && !curator) names.push(`environment ${spec.env}`);
-      const verifiers = gradesAnswers(stage) ? verifierUses(spec.verifier!) : [];
+      const verifiers = verifies.includes(dataset) ? verifierUses(spec.verifier!) : [];
       names.push(...verifiers.flatMap(({ name }) => [`verifier ${name}`, `environment ${name}`]));
     }
   }
   return Object.fromEntries(Object.entries(hashes).filter(([name]) => names.includes(name)));
+}
+
+async function planStage(
+  draft: Draft,
+  name: string,
+  spec: StageSpec,
+  host: PlanHost,
+  hashes: Record<string, string>,
+): Promise<PlannedStage> {
+  const {
+    asks = [],
+    needAnswers,
+    samples,
+    verifies: named,
+    ...stage
+  } = await stageKind(spec.kind).plan(draft, name, spec);
+  const verifies = named ?? Object.keys(stage.data);
+  const endpoints = await pinEndpoints(draft, { name, asks, verifies }, host);
+  const hasLocalEndpoint = Object.values(endpoints ?? {}).some(({ origin }) => origin);
+  if (hasLocalEndpoint && !usesEngine(stage.settings)) Object.assign(stage.settings, { localEndpoint: true });
+  if (samples ?? usesEngine(stage.settings)) refuseUnplayedTurns(draft, stage);
+  requireRunnableModels(draft, stage);
+  await sizeForGpu(draft, stage, spec);
+  await requireAnswers(draft, { ...stage, needAnswers });
+  return { ...stage, ...(endpoints && { endpoints }), plugins: pluginsUsed(draft.plan, stage, verifies, hashes) };
 }
 
 function checkNames(recipe: Recipe, webhooks: readonly string[]): void {
@@ -149,14 +142,8 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
   if (model !== undefined) await at('model', () => draft.addImport(BASE, model));
 
   const hashes = await pluginHashes(host.plugins);
-  for (const [index, name] of stageNames(recipe.stages).entries()) {
-    const stage = await withEndpoints(draft, await planStage(draft, name, recipe.stages[index]!), host);
-    refuseSingleTurn(draft, stage);
-    requireRunnableModels(draft, stage);
-    await sizeForGpu(draft, stage, recipe.stages[index]!);
-    await requireAnswers(draft, stage);
-    plan.stages.push({ ...stage, plugins: pluginsUsed(plan, stage, hashes) });
-  }
+  for (const [index, name] of stageNames(recipe.stages).entries())
+    plan.stages.push(await planStage(draft, name, recipe.stages[index]!, host, hashes));
   await withholdScoredProblems(draft);
   const wanted = [...draft.models.values()].map(({ architecture }) => sizeDefaults(architecture).threads);
   plan.threads = recipe.engine.threads ?? Math.max(1, ...wanted);

@@ -1,21 +1,17 @@
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
-import { torchSettingsIn } from '../core/recipe/engine-spec.ts';
-import { stageNames } from '../core/recipe/recipe.ts';
 import type { ModelSpec } from '../core/recipe/stage-spec.ts';
-import { engineOf, kindOf, type ModelOrigin, type Plan, type PlannedStage, usesEngine } from '../core/runs/plan.ts';
+import type { ModelOrigin } from '../core/runs/plan.ts';
 import { parseModelRef, withoutWeights } from '../core/runs/stored-model.ts';
 import { sum } from '../core/statistics.ts';
 import type { Access } from '../infra/access.ts';
 import { initModel } from '../models/init.ts';
-import { isForeign, type Outline, readOutline } from '../models/outline.ts';
+import { type Outline, readOutline } from '../models/outline.ts';
 import { openParameters } from '../models/parameters.ts';
 import { fetchModel, pinModel } from '../models/source.ts';
 import { currentAlias, resolveModel } from '../store/log/aliases.ts';
 import { ModelLinks } from '../store/model-links.ts';
 import type { Store } from '../store/store.ts';
-import type { Draft } from './draft.ts';
-import { mistake } from './place.ts';
 
 /** A model as the plan knows it: all but the weights. */
 export interface SurveyedModel {
@@ -65,28 +61,4 @@ export async function surveyModel(
   // Only a local folder has its weights at hand, and their headers are quick to check.
   if ('pinned' in origin && folder === origin.pinned.source) await (await openParameters(folder, architecture)).close();
   return { origin, folder, architecture };
-}
-
-/** The torch engine runs whatever transformers loads, and the tfjs engine only what it describes itself. */
-export function requireRunnableModels({ plan, models }: Draft, stage: Omit<PlannedStage, 'plugins'>): void {
-  if (!usesEngine(stage.settings) || engineOf(plan, stage.settings).kind === 'torch') return;
-  for (const name of Object.values(stage.models)) {
-    const outline = name === null ? undefined : models.get(name)?.architecture;
-    if (!outline || !isForeign(outline)) continue;
-    throw mistake(
-      'model',
-      `${outline.refusal} For whatever transformers loads, give the stage ${stage.name} or the recipe engine: { kind: torch }.`,
-    );
-  }
-}
-
-/** Which engine a spec without `kind` means depends on the device, so the recipe's schema cannot tell. */
-export function refuseTorchSettings({ recipe, device }: Plan): void {
-  const own = recipe.stages.map((stage, i) => {
-    return { place: `stages.${stageNames(recipe.stages)[i]}.engine`, spec: 'engine' in stage && stage.engine };
-  });
-  for (const { place, spec } of [{ place: 'engine', spec: recipe.engine }, ...own]) {
-    const [key] = spec && kindOf(spec, device) === 'tfjs' ? torchSettingsIn(spec) : [];
-    if (key) throw mistake(`${place}.${key}`, 'only torch has this setting. Add kind: torch');
-  }
 }

@@ -1,7 +1,7 @@
 import { isAbsolute } from 'node:path';
 import { ChangedRunError, DamagedError, InputError } from '../core/errors.ts';
 import { describeChange } from '../core/json.ts';
-import { parseRecipe, type Recipe, withDefaultsOf } from '../core/recipe/recipe.ts';
+import { type Recipe, withDefaultsOf } from '../core/recipe/recipe.ts';
 import type { Plan } from '../core/runs/plan.ts';
 import type { RunRecord } from '../core/runs/records.ts';
 import type { Outline, PlanJob } from '../core/temporal/job.ts';
@@ -18,6 +18,7 @@ import { inputChanges, recipeChanges } from './changes.ts';
 import { forkPlan, holdParent } from './fork.ts';
 import { makePlan, type PlanHost } from './make-plan.ts';
 import { outlineOf } from './outline.ts';
+import { parseRecipe } from './parse-recipe.ts';
 
 export interface OpenHost extends Omit<PlanHost, 'access'> {
   allow: readonly string[];

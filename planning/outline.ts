@@ -1,12 +1,13 @@
 import type { Plan, PlannedStage } from '../core/runs/plan.ts';
 import { MOST_SAMPLERS, type Outline, type OutlinedStage } from '../core/temporal/job.ts';
+import { stageKind } from '../stages/registry.ts';
 import type { RunState } from '../store/log/run-log.ts';
 
-/** A promotion changes what others see, so it waits for all that is before it, and all that is after it waits for it. */
+/** The stages that it reads. One with side effects waits for all before it, and all after it wait for it. */
 export function prerequisites({ settings, models, data }: PlannedStage, earlier: PlannedStage[]): string[] {
   const read = [...Object.values(models), ...Object.values(data), 'rollouts' in settings && settings.rollouts];
   const isNeeded = (other: PlannedStage): boolean =>
-    read.includes(other.name) || [settings.kind, other.settings.kind].includes('promote');
+    read.includes(other.name) || [settings, other.settings].some(({ kind }) => stageKind(kind).hasSideEffects);
   return earlier.filter(isNeeded).map(({ name }) => name);
 }
 
@@ -20,7 +21,7 @@ export function outlineOf({ recipe, stages, notes }: Plan, open: RunState['opens
       name,
       kind: settings.kind,
       taskQueue: 'taskQueue' in settings ? settings.taskQueue : undefined,
-      approvalHours: settings.kind === 'promote' ? settings.approvalHours : undefined,
+      approvalHours: 'approvalHours' in settings ? settings.approvalHours : undefined,
       ...(spread && { after: prerequisites(stage, stages.slice(0, index)), samplers }),
     };
   };

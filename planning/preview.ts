@@ -1,6 +1,6 @@
-import { formatBytes } from '../core/describe.ts';
-import { BASE, chatFor, isTraining, kindOf, type PlannedStage } from '../core/runs/plan.ts';
+import { BASE, chatFor, engineKindOf, isTraining, type PlannedStage } from '../core/runs/plan.ts';
 import { type ChatFormat, ConversationError, type Segment } from '../core/text/chat-format.ts';
+import { formatBytes } from '../core/text/format-bytes.ts';
 import type { Task } from '../core/text/task.ts';
 import { endingInTrace, sftSequences } from '../methods/rollouts/traces.ts';
 import { loadChatFormat } from '../models/chat.ts';
@@ -82,7 +82,7 @@ export async function previewPlan(draft: Draft): Promise<string> {
     ...[...plan.stages.map(({ name }) => name), ...Object.keys(plan.datasets)].map((name) => name.length),
   );
   const lines = [
-    `Plan for ${plan.recipe.name} (seed ${plan.recipe.seed}, ${kindOf(plan.recipe.engine, plan.device)} engine, threads: ${plan.threads})`,
+    `Plan for ${plan.recipe.name} (seed ${plan.recipe.seed}, ${engineKindOf(plan.recipe.engine, plan.device)} engine, threads: ${plan.threads})`,
     '',
     'Datasets:',
   ];

@@ -1,4 +1,3 @@
-import { describeStage } from '../core/describe.ts';
 import { InputError } from '../core/errors.ts';
 import {
   ancestry,
@@ -10,6 +9,7 @@ import {
 } from '../core/runs/plan.ts';
 import type { StageOutput } from '../core/runs/records.ts';
 import { ADAPTER_FILE, modelRef, parseModelRef, type StoredModel } from '../core/runs/stored-model.ts';
+import { describeStage } from '../stages/registry.ts';
 import { resolveModel } from '../store/log/aliases.ts';
 import { stageState } from '../store/log/log-state.ts';
 import { findRun } from '../store/log/run-log.ts';

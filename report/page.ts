@@ -1,38 +1,38 @@
-import { curationFunnel } from '../stages/curate/report.ts';
-import { scoreSheet } from '../stages/evaluate/report.ts';
-import { strategySheet } from '../stages/evaluate/strategies/report.ts';
-import { mergeTable } from '../stages/merge/report.ts';
-import { extrapolationCurve, gateAnswers, promotionDecision } from '../stages/promote/report.ts';
+import { STAGE_KINDS, stageKind } from '../stages/registry.ts';
 import type { RunView } from '../store/log/run-view.ts';
 import type { Store } from '../store/store.ts';
 import { minuteOf } from './figures.ts';
 import { type Content, Html, html } from './html.ts';
 import type { History } from './metrics.ts';
 import { scoreboardsOf } from './scoreboards.ts';
-import { sampleAnswers } from './sections/answers.ts';
 import { endpointUse } from './sections/endpoints.ts';
 import { runRecord } from './sections/record.ts';
-import { trainingCurves } from './sections/training.ts';
+import type { ReportContext, Sections } from './sections/section.ts';
 import { verdictSection } from './sections/verdict.ts';
 import { STYLE } from './style.ts';
 
 /** A second fence behind escaping: the page may run nothing and fetch nothing. */
 const POLICY = "default-src 'none'; style-src 'unsafe-inline'";
 
+/** Sections come in the order of the registry, and a section's parts in the order of the stages. */
+async function stageSections(context: ReportContext): Promise<Sections> {
+  const [kinds, { stages }] = [Object.keys(STAGE_KINDS), context.view];
+  const reports: { rank: number; sections: Sections }[] = [];
+  for (const stage of stages) {
+    const { kind } = stage.settings;
+    reports.push({ rank: kinds.indexOf(kind), sections: (await stageKind(kind).report?.(stage, context)) ?? {} });
+  }
+  const titles = reports.toSorted((a, b) => a.rank - b.rank).flatMap(({ sections }) => Object.keys(sections));
+  return Object.fromEntries(titles.map((title) => [title, reports.flatMap(({ sections }) => sections[title] ?? [])]));
+}
+
 /** One self-contained page for a run in any state. A section with nothing to show is left out. */
 export async function reportPage(store: Store, view: RunView, histories: History[]): Promise<string> {
   const boards = scoreboardsOf(view);
-  const answers = [];
-  for (const board of [...boards, ...view.stages.flatMap(gateAnswers)]) answers.push(await sampleAnswers(store, board));
-  const all: Record<string, Content[]> = {
-    Curation: view.stages.map(curationFunnel),
-    Training: await Promise.all(histories.map(trainingCurves)),
-    Extrapolation: view.stages.map(extrapolationCurve),
-    Merging: view.stages.map(mergeTable),
-    Scores: boards.map(scoreSheet),
-    Strategies: boards.map(strategySheet),
-    Promotion: view.stages.map(promotionDecision),
-    Answers: answers,
+  const { Answers = [], ...ofStages } = await stageSections({ store, view, histories, boards });
+  const all: Sections = {
+    ...ofStages,
+    Answers,
     Endpoints: [await endpointUse(store, view, histories, boards)],
     Run: [runRecord(view, histories, boards)],
   };
@@ -41,7 +41,7 @@ export async function reportPage(store: Store, view: RunView, histories: History
   return wholePage(view.id, heading, verdictSection(view, boards), all);
 }
 
-export function wholePage(id: string, heading: Content, verdict: Content, all: Record<string, Content[]>): string {
+export function wholePage(id: string, heading: Content, verdict: Content, all: Sections): string {
   const sections = Object.entries(all).filter(([, parts]) => parts.some(Boolean));
   return html`<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="${POLICY}">

@@ -1,5 +1,5 @@
 import type { BlobRef } from '../core/runs/blob.ts';
-import type { EvaluateSettings, ProblemSet } from '../core/runs/plan.ts';
+import type { ProblemSet, SettingsOf } from '../core/runs/plan.ts';
 import type { Comparison, Evaluation } from '../core/runs/result.ts';
 import type { RunView } from '../store/log/run-view.ts';
 
@@ -11,7 +11,7 @@ export interface Scoreboard {
   stage: string;
   /** The dataset, with the stage's name if several stages scored it. */
   title: string;
-  settings: EvaluateSettings;
+  settings: SettingsOf<'evaluate'>;
   set: ProblemSet;
   models: ScoredModel[];
   comparisons: Comparison[];

@@ -6,14 +6,8 @@ import type { FrozenModel, ModelAddress, ModelText } from '../attempts/models.ts
 import type { SampleRequest } from '../core/interfaces/engine.ts';
 import { CUT_OFF_VERDICT } from '../core/interfaces/verifier.ts';
 import { seedOf } from '../core/random.ts';
-import {
-  type EvaluateSettings,
-  type ExtrapolateSettings,
-  type ProblemSet,
-  type PromoteSettings,
-  sampleBatchOf,
-  sourcesOf,
-} from '../core/runs/plan.ts';
+import type { SettingsOf } from '../core/runs/plan.ts';
+import { type ProblemSet, sampleBatchOf, sourcesOf } from '../core/runs/plan.ts';
 import type { Answer, AnsweredProblem } from '../core/runs/result.ts';
 import { mean } from '../core/statistics.ts';
 import type { Task } from '../core/text/task.ts';
@@ -27,7 +21,7 @@ import type { MapOptions } from './shards/shards.ts';
 export type Sampling = Pick<SampleRequest, 'maxTokens' | 'topP' | 'topK'> & { samples: number; temperature: number };
 /** An episode is `broken` if a tool or its environment failed. */
 export type Response = Omit<Answer, 'verdict'> & { broken?: boolean };
-export type ScoringAttempt = Attempt<EvaluateSettings | ExtrapolateSettings | PromoteSettings>;
+export type ScoringAttempt = Attempt<SettingsOf<'evaluate'> | SettingsOf<'extrapolate'> | SettingsOf<'promote'>>;
 
 const CUT_OFF_WARNING_SHARE = 0.5;
 

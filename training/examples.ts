@@ -1,30 +1,17 @@
 /** The tasks that a training stage draws from. What is too long is dropped and counted, never cut. */
 import { setImmediate as yieldToEvents } from 'node:timers/promises';
 import type { Attempt } from '../attempts/attempt.ts';
-import { ErrorBudget } from '../attempts/error-budget.ts';
-import { gradable } from '../attempts/gradable.ts';
 import type { ModelText } from '../attempts/models.ts';
 import { InputError } from '../core/errors.ts';
-import { isEndpoint } from '../core/interfaces/endpoint.ts';
-import { Random } from '../core/random.ts';
-import { type DistillSettings, type TrainingSettings, withheldKeys } from '../core/runs/plan.ts';
+import { type TrainingSettings, withheldKeys } from '../core/runs/plan.ts';
 import { sum } from '../core/statistics.ts';
 import { ConversationError } from '../core/text/chat-format.ts';
-import { type Task, withTraces } from '../core/text/task.ts';
+import type { Task } from '../core/text/task.ts';
 import { problemKey } from '../datasets/curation/identity.ts';
-import { sha256 } from '../infra/files.ts';
-import { loadPlugins } from '../infra/plugins.ts';
-import { composeHooks } from '../methods/compose.ts';
-import { plannedMethods } from '../methods/registry.ts';
-import { endingInTrace, sftSequences } from '../methods/rollouts/traces.ts';
+import { sftSequences } from '../methods/rollouts/traces.ts';
 import { batchesOf } from '../sampling/decoder.ts';
-import { askAll, type Response, responsesShard } from '../sampling/frozen-model.ts';
-import { endpointResponses } from '../stages/distill/endpoint-traces.ts';
-import { harvestedTasks } from '../stages/distill/rollout-traces.ts';
 
 const MEASURED_AT_ONCE = 2000;
-const VERIFIED_AT_ONCE = 256;
-const MAX_ERROR_SHARE = 0.5;
 
 export interface Examples {
   tasks: Task[];
@@ -32,96 +19,12 @@ export interface Examples {
 }
 
 /** The training split, less the problems that the recipe scores on. */
-async function trainingSplit(attempt: Attempt<TrainingSettings>): Promise<Examples> {
+export async function trainingSplit(attempt: Attempt<TrainingSettings>): Promise<Examples> {
   const { settings } = attempt.stage;
   const withheld = withheldKeys(settings);
   const all = await attempt.data.tasks(settings.data, 'train');
   const tasks = withheld.size > 0 ? all.filter((task) => !withheld.has(problemKey(task))) : all;
   return { tasks, dropped: { scoredOn: all.length - tasks.length } };
-}
-
-async function modelResponses(attempt: Attempt<DistillSettings>, chosen: Task[]): Promise<Response[][]> {
-  const { settings, models } = attempt.stage;
-  const { samples, maxTokens, temperature } = settings;
-  const teacher = attempt.models.frozen(attempt.inputs[models.teacher!]!.model!);
-  const sampling = { samples, maxTokens, temperature };
-  const askings = batchesOf(chosen, samples, settings.sampleBatch).map((batch) => {
-    return { model: teacher.address, dataset: settings.data, tasks: batch, sampling };
-  });
-  const formerKeyAt = (i: number): string => `teacher ${i * askings[0]!.tasks.length} ${askings[i]!.tasks.length}`;
-  const options = { doing: 'sampling the teacher', model: teacher, formerKeyAt };
-  const responses = (await askAll(attempt, responsesShard, askings, options)).flat();
-  await teacher.close();
-  return responses;
-}
-
-/** Replaces the traces of as many tasks as the steps will need with the teacher's own. */
-async function withTeacherTraces(attempt: Attempt<DistillSettings>, all: Task[]): Promise<Examples> {
-  const { settings, name } = attempt.stage;
-  const { samples, steps, batchSize } = settings;
-  const needed = steps === undefined ? all.length : Math.ceil((steps * batchSize) / samples);
-  const chosen = new Random(attempt.plan.recipe.seed, name, 'teacher').shuffled(all).slice(0, needed);
-  const responses = isEndpoint(settings.teacher)
-    ? await endpointResponses(attempt, settings.teacher.endpoint, chosen)
-    : await modelResponses(attempt, chosen);
-  const cutOff = responses.flat().filter((response) => response.cutOff).length;
-  const tasks = chosen.map((task, i) => {
-    return withTraces(
-      task,
-      responses[i]!.flatMap((own) => (own.cutOff || own.broken ? [] : [own.text])),
-    );
-  });
-  return { tasks, dropped: { cutOff, broken: responses.flat().filter(({ broken }) => broken).length } };
-}
-
-async function tracedTasks(attempt: Attempt<DistillSettings>, text: ModelText): Promise<Examples> {
-  const { settings } = attempt.stage;
-  if (settings.rollouts !== undefined) {
-    const harvested = await harvestedTasks(attempt, text);
-    return { tasks: harvested.map((task) => withTraces(task, task.traces)), dropped: {} };
-  }
-  const { tasks, dropped } = await trainingSplit(attempt);
-  if (settings.teacher === undefined || tasks.length === 0) {
-    // A run of the first release trained on each conversation's last turn alone, and goes on that way.
-    const isFirstRelease = attempt.plan.resultsVersion === undefined;
-    const own = tasks.map((task) => (isFirstRelease ? { ...task, trainedTurns: undefined } : endingInTrace(task)));
-    return { tasks: own, dropped: { ...dropped, noTrace: own.filter((task) => task.traces.length === 0).length } };
-  }
-  const taught = await withTeacherTraces(attempt, tasks);
-  return { tasks: taught.tasks, dropped: { ...dropped, ...taught.dropped } };
-}
-
-async function chosenByMethods(attempt: Attempt<DistillSettings>, all: Task[]): Promise<Task[]> {
-  const { settings } = attempt.stage;
-  const methods = plannedMethods(settings, (await loadPlugins(attempt.plugins)).methods);
-  return composeHooks(settings.kind, methods, {}).traces(all, {
-    settings,
-    async verify(tasks) {
-      const verdicts = [];
-      const budget = new ErrorBudget(MAX_ERROR_SHARE, { problems: tasks.length, answers: tasks.length });
-      for (const batch of batchesOf(tasks, 1, VERIFIED_AT_ONCE)) {
-        attempt.progress({ doing: 'verifying traces', step: verdicts.length, steps: tasks.length });
-        const cases = batch.map((task) => ({ task, response: task.traces[0]! }));
-        const key = sha256(JSON.stringify(batch.map(({ id, traces }) => [id, traces])));
-        verdicts.push(...(await attempt.grader.verdicts(`traces ${key}`, settings.data, cases, budget)));
-      }
-      return verdicts;
-    },
-  });
-}
-
-/** For distillation, one task per trace. */
-async function candidates(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<Examples> {
-  const { settings } = attempt.stage;
-  if (settings.kind === 'rl') {
-    const { tasks: all, dropped } = await trainingSplit(attempt);
-    const tasks = settings.maxErrorShare === 1 ? all : gradable(all, settings.data, attempt.plan);
-    return { tasks, dropped: { ...dropped, noAnswer: all.length - tasks.length } };
-  }
-  const { tasks, dropped } = await tracedTasks(attempt as Attempt<DistillSettings>, text);
-  const all = tasks.flatMap((task) => task.traces.map((trace) => ({ ...task, traces: [trace] })));
-  const chosen = await chosenByMethods(attempt as Attempt<DistillSettings>, all);
-  return { tasks: chosen, dropped: { ...dropped, rejected: all.length - chosen.length } };
 }
 
 /** The tokens that a task needs: its prompt, and its trace or the room to sample. */
@@ -146,9 +49,13 @@ function misfitsOf(tasks: Task[], text: ModelText, settings: TrainingSettings): 
   });
 }
 
-export async function trainingExamples(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<Examples> {
+/** The candidates that fit the model, with a warning that counts all that was left out. */
+export async function trainingExamples(
+  attempt: Attempt<TrainingSettings>,
+  text: ModelText,
+  { tasks: all, dropped: missing }: Examples,
+): Promise<Examples> {
   const { settings, name } = attempt.stage;
-  const { tasks: all, dropped: missing } = await candidates(attempt, text);
   const tasks: Task[] = [];
   const refusals: string[] = [];
   for (const [index, batch] of batchesOf(all, 1, MEASURED_AT_ONCE).entries()) {

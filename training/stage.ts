@@ -1,4 +1,5 @@
 import type { Attempt } from '../attempts/attempt.ts';
+import type { ModelText } from '../attempts/models.ts';
 import { DamagedError } from '../core/errors.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
 import type { Metrics, StageOutput } from '../core/runs/records.ts';
@@ -10,6 +11,7 @@ import { trainedWeights } from '../planning/storage.ts';
 import { SharedDecoding } from './async/shared-decoding.ts';
 import { Versions } from './async/versions.ts';
 import { Checkpointer } from './checkpointer.ts';
+import type { Examples } from './examples.ts';
 import { trainingExamples } from './examples.ts';
 import { Journal } from './journal.ts';
 import { keptFile } from './kept-weights.ts';
@@ -68,13 +70,16 @@ function skipped({ inputs, stage }: Attempt, reason: string, atStart?: Metrics):
   return { summary: { skipped: reason, steps: 0, atStart }, model, trajectory: { start: model, snapshots: [] } };
 }
 
-/** A distill or rl stage: prepares the model and the tasks, runs the loop, and stores what it leaves. */
-export async function trainingStage(attempt: Attempt<TrainingSettings>): Promise<StageOutput> {
+/** Prepares the model and the tasks that `candidates` offers, runs the loop, and stores the trained model. */
+export async function trainingStage(
+  attempt: Attempt<TrainingSettings>,
+  candidates: (text: ModelText) => Promise<Examples>,
+): Promise<StageOutput> {
   const { plan, claim, models, signal } = attempt;
   const { settings } = attempt.stage;
   const start = await startingModel(attempt);
   const text = await models.text(start.files, settings, settings.data);
-  const { tasks, dropped } = await trainingExamples(attempt, text);
+  const { tasks, dropped } = await trainingExamples(attempt, text, await candidates(text));
   if (tasks.length === 0 && 'rollouts' in settings)
     return skipped(attempt, `${settings.rollouts} has no correct answer to train on`);
   const steps = stepCount(settings, tasks.length);

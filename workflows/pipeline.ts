@@ -10,7 +10,6 @@ import {
   startChild,
   workflowInfo,
 } from '@temporalio/workflow';
-import { describeStage } from '../core/describe.ts';
 import { messageOf } from '../core/errors.ts';
 import { explainIssues } from '../core/recipe/schema-issues.ts';
 import { FAILURES } from '../core/runs/failures.ts';
@@ -65,12 +64,12 @@ async function plan(state: PipelineState, running: Running, input: PipelineInput
 
 async function noteFinished(
   state: PipelineState,
-  { result, evaluations, warnings }: StageEnd & { kind: 'done' },
+  { result, account = result.status, evaluations, warnings }: StageEnd & { kind: 'done' },
 ): Promise<void> {
   const { name, kind, status, interruptions, summary } = result;
   if (kind === 'promote') await notify(state, summary.promoted ? 'promoted' : 'refused', summary);
   state.inHand = state.inHand.filter(({ stage }) => stage !== name);
-  state.finished.push({ name, status, interruptions, account: describeStage(result), warnings });
+  state.finished.push({ name, status, interruptions, account, warnings });
   state.scores.push(
     ...evaluations.map(({ stage, dataset, metrics, trainedOn }) => ({
       stage,

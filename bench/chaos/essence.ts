@@ -1,5 +1,5 @@
 import type { Group } from '../../core/interfaces/trajectory.ts';
-import type { ExtrapolateSummary } from '../../core/runs/result.ts';
+import type { ExtrapolateSummary } from '../../stages/extrapolate/run.ts';
 import { readJsonBlob } from '../../store/blobs.ts';
 import { readJournal, viewRun } from '../../store/log/run-view.ts';
 import type { Store } from '../../store/store.ts';

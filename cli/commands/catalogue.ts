@@ -104,6 +104,6 @@ export function register(program: Command): void {
     .command('schema')
     .description('print the JSON Schema of recipes, for editors')
     .action(async () =>
-      console.log(JSON.stringify((await import('../../core/recipe/recipe.ts')).recipeJsonSchema(), null, 2)),
+      console.log(JSON.stringify((await import('../../planning/parse-recipe.ts')).recipeJsonSchema(), null, 2)),
     );
 }

@@ -1,9 +1,9 @@
 import type { Command } from 'commander';
-import { describeStage } from '../../core/describe.ts';
 import { InputError } from '../../core/errors.ts';
 import type { Evaluation } from '../../core/runs/result.ts';
 import { formatDifference, formatScore, TRAINED_ON } from '../../core/runs/scores.ts';
 import type { SideBySide } from '../../report/compare.ts';
+import { describeStage } from '../../stages/registry.ts';
 import { jsonOption, storeOption } from '../options.ts';
 import { table } from '../table.ts';
 

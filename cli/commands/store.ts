@@ -12,7 +12,7 @@ async function collect(flags: Flags, removing: string[] = []): Promise<void> {
   const [{ openStore }, { collectGarbage, removeRuns }, { formatBytes }] = await Promise.all([
     import('../../store/open-store.ts'),
     import('../../store/log/gc.ts'),
-    import('../../core/describe.ts'),
+    import('../../core/text/format-bytes.ts'),
   ]);
   const store = await openStore(flags.store);
   await removeRuns(store, removing, flags);

@@ -1,12 +1,10 @@
 import { z } from 'zod';
-import { InputError } from '../errors.ts';
 import { chatSchema } from './chat-spec.ts';
 import { datasetSchema } from './dataset-spec.ts';
 import { engineSchema } from './engine-spec.ts';
 import { countUpTo, LIMITS } from './limits.ts';
 import { loraSchema } from './model-spec.ts';
-import { explainIssues, parseKeepingStored } from './schema-issues.ts';
-import { modelSchema, nameSchema, type StageSpec, stageSchema } from './stage-spec.ts';
+import { modelSchema, nameSchema, type StageInput, type StageSpec } from './stage-spec.ts';
 
 /** How hard a run tries. None of it changes a result. */
 export const durabilitySchema = z.strictObject({
@@ -41,31 +39,26 @@ export const durabilitySchema = z.strictObject({
 });
 export type Durability = z.infer<typeof durabilitySchema>;
 
-export const recipeSchema = z.strictObject({
-  $schema: z.string().optional(),
-  name: z.string().min(1).max(100).default('run'),
-  seed: z.int().default(1),
-  model: modelSchema.optional(),
-  engine: engineSchema.prefault({}),
-  chat: chatSchema.optional(),
-  lora: loraSchema.nullish().describe('Absent: train every weight'),
-  datasets: z.record(nameSchema, datasetSchema).default({}),
-  stages: z.array(stageSchema).min(1),
-  notify: z.array(nameSchema).default([]).describe("Names of the worker's webhooks"),
-  cache: z.boolean().default(true).describe('Take the result of an earlier stage with the same inputs'),
-  durability: durabilitySchema.prefault({}),
-});
+/** planning/parse-recipe.ts supplies the schema of a stage, from the registry of kinds. */
+export const recipeSchemaWith = (stageSchema: z.ZodType<StageSpec, StageInput>) =>
+  z.strictObject({
+    $schema: z.string().optional(),
+    name: z.string().min(1).max(100).default('run'),
+    seed: z.int().default(1),
+    model: modelSchema.optional(),
+    engine: engineSchema.prefault({}),
+    chat: chatSchema.optional(),
+    lora: loraSchema.nullish().describe('Absent: train every weight'),
+    datasets: z.record(nameSchema, datasetSchema).default({}),
+    stages: z.array(stageSchema).min(1),
+    notify: z.array(nameSchema).default([]).describe("Names of the worker's webhooks"),
+    cache: z.boolean().default(true).describe('Take the result of an earlier stage with the same inputs'),
+    durability: durabilitySchema.prefault({}),
+  });
 
 /** A recipe as a person writes it. */
-export type RecipeInput = z.input<typeof recipeSchema>;
-export type Recipe = z.output<typeof recipeSchema>;
-
-/** `stored` is the recipe of the run that `input` continues. Its numbers stand, also past a limit that came later. */
-export function parseRecipe(input: unknown, stored?: Recipe): Recipe {
-  const parsed = parseKeepingStored(recipeSchema, input, stored);
-  if (parsed.success) return parsed.data;
-  throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
-}
+export type RecipeInput = z.input<ReturnType<typeof recipeSchemaWith>>;
+export type Recipe = z.output<ReturnType<typeof recipeSchemaWith>>;
 
 /** A recipe as a stored run reads it: a key that it leaves out has the default of the release that began the run. */
 export function withDefaultsOf(plan: { resultsVersion?: number }, recipe: Recipe): Recipe {
@@ -85,8 +78,4 @@ export function stageNames(stages: readonly Pick<StageSpec, 'name' | 'kind'>[]):
     seen.set(kind, (seen.get(kind) ?? 0) + 1);
     return seen.get(kind) === 1 ? kind : `${kind}-${seen.get(kind)}`;
   });
-}
-
-export function recipeJsonSchema(): Record<string, unknown> {
-  return { title: 'Temper recipe', ...z.toJSONSchema(recipeSchema, { io: 'input', target: 'draft-7' }) };
 }

@@ -1,4 +1,3 @@
-import { curateNeeds } from '../../datasets/curation/settings.ts';
 import type { PinnedEndpoint } from '../interfaces/endpoint.ts';
 import type { ChatSpec } from '../recipe/chat-spec.ts';
 import type { PinnedDataset } from '../recipe/dataset-spec.ts';
@@ -6,16 +5,17 @@ import type { EngineKind, EngineSpec, LaunchSpec } from '../recipe/engine-spec.t
 import type { InitSpec } from '../recipe/model-spec.ts';
 import type { PinnedModel } from '../recipe/pinned-model.ts';
 import type { Recipe } from '../recipe/recipe.ts';
-import type { SpecOf } from '../recipe/stage-spec.ts';
+import type { StageTypes } from '../recipe/stage-spec.ts';
 import type { Samplers } from '../temporal/job.ts';
 import type { StoredModel } from './stored-model.ts';
 
 /** The name of the stage that brings the starting model into the store. */
 export const BASE = 'base';
 
-type With<Spec, Keys extends keyof Spec> = Omit<Spec, Keys> & { [Key in Keys]-?: NonNullable<Spec[Key]> };
-type Sized = 'maxTokens' | 'sampleBatch';
-type Trained = Sized | 'learningRate' | 'microBatch' | 'maxLength';
+/** A spec whose optional `Keys` the plan has filled in. */
+export type Filled<Spec, Keys extends keyof Spec> = Omit<Spec, Keys> & { [Key in Keys]-?: NonNullable<Spec[Key]> };
+export type SamplingSizes = 'maxTokens' | 'sampleBatch';
+export type TrainingSizes = SamplingSizes | 'learningRate' | 'microBatch' | 'maxLength';
 
 /** Which problems of which dataset, and the budget for each. */
 export interface ProblemSet {
@@ -34,36 +34,9 @@ export type Withholding = { withheld?: Record<string, string[]> };
 export type ModelOrigin = { pinned: PinnedModel } | { init: InitSpec } | { stored: StoredModel; ref: string };
 
 export type ImportSettings = { kind: 'import'; origin: ModelOrigin };
-export type CurateStage = SpecOf<'curate'> & Withholding;
-export type DistillSettings = With<SpecOf<'distill'>, Trained | 'samples'> & Withholding & { snapshots: boolean };
-/** A distill stage with an on-policy method runs as rl does, and is `declared` as what the recipe called it. */
-export type RlSettings = With<SpecOf<'rl'>, Trained | 'cutOff'> &
-  Withholding & { snapshots: boolean; declared?: 'distill' };
-export type TrainingSettings = DistillSettings | RlSettings;
-export type ExtrapolateSettings = With<SpecOf<'extrapolate'>, Sized> & { problems: ProblemSet };
-export type MergeSettings = With<SpecOf<'merge'>, 'weights' | 'density'>;
-/** Samples from the logits `start + factor x (trained - start)`. It has no weights of its own. */
-export interface Mixture {
-  name: string;
-  start: string;
-  trained: string;
-  factor: number;
-}
-export type EvaluateSettings = With<SpecOf<'evaluate'>, Sized | 'models'> & {
-  problems: ProblemSet[];
-  mixtures?: Mixture[];
-};
-/** The first problem set decides; the others are guards. */
-export type PromoteSettings = With<SpecOf<'promote'>, Sized | 'margin'> & { problems: ProblemSet[] };
-
-export type StageSettings =
-  | ImportSettings
-  | CurateStage
-  | TrainingSettings
-  | ExtrapolateSettings
-  | MergeSettings
-  | EvaluateSettings
-  | PromoteSettings;
+export type SettingsOf<Kind extends keyof StageTypes> = StageTypes[Kind]['settings'];
+export type TrainingSettings = SettingsOf<'distill' | 'rl'>;
+export type StageSettings = ImportSettings | SettingsOf<keyof StageTypes>;
 
 export interface Era {
   lastStep: number;
@@ -120,16 +93,12 @@ export function isTraining(settings: StageSettings): settings is TrainingSetting
 export const declaredKind = (settings: StageSettings): StageSettings['kind'] =>
   (settings.kind === 'rl' && settings.declared) || settings.kind;
 
-export function usesEngine(settings: StageSettings): boolean {
-  return settings.kind === 'curate' ? curateNeeds(settings).engine : !['import', 'merge'].includes(settings.kind);
-}
-
 const CURATION_SAMPLE_BATCH = 64;
 
 export const sampleBatchOf = (settings: StageSettings): number =>
   'sampleBatch' in settings ? settings.sampleBatch : CURATION_SAMPLE_BATCH;
 
-export const kindOf = ({ kind }: EngineSpec, device: Plan['device']): EngineKind =>
+export const engineKindOf = ({ kind }: EngineSpec, device: Plan['device']): EngineKind =>
   kind ?? (device === 'gpu' ? 'torch' : 'tfjs');
 
 /** A stage's own `engine` stands in place of the recipe's. */
@@ -139,7 +108,7 @@ export function engineOf(
 ): LaunchSpec {
   const own = 'engine' in settings ? settings.engine : undefined;
   const spec = own ?? recipe.engine;
-  return { ...spec, kind: kindOf(spec, device), threads: own?.threads ?? threads };
+  return { ...spec, kind: engineKindOf(spec, device), threads: own?.threads ?? threads };
 }
 
 /** A stage and those whose weights it descends from, in the order of the plan. */

@@ -123,24 +123,6 @@ export interface RunResult {
   error?: string;
 }
 
-export type ExtrapolateSummary = {
-  method: string;
-  dataset: string;
-  problems: number;
-  trained: { step: number; score: Interval };
-  candidates: { factor: number; step: number; score: Interval; gain: number; standardError: number }[];
-  /** The factor kept, or null for the trained model. */
-  chosen: number | null;
-  explained?: number;
-};
-
-export type MergeSummary = {
-  method: string;
-  models: string[];
-  /** The Euclidean length of each model's change from their start, and of the merged one's. */
-  distances: { models: number[]; merged: number };
-};
-
 export type PromoteSummary = {
   promoted: boolean;
   reason: string;

@@ -68,7 +68,8 @@ export type AssistJob = Pick<StageJob, 'run' | 'stage' | 'epoch'>;
 export type ShardJob = AssistJob & { round: string; index: number };
 
 export type StageEnd =
-  | { kind: 'done'; result: StageResult; evaluations: Evaluation[]; warnings: string[] }
+  /** `account` is the result in one line. */
+  | { kind: 'done'; result: StageResult; account?: string; evaluations: Evaluation[]; warnings: string[] }
   | { kind: 'awaiting approval'; summary: Record<string, unknown> }
   /** The stage goes on once these shards have run. `round` is a hash of their work. */
   | { kind: 'shards'; round: string; count: number };

@@ -1,7 +1,8 @@
 /** What happened to the run, and all that could make a repeat of it differ. */
-import { describeStage } from '../../core/describe.ts';
+
 import { changesBetween, describeChange } from '../../core/json.ts';
 import { sum } from '../../core/statistics.ts';
+import { describeStage } from '../../stages/registry.ts';
 import { type RunView, type StageView, stageResultOf } from '../../store/log/run-view.ts';
 import { count, minuteOf, plural } from '../figures.ts';
 import { badge, type Html, html, list, note, table } from '../html.ts';

@@ -2,11 +2,13 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AppliedControl } from '../../core/runs/controls.ts';
 import type { TrainingSettings } from '../../core/runs/plan.ts';
 import type { Cause, Metrics } from '../../core/runs/records.ts';
+import type { StageView } from '../../store/log/run-view.ts';
 import { curveChart, type Marker } from '../charts.ts';
 import { brief, count, plural } from '../figures.ts';
 import { figure, type Html, html, note } from '../html.ts';
 import { methodNames } from '../lineage.ts';
 import { type Bucket, bucketsOf, type History, metricNames, total } from '../metrics.ts';
+import type { ReportContext, Sections } from './section.ts';
 
 type Event = Marker & { text: string };
 
@@ -90,7 +92,7 @@ function factsOf({ stage, steps }: History, settings: TrainingSettings): string 
   return facts.filter(Boolean).join(' · ');
 }
 
-export async function trainingCurves(history: History): Promise<Html> {
+async function trainingCurves(history: History): Promise<Html> {
   const { stage, steps } = history;
   const settings = stage.settings as TrainingSettings;
   const events = eventsOf(history);
@@ -119,4 +121,8 @@ ${events.length > 0 && eventKeys(events)}
 ${perPoint > 1 && note(`Each point is the mean of ${count(perPoint)} steps, and the band is their range.`)}
 <details><summary>Other metrics of ${stage.name}</summary>${charts(others.filter((name) => !flat.includes(name)))}
 ${constants && note(`Constant: ${constants}.`)}</details>`;
+}
+
+export async function trainingReport({ name }: StageView, { histories }: ReportContext): Promise<Sections> {
+  return { Training: await Promise.all(histories.filter(({ stage }) => stage.name === name).map(trainingCurves)) };
 }

@@ -1,8 +1,13 @@
 import type { SpecOf } from '../../core/recipe/stage-spec.ts';
-import { BASE, type PlannedStage, sourcesOf } from '../../core/runs/plan.ts';
-import { curateInputs, curateMistake, curateNeeds } from '../../datasets/curation/settings.ts';
-import { currentModel, type Draft, dataInputs } from '../../planning/draft.ts';
+import { BASE, sourcesOf } from '../../core/runs/plan.ts';
+import { curateInputs, curateMistake, curateNeeds, curateSteps } from '../../datasets/curation/settings.ts';
+import type { StageDraft } from '../../planning/draft.ts';
+import { currentModel, type Draft, dataInputs, endpointsNamed } from '../../planning/draft.ts';
+import { hasHiddenPart, refuseForEpisodes } from '../../planning/episodes.ts';
 import { mistake } from '../../planning/place.ts';
+
+const GRADING_STEPS = ['unverifiable', 'difficulty', 'verifier-audit', 'label-audit'];
+const VERIFYING_STEPS = [...GRADING_STEPS, 'conflicts', 'composition-rl'];
 
 /** By default a prompt must leave the model room for one token. Later stages drop by their own limits. */
 function withPromptLimit(draft: Draft, spec: SpecOf<'curate'>): SpecOf<'curate'> {
@@ -11,7 +16,7 @@ function withPromptLimit(draft: Draft, spec: SpecOf<'curate'>): SpecOf<'curate'>
   return context && wantsLimit ? { ...spec, maxPromptTokens: spec.maxPromptTokens ?? context - 1 } : spec;
 }
 
-export function planCurate(draft: Draft, name: string, spec: SpecOf<'curate'>): Omit<PlannedStage, 'plugins'> {
+export function planCurate(draft: Draft, name: string, spec: SpecOf<'curate'>): StageDraft {
   const place = `stages.${name}`;
   const { plan } = draft;
   const settings = withPromptLimit(draft, spec);
@@ -28,5 +33,18 @@ export function planCurate(draft: Draft, name: string, spec: SpecOf<'curate'>): 
     plan.mixes[needs.output] = [...new Set(curateInputs(settings).flatMap((input) => sourcesOf(plan, input)))];
   }
   const needsModel = needs.tokenizer || needs.engine || spec.from !== undefined;
-  return { name, settings, data, models: needsModel ? { start: currentModel(draft, place, spec.from).stage } : {} };
+  const steps = curateSteps(settings);
+  const hasStep = (names: string[]): boolean => steps.some((step) => names.includes(step.name));
+  const sources = curateInputs(settings).flatMap((input) => sourcesOf(plan, input));
+  if (hasStep(['label-audit']) && sources.some((source) => hasHiddenPart(plan.datasets[source]!)))
+    refuseForEpisodes(draft, { name, data }, 'steps', "label-audit's teacher cannot play them. Remove it");
+  return {
+    name,
+    settings,
+    data,
+    models: needsModel ? { start: currentModel(draft, place, spec.from).stage } : {},
+    asks: endpointsNamed(steps, ['judge', 'teacher']),
+    verifies: hasStep(VERIFYING_STEPS) ? curateInputs(settings) : [],
+    needAnswers: hasStep(GRADING_STEPS) ? [settings.data] : [],
+  };
 }

@@ -1,3 +1,4 @@
+import type { SettingsOf } from '../../core/runs/plan.ts';
 import { count, percent } from '../../report/figures.ts';
 import { type Html, html, note, table } from '../../report/html.ts';
 import type { StageView } from '../../store/log/run-view.ts';
@@ -21,8 +22,8 @@ function auditTable(audit: Record<string, Audit>): Html {
 }
 
 /** A bar for each reason, in the order of the steps: what is left after it, and what it dropped. */
-export function curationFunnel({ name, settings, state }: StageView): Html | undefined {
-  if (settings.kind !== 'curate' || !state.outcome) return undefined;
+export function curationFunnel({ name, settings, state }: StageView<SettingsOf<'curate'>>): Html | undefined {
+  if (!state.outcome) return undefined;
   const { read, kept, dropped, audit, labels, composed } = state.outcome.output.summary as Summary;
   const share = (rows: number): string => percent(rows / Math.max(1, read));
   const bar = (label: string, left: number, lost: number, figure: string): Html =>

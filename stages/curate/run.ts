@@ -1,6 +1,6 @@
 import type { Attempt } from '../../attempts/attempt.ts';
 import { CUT_OFF_VERDICT } from '../../core/interfaces/verifier.ts';
-import type { CurateStage } from '../../core/runs/plan.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
 import { chatFor, sampleBatchOf, sourcesOf } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
 import type { Answer } from '../../core/runs/result.ts';
@@ -13,7 +13,7 @@ import type { CurateContext } from './context.ts';
 import { curate } from './passes.ts';
 
 /** Runs curation on an attempt's log, data and model. */
-export async function curateAttempt(attempt: Attempt<CurateStage>): Promise<StageOutput> {
+export async function runCurate(attempt: Attempt<SettingsOf<'curate'>>): Promise<StageOutput> {
   const { plan, stage, claim, data, models } = attempt;
   const model = () => attempt.inputs[stage.models.start!]!.model!;
   const askings = (dataset: string, tasks: Task[], sampling: Sampling): Asking[] =>

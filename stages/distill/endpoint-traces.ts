@@ -2,7 +2,8 @@ import type { Workspace } from '../../attempts/attempt.ts';
 import { datasetOf } from '../../attempts/data.ts';
 import { FatalError } from '../../core/errors.ts';
 import { seedOf } from '../../core/random.ts';
-import { chatFor, type DistillSettings } from '../../core/runs/plan.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
+import { chatFor } from '../../core/runs/plan.ts';
 import type { Task } from '../../core/text/task.ts';
 import { batchesOf } from '../../sampling/decoder.ts';
 import type { Response } from '../../sampling/frozen-model.ts';
@@ -14,7 +15,7 @@ const TOO_MANY_REFUSALS = 8;
 
 /** What an endpoint writes for each task. A task that it refuses gets no response. */
 export async function endpointResponses(
-  { plan, stage, data, parts, progress, warn }: Workspace<DistillSettings>,
+  { plan, stage, data, parts, progress, warn }: Workspace<SettingsOf<'distill'>>,
   endpoint: string,
   tasks: readonly Task[],
 ): Promise<Response[][]> {

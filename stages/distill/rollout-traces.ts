@@ -4,7 +4,7 @@ import type { Attempt } from '../../attempts/attempt.ts';
 import type { ModelText } from '../../attempts/models.ts';
 import type { Group } from '../../core/interfaces/trajectory.ts';
 import { seedOf } from '../../core/random.ts';
-import type { DistillSettings } from '../../core/runs/plan.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
 import type { Task } from '../../core/text/task.ts';
 import { isCorrect } from '../../methods/trajectories.ts';
 import { solving } from '../../methods/verification/terms.ts';
@@ -12,7 +12,7 @@ import { readJsonBlob } from '../../store/blobs.ts';
 import { finishedSteps } from '../../store/log/run-view.ts';
 
 /** From all of its steps. Each prompt keeps a random `samples` of its distinct answers, those with the lowest hashes. */
-export async function harvestedTasks(attempt: Attempt<DistillSettings>, text: ModelText): Promise<Task[]> {
+export async function harvestedTasks(attempt: Attempt<SettingsOf<'distill'>>, text: ModelText): Promise<Task[]> {
   const { plan, claim, stage, signal } = attempt;
   const { rollouts, samples } = stage.settings;
   const steps = await finishedSteps(claim.store, { run: claim.address.run, stage: rollouts! });

@@ -1,6 +1,6 @@
 import type { Attempt } from '../../attempts/attempt.ts';
 import type { FrozenModel, ModelAddress } from '../../attempts/models.ts';
-import type { EvaluateSettings } from '../../core/runs/plan.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
 import type { Evaluation } from '../../core/runs/result.ts';
 import type { Task } from '../../core/text/task.ts';
 import { frozenDecoder } from '../../sampling/frozen-model.ts';
@@ -36,7 +36,7 @@ export const probeShard: ShardKind<Probing, Evaluation['probe']> = {
  * Words that many of the questions share are a template, and predicting them proves nothing, so those are not asked.
  */
 export async function probeContamination(
-  attempt: Attempt<EvaluateSettings>,
+  attempt: Attempt<SettingsOf<'evaluate'>>,
   model: FrozenModel,
   dataset: string,
   tasks: Task[],

@@ -3,6 +3,10 @@ import { intervalChart, type Series, scoreCurveChart } from '../../report/charts
 import { brief, count, difference, percent, plural, score, verdictBadge } from '../../report/figures.ts';
 import { badge, figure, type Html, html, note, table } from '../../report/html.ts';
 import { hasSameWeights, type Scoreboard, type ScoredModel } from '../../report/scoreboards.ts';
+import { sampleAnswers } from '../../report/sections/answers.ts';
+import type { ReportContext, Sections } from '../../report/sections/section.ts';
+import type { StageView } from '../../store/log/run-view.ts';
+import { strategySheet } from './strategies/report.ts';
 
 function scoreTable({ models, set }: Scoreboard): Html {
   const wanted = new Set(['pass@1', 'greedy', `pass@${set.samples}`, `maj@${set.samples}`]);
@@ -62,9 +66,15 @@ function costTable({ models, settings }: Scoreboard): Html {
   return html`<h4>Length, cost and contamination</h4>${table(isProbed ? [...head, 'Questions completed'] : head, rows)}${note(probeNote)}`;
 }
 
-export function scoreSheet(board: Scoreboard): Html {
+function scoreSheet(board: Scoreboard): Html {
   const { title, set, settings, models } = board;
   const budget = `${plural(set.samples, 'sample')} each at temperature ${settings.temperature}, at most ${count(set.maxTokens)} tokens`;
   return html`<h3>${title} <small>${plural(models[0]!.problems, 'problem')}, ${budget}</small></h3>
 ${charts(board)}${scoreTable(board)}${note('Intervals are 95%, over problems.')}${differences(board)}${costTable(board)}`;
+}
+
+export async function evaluateReport({ name }: StageView, { store, boards: all }: ReportContext): Promise<Sections> {
+  const [boards, answers] = [all.filter(({ stage }) => stage === name), [] as Html[]];
+  for (const board of boards) answers.push(await sampleAnswers(store, board));
+  return { Scores: boards.map(scoreSheet), Strategies: boards.map(strategySheet), Answers: answers };
 }

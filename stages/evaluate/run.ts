@@ -1,14 +1,7 @@
 import type { Attempt } from '../../attempts/attempt.ts';
 import { type FrozenModel, mixtureOf } from '../../attempts/models.ts';
-import {
-  ancestry,
-  BASE,
-  type EvaluateSettings,
-  type Mixture,
-  type Plan,
-  type ProblemSet,
-  wasTrainedOn,
-} from '../../core/runs/plan.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
+import { ancestry, BASE, type Plan, type ProblemSet, wasTrainedOn } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
 import type { AnsweredProblem, Comparison, Evaluation } from '../../core/runs/result.ts';
 import { compareAnswers, evaluationOf } from '../../core/runs/scores.ts';
@@ -16,6 +9,7 @@ import type { Task } from '../../core/text/task.ts';
 import { answerProblems, warnIfCutOff } from '../../sampling/frozen-model.ts';
 import { packJson } from '../../store/blobs.ts';
 import { probeContamination } from './contamination-probe.ts';
+import type { Mixture } from './plan.ts';
 
 interface Scored {
   stage: string;
@@ -72,7 +66,7 @@ function subjectsOf({
   stage: { settings },
   inputs,
   models,
-}: Attempt<EvaluateSettings>): Map<string, FrozenModel> {
+}: Attempt<SettingsOf<'evaluate'>>): Map<string, FrozenModel> {
   const frozen = (name: string): FrozenModel => models.frozen(inputs[name]!.model!);
   const stages = plan.stages.map(({ name }) => name).filter((name) => settings.models.includes(name));
   const subjects = new Map(stages.map((name) => [name, frozen(name)]));
@@ -89,7 +83,7 @@ function subjectsOf({
 }
 
 /** Scores every model on the same problems, with the same budget and the same draws. */
-export async function evaluate(attempt: Attempt<EvaluateSettings>): Promise<StageOutput> {
+export async function evaluate(attempt: Attempt<SettingsOf<'evaluate'>>): Promise<StageOutput> {
   const { settings } = attempt.stage;
   const sets: { set: ProblemSet; tasks: Task[] }[] = [];
   for (const set of settings.problems) sets.push({ set, tasks: await attempt.data.problems(set) });

@@ -1,14 +1,25 @@
 import { join } from 'node:path';
 import type { Attempt } from '../../attempts/attempt.ts';
 import { type FrozenModel, storedModel } from '../../attempts/models.ts';
-import type { ExtrapolateSettings } from '../../core/runs/plan.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
-import type { AnsweredProblem, ExtrapolateSummary } from '../../core/runs/result.ts';
+import type { AnsweredProblem, Interval } from '../../core/runs/result.ts';
 import { metricInterval, pairedDifferences } from '../../core/runs/scores.ts';
 import { ADAPTER_FILE, type StoredModel, WEIGHTS_FILE, withoutWeights } from '../../core/runs/stored-model.ts';
 import { mean, standardError } from '../../core/statistics.ts';
 import { fitTrajectory } from '../../models/extrapolate.ts';
 import { answerProblems, warnIfCutOff } from '../../sampling/frozen-model.ts';
+
+export type ExtrapolateSummary = {
+  method: string;
+  dataset: string;
+  problems: number;
+  trained: { step: number; score: Interval };
+  candidates: { factor: number; step: number; score: Interval; gain: number; standardError: number }[];
+  /** The factor kept, or null for the trained model. */
+  chosen: number | null;
+  explained?: number;
+};
 
 type Candidate = ExtrapolateSummary['candidates'][number];
 
@@ -21,7 +32,7 @@ export function bestCandidate(candidates: readonly Candidate[]): Candidate | und
 
 /** The fit reads every snapshot, so it waits until a candidate has to be written. */
 function lazyFit(
-  attempt: Attempt<ExtrapolateSettings>,
+  attempt: Attempt<SettingsOf<'extrapolate'>>,
   { model, trajectory }: StageOutput,
 ): () => ReturnType<typeof fitTrajectory> {
   const { method } = attempt.stage.settings;
@@ -42,7 +53,7 @@ function lazyFit(
 }
 
 /** Predicts the weights of a longer run from the snapshots of a short one, and keeps them only if they score better. */
-export async function extrapolate(attempt: Attempt<ExtrapolateSettings>): Promise<StageOutput> {
+export async function extrapolate(attempt: Attempt<SettingsOf<'extrapolate'>>): Promise<StageOutput> {
   const { stage, models, parts, shards, signal } = attempt;
   const { method, factors, problems: set } = stage.settings;
   const input = attempt.inputs[stage.models.start!]!;

@@ -1,5 +1,6 @@
 import type { SpecOf } from '../../core/recipe/stage-spec.ts';
-import { ancestry, type PlannedStage } from '../../core/runs/plan.ts';
+import { ancestry } from '../../core/runs/plan.ts';
+import type { StageDraft } from '../../planning/draft.ts';
 import { currentModel, type Draft, requireModelStage } from '../../planning/draft.ts';
 import { mistake } from '../../planning/place.ts';
 
@@ -11,7 +12,7 @@ function latestCommonStart({ plan }: Draft, models: string[]): string {
   return lines[0]!.findLast((stage) => lines.every((line) => line.includes(stage)))!.name;
 }
 
-export function planMerge(draft: Draft, name: string, spec: SpecOf<'merge'>): Omit<PlannedStage, 'plugins'> {
+export function planMerge(draft: Draft, name: string, spec: SpecOf<'merge'>): StageDraft {
   const place = `stages.${name}`;
   const { models, method, weights = models.map(() => 1), density = DENSITIES[method] } = spec;
   for (const model of models) requireModelStage(draft, `${place}.models`, model);

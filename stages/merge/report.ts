@@ -1,10 +1,16 @@
-import type { MergeSummary } from '../../core/runs/result.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
 import { brief, percent } from '../../report/figures.ts';
 import { type Html, html, note, table } from '../../report/html.ts';
 import type { StageView } from '../../store/log/run-view.ts';
+import type { MergeSummary } from './run.ts';
 
-export function mergeTable({ name, settings, models: { start }, state }: StageView): Html | undefined {
-  if (settings.kind !== 'merge' || !state.outcome) return undefined;
+export function mergeTable({
+  name,
+  settings,
+  models: { start },
+  state,
+}: StageView<SettingsOf<'merge'>>): Html | undefined {
+  if (!state.outcome) return undefined;
   const { method, models, weights, density, scale } = settings;
   const { distances } = state.outcome.output.summary as MergeSummary;
   const rows = [

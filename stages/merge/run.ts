@@ -2,14 +2,20 @@ import { join } from 'node:path';
 import type { Attempt } from '../../attempts/attempt.ts';
 import { storedModel } from '../../attempts/models.ts';
 import { seedOf } from '../../core/random.ts';
-import type { MergeSettings } from '../../core/runs/plan.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
-import type { MergeSummary } from '../../core/runs/result.ts';
 import { WEIGHTS_FILE, withoutWeights } from '../../core/runs/stored-model.ts';
 import { mergeModels } from '../../models/merge.ts';
 
+export type MergeSummary = {
+  method: string;
+  models: string[];
+  /** The Euclidean length of each model's change from their start, and of the merged one's. */
+  distances: { models: number[]; merged: number };
+};
+
 /** Combines what several stages changed in one model, and leaves full weights. */
-export async function merge(attempt: Attempt<MergeSettings>): Promise<StageOutput> {
+export async function merge(attempt: Attempt<SettingsOf<'merge'>>): Promise<StageOutput> {
   const { plan, stage, inputs, claim, parts, signal } = attempt;
   const { method, models, weights, density, scale } = stage.settings;
   const folderOf = (name: string): Promise<string> => attempt.models.folder(inputs[name]!.model!.files);

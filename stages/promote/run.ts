@@ -1,6 +1,7 @@
 import type { Attempt } from '../../attempts/attempt.ts';
 import { FatalError } from '../../core/errors.ts';
-import { BASE, type ProblemSet, type PromoteSettings, wasTrainedOn } from '../../core/runs/plan.ts';
+import type { SettingsOf } from '../../core/runs/plan.ts';
+import { BASE, type ProblemSet, wasTrainedOn } from '../../core/runs/plan.ts';
 import type { AliasRecord, StageOutput } from '../../core/runs/records.ts';
 import type { AnsweredProblem, Comparison, Evaluation, ModelPointer, PromoteSummary } from '../../core/runs/result.ts';
 import { compareAnswers, evaluationOf, formatDifference, metricInterval, TRAINED_ON } from '../../core/runs/scores.ts';
@@ -13,7 +14,7 @@ import { seal } from '../../store/log/commit-log.ts';
 import { requireWhole } from '../../store/log/damage.ts';
 import { pinBlobs } from '../../store/log/pins.ts';
 
-type Gate = Pick<PromoteSettings, 'rule' | 'margin'>;
+type Gate = Pick<SettingsOf<'promote'>, 'rule' | 'margin'>;
 
 /** The first comparison decides; the others are guards, which must not be worse beyond the noise. */
 export function judge({ rule, margin }: Gate, [main, ...guards]: Comparison[]): { passed: boolean; reason: string } {
@@ -62,7 +63,7 @@ function modelOfStage({ run, inputs }: Attempt, stage: string): Contender {
 
 /** Scores both models on every set, and stores their answers. */
 async function scoreBoth(
-  attempt: Attempt<PromoteSettings>,
+  attempt: Attempt<SettingsOf<'promote'>>,
   baseline: Contender,
   candidate: Contender,
 ): Promise<Required<Pick<Assessment, 'scores' | 'answers'>> & { comparisons: Comparison[] }> {
@@ -105,7 +106,11 @@ async function scoreBoth(
 }
 
 /** The candidate must beat the alias's model or, if the alias has none, the model that the run started from. */
-async function assess(attempt: Attempt<PromoteSettings>, version: number, candidate: Contender): Promise<Assessment> {
+async function assess(
+  attempt: Attempt<SettingsOf<'promote'>>,
+  version: number,
+  candidate: Contender,
+): Promise<Assessment> {
   const { settings, models } = attempt.stage;
   const { alias } = settings;
   const holder =
@@ -143,7 +148,7 @@ async function approvalOf({ claim, controls }: Attempt): Promise<Attempt['contro
  * attempt makes the same one. If another run moved the alias meanwhile, the model must beat the new holder.
  */
 export async function promote(
-  attempt: Attempt<PromoteSettings>,
+  attempt: Attempt<SettingsOf<'promote'>>,
 ): Promise<StageOutput | (StageEnd & { kind: 'awaiting approval' })> {
   const { claim, parts, stage } = attempt;
   const { alias, approval } = stage.settings;

@@ -10,7 +10,7 @@ import { requireWhole } from './damage.ts';
 import { stageState } from './log-state.ts';
 import { type RunState, requireRun } from './run-log.ts';
 
-const MODEL_KINDS = ['distill', 'rl', 'extrapolate', 'merge'];
+const KINDS_WITHOUT_NEW_MODEL = ['import', 'curate', 'evaluate', 'promote'];
 
 /** An alias is its own log: record n is version n, and the last one is the model that the alias names. */
 export const aliasLog = (store: Store, alias: string): CommitLog<AliasRecord> =>
@@ -59,7 +59,9 @@ export async function rollBackAlias(store: Store, alias: string, to?: number): P
 
 /** A bare `run:ID` must not pass off an earlier stage's model, or the untrained base, as what the run made. */
 async function requireFinalModel(store: Store, { id, plan, close }: RunState): Promise<void> {
-  const makers = plan.stages.filter(({ name, settings }) => name === BASE || MODEL_KINDS.includes(settings.kind));
+  const makers = plan.stages.filter(
+    ({ name, settings }) => name === BASE || !KINDS_WITHOUT_NEW_MODEL.includes(settings.kind),
+  );
   const finished: string[] = [];
   for (const { name } of makers)
     if ((await stageState(store, { run: id, stage: name })).outcome) finished.push(modelRef(id, name));

@@ -1,5 +1,7 @@
 /** A run as people look at it, from the store alone. */
+
 import type { AppliedControl } from '../../core/runs/controls.ts';
+import type { StageSettings } from '../../core/runs/plan.ts';
 import { BASE, declaredKind, type PlannedStage } from '../../core/runs/plan.ts';
 import type { Cause, Learned, LogState, StageAddress, StepEntry } from '../../core/runs/records.ts';
 import type { Ending, RunResult, StageResult } from '../../core/runs/result.ts';
@@ -11,7 +13,7 @@ import { type RunState, requireRun } from './run-log.ts';
 
 const WINDOW = 1024;
 
-export interface StageView extends PlannedStage {
+export interface StageView<Settings extends StageSettings = StageSettings> extends PlannedStage<Settings> {
   status: StageResult['status'] | 'started' | 'pending';
   state: LogState;
   /** Whose journal holds its steps: its own, unless it took another stage's result. */

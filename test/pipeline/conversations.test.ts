@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { parseRecipe } from '../../core/recipe/recipe.ts';
 import { readRecipeFile } from '../../infra/recipe-files.ts';
 import { makePlan } from '../../planning/make-plan.ts';
+import { parseRecipe } from '../../planning/parse-recipe.ts';
 import { previewPlan } from '../../planning/preview.ts';
 import { readJsonBlob } from '../../store/blobs.ts';
 import { FolderStore } from '../../store/folder-store.ts';

@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { InputError } from '../../core/errors.ts';
-import { parseRecipe } from '../../core/recipe/recipe.ts';
 import { packageRoot } from '../../infra/own-modules.ts';
 import { readRecipeFile } from '../../infra/recipe-files.ts';
 import { makePlan } from '../../planning/make-plan.ts';
+import { parseRecipe } from '../../planning/parse-recipe.ts';
 import { FolderStore } from '../../store/folder-store.ts';
 import { anything, folderWith, jsonl } from '../datasets/files.ts';
 import { temporaryFolder } from '../support/folders.ts';

@@ -1,8 +1,8 @@
 import { expect, it } from 'vitest';
-import { parseRecipe } from '../../core/recipe/recipe.ts';
 import { engineOf } from '../../core/runs/plan.ts';
 import { Access } from '../../infra/access.ts';
 import { makePlan } from '../../planning/make-plan.ts';
+import { parseRecipe } from '../../planning/parse-recipe.ts';
 import { previewPlan } from '../../planning/preview.ts';
 import { FolderStore } from '../../store/folder-store.ts';
 import { temporaryFolder } from '../support/folders.ts';

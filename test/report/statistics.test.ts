@@ -1,10 +1,11 @@
 /** The expected figures come from Python's math and statistics modules, by other formulas than ours. */
+
 import { describe, expect, test } from 'vitest';
-import { describeStage } from '../../core/describe.ts';
 import { Random } from '../../core/random.ts';
 import { describeProgress } from '../../core/runs/progress.ts';
 import { compareAnswers, evaluationOf, problemScore } from '../../core/runs/scores.ts';
 import { detectableGain, pairedInterval, passAtK, scoreInterval } from '../../core/statistics.ts';
+import { describeStage } from '../../stages/registry.ts';
 
 const repeat = (count, value) => Array(count).fill(value);
 const near = (value, low, high) => ({

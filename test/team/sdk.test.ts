@@ -7,9 +7,9 @@ import { defineRecipe } from '../../client/index.ts';
 import { submissionOf } from '../../client/submission.ts';
 import { withUploads } from '../../client/upload.ts';
 import { initSchema } from '../../core/recipe/model-spec.ts';
-import { recipeJsonSchema } from '../../core/recipe/recipe.ts';
 import { ownProgram, packageRoot } from '../../infra/own-modules.ts';
 import { initModel } from '../../models/init.ts';
+import { recipeJsonSchema } from '../../planning/parse-recipe.ts';
 import { openStore } from '../../store/open-store.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { plan, runInProcess } from '../support/pipeline.ts';
@@ -82,7 +82,7 @@ describe('plug-ins', () => {
   rule(0.25);
   write(
     plugins[0],
-    `import { reward } from './rule.ts';
+    `import {reward} from './rule.ts';
     export default {
       verifiers: [{ name: 'flat', summary: 'Same for all', verify: async () => ({ verdict: 'wrong', reward }) }],
     };`,

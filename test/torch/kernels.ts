@@ -34,7 +34,9 @@ export function kernelTests(folders) {
     test("no packed family's decode step or prompt pass reads on the host, or has a shape that depends on data", () => {
       const captured = { prefill: ATTENTION, step: [...ATTENTION, '_draw'].sort() };
       expect(Object.values(report.families)).toEqual(folders().map(() => captured));
-      expect(report.faults).toEqual([/item\(\)/, /nonzero/, /on the host/].map(expect.stringMatching));
+      expect(report.faults).toEqual(
+        [/item\(\)/, /nonzero/, /on the host/].map((pattern) => expect.stringMatching(pattern)),
+      );
     });
 
     test("nor do two models' summed logits, with an adapter on and off, where the products are Triton's", () => {

@@ -1,9 +1,11 @@
 /** Fixes every option of an evaluate stage's strategies, so that the stage only has to run them. */
+
 import { z } from 'zod';
 import { InputError } from '../../../core/errors.ts';
 import { parseOptions } from '../../../core/recipe/options.ts';
 import type { MethodUse } from '../../../core/recipe/stage-spec.ts';
-import { ancestry, chatFor, type EvaluateSettings, isTraining } from '../../../core/runs/plan.ts';
+import type { SettingsOf } from '../../../core/runs/plan.ts';
+import { ancestry, chatFor, isTraining } from '../../../core/runs/plan.ts';
 import { expandMethods } from '../../../methods/registry.ts';
 import { CHECKERS, type Checker } from '../../../methods/strategies/checkers.ts';
 import { type ChosenStrategy, strategyNamed } from '../../../methods/strategies/index.ts';
@@ -56,7 +58,7 @@ function chosen(use: MethodUse, taught: Checker[]): ChosenStrategy {
 export async function planStrategies(
   draft: Draft,
   name: string,
-  settings: EvaluateSettings,
+  settings: SettingsOf<'evaluate'>,
 ): Promise<ChosenStrategy[]> {
   const { plan } = draft;
   const place = `stages.${name}.strategies`;

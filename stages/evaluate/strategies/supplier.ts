@@ -4,7 +4,7 @@ import type { Attempt } from '../../../attempts/attempt.ts';
 import type { FrozenModel, ModelText } from '../../../attempts/models.ts';
 import type { Reply } from '../../../core/interfaces/endpoint.ts';
 import type { Asked, Given, ScoreAsk, WriteAsk, Written } from '../../../core/interfaces/strategy.ts';
-import type { EvaluateSettings, ProblemSet } from '../../../core/runs/plan.ts';
+import type { ProblemSet, SettingsOf } from '../../../core/runs/plan.ts';
 import { sum } from '../../../core/statistics.ts';
 import { sha256 } from '../../../infra/files.ts';
 import { batchesOf } from '../../../sampling/decoder.ts';
@@ -28,7 +28,7 @@ export interface Supplied {
 }
 
 export interface Supplying {
-  attempt: Attempt<EvaluateSettings>;
+  attempt: Attempt<SettingsOf<'evaluate'>>;
   model: FrozenModel;
   text: ModelText;
   set: ProblemSet;

@@ -3,7 +3,7 @@
 import type { Attempt } from '../../../attempts/attempt.ts';
 import { ErrorBudget } from '../../../attempts/error-budget.ts';
 import type { FrozenModel } from '../../../attempts/models.ts';
-import type { EvaluateSettings, ProblemSet } from '../../../core/runs/plan.ts';
+import type { ProblemSet, SettingsOf } from '../../../core/runs/plan.ts';
 import type { Interval, StrategyScore, TestTime } from '../../../core/runs/result.ts';
 import { verdictOn } from '../../../core/runs/scores.ts';
 import { pairedInterval, scoreInterval } from '../../../core/statistics.ts';
@@ -20,7 +20,7 @@ const accuracyOf = (scores: ProblemScores): Interval => scoreInterval(scores.fla
 
 /** Grades each distinct choice once. No choice at all scores zero. */
 async function graded(
-  attempt: Attempt<EvaluateSettings>,
+  attempt: Attempt<SettingsOf<'evaluate'>>,
   dataset: string,
   tasks: Task[],
   all: Choices[],
@@ -70,7 +70,7 @@ function beside(tried: Tried, scores: ProblemScores, samples: number, voted: Pro
 }
 
 export async function tryStrategies(
-  attempt: Attempt<EvaluateSettings>,
+  attempt: Attempt<SettingsOf<'evaluate'>>,
   model: FrozenModel,
   set: ProblemSet,
   tasks: Task[],

@@ -1,0 +1,18 @@
+import { z } from 'zod';
+import { InputError } from '../core/errors.ts';
+import { type Recipe, recipeSchemaWith } from '../core/recipe/recipe.ts';
+import { explainIssues, parseKeepingStored } from '../core/recipe/schema-issues.ts';
+import { stageSchema } from '../stages/registry.ts';
+
+export const recipeSchema = recipeSchemaWith(stageSchema);
+
+/** `stored` is the recipe of the run that `input` continues. Its numbers stand, also past a limit that came later. */
+export function parseRecipe(input: unknown, stored?: Recipe): Recipe {
+  const parsed = parseKeepingStored(recipeSchema, input, stored);
+  if (parsed.success) return parsed.data;
+  throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
+}
+
+export function recipeJsonSchema(): Record<string, unknown> {
+  return { title: 'Temper recipe', ...z.toJSONSchema(recipeSchema, { io: 'input', target: 'draft-7' }) };
+}

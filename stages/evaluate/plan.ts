@@ -1,0 +1,58 @@
+import type { SpecOf } from '../../core/recipe/stage-spec.ts';
+import type { ProblemSet } from '../../core/runs/plan.ts';
+import { isTraining } from '../../core/runs/plan.ts';
+import type { Draft, StageDraft } from '../../planning/draft.ts';
+import { endpointsNamed, modelStages, requireModelStage } from '../../planning/draft.ts';
+import { refuseForEpisodes } from '../../planning/episodes.ts';
+import { mistake } from '../../planning/place.ts';
+import { scoringStage, withSamplingSizes } from '../../planning/scoring.ts';
+import { planStrategies } from './strategies/plan.ts';
+
+const DEFAULT_LOGITS_FACTOR = 1.5;
+
+/** Samples from the logits `start + factor x (trained - start)`. It has no weights of its own. */
+export interface Mixture {
+  name: string;
+  start: string;
+  trained: string;
+  factor: number;
+}
+
+function mixturesOf(draft: Draft, place: string, { methods = [] }: SpecOf<'evaluate'>): Mixture[] {
+  const training = draft.plan.stages.filter(({ settings }) => isTraining(settings));
+  const mixtures = methods.map((use): Mixture => {
+    const { from = training.at(-1)?.name, factor = DEFAULT_LOGITS_FACTOR } = typeof use === 'string' ? {} : use;
+    const stage = training.find(({ name }) => name === from);
+    if (stage) return { name: `${from}-logits-x${factor}`, start: stage.models.start!, trained: stage.name, factor };
+    const fix =
+      training.length > 0 ? `Name one of ${training.map(({ name }) => name).join(', ')}` : 'Put one before it';
+    throw mistake(place, `logits-extrapolate extends what a distill or rl stage changed. ${fix}.`);
+  });
+  const twice = mixtures.find(({ name }, i) => mixtures.findIndex((other) => other.name === name) < i);
+  if (twice) throw mistake(place, `${twice.name} is listed twice. Keep one.`);
+  return mixtures;
+}
+
+export async function planEvaluate(draft: Draft, name: string, spec: SpecOf<'evaluate'>): Promise<StageDraft> {
+  const settings = withSamplingSizes(draft, name, spec);
+  const mixtures = mixturesOf(draft, `stages.${name}.methods`, spec);
+  const named = spec.models ?? modelStages(draft).map((stage) => stage.name);
+  const models = [...new Set([...named, ...mixtures.map(({ trained }) => trained)])];
+  for (const model of models) requireModelStage(draft, `stages.${name}.models`, model);
+  const problems = [spec.data].flat().map((entry): ProblemSet => {
+    const own = typeof entry === 'string' ? { name: entry } : entry;
+    const samples = spec.temperature === 0 ? 1 : (own.samples ?? settings.samples);
+    return { dataset: own.name, split: own.split ?? 'all', samples, maxTokens: own.maxTokens ?? settings.maxTokens };
+  });
+  const strategies = spec.strategies && (await planStrategies(draft, name, { ...settings, models, problems }));
+  const stage = await scoringStage(
+    draft,
+    name,
+    { ...settings, models, problems, ...(mixtures.length > 0 && { mixtures }), ...(strategies && { strategies }) },
+    problems,
+    Object.fromEntries([...models, ...mixtures.map(({ start }) => start)].map((m) => [m, m])),
+  );
+  const single = 'a strategy builds on single answers. Score this dataset in a stage without strategies';
+  if (strategies?.length) refuseForEpisodes(draft, stage, 'strategies', single);
+  return { ...stage, asks: endpointsNamed(strategies ?? [], ['judge']) };
+}

@@ -1,0 +1,41 @@
+/** Predicts the weights of later steps from a training stage's snapshots, and keeps them if they score better. */
+import { z } from 'zod';
+import { countUpTo, LIMITS } from '../../core/recipe/limits.ts';
+import { commonKeys, factor, nameSchema, scoringKeys } from '../../core/recipe/stage-spec.ts';
+import type { Filled, ProblemSet, SamplingSizes } from '../../core/runs/plan.ts';
+import type { StageKind } from '../kind.ts';
+import type { ExtrapolateSummary } from './run.ts';
+
+const schema = z.strictObject({
+  kind: z.literal('extrapolate'),
+  ...commonKeys,
+  from: nameSchema.optional().describe('The distill or rl stage to extrapolate (default: the latest)'),
+  ...scoringKeys,
+  method: z.enum(['relex', 'linear-extrapolate']).default('relex'),
+  factors: z.array(factor).min(1).max(LIMITS.repeats).default([2, 4, 8]).describe('Multiples of the last step to try'),
+  data: z.string().optional().describe('Default: the validation share of the data last trained on'),
+  limit: countUpTo(LIMITS.problems).optional().describe('Score at most so many problems'),
+});
+
+type Spec = z.infer<typeof schema>;
+type Settings = Filled<Spec, SamplingSizes> & { problems: ProblemSet };
+
+declare module '../../core/recipe/stage-spec.ts' {
+  interface StageTypes {
+    extrapolate: { schema: typeof schema; settings: Settings };
+  }
+}
+
+function describeExtrapolation({ method, chosen, candidates }: ExtrapolateSummary): string {
+  const best = candidates.find(({ factor }) => factor === chosen);
+  if (!best) return `kept the trained model: no ${method} candidate beat it by more than a standard error`;
+  return `took ${method} x${chosen}, ${(best.gain * 100).toFixed(1)} points better on validation`;
+}
+
+export const extrapolate: StageKind<Spec, Settings> = {
+  schema,
+  plan: async (...args) => (await import('./plan.ts')).planExtrapolate(...args),
+  run: async (attempt) => (await import('./run.ts')).extrapolate(attempt),
+  report: async (stage) => ({ Extrapolation: [(await import('./report.ts')).extrapolationCurve(stage)] }),
+  summary: describeExtrapolation,
+};

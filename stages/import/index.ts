@@ -1,0 +1,9 @@
+/** Copies the starting model, or a teacher, into the store. */
+import type { ImportSettings } from '../../core/runs/plan.ts';
+import type { StageKind } from '../kind.ts';
+
+export const importModel: Omit<StageKind<never, ImportSettings>, 'schema' | 'plan'> = {
+  run: async (attempt) => (await import('./run.ts')).importModel(attempt),
+  summary: ({ source }) => String(source),
+  usesEngine: () => false,
+};

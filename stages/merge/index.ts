@@ -1,0 +1,37 @@
+/** Merges the changes that several stages made to a common start. */
+import { z } from 'zod';
+import { commonKeys, factor, nameSchema } from '../../core/recipe/stage-spec.ts';
+import type { Filled } from '../../core/runs/plan.ts';
+import type { StageKind } from '../kind.ts';
+import type { MergeSummary } from './run.ts';
+
+const schema = z.strictObject({
+  kind: z.literal('merge'),
+  name: commonKeys.name,
+  taskQueue: commonKeys.taskQueue,
+  models: z.array(nameSchema).min(2).describe('Names of earlier stages, and "base"'),
+  method: z.enum(['linear', 'ties', 'dare']).default('linear'),
+  from: nameSchema.optional().describe('The model that changes are measured from (default: their latest common start)'),
+  weights: z.array(factor).optional().describe('One for each model (default: 1)'),
+  density: z.number().positive().max(1).optional().describe('The share of each change kept (ties: 0.2, dare: 0.5)'),
+  scale: factor.default(1).describe('Multiplies the merged change'),
+});
+
+type Spec = z.infer<typeof schema>;
+type Settings = Filled<Spec, 'weights' | 'density'>;
+
+declare module '../../core/recipe/stage-spec.ts' {
+  interface StageTypes {
+    merge: { schema: typeof schema; settings: Settings };
+  }
+}
+
+export const merge: StageKind<Spec, Settings> = {
+  schema,
+  plan: async (...args) => (await import('./plan.ts')).planMerge(...args),
+  run: async (attempt) => (await import('./run.ts')).merge(attempt),
+  report: async (stage) => ({ Merging: [(await import('./report.ts')).mergeTable(stage)] }),
+  summary: ({ method, models }: MergeSummary) => `${method} merge of ${models.join(', ')}`,
+  usesEngine: () => false,
+  usesSeed: ({ method }) => method === 'dare',
+};

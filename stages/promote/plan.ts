@@ -1,0 +1,33 @@
+import type { SpecOf } from '../../core/recipe/stage-spec.ts';
+import { BASE } from '../../core/runs/plan.ts';
+import { detectableGain } from '../../core/statistics.ts';
+import type { Draft, StageDraft } from '../../planning/draft.ts';
+import { mistake } from '../../planning/place.ts';
+import { countProblems, heldOut, scoringStage, startOf, withSamplingSizes } from '../../planning/scoring.ts';
+
+const DEFAULT_ALLOWED_LOSS = 0.02;
+
+export async function planPromote(draft: Draft, name: string, spec: SpecOf<'promote'>): Promise<StageDraft> {
+  const place = `stages.${name}`;
+  const settings = {
+    ...withSamplingSizes(draft, name, spec),
+    margin: spec.margin ?? (spec.rule === 'better' ? 0 : DEFAULT_ALLOWED_LOSS),
+  };
+  const { samples, maxTokens, limit, metric } = settings;
+  const k = Number(metric.split('@')[1]);
+  if (k > samples)
+    throw mistake(`${place}.metric`, `${metric} needs at least ${k} samples, and the stage takes ${samples}.`);
+  const start = startOf(draft, name, spec).stage;
+  const sets = [
+    heldOut(draft, `${place}.data`, start, spec.data),
+    ...spec.guards.map((guard) => heldOut(draft, `${place}.guards`, start, guard)),
+  ];
+  const problems = sets.map((set) => ({ ...set, samples, maxTokens, limit }));
+  const stage = await scoringStage(draft, name, { ...settings, problems }, problems, { start, baseline: BASE });
+  const count = await countProblems(draft, problems[0]!, limit ?? Number.POSITIVE_INFINITY);
+  const points = (100 * detectableGain(count, Math.floor(samples / k))).toFixed(1);
+  draft.plan.notes.push(
+    `${name}: the smallest gain that the gate can detect is about ${points} points of ${metric} (${count} problems, ${samples} samples each).`,
+  );
+  return stage;
+}

@@ -1,0 +1,44 @@
+/** Reinforcement learning from a verifier's rewards: GRPO, unless `methods` says otherwise. */
+import { z } from 'zod';
+import { countUpTo, formatLimit, LIMITS } from '../../core/recipe/limits.ts';
+import { gradingKeys, trainingKeys } from '../../core/recipe/stage-spec.ts';
+import type { Filled, TrainingSizes, Withholding } from '../../core/runs/plan.ts';
+import { describeTraining } from '../../training/summary.ts';
+import type { StageKind } from '../kind.ts';
+
+const schema = z
+  .strictObject({
+    kind: z.literal('rl'),
+    ...trainingKeys,
+    ...gradingKeys,
+    temperature: z.number().positive().max(LIMITS.temperature).default(1),
+    prompts: countUpTo(LIMITS.batch).default(8),
+    samples: countUpTo(LIMITS.samples).default(8),
+    // The plan fills the default in, so that a stored run's `graded` can be told from a recipe that now asks for `wrong`.
+    cutOff: z
+      .enum(['wrong', 'graded'])
+      .optional()
+      .describe('What an answer that reaches maxTokens counts as (default: wrong)'),
+  })
+  .refine(({ prompts, samples }) => prompts * samples <= LIMITS.batch, {
+    error: `prompts x samples is the number of answers in a step, and its limit is ${formatLimit(LIMITS.batch)}`,
+    when: ({ issues }) => issues.length === 0,
+  });
+
+type Spec = z.infer<typeof schema>;
+/** A distill stage with an on-policy method is planned as an rl stage, and `declared` keeps what the recipe called it. */
+type Settings = Filled<Spec, TrainingSizes | 'cutOff'> & Withholding & { snapshots: boolean; declared?: 'distill' };
+
+declare module '../../core/recipe/stage-spec.ts' {
+  interface StageTypes {
+    rl: { schema: typeof schema; settings: Settings };
+  }
+}
+
+export const rl: StageKind<Spec, Settings> = {
+  schema,
+  plan: async (...args) => (await import('./plan.ts')).planRl(...args),
+  run: async (attempt) => (await import('./run.ts')).runRl(attempt),
+  report: async (...args) => (await import('../../report/sections/training.ts')).trainingReport(...args),
+  summary: describeTraining,
+};

@@ -8,7 +8,7 @@ import { type StoredModel, WEIGHTS_FILE, withoutWeights } from '../core/runs/sto
 import type { ChatFormat } from '../core/text/chat-format.ts';
 import type { Task } from '../core/text/task.ts';
 import { sha256 } from '../infra/files.ts';
-import { loadChatFormat } from '../models/chat.ts';
+import { loadChatFormat } from '../models/chat/chat.ts';
 import { readOutline } from '../models/outline.ts';
 import type { ModelLinks } from '../store/model-links.ts';
 import { datasetOf } from './data.ts';

@@ -2,7 +2,7 @@
 import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
 import { withScratch } from '../infra/scratch.ts';
-import { loadChatFormat } from '../models/chat.ts';
+import { loadChatFormat } from '../models/chat/chat.ts';
 import {
   enginesOf,
   modelFolder,

@@ -10,7 +10,7 @@ import { engineEnvironment } from '../engines/launch.ts';
 import { ownProgram, packageRoot } from '../infra/own-modules.ts';
 import { withScratch } from '../infra/scratch.ts';
 import { runProgram } from '../infra/toolchain/programs.ts';
-import { loadChatFormat } from '../models/chat.ts';
+import { loadChatFormat } from '../models/chat/chat.ts';
 import { ancestorsOf } from '../report/lineage.ts';
 import { resolveModel } from '../store/log/aliases.ts';
 import { ModelLinks } from '../store/model-links.ts';

@@ -8,7 +8,7 @@ import { ensurePython } from '../engines/torch/python.ts';
 import { withScratch } from '../infra/scratch.ts';
 import { runProgram } from '../infra/toolchain/programs.ts';
 import { sftSequences } from '../methods/rollouts/traces.ts';
-import { loadChatFormat } from '../models/chat.ts';
+import { loadChatFormat } from '../models/chat/chat.ts';
 import { type Conversation, conversations } from './templates/conversations.ts';
 
 /** What transformers renders: up to the last turn, and whole. The mask is of the whole's tokens. */

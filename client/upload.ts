@@ -22,7 +22,7 @@ export async function localFiles(kind: Location['kind'], path: string): Promise<
       files.push({ location: join(path, name), version: await sha256OfFile(join(path, name)) });
     return files;
   }
-  if (kind === 'model') return (await (await import('../models/source.ts')).pinModel(path, access)).files;
+  if (kind === 'model') return (await (await import('../models/sources/source.ts')).pinModel(path, access)).files;
   return (await (await import('../datasets/sources/source.ts')).sourceOf(path)).list(path, access);
 }
 

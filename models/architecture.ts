@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
 import { type JsonObject, readOptionalJson } from './json-file.ts';
 import { type Rope, ropeOf } from './rope.ts';
-import { sizeOf } from './safetensors-header.ts';
+import { sizeOf } from './weights/safetensors-header.ts';
 
 const families = ['llama', 'qwen2', 'qwen3', 'gpt2'] as const;
 export type Family = (typeof families)[number];

@@ -2,16 +2,16 @@ import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
 import type { ChatSpec } from '../core/recipe/chat-spec.ts';
-import { adapterConfigFile, adapterWeightsFile } from './adapter.ts';
-import { loadChatFormat } from './chat.ts';
-import { templateSource } from './chat-template.ts';
-import { readValues } from './chunks.ts';
-import { type Dtype, dtypes, fitsIn, narrow, widen } from './floats.ts';
+import { openMerged } from './arithmetic/merge-adapter.ts';
+import { loadChatFormat } from './chat/chat.ts';
+import { templateSource } from './chat/template.ts';
 import { type JsonObject, readJsonToCopy, writeJson } from './json-file.ts';
-import { openMerged } from './merge-adapter.ts';
 import { writeFolder } from './output-folder.ts';
-import { openSafetensors, type Weights, weightsFile, writeSafetensors } from './safetensors.ts';
-import { loadTokenizer, templateFile } from './tokenizer.ts';
+import { loadTokenizer, templateFile } from './tokenizers/tokenizer.ts';
+import { adapterConfigFile, adapterWeightsFile } from './weights/adapter.ts';
+import { readValues } from './weights/chunks.ts';
+import { type Dtype, dtypes, fitsIn, narrow, widen } from './weights/floats.ts';
+import { openSafetensors, type Weights, weightsFile, writeSafetensors } from './weights/safetensors.ts';
 
 /** A cast is harmless if it moves a model by at most this share of what training did. */
 export const HARMLESS_SHARE = 0.1;

@@ -4,9 +4,15 @@ import { InputError } from '../core/errors.ts';
 import { Random } from '../core/random.ts';
 import type { InitSpec } from '../core/recipe/model-spec.ts';
 import { architectureOf, tensorShapes } from './architecture.ts';
-import { byteChatTemplate, byteTokenizer, byteTokenizerConfig, byteVocabulary, endToken } from './byte-tokenizer.ts';
 import { type JsonObject, writeJson } from './json-file.ts';
-import { sizeOf, weightsFile, writeSafetensors } from './safetensors.ts';
+import {
+  byteChatTemplate,
+  byteTokenizer,
+  byteTokenizerConfig,
+  byteVocabulary,
+  endToken,
+} from './tokenizers/byte-tokenizer.ts';
+import { sizeOf, weightsFile, writeSafetensors } from './weights/safetensors.ts';
 
 const deviation = 0.02;
 const specialIds = { bos_token_id: null, eos_token_id: endToken, pad_token_id: endToken };

@@ -10,7 +10,7 @@ import {
   readConfig,
 } from './architecture.ts';
 import { isObject, type JsonObject } from './json-file.ts';
-import { hasWeights, openWeights, sizeOf, type TensorInfo } from './safetensors.ts';
+import { hasWeights, openWeights, sizeOf, type TensorInfo } from './weights/safetensors.ts';
 
 /** A model that `architectureOf` cannot describe. Its files are all that is known of it. */
 export interface ForeignModel {

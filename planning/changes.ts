@@ -8,7 +8,7 @@ import type { Plan } from '../core/runs/plan.ts';
 import { pinDataset } from '../datasets/pin.ts';
 import { isAsPlanned } from '../infra/plugin-hash.ts';
 import { pluginHashes } from '../infra/plugins.ts';
-import { pinModel } from '../models/source.ts';
+import { pinModel } from '../models/sources/source.ts';
 import { changedEndpoints } from './endpoints.ts';
 import { folderChange } from './folders.ts';
 import type { PlanHost } from './make-plan.ts';

@@ -1,7 +1,7 @@
 /** Defaults that depend on the model's size, and checks that the lengths fit it. */
 import { availableParallelism } from 'node:os';
 import { chatFor, type StageSettings, sourcesOf } from '../core/runs/plan.ts';
-import { loadChatFormat } from '../models/chat.ts';
+import { loadChatFormat } from '../models/chat/chat.ts';
 import type { Outline } from '../models/outline.ts';
 import type { Draft } from './draft.ts';
 import type { SurveyedModel } from './models.ts';

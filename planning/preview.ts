@@ -3,7 +3,7 @@ import { type ChatFormat, ConversationError, type Segment } from '../core/text/c
 import { formatBytes } from '../core/text/format-bytes.ts';
 import type { Task } from '../core/text/task.ts';
 import { endingInTrace, sftSequences } from '../methods/rollouts/traces.ts';
-import { loadChatFormat } from '../models/chat.ts';
+import { loadChatFormat } from '../models/chat/chat.ts';
 import { type Draft, sampleTasks } from './draft.ts';
 import { storageNeeded } from './storage.ts';
 

@@ -1,8 +1,8 @@
 import type { LoraSpec } from '../core/recipe/model-spec.ts';
 import { isTraining, type Plan } from '../core/runs/plan.ts';
 import { sum } from '../core/statistics.ts';
-import { loraTargets } from '../models/adapter.ts';
 import { isForeign, type Outline } from '../models/outline.ts';
+import { loraTargets } from '../models/weights/adapter.ts';
 
 const FP32_BYTES = 4;
 /** Two are kept and a third is being written, each with the weights and Adam's two moments. */

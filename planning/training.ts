@@ -2,7 +2,7 @@ import { isEndpoint } from '../core/interfaces/endpoint.ts';
 import type { SpecOf } from '../core/recipe/stage-spec.ts';
 import type { TrainingSettings, TrainingSizes } from '../core/runs/plan.ts';
 import { aheadOf, chooseMethods, expandMethods } from '../methods/registry.ts';
-import { loraTargets } from '../models/adapter.ts';
+import { loraTargets } from '../models/weights/adapter.ts';
 import type { StageDraft } from './draft.ts';
 import { currentModel, type Draft, dataInputs, endpointsNamed } from './draft.ts';
 import { refuseSingleTurnTraining } from './episodes.ts';

@@ -3,7 +3,7 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { FatalError } from '../core/errors.ts';
 import type { Decision } from '../core/interfaces/method.ts';
-import { extendLine } from '../models/extend-line.ts';
+import { extendLine } from '../models/arithmetic/extend-line.ts';
 import { POLICY } from './policy.ts';
 import type { Training } from './training.ts';
 

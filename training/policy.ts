@@ -13,9 +13,9 @@ import {
   WEIGHTS_FILE,
   withoutWeights,
 } from '../core/runs/stored-model.ts';
-import { adapterConfig } from '../models/adapter.ts';
-import { mergeAdapter } from '../models/merge-adapter.ts';
+import { mergeAdapter } from '../models/arithmetic/merge-adapter.ts';
 import type { Outline } from '../models/outline.ts';
+import { adapterConfig } from '../models/weights/adapter.ts';
 
 export const POLICY = 'policy';
 

@@ -8,7 +8,10 @@ import type { EndpointHost } from './endpoints.ts';
 /** The model is fetched at the first question that has no stored reply. */
 function throughEngine({ id, origin }: PinnedEndpoint, { models, signal, onWork }: EndpointHost): EndpointUse['send'] {
   async function start(): Promise<EndpointUse['send']> {
-    const [{ fetchModel }, { localModel }] = [await import('../../models/source.ts'), await import('./local-model.ts')];
+    const [{ fetchModel }, { localModel }] = [
+      await import('../../models/sources/source.ts'),
+      await import('./local-model.ts'),
+    ];
     const folder =
       'pinned' in origin!
         ? await fetchModel(origin.pinned, { weights: true, signal, onProgress: onWork })

@@ -2,7 +2,7 @@ import type { Question } from '../../core/interfaces/endpoint.ts';
 import type { Engine, SampleCall } from '../../core/interfaces/engine.ts';
 import { seedOf } from '../../core/random.ts';
 import type { Exchange } from '../../infra/endpoints/chat-completions.ts';
-import { loadChatFormat } from '../../models/chat.ts';
+import { loadChatFormat } from '../../models/chat/chat.ts';
 import { readOutline } from '../../models/outline.ts';
 
 export type LoadModel = () => Promise<{ engine: Engine; models: SampleCall['models'] }>;

@@ -1,8 +1,8 @@
 import { mkdir, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Random } from '../../core/random.ts';
-import type { FloatType } from '../../models/floats.ts';
-import { sizeOf, weightsFile, writeSafetensors } from '../../models/safetensors.ts';
+import type { FloatType } from '../../models/weights/floats.ts';
+import { sizeOf, weightsFile, writeSafetensors } from '../../models/weights/safetensors.ts';
 
 const [WIDTH, FEED_FORWARD, KEY_WIDTH] = [576, 1536, 192];
 const FULL_VOCABULARY = 49_152;

@@ -2,10 +2,10 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { sha256OfFile } from '../../infra/files.ts';
-import type { Trajectory } from '../../models/extrapolate.ts';
-import { extrapolateFolder } from '../../models/extrapolate-folder.ts';
-import type { Dtype } from '../../models/floats.ts';
-import { weightsFile } from '../../models/safetensors.ts';
+import type { Trajectory } from '../../models/arithmetic/extrapolate.ts';
+import { extrapolateFolder } from '../../models/arithmetic/extrapolate-folder.ts';
+import type { Dtype } from '../../models/weights/floats.ts';
+import { weightsFile } from '../../models/weights/safetensors.ts';
 
 export interface Job {
   trajectory: Trajectory;

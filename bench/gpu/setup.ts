@@ -7,8 +7,8 @@ import type { InitSpec } from '../../core/recipe/model-spec.ts';
 import { probeEngine } from '../../engines/launch.ts';
 import { ensurePython } from '../../engines/torch/python.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';
-import { byteVocabulary } from '../../models/byte-tokenizer.ts';
 import { initModel } from '../../models/init.ts';
+import { byteVocabulary } from '../../models/tokenizers/byte-tokenizer.ts';
 
 /** Qwen2.5-1.5B's shape. */
 const FULL = { layers: 28, width: 1536, heads: 12, hidden: 8960, vocabulary: 151_936 };

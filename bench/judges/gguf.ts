@@ -1,7 +1,7 @@
 /** Just enough of GGUF to give llama.cpp a SmolLM2 folder, with its bf16 weights as they are. */
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { openWeights } from '../../models/safetensors.ts';
+import { openWeights } from '../../models/weights/safetensors.ts';
 
 const ALIGNMENT = 32;
 const [UINT32, INT32, FLOAT32, STRING, ARRAY] = [4, 5, 6, 8, 9];

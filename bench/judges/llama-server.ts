@@ -5,7 +5,7 @@ import { freePort, LOOPBACK } from '../../infra/ports.ts';
 import { spawnTethered } from '../../infra/tethered.ts';
 import { ensureCondaPackages } from '../../infra/toolchain/conda.ts';
 import { findProgram } from '../../infra/toolchain/programs.ts';
-import { fetchModel, pinModel } from '../../models/source.ts';
+import { fetchModel, pinModel } from '../../models/sources/source.ts';
 import { writeGguf } from './gguf.ts';
 
 export const MODEL = 'HuggingFaceTB/SmolLM2-135M-Instruct';

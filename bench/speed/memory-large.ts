@@ -6,7 +6,7 @@ import type { LaunchSpec } from '../../core/recipe/engine-spec.ts';
 import { createEngine } from '../../engines/launch.ts';
 import { readArchitecture, tensorShapes } from '../../models/architecture.ts';
 import { writeJson } from '../../models/json-file.ts';
-import { sizeOf, weightsFile, writeSafetensors } from '../../models/safetensors.ts';
+import { sizeOf, weightsFile, writeSafetensors } from '../../models/weights/safetensors.ts';
 import { sizeDefaults } from '../../planning/lengths.ts';
 import type { LargeReport } from '../memory.ts';
 import { awaitTurn, readJob, report } from './turns.ts';

@@ -7,7 +7,7 @@ import { probeEngine } from '../../engines/launch.ts';
 import { Access } from '../../infra/access.ts';
 import { announce, installOnce } from '../../infra/toolchain/install-once.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';
-import { fetchModel, pinModel } from '../../models/source.ts';
+import { fetchModel, pinModel } from '../../models/sources/source.ts';
 import { readRows } from '../verify/cases.ts';
 
 const MODEL = 'HuggingFaceTB/SmolLM2-135M-Instruct';

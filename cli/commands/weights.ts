@@ -1,8 +1,8 @@
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import { InputError } from '../../core/errors.ts';
-import type { ExtrapolationMethod } from '../../models/extrapolate.ts';
-import type { Dtype } from '../../models/floats.ts';
+import type { ExtrapolationMethod } from '../../models/arithmetic/extrapolate.ts';
+import type { Dtype } from '../../models/weights/floats.ts';
 import { jsonOption } from '../options.ts';
 
 interface ExtrapolateOptions {
@@ -25,7 +25,7 @@ async function extrapolate({ base, checkpoint, method, out, dtype, json, ...opti
   const to = Number(options.to);
   if (!(Number.isFinite(to) && to > 0)) throw new InputError(`--to must be a step above 0, not ${options.to}.`);
   const checkpoints = checkpoint.map(parseCheckpoint);
-  const { extrapolateFolder } = await import('../../models/extrapolate-folder.ts');
+  const { extrapolateFolder } = await import('../../models/arithmetic/extrapolate-folder.ts');
   const { steps, explained, files, widened } = await extrapolateFolder(
     { method, base, checkpoints },
     { to, out, dtype },

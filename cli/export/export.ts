@@ -9,9 +9,9 @@ import { ADAPTER_CONFIG_FILE, ADAPTER_FILE, type StoredModel, withoutWeights } f
 import { installedEngines } from '../../engines/launch.ts';
 import { outputPath } from '../../infra/files.ts';
 import { withScratch } from '../../infra/scratch.ts';
+import { stackAdapters } from '../../models/arithmetic/stack-adapters.ts';
 import { type Exported, exportModel, HARMLESS_SHARE } from '../../models/export.ts';
-import type { Dtype } from '../../models/floats.ts';
-import { stackAdapters } from '../../models/stack-adapters.ts';
+import type { Dtype } from '../../models/weights/floats.ts';
 import { type AdapterStack, type Ancestor, adapterStackOf, ancestorsOf } from '../../report/lineage.ts';
 import { modelCard } from '../../report/model-card.ts';
 import { readJsonBlob } from '../../store/blobs.ts';

@@ -2,16 +2,16 @@ import { join } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import type { OpenOptions } from '../../core/interfaces/engine.ts';
 import { seedOf, uniformAt } from '../../core/random.ts';
+import { type Architecture, linearModules, readArchitecture, tensorShapes } from '../../models/architecture.ts';
 import {
   adaptedModule,
   adapterTensorNames,
   adapterWeightsFile,
   loraTargets,
   readAdapterConfig,
-} from '../../models/adapter.ts';
-import { type Architecture, linearModules, readArchitecture, tensorShapes } from '../../models/architecture.ts';
-import { openParameters } from '../../models/parameters.ts';
-import { openSafetensors, type Weights } from '../../models/safetensors.ts';
+} from '../../models/weights/adapter.ts';
+import { openParameters } from '../../models/weights/parameters.ts';
+import { openSafetensors, type Weights } from '../../models/weights/safetensors.ts';
 import type { Linear, Norm } from './layers.ts';
 import { diagonal, Parameter, type Part, type ReadPart, stacked } from './parameter.ts';
 

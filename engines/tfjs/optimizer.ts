@@ -1,6 +1,6 @@
 import { InputError } from '../../core/errors.ts';
 import type { AdamSettings, StateFiles } from '../../core/interfaces/engine.ts';
-import { openSafetensors, type Weights, writeSafetensors } from '../../models/safetensors.ts';
+import { openSafetensors, type Weights, writeSafetensors } from '../../models/weights/safetensors.ts';
 import { checkAdamSettings } from '../checks.ts';
 import { readerOf } from './model.ts';
 import { add, applyAdam, assign, halfSumOfSquares, mul, read, variable, zeros } from './ops.ts';

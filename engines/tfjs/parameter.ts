@@ -1,4 +1,4 @@
-import type { TensorSource } from '../../models/safetensors.ts';
+import type { TensorSource } from '../../models/weights/safetensors.ts';
 import { concat, pad, slice } from './ops.ts';
 import { floats, type Tensor, tidy } from './tensor.ts';
 

@@ -3,6 +3,7 @@ import { join, resolve } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import type { OpenOptions } from '../../core/interfaces/engine.ts';
 import { seedOf } from '../../core/random.ts';
+import { type Outline, readOutline } from '../../models/outline.ts';
 import {
   type AdapterSettings,
   adaptedModule,
@@ -10,10 +11,9 @@ import {
   adapterWeightsFile,
   loraTargets,
   readAdapterConfig,
-} from '../../models/adapter.ts';
-import { type Outline, readOutline } from '../../models/outline.ts';
-import { openParameters } from '../../models/parameters.ts';
-import { openSafetensors } from '../../models/safetensors.ts';
+} from '../../models/weights/adapter.ts';
+import { openParameters } from '../../models/weights/parameters.ts';
+import { openSafetensors } from '../../models/weights/safetensors.ts';
 import type { Limits } from '../checks.ts';
 
 /** A stored adapter has a file. A fresh one has the seed of each module's A, which is the tfjs engine's too. */

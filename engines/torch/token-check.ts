@@ -6,7 +6,7 @@ import { InputError } from '../../core/errors.ts';
 import { cachePath, sha256 } from '../../infra/files.ts';
 import { runProgram } from '../../infra/toolchain/programs.ts';
 import { readOptionalText } from '../../models/json-file.ts';
-import { loadTokenizer, type ModelTokenizer, tokenizerFiles } from '../../models/tokenizer.ts';
+import { loadTokenizer, type ModelTokenizer, tokenizerFiles } from '../../models/tokenizers/tokenizer.ts';
 import { ensurePython, pythonFolder, requirementsFile } from './python.ts';
 
 export interface TokenCheck {

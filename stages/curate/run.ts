@@ -5,7 +5,7 @@ import { chatFor, sampleBatchOf, sourcesOf } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
 import type { Answer } from '../../core/runs/result.ts';
 import type { Task } from '../../core/text/task.ts';
-import { loadChatFormat } from '../../models/chat.ts';
+import { loadChatFormat } from '../../models/chat/chat.ts';
 import { batchesOf } from '../../sampling/decoder.ts';
 import { type Asking, answersShard, responsesShard, type Sampling } from '../../sampling/frozen-model.ts';
 import { readBlob } from '../../store/blobs.ts';

@@ -7,7 +7,7 @@ import type { AnsweredProblem, Interval } from '../../core/runs/result.ts';
 import { metricInterval, pairedDifferences } from '../../core/runs/scores.ts';
 import { ADAPTER_FILE, type StoredModel, WEIGHTS_FILE, withoutWeights } from '../../core/runs/stored-model.ts';
 import { mean, standardError } from '../../core/statistics.ts';
-import { fitTrajectory } from '../../models/extrapolate.ts';
+import { fitTrajectory } from '../../models/arithmetic/extrapolate.ts';
 import { answerProblems, warnIfCutOff } from '../../sampling/frozen-model.ts';
 
 export type ExtrapolateSummary = {

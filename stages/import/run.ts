@@ -7,7 +7,7 @@ import type { ModelFiles } from '../../core/runs/blob.ts';
 import type { ImportSettings } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
 import { initModel } from '../../models/init.ts';
-import { fetchModel } from '../../models/source.ts';
+import { fetchModel } from '../../models/sources/source.ts';
 import { pinBlobs } from '../../store/log/pins.ts';
 
 /** Brings a model into the store, so that the store alone is enough to resume the run or to export from it. */

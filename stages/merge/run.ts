@@ -5,7 +5,7 @@ import { seedOf } from '../../core/random.ts';
 import type { SettingsOf } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
 import { WEIGHTS_FILE, withoutWeights } from '../../core/runs/stored-model.ts';
-import { mergeModels } from '../../models/merge.ts';
+import { mergeModels } from '../../models/arithmetic/merge.ts';
 
 export type MergeSummary = {
   method: string;

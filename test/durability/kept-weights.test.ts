@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
-import { openSafetensors } from '../../models/safetensors.ts';
+import { openSafetensors } from '../../models/weights/safetensors.ts';
 import { reportFiles } from '../../report/files.ts';
 import { readJournal, viewRun } from '../../store/log/run-view.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';

@@ -2,9 +2,9 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { answeredCalls, isBroken, readTranscript, writeTranscript } from '../../core/text/transcript.ts';
 import { taskFromRow } from '../../datasets/layouts/task.ts';
-import { loadChatFormat } from '../../models/chat.ts';
-import { compileTemplate } from '../../models/chat-template.ts';
-import { loadTokenizer } from '../../models/tokenizer.ts';
+import { loadChatFormat } from '../../models/chat/chat.ts';
+import { compileTemplate } from '../../models/chat/template.ts';
+import { loadTokenizer } from '../../models/tokenizers/tokenizer.ts';
 
 const fixture = (name) => new URL(`../fixtures/chat/${name}`, import.meta.url).pathname;
 const parameters = (properties) => ({ type: 'object', properties });

@@ -1,6 +1,6 @@
 import { StageData } from '../../attempts/data.ts';
 import { Access } from '../../infra/access.ts';
-import { loadChatFormat } from '../../models/chat.ts';
+import { loadChatFormat } from '../../models/chat/chat.ts';
 import { surveyDatasets } from '../../planning/datasets.ts';
 import { sampleAnswers } from '../../sampling/answers.ts';
 

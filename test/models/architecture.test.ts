@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { InputError } from '../../core/errors.ts';
 import { initSchema } from '../../core/recipe/model-spec.ts';
-import { loraTargets } from '../../models/adapter.ts';
 import { architectureOf, readArchitecture } from '../../models/architecture.ts';
 import { initModel } from '../../models/init.ts';
-import { openParameters } from '../../models/parameters.ts';
+import { loraTargets } from '../../models/weights/adapter.ts';
+import { openParameters } from '../../models/weights/parameters.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { editJson, expectRefusal, folderOf, readTensors, tinyModel } from './support.ts';
 

@@ -2,9 +2,9 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { Access } from '../../infra/access.ts';
-import { loadChatFormat } from '../../models/chat.ts';
-import { fetchModel, pinModel } from '../../models/source.ts';
-import { loadTokenizer } from '../../models/tokenizer.ts';
+import { loadChatFormat } from '../../models/chat/chat.ts';
+import { fetchModel, pinModel } from '../../models/sources/source.ts';
+import { loadTokenizer } from '../../models/tokenizers/tokenizer.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { copyOf, editJson, expectRefusal, readJson, tinyModel } from './support.ts';
 

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { ConversationError } from '../../core/text/chat-format.ts';
 import { writeTranscript } from '../../core/text/transcript.ts';
-import { loadChatFormat } from '../../models/chat.ts';
+import { loadChatFormat } from '../../models/chat/chat.ts';
 import { copyOf, editJson, readJson } from './support.ts';
 
 const qwen3 = join(import.meta.dirname, '../fixtures/chat/qwen3');

@@ -1,9 +1,9 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { loadChatFormat } from '../../models/chat.ts';
+import { mergeAdapter } from '../../models/arithmetic/merge-adapter.ts';
+import { loadChatFormat } from '../../models/chat/chat.ts';
 import { exportModel } from '../../models/export.ts';
-import { mergeAdapter } from '../../models/merge-adapter.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import {
   addAdapter,

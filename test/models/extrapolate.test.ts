@@ -3,9 +3,9 @@ import { join } from 'node:path';
 import { Command } from 'commander';
 import { describe, expect, test, vi } from 'vitest';
 import { register } from '../../cli/commands/weights.ts';
-import { chunkSize } from '../../models/chunks.ts';
-import { fitTrajectory } from '../../models/extrapolate.ts';
-import { mergeAdapter } from '../../models/merge-adapter.ts';
+import { fitTrajectory } from '../../models/arithmetic/extrapolate.ts';
+import { mergeAdapter } from '../../models/arithmetic/merge-adapter.ts';
+import { chunkSize } from '../../models/weights/chunks.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import {
   addAdapter,

@@ -7,7 +7,7 @@ import { inspect } from 'node:util';
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { InputError } from '../../core/errors.ts';
 import { pinDataset } from '../../datasets/pin.ts';
-import { fetchModel, pinModel } from '../../models/source.ts';
+import { fetchModel, pinModel } from '../../models/sources/source.ts';
 import { anything, jsonl, readPath, readPinned } from '../datasets/files.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { startRemote } from './remote-stand-in.ts';

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
-import { chunkSize } from '../../models/chunks.ts';
-import { mergeModels } from '../../models/merge.ts';
-import { openSafetensors } from '../../models/safetensors.ts';
+import { mergeModels } from '../../models/arithmetic/merge.ts';
+import { chunkSize } from '../../models/weights/chunks.ts';
+import { openSafetensors } from '../../models/weights/safetensors.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { noise, writeTensors } from './support.ts';
 

@@ -1,8 +1,8 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { narrow, widen } from '../../models/floats.ts';
-import { openSafetensors, openWeights, writeSafetensors } from '../../models/safetensors.ts';
+import { narrow, widen } from '../../models/weights/floats.ts';
+import { openSafetensors, openWeights, writeSafetensors } from '../../models/weights/safetensors.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { expectRefusal, folderOf, readTensors, writeTensors } from './support.ts';
 

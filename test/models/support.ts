@@ -4,11 +4,11 @@ import { expect } from 'vitest';
 import { InputError } from '../../core/errors.ts';
 import { Random } from '../../core/random.ts';
 import { initSchema } from '../../core/recipe/model-spec.ts';
-import { adapterConfig, adapterTensorNames, loraTargets } from '../../models/adapter.ts';
 import { readArchitecture } from '../../models/architecture.ts';
-import { isFloatType } from '../../models/floats.ts';
 import { initModel } from '../../models/init.ts';
-import { openWeights, sizeOf, writeSafetensors } from '../../models/safetensors.ts';
+import { adapterConfig, adapterTensorNames, loraTargets } from '../../models/weights/adapter.ts';
+import { isFloatType } from '../../models/weights/floats.ts';
+import { openWeights, sizeOf, writeSafetensors } from '../../models/weights/safetensors.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 export const readJson = (...path) => JSON.parse(readFileSync(join(...path), 'utf8'));

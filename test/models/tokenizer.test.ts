@@ -2,8 +2,8 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { requirementsFile } from '../../engines/torch/python.ts';
-import { loadTokenizer } from '../../models/tokenizer.ts';
-import { tokenizerClass } from '../../models/tokenizer-classes.ts';
+import { tokenizerClass } from '../../models/tokenizers/classes.ts';
+import { loadTokenizer } from '../../models/tokenizers/tokenizer.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { readJson } from './support.ts';
 

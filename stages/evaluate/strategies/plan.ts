@@ -10,7 +10,7 @@ import { expandMethods } from '../../../methods/registry.ts';
 import { CHECKERS, type Checker } from '../../../methods/strategies/checkers.ts';
 import { type ChosenStrategy, strategyNamed } from '../../../methods/strategies/index.ts';
 import { spareToken, wordingProblem } from '../../../methods/verification/self-check.ts';
-import { loadChatFormat } from '../../../models/chat.ts';
+import { loadChatFormat } from '../../../models/chat/chat.ts';
 import type { Draft } from '../../../planning/draft.ts';
 import { at, mistake } from '../../../planning/place.ts';
 

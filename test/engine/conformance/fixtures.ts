@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished } from 'vitest';
 import type { Engine } from '../../../core/interfaces/engine.ts';
-import { openSafetensors } from '../../../models/safetensors.ts';
+import { openSafetensors } from '../../../models/weights/safetensors.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 
 export interface Subject {

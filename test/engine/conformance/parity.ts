@@ -2,9 +2,9 @@ import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { Access } from '../../../infra/access.ts';
-import { adapterConfig, adapterConfigFile, adapterWeightsFile } from '../../../models/adapter.ts';
 import { readArchitecture } from '../../../models/architecture.ts';
-import { fetchModel, pinModel } from '../../../models/source.ts';
+import { fetchModel, pinModel } from '../../../models/sources/source.ts';
+import { adapterConfig, adapterConfigFile, adapterWeightsFile } from '../../../models/weights/adapter.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import {
   accumulate,

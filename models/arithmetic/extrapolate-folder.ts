@@ -1,0 +1,48 @@
+import { copyFile, readdir, realpath, rm, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { InputError } from '../../core/errors.ts';
+import { HARMLESS_SHARE, withDtype } from '../export.ts';
+import { readJsonToCopy, writeJson } from '../json-file.ts';
+import { writeFolder } from '../output-folder.ts';
+import { type Dtype, dtypes } from '../weights/floats.ts';
+import { weightsFile } from '../weights/safetensors.ts';
+import { fitTrajectory, type Trajectory, type TrajectoryFit } from './extrapolate.ts';
+
+/** Weights in any format, and files that speak of the base alone. */
+const notCopied =
+  /^\.|^(README\.md|adapter_config\.json|trainer_state\.json)$|\.(safetensors|bin|pth?|ckpt|h5|msgpack|ot|onnx|onnx_data|gguf|tflite)(\.index\.json)?$/;
+
+async function copyDescription(base: string, out: string, dtype?: Dtype): Promise<void> {
+  for (const name of await readdir(base)) {
+    const found = await stat(join(base, name)).catch(() => undefined);
+    if (found?.isFile() && !notCopied.test(name)) await copyFile(join(base, name), join(out, name));
+  }
+  const config = await readJsonToCopy(join(base, 'config.json'));
+  if (!config || !dtype) return;
+  // The copy may be read-only, like its original.
+  await rm(join(out, 'config.json'));
+  await writeJson(join(out, 'config.json'), withDtype(config, dtype));
+}
+
+/** Writes a whole model folder for the target step: the base's config and tokenizer, and the predicted weights. */
+export async function extrapolateFolder(
+  trajectory: Trajectory,
+  { to, out, dtype, signal }: { to: number; out: string; dtype?: Dtype; signal?: AbortSignal },
+): Promise<Pick<TrajectoryFit, 'steps' | 'explained'> & { files: string[]; widened: boolean }> {
+  const realOut = await realpath(out).catch(() => undefined);
+  for (const input of [trajectory.base, ...trajectory.checkpoints.map(({ folder }) => folder)]) {
+    if (realOut === (await realpath(input).catch(() => input))) {
+      throw new InputError(`${out} is one of the inputs. Choose an empty or new folder.`);
+    }
+  }
+  let fit!: TrajectoryFit;
+  let widened = false;
+  const files = await writeFolder(out, async (staging) => {
+    fit = await fitTrajectory(trajectory, signal);
+    widened = dtype === undefined && (await fit.roundingShare(to, signal)) > HARMLESS_SHARE;
+    if (widened) dtype = 'fp32';
+    await copyDescription(trajectory.base, staging, dtype);
+    await fit.write(to, join(staging, weightsFile), signal, dtype ? dtypes[dtype].stored : 'base');
+  });
+  return { steps: fit.steps, explained: fit.explained, files, widened };
+}

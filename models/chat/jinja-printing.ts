@@ -1,0 +1,62 @@
+/**
+ * Chat templates are written for Python's Jinja2, which prints `True`, `None` and `['a']`. The JavaScript library prints
+ * JSON, or fails. It matters for the arguments of tool calls, so every value that a template prints goes through here.
+ */
+import type { Template } from '@huggingface/jinja';
+import { isRecord } from '../../core/json.ts';
+
+export const PRINT_FUNCTION = 'python_str';
+
+/** A value as the library holds it. A function gets these only inside a list, and only they tell None from undefined. */
+interface Wrapped {
+  type: string;
+  value: unknown;
+}
+
+function quoted(text: string): string {
+  const quote = text.includes("'") && !text.includes('"') ? '"' : "'";
+  const escaped = JSON.stringify(text).slice(1, -1).replaceAll('\\"', '"');
+  return quote + escaped.replaceAll(quote, `\\${quote}`) + quote;
+}
+
+function repr(wrapped: Wrapped): string {
+  const { type, value } = wrapped;
+  if (type === 'NullValue') return 'None';
+  if (value === undefined) return '';
+  if (typeof value === 'string') return quoted(value);
+  if (typeof value === 'boolean') return value ? 'True' : 'False';
+  if (Array.isArray(value)) return `[${value.map(repr).join(', ')}]`;
+  if (value instanceof Map) return `{${[...value].map(([key, item]) => `${quoted(key)}: ${repr(item)}`).join(', ')}}`;
+  return String(wrapped);
+}
+
+export const pythonStr = ([item]: [Wrapped]): string => (typeof item.value === 'string' ? item.value : repr(item));
+
+const printed = (node: unknown): object => ({
+  type: 'CallExpression',
+  callee: { type: 'Identifier', value: PRINT_FUNCTION },
+  args: [{ type: 'ArrayLiteral', value: [node] }],
+});
+
+const BLOCKS = ['body', 'alternate', 'defaultBlock'];
+const VALUES = ['Identifier', 'MemberExpression', 'FilterExpression', 'Ternary'];
+const isValue = (node: unknown): boolean => isRecord(node) && VALUES.includes(node.type as string);
+
+function rewritten(node: unknown): unknown {
+  if (Array.isArray(node)) return node.map(rewritten);
+  if (!isRecord(node) || typeof node.type !== 'string' || node.type === 'ObjectLiteral') return node;
+  const isJoin = node.type === 'BinaryExpression' && isRecord(node.operator) && node.operator.value === '~';
+  for (const [key, child] of Object.entries(node)) {
+    const inner = rewritten(child);
+    if (BLOCKS.includes(key) && Array.isArray(inner))
+      node[key] = inner.map((own) => (isValue(own) ? printed(own) : own));
+    else node[key] = isJoin && isValue(inner) ? printed(inner) : inner;
+  }
+  const isCast = node.type === 'FilterExpression' && isRecord(node.filter) && node.filter.value === 'string';
+  return isCast ? printed(node.operand) : node;
+}
+
+/** Changes the parsed template so that `{{ x }}`, `x | string` and `x ~ y` call `PRINT_FUNCTION`. */
+export function printAsPython(template: Template): void {
+  rewritten(template.parsed);
+}

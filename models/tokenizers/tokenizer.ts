@@ -1,0 +1,109 @@
+import { readFile, stat } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { InputError, messageOf } from '../../core/errors.ts';
+import { type JsonObject, parseJsonObject, readOptionalJson, readOptionalText } from '../json-file.ts';
+import { tokenizerClass } from './classes.ts';
+import { asInTransformers, namedTokenTexts } from './rules.ts';
+
+/** All that a model folder says about text. */
+export interface ModelTokenizer {
+  /** Adds no special token of its own. */
+  encode(text: string): number[];
+  /** For text that carries on from other text, so without the space that SentencePiece puts at a start. */
+  encodeContinuation(text: string): number[];
+  /** Keeps special tokens, and skips the ids that pad a model's vocabulary. */
+  decode(tokens: readonly number[]): string;
+  isAdded(token: number): boolean;
+  /** `bos_token`, `eos_token` and the like, as templates name them. */
+  namedTokens: Record<string, string>;
+  /** Whether the model expects plain text to start with `bos_token`. */
+  startsWithBos: boolean;
+  /** The end-of-sequence ids of the tokenizer and of the generation config. */
+  endTokens: number[];
+  template?: string;
+}
+
+/** What we use of the library, whose own type declarations do not resolve under Node's rules for modules. */
+interface LibraryTokenizer {
+  encode(text: string, options: { add_special_tokens: boolean }): { ids: number[]; tokens: string[] };
+  decode(tokens: number[], options: { clean_up_tokenization_spaces: boolean }): string;
+  token_to_id(token: string): number | undefined;
+  id_to_token(id: number): string | undefined;
+  get_added_tokens_decoder(): Map<number, unknown>;
+  decoder: { decoders?: ({ text_decoder?: unknown } | null)[] } | null;
+}
+
+export const tokenizerFiles = ['tokenizer.json', 'tokenizer_config.json', 'special_tokens_map.json'];
+export const templateFile = 'chat_template.jinja';
+
+export const noTokenizer = (place: string): InputError =>
+  new InputError(`${place} has no tokenizer.json. AutoTokenizer's save_pretrained, in transformers, writes one.`);
+
+function templateOf({ chat_template: given }: JsonObject): string | undefined {
+  const template = Array.isArray(given) ? given.find((entry) => entry?.name === 'default')?.template : given;
+  return typeof template === 'string' && template ? template : undefined;
+}
+
+async function build(file: string, json: JsonObject, name: string, settings: JsonObject): Promise<LibraryTokenizer> {
+  const { Tokenizer } = await import('@huggingface/tokenizers');
+  try {
+    const tokenizer: LibraryTokenizer = new Tokenizer(asInTransformers(json, name, settings), {});
+    // The library's byte fallback would drop U+FEFF as a byte order mark.
+    for (const step of tokenizer.decoder?.decoders ?? []) {
+      if (step?.text_decoder) step.text_decoder = new TextDecoder('utf-8', { ignoreBOM: true });
+    }
+    return tokenizer;
+  } catch (error) {
+    throw new InputError(`${file} is not a tokenizer that can be loaded: ${messageOf(error)}`);
+  }
+}
+
+async function load(folder: string): Promise<ModelTokenizer> {
+  const read = async (name: string) => (await readOptionalJson(join(folder, name))) ?? {};
+  const [config, generation] = [await read('config.json'), await read('generation_config.json')];
+  const own = await read('tokenizer_config.json');
+  // The map is the older of the two files, and transformers reads it only where the config lists no added tokens.
+  const settings = own.added_tokens_decoder ? own : { ...own, ...(await read('special_tokens_map.json')) };
+  const file = join(folder, 'tokenizer.json');
+  const json = parseJsonObject(await readFile(file, 'utf8'), file);
+  const name = tokenizerClass(config, settings, json);
+  const tokenizer = await build(file, json, name, settings);
+
+  const encode = (text: string) => tokenizer.encode(text, { add_special_tokens: false }).ids;
+  const namedTokens = namedTokenTexts(name, settings);
+  const added = tokenizer.get_added_tokens_decoder();
+  const prependsSpace = /^[▁Ġ]/.test(tokenizer.encode('a', { add_special_tokens: false }).tokens[0] ?? '');
+  const ends = [tokenizer.token_to_id(namedTokens.eos_token ?? ''), generation.eos_token_id ?? config.eos_token_id];
+  return {
+    encode,
+    // No vocabulary merges NUL with what follows, so it takes the space and leaves the rest alone.
+    encodeContinuation: (text) => (prependsSpace ? encode(`\0${text}`).slice(encode('\0').length) : encode(text)),
+    decode(tokens) {
+      const known = tokens.filter((token) => tokenizer.id_to_token(token) !== undefined);
+      return known.length > 0 ? tokenizer.decode(known, { clean_up_tokenization_spaces: false }) : '';
+    },
+    isAdded: (token) => added.has(token),
+    namedTokens,
+    startsWithBos: tokenizer.encode('a', { add_special_tokens: true }).tokens[0] === namedTokens.bos_token,
+    endTokens: ends.flat().filter((token): token is number => typeof token === 'number' && token >= 0),
+    template: (await readOptionalText(join(folder, templateFile))) ?? templateOf(settings),
+  };
+}
+
+/** A large vocabulary takes a second and a hundred megabytes, so the last few stay loaded. */
+const loaded = new Map<string, Promise<ModelTokenizer>>();
+const maxLoaded = 4;
+
+export async function loadTokenizer(folder: string): Promise<ModelTokenizer> {
+  const names = [...tokenizerFiles, templateFile, 'config.json', 'generation_config.json'];
+  const stats = await Promise.all(names.map((name) => stat(join(folder, name)).catch(() => undefined)));
+  if (!stats[0]) throw noTokenizer(folder);
+  const key = JSON.stringify([resolve(folder), stats.map((file) => [file?.size, file?.mtimeMs])]);
+  if (!loaded.has(key)) {
+    if (loaded.size >= maxLoaded) loaded.delete(loaded.keys().next().value!);
+    const loading = load(folder);
+    loading.catch(() => loaded.delete(key));
+    loaded.set(key, loading);
+  }
+  return loaded.get(key)!;
+}

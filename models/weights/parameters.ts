@@ -1,0 +1,38 @@
+import { InputError } from '../../core/errors.ts';
+import { tensorShapes } from '../architecture.ts';
+import { isForeign, type Outline } from '../outline.ts';
+import { isFloatType } from './floats.ts';
+import { openWeights, type TensorInfo, type Weights } from './safetensors.ts';
+
+/** Older files, GPT-2's own among them, leave out the prefix that transformers now writes. */
+export function withoutPrefix(name: string): string {
+  return name.replace(/^(transformer|model)\./, '');
+}
+
+/**
+ * A folder's weights as exactly `tensorShapes(architecture)`: checked, under those names, and without buffers. A foreign
+ * model's are all of its floating-point tensors.
+ */
+export async function openParameters(folder: string, architecture: Outline): Promise<Weights> {
+  const weights = await openWeights(folder);
+  if (isForeign(architecture)) {
+    return { ...weights, tensors: new Map([...weights.tensors].filter(([, { dtype }]) => isFloatType(dtype))) };
+  }
+  const storedName = (name: string) => (weights.tensors.has(name) ? name : withoutPrefix(name));
+  const tensors = new Map<string, TensorInfo>();
+  for (const [name, shape] of tensorShapes(architecture)) {
+    const found = weights.tensors.get(storedName(name));
+    if (!found || String(found.shape) !== String(shape)) {
+      await weights.close();
+      const actual = found ? `it is [${found.shape}]` : 'there is none';
+      throw new InputError(`${folder}: config.json calls for a tensor ${name} of shape [${shape}], but ${actual}.`);
+    }
+    tensors.set(name, found);
+  }
+  return {
+    ...weights,
+    tensors,
+    read: (name, ...range) => weights.read(storedName(name), ...range),
+    bytes: (name) => weights.bytes(storedName(name)),
+  };
+}

@@ -86,3 +86,12 @@ export function pairedInterval(differences: readonly number[]): Interval {
 export function detectableGain(problems: number, samples: number): number {
   return Math.min(1, (Z_95 + 0.8416) * Math.sqrt(0.5 / (problems * samples)));
 }
+
+/** Interpolates between the two nearest values. Zero for no values. */
+export function quantile(values: readonly number[], share: number): number {
+  if (values.length === 0) return 0;
+  const ascending = values.toSorted((a, b) => a - b);
+  const rank = share * (values.length - 1);
+  const [below, above] = [ascending[Math.floor(rank)]!, ascending[Math.ceil(rank)]!];
+  return below + (rank % 1) * (above - below);
+}

@@ -2,14 +2,10 @@ import type { HookName, Hooks } from '../core/interfaces/method.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
 import { groupAdvantages } from './advantages/grpo.ts';
 import { overTokens } from './aggregation/token-mean.ts';
-import { oneUpdate } from './batching/one-update.ts';
-import { crossEntropy } from './losses/cross-entropy.ts';
+import { crossEntropy, nextInEpoch, oneUpdate, rewardsFromVerdicts, sampleAndVerify } from './base-hooks.ts';
 import { ppoClip } from './losses/ppo-clip.ts';
 import type { ChosenMethod } from './registry.ts';
-import { rewardsFromVerdicts } from './rewards/verdicts.ts';
-import { sampleAndVerify } from './rollouts/sampled.ts';
 import { fromTraces } from './rollouts/traces.ts';
-import { nextInEpoch } from './selection/epochs.ts';
 
 /** Each method's state, by its name. */
 export type MethodStates = Record<string, unknown>;

@@ -1,8 +1,7 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
-import { hasAdvantage, keeping } from '../batching/answers.ts';
-import { trajectoriesOf, withAdvantages } from '../trajectories.ts';
+import { hasAdvantage, keeping, trajectoriesOf, withAdvantages } from '../trajectories.ts';
 
 export const nsr = defineMethod({
   name: 'nsr',

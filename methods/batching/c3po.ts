@@ -2,8 +2,7 @@ import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import type { Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
-import { isGraded, mapTrajectories, tokenCount, trajectoriesOf } from '../trajectories.ts';
-import { keeping } from './answers.ts';
+import { isGraded, keeping, mapTrajectories, tokenCount, trajectoriesOf } from '../trajectories.ts';
 
 const DEFAULT_SHARE = 0.75;
 

@@ -1,5 +1,5 @@
 import { defineMethod } from '../../core/interfaces/method.ts';
-import { keeping } from './answers.ts';
+import { keeping } from '../trajectories.ts';
 
 export const overlongFilter = defineMethod({
   name: 'overlong-filter',

@@ -4,8 +4,18 @@ import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean, sum } from '../../core/statistics.ts';
 import { CLIP, ratiosOf } from '../losses/ppo-clip.ts';
-import { isGraded, rewardsOf, tokenCount, trajectoriesOf, withColumn } from '../trajectories.ts';
-import { advantageSize, forReplay, hasAdvantage, isReplayable, keeping } from './answers.ts';
+import {
+  advantageSize,
+  forReplay,
+  hasAdvantage,
+  isGraded,
+  isReplayable,
+  keeping,
+  rewardsOf,
+  tokenCount,
+  trajectoriesOf,
+  withColumn,
+} from '../trajectories.ts';
 
 const LARGEST_CREDIT = 10;
 const EPSILON = 1e-6;

@@ -3,8 +3,7 @@ import { defineMethod, type Update } from '../../core/interfaces/method.ts';
 import type { Trajectory } from '../../core/interfaces/trajectory.ts';
 import type { Random } from '../../core/random.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
-import { isGraded, trajectoriesOf } from '../trajectories.ts';
-import { advantageSize, forReplay, hasAdvantage, isReplayable } from './answers.ts';
+import { advantageSize, forReplay, hasAdvantage, isGraded, isReplayable, trajectoriesOf } from '../trajectories.ts';
 
 /** Without replacement, in proportion to the advantage's size: the first to arrive in a race of exponential times. */
 function drawn(pool: Trajectory[], count: number, random: Random): Trajectory[] {

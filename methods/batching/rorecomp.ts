@@ -2,8 +2,16 @@ import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
-import { isCorrect, isGraded, responseOf, trajectoriesOf, updateOf } from '../trajectories.ts';
-import { forReplay, isReplayable, keeping } from './answers.ts';
+import {
+  forReplay,
+  isCorrect,
+  isGraded,
+  isReplayable,
+  keeping,
+  responseOf,
+  trajectoriesOf,
+  updateOf,
+} from '../trajectories.ts';
 
 /** A group's shortest correct answers and its longest wrong ones. */
 function priorityOf({ trajectories }: Group, share: number): Trajectory[] {

@@ -1,9 +1,8 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
-import { sum } from '../../core/statistics.ts';
+import { quantile, sum } from '../../core/statistics.ts';
 import { boundedExp } from './ppo-clip.ts';
-import { quantile } from './quantile.ts';
 
 export const cppo = defineMethod({
   name: 'cppo',

@@ -2,9 +2,9 @@ import { z } from 'zod';
 import { defineMethod, type TokenScores } from '../../core/interfaces/method.ts';
 import type { Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
+import { quantile } from '../../core/statistics.ts';
 import { mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
 import { withScaledAdvantage } from './ppo-clip.ts';
-import { quantile } from './quantile.ts';
 
 const options = z.strictObject({
   smoothing: z.number().min(0).max(1).default(0.01).describe("The share of a rewarded token's push that is spread"),

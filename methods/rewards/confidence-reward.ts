@@ -1,7 +1,7 @@
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { mean } from '../../core/statistics.ts';
+import { rewardsFromVerdicts } from '../base-hooks.ts';
 import { isCorrect, withRewards } from '../trajectories.ts';
-import { rewardsFromVerdicts } from './verdicts.ts';
 
 export const confidenceReward = defineMethod({
   name: 'confidence-reward',

@@ -2,8 +2,8 @@ import { z } from 'zod';
 import { type CollectContext, defineMethod } from '../../core/interfaces/method.ts';
 import type { Assignment, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { mean } from '../../core/statistics.ts';
+import { rewardsFromVerdicts } from '../base-hooks.ts';
 import { isCorrect, isForfeit, isGraded, mapTrajectories, trajectoriesOf, withRewards } from '../trajectories.ts';
-import { rewardsFromVerdicts } from './verdicts.ts';
 
 const INSTRUCTION =
   'After your answer, give the chance that it is right, from 0 to 1, as <confidence>0.5</confidence>.';

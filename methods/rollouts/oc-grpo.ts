@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { type CollectContext, defineMethod } from '../../core/interfaces/method.ts';
 import type { Assignment, Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { mapTrajectories, passRate, responseOf, trajectoriesOf, withColumn } from '../trajectories.ts';
-import { solutionsOf } from './solutions.ts';
+import { solutionsOf } from './traces.ts';
 
 function guided(task: Assignment, guidance: string): Assignment {
   const last = task.prompt.findLastIndex(({ role }) => role === 'user');

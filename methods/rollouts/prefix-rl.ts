@@ -3,7 +3,7 @@ import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import type { ChatFormat } from '../../core/text/chat-format.ts';
 import { passRate, withSampling } from '../trajectories.ts';
-import { solutionsOf } from './solutions.ts';
+import { solutionsOf } from './traces.ts';
 
 /** How many of a solution's tokens come before its last statement of the answer. */
 function lengthBefore(answer: string, solution: number[], chat: ChatFormat): number {

@@ -3,11 +3,11 @@ import { defineMethod } from '../../core/interfaces/method.ts';
 import { type Group, responsePositions, type Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean } from '../../core/statistics.ts';
-import { crossEntropy } from '../losses/cross-entropy.ts';
+import { crossEntropy } from '../base-hooks.ts';
 import { forgetOldest, keyOf, type Memory, remember } from '../selection/memory.ts';
 import { passRate, tokenCount, trajectoriesOf, withSampling } from '../trajectories.ts';
 import { nextShare, type Trial } from './hint-curve.ts';
-import { solutionsOf } from './solutions.ts';
+import { solutionsOf } from './traces.ts';
 
 const NEED_PASS_RATES = ['rlve', 'prompt-replay', 'hard-focus', 'bbg', 'mastery-review', 'pos-neg-pairing', 'erpo'];
 

@@ -1,8 +1,9 @@
-import type { Hooks, StepContext } from '../../core/interfaces/method.ts';
+import type { CollectContext, Hooks, StepContext } from '../../core/interfaces/method.ts';
 import type { Trajectory } from '../../core/interfaces/trajectory.ts';
 import type { ChatFormat, Segment } from '../../core/text/chat-format.ts';
 import type { Task } from '../../core/text/task.ts';
 import { readTranscript, writeTranscript } from '../../core/text/transcript.ts';
+import { isCorrect, responseOf } from '../trajectories.ts';
 
 /** A trace after its prompt, as if the model had sampled it there. */
 function asSampled(chat: ChatFormat, { prompt }: Task, trace: string): Segment[] {
@@ -72,3 +73,18 @@ export const fromTraces: Hooks['rollout'] = async (tasks, { chat, step }) =>
       ),
     ),
   }));
+
+/** The tokens of each task's first trace that the verifier accepts and that fits, less the token that ends it. */
+export async function solutionsOf(
+  tasks: Task[],
+  context: CollectContext,
+  maxTokens = Number.POSITIVE_INFINITY,
+): Promise<(number[] | undefined)[]> {
+  if (tasks.every(({ traces }) => traces.length === 0)) return tasks.map(() => undefined);
+  const groups = tasks.map((task) => ({ task: { ...task, traces: [] }, trajectories: tracesOf(task, context) }));
+  const checked = await context.verify(groups);
+  return checked.map(({ trajectories }) => {
+    const solution = trajectories.find((own) => isCorrect(own) && own.positions.length <= maxTokens);
+    return solution && responseOf(solution).slice(0, -1);
+  });
+}

@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
+import { nextInEpoch } from '../base-hooks.ts';
 import { withSampling } from '../trajectories.ts';
-import { nextInEpoch } from './epochs.ts';
 import { type Memory, passRates, tasksAt } from './memory.ts';
 
 const SAMPLES_FACTOR = 8;

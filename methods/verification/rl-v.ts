@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
-import { crossEntropy } from '../losses/cross-entropy.ts';
+import { crossEntropy } from '../base-hooks.ts';
 import { isCorrect, isGraded } from '../trajectories.ts';
 import { checkPrompt, instantCheck, verdictTokens, wordingProblem } from './self-check.ts';
 import { balanced, dealt, labelled, labelTerm, solving, warnIfUnfit } from './terms.ts';

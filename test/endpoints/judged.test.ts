@@ -1,7 +1,7 @@
 import { describe, expect, it, vi } from 'vitest';
 import { judgeMessages, readChoice, UnreadableReply } from '../../core/interfaces/judging.ts';
 import { isHeldBack } from '../../core/text/task.ts';
-import { winChances } from '../../methods/judged/bradley-terry.ts';
+import { winChances } from '../../methods/rewards/bradley-terry.ts';
 import { auditVerifier } from '../../verifiers/audit.ts';
 import { JudgedPool } from '../../verifiers/judged-pool.ts';
 import { curated } from '../datasets/curate-context.ts';

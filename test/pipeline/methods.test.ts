@@ -1,9 +1,8 @@
 import { expect, it } from 'vitest';
 import { groupAdvantages } from '../../methods/advantages/grpo.ts';
 import { overTokens } from '../../methods/aggregation/token-mean.ts';
-import { oneUpdate } from '../../methods/batching/one-update.ts';
+import { crossEntropy, oneUpdate } from '../../methods/base-hooks.ts';
 import { composeHooks } from '../../methods/compose.ts';
-import { crossEntropy } from '../../methods/losses/cross-entropy.ts';
 import { ppoClip } from '../../methods/losses/ppo-clip.ts';
 import { chooseMethods } from '../../methods/registry.ts';
 

@@ -1,9 +1,17 @@
-import { isEndpoint, isVouchedFor } from '../core/interfaces/endpoint.ts';
+import { isEndpoint } from '../core/interfaces/endpoint.ts';
 import type { Fingerprint } from '../core/interfaces/engine.ts';
 import { toolUses } from '../core/interfaces/tool.ts';
 import { verifierUses } from '../core/interfaces/verifier.ts';
 import { canonicalJson } from '../core/json.ts';
-import { engineOf, isTraining, type ModelOrigin, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
+import {
+  engineOf,
+  isTraining,
+  isVouchedFor,
+  type ModelOrigin,
+  type Plan,
+  type PlannedStage,
+  sourcesOf,
+} from '../core/runs/plan.ts';
 import type { Outcome, StageAddress, StageOutput, StepEntry } from '../core/runs/records.ts';
 import { sha256 } from '../infra/files.ts';
 import { stageKind, usesEngine } from '../stages/registry.ts';

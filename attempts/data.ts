@@ -6,7 +6,7 @@ import { canonicalJson } from '../core/json.ts';
 import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
 import { type Plan, type PlannedStage, type ProblemSet, sourcesOf } from '../core/runs/plan.ts';
 import type { StageOutput } from '../core/runs/records.ts';
-import { type Task, validationTasks } from '../core/text/task.ts';
+import { datasetOf, type Task, validationTasks } from '../core/text/task.ts';
 import { type BadRow, readTasks } from '../datasets/read.ts';
 import { sha256 } from '../infra/files.ts';
 import { verifyEpisodes } from '../sampling/episodes/grading.ts';
@@ -27,9 +27,6 @@ interface Surroundings {
   endpoints?: Endpoints;
   warn(message: string): void;
 }
-
-/** The dataset whose verifier, chat settings and validation share govern a task: a mix keeps each task's own. */
-export const datasetOf = (task: Task, name: string): string => task.source ?? name;
 
 /** A plan of the first release took a table's quotes and numbers as they came, and a stored run cannot add the keys. */
 function plannedDataset({ datasets, resultsVersion }: Plan, name: string): PinnedDataset {

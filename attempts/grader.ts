@@ -1,10 +1,10 @@
 import { availableParallelism } from 'node:os';
 import pLimit from 'p-limit';
 import type { Verdict } from '../core/interfaces/verifier.ts';
-import type { Once } from './attempt.ts';
 import type { GradedCase, StageData } from './data.ts';
 import type { ErrorBudget } from './error-budget.ts';
 import { stopwatch } from './pace.ts';
+import type { Parts } from './parts.ts';
 
 const LEAST_CASES = Math.min(availableParallelism(), 16);
 /** A slice waits for its slowest reply, so it holds several for each of an endpoint's turns. */
@@ -20,13 +20,13 @@ const [LEAST_SECONDS, MOST_SECONDS] = [1, 30];
  */
 export class Grader {
   readonly #data: StageData;
-  readonly #parts: Once;
+  readonly #parts: Pick<Parts, 'once'>;
   readonly #onSlice: () => void;
   readonly #age = stopwatch();
   readonly #inTurn = pLimit(CALLS_AT_ONCE);
   #size = LEAST_CASES;
 
-  constructor(data: StageData, parts: Once, onSlice: () => void) {
+  constructor(data: StageData, parts: Pick<Parts, 'once'>, onSlice: () => void) {
     this.#data = data;
     this.#parts = parts;
     this.#onSlice = onSlice;

@@ -7,11 +7,11 @@ import { chatFor, type Plan, type StageSettings, sourcesOf } from '../core/runs/
 import { type StoredModel, WEIGHTS_FILE, withoutWeights } from '../core/runs/stored-model.ts';
 import type { ChatFormat } from '../core/text/chat-format.ts';
 import type { Task } from '../core/text/task.ts';
+import { datasetOf } from '../core/text/task.ts';
 import { sha256 } from '../infra/files.ts';
 import { loadChatFormat } from '../models/chat/chat.ts';
 import { readOutline } from '../models/outline.ts';
 import type { ModelLinks } from '../store/model-links.ts';
-import { datasetOf } from './data.ts';
 
 /** How a model reads and writes the tasks of one dataset. */
 export interface ModelText {

@@ -7,7 +7,7 @@ import type { Progress } from '../core/runs/progress.ts';
 import { withScratch } from '../infra/scratch.ts';
 import { openStore } from '../store/open-store.ts';
 import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from './messages.ts';
-import type { StageHost } from './workspace.ts';
+import type { StageHost } from './open-workspace.ts';
 
 const PROGRESS_EVERY_MS = 200;
 

@@ -14,11 +14,11 @@ import { patiently } from '../store/patience.ts';
 import { Slots } from '../store/slots.ts';
 import type { Attempt } from './attempt.ts';
 import { borrowOutcome, cacheKeyOf, findCached } from './cache.ts';
+import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './open-workspace.ts';
 import { keysOfParts, Parts } from './parts.ts';
 import { changedFolder, changedPlugin, refuseChangedPlugins } from './plugin-check.ts';
 import { currentPlan, stageEnd } from './stage-end.ts';
 import { checkTokenIds } from './token-check.ts';
-import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './workspace.ts';
 
 export type { StageHost };
 

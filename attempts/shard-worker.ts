@@ -7,10 +7,10 @@ import { shardKinds } from '../sampling/shards/kinds.ts';
 import { orderSlot, overlapping, type PieceResult, type ShardOrder } from '../sampling/shards/shard.ts';
 import { Slots } from '../store/slots.ts';
 import { SamplingWorker } from '../training/async/remote-sampler.ts';
-import type { Once, Workspace } from './attempt.ts';
+import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './open-workspace.ts';
 import { refuseChangedPlugins } from './plugin-check.ts';
 import { currentPlan } from './stage-end.ts';
-import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './workspace.ts';
+import type { Once, Workspace } from './workspace.ts';
 
 /** To the store. Thousands of answers may be in hand. */
 const REQUESTS_AT_ONCE = 32;

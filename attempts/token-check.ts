@@ -1,7 +1,7 @@
 import { engineOf } from '../core/runs/plan.ts';
 import type { StoredModel } from '../core/runs/stored-model.ts';
 import { usesEngine } from '../stages/registry.ts';
-import type { Workspace } from './attempt.ts';
+import type { Workspace } from './workspace.ts';
 
 const SAMPLED_TASKS = 100;
 const TEXT_LENGTH = 20_000;

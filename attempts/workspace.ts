@@ -1,82 +1,33 @@
-import { setMaxListeners } from 'node:events';
-import { FatalError } from '../core/errors.ts';
-import type { Engine, Fingerprint } from '../core/interfaces/engine.ts';
-import { engineOf, type Plan, type PlannedStage } from '../core/runs/plan.ts';
+import type { Plan, PlannedStage, StageSettings } from '../core/runs/plan.ts';
 import type { Progress } from '../core/runs/progress.ts';
 import type { StageOutput } from '../core/runs/records.ts';
-import { createEngine, engineFingerprint } from '../engines/launch.ts';
-import type { EndpointConfigs } from '../infra/endpoints/config.ts';
-import { usesEngine } from '../stages/registry.ts';
-import { stageState } from '../store/log/log-state.ts';
-import { ModelLinks } from '../store/model-links.ts';
 import type { Store } from '../store/store.ts';
-import type { Workspace } from './attempt.ts';
-import { StageData } from './data.ts';
-import { Endpoints } from './endpoints/endpoints.ts';
-import { Grader } from './grader.ts';
-import { StageModels } from './models.ts';
+import type { StageData } from './data.ts';
+import type { Grader } from './grader.ts';
+import type { StageModels } from './models.ts';
+import type { Parts } from './parts.ts';
 
-/** What the process around a stage supplies. */
-export interface StageHost {
-  store: Store;
-  plugins: readonly string[];
-  endpoints?: EndpointConfigs;
-  scratch: string;
-  /** Aborted with a StopRequest. */
-  signal: AbortSignal;
-  onProgress(progress: Progress): void;
-  /** In place of the recipe's, for simulations. */
-  engine?: Engine;
-}
+export type Once = Pick<Parts, 'once'>;
 
-export async function readInputs(store: Store, run: string, stage: PlannedStage): Promise<Record<string, StageOutput>> {
-  const inputs: Record<string, StageOutput> = {};
-  for (const name of new Set([...Object.values(stage.models), ...Object.values(stage.data)])) {
-    if (name === null) continue;
-    const { outcome } = await stageState(store, { run, stage: name });
-    if (!outcome) throw new FatalError(`The stage ${name} has no result. Continue with: temper retry ${run}`);
-    inputs[name] = outcome.output;
-  }
-  return inputs;
-}
-
-export async function fingerprintOf(plan: Plan, { settings }: PlannedStage): Promise<Fingerprint | undefined> {
-  return usesEngine(settings) ? engineFingerprint(engineOf(plan, settings)) : undefined;
-}
-
-/** The caller closes its data and its models. */
-export function openWorkspace(
-  host: StageHost,
-  known: Pick<Workspace, 'run' | 'plan' | 'stage' | 'inputs' | 'parts'>,
-): { workspace: Workspace; warnings: string[] } {
-  const { store, plugins, scratch, signal } = host;
-  const { plan, stage, parts } = known;
-  // Many groups are verified at once, and each listens.
-  setMaxListeners(0, signal);
-  const warnings: string[] = [];
-  const warn = (message: string): void => void (warnings.includes(message) || warnings.push(message));
-  const startEngine = async (): Promise<Engine> => host.engine ?? createEngine(engineOf(plan, stage.settings));
-  let latest: Progress = { stage: stage.name, doing: 'starting' };
-  const onWork = (): void => host.onProgress(latest);
-  const models = new StageModels(plan, startEngine, new ModelLinks(store, scratch), signal);
-  const asked = { pinned: stage.endpoints, configs: host.endpoints, run: known.run, parent: stage.fork?.run };
-  const endpoints = new Endpoints({ ...asked, store, models, signal, onWork });
-  const data = new StageData({ ...known, store, plugins, endpoints, signal, warn });
-  const workspace: Workspace = {
-    ...known,
-    store,
-    plugins,
-    scratch,
-    signal,
-    data,
-    grader: new Grader(data, parts, onWork),
-    models,
-    progress(progress) {
-      latest = { stage: stage.name, ...progress, warnings };
-      host.onProgress(latest);
-    },
-    keepAlive: onWork,
-    warn,
-  };
-  return { workspace, warnings };
+/** What any worker has when it works for a stage. */
+export interface Workspace<Settings extends StageSettings = StageSettings> {
+  readonly run: string;
+  readonly store: Store;
+  readonly plan: Plan;
+  readonly stage: PlannedStage<Settings>;
+  readonly plugins: readonly string[];
+  readonly parts: Once;
+  readonly data: StageData;
+  readonly grader: Grader;
+  readonly models: StageModels;
+  /** The results of the stages that it reads, by their names. */
+  readonly inputs: Readonly<Record<string, StageOutput>>;
+  /** A folder that goes when the attempt ends. */
+  readonly scratch: string;
+  readonly signal: AbortSignal;
+  /** Also tells the worker that the stage is not hung. */
+  progress(progress: Omit<Progress, 'stage' | 'warnings'>): void;
+  /** Only tells it that, for work that goes on with nothing new to show. */
+  keepAlive(): void;
+  warn(message: string): void;
 }

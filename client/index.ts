@@ -36,9 +36,10 @@ export type { ToolCall, Turn } from '../core/text/transcript.ts';
 export { RunFailedError } from './errors.ts';
 export { Run, type RunUpdate } from './run.ts';
 export type { ScheduleInfo, ScheduleOptions, Schedules } from './schedules.ts';
+export type { StartOptions } from './submission.ts';
 export { Sweep } from './sweep.ts';
 export type { SweepOptions } from './sweep-spec.ts';
-export { type ConnectOptions, connect, type StartOptions, Temper } from './temper.ts';
+export { type ConnectOptions, connect, Temper } from './temper.ts';
 
 /** Types a recipe, and throws an InputError at once if it is not valid. */
 export function defineRecipe(recipe: RecipeInput): RecipeInput {

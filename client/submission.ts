@@ -18,6 +18,15 @@ import { parseRecipe } from '../planning/parse-recipe.ts';
 /** A recipe object, a file, or the name of a shipped or registered recipe. */
 export type RecipeSource = RecipeInput | string;
 
+export interface StartOptions {
+  /** Default: the recipe's name and a hash of it. */
+  id?: string;
+  /** Dotted paths and their values, as in `{ 'stages.rl.steps': 10 }`. */
+  set?: Overrides;
+  /** False leaves local paths as they are, for workers that share the disk and allow them. */
+  upload?: boolean;
+}
+
 export interface Submission {
   /** A name is left for the worker to look up, with the overrides beside it. */
   recipe: RawRecipe | string;

@@ -7,9 +7,10 @@ import type { Recipe } from '../core/recipe/recipe.ts';
 import { explainIssues } from '../core/recipe/schema-issues.ts';
 import { describeSetting, type Grid, type SweepSpec, settingsOf, sweepInputSchema } from '../core/recipe/sweep.ts';
 import { type RawRecipe, withAbsolutePaths, withOverrides } from '../infra/recipe-files.ts';
+import type { TemporalTarget } from '../infra/temporal/connection.ts';
 import { parseRecipe } from '../planning/parse-recipe.ts';
+import type { StartOptions } from './submission.ts';
 import { defaultId, type RecipeSource, submissionOf } from './submission.ts';
-import type { ConnectOptions, StartOptions } from './temper.ts';
 
 export interface SweepOptions extends StartOptions {
   /** Dotted paths and the values to try, as in `{ 'stages.rl.learningRate': [1e-4, 3e-4] }`. */
@@ -67,7 +68,10 @@ export async function sweepSpecOf(
   return { ...spec, set: {}, grid: absolute };
 }
 
-export async function withSweepUploads(spec: SweepSpec, target: ConnectOptions): Promise<SweepSpec> {
+export async function withSweepUploads(
+  spec: SweepSpec,
+  target: TemporalTarget & { store?: string },
+): Promise<SweepSpec> {
   if (typeof spec.recipe === 'string') return spec;
   const { withUploads } = await import('./upload.ts');
   const recipe = await withUploads(spec.recipe, target);

@@ -1,6 +1,5 @@
 import { Client, Connection, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
 import { ChangedRunError } from '../core/errors.ts';
-import type { Overrides } from '../core/recipe/overrides.ts';
 import type { SweepInput } from '../core/recipe/sweep.ts';
 import { TASK_QUEUE } from '../core/temporal/job.ts';
 import { INPUT_FORMAT, type PipelineInput } from '../core/temporal/workflow-input.ts';
@@ -12,6 +11,7 @@ import {
 } from '../infra/temporal/connection.ts';
 import { Run } from './run.ts';
 import { Schedules } from './schedules.ts';
+import type { StartOptions } from './submission.ts';
 import { checkedId, defaultId, hashOf, type RecipeSource, submissionOf } from './submission.ts';
 import { Sweep } from './sweep.ts';
 import { defaultSweepId, type SweepOptions, sweepSpecOf, withSweepUploads } from './sweep-spec.ts';
@@ -20,15 +20,6 @@ export interface ConnectOptions extends TemporalTarget {
   /** The workers' store (default: TEMPER_STORE, or .temper). `start` uploads a recipe's local files to it. */
   store?: string;
   taskQueue?: string;
-}
-
-export interface StartOptions {
-  /** Default: the recipe's name and a hash of it. */
-  id?: string;
-  /** Dotted paths and their values, as in `{ 'stages.rl.steps': 10 }`. */
-  set?: Overrides;
-  /** False leaves local paths as they are, for workers that share the disk and allow them. */
-  upload?: boolean;
 }
 
 const nameOf = (recipe: PipelineInput['recipe']): unknown =>

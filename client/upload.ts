@@ -23,7 +23,7 @@ export async function localFiles(kind: Location['kind'], path: string): Promise<
     return files;
   }
   if (kind === 'model') return (await (await import('../models/sources/source.ts')).pinModel(path, access)).files;
-  return (await (await import('../datasets/sources/source.ts')).sourceOf(path)).list(path, access);
+  return (await (await import('../datasets/sources/registry.ts')).sourceOf(path)).list(path, access);
 }
 
 function commonFolder(files: LocalFile[]): string {

@@ -1,7 +1,8 @@
 import { InputError } from '../core/errors.ts';
 import type { DatasetSpec, PinnedDataset, PinnedFile } from '../core/recipe/dataset-spec.ts';
 import type { Access } from '../infra/access.ts';
-import { fixedPart, sourceOf } from './sources/source.ts';
+import { sourceOf } from './sources/registry.ts';
+import { fixedPart } from './sources/source.ts';
 
 /** `save_to_disk` gives each split of a DatasetDict a folder. Reading them all would train on the test split. */
 function refuseSeveralSplits(name: string, folder: string, files: PinnedFile[]): void {

@@ -9,7 +9,8 @@ import type { ColumnChoice } from './layouts/column-choice.ts';
 import { withColumnChoice } from './layouts/file-columns.ts';
 import { taskFromRow } from './layouts/task.ts';
 import { isBlank, RowError } from './row.ts';
-import { changedError, sourceOf } from './sources/source.ts';
+import { sourceOf } from './sources/registry.ts';
+import { changedError } from './sources/source.ts';
 
 export interface BadRow {
   /** `file:line`. In Parquet, the line is the row's number. */

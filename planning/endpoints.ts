@@ -1,9 +1,9 @@
 /** Fixes which model stands behind each endpoint that a stage names. No server is asked. */
 
 import { isAbsolute } from 'node:path';
-import { isVouchedFor, type PinnedEndpoint } from '../core/interfaces/endpoint.ts';
 import { canonicalJson } from '../core/json.ts';
-import { type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
+import type { PinnedEndpoint } from '../core/runs/plan.ts';
+import { isVouchedFor, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
 import { Access } from '../infra/access.ts';
 import { configOf, type EndpointConfigs, identityOf } from '../infra/endpoints/config.ts';
 import { sha256 } from '../infra/files.ts';

@@ -1,6 +1,7 @@
 import type { RunView } from '../store/log/run-view.ts';
 import type { Store } from '../store/store.ts';
-import { metricFiles, readHistories } from './metrics.ts';
+import { metricFiles } from './metric-files.ts';
+import { readHistories } from './metrics.ts';
 import { reportPage } from './page.ts';
 
 export const REPORT_FILE = 'report.html';

@@ -1,12 +1,5 @@
 import { InputError } from '../core/errors.ts';
-import {
-  ancestry,
-  declaredKind,
-  isTraining,
-  type Plan,
-  type PlannedStage,
-  type TrainingSettings,
-} from '../core/runs/plan.ts';
+import { ancestry, declaredKind, isTraining, methodNames, type Plan, type PlannedStage } from '../core/runs/plan.ts';
 import type { StageOutput } from '../core/runs/records.ts';
 import { ADAPTER_FILE, modelRef, parseModelRef, type StoredModel } from '../core/runs/stored-model.ts';
 import { describeStage } from '../stages/registry.ts';
@@ -27,11 +20,6 @@ export interface Ancestor {
   ref: string;
   /** Absent if the store has no record of the stage's result. */
   made?: { run: string; plan: Plan; stage: PlannedStage; output: StageOutput };
-}
-
-export function methodNames({ kind, methods }: TrainingSettings): string[] {
-  const names = methods.map((use) => (typeof use === 'string' ? use : use.name));
-  return names.length === 0 && kind === 'rl' ? ['grpo'] : names;
 }
 
 /** A removed run still answers: its logs stay, and an alias may hold its model. */

@@ -5,7 +5,6 @@ import { isTraining } from '../core/runs/plan.ts';
 import type { Metrics } from '../core/runs/records.ts';
 import { type Journal, type RunView, readJournal, type StageView } from '../store/log/run-view.ts';
 import type { Store } from '../store/store.ts';
-import { EVENTS_FILE, firstEvent, scalarEvents } from './tensorboard.ts';
 
 export interface StepMetrics {
   stage: string;
@@ -33,7 +32,10 @@ export interface Bucket {
 const STEPS_PER_TURN = 1000;
 
 /** The report is made in a worker, whose heartbeats must go on while it works through a long run. */
-async function inSlices<Step, Result>(steps: readonly Step[], work: (slice: Step[]) => Result): Promise<Result[]> {
+export async function inSlices<Step, Result>(
+  steps: readonly Step[],
+  work: (slice: Step[]) => Result,
+): Promise<Result[]> {
   const results = [];
   for (let start = 0; start < steps.length; start += STEPS_PER_TURN) {
     results.push(work(steps.slice(start, start + STEPS_PER_TURN)));
@@ -91,14 +93,4 @@ export function bucketsOf(steps: readonly StepMetrics[], name: string, limit: nu
 /** A line of metrics.jsonl. A method's own metric cannot take the place of `stage`, `step` or `at`. */
 export function metricsRow({ stage, step, at, metrics }: StepMetrics): Record<string, string | number> {
   return Object.assign({ stage, step, at }, metrics, { stage, step, at });
-}
-
-/** The metrics for other tools, by file name. */
-export async function metricFiles({ opens }: RunView, histories: History[]): Promise<Record<string, Uint8Array>> {
-  const steps = histories.flatMap((history) => history.steps);
-  const lines = (slice: StepMetrics[]) => Buffer.from(slice.map((s) => `${JSON.stringify(metricsRow(s))}\n`).join(''));
-  return {
-    'metrics.jsonl': Buffer.concat(await inSlices(steps, lines)),
-    [EVENTS_FILE]: Buffer.concat([firstEvent(opens[0]!.at), ...(await inSlices(steps, scalarEvents))]),
-  };
 }

@@ -1,10 +1,10 @@
 import { stringify } from 'yaml';
-import { isTraining, type Plan, sourcesOf } from '../core/runs/plan.ts';
+import { isTraining, methodNames, type Plan, sourcesOf } from '../core/runs/plan.ts';
 import type { Comparison, Evaluation } from '../core/runs/result.ts';
 import { formatDifference, formatScore, TRAINED_ON } from '../core/runs/scores.ts';
 import { stageState } from '../store/log/log-state.ts';
 import type { Store } from '../store/store.ts';
-import { type Ancestor, accountOf, adapterStackOf, ancestorsOf, hasTrained, methodNames } from './lineage.ts';
+import { type Ancestor, accountOf, adapterStackOf, ancestorsOf, hasTrained } from './lineage.ts';
 
 type Made = NonNullable<Ancestor['made']>;
 

@@ -1,6 +1,6 @@
 /** The one way from tasks to a model's answers: for training, evaluation, teachers and episodes alike. */
 
-import type { Workspace } from '../attempts/attempt.ts';
+import type { Workspace } from '../attempts/workspace.ts';
 import type { Completion, SampleRequest } from '../core/interfaces/engine.ts';
 import type { ChatFormat } from '../core/text/chat-format.ts';
 import type { Task } from '../core/text/task.ts';

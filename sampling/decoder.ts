@@ -3,7 +3,7 @@
  * attempt decodes only the rest. In slots a piece is one answer. Otherwise it is a batch that the recipe fixes.
  */
 
-import type { Once } from '../attempts/attempt.ts';
+import type { Once } from '../attempts/workspace.ts';
 import type { Completion, SampleCall, SampleRequest, Sampler } from '../core/interfaces/engine.ts';
 import { sha256 } from '../infra/files.ts';
 

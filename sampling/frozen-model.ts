@@ -1,8 +1,9 @@
 /** Sampling from a frozen model, batch by batch, for every stage that scores one or learns from one. */
 
-import type { Attempt, Workspace } from '../attempts/attempt.ts';
+import type { Attempt } from '../attempts/attempt.ts';
 import { ErrorBudget, UNLIMITED } from '../attempts/error-budget.ts';
 import type { FrozenModel, ModelAddress, ModelText } from '../attempts/models.ts';
+import type { Workspace } from '../attempts/workspace.ts';
 import type { SampleRequest } from '../core/interfaces/engine.ts';
 import { CUT_OFF_VERDICT } from '../core/interfaces/verifier.ts';
 import { seedOf } from '../core/random.ts';

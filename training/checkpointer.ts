@@ -5,12 +5,12 @@ import { Pace, stopwatch } from '../attempts/pace.ts';
 import type { Learner, StateFiles } from '../core/interfaces/engine.ts';
 import type { BlobRef } from '../core/runs/blob.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
-import type { Checkpoint, LogState } from '../core/runs/records.ts';
+import type { Checkpoint, LogState, Metrics } from '../core/runs/records.ts';
 import type { MethodStates } from '../methods/compose.ts';
 import { areIntact, blobsIn, packJson, readJsonBlob, unlessDamaged } from '../store/blobs.ts';
 import type { Version, Versions } from './async/versions.ts';
+import type { Health } from './health.ts';
 import { healthy } from './health.ts';
-import type { LoopState } from './loop.ts';
 import { POLICY } from './policy.ts';
 import { isSnapshotStep } from './schedule.ts';
 
@@ -23,6 +23,23 @@ const WORK_PER_SAVE = 10;
 const QUICK_SECONDS = 0.5;
 /** Weights and Adam's two moments in fp32, at a cautious 200 MB/s to the store, until a checkpoint has been timed. */
 const SECONDS_PER_WEIGHT = 12 / 200e6;
+
+/** With the weights and the optimizer, this is all that a checkpoint holds. It is JSON. */
+export interface LoopState {
+  /** Steps taken. */
+  step: number;
+  methods: MethodStates;
+  rateScale: number;
+  health: Health;
+  /** Why a method ended the stage. */
+  stopped?: string;
+  /** The steps whose weights the methods may still ask for. Absent if they have never wanted any. */
+  kept?: number[];
+  /** What the methods measured before the first step. */
+  atStart?: Metrics;
+  /** The step whose weights the stage leaves, if a method has chosen one. */
+  best?: number;
+}
 
 const keysOf = (value: unknown): string[] => blobsIn(value).map((blob) => blob.key);
 

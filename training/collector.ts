@@ -7,8 +7,8 @@ import { aheadOf, type ChosenMethod } from '../methods/registry.ts';
 import { batchDecoder, type Decoder } from '../sampling/decoder.ts';
 import type { SharedDecoding } from './async/shared-decoding.ts';
 import { versionFor } from './async/versions.ts';
+import type { LoopState } from './checkpointer.ts';
 import { collectContext, epochOrder, stepContext } from './contexts.ts';
-import type { LoopState } from './loop.ts';
 import { policyDecoder } from './rollouts.ts';
 import { tasksPerStep } from './schedule.ts';
 import type { Training } from './training.ts';
@@ -23,8 +23,9 @@ interface Begun {
 export function createCollector(
   training: Training,
   methods: ChosenMethod[],
+  shared: SharedDecoding | undefined,
 ): (step: number, state: LoopState) => Promise<{ groups: Group[]; measured: Metrics }> {
-  const { settings, steps, versions, shared } = training;
+  const { settings, steps, versions } = training;
   const draw = epochOrder(training);
   const lag = aheadOf(methods, settings)?.lag ?? 0;
   const begun = new Map<number, Begun>();

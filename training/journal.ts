@@ -3,12 +3,17 @@ import { keysOfParts } from '../attempts/parts.ts';
 import { FatalError } from '../core/errors.ts';
 import type { Group } from '../core/interfaces/trajectory.ts';
 import type { AppliedControl } from '../core/runs/controls.ts';
-import type { Learned, StepEntry } from '../core/runs/records.ts';
+import type { Learned, Metrics, StepEntry } from '../core/runs/records.ts';
 import { sha256 } from '../infra/files.ts';
 import { packJson, readBlob, unlessDamaged, unpackJson } from '../store/blobs.ts';
 import { stageState } from '../store/log/log-state.ts';
 import { readJournal } from '../store/log/run-view.ts';
-import type { Collected } from './loop.ts';
+
+export interface Collected {
+  groups: Group[];
+  learningRate: number;
+  metrics: Metrics;
+}
 
 type Entries = Map<number, StepEntry>;
 type Packed = Omit<Collected, 'groups'> & { body: Uint8Array };

@@ -1,35 +1,9 @@
 import { stopwatch } from '../attempts/pace.ts';
 import { StopRequest } from '../core/errors.ts';
-import type { Group } from '../core/interfaces/trajectory.ts';
 import type { Learned, Metrics } from '../core/runs/records.ts';
-import type { MethodStates } from '../methods/compose.ts';
 import type { Versions } from './async/versions.ts';
-import type { Checkpointer } from './checkpointer.ts';
-import type { Health } from './health.ts';
-import type { Journal } from './journal.ts';
-
-/** With the weights and the optimizer, this is all that a checkpoint holds. It is JSON. */
-export interface LoopState {
-  /** Steps taken. */
-  step: number;
-  methods: MethodStates;
-  rateScale: number;
-  health: Health;
-  /** Why a method ended the stage. */
-  stopped?: string;
-  /** The steps whose weights the methods may still ask for. Absent if they have never wanted any. */
-  kept?: number[];
-  /** What the methods measured before the first step. */
-  atStart?: Metrics;
-  /** The step whose weights the stage leaves, if a method has chosen one. */
-  best?: number;
-}
-
-export interface Collected {
-  groups: Group[];
-  learningRate: number;
-  metrics: Metrics;
-}
+import type { Checkpointer, LoopState } from './checkpointer.ts';
+import type { Collected, Journal } from './journal.ts';
 
 /** The two halves of a step. */
 export interface Trainer {

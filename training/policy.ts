@@ -1,7 +1,9 @@
 /** The model that a training stage starts from, and the one that it leaves. */
+
 import { join } from 'node:path';
-import type { Attempt, Workspace } from '../attempts/attempt.ts';
+import type { Attempt } from '../attempts/attempt.ts';
 import { storedModel } from '../attempts/models.ts';
+import type { Workspace } from '../attempts/workspace.ts';
 import type { OpenOptions } from '../core/interfaces/engine.ts';
 import { seedOf } from '../core/random.ts';
 import type { BlobRef } from '../core/runs/blob.ts';

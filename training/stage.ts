@@ -10,12 +10,13 @@ import { readOutline } from '../models/outline.ts';
 import { trainedWeights } from '../planning/storage.ts';
 import { SharedDecoding } from './async/shared-decoding.ts';
 import { Versions } from './async/versions.ts';
+import type { LoopState } from './checkpointer.ts';
 import { Checkpointer } from './checkpointer.ts';
 import type { Examples } from './examples.ts';
 import { trainingExamples } from './examples.ts';
 import { Journal } from './journal.ts';
 import { keptFile } from './kept-weights.ts';
-import { type LoopState, type Trainer, train } from './loop.ts';
+import { type Trainer, train } from './loop.ts';
 import { loraOf, POLICY, startingModel, trainedModel } from './policy.ts';
 import { createReporter } from './reporter.ts';
 import { isSnapshotStep, stepCount } from './schedule.ts';
@@ -24,12 +25,16 @@ import { createTrainer } from './trainer.ts';
 import type { Training } from './training.ts';
 
 /** Each step is taken under the settings of its era, so a fork learns the steps that it inherits as its parent did. */
-async function trainerOf(training: Training, rateAt: (step: number) => number | undefined): Promise<Trainer> {
+async function trainerOf(
+  training: Training,
+  shared: SharedDecoding | undefined,
+  rateAt: (step: number) => number | undefined,
+): Promise<Trainer> {
   const { methods } = await loadPlugins(training.attempt.plugins);
   const present = { lastStep: Number.POSITIVE_INFINITY, seed: training.seed, settings: training.settings };
   const eras = [...(training.attempt.stage.eras ?? []), present].map(({ lastStep, seed, settings }) => {
     const own = { ...training, settings, seed, steps: stepCount(settings, training.tasks.length) };
-    return { lastStep, trainer: createTrainer(own, plannedMethods(settings, methods), rateAt) };
+    return { lastStep, trainer: createTrainer(own, plannedMethods(settings, methods), shared, rateAt) };
   });
   const at = (step: number): Trainer => eras.find(({ lastStep }) => step <= lastStep)!.trainer;
   return {
@@ -109,11 +114,10 @@ export async function trainingStage(
     tasks,
     environments,
     versions,
-    shared,
     modelOf,
     onBatch,
   };
-  const trainer = await trainerOf(training, (step) => journal.rateAt(step));
+  const trainer = await trainerOf(training, shared, (step) => journal.rateAt(step));
 
   /** Starts again from before any snapshot that turns out damaged, which takes it again. */
   async function trainFromBefore(step?: number): Promise<LoopState> {

@@ -7,11 +7,13 @@ import { mean } from '../core/statistics.ts';
 import { withTurnCredit } from '../methods/advantages/turn-credit.ts';
 import { composeHooks } from '../methods/compose.ts';
 import type { ChosenMethod } from '../methods/registry.ts';
+import type { SharedDecoding } from './async/shared-decoding.ts';
+import type { LoopState } from './checkpointer.ts';
 import { createCollector } from './collector.ts';
 import { controlContext, stepContext } from './contexts.ts';
 import { examine } from './health.ts';
 import { changeWeights } from './kept-weights.ts';
-import type { LoopState, Trainer } from './loop.ts';
+import type { Trainer } from './loop.ts';
 import { collectedMetrics } from './metrics.ts';
 import { rateShare } from './schedule.ts';
 import type { Training } from './training.ts';
@@ -41,10 +43,11 @@ function afterDecision(state: LoopState, decision: Decision, warnings: string[],
 export function createTrainer(
   training: Training,
   methods: ChosenMethod[],
+  shared: SharedDecoding | undefined,
   rateAt: (step: number) => number | undefined,
 ): Trainer {
   const { attempt, settings, steps } = training;
-  const collect = createCollector(training, methods);
+  const collect = createCollector(training, methods, shared);
   const trainsTies = methods.some(({ method }) => method.trainsTies);
 
   return {

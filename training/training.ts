@@ -4,7 +4,6 @@ import type { Engine, ModelUse } from '../core/interfaces/engine.ts';
 import type { ModelRole, TaskSource } from '../core/interfaces/method.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
 import type { Task } from '../core/text/task.ts';
-import type { SharedDecoding } from './async/shared-decoding.ts';
 import type { Versions } from './async/versions.ts';
 
 /** What stays the same from step to step. */
@@ -18,8 +17,6 @@ export interface Training {
   tasks: readonly Task[];
   environments: readonly TaskSource[];
   versions: Versions;
-  /** Absent unless samplers may help. */
-  shared?: SharedDecoding;
   /** Loads the model on first use. */
   modelOf(role: ModelRole): Promise<ModelUse>;
   /** Called between batches, so that a long step does not look hung. */

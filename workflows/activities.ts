@@ -1,4 +1,5 @@
 /** How each activity is scheduled. */
+
 import {
   ActivityCancellationType,
   CancellationScope,
@@ -11,6 +12,7 @@ import {
 import type { AssistActivities, ComputeActivities } from '../activities/compute.ts';
 import type { ControlActivities } from '../activities/control.ts';
 import { FAILURES } from '../core/runs/failures.ts';
+import type { Samplers } from '../core/runs/plan.ts';
 import type { Cause, Epoch } from '../core/runs/records.ts';
 import type { Ending, RunResult } from '../core/runs/result.ts';
 import {
@@ -21,7 +23,6 @@ import {
   type Outline,
   type OutlinedStage,
   type PlanJob,
-  type Samplers,
   type StageEnd,
 } from '../core/temporal/job.ts';
 import { shards } from './shards.ts';

@@ -39,7 +39,8 @@ async function summarise({ stage, steps }: History): Promise<string> {
 async function showMetrics(id: string, { stage, out, json, ...flags }: Flags): Promise<void> {
   const { openStore } = await import('../../store/open-store.ts');
   const { viewRun } = await import('../../store/log/run-view.ts');
-  const { metricFiles, metricsRow, readHistories } = await import('../../report/metrics.ts');
+  const { metricFiles } = await import('../../report/metric-files.ts');
+  const { metricsRow, readHistories } = await import('../../report/metrics.ts');
   const store = await openStore(flags.store);
   const view = await viewRun(store, id);
   const names = view.stages.filter(({ settings }) => isTraining(settings)).map(({ name }) => name);

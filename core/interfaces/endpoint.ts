@@ -1,7 +1,5 @@
 /** Models that a worker offers by name, as teachers and judges. */
 import { z } from 'zod';
-import type { PinnedModel } from '../recipe/pinned-model.ts';
-import type { StoredModel } from '../runs/stored-model.ts';
 import type { Message } from '../text/task.ts';
 
 export const endpointName = z
@@ -15,21 +13,6 @@ export const endpointTeacher = z.strictObject({ endpoint: endpointName });
 
 export const isEndpoint = (teacher: unknown): teacher is z.infer<typeof endpointTeacher> =>
   typeof teacher === 'object' && teacher !== null && 'endpoint' in teacher;
-
-/** What a plan holds of an endpoint: neither its address nor its key. */
-export interface PinnedEndpoint {
-  /** A hash of a local model's files, or of the settings that choose a server's model. */
-  id: string;
-  model: string;
-  revision?: string | number;
-  /** A retry accepted another `body` for it, which `id` now covers. */
-  mended?: boolean;
-  /** Of a local model. */
-  origin?: { pinned: PinnedModel } | { stored: StoredModel; ref: string };
-}
-
-/** A server can put other weights behind a name unseen, so a stage is reused only on the operator's word. */
-export const isVouchedFor = ({ origin, revision }: PinnedEndpoint): boolean => (origin ?? revision) !== undefined;
 
 export const questionSchema = z.strictObject({
   messages: z.array(z.object({ role: z.string(), content: z.string() })).min(1),

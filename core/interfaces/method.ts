@@ -1,9 +1,8 @@
 import type { z } from 'zod';
 import type { Coordinate, Random } from '../random.ts';
 import type { MethodUse } from '../recipe/stage-spec.ts';
-import type { TrainingSettings } from '../runs/plan.ts';
+import type { Samplers, TrainingSettings } from '../runs/plan.ts';
 import type { Metrics } from '../runs/records.ts';
-import type { Samplers } from '../temporal/job.ts';
 import type { ChatFormat } from '../text/chat-format.ts';
 import type { Task } from '../text/task.ts';
 import type { Ask } from './endpoint.ts';

@@ -1,4 +1,3 @@
-import type { PinnedEndpoint } from '../interfaces/endpoint.ts';
 import type { ChatSpec } from '../recipe/chat-spec.ts';
 import type { PinnedDataset } from '../recipe/dataset-spec.ts';
 import type { EngineKind, EngineSpec, LaunchSpec } from '../recipe/engine-spec.ts';
@@ -6,7 +5,6 @@ import type { InitSpec } from '../recipe/model-spec.ts';
 import type { PinnedModel } from '../recipe/pinned-model.ts';
 import type { Recipe } from '../recipe/recipe.ts';
 import type { StageTypes } from '../recipe/stage-spec.ts';
-import type { Samplers } from '../temporal/job.ts';
 import type { StoredModel } from './stored-model.ts';
 
 /** The name of the stage that brings the starting model into the store. */
@@ -37,6 +35,27 @@ export type ImportSettings = { kind: 'import'; origin: ModelOrigin };
 export type SettingsOf<Kind extends keyof StageTypes> = StageTypes[Kind]['settings'];
 export type TrainingSettings = SettingsOf<'distill' | 'rl'>;
 export type StageSettings = ImportSettings | SettingsOf<keyof StageTypes>;
+
+/** What a plan holds of an endpoint: neither its address nor its key. */
+export interface PinnedEndpoint {
+  /** A hash of a local model's files, or of the settings that choose a server's model. */
+  id: string;
+  model: string;
+  revision?: string | number;
+  /** A retry accepted another `body` for it, which `id` now covers. */
+  mended?: boolean;
+  /** Of a local model. */
+  origin?: { pinned: PinnedModel } | { stored: StoredModel; ref: string };
+}
+
+/** A server can put other weights behind a name unseen, so a stage is reused only on the operator's word. */
+export const isVouchedFor = ({ origin, revision }: PinnedEndpoint): boolean => (origin ?? revision) !== undefined;
+
+/** The activities that sample ahead of an rl stage's trainer. */
+export interface Samplers {
+  count: number;
+  taskQueue?: string;
+}
 
 export interface Era {
   lastStep: number;
@@ -88,6 +107,11 @@ export interface Plan {
 
 export function isTraining(settings: StageSettings): settings is TrainingSettings {
   return settings.kind === 'distill' || settings.kind === 'rl';
+}
+
+export function methodNames({ kind, methods }: TrainingSettings): string[] {
+  const names = methods.map((use) => (typeof use === 'string' ? use : use.name));
+  return names.length === 0 && kind === 'rl' ? ['grpo'] : names;
 }
 
 export const declaredKind = (settings: StageSettings): StageSettings['kind'] =>

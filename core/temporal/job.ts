@@ -2,6 +2,7 @@
 
 import type { Durability } from '../recipe/recipe.ts';
 import type { Control } from '../runs/controls.ts';
+import type { Samplers } from '../runs/plan.ts';
 import type { Cause, Epoch } from '../runs/records.ts';
 import type { Ending, Evaluation, StageResult } from '../runs/result.ts';
 import type { PipelineInput } from './workflow-input.ts';
@@ -31,12 +32,6 @@ export interface OutlinedStage {
 
 /** Of a run. Temporal lets a workflow have 2,000 activities pending. */
 export const MOST_SAMPLERS = 1000;
-
-/** The activities that sample ahead of an rl stage's trainer. */
-export interface Samplers {
-  count: number;
-  taskQueue?: string;
-}
 
 /** As much of the plan as the workflow needs. The rest stays in the store. */
 export interface Outline {

@@ -67,3 +67,6 @@ export function validationTasks(tasks: readonly Task[], shareOf: (task: Task) =>
   const nearest = tasks.filter((_task, i) => ranks[i] === lowest);
   return new Set(nearest.length < tasks.length ? nearest : []);
 }
+
+/** The dataset whose verifier, chat settings and validation share govern a task: a mix keeps each task's own. */
+export const datasetOf = (task: Task, name: string): string => task.source ?? name;

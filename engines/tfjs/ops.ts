@@ -2,7 +2,9 @@
  * Every TensorFlow op that the engine uses. Each needs a fallback in wasm/ops.ts. Type attributes are inferred from the
  * inputs, except for lists.
  */
-import { ATTRIBUTE, type Attribute, FLOAT, INT32 } from './binding.ts';
+
+import type { Attribute } from './addon-api.ts';
+import { ATTRIBUTE, FLOAT, INT32 } from './addon-api.ts';
 import { constant, execute, floats, integers, succeed, type Tensor } from './tensor.ts';
 
 type Operand = Tensor | number;

@@ -1,5 +1,7 @@
 import { messageOf, OutOfMemoryError } from '../../core/errors.ts';
-import { type Attribute, binding, FLOAT, INT32 } from './binding.ts';
+import type { Attribute } from './addon-api.ts';
+import { FLOAT, INT32 } from './addon-api.ts';
+import { binding } from './binding.ts';
 
 type Scope = Set<Tensor>;
 

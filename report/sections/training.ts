@@ -1,12 +1,12 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AppliedControl } from '../../core/runs/controls.ts';
 import type { TrainingSettings } from '../../core/runs/plan.ts';
+import { methodNames } from '../../core/runs/plan.ts';
 import type { Cause, Metrics } from '../../core/runs/records.ts';
 import type { StageView } from '../../store/log/run-view.ts';
 import { curveChart, type Marker } from '../charts.ts';
 import { brief, count, plural } from '../figures.ts';
 import { figure, type Html, html, note } from '../html.ts';
-import { methodNames } from '../lineage.ts';
 import { type Bucket, bucketsOf, type History, metricNames, total } from '../metrics.ts';
 import type { ReportContext, Sections } from './section.ts';
 

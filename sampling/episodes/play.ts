@@ -1,7 +1,8 @@
 /** Plays episodes from their first turn to their end. */
+
 import { availableParallelism } from 'node:os';
 import pLimit from 'p-limit';
-import type { Workspace } from '../../attempts/attempt.ts';
+import type { Workspace } from '../../attempts/workspace.ts';
 import { FatalError } from '../../core/errors.ts';
 import type { Completion, SampleRequest } from '../../core/interfaces/engine.ts';
 import { temperaturesFrom } from '../../core/interfaces/trajectory.ts';

@@ -1,6 +1,7 @@
 /** What a stage and its shards agree on. */
+
 import pLimit from 'p-limit';
-import type { Workspace } from '../../attempts/attempt.ts';
+import type { Workspace } from '../../attempts/workspace.ts';
 import { engineOf, sampleBatchOf } from '../../core/runs/plan.ts';
 import { together } from '../together.ts';
 

@@ -1,6 +1,6 @@
-import type { Workspace } from '../../attempts/attempt.ts';
 import type { FrozenModel } from '../../attempts/models.ts';
 import { stopwatch } from '../../attempts/pace.ts';
+import type { Workspace } from '../../attempts/workspace.ts';
 import { copyOf } from '../../core/json.ts';
 import { sum } from '../../core/statistics.ts';
 import type { StageEnd } from '../../core/temporal/job.ts';

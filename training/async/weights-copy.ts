@@ -1,4 +1,4 @@
-import type { Workspace } from '../../attempts/attempt.ts';
+import type { Workspace } from '../../attempts/workspace.ts';
 import type { Engine, ModelUse } from '../../core/interfaces/engine.ts';
 import type { ModelFiles } from '../../core/runs/blob.ts';
 import { loraOf } from '../policy.ts';

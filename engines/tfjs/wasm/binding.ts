@@ -1,5 +1,7 @@
 /** The native addon's interface, on the WASM backend of tfjs. Importing this file starts that backend. */
-import { type Binding, FLOAT } from '../binding.ts';
+
+import type { Binding } from '../addon-api.ts';
+import { FLOAT } from '../addon-api.ts';
 import { allocate, release, type Value, version, view } from './heap.ts';
 import { clearVariable, OPS } from './ops.ts';
 

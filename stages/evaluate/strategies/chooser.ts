@@ -1,10 +1,10 @@
 /** Lets the strategies and majority vote choose a response to each problem. Nothing here has a gold answer or a verdict. */
 
-import { datasetOf } from '../../../attempts/data.ts';
 import type { BlindProblem, Working, Written } from '../../../core/interfaces/strategy.ts';
 import { Random } from '../../../core/random.ts';
 import type { StrategyScore } from '../../../core/runs/result.ts';
 import { mean } from '../../../core/statistics.ts';
+import { datasetOf } from '../../../core/text/task.ts';
 import { firstResponses, mostCommon } from '../../../methods/strategies/candidates.ts';
 import { type ChosenStrategy, strategyNamed } from '../../../methods/strategies/index.ts';
 import { batchesOf } from '../../../sampling/decoder.ts';

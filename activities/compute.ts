@@ -9,9 +9,9 @@ import type { Progress } from '../core/runs/progress.ts';
 import type { AssistJob, ShardJob, StageEnd, StageJob } from '../core/temporal/job.ts';
 import { type Device, engineEnvironment } from '../engines/launch.ts';
 import { usesEngine } from '../stages/registry.ts';
-import { Slots } from '../store/slots.ts';
+import { Mailbox } from '../store/mailbox.ts';
 import type { Store } from '../store/store.ts';
-import { presenceSlot } from '../training/async/orders.ts';
+import { presenceEntry } from '../training/async/orders.ts';
 import { classified } from './failures.ts';
 import { type Prepared, supervise } from './supervise.ts';
 import { WarmProcess } from './warm-process.ts';
@@ -39,7 +39,7 @@ export interface ComputeDependencies {
 /** A sampler that comes before its trainer may have taken the trainer's worker, so it does not wait long. */
 async function hasTrainer(store: Store, job: AssistJob): Promise<boolean> {
   for (let look = 0; look < TRAINER_LOOKS; look++) {
-    if (await new Slots(store, job).read(presenceSlot(job.epoch))) return true;
+    if (await new Mailbox(store, job).read(presenceEntry(job.epoch))) return true;
     await sleep(TRAINER_LOOK_MS);
   }
   return false;

@@ -2,7 +2,7 @@ import type { Control } from '../core/runs/controls.ts';
 import type { StageSettings } from '../core/runs/plan.ts';
 import type { Shards } from '../sampling/shards/shards.ts';
 import type { Claim } from '../store/log/claim.ts';
-import type { Slots } from '../store/slots.ts';
+import type { Mailbox } from '../store/mailbox.ts';
 import type { Parts } from './parts.ts';
 import type { Workspace } from './workspace.ts';
 
@@ -13,5 +13,5 @@ export interface Attempt<Settings extends StageSettings = StageSettings> extends
   readonly parts: Parts;
   readonly shards: Shards;
   /** What it shares with other workers. Absent if there can be none. */
-  readonly slots?: Slots;
+  readonly mailbox?: Mailbox;
 }

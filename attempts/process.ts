@@ -30,11 +30,11 @@ function onProgress(progress: Progress): void {
 
 /** Does this work, and then each that follows it. */
 async function assist(first: Work & { kind: 'shard' | 'sampler' }, host: StageHost): Promise<void> {
-  const assistant = await (await import('./shard-worker.ts')).Assistant.open(first.job, host);
+  const worker = await (await import('./remote-worker.ts')).RemoteWorker.open(first.job, host);
   try {
     for (let work: Work | undefined = first; work; ) {
-      if (work.kind === 'shard') await assistant.shard(work.job);
-      else if (work.kind === 'sampler') await assistant.sample(work.job);
+      if (work.kind === 'shard') await worker.shard(work.job);
+      else if (work.kind === 'sampler') await worker.sample(work.job);
       const next = new Promise<Work | undefined>((resolve) => {
         onMoreWork = resolve;
       });
@@ -43,7 +43,7 @@ async function assist(first: Work & { kind: 'shard' | 'sampler' }, host: StageHo
       work = await next;
     }
   } finally {
-    await assistant.close();
+    await worker.close();
   }
 }
 

@@ -10,8 +10,8 @@ import { blobsIn } from '../store/blobs.ts';
 import { cacheEntry } from '../store/keys.ts';
 import { Claim } from '../store/log/claim.ts';
 import { finishedSteps } from '../store/log/run-view.ts';
+import { Mailbox } from '../store/mailbox.ts';
 import { patiently } from '../store/patience.ts';
-import { Slots } from '../store/slots.ts';
 import type { Attempt } from './attempt.ts';
 import { borrowOutcome, cacheKeyOf, findCached } from './cache.ts';
 import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './open-workspace.ts';
@@ -39,7 +39,7 @@ async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Wai
   }
 }
 
-/** The result keeps what it names. Checkpoints, parts, slots and unused snapshots go with it. */
+/** The result keeps what it names. Checkpoints, parts, mailbox and unused snapshots go with it. */
 async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   const { checkpoints, snapshots, parts } = claim.state;
   const own = (value: unknown): string[] => blobsIn(value).flatMap((blob) => (claim.owns(blob) ? [blob.key] : []));
@@ -47,7 +47,7 @@ async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   const held = [...own([checkpoints, snapshots]), ...keysOfParts(parts), ...claim.unnamed];
   const drops = held.filter((key) => !adds.includes(key));
   await claim.commit({ type: 'result', ...outcome, adds, drops });
-  await new Slots(claim.store, claim.address).clear();
+  await new Mailbox(claim.store, claim.address).clear();
 }
 
 /** Verifiers load plug-ins and read folders as they go, so an edit during the stage may have had a part in its result. */
@@ -93,15 +93,15 @@ async function attemptStage(
   if (cached) return void (await commitResult(claim, cached));
 
   const folderAtStart = await changedFolder(plan, stage);
-  const [parts, slots] = [new Parts(claim), job.spread ? new Slots(store, address) : undefined];
+  const [parts, mailbox] = [new Parts(claim), job.spread ? new Mailbox(store, address) : undefined];
   const { workspace, warnings } = openWorkspace(host, { run: job.run, plan, stage, inputs, parts });
-  const shards = new Shards(workspace, slots);
+  const shards = new Shards(workspace, mailbox);
   const controls = job.controls.filter((control) => control.stage === job.stage);
-  const ended = await work({ ...workspace, controls, claim, parts, shards, slots }, warnings);
+  const ended = await work({ ...workspace, controls, claim, parts, shards, mailbox }, warnings);
   if ('kind' in ended) return ended;
   const edits = await editsMeanwhile(plan, stage, host, folderAtStart);
   ended.warnings.push(...edits);
-  const mixed = slots ? await otherEngines(slots, fingerprint) : [];
+  const mixed = mailbox ? await otherEngines(mailbox, fingerprint) : [];
   ended.warnings.push(...mixed);
   if (cacheKey && isPlain() && edits.length === 0 && mixed.length === 0) {
     await patiently(() => store.putIfAbsent(cacheEntry(cacheKey, address), Buffer.from('\n')));

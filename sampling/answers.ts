@@ -6,7 +6,7 @@ import type { ChatFormat } from '../core/text/chat-format.ts';
 import type { Task } from '../core/text/task.ts';
 import { type Decoder, split } from './decoder.ts';
 import { Episode, type Played } from './episodes/episode.ts';
-import { firstTurn, playOut, seatOf } from './episodes/play.ts';
+import { episodeSetupOf, firstTurn, playOut } from './episodes/play.ts';
 import { together } from './together.ts';
 
 export interface Question {
@@ -32,16 +32,16 @@ async function startAnswering(
   decoder: Decoder,
   questions: Question[],
 ): Promise<Promise<Played[]>[]> {
-  const seats = await Promise.all(questions.map((question) => seatOf(workspace, question)));
+  const setups = await Promise.all(questions.map((question) => episodeSetupOf(workspace, question)));
   const decode = (requests: SampleRequest[]): Promise<Completion[]>[] => decoder.decode(requests, workspace.signal);
-  const openings = questions.map(({ request }, i) => (seats[i] ? firstTurn(seats[i]) : request));
+  const openings = questions.map(({ request }, i) => (setups[i] ? firstTurn(setups[i]) : request));
 
   // In slots each episode goes at its own pace: its next turn waits for no other episode.
   if (decoder.isContinuous) {
-    return seats.map((seat, i) => {
-      if (!seat) return decode([openings[i]!])[0]!;
+    return setups.map((setup, i) => {
+      if (!setup) return decode([openings[i]!])[0]!;
       const alone = split(openings[i]!, 1).map(async (opening, sample) => {
-        const episode = new Episode(seat, sample, (await decode([opening])[0]!)[0]!);
+        const episode = new Episode(setup, sample, (await decode([opening])[0]!)[0]!);
         await playOut(workspace, [episode], decode);
         return episode.played();
       });
@@ -51,11 +51,13 @@ async function startAnswering(
 
   // A batch is part of the result, so all the episodes take each turn together.
   const opened = decode(openings);
-  if (!seats.some(Boolean)) return opened;
+  if (!setups.some(Boolean)) return opened;
   const played = Promise.all(opened).then(async (all) => {
-    const episodes = seats.map((seat, i) => (seat ? all[i]!.map((own, sample) => new Episode(seat, sample, own)) : []));
+    const episodes = setups.map((setup, i) =>
+      setup ? all[i]!.map((own, sample) => new Episode(setup, sample, own)) : [],
+    );
     await playOut(workspace, episodes.flat(), decode);
-    return episodes.map((own, i) => (seats[i] ? own.map((episode) => episode.played()) : all[i]!));
+    return episodes.map((own, i) => (setups[i] ? own.map((episode) => episode.played()) : all[i]!));
   });
   return questions.map(async (_, i) => (await played)[i]!);
 }

@@ -12,7 +12,7 @@ export function unescapeName(name: string): string {
 
 export const runPrefix = (run: string): string => `runs/${escapeName(run)}/`;
 export const stagePrefix = ({ run, stage }: StageAddress): string => `${runPrefix(run)}stages/${escapeName(stage)}/`;
-export const slotPrefix = (address: StageAddress): string => `${stagePrefix(address)}slots/`;
+export const mailboxPrefix = (address: StageAddress): string => `${stagePrefix(address)}slots/`;
 export const reportPrefix = (run: string): string => `${runPrefix(run)}reports/`;
 export const aliasPrefix = (alias: string): string => `aliases/${escapeName(alias)}/`;
 export const schedulePrefix = (schedule: string): string => `schedules/${escapeName(schedule)}/`;

@@ -102,8 +102,8 @@ export async function trainingStage(
   });
   const { onStep, onBatch } = createReporter(attempt, steps);
   const [modelOf, environments] = [modelRoles(attempt, start), await taskSources(attempt, text)];
-  const slots = attempt.stage.samplers?.count ? attempt.slots : undefined;
-  const shared = slots && (await SharedDecoding.open({ attempt, engine, settings, versions, onBatch }, slots));
+  const mailbox = attempt.stage.samplers?.count ? attempt.mailbox : undefined;
+  const shared = mailbox && (await SharedDecoding.open({ attempt, engine, settings, versions, onBatch }, mailbox));
   const training = {
     attempt,
     engine,

@@ -8,8 +8,8 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Context } from '@temporalio/activity';
 import { NativeConnection, Worker } from '@temporalio/worker';
+import { RemoteWorker } from '../../attempts/remote-worker.ts';
 import { runStage, type StageHost } from '../../attempts/run-stage.ts';
-import { Assistant } from '../../attempts/shard-worker.ts';
 import type { Engine } from '../../core/interfaces/engine.ts';
 import { verifierUses } from '../../core/interfaces/verifier.ts';
 import { computeQueue, type ShardJob, type StageJob, TASK_QUEUE } from '../../core/temporal/job.ts';
@@ -60,10 +60,10 @@ function beating<Job, T>(work: (job: Job) => Promise<T>): (job: Job) => Promise<
 }
 
 function activitiesOf(host: StageHost): object {
-  const assistants = new Map<string, Promise<Assistant>>();
+  const assistants = new Map<string, Promise<RemoteWorker>>();
   const stage = beating((job: StageJob) => runStage(job, host));
   const shard = beating(async (job: ShardJob) => {
-    if (!assistants.has(job.run)) assistants.set(job.run, Assistant.open(job, host));
+    if (!assistants.has(job.run)) assistants.set(job.run, RemoteWorker.open(job, host));
     await (await assistants.get(job.run)!).shard(job);
   });
   return { import: stage, evaluate: stage, shard };

@@ -13,7 +13,7 @@ export interface Played extends Completion {
   episode?: Required<Pick<Trajectory, 'tokens' | 'positions' | 'text' | 'turns'>>;
 }
 
-export interface Seat {
+export interface EpisodeSetup {
   task: Task;
   /** The dataset whose rules these are. */
   source: string;
@@ -25,7 +25,7 @@ export interface Seat {
 
 /** One episode in play. Its tokens only ever grow. */
 export class Episode {
-  readonly seat: Seat;
+  readonly setup: EpisodeSetup;
   readonly #sample: number;
   readonly #tokens: number[];
   readonly #positions: number[] = [];
@@ -34,10 +34,10 @@ export class Episode {
   #malformed: string | undefined;
   #stop: Completion['stop'] | undefined;
 
-  constructor(seat: Seat, sample: number, opening: Completion) {
-    this.seat = seat;
+  constructor(setup: EpisodeSetup, sample: number, opening: Completion) {
+    this.setup = setup;
     this.#sample = sample;
-    this.#tokens = [...seat.request.prefix];
+    this.#tokens = [...setup.request.prefix];
     this.take(opening);
   }
 
@@ -46,12 +46,12 @@ export class Episode {
   }
 
   get #room(): number {
-    const { prefix, maxTokens } = this.seat.request;
+    const { prefix, maxTokens } = this.setup.request;
     return prefix.length + maxTokens - this.#tokens.length;
   }
 
   take(completion: Completion): void {
-    const { task, chat } = this.seat;
+    const { task, chat } = this.setup;
     const { turn, malformed } = chat.turns!.read(task.prompt, completion.tokens);
     this.#positions.push(...responsePositions(this.#tokens.length, completion.tokens.length));
     this.#tokens.push(...completion.tokens);
@@ -62,14 +62,14 @@ export class Episode {
   }
 
   move(): Move {
-    const { task, rules } = this.seat;
+    const { task, rules } = this.setup;
     return { task, turns: [...this.#turns], malformed: this.#malformed, isLast: this.#taken.length >= rules.maxTurns };
   }
 
   observe({ observations, reward, done }: Reaction): void {
     this.#taken.at(-1)!.reward = reward;
     this.#turns.push(...observations);
-    const tokens = done ? [] : this.seat.chat.turns!.observationTokens(observations);
+    const tokens = done ? [] : this.setup.chat.turns!.observationTokens(observations);
     if (done) this.#stop = 'stop';
     else if (tokens.length >= this.#room) this.#stop = 'length';
     else this.#tokens.push(...tokens);
@@ -77,7 +77,7 @@ export class Episode {
 
   /** For its next turn. A list of temperatures goes by the policy's own tokens. */
   request(): SampleRequest {
-    const { request, rules } = this.seat;
+    const { request, rules } = this.setup;
     const maxTokens = Math.min(this.#room, rules.turnTokens);
     return {
       ...request,

@@ -7,7 +7,7 @@ import { FatalError } from '../../core/errors.ts';
 import type { Completion, SampleRequest } from '../../core/interfaces/engine.ts';
 import { temperaturesFrom } from '../../core/interfaces/trajectory.ts';
 import { sha256 } from '../../infra/files.ts';
-import type { Episode, Seat } from './episode.ts';
+import type { Episode, EpisodeSetup } from './episode.ts';
 import { type Reaction, react } from './react.ts';
 import { rulesOf } from './rules.ts';
 
@@ -18,10 +18,10 @@ const SLICE = 32;
 const reacting = pLimit(Math.min(availableParallelism(), 16));
 
 /** Undefined for a task that is not played as an episode. */
-export async function seatOf(
+export async function episodeSetupOf(
   { plan, plugins }: Workspace,
-  { task, chat, request }: Pick<Seat, 'task' | 'chat' | 'request'>,
-): Promise<Seat | undefined> {
+  { task, chat, request }: Pick<EpisodeSetup, 'task' | 'chat' | 'request'>,
+): Promise<EpisodeSetup | undefined> {
   const source = chat.turns?.dataset;
   if (source === undefined) return undefined;
   if (request.prefix.length > chat.promptTokens(task.prompt).length)
@@ -31,7 +31,7 @@ export async function seatOf(
   return { task, source, rules: (await rulesOf(plan.datasets[source]!.spec, plugins))!, chat, request };
 }
 
-export function firstTurn({ request, rules }: Seat): SampleRequest {
+export function firstTurn({ request, rules }: EpisodeSetup): SampleRequest {
   const maxTokens = Math.min(request.maxTokens, rules.turnTokens);
   return { ...request, maxTokens, temperature: temperaturesFrom(request.temperature, 0, maxTokens) };
 }
@@ -39,12 +39,12 @@ export function firstTurn({ request, rules }: Seat): SampleRequest {
 function reactions({ data, parts, signal }: Workspace, episodes: Episode[]): Promise<Reaction[]> {
   const asked = episodes.map((episode) => {
     const { task, ...move } = episode.move();
-    return [episode.seat.source, task.id, task.answer, move];
+    return [episode.setup.source, task.id, task.answer, move];
   });
   const work = () =>
     reacting.map(episodes, (episode) => {
       signal.throwIfAborted();
-      const { task, source, rules } = episode.seat;
+      const { task, source, rules } = episode.setup;
       return react(rules, episode.move(), async (response, row = task.row) => {
         return (await data.verify(source, [{ task: { ...task, row }, response }], { asIs: true }))[0]!;
       });

@@ -33,7 +33,7 @@ export interface PieceResult<Output = unknown> {
 
 export const RESULTS = 'results/';
 
-export const orderSlot = (round: string, index: number): string => `orders/${round}/${index}`;
+export const shardEntry = (round: string, index: number): string => `orders/${round}/${index}`;
 
 /** A batch lasts as long as its longest answer, so slots stay full only if many times as many answers are in hand. */
 const ANSWERS_PER_SLOT = 8;

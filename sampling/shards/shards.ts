@@ -5,15 +5,15 @@ import { copyOf } from '../../core/json.ts';
 import { sum } from '../../core/statistics.ts';
 import type { StageEnd } from '../../core/temporal/job.ts';
 import { sha256 } from '../../infra/files.ts';
-import { inWaves, type Slots } from '../../store/slots.ts';
+import { inWaves, type Mailbox } from '../../store/mailbox.ts';
 import {
-  orderSlot,
   overlapping,
   type Piece,
   type PieceResult,
   RESULTS,
   type ShardKind,
   type ShardOrder,
+  shardEntry,
 } from './shard.ts';
 
 const DEFAULT_BATCHES = 4;
@@ -40,22 +40,22 @@ export interface MapOptions<Output> {
  */
 export class Shards {
   readonly #workspace: Workspace;
-  readonly #slots: Slots | undefined;
+  readonly #mailbox: Mailbox | undefined;
   readonly #orders: ShardOrder[] = [];
   /** What to call when a piece of work is suspended: one for each `unlessSuspended` that is open, innermost last. */
   readonly #onSuspended: (() => void)[] = [];
   #done?: Promise<Set<string>>;
 
-  /** Without slots there is no other worker, and all is done here. */
-  constructor(workspace: Workspace, slots: Slots | undefined) {
+  /** Without mailbox there is no other worker, and all is done here. */
+  constructor(workspace: Workspace, mailbox: Mailbox | undefined) {
     this.#workspace = workspace;
-    this.#slots = slots;
+    this.#mailbox = mailbox;
   }
 
   /** Whether other workers will be asked to sample from this model. */
   spreads({ files }: Pick<FrozenModel, 'files'>): boolean {
     const isToy = sum(Object.values(files).map(({ size }) => size)) < TOY_BYTES;
-    return this.#slots !== undefined && (this.#batches !== undefined || !isToy);
+    return this.#mailbox !== undefined && (this.#batches !== undefined || !isToy);
   }
 
   /** An output for each input. */
@@ -83,7 +83,7 @@ export class Shards {
     try {
       for (const [index, result] of results.entries()) options.check?.(result!.output as Output, index);
     } catch (error) {
-      await this.#slots!.remove(pieces.map(({ slot }) => slot));
+      await this.#mailbox!.remove(pieces.map(({ slot }) => slot));
       throw error;
     }
     for (const warning of results.flatMap((result) => result!.warnings)) this.#workspace.warn(warning);
@@ -138,7 +138,7 @@ export class Shards {
     await inWaves(orders, (order, index) => {
       this.#workspace.signal.throwIfAborted();
       this.#workspace.progress({ doing: 'ordering shards', step: index, steps: orders.length });
-      return this.#slots!.put(orderSlot(round, index), order);
+      return this.#mailbox!.put(shardEntry(round, index), order);
     });
     return { kind: 'shards', round, count: orders.length };
   }
@@ -154,9 +154,9 @@ export class Shards {
   }
 
   async #read(pieces: Piece[]): Promise<(PieceResult | undefined)[]> {
-    this.#done ??= this.#slots!.names(RESULTS).then((names) => new Set(names));
+    this.#done ??= this.#mailbox!.names(RESULTS).then((names) => new Set(names));
     const done = await this.#done;
-    return inWaves(pieces, async ({ slot }) => (done.has(slot) ? this.#slots!.read<PieceResult>(slot) : undefined));
+    return inWaves(pieces, async ({ slot }) => (done.has(slot) ? this.#mailbox!.read<PieceResult>(slot) : undefined));
   }
 
   #want(pieces: Piece[], { doing, model }: MapOptions<never>): void {

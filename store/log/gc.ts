@@ -1,7 +1,7 @@
 import { InputError } from '../../core/errors.ts';
 import type { StageAddress } from '../../core/runs/records.ts';
 import { endpointsPrefix } from '../../infra/endpoints/ledger.ts';
-import { parseBlobKey, reportPrefix, runPrefix, slotPrefix, stagePrefix, unescapeName } from '../keys.ts';
+import { mailboxPrefix, parseBlobKey, reportPrefix, runPrefix, stagePrefix, unescapeName } from '../keys.ts';
 import type { Store } from '../store.ts';
 import { applyRecord, emptyState, stageLog } from './log-state.ts';
 import { appendToStage } from './pins.ts';
@@ -33,7 +33,7 @@ async function unfinishedRecords(store: Store, prefix: string): Promise<Garbage[
 /** Lists first and reads the log second, so that every listed blob is judged by a log at least as new. */
 async function stageGarbage(store: Store, address: StageAddress): Promise<Garbage[] | undefined> {
   const files = await filesUnder(store, `${stagePrefix(address)}blobs/`);
-  const slots = await filesUnder(store, slotPrefix(address));
+  const mailbox = await filesUnder(store, mailboxPrefix(address));
   const log = stageLog(store, address);
   const length = await log.length();
   const records = await log.readRange(1, length);
@@ -44,7 +44,7 @@ async function stageGarbage(store: Store, address: StageAddress): Promise<Garbag
   const hasEnded = (key: string): boolean =>
     state.outcome !== undefined || (parseBlobKey(key)?.claim ?? Infinity) < (state.claim?.number ?? 0);
   const dead = files.filter(({ key }) => state.retired || (!retained.has(key) && hasEnded(key)));
-  if (state.outcome || state.retired) dead.push(...slots);
+  if (state.outcome || state.retired) dead.push(...mailbox);
   return [...dead, ...(await unfinishedRecords(store, `${stagePrefix(address)}log/`))];
 }
 

@@ -6,7 +6,7 @@ import { chooseMethods } from '../../methods/registry.ts';
 import { readJsonBlob } from '../../store/blobs.ts';
 import { FolderStore } from '../../store/folder-store.ts';
 import { readJournal } from '../../store/log/run-view.ts';
-import { isFromBefore, presenceSlot, TAKEN } from '../../training/async/orders.ts';
+import { isFromBefore, presenceEntry, TAKEN } from '../../training/async/orders.ts';
 import { atStep, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
@@ -149,6 +149,6 @@ it('clears what earlier attempts published, and never what a later one has', () 
     [2, 3],
     [2, 10],
     [3, 1],
-  ].map(presenceSlot);
+  ].map(presenceEntry);
   expect(slots.map((name) => isFromBefore(name, [2, 3]))).toEqual([true, true, false, false, false]);
 });

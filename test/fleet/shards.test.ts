@@ -5,7 +5,7 @@ import { spreadRecipe } from '../../bench/fleet/recipe.ts';
 import { applyOverrides } from '../../core/recipe/overrides.ts';
 import { declareEngine } from '../../sampling/shards/engines.ts';
 import { collectGarbage } from '../../store/log/gc.ts';
-import { Slots } from '../../store/slots.ts';
+import { Mailbox } from '../../store/mailbox.ts';
 import { countCalls, keysOf, newStore, overwrite, stageOf } from '../durability/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
@@ -29,7 +29,7 @@ const scoring = (set = {}) =>
 const outcomeOf = async (store) => (await stageOf(store, 'evaluate')).state.outcome;
 
 describe('a run with every kind of shard', () => {
-  it('gives what one process gives, in one round a stage, and leaves no slot', async () => {
+  it('gives what one process gives, in one round a stage, and leaves its mailbox empty', async () => {
     const [alone, spread] = [newStore(), newStore()];
     await runInProcess(alone, spreadRecipe(4));
     const rounds = await runSpread(spread, spreadRecipe(4));
@@ -94,10 +94,10 @@ describe('the shards of an evaluation', () => {
   it('leave only garbage if they run after the result', async () => {
     const store = newStore();
     await runSpread(store, scoring());
-    const slots = new Slots(store, { run: 'tiny', stage: 'evaluate' });
-    await slots.put('results/late', {});
+    const mailbox = new Mailbox(store, { run: 'tiny', stage: 'evaluate' });
+    await mailbox.put('results/late', {});
     expect((await collectGarbage(store)).files).toBe(1);
-    expect(await slots.names('')).toEqual([]);
+    expect(await mailbox.names('')).toEqual([]);
   });
 
   it('are kept by gc until then', async () => {
@@ -114,7 +114,7 @@ describe('the shards of an evaluation', () => {
     async function onShards(_, job, end) {
       await runShards(store, job, end);
       const { fingerprints } = (await stageOf(store, 'evaluate')).state;
-      await declareEngine(new Slots(store, job), { ...fingerprints[0], processor: 'another' });
+      await declareEngine(new Mailbox(store, job), { ...fingerprints[0], processor: 'another' });
     }
     await runSpread(store, scoring(), { onShards });
     const { warnings, cacheKey } = await outcomeOf(store);

@@ -1,13 +1,20 @@
 /** The workflow's part in spreading a stage, in this process. */
 
-import { Assistant } from '../../attempts/shard-worker.ts';
+import { RemoteWorker } from '../../attempts/remote-worker.ts';
 import { withScratch } from '../../infra/scratch.ts';
 import { attempt, plan } from '../support/pipeline.ts';
 
 /** `work` with an assistant of its own, as on a worker that has just come up. */
 export function assisting(store, job, work, { plugins = [], endpoints, signal = new AbortController().signal } = {}) {
   return withScratch(async (scratch) => {
-    const assistant = await Assistant.open(job, { store, scratch, plugins, endpoints, signal, onProgress: () => {} });
+    const assistant = await RemoteWorker.open(job, {
+      store,
+      scratch,
+      plugins,
+      endpoints,
+      signal,
+      onProgress: () => {},
+    });
     return work(assistant).finally(() => assistant.close());
   });
 }

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
-import { Assistant } from '../../attempts/shard-worker.ts';
+import { RemoteWorker } from '../../attempts/remote-worker.ts';
 import { describeResult } from '../../cli/results.ts';
 import { StopRequest } from '../../core/errors.ts';
 import { sum } from '../../core/statistics.ts';
@@ -147,7 +147,7 @@ it('gives the same result when shards do its sampling and scoring', async () => 
     onProgress() {},
   };
   const jobAt = (turn) => ({ run: 'tiny', stage: 'evaluate', epoch: [1, turn], spread: true });
-  const assistant = await Assistant.open(jobAt(0), host);
+  const assistant = await RemoteWorker.open(jobAt(0), host);
   let [turn, end] = [1, await attempt(own, jobAt(1), access())];
   for (; end.kind === 'shards'; end = await attempt(own, jobAt(++turn), access())) {
     for (let index = end.count - 1; index >= 0; index--) await assistant.shard({ round: end.round, index });

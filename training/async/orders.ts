@@ -1,9 +1,9 @@
-/** What a trainer and its samplers leave for each other in the stage's slots. */
+/** What a trainer and its samplers leave for each other in the stage's mailbox. */
 
 import type { Completion, SampleRequest } from '../../core/interfaces/engine.ts';
 import type { BlobRef, ModelFiles } from '../../core/runs/blob.ts';
 import type { Epoch } from '../../core/runs/records.ts';
-import type { Slots } from '../../store/slots.ts';
+import type { Mailbox } from '../../store/mailbox.ts';
 
 /** One decode batch. `weights` are the trained ones alone: under LoRA, the adapter. */
 export interface SampleOrder {
@@ -29,7 +29,7 @@ export function isFromBefore(name: string, [generation, turn]: Epoch): boolean {
   return theirs < generation || (theirs === generation && theirTurn < turn);
 }
 /** It exists once the trainer is at work. */
-export const presenceSlot = (epoch: Epoch): string => `${attemptFolder(epoch)}trainer`;
+export const presenceEntry = (epoch: Epoch): string => `${attemptFolder(epoch)}trainer`;
 export const orderFolder = (epoch: Epoch): string => `${attemptFolder(epoch)}orders/`;
 
 /** A batch's name sorts by step, and holds a hash of its weights and requests. */
@@ -40,8 +40,8 @@ export const stepOfBatch = (name: string): number => Number.parseInt(name, 10);
 export const TAKEN = '.taken';
 
 /** The batches that are ordered and not marked, earliest first. */
-export async function openBatches(slots: Slots, folder: string): Promise<string[]> {
-  const names = new Set((await slots.names(folder)).map((name) => name.slice(folder.length)));
+export async function openBatches(mailbox: Mailbox, folder: string): Promise<string[]> {
+  const names = new Set((await mailbox.names(folder)).map((name) => name.slice(folder.length)));
   return [...names].filter((name) => !name.endsWith(TAKEN) && !names.has(name + TAKEN));
 }
 

@@ -11,7 +11,7 @@ import type { BlobRef } from '../../core/runs/blob.ts';
 import type { AssistJob } from '../../core/temporal/job.ts';
 import { sha256OfFile } from '../../infra/files.ts';
 import { unlessDamaged } from '../../store/blobs.ts';
-import type { Slots } from '../../store/slots.ts';
+import type { Mailbox } from '../../store/mailbox.ts';
 import {
   openBatches,
   orderFolder,
@@ -30,10 +30,10 @@ const [TURN_SECONDS, IDLE_SECONDS] = [600, 60];
 /** Decodes the batches that a trainer has ordered. Which sampler does which batch changes no result. */
 export class SamplingWorker {
   readonly #workspace: Workspace;
-  readonly #slots: Slots;
+  readonly #slots: Mailbox;
   readonly #copy: WeightsCopy;
 
-  constructor(workspace: Workspace, slots: Slots) {
+  constructor(workspace: Workspace, slots: Mailbox) {
     this.#workspace = workspace;
     this.#slots = slots;
     this.#copy = new WeightsCopy(workspace);

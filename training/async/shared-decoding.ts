@@ -6,8 +6,8 @@ import type { SampleRequest } from '../../core/interfaces/engine.ts';
 import type { BlobRef } from '../../core/runs/blob.ts';
 import type { Epoch } from '../../core/runs/records.ts';
 import { sha256, sha256OfFile } from '../../infra/files.ts';
+import { inWaves, type Mailbox } from '../../store/mailbox.ts';
 import { patiently } from '../../store/patience.ts';
-import { inWaves, type Slots } from '../../store/slots.ts';
 import { policyDecoder } from '../rollouts.ts';
 import type { Training } from '../training.ts';
 import {
@@ -18,7 +18,7 @@ import {
   openBatches,
   orderFolder,
   pauseAfter,
-  presenceSlot,
+  presenceEntry,
   SAMPLED,
   type Sampled,
   type SampleOrder,
@@ -43,23 +43,23 @@ const PATIENCE = 2;
 /** The trainer's side of sampling ahead: it publishes weights and orders, and does itself what no sampler does. */
 export class SharedDecoding {
   readonly #training: Decoding;
-  readonly #slots: Slots;
+  readonly #slots: Mailbox;
   readonly #epoch: Epoch;
   readonly #published = new Map<number, { name: string; blob: BlobRef }>();
   readonly #ordered = new Set<string>();
   #batchSeconds = 0;
 
-  private constructor(training: Decoding, slots: Slots) {
+  private constructor(training: Decoding, slots: Mailbox) {
     this.#training = training;
     this.#slots = slots;
     this.#epoch = training.attempt.claim.state.claim!.epoch;
   }
 
   /** Earlier attempts' samples stay, since their names hash their weights. Their orders and weights go. */
-  static async open(training: Decoding, slots: Slots): Promise<SharedDecoding> {
+  static async open(training: Decoding, slots: Mailbox): Promise<SharedDecoding> {
     const shared = new SharedDecoding(training, slots);
     await slots.remove((await slots.names(AHEAD)).filter((name) => isFromBefore(name, shared.#epoch)));
-    await slots.put(presenceSlot(shared.#epoch), {});
+    await slots.put(presenceEntry(shared.#epoch), {});
     return shared;
   }
 

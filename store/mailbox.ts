@@ -1,7 +1,7 @@
 import { copyOf } from '../core/json.ts';
 import type { StageAddress } from '../core/runs/records.ts';
 import { packJson, unpackJson } from './blobs.ts';
-import { slotPrefix } from './keys.ts';
+import { mailboxPrefix } from './keys.ts';
 import { patiently } from './patience.ts';
 import type { Store } from './store.ts';
 
@@ -17,16 +17,17 @@ export async function inWaves<T, R>(items: readonly T[], work: (item: T, index: 
 }
 
 /**
- * JSON values that any worker may write for a stage, with no claim. The first write of a name wins, and everyone uses
- * the winner. They are only ever work saved: the stage's result makes them garbage.
+ * Write-once JSON entries through which a stage exchanges work with its shards and samplers. Any worker may write one
+ * without holding the stage's claim: the first write of a name wins, and everyone uses the winner. An entry can always
+ * be computed again, and all are deleted once the stage has its result.
  */
-export class Slots {
+export class Mailbox {
   readonly store: Store;
   readonly #prefix: string;
 
   constructor(store: Store, address: StageAddress) {
     this.store = store;
-    this.#prefix = slotPrefix(address);
+    this.#prefix = mailboxPrefix(address);
   }
 
   keyOf(name: string): string {

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import type { BlobRef } from '../core/runs/blob.ts';
 import type { PartEntry } from '../core/runs/records.ts';
 import { areIntact, blobsIn, packJson, readJsonBlob, unlessDamaged } from '../store/blobs.ts';
@@ -25,6 +26,11 @@ export class Parts {
   #unsaved = new Map<string, string>();
   /** Until when work has been counted. Pieces that overlap count once. */
   #countedUntil = 0;
+  /** How many pieces are being worked on. */
+  #running = 0;
+  #timer?: NodeJS.Timeout;
+  /** The last commit that the timer began. */
+  #timedCommit?: Promise<void>;
   /** The latest part with each key, among the log's first so many. */
   #index = { byKey: new Map<string, PartEntry>(), count: 0, last: undefined as PartEntry | undefined };
   /** A part holds many values, which are asked for one by one. */
@@ -42,18 +48,45 @@ export class Parts {
     const stored = await this.#read(key);
     if (stored !== undefined) return stored as T;
     const began = performance.now();
-    const json = JSON.stringify((await work()) ?? null);
+    this.#running++;
+    let json: string;
+    try {
+      json = JSON.stringify((await work()) ?? null);
+      await this.#timedCommit;
+    } finally {
+      this.#running--;
+    }
     const value = JSON.parse(json);
     if (!isWorthKeeping(value)) return value;
     this.#unsaved.set(key, json);
     const counted = Math.max(began, this.#countedUntil);
     this.#countedUntil = performance.now();
     this.#pace.worked((this.#countedUntil - counted) / 1000, kindOf(key));
-    if (this.#pace.isDue(UNSAVED_SECONDS)) await this.commit();
+    if (this.#pace.isDue(UNSAVED_SECONDS)) {
+      // Answers that ended in the same decode step go into the same commit.
+      if (this.#running > 0) await setImmediate();
+      await this.commit();
+    } else this.#commitSoon();
     return value;
   }
 
   async commit(): Promise<void> {
+    await this.#timedCommit;
+    await this.#write();
+  }
+
+  /** The pieces that are still running may take minutes, and a finished one must not wait for them to be committed. */
+  #commitSoon(): void {
+    this.#timer ??= setTimeout(() => {
+      this.#timer = undefined;
+      if (this.#running === 0) return;
+      // A piece that is running awaits it, and so throws its error.
+      this.#timedCommit = this.commit();
+      this.#timedCommit.catch(() => {});
+    }, UNSAVED_SECONDS * 1000).unref();
+  }
+
+  async #write(): Promise<void> {
     if (this.#unsaved.size === 0) return;
     const elapsed = stopwatch();
     const values = Object.fromEntries([...this.#unsaved].map(([key, json]) => [key, JSON.parse(json)]));

@@ -13,8 +13,9 @@ const PARTS = ['sampling', 'full', 'lora'] as const;
 const options = {
   small: { type: 'boolean', default: false },
   only: { type: 'string', default: PARTS.join() },
+  slots: { type: 'string' },
   steps: { type: 'string', default: '3' },
-  'trl-micro-batches': { type: 'string', default: '16,32' },
+  'trl-micro-batches': { type: 'string', default: '8,16,32' },
 } as const;
 
 const shown = (value: number | null, digits: number): string => value?.toFixed(digits) ?? '-';
@@ -48,10 +49,11 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   if (!only.every((part) => PARTS.some((known) => known === part)))
     throw new InputError(`--only takes some of ${PARTS.join()}, not ${values.only}.`);
   const steps = positive('steps', values.steps);
+  const slots = values.slots === undefined ? undefined : positive('slots', values.slots);
   const microBatches = values['trl-micro-batches'].split(',').map((own) => positive('trl-micro-batches', own));
 
   return withScratch(async (scratch) => {
-    const setup = await prepare(scratch, values.small);
+    const setup = { ...(await prepare(scratch, values.small)), slots };
     const sampling = only.includes('sampling') ? await samplingRates(setup) : [];
     if (sampling.length > 0) console.error(`\n${samplingTable(sampling)}\n`);
     const grpo: GrpoRow[] = [];

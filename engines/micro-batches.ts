@@ -1,5 +1,6 @@
 /** How a call's sequences are divided into forward passes. Shapes affect rounding, so only lengths decide. */
 import type { MicroBatching, Sequence } from '../core/interfaces/engine.ts';
+import { sum } from '../core/statistics.ts';
 
 /** No token after the last target's context is computed. */
 const lengthOf = ({ positions }: Sequence): number => positions.reduce((last, own) => Math.max(last, own), 0);
@@ -12,6 +13,8 @@ function addedTokens(sequence: Sequence, previous: Sequence | undefined): number
   while (shared < most && sequence.tokens[shared] === previous!.tokens[shared]) shared++;
   return length - shared;
 }
+
+export const tokensIn = (batch: Sequence[]): number => sum(batch.map((one, i) => addedTokens(one, batch[i - 1])));
 
 /** `isPadded`: every sequence of a pass takes as many tokens as the longest, and shares none. */
 type Limits = MicroBatching & { isPadded?: boolean };

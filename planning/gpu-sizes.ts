@@ -29,7 +29,9 @@ const MOST_SLOTS = 256;
 const SLOT_MULTIPLE = 16;
 const USUAL_PROMPT = 512;
 /** Sizes to which the learner pads a pass. Below the least, a GPU waits for the host. */
-const PASS_TOKENS = [16384, 12288, 8192, 6144, 4096];
+const PASS_TOKENS = [16384, 14336, 12288, 10240, 8192, 7168, 6144, 5120, 4096];
+/** The learner fills a pass up to its next size, by at most this factor. */
+const MOST_FILLED = 1.25;
 /** A distill stage's traces are not measured yet, and are seldom longer than this. */
 const LONGEST_TRACE = 16384;
 /** Only the tokens limit a pass. */
@@ -90,7 +92,7 @@ function activationBytes(settings: StageSettings, { layers, width }: Shape, free
     settings.maxLength,
     settings.kind === 'rl' ? settings.maxTokens + USUAL_PROMPT : LONGEST_TRACE,
   );
-  return (free - longest * width * bytes * (2 * layers + ACTIVATIONS_PER_WIDTH)) / 2;
+  return (free - MOST_FILLED * longest * width * bytes * (2 * layers + ACTIVATIONS_PER_WIDTH)) / 2;
 }
 
 const roundedGiB = (bytes: number): number => Math.max(0.25, Math.floor((4 * bytes) / GIB) / 4);

@@ -64,13 +64,13 @@ async function watchingMemory(setup: Setup, work: () => Promise<Timed>): Promise
   return { ...(await work().finally(() => clearInterval(timer))), peakGiB: Math.max(...readings) / 1024 };
 }
 
-async function temperStep({ scratch, device, machine }: Setup, job: Job): Promise<Timed> {
+async function temperStep({ scratch, device, machine, slots }: Setup, job: Job): Promise<Timed> {
   const { model, data, rank, reward, steps, prompts, samples, maxTokens, learningRate } = job;
   // A step is journalled between its sampling and its learning, so the last one's time ends at the next one's record.
   const stage = { steps: steps + 1, prompts, samples, maxTokens, learningRate, methods: ['file-order'] };
   const recipe: RecipeInput = {
     model,
-    engine: machine.memoryGiB ? { memoryGiB: machine.memoryGiB } : { kind: 'torch', slots: prompts * samples },
+    engine: machine.memoryGiB ? { memoryGiB: machine.memoryGiB, slots } : { kind: 'torch', slots: prompts * samples },
     ...(rank && { lora: { rank } }),
     datasets: { train: { path: data, verifier: reward } },
     stages: [{ kind: 'rl', data: 'train', cutOff: 'graded', ...stage }],
@@ -146,7 +146,9 @@ export async function grpoSteps(
     try {
       sides.push({ name, ...(await watchingMemory(setup, () => trlStep(setup, job, microBatch))) });
     } catch (error) {
-      console.error(`Leaving out ${name}, which may not fit. ${messageOf(error)}`);
+      // A larger micro-batch may not fit. If the first fails, something else is wrong.
+      if (sides.length === 1) throw error;
+      console.error(`Leaving out ${name}. ${messageOf(error)}`);
     }
   }
 

@@ -14,7 +14,7 @@ let open: { slots: number; engine: Engine } | undefined;
 for (const { prompts, limits } of rounds) {
   awaitTurn();
   // The plan would choose as many. The number changes only in a round that warms up.
-  const slots = slotsForAnswers(limits.flat().length);
+  const slots = spec.slots ?? slotsForAnswers(limits.flat().length);
   if (open?.slots !== slots) {
     await open?.engine.close('model');
     open = { slots, engine: await createEngine({ ...spec, slots }) };

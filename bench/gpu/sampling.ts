@@ -50,7 +50,7 @@ export async function samplingRates(setup: Setup): Promise<SamplingRow[]> {
       ? ratesOf(pythonSide(name, peerPython, script('sampling_vllm.py'), job, { ...OFFLINE, ...env }))
       : [];
 
-  const engine = { kind: 'torch', threads, kvCacheGiB: (machine.memoryGiB ?? 2) / 2 } as const;
+  const engine = { kind: 'torch', threads, slots: setup.slots, kvCacheGiB: (machine.memoryGiB ?? 2) / 2 } as const;
   const temper = await ratesOf(await temperSide(script('sampling-temper.ts'), engine, job, device));
   const vllm = await vllmRates('vLLM', {});
   const invariant = await vllmRates('vLLM, batch-invariant', { VLLM_BATCH_INVARIANT: '1' });

@@ -35,6 +35,8 @@ export interface Machine {
 export interface Setup {
   isSmall: boolean;
   device: Device;
+  /** In place of the plan's choice. */
+  slots?: number;
   scratch: string;
   model: string;
   /** The Python that has vLLM and TRL. */

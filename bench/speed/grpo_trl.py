@@ -11,6 +11,10 @@ from datasets import Dataset
 from peft import LoraConfig
 from turns import await_turn, read_job, report
 
+# Its name depends on the release of transformers.
+CHECKPOINTING = (
+    "activation_checkpointing" if hasattr(trl.GRPOConfig, "activation_checkpointing") else "gradient_checkpointing"
+)
 ON_THE_CPU = {"use_cpu": True, "bf16": False, "model_init_kwargs": {"dtype": "float32", "attn_implementation": "sdpa"}}
 
 
@@ -83,7 +87,7 @@ config = trl.GRPOConfig(
     lr_scheduler_type="constant",
     beta=0.0,
     shuffle_dataset=False,
-    activation_checkpointing=False,
+    **{CHECKPOINTING: False},
     save_strategy="no",
     logging_strategy="no",
     report_to="none",

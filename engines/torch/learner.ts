@@ -9,7 +9,7 @@ import type {
   StateFiles,
 } from '../../core/interfaces/engine.ts';
 import { checkAdamSettings, checkSequences } from '../checks.ts';
-import { roundsOf } from '../micro-batches.ts';
+import { roundsOf, tokensIn } from '../micro-batches.ts';
 import type { OpenModels } from '../open-models.ts';
 import type { OpenModel } from './opening.ts';
 import type { Ranks } from './ranks.ts';
@@ -43,13 +43,22 @@ function scoresOf(flat: FlatScores | null, sequences: Sequence[], withTop = fals
   });
 }
 
-/** Each rank's micro-batch, with every field filled in. */
-const forRanks = (round: Sequence[][]): { sequences: Required<Sequence>[] }[] =>
-  round.map((batch) => ({
+/** With so many rounds in a call, filling the last one up costs little. */
+const ROUNDS_TO_FILL = 4;
+
+/**
+ * Each rank's micro-batch of one round, with every field filled in. A GPU compiles for each size of pass, and the last
+ * round has another size in nearly every step, so there it is filled up to the size of the round before.
+ */
+function forRanks(rounds: Sequence[][][], index: number): { sequences: Required<Sequence>[]; least_tokens: number }[] {
+  const isFilled = index === rounds.length - 1 && rounds.length >= ROUNDS_TO_FILL;
+  return rounds[index]!.map((batch, rank) => ({
     sequences: batch.map(({ tokens, positions, targets, temperature = 1, sharedPrefix = 0 }) => {
       return { tokens, positions, targets, temperature, sharedPrefix };
     }),
+    least_tokens: isFilled ? tokensIn(rounds[index - 1]![rank]!) : 0,
   }));
+}
 
 const absolute = ({ weights, optimizer }: StateFiles): { weights: string; optimizer: string | null } => ({
   weights: resolve(weights),
@@ -85,8 +94,9 @@ export class TorchLearner implements Learner {
       checkSequences(call, found);
       const shared = { model: found.model, adapter: call.model.adapter ?? true, top: call.topK ?? 0 };
       const scores: Scores[][] = [];
-      for (const round of this.#rounds(call, found)) {
-        const flat = await command<FlatScores | null>('score', shared, forRanks(round));
+      const rounds = this.#rounds(call, found);
+      for (const [index, round] of rounds.entries()) {
+        const flat = await command<FlatScores | null>('score', shared, forRanks(rounds, index));
         scores.push(...round.map((sequences, rank) => scoresOf(flat[rank]!, sequences, shared.top > 0)));
         call.onProgress?.();
       }
@@ -110,7 +120,7 @@ export class TorchLearner implements Learner {
       let forwarded = 0;
       for (const [index, round] of rounds.entries()) {
         const wanted = Math.min(rounds.length, index + (this.#overlaps ? 2 : 1));
-        while (forwarded < wanted) await command('forward', { model }, forRanks(rounds[forwarded++]!));
+        while (forwarded < wanted) await command('forward', { model }, forRanks(rounds, forwarded++));
         const flat = await command<FlatScores>('forwarded_scores');
         const weights = round.map((sequences, rank) => scoresOf(flat[rank]!, sequences).flatMap(weigh));
         // The ranks reduce their gradients together, so all of them go backward or none does.

@@ -32,3 +32,21 @@ it('a later life commits its first batch, also after other work that took longer
   const pieces = { explained: 500, 'sample 1': 125, 'sample 2': 125 };
   expect(await committedIn(2, pieces)).toEqual([['explained'], ['sample 1']]);
 });
+
+it('commits answers that end together in one part, and a later one while the longest still decodes', async () => {
+  const event = { type: 'claim', epoch: [1, 1], cause: 'start' };
+  const claim = await Claim.take(newStore(), { run: 'tiny', stage: 'rl' }, event);
+  vi.useFakeTimers({ toFake: ['setTimeout', 'performance'] });
+  onTestFinished(() => vi.useRealTimers());
+  const parts = new Parts(claim);
+  const answer = (key, ms) => parts.once(key, () => new Promise((resolve) => setTimeout(resolve, ms, key)));
+  const answers = Object.entries({ a: 5000, b: 5000, c: 5500, longest: 60_000 }).map((entry) => answer(...entry));
+  const committed = () => claim.state.parts.map(({ keys }) => keys);
+  vi.advanceTimersByTime(5000);
+  await Promise.all(answers.slice(0, 2));
+  expect(committed()).toEqual([['a', 'b']]);
+  vi.advanceTimersByTime(500);
+  await answers[2];
+  vi.advanceTimersByTime(2000);
+  await vi.waitFor(() => expect(committed()).toEqual([['a', 'b'], ['c']]));
+});

@@ -89,7 +89,11 @@ def learns(model):
         {"tokens": tokens, "positions": [3, 4], "targets": tokens[3:], "temperature": 1, "sharedPrefix": 3}
         for tokens in ([1, 2, 3, 4, 5], [1, 2, 3, 6, 7])
     ]
-    with patch.object(JITFunction, "run"), patch.object(attention, "PaddedAttention", None):
+    with (
+        patch.object(JITFunction, "run"),
+        patch.object(attention, "PaddedAttention", None),
+        patch.object(attention, "FLASH_HEAD_WIDTHS", [4]),
+    ):
         model.network(sequences, head.Details(0)).sum().backward()
     return all(each.grad is not None for each in model.network.parameters() if each.requires_grad)
 

@@ -15,6 +15,7 @@ from .runtime import Runtime
 IMPLEMENTATION = "temper"
 # Padded attention scores that a bucket may hold: a share of the real ones, and what one more kernel would cost.
 PADDING_SHARE, FREE_PADDING = 1.3, 2**16
+FLASH_HEAD_WIDTHS = range(8, 257, 8)
 
 # layer, query, key, value, scale, window -> output. Tensors are [batch, tokens, heads, head width].
 Attend = Callable[[int, Tensor, Tensor, Tensor, float, int | None], Tensor]
@@ -35,9 +36,9 @@ def _attention(
 AttentionInterface.register(IMPLEMENTATION, _attention)
 
 
-def packed_attention(packing: Packing, runtime: Runtime) -> Attend:
+def packed_attention(packing: Packing, runtime: Runtime, head_width: int) -> Attend:
     """Flash attention takes no fp32, and no GPU before Ampere, which has no bf16 either."""
-    has_flash = runtime.is_gpu and runtime.dtype == torch.bfloat16
+    has_flash = runtime.is_gpu and runtime.dtype == torch.bfloat16 and head_width in FLASH_HEAD_WIDTHS
     return (FlashAttention if has_flash else PaddedAttention)(packing, runtime)
 
 

@@ -155,18 +155,18 @@ class Commands:
         answers, self._batch = self._batch, []
         return [answer.completion() for answer in answers]
 
-    def score(self, model: int, adapter: bool, top: int, sequences: list[Sequence]) -> Scores | None:
+    def score(self, model: int, adapter: bool, top: int, sequences: list[Sequence], least_tokens: int) -> Scores | None:
         self._free_cache()
         found, details = self.models[model], Details(top)
         sequences = [sequence for sequence in sequences if sequence["targets"]]
         with torch.no_grad(), substituted([] if adapter else found.without_adapter):
-            return self._fetch(found.network(sequences, details), details)() if sequences else None
+            return self._fetch(found.network(sequences, details, least_tokens), details)() if sequences else None
 
-    def forward(self, model: int, sequences: list[Sequence]) -> None:
+    def forward(self, model: int, sequences: list[Sequence], least_tokens: int = 0) -> None:
         """Only queues the work on a GPU, so the next micro-batch can be sent before this one's scores are read."""
         self._free_cache()
         sequences, details = [sequence for sequence in sequences if sequence["targets"]], Details(0)
-        logprobs = self.models[model].network(sequences or [FILLER], details)
+        logprobs = self.models[model].network(sequences or [FILLER], details, least_tokens)
         self._forwarded.append((logprobs, self._fetch(logprobs, details)))
 
     def forwarded_scores(self) -> Scores:

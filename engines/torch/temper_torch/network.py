@@ -1,6 +1,8 @@
 """A transformers model, as a function from sequences to the logprobs of their targets."""
 
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -49,6 +51,18 @@ class Network(nn.Module):
         width = getattr(config, "head_dim", None) or config.hidden_size // heads
         return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, width
 
+    @contextmanager
+    def without_hooks(self) -> Iterator[None]:
+        """FSDP's hooks make other streams wait, which a CUDA graph cannot capture. The weights are whole without them."""
+        hooks = [(block._forward_pre_hooks, block._forward_hooks) for block in self.blocks]
+        for block in self.blocks:
+            block._forward_pre_hooks, block._forward_hooks = OrderedDict(), OrderedDict()
+        try:
+            yield
+        finally:
+            for block, saved in zip(self.blocks, hooks, strict=True):
+                block._forward_pre_hooks, block._forward_hooks = saved
+
     def hidden(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """For a packed family: what the output head reads, in a row for each token of [batch, tokens]."""
         # Given tokens, GPT-2 would read them on the host to look for padding.
@@ -57,14 +71,14 @@ class Network(nn.Module):
         states: Tensor = output.last_hidden_state
         return states.flatten(0, 1)
 
-    def forward(self, sequences: list[Sequence], details: Details) -> Tensor:
-        """No token after the last target's context is computed."""
+    def forward(self, sequences: list[Sequence], details: Details, least_tokens: int = 0) -> Tensor:
+        """No token after the last target's context is computed. Compiled blocks get at least `least_tokens`."""
         contexts, upload = [each["tokens"][: max(each["positions"])] for each in sequences], self.runtime.upload
         if self.is_packed:
             packing = pack(contexts, [each["sharedPrefix"] for each in sequences])
-            rows, packing = packing.rows, with_filler(packing) if self._is_fused else packing
+            rows, packing = packing.rows, with_filler(packing, least_tokens) if self._is_fused else packing
             spare = self._fit_activations(len(packing.tokens))
-            attend = packed_attention(packing, self.runtime)
+            attend = packed_attention(packing, self.runtime, self.cache_shape()[2])
             x = self.hidden(upload(packing.tokens[None]), upload(packing.positions[None]), attend)
             head = self.model.get_output_embeddings()
             weight, bias = head.weight, head.bias

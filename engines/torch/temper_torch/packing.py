@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
-LEAST_PADDED = 1024
+# See with_filler.
+LEAST_PADDED, FILLER_LENGTH = 1024, 256
 
 
 class Sequence(TypedDict):
@@ -54,19 +55,20 @@ def pack(sequences: list[list[int]], may_share: list[int]) -> Packing:
     return Packing(np.concatenate(tokens), np.concatenate(positions), rows, shared)
 
 
-def with_filler(packing: Packing) -> Packing:
-    """Adds a sequence that nothing reads, to bring the tokens to one of few sizes: 1,024, 1,536, 2,048, 3,072...
+def with_filler(packing: Packing, least: int = 0) -> Packing:
+    """Adds sequences that nothing reads, to bring the tokens to one of few sizes, and to at least `least`. The sizes
+    are the multiples of 1,024 up to 8,192, and from there on four for each doubling.
 
     Blocks are compiled for each size. Compiled for any size, their kernels would be tuned to the first that a process
     met, and a resumed run would round otherwise.
     """
     count = len(packing.tokens)
-    power = max(LEAST_PADDED, 1 << (count - 1).bit_length())
-    size = power * 3 // 4 if power > LEAST_PADDED and count <= power * 3 // 4 else power
-    if size == count:
-        return packing
+    wanted = max(count, least)
+    step = max(LEAST_PADDED, (1 << (wanted - 1).bit_length()) // 8)
+    size = -(-wanted // step) * step
+    filler = [np.arange(start, min(size, start + FILLER_LENGTH)) for start in range(count, size, FILLER_LENGTH)]
     tokens, positions = (np.pad(each, (0, size - count)) for each in (packing.tokens, packing.positions))
-    return Packing(tokens, positions, [*packing.rows, np.arange(count, size)], [*packing.shared, 0])
+    return Packing(tokens, positions, [*packing.rows, *filler], [*packing.shared, *[0] * len(filler)])
 
 
 def pad(sequences: list[Integers]) -> Integers:

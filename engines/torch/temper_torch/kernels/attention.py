@@ -164,7 +164,9 @@ class TritonAttention:
         )
         # Prompts have enough tokens to fill the device without lanes.
         lanes = LANES if span == 1 else 1
-        rows = min(MOST_ROWS, max(LEAST_ROWS, triton.next_power_of_2(span * group)))
+        # In fp32 a product takes no tensor core, and more rows would not fit the registers.
+        most_rows = LEAST_ROWS if cache.dtype == torch.float32 else MOST_ROWS
+        rows = min(most_rows, max(LEAST_ROWS, triton.next_power_of_2(span * group)))
         parts = query.new_empty(tokens, heads, lanes, width, dtype=torch.float32)
         logsumexps = query.new_empty(tokens, heads, lanes, dtype=torch.float32)
         _attend[(len(spans.slots), key_heads, lanes * triton.cdiv(span * group, rows))](

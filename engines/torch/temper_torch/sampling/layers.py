@@ -62,6 +62,16 @@ def _weight_of(layer: Any) -> Tensor:
     return weight
 
 
+def _cancelling(outputs: int, inputs: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """An input and a weight whose products cancel in pairs. What is left of a sum is its rounding error, which shows
+    the order of summing even in bf16."""
+    like: dict[str, Any] = {"generator": torch.Generator(device).manual_seed(0), "device": device}
+    x, weight = torch.randn(inputs, **like), torch.randn(outputs, inputs, **like)
+    half, order = inputs // 2, torch.randperm(inputs // 2, **like)
+    x[half : 2 * half], weight[:, half : 2 * half] = x[order], -weight[:, order]
+    return x, weight
+
+
 _alike: dict[tuple[Any, ...], bool] = {}
 
 
@@ -70,11 +80,12 @@ def _treats_rows_alike(layer: Any, rows: int) -> bool:
     weight = _weight_of(layer)
     key = (type(layer), weight.shape, weight.dtype, layer.bias is None, rows)
     if key not in _alike:
-        generator = torch.Generator(weight.device).manual_seed(0)
-        like: dict[str, Any] = {"generator": generator, "dtype": weight.dtype, "device": weight.device}
-        # Random, since an adapter starts at zero, and a resumed run must decide as the first attempt did.
-        parameters = {name: torch.rand(each.shape, **like) - 0.5 for name, each in layer.named_parameters()}
-        result = functional_call(layer, parameters, torch.randn(weight.shape[1], **like).repeat(1, rows, 1))[0]
+        x, cancelling = _cancelling(*weight.shape, weight.device)
+        # Made up, since an adapter starts at zero, and a resumed run must decide as the first attempt did.
+        parameters = {name: torch.zeros_like(each) for name, each in layer.named_parameters()}
+        if parameters:
+            parameters["weight"].copy_(cancelling.t() if isinstance(layer, Conv1D) else cancelling)
+        result = functional_call(layer, parameters, x.to(weight.dtype).repeat(1, rows, 1))[0]
         _alike[key] = bool((result == result[0]).all() or result.isnan().any())
     return _alike[key]
 

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { Parts } from '../../attempts/parts.ts';
 import { Claim } from '../../store/log/claim.ts';
@@ -42,6 +43,7 @@ it('commits answers that end together in one part, and a later one while the lon
   const answer = (key, ms) => parts.once(key, () => new Promise((resolve) => setTimeout(resolve, ms, key)));
   const answers = Object.entries({ a: 5000, b: 5000, c: 5500, longest: 60_000 }).map((entry) => answer(...entry));
   const committed = () => claim.state.parts.map(({ keys }) => keys);
+  await setImmediate();
   vi.advanceTimersByTime(5000);
   await Promise.all(answers.slice(0, 2));
   expect(committed()).toEqual([['a', 'b']]);

@@ -105,7 +105,8 @@ describe('short lives', () => {
         const job = { run: 'tiny', stage, epoch: [generation, ++turn], cause: 'lost' };
         const die = async (earlier) => {
           await Promise.all(earlier);
-          await setImmediate();
+          // The first batch's commit begins in the next turn of the event loop.
+          await setImmediate().then(setImmediate);
           await Promise.allSettled(commits.mock.results.map(({ value }) => value));
           life.putIfAbsent = life.putFile = life.delete = () => Promise.reject(new Error('Killed'));
           throw new Error('Killed');

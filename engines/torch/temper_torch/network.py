@@ -53,7 +53,7 @@ class Network(nn.Module):
 
     @contextmanager
     def without_hooks(self) -> Iterator[None]:
-        """FSDP's hooks make other streams wait, which a CUDA graph cannot capture. The weights are whole without them."""
+        """FSDP's hooks make other streams wait, which a CUDA graph cannot capture. The weights are whole anyway."""
         hooks = [(block._forward_pre_hooks, block._forward_hooks) for block in self.blocks]
         for block in self.blocks:
             block._forward_pre_hooks, block._forward_hooks = OrderedDict(), OrderedDict()

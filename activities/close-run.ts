@@ -9,10 +9,13 @@ import { recordTick } from '../store/log/ticks.ts';
 import { patiently } from '../store/patience.ts';
 import type { Store } from '../store/store.ts';
 
-/** What a bucket gives in about three of the activity's ten minutes. */
+/**
+ * The most weights that a resumed run checksums as it closes: 16 GiB, which takes about three of the activity's ten
+ * minutes to read from a bucket.
+ */
 const RESUMED_CHECKSUM_BYTES = 2 ** 34;
 
-/** Stores the report, and records how this generation of the run ended. It is safe to repeat. */
+/** Stores the report, and records how this generation (one start or retry) of the run ended. It is idempotent. */
 export async function closeRun(
   store: Store,
   { run, generation, ending, error, failure }: CloseJob,
@@ -28,7 +31,8 @@ export async function closeRun(
     report: `${store.location}/${folder}${REPORT_FILE}`,
   } as const;
   const view = await viewRun(store, run);
-  // Weights from an earlier start have lain in the store since, and no stage of this one may have read them.
+  // A resumed run may hold weights that an earlier start wrote and that nothing has read since, so check them before
+  // calling it complete.
   const checksumBytes = view.opens.length > 1 ? RESUMED_CHECKSUM_BYTES : undefined;
   const damage = ending === 'completed' && (await damagedWeights(store, view, checksumBytes));
   if (damage) throw new DamagedError(damage);

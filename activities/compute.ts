@@ -1,3 +1,4 @@
+/** The compute worker's activities. Each runs its work in a child process: see supervise.ts. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ApplicationFailure } from '@temporalio/common';
 import type { ProcessSettings, Work } from '../attempts/messages.ts';
@@ -19,14 +20,17 @@ import { WarmProcess } from './warm-process.ts';
 /** One activity type for each kind of stage, so that a history reads like its recipe. */
 export type ComputeActivities = Record<StageSettings['kind'], (job: StageJob) => Promise<StageEnd>>;
 
-/** Work for a stage that another activity holds. */
+/**
+ * Activities that help a stage from another worker: a shard of its sampling, or a sampler for its asynchronous trainer.
+ */
 export interface AssistActivities {
   shard(job: ShardJob): Promise<void>;
-  /** It never returns, so that Temporal starts it again. */
+  /** It always ends by failing, so that Temporal's retry policy schedules it again. */
   sampler(job: AssistJob): Promise<never>;
 }
 
-const [TRAINER_LOOKS, TRAINER_LOOK_MS] = [4, 250];
+const TRAINER_POLLS = 4;
+const TRAINER_POLL_MS = 250;
 
 export interface ComputeDependencies {
   warm?: WarmProcess;
@@ -36,11 +40,14 @@ export interface ComputeDependencies {
   onProgress?(run: string, progress: Progress): void;
 }
 
-/** A sampler that comes before its trainer may have taken the trainer's worker, so it does not wait long. */
+/**
+ * Whether the stage's trainer is running. It waits only briefly, since this sampler may be holding the one worker that
+ * the trainer could run on.
+ */
 async function hasTrainer(store: Store, job: AssistJob): Promise<boolean> {
-  for (let look = 0; look < TRAINER_LOOKS; look++) {
+  for (let poll = 0; poll < TRAINER_POLLS; poll++) {
     if (await new Mailbox(store, job).read(presenceEntry(job.epoch))) return true;
-    await sleep(TRAINER_LOOK_MS);
+    await sleep(TRAINER_POLL_MS);
   }
   return false;
 }
@@ -58,8 +65,8 @@ export function computeActivities({
     const plan = await currentPlan(store, job);
     const done = work.kind === 'stage' && (await stageEnd(store, plan, work.job));
     if (done) return { done };
-    const { settings: own } = plan.stages.find(({ name }) => name === job.stage)!;
-    const env = usesEngine(own) ? await engineEnvironment(engineOf(plan, own), device) : {};
+    const { settings: stageSettings } = plan.stages.find(({ name }) => name === job.stage)!;
+    const env = usesEngine(stageSettings) ? await engineEnvironment(engineOf(plan, stageSettings), device) : {};
     return { env, hangSeconds: plan.recipe.durability.hangSeconds };
   }
 
@@ -84,7 +91,7 @@ export function computeActivities({
     shard: async (job) => void (await perform({ kind: 'shard', job })),
     async sampler(job) {
       await perform({ kind: 'sampler', job });
-      const message = 'The sampler has ended its turn.';
+      const message = 'The sampler has released its worker, and will be scheduled again.';
       throw ApplicationFailure.create({ type: FAILURES.planned, message, category: 'BENIGN', nextRetryDelay: '1s' });
     },
   };

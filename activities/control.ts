@@ -1,3 +1,4 @@
+/** The control worker's activities, which need no GPU: planning, reports, webhooks and cancellation. */
 import { Context } from '@temporalio/activity';
 import type { ProcessSettings } from '../attempts/messages.ts';
 import { messageOf } from '../core/errors.ts';
@@ -17,7 +18,7 @@ export interface ControlActivities {
   planSweep(job: SweepPlanJob): Promise<SweepOutline>;
   reportSweep(job: SweepReportJob): Promise<SweepResult>;
   notify(job: NotifyJob): Promise<void>;
-  /** Asks the server to cancel the calling workflow, which it lets no workflow do to itself. */
+  /** Asks the server to cancel the calling workflow. Workflow code cannot request that for itself. */
   cancel(): Promise<void>;
 }
 
@@ -30,12 +31,17 @@ export interface ControlDependencies {
 
 /** Planning hashes every local data and model file, which is slow only for very large ones. */
 const PLAN_HANG_SECONDS = 3600;
-/** Only a store that is down is worth waiting for longer. */
+/**
+ * Attempts at a report that fails with an unexpected error. A store outage is retried for longer, until the activity
+ * times out.
+ */
 const REPORT_ATTEMPTS = 3;
+const REPORT_HEARTBEAT_MS = 1000;
 
-async function reporting<T>(write: () => Promise<T>): Promise<T> {
+/** Writes a report while sending heartbeats, and turns its errors into typed failures. */
+async function writeReport<T>(write: () => Promise<T>): Promise<T> {
   const context = Context.current();
-  const timer = setInterval(() => context.heartbeat(), 1000);
+  const timer = setInterval(() => context.heartbeat(), REPORT_HEARTBEAT_MS);
   try {
     return await write();
   } catch (error) {
@@ -57,9 +63,10 @@ export function controlActivities({ store, settings, webhooks }: ControlDependen
     });
   return {
     plan,
-    report: (job) => reporting(() => closeRun(store, job)),
+    report: (job) => writeReport(() => closeRun(store, job)),
     planSweep: plan,
-    reportSweep: (job) => reporting(async () => (await import('../report/sweep-page.ts')).storeSweepReport(store, job)),
+    reportSweep: (job) =>
+      writeReport(async () => (await import('../report/sweep-page.ts')).storeSweepReport(store, job)),
     notify: (job) => deliver(job, webhooks),
     async cancel() {
       const { client, info } = Context.current();

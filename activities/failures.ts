@@ -1,3 +1,4 @@
+/** Turns errors and dead processes into typed Temporal failures. The type tells the workflow whether to retry. */
 import { ApplicationFailure } from '@temporalio/common';
 import type { Ended } from '../attempts/messages.ts';
 import { messageOf } from '../core/errors.ts';
@@ -21,7 +22,7 @@ const BY_ERROR_NAME: Record<string, FailureType> = {
 
 const MAX_MESSAGE = 8000;
 
-/** Its message goes into the history, the store, the report and webhooks. */
+/** The message goes into the history, the store, the report and webhooks, so secrets are removed from it. */
 export function failure(type: FailureType, message: string, details?: object): ApplicationFailure {
   return ApplicationFailure.create({
     type,
@@ -30,8 +31,8 @@ export function failure(type: FailureType, message: string, details?: object): A
   });
 }
 
-/** Which setting holds the memory depends on what the stage was doing. */
-function outOfMemory(stage: string, doing: string, said = ''): ApplicationFailure {
+/** The advice names the settings that govern memory use for what the stage was doing. */
+function outOfMemory(stage: string, doing: string, detail = ''): ApplicationFailure {
   const setting = (key: string): string => `stages.${stage}.${key}`;
   const fix = /^(scoring|sampling|probing)/.test(doing)
     ? `Lower ${setting('sampleBatch')} or ${setting('maxTokens')}.`
@@ -40,7 +41,7 @@ function outOfMemory(stage: string, doing: string, said = ''): ApplicationFailur
         'temper retry --set takes them. ' +
         'If 1 is still too much, the weights do not fit: add lora, or use more or larger devices.'
       : `Lower ${setting('microBatch')} if it trains, add lora, or use a smaller model or a larger machine.`;
-  return failure(FAILURES.outOfMemory, `The stage ${stage} ran out of memory (${doing}). ${fix}\n${said}`.trim());
+  return failure(FAILURES.outOfMemory, `The stage ${stage} ran out of memory (${doing}). ${fix}\n${detail}`.trim());
 }
 
 export function failureOf(
@@ -65,7 +66,9 @@ export function failureOf(
   return result;
 }
 
-/** For work that an activity does itself, outside a stage process. */
+/**
+ * Types an error that was thrown in the activity itself, outside a stage process. An unknown one is returned unchanged.
+ */
 export function classified(error: unknown): unknown {
   const type = error instanceof Error ? BY_ERROR_NAME[error.name] : undefined;
   return type ? failure(type, messageOf(error)) : error;

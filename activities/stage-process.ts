@@ -1,26 +1,41 @@
 import { type ChildProcess, fork } from 'node:child_process';
+import { writeFile } from 'node:fs/promises';
 import type { Ended, FromProcess, ProcessSettings, ToProcess, Work } from '../attempts/messages.ts';
 import type { Progress } from '../core/runs/progress.ts';
+import { memoryKills } from '../infra/memory-kills.ts';
 import { ownProgram } from '../infra/own-modules.ts';
-import { memoryKills, offerToKernel, soundsLikeOutOfMemory } from './memory.ts';
 
 const LONGEST_REUSE_SECONDS = 3600;
-const DISMISSAL_SECONDS = 2;
-const OUTPUT_KEPT = 4000;
-/** One a second. Freeing a large process takes the kernel a while. */
+const IDLE_STOP_SECONDS = 2;
+const OUTPUT_TAIL_CHARACTERS = 4000;
+/**
+ * The kernel's count of OOM kills is read once a second, and this many readings are kept: a large process can take that
+ * long to exit after it is killed.
+ */
 const KILL_COUNTS_KEPT = 30;
+const PIPE_DRAIN_MS = 500;
+const OUT_OF_MEMORY_OUTPUT = /heap out of memory|std::bad_alloc|Array buffer allocation failed|Cannot allocate memory/i;
 
-/** The process ended without saying how its work went. */
+/** Makes Linux's OOM killer choose this process first, so that the worker survives to report the failure. */
+async function preferForOomKill(pid: number): Promise<void> {
+  await writeFile(`/proc/${pid}/oom_score_adj`, '1000').catch(() => {});
+}
+
+/** The process exited without reporting a result or an error. */
 export interface Died {
   type: 'died';
+  /** The signal, or the exit code. */
   how: string;
-  /** From outside, as a machine that goes away does it. */
+  /** It was stopped by a signal, as in a preemption, and did not crash. */
   killed: boolean;
   outOfMemory: boolean;
   output: string;
 }
 
-/** One forked attempt, or a run of shards of one stage. It exits when this worker does. */
+/**
+ * The child process that runs one attempt at a stage, or several shards of one stage in turn. It exits when this worker
+ * does.
+ */
 export class StageProcess {
   readonly #ended: Promise<Ended | Died>;
   readonly #child: ChildProcess;
@@ -30,7 +45,7 @@ export class StageProcess {
   #wasStopped = false;
 
   constructor(work: Work, env: Record<string, string>) {
-    // Only a recent kill can have been this process's: an earlier one may have taken a verifier.
+    // Only a recent OOM kill can explain this process's death. An earlier one may have hit a verifier's process.
     const killsBefore = [memoryKills()];
     const counting = setInterval(() => killsBefore.push(memoryKills()) > KILL_COUNTS_KEPT && killsBefore.shift(), 1000);
     const { file, execArgv } = ownProgram('attempts/process');
@@ -39,9 +54,9 @@ export class StageProcess {
       env: { ...process.env, ...env },
       stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
     });
-    if (this.#child.pid !== undefined) void offerToKernel(this.#child.pid);
+    if (this.#child.pid !== undefined) void preferForOomKill(this.#child.pid);
     let output = '';
-    let said: Ended | undefined;
+    let reported: Ended | undefined;
     for (const stream of [this.#child.stdout, this.#child.stderr]) {
       stream?.on('data', (chunk: Buffer) => {
         output = (output + chunk).slice(-OUTPUT_KEPT);
@@ -51,14 +66,20 @@ export class StageProcess {
     this.#child.on('message', (message: FromProcess) => {
       if (message.type === 'progress') this.#listener?.onProgress(message.progress);
       else if (message.type === 'idle') this.#listener?.onIdle();
-      else said = message;
+      else reported = message;
     });
     this.#ended = this.#exit().then(async (how) => {
       clearInterval(counting);
-      if (said) return said;
+      if (reported) return reported;
       const byKernel = how === 'SIGKILL' && !this.#killedByUs && (await memoryKills()) > (await killsBefore[0]!);
       const killed = ['SIGKILL', 'SIGTERM', 'SIGINT', 'SIGHUP'].includes(how);
-      return { type: 'died', how, killed, outOfMemory: byKernel || (!killed && soundsLikeOutOfMemory(output)), output };
+      return {
+        type: 'died',
+        how,
+        killed,
+        outOfMemory: byKernel || (!killed && OUT_OF_MEMORY_OUTPUT.test(output)),
+        output,
+      };
     });
   }
 
@@ -83,13 +104,13 @@ export class StageProcess {
     });
   }
 
-  /** Ends one that is idle. */
+  /** Ends an idle process. */
   async dismiss(): Promise<void> {
-    this.stop(DISMISSAL_SECONDS);
+    this.stop(IDLE_STOP_SECONDS);
     await this.#ended;
   }
 
-  /** Asks it to commit what fits and stop, and kills it when the time is up. */
+  /** Asks the process to commit what it can in this time and exit. It is killed when the time is up. */
   stop(seconds: number): void {
     this.#wasStopped = true;
     this.#send({ type: 'stop', deadline: Date.now() + seconds * 1000 });
@@ -102,17 +123,20 @@ export class StageProcess {
     this.#child.kill('SIGKILL');
   }
 
-  /** Waits for its last messages, but only briefly: a process that it started may still hold its pipes. */
+  /**
+   * Waits for the exit and then briefly for the last output. The pipes may never close, if a grandchild process holds
+   * them.
+   */
   #exit(): Promise<string> {
     return new Promise((resolve) => {
       const settle = (code: number | null, signal: string | null): void => resolve(signal ?? `exit code ${code}`);
       this.#child.once('close', settle);
-      this.#child.once('exit', (code, signal) => setTimeout(settle, 500, code, signal).unref());
+      this.#child.once('exit', (code, signal) => setTimeout(settle, PIPE_DRAIN_MS, code, signal).unref());
       this.#child.on('error', (error) => this.#child.pid === undefined && resolve(error.message));
     });
   }
 
-  /** A process that has died cannot be told anything, and its exit says the rest. */
+  /** A failed send is ignored: it means that the process has died, which `#exit` reports. */
   #send(message: ToProcess): void {
     this.#child.send?.(message, () => {});
   }

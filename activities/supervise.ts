@@ -6,19 +6,25 @@ import { failure, failureOf } from './failures.ts';
 import { StageProcess } from './stage-process.ts';
 import type { WarmProcess } from './warm-process.ts';
 
-/** The TensorFlow binding numbers tensors in 32 bits and leaks once that wraps, so no process may live too long. */
-const LONGEST_LIFE_SECONDS = 6 * 3600;
-/** For a pause or a routine restart, where no machine is going away. */
-const UNHURRIED_SECONDS = 600;
+/**
+ * A stage process is restarted at this age, because the TensorFlow binding leaks memory once its 32-bit tensor ids wrap
+ * round.
+ */
+const MAX_PROCESS_AGE_SECONDS = 6 * 3600;
+/** The time to commit before a routine restart. It can be generous, since the machine is not going away. */
+const RESTART_GRACE_SECONDS = 600;
 const HEARTBEAT_MS = 500;
 
-/** `done` is the value of work that an earlier attempt finished, which spares a process. */
+/**
+ * What the stage process needs; or `done`, the result that an earlier attempt committed, in which case no process is
+ * started.
+ */
 export type Prepared<T> = { env: Record<string, string>; hangSeconds: number } | { done: T };
 
 export interface Supervision<T> {
   work: Work;
   settings: ProcessSettings;
-  /** Found while heartbeats already go out: it may have to install TensorFlow. */
+  /** Runs after heartbeats have begun, since it may take long: it may have to install TensorFlow. */
   prepare(): Promise<Prepared<T>>;
   onProgress?(progress: Progress): void;
   warm?: WarmProcess;
@@ -58,13 +64,14 @@ export async function supervise<T>({ work, settings, prepare, onProgress, warm }
         `The stage ${stage} hung: nothing for ${formatDuration(hangSeconds)} (${latest.doing}). If it is only slow, raise durability.hangSeconds.`,
       );
     const watchdog = setTimeout(() => interrupt(hung(), 0), hangSeconds * 1000);
-    const restart = () => interrupt(failure(FAILURES.planned, 'A routine restart.'), UNHURRIED_SECONDS);
-    timers.push(watchdog, setTimeout(restart, (LONGEST_LIFE_SECONDS - child.ageSeconds) * 1000));
+    const restart = () => interrupt(failure(FAILURES.planned, 'A routine restart.'), RESTART_GRACE_SECONDS);
+    timers.push(watchdog, setTimeout(restart, (MAX_PROCESS_AGE_SECONDS - child.ageSeconds) * 1000));
     context.cancelled.catch(() => {
       const { workerShutdown, cancelRequested, paused } = context.cancellationDetails ?? {};
       if (workerShutdown)
         interrupt(failure(FAILURES.preempted, 'The worker is shutting down.'), settings.noticeSeconds);
-      // Otherwise Temporal has given the stage to someone else already, and this attempt should write nothing more.
+      // A cancel or a pause gets time to commit. Any other cancellation means that Temporal has timed this attempt out
+      // and may have started the next, so it is killed at once.
       else
         interrupt(
           new CancelledFailure('The stage was stopped.'),

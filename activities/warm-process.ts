@@ -3,7 +3,7 @@ import type { StageProcess } from './stage-process.ts';
 
 const IDLE_SECONDS = 10;
 
-/** Work with one key can share a process, and so a loaded model. A stage's own attempt shares none. */
+/** Work with the same key can share a process, and so a loaded model. Only shards and samplers have a key. */
 const keyOf = (work: Work): string | undefined =>
   work.kind === 'shard' || work.kind === 'sampler'
     ? JSON.stringify([work.job.run, work.job.stage, work.job.epoch[0]])
@@ -18,7 +18,7 @@ export class WarmProcess {
     if (key !== undefined) this.#kept = { key, process, timer: setTimeout(() => this.end(), IDLE_SECONDS * 1000) };
   }
 
-  /** One that is of no use to this work is ended first, since it may hold the GPU's memory. */
+  /** Returns the kept process if this work can reuse it. Otherwise ends it, since it may hold the GPU's memory. */
   async take(work: Work): Promise<StageProcess | undefined> {
     const kept = this.#kept;
     if (!kept || kept.key !== keyOf(work) || !kept.process.isReusable) return void (await this.end());

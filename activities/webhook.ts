@@ -13,7 +13,9 @@ function signatureHeaders(id: string, body: string, secret: string): Record<stri
   return { 'webhook-id': id, 'webhook-timestamp': timestamp, 'webhook-signature': `v1,${signature}` };
 }
 
-/** Posts an event. No message holds the URL, since it may be a secret and failures enter the history. */
+/**
+ * Posts an event. Error messages leave out the URL: it may be a secret, and they are stored in the workflow's history.
+ */
 export async function deliver({ webhook, key, event }: NotifyJob, webhooks: Record<string, string>): Promise<void> {
   if (!Object.hasOwn(webhooks, webhook))
     throw ApplicationFailure.nonRetryable(`This worker has no webhook "${webhook}".`);
@@ -38,9 +40,9 @@ export async function deliver({ webhook, key, event }: NotifyJob, webhooks: Reco
   });
   await response.body?.cancel();
   if (response.ok) return;
-  const passing = response.status >= 500 || [408, 425, 429].includes(response.status);
+  const isTransient = response.status >= 500 || [408, 425, 429].includes(response.status);
   throw ApplicationFailure.create({
     message: `The webhook ${webhook} answered ${response.status}.`,
-    nonRetryable: !passing,
+    nonRetryable: !isTransient,
   });
 }

@@ -114,7 +114,7 @@ function refuseIdleDeaths({ state, address }: Claim, plan: Plan): void {
   if (state.idleDeaths < plan.recipe.durability.maxIdleDeaths) return;
   throw new FatalError(
     `The stage ${address.stage} died ${state.idleDeaths} times in a row with no progress. If its machine is running out ` +
-      'of memory, lower microBatch or sampleBatch. If workers really live this briefly, raise durability.maxIdleDeaths.',
+      'of memory, lower microBatch or sampleBatch. If workers really are preempted this often, raise durability.maxIdleDeaths.',
   );
 }
 

@@ -1,4 +1,4 @@
-/** What `alias` does. It needs only the store, and a roll-back its webhooks. */
+/** Implements `temper alias`. It needs only the store, except that a roll-back also notifies webhooks. */
 
 import type { AliasRecord } from '../core/runs/records.ts';
 import { parseModelRef } from '../core/runs/stored-model.ts';
@@ -13,7 +13,7 @@ import type { TemporalFlags } from './options.ts';
 import { announceRollBack } from './roll-back-event.ts';
 import { table } from './table.ts';
 
-const bare = (name: string): string => name.replace(/^alias:/, '');
+const withoutPrefix = (name: string): string => name.replace(/^alias:/, '');
 
 function versionOf(alias: string, { number, at, ref, model, reason, difference, restores }: Numbered<AliasRecord>) {
   return { alias, version: number, at, ref, sha256: model.sha256, reason, difference, restores };
@@ -42,7 +42,7 @@ export async function listAliases(flags: InspectionFlags): Promise<void> {
 }
 
 export async function showHistory(name: string, flags: InspectionFlags): Promise<void> {
-  const [store, alias] = [await openStore(flags.store), bare(name)];
+  const [store, alias] = [await openStore(flags.store), withoutPrefix(name)];
   const log = aliasLog(store, alias);
   const length = await log.length();
   if (length === 0) await requireAlias(store, alias);
@@ -61,7 +61,7 @@ export async function rollBack(
   name: string,
   flags: InspectionFlags & TemporalFlags & { to?: number; webhook: string[] },
 ): Promise<void> {
-  const [store, alias, urls] = [await openStore(flags.store), bare(name), webhooksOf(flags.webhook)];
+  const [store, alias, urls] = [await openStore(flags.store), withoutPrefix(name), webhooksOf(flags.webhook)];
   const record = await rollBackAlias(store, alias, flags.to);
   const now = versionOf(alias, record);
   console.log(flags.json ? JSON.stringify(now) : `${alias} is now ${now.ref} (version ${now.version}: ${now.reason}).`);

@@ -1,3 +1,4 @@
+/** Parses the flags of the form NAME=VALUE (`--set`, `--webhook`), and turns a command's flags into worker settings. */
 import { parse } from 'yaml';
 import { InputError, messageOf } from '../core/errors.ts';
 import type { WorkerSettings } from '../workers/workers.ts';

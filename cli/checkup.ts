@@ -1,3 +1,4 @@
+/** Implements `temper doctor`: tries each thing that a run depends on, and says how to fix what is missing. */
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { rmdir } from 'node:fs/promises';
@@ -17,7 +18,7 @@ import { sandboxStatus } from '../verifiers/sandbox/status.ts';
 interface Outcome {
   ok: boolean;
   detail: string;
-  /** Absent where the detail says it. */
+  /** Absent if `detail` already gives the fix. */
   fix?: string;
 }
 
@@ -56,7 +57,8 @@ async function checkTemporal(install: boolean): Promise<Outcome> {
 
 async function checkTensorflow(install: boolean): Promise<Outcome> {
   const isAskedFor = askedBackend() === 'wasm';
-  // Unlike a run, it does not settle for WASM: an image would ship on the slow path unnoticed.
+  // A run would fall back to WASM, but this check fails instead, so that a container image is not built with the slow
+  // backend by accident.
   const found = isAskedFor ? undefined : install ? await ensureTensorflow() : findTensorflow();
   if (!found && !isAskedFor) {
     const outcome = notSetUp();
@@ -120,11 +122,10 @@ async function checkStore(location: string): Promise<Outcome> {
 export interface CheckUp {
   store: string;
   install: boolean;
-  /** The one that must work, and that `install` sets up. */
+  /** The engine that must work, and that `install` sets up. */
   engine: EngineKind;
 }
 
-/** Tries each thing that a run depends on. */
 export async function checkUp({ store, install, engine }: CheckUp): Promise<Finding[]> {
   const checks = [
     { name: 'node', required: true, run: checkNode },

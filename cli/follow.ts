@@ -25,7 +25,7 @@ function draw(line: LiveLine, id: string, { status, progress }: RunUpdate): void
   }
 }
 
-/** Shows a run's progress on stderr until it ends. A poll that fails is only a missed frame. */
+/** Shows a run's progress on stderr until it ends. A failed poll is ignored. */
 export async function follow(run: Run, signal: AbortSignal): Promise<RunResult> {
   const line = new LiveLine();
   const result = run.result();
@@ -33,13 +33,13 @@ export async function follow(run: Run, signal: AbortSignal): Promise<RunResult> 
     () => true,
     () => true,
   );
-  let unattended = 0;
+  let pollsWithoutWorker = 0;
   for (let done = false; !done && !signal.aborted; done = await Promise.race([ended, sleep(POLL_MS, false)])) {
     const update = await run.status().catch(() => undefined);
     if (!update || signal.aborted) continue;
     draw(line, run.id, update);
-    unattended = update.waitingFor !== undefined || !update.status ? unattended + 1 : 0;
-    if (unattended === SILENT_POLLS_BEFORE_HINT) {
+    pollsWithoutWorker = update.waitingFor !== undefined || !update.status ? pollsWithoutWorker + 1 : 0;
+    if (pollsWithoutWorker === SILENT_POLLS_BEFORE_HINT) {
       line.say(
         `Waiting for a free worker${update.waitingFor ? ` on ${update.waitingFor}` : ''}. If none is up, start one with: temper worker`,
       );

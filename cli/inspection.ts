@@ -1,4 +1,4 @@
-/** What `list`, `status` and `watch` do. They need only the store. */
+/** Implements `temper list`, `status` and `watch`. They need only the store, and no Temporal server. */
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { InputError } from '../core/errors.ts';
@@ -20,9 +20,12 @@ export interface InspectionFlags {
 }
 
 const WATCH_EVERY_MS = 1000;
-/** A run that was just submitted is in the store only once it is planned. */
+/** How many polls `watch` waits for a run to appear: a submitted run reaches the store only once it is planned. */
 const PLANNING_POLLS = 30;
-/** A list may hold hundreds of runs, so it reads only so much of each, and checks the sizes of the other files. */
+/**
+ * The bytes of weights that `list` checksums per run, since it may show hundreds. Other files have only their sizes
+ * checked.
+ */
 const LIST_CHECKSUM_BYTES = 2 ** 24;
 
 export async function listRuns(flags: InspectionFlags): Promise<void> {
@@ -50,7 +53,7 @@ export async function listRuns(flags: InspectionFlags): Promise<void> {
     );
 }
 
-function accountOf(id: string, stage: StageView): string {
+function summaryOf(id: string, stage: StageView): string {
   const { state, settings, status } = stage;
   if (status !== 'started') return describeStage(stageResultOf(id, stage, state));
   if (!isTraining(settings) || state.lastStep === 0) return '';
@@ -69,8 +72,8 @@ function accountOf(id: string, stage: StageView): string {
 
 function printStatus(view: RunView, json = false): void {
   const result = resultOf(view, view.close ?? { ending: 'completed', report: '' });
-  const own = view.stages.filter(({ settings }) => settings.kind !== 'import');
-  const stages = own.map((stage, i) => ({
+  const recipeStages = view.stages.filter(({ settings }) => settings.kind !== 'import');
+  const stages = recipeStages.map((stage, i) => ({
     ...result.stages[i]!,
     status: stage.status,
     step: stage.state.lastStep || undefined,
@@ -89,7 +92,7 @@ function printStatus(view: RunView, json = false): void {
     ...(view.close?.error ? [['Error', view.close.error]] : []),
     ...result.warnings.map((warning) => ['Warning', warning]),
   ];
-  const shown = stages.map((stage, i) => ({ ...stage, account: accountOf(view.id, own[i]!) }));
+  const shown = stages.map((stage, i) => ({ ...stage, account: summaryOf(view.id, recipeStages[i]!) }));
   console.log([table(facts), stageTable(shown), ...scoreSections(result)].join('\n\n'));
 }
 
@@ -114,8 +117,8 @@ export async function watchRun(id: string, flags: InspectionFlags): Promise<void
   for (; ; await sleep(WATCH_EVERY_MS)) {
     const view = await withDamageShown(store, await viewRun(store, id));
     for (const stage of view.stages) {
-      if (stage.state.outcome) line.say(`${stage.name}: ${accountOf(id, stage)}`);
-      else if (stage.status === 'started') line.show(`${stage.name}: ${accountOf(id, stage) || 'started'}`, stage.name);
+      if (stage.state.outcome) line.say(`${stage.name}: ${summaryOf(id, stage)}`);
+      else if (stage.status === 'started') line.show(`${stage.name}: ${summaryOf(id, stage) || 'started'}`, stage.name);
     }
     if (!view.close) continue;
     line.clear();

@@ -1,4 +1,7 @@
-/** Verifiers for commands that run outside a run. Their judges' replies last as long as the command. */
+/**
+ * Sets up verifiers for the commands that grade outside a run: `verify` and `verifier-audit`. Judges' replies are
+ * cached only until the command ends.
+ */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
@@ -15,7 +18,10 @@ export interface JudgingFlags {
   store: string;
 }
 
-/** The loader reads the engine's variables only as a process starts, so the command runs again with them. */
+/**
+ * Runs this command again with the engine's environment variables, which the dynamic linker reads only when a process
+ * starts.
+ */
 async function restartForEngine(): Promise<never> {
   const variables = await (await import('../attempts/endpoints/standalone.ts')).standaloneEnvironment();
   const env = { ...process.env, ...variables, TEMPER_RESTARTED: '1' };
@@ -24,7 +30,10 @@ async function restartForEngine(): Promise<never> {
   process.exit((await once(child, 'close'))[0] ?? 1);
 }
 
-/** Plug-ins stay out of this process, since they may print, so with one any verifier is taken to ask its judge. */
+/**
+ * Whether a verifier will ask a judge that is a local model. Plug-ins are not loaded in this process, since they may
+ * print to stdout, so if there are any, every verifier is assumed to ask its judge.
+ */
 async function asksLocalModel(
   spec: VerifierSpec,
   configs: EndpointConfigs,
@@ -47,7 +56,7 @@ export async function withVerifiers<T>(
   const configs = loadEndpoints(flags.endpoints);
   if (!process.env.TEMPER_RESTARTED && (await asksLocalModel(spec, configs, flags))) await restartForEngine();
   if (Object.keys(configs).length === 0) {
-    // With no scratch folder, so that plain verifiers work where the cache cannot be written.
+    // No scratch folder is made, so that verifiers with no judge work even where the cache is read-only.
     const pool = new JudgedPool(flags.plugin, (name) => Promise.reject(noSuchEndpoint(configs, name)));
     return work(pool).finally(() => pool.close());
   }

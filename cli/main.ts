@@ -1,3 +1,7 @@
+/**
+ * The `temper` command. Each file in commands/ declares flags, and imports its implementation only when it runs, so
+ * that the program starts quickly. The longer implementations are in actions/.
+ */
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { format } from 'node:util';
@@ -53,7 +57,7 @@ process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0
 await program.parseAsync().catch((error) => {
   process.exitCode = exitCodeOf(error);
 });
-// Connections and pools may linger, so leave as soon as the output is out.
+// Open connections and pools could keep the process alive, so exit as soon as the output is flushed.
 await Promise.all(
   [process.stdout, process.stderr].map((stream) => new Promise((flushed) => stream.write('', flushed))),
 );

@@ -1,3 +1,4 @@
+/** The flags that several commands share. */
 import { resolve } from 'node:path';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 

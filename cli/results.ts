@@ -1,3 +1,4 @@
+/** Formats a run's result for the terminal. */
 import type { Evaluation, PromoteSummary, RunResult, StageResult } from '../core/runs/result.ts';
 import { formatDifference, formatScore, TRAINED_ON } from '../core/runs/scores.ts';
 import { describeStage } from '../stages/registry.ts';

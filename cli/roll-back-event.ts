@@ -1,4 +1,4 @@
-/** Tells webhooks of a roll-back, so that whatever deploys an alias follows it back as it followed it forward. */
+/** Notifies webhooks of a roll-back, so that a service that deployed an alias's promotion also undoes it. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../core/errors.ts';
 import type { AliasRecord } from '../core/runs/records.ts';
@@ -13,12 +13,15 @@ import type { TemporalFlags } from './options.ts';
 
 /** How long the command waits for a worker's delivery. The worker goes on trying after that. */
 const WAIT_MS = 30_000;
-/** Between the command's own tries. */
+/** Pauses between retries when the command delivers the event itself. */
 const PAUSES_MS = [1000, 2000, 4000];
 
 const runOf = ({ ref }: Pick<AliasRecord, 'ref'>): string => (parseModelRef(ref) as { run: string }).run;
 
-/** The webhooks that heard of the alias's promotions, and the local server of the latest run that made one. */
+/**
+ * The webhooks that were notified of the alias's promotions, and the address of the last promoting run's server if that
+ * was local.
+ */
 async function audienceOf(store: Store, history: AliasRecord[]): Promise<{ names: string[]; address?: string }> {
   const runs = [];
   for (const id of new Set(history.map(runOf))) runs.push(await findRun(store, id).catch(() => undefined));
@@ -63,8 +66,8 @@ async function deliverThroughWorker(job: NotifyJob, flags: TemporalFlags, localA
 }
 
 /**
- * A webhook whose URL is among `urls` is told from here, and any other by the control worker. Returns what went wrong:
- * the alias has moved by now, so nothing here may fail the command.
+ * Delivers directly to a webhook whose URL is in `urls`, and through the control worker to any other. Failures are
+ * returned and not thrown: the alias has already moved, so the command must not fail.
  */
 export async function announceRollBack(
   store: Store,
@@ -74,7 +77,7 @@ export async function announceRollBack(
 ): Promise<string[]> {
   const history = await aliasLog(store, alias).readRange(1, version - 1);
   const { names, address } = await audienceOf(store, history);
-  const left = history.find(({ number }) => number === version - 1);
+  const previous = history.find(({ number }) => number === version - 1);
   const event = {
     event: 'rolled-back',
     run: runOf({ ref }),
@@ -83,7 +86,7 @@ export async function announceRollBack(
     restores,
     reason,
     model: { ref, sha256: model.sha256 },
-    previous: left ? { ref: left.ref, sha256: left.model.sha256 } : null,
+    previous: previous ? { ref: previous.ref, sha256: previous.model.sha256 } : null,
   } as const;
   const webhooks = new Set(names.length + asked.length > 0 ? [...names, ...asked] : Object.keys(urls));
   const faults = [...webhooks].map(async (webhook) => {

@@ -1,4 +1,4 @@
-/** What `run`, `retry` and `fork` do. */
+/** Implements `temper run`, `retry` and `fork`. */
 
 import { RunFailedError } from '../client/errors.ts';
 import { seriesOf } from '../client/run-id.ts';
@@ -65,7 +65,9 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
   await runToEnd(flags, needs, describeResult, (session) =>
     runAs(flags.id ?? series!.id, session).catch((error) => {
       if (!(error instanceof RunFailedError && error.type === FAILURES.changedRun)) throw error;
-      // New data after a failure starts afresh too. A mended plug-in does not, since a retry saves the work done.
+      // The inputs differ from those of the stored run. If that run completed, start the next in the series. If it
+      // failed or its files moved, do the same, unless the error suggests `temper retry` (as for a fixed plug-in),
+      // which keeps the work done.
       const startsAfresh =
         series?.ending === 'completed' ||
         ((series?.ending || series?.hasMoved) && !error.message.includes('temper retry'));
@@ -76,7 +78,7 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
   );
 }
 
-/** A private worker is allowed what the stored recipe names, and what the user's overrides add to it. */
+/** What the private worker may read: the paths in the stored recipe, and any that the user's overrides add. */
 async function storedNeeds(id: string, flags: RunFlags): Promise<Needs> {
   if (flags.address !== undefined) return { allow: [], taskQueues: [] };
   const store = await openStore(flags.store);

@@ -1,4 +1,7 @@
-/** Running something to its end from the terminal: on a private server, or on the one at --address. */
+/**
+ * Runs a run or a sweep to its end from the terminal: on the server at --address, or else on a private one, which this
+ * process starts along with its workers.
+ */
 import { RunFailedError } from '../client/errors.ts';
 import type { Run } from '../client/run.ts';
 import { connect, type Temper } from '../client/temper.ts';
@@ -22,7 +25,7 @@ export interface Session {
 }
 
 export interface Needs {
-  /** What the user's own recipe names. */
+  /** The path prefixes that the recipe reads, which the private worker must be allowed. */
   allow: string[];
   /** Task queues that its stages name. A private server has no other workers to serve them. */
   taskQueues: string[];
@@ -45,15 +48,19 @@ async function printFailure(flags: SessionFlags, error: RunFailedError): Promise
   const run = error.isBadInput ? undefined : await findRun(store, error.run).catch(() => undefined);
   const close = run?.close;
   const ending = error.type === 'Cancelled' ? 'cancelled' : 'failed';
-  const bare = { id: error.run, status: ending, error: error.message, stages: [], evaluations: [] };
-  const isOurs = close !== undefined && error.type !== FAILURES.superseded;
-  if (flags.json) console.log(JSON.stringify(isOurs ? resultOf(await viewRun(store, error.run), close) : bare));
-  if (!isOurs) return;
+  const minimalResult = { id: error.run, status: ending, error: error.message, stages: [], evaluations: [] };
+  const hasStoredResult = close !== undefined && error.type !== FAILURES.superseded;
+  if (flags.json)
+    console.log(JSON.stringify(hasStoredResult ? resultOf(await viewRun(store, error.run), close) : minimalResult));
+  if (!hasStoredResult) return;
   const advice = retryAdvice(run!.plan, close);
   error.message += `\nReport: ${close.report}${advice ? `\n${advice}: temper retry ${error.run}` : ''}`;
 }
 
-/** Calls `work` with a connection, prints the result that it returns, and hands a stage over on SIGTERM or Ctrl-C. */
+/**
+ * Calls `work` with a connection and prints its result. On SIGTERM or Ctrl-C, a private worker commits its progress
+ * before it stops.
+ */
 export async function runToEnd<Result extends object>(
   flags: SessionFlags,
   needs: Needs,

@@ -1,3 +1,4 @@
+/** Formats a sweep's outline and result for the terminal. */
 import {
   describeSetting,
   type SeedMean,
@@ -13,7 +14,7 @@ import { plural } from '../report/figures.ts';
 import { type SweepTable, sweepCaveats, sweepTables } from '../report/sweep-tables.ts';
 import { table } from './table.ts';
 
-/** One seed has no interval to show. */
+/** Formats a mean over seeds, without the interval if there was only one seed. */
 function shown(mean: SeedMean | undefined, format: (interval: Interval) => string): string {
   if (!mean) return '';
   const text = format({ low: 0, high: 0, ...mean }).replace(' points', '');
@@ -51,7 +52,7 @@ export function describeSweep(result: SweepResult): string {
     ['Report', report],
   ];
   const remarks = [...sweepCaveats(result), ...warnings.map((warning) => `Warning: ${warning}`), ...failed];
-  const tables = sweepTables(result).map((own) => scoreTable(own, metric));
+  const tables = sweepTables(result).map((scores) => scoreTable(scores, metric));
   return [...tables, remarks.join('\n'), table(facts)].filter(Boolean).join('\n\n');
 }
 

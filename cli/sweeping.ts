@@ -1,4 +1,4 @@
-/** What `sweep` does. */
+/** Implements `temper sweep`. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parse } from 'yaml';
 import { sweepIdOf } from '../client/run-id.ts';
@@ -60,7 +60,10 @@ async function dryRun(id: string, spec: SweepSpec, flags: SweepFlags): Promise<v
   console.log(flags.json ? JSON.stringify({ id, ...outline }) : describeOutline(id, spec, outline));
 }
 
-/** Shows the count, and the first run that is at work. Returns whether one is. */
+/**
+ * Shows how many runs have completed, and the progress of the first that is on a worker. Returns whether any work is
+ * under way.
+ */
 async function draw(line: LiveLine, temper: Temper, status: SweepStatus): Promise<boolean> {
   const { runs, completed, running, failures, notes } = status;
   for (const note of notes) line.say(note);
@@ -77,7 +80,7 @@ async function draw(line: LiveLine, temper: Temper, status: SweepStatus): Promis
   return runs === undefined;
 }
 
-/** Shows progress on stderr until the sweep ends. A poll that fails is only a missed frame. */
+/** Shows progress on stderr until the sweep ends. A failed poll is ignored. */
 async function followSweep(temper: Temper, sweep: Sweep, signal: AbortSignal, mayLackWorkers: boolean) {
   const [line, result] = [new LiveLine(), sweep.result()];
   const ended = Promise.allSettled([result]).then(() => true);

@@ -1,4 +1,7 @@
-/** All that a command prints passes through here, since datasets, models, servers and plug-ins all supply text to it. */
+/**
+ * Filters everything that a command prints, since it includes untrusted text from datasets, models, servers and
+ * plug-ins.
+ */
 import { StringDecoder } from 'node:string_decoder';
 import { printable } from '../core/text/printable.ts';
 import { withoutSecrets } from '../infra/secrets.ts';
@@ -13,7 +16,7 @@ function filter(stream: NodeJS.WriteStream, clean: (text: string) => string): vo
     write(clean(typeof chunk === 'string' ? chunk : decoder.write(chunk)), ...rest);
 }
 
-/** From now on, control characters are shown as text, and stderr shows no secret. Data on stdout is otherwise as it is. */
+/** Patches stdout and stderr to escape control characters, and stderr to hide secrets as well. */
 export function guardTerminal(): void {
   filter(process.stdout, printable);
   filter(process.stderr, (text) => printable(withoutSecrets(text)));

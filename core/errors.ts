@@ -1,3 +1,4 @@
+/** The error classes. An error's class decides whether the work is retried: see activities/failures.ts. */
 /** A mistake in what the user gave us. It is never retried, and a command exits with 2. Name the place and the fix. */
 export class InputError extends Error {
   override name = 'InputError';
@@ -13,12 +14,12 @@ export class FatalError extends Error {
   override name = 'FatalError';
 }
 
-/** The same id was started again, and that run has taken over. */
+/** The same run id was started again, and the newer start has taken over. */
 export class SupersededError extends Error {
   override name = 'SupersededError';
 }
 
-/** The reason of a stage's abort signal: commit what can be done by the deadline (in epoch ms), and stop. */
+/** The `reason` of a stage's abort signal: commit what can be done by the deadline (a Unix time in ms), and stop. */
 export class StopRequest extends Error {
   override name = 'StopRequest';
   readonly deadline: number;
@@ -44,7 +45,7 @@ export class DamagedError extends Error {
   override name = 'DamagedError';
 }
 
-/** Another attempt owns the stage now, so this one must write nothing more. */
+/** A newer attempt has claimed the stage with a higher fencing token, so this one must write nothing more. */
 export class FencedError extends Error {
   override name = 'FencedError';
 }

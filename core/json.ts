@@ -26,5 +26,5 @@ export function describeChange({ path, from, to }: Change): string {
   return `${path}: ${show(from)} -> ${show(to)}`;
 }
 
-/** Through JSON, so that a value is the same whether or not it has been stored. */
+/** A deep copy made through JSON, so that a value is the same whether or not it has been stored and read back. */
 export const copyOf = <T>(value: T): T => JSON.parse(JSON.stringify(value));

@@ -4,6 +4,7 @@
  */
 export type Coordinate = string | number;
 
+/** A 32-bit integer hash: each input bit affects every output bit. */
 function mix(value: number): number {
   let x = Math.imul(value ^ (value >>> 16), 0x7feb352d);
   x = Math.imul(x ^ (x >>> 15), 0x846ca68b);

@@ -1,10 +1,16 @@
+/** Summary statistics, pass@k, and the 95% intervals that scores are reported with. */
 import { Random } from './random.ts';
 import type { Interval } from './runs/result.ts';
 
 const Z_95 = 1.959964;
+/** The normal quantile for a test with 80% power. */
+const Z_POWER_80 = 0.8416;
 const RESAMPLES = 10_000;
-/** Five coin flips all agree once in 16 times, which is more often than 5%. */
-const FEWEST_TELLING = 6;
+/**
+ * The fewest nonzero differences that can be significant. With five, all have the same sign by chance once in 16 times,
+ * which is more than 5%.
+ */
+const MIN_DIFFERING_PROBLEMS = 6;
 
 export function sum(values: readonly number[]): number {
   return values.reduce((total, value) => total + value, 0);
@@ -31,7 +37,7 @@ export function standardError(values: readonly number[]): number {
 
 /** The unbiased chance that at least one of k answers is correct, from n answers. */
 export function passAtK(n: number, correct: number, k: number): number {
-  if (k > n) throw new RangeError(`pass@${k} needs at least ${k} samples, not ${n}`);
+  if (k > n) throw new RangeError(`pass@${k} needs at minHalfWidth ${k} samples, not ${n}`);
   if (n - correct < k) return 1;
   let allWrong = 1;
   for (let j = n - correct + 1; j <= n; j++) allWrong *= 1 - k / j;
@@ -44,24 +50,25 @@ export function meanInterval(values: readonly number[]): Interval {
 }
 
 /**
- * Wilson's interval for the mean of per-problem scores in [0, 1], at the number of coin flips that would have their
- * variance. Unlike a bootstrap, it does not shrink to a point when every problem scores 0 or 1.
+ * Wilson's interval for the mean of per-problem scores in [0, 1]. Its sample size is the effective one: the number of
+ * Bernoulli trials whose mean would have the same variance. Unlike a bootstrap, it does not shrink to a point when all
+ * problems score 0, or all score 1.
  */
 export function scoreInterval(scores: readonly number[]): Interval {
   const value = mean(scores);
   if (scores.length === 0) return { value, low: 0, high: 1 };
   const error = standardError(scores);
-  const flips = error > 1e-9 ? (value * (1 - value)) / error ** 2 : scores.length;
-  const pull = Z_95 ** 2 / flips;
-  const centre = (value + pull / 2) / (1 + pull);
-  const half = Math.sqrt(pull * value * (1 - value) + pull ** 2 / 4) / (1 + pull);
+  const effectiveSize = error > 1e-9 ? (value * (1 - value)) / error ** 2 : scores.length;
+  const shrinkage = Z_95 ** 2 / effectiveSize;
+  const centre = (value + shrinkage / 2) / (1 + shrinkage);
+  const half = Math.sqrt(shrinkage * value * (1 - value) + shrinkage ** 2 / 4) / (1 + shrinkage);
   return { value, low: Math.max(0, Math.min(value, centre - half)), high: Math.min(1, Math.max(value, centre + half)) };
 }
 
 /**
- * The percentile bootstrap of paired differences in [-1, 1], one per problem. A bootstrap is too sure of itself when
- * only a few problems differ, so then the interval is stretched: to hold zero, and to the width that half a problem
- * gained and half a problem lost would give it.
+ * The percentile bootstrap of paired differences in [-1, 1], one per problem. A bootstrap is too narrow when only a few
+ * problems differ. The interval is then widened to include zero, and to at least z / (n + 2) on each side, which is the
+ * width after adding half a win and half a loss as pseudo-counts.
  */
 export function pairedInterval(differences: readonly number[]): Interval {
   const [value, n] = [mean(differences), differences.length];
@@ -73,18 +80,19 @@ export function pairedInterval(differences: readonly number[]): Interval {
     return total / n;
   }).sort();
   const [low, high] = [means[RESAMPLES * 0.025]!, means[RESAMPLES * 0.975 - 1]!];
-  if (differences.filter((difference) => difference !== 0).length >= FEWEST_TELLING) return { value, low, high };
-  const least = Z_95 / (n + 2);
-  const [lowest, highest] = [Math.min(0, low, value - least), Math.max(0, high, value + least)];
+  if (differences.filter((difference) => difference !== 0).length >= MIN_DIFFERING_PROBLEMS)
+    return { value, low, high };
+  const minHalfWidth = Z_95 / (n + 2);
+  const [lowest, highest] = [Math.min(0, low, value - minHalfWidth), Math.max(0, high, value + minHalfWidth)];
   return { value, low: Math.max(-1, lowest), high: Math.min(1, highest) };
 }
 
 /**
- * The true gain that a paired test finds four times in five, if the two models' errors are unrelated and each problem
- * is a coin flip. Real problems are less noisy, so this is the cautious figure.
+ * The smallest true gain that a paired test detects with 80% power. It assumes the worst case: the two models' errors
+ * are independent, and each answer is right with probability 0.5.
  */
 export function detectableGain(problems: number, samples: number): number {
-  return Math.min(1, (Z_95 + 0.8416) * Math.sqrt(0.5 / (problems * samples)));
+  return Math.min(1, (Z_95 + Z_POWER_80) * Math.sqrt(0.5 / (problems * samples)));
 }
 
 /** Interpolates between the two nearest values. Zero for no values. */

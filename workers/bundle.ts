@@ -9,7 +9,7 @@ import { ownModule } from '../infra/own-modules.ts';
 
 const BUNDLED_PACKAGES = ['@temporalio/workflow', 'zod'];
 
-/** Workflows import only core, so these two folders and two packages decide the bundle. */
+/** The bundle's cache key. Workflow code imports only from workflows/, core/ and BUNDLED_PACKAGES. */
 async function sourceHash(): Promise<string> {
   const require = createRequire(import.meta.url);
   const parts: string[] = BUNDLED_PACKAGES.map((name) => require(`${name}/package.json`).version);

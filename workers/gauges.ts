@@ -10,7 +10,9 @@ const GAUGES = {
   secondsLeft: 'temper_seconds_left',
 } as const;
 
-/** Publishes progress beside the SDK's own metrics. Run ids would make a label without bound, so they stay in logs. */
+/**
+ * Publishes progress as Prometheus gauges. The run id is not a label, since its cardinality is unbounded; logs have it.
+ */
 export function progressGauges(): (progress: Progress) => void {
   const { metricMeter } = Runtime.instance();
   const gauges = Object.entries(GAUGES).map(

@@ -21,7 +21,10 @@ export type LocalSettings = Omit<WorkerSettings, 'address' | 'namespace' | 'priv
   server?: LocalServerOptions;
 };
 
-/** It runs the same code as a cluster. The server's state is disposable: the store alone is enough to resume. */
+/**
+ * Starts a Temporal server and the same workers as on a cluster. The server's state is disposable: the store alone is
+ * enough to resume a run.
+ */
 export async function startLocal({ server: serverOptions, ...settings }: LocalSettings = {}): Promise<LocalCluster> {
   const server = await startLocalServer(serverOptions);
   const { store = defaultStore(), taskQueue } = settings;
@@ -30,7 +33,7 @@ export async function startLocal({ server: serverOptions, ...settings }: LocalSe
     await server.stop();
     throw error;
   });
-  // A server that others can find, such as that of temper dev.
+  // With a fixed port, as under `temper dev`, record the address in the store so that other commands find the server.
   if (serverOptions?.port !== undefined) await markServed(await openStore(store), server.address);
   return {
     connection,

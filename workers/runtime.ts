@@ -12,7 +12,7 @@ export interface RuntimeOptions {
 
 let installed: pino.Logger | undefined;
 
-function adapted(log: pino.Logger): Logger {
+function temporalLogger(log: pino.Logger): Logger {
   const write = (level: LogLevel, message: string, { error, taskToken: _, ...fields }: LogMetadata = {}): void =>
     log[level.toLowerCase() as Lowercase<LogLevel>]({ ...fields, error: error?.message ?? error }, message);
   const at = (level: LogLevel) => (message: string, fields?: LogMetadata) => write(level, message, fields);
@@ -27,7 +27,7 @@ export function installRuntime({ logLevel, metricsAddress }: RuntimeOptions): pi
     pino.destination({ dest: 2, sync: true }),
   );
   Runtime.install({
-    logger: adapted(installed),
+    logger: temporalLogger(installed),
     shutdownSignals: [],
     telemetryOptions: {
       logging: { filter: makeTelemetryFilterString({ core: 'WARN', other: 'ERROR' }), forward: {} },

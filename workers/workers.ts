@@ -1,3 +1,6 @@
+/**
+ * Starts the Temporal workers: a control worker for workflows and light activities, and a compute worker for stages.
+ */
 import { resolve } from 'node:path';
 import { NativeConnection, type NativeConnectionOptions, Worker, type WorkerOptions } from '@temporalio/worker';
 import { computeActivities } from '../activities/compute.ts';
@@ -19,8 +22,7 @@ import {
 import { defaultStore, openStore } from '../store/open-store.ts';
 import { markServed } from '../store/served.ts';
 import { workflowBundle } from './bundle.ts';
-import { progressGauges } from './gauges.ts';
-import { installRuntime } from './runtime.ts';
+import { installRuntime, progressGauges } from './runtime.ts';
 
 export interface WorkerSettings extends TemporalTarget {
   /** A folder or an s3:// URL (default: TEMPER_STORE, or .temper). */
@@ -51,12 +53,18 @@ export interface Workers {
   /** Settles once they have stopped, and rejects if one failed. */
   readonly ended: Promise<void>;
   isPolling(): boolean;
-  /** Hands a running stage over: it commits what fits the notice, and another worker goes on. */
+  /**
+   * Shuts down gracefully. A running stage commits what it can within `noticeSeconds`, and another worker resumes it.
+   */
   stop(): Promise<void>;
 }
 
 export const DEFAULT_NOTICE_SECONDS = 20;
-const PLANS_AT_ONCE = 8;
+const CONCURRENT_CONTROL_ACTIVITIES = 8;
+/** The time after `noticeSeconds` for an activity to report that its stage process has stopped. */
+const SHUTDOWN_MARGIN_SECONDS = 3;
+/** Progress is logged when the stage starts something new, and otherwise this often. */
+const PROGRESS_LOG_MS = 10_000;
 
 async function processSettings(settings: WorkerSettings, store: string): Promise<ProcessSettings> {
   const absolute = (places: string[] = []): string[] =>
@@ -84,8 +92,9 @@ async function processSettings(settings: WorkerSettings, store: string): Promise
 }
 
 /**
- * Progress goes out, and a pause or a cancellation comes in, only with a heartbeat. But Temporal Cloud bills each one,
- * so a remote server gets few: 10 s still leaves a third of the default timeout for a slow reply.
+ * Heartbeats carry progress to the server, and their replies bring pauses and cancellations, so frequent ones feel
+ * responsive. But Temporal Cloud bills each one, so a remote server gets one in 10 s. That leaves 5 s of the default
+ * heartbeat timeout for a slow reply.
  */
 export function heartbeatMs({ heartbeatIntervalSeconds }: WorkerSettings, { options }: ConnectionSettings): number {
   if (heartbeatIntervalSeconds !== undefined && !(heartbeatIntervalSeconds >= 0.1 && heartbeatIntervalSeconds <= 3600))
@@ -104,11 +113,11 @@ async function workerOptions(
   const log = installRuntime({ logLevel: given.logLevel ?? 'info', metricsAddress: given.metricsAddress });
   const store = await openStore(given.store ?? defaultStore());
   const settings = await processSettings(given, store.location);
-  // Any grace time would delay the notice of a preemption.
+  // Temporal cancels activities only after the grace time, so any would delay telling the stage of a preemption.
   const shared = {
     maxHeartbeatThrottleInterval: heartbeatMs(given, server),
     shutdownGraceTime: 0,
-    shutdownForceTime: (settings.noticeSeconds + 3) * 1000,
+    shutdownForceTime: (settings.noticeSeconds + SHUTDOWN_MARGIN_SECONDS) * 1000,
   } as const;
   const options: WorkerOptions[] = [];
   if (role !== 'compute') {
@@ -117,14 +126,14 @@ async function workerOptions(
       taskQueue,
       workflowBundle: await workflowBundle(),
       activities: controlActivities({ store, settings, webhooks }),
-      maxConcurrentActivityTaskExecutions: PLANS_AT_ONCE,
+      maxConcurrentActivityTaskExecutions: CONCURRENT_CONTROL_ACTIVITIES,
       stickyQueueScheduleToStartTimeout: '1s',
     });
   }
   if (role !== 'control') {
     if (device === 'gpu') await requireGpu();
     const publish = progressGauges();
-    let logged = { at: 0, gist: '' };
+    let logged = { at: 0, subject: '' };
     const activities = computeActivities({
       store,
       settings,
@@ -132,13 +141,14 @@ async function workerOptions(
       warm,
       onProgress(run, progress) {
         publish(progress);
-        const gist = `${run} ${progress.stage} ${progress.doing}`;
-        if (gist === logged.gist && Date.now() - logged.at < 10_000) return;
-        logged = { at: Date.now(), gist };
+        const subject = `${run} ${progress.stage} ${progress.doing}`;
+        if (subject === logged.subject && Date.now() - logged.at < PROGRESS_LOG_MS) return;
+        logged = { at: Date.now(), subject };
         log.info({ run, ...progress }, 'Progress');
       },
     });
-    // One at a time: the stage owns the GPU, and a frozen worker's spare polls would swallow retries.
+    // One activity at a time, since a stage needs the whole GPU. Also, a frozen worker with spare polls open would be
+    // handed the retries of its own stage.
     options.push({ ...shared, taskQueue: computeQueue(taskQueue), activities, maxConcurrentActivityTaskExecutions: 1 });
   }
   return options;
@@ -148,11 +158,11 @@ async function workerOptions(
 export async function startWorkers(settings: WorkerSettings): Promise<Workers> {
   const warm = new WarmProcess();
   const { namespace, options } = await connectionSettings(settings);
-  const all = await workerOptions(settings, { namespace, options }, warm);
+  const allOptions = await workerOptions(settings, { namespace, options }, warm);
   if (!settings.private) await requireReachable({ namespace, options });
   const connection = await NativeConnection.connect(options as NativeConnectionOptions);
   if (!settings.private) await markServed(await openStore(settings.store ?? defaultStore()), options.address);
-  const workers = await Promise.all(all.map((own) => Worker.create({ ...own, connection, namespace })));
+  const workers = await Promise.all(allOptions.map((forRole) => Worker.create({ ...forRole, connection, namespace })));
   const shutDown = (): void => {
     for (const worker of workers) if (worker.getState() === 'RUNNING') worker.shutdown();
   };

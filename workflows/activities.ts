@@ -1,5 +1,4 @@
-/** How each activity is scheduled. */
-
+/** Schedules each activity of the pipeline workflow, with its task queue, timeouts and retry policy. */
 import {
   ActivityCancellationType,
   CancellationScope,
@@ -29,8 +28,14 @@ import { shards } from './shards.ts';
 import type { PipelineState } from './state.ts';
 
 const PLAN_HEARTBEAT_SECONDS = 15;
+/** The lowest priority, so that stages and shards get a free worker first. */
+const SAMPLER_PRIORITY = { priorityKey: 5 };
+const MIN_REPORT_SECONDS = 600;
 
-/** A stage process restarts itself after six hours, and a lost worker is found by its heartbeat. */
+/**
+ * Temporal does not retry these: retry-policy.ts decides. The timeout only has to outlast a stage process, which is
+ * restarted after six hours. A lost worker is noticed sooner, by its missing heartbeats.
+ */
 const oneAttempt = {
   startToCloseTimeout: '7h',
   retry: { maximumAttempts: 1 },
@@ -49,8 +54,9 @@ export function attemptPlan(job: PlanJob): Promise<Outline> {
 const queueOf = (taskQueue: string | undefined): string => computeQueue(taskQueue ?? workflowInfo().taskQueue);
 
 /**
- * A sampler ends its turn by failing, and Temporal's own retries bring it back, which adds nothing to the history. None
- * can fail the run: the trainer does what they leave undone. One that is too much for a worker goes to the next.
+ * Starts the samplers of an asynchronous rl stage. A sampler releases its worker by failing, and Temporal's retry
+ * schedules it again, which adds no event to the history. No sampler's failure fails the run, since the trainer samples
+ * whatever is missing.
  */
 function startSamplers(job: AssistJob, { count, taskQueue }: Samplers, heartbeatTimeout: number): void {
   const { sampler } = proxyActivities<AssistActivities>({
@@ -59,7 +65,7 @@ function startSamplers(job: AssistJob, { count, taskQueue }: Samplers, heartbeat
     heartbeatTimeout,
     retry: { maximumInterval: '10s', nonRetryableErrorTypes: [FAILURES.superseded] },
     cancellationType: ActivityCancellationType.TRY_CANCEL,
-    priority: { priorityKey: 5 },
+    priority: SAMPLER_PRIORITY,
     summary: `Sample ahead of ${job.stage}`,
   });
   for (let started = 0; started < count; started++) {
@@ -67,7 +73,10 @@ function startSamplers(job: AssistJob, { count, taskQueue }: Samplers, heartbeat
   }
 }
 
-/** Its samplers end with it, so that they never hold the workers that its next attempt needs. */
+/**
+ * Runs one attempt at a stage. Its samplers are cancelled when it ends, so that they do not hold the workers that the
+ * next attempt needs.
+ */
 export async function attemptStage(
   { run, turn, controls, outline }: PipelineState,
   { name, kind, taskQueue, samplers }: OutlinedStage,
@@ -81,11 +90,11 @@ export async function attemptStage(
     summary: cause === 'start' ? name : `${name}, resumed (${cause})`,
   });
   const job: AssistJob = { run, stage: name, epoch: [outline!.generation, turn] };
-  const own = controls.filter((control) => control.stage === name);
+  const stageControls = controls.filter((control) => control.stage === name);
   const attempt = activities[kind as keyof ComputeActivities]({
     ...job,
     cause,
-    controls: own,
+    controls: stageControls,
     spread: outline!.spread,
   });
   if (!samplers) return attempt;
@@ -119,8 +128,9 @@ export function report(
   const activities = proxyActivities<ControlActivities>({
     startToCloseTimeout: '10m',
     heartbeatTimeout: outline!.durability.heartbeatSeconds * 1000,
-    // A run that the store's outage has failed should not wait as long again to say so.
-    scheduleToCloseTimeout: ending === 'failed' ? '1m' : Math.max(600, outline!.durability.outageSeconds) * 1000,
+    // If a store outage is what failed the run, do not wait out the same limit again to write the report.
+    scheduleToCloseTimeout:
+      ending === 'failed' ? '1m' : Math.max(MIN_REPORT_SECONDS, outline!.durability.outageSeconds) * 1000,
     retry: { maximumInterval: '15s', nonRetryableErrorTypes: [FAILURES.badInput, FAILURES.fatal] },
     summary: 'Write the report',
   });
@@ -136,13 +146,14 @@ export function deliverEvent(job: NotifyJob): Promise<void> {
   }).notify(job);
 }
 
-/** It never fails the run. */
+/** Sends an event to each of the run's webhooks. A failed delivery is logged, and never fails the run. */
 export async function notify(
   { run, outline, inHand }: PipelineState,
   event: EventName,
   facts: Record<string, unknown>,
   webhooks = outline?.notify ?? [],
 ): Promise<void> {
+  // The idempotency key tells apart events that can happen more than once in a run.
   const occasion =
     event === 'failed'
       ? [outline?.generation ?? workflowInfo().runId]

@@ -1,7 +1,10 @@
 import type { NotifyJob } from '../core/temporal/job.ts';
 import { deliverEvent } from './activities.ts';
 
-/** Has the control worker, which holds the URLs, deliver an event that happened outside a run: a roll-back. */
+/**
+ * A workflow for an event outside any run, such as a roll-back. The CLI starts it because only the control worker knows
+ * the webhooks' URLs.
+ */
 export async function announce(job: NotifyJob): Promise<void> {
   await deliverEvent(job);
 }

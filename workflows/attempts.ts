@@ -1,3 +1,6 @@
+/**
+ * The retry loop round a stage: it starts attempts, honours pauses, and continues as new when the history grows long.
+ */
 import {
   ApplicationFailure,
   allHandlersFinished,
@@ -12,28 +15,31 @@ import { INPUT_FORMAT } from '../core/temporal/workflow-input.ts';
 import { type Running, stopAttempts } from './controls.ts';
 import { showDetails } from './details.ts';
 import type { PipelineState } from './state.ts';
-import { account, fatal, type Limits, reasonOf, type Tries } from './tries.ts';
+import { fatal, type Limits, reasonOf, recordFailure, type Tries } from './tries.ts';
 
-const MOST_PLAN_ATTEMPTS = 10;
+const MAX_PLAN_ATTEMPTS = 10;
 
-/** The other stages in hand commit and stop first, and start nothing more. */
+/** Continues as new, after the other running stages have committed and stopped. */
 async function startNewHistory(state: PipelineState, running: Running): Promise<never> {
-  running.isLeaving = true;
+  running.isContinuingAsNew = true;
   await stopAttempts(running);
   await condition(allHandlersFinished);
   return continueAsNew({ format: INPUT_FORMAT, carried: state });
 }
 
-/** A stage counts its own deaths in its log, but the plan has none yet. */
+/**
+ * Fails the run if the planning process keeps being killed. A stage counts such deaths in its commit log, but planning
+ * has no log.
+ */
 function refuseDyingPlan(state: PipelineState, tries: Tries, error: unknown): void {
   const reason = reasonOf(error);
-  if (state.outline || tries.cause !== 'lost' || state.turn < MOST_PLAN_ATTEMPTS) return;
+  if (state.outline || tries.cause !== 'lost' || state.turn < MAX_PLAN_ATTEMPTS) return;
   if (!(reason instanceof ApplicationFailure)) return;
   throw fatal(`The plan keeps dying. Check the plug-ins and the worker's memory. ${reason.message}`, reason);
 }
 
-/** Tries until the work is done, the run is cancelled, or a failure is final. */
-export async function persist<T>(
+/** Repeats `attempt` until it succeeds, the run is cancelled, or a failure is final. */
+export async function retryUntilDone<T>(
   state: PipelineState,
   running: Running,
   tries: Tries,
@@ -41,8 +47,8 @@ export async function persist<T>(
   attempt: () => Promise<T>,
 ): Promise<T> {
   for (;;) {
-    await condition(() => !state.paused && !running.isLeaving);
-    if (running.isLeaving) continue;
+    await condition(() => !state.paused && !running.isContinuingAsNew);
+    if (running.isContinuingAsNew) continue;
     if (state.outline && workflowInfo().continueAsNewSuggested) await startNewHistory(state, running);
     if (state.paused) continue;
     state.turn += 1;
@@ -55,7 +61,7 @@ export async function persist<T>(
       return value;
     } catch (error) {
       if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('The run was cancelled.');
-      pause = account(tries, error, limits);
+      pause = recordFailure(tries, error, limits);
       refuseDyingPlan(state, tries, error);
     } finally {
       running.scopes.delete(tries.stage);

@@ -1,3 +1,4 @@
+/** The updates and the query that a running pipeline accepts: pause, resume, approve and the rest. */
 import {
   ApplicationFailure,
   CancellationScope,
@@ -18,11 +19,10 @@ import { liveStatus, type PipelineState, readyStages } from './state.ts';
 export interface Running {
   /** The scope of each attempt that is running, by its stage. Cancelling one makes the stage commit and stop. */
   scopes: Map<string, CancellationScope>;
-  /** The workflow is about to continue as new. */
-  isLeaving?: boolean;
+  isContinuingAsNew?: boolean;
 }
 
-/** Returns once they have stopped, or `unless` holds. */
+/** Cancels every running attempt. Returns once all have stopped, or once `unless` is true. */
 export async function stopAttempts({ scopes }: Running, unless = (): boolean => false): Promise<void> {
   for (const scope of scopes.values()) scope.cancel();
   await condition(() => scopes.size === 0 || unless());
@@ -34,14 +34,14 @@ export function addControl(state: PipelineState, change: Change, stage = state.i
   state.controls.push({ id: uuid4(), stage, ...change });
 }
 
-/** An update's input is its value alone, or an object that also names the stage. */
-function addressed(input: unknown): { stage?: unknown; rate?: unknown } {
+/** An update's input is either a bare value, or an object that also names the stage. */
+function parseUpdate(input: unknown): { stage?: unknown; rate?: unknown } {
   return typeof input === 'object' && input !== null ? input : { rate: input };
 }
 
-/** The training stage that a control is for, by default the recipe's first that is in hand, or why there is none. */
+/** The training stage that a control is for (default: the first that is running), or the reason why there is none. */
 function trainingStage({ inHand, outline }: PipelineState, input: unknown): { name: string } | { refusal: string } {
-  const [names, { stage }] = [inHand.map((tries) => tries.stage), addressed(input)];
+  const [names, { stage }] = [inHand.map((tries) => tries.stage), parseUpdate(input)];
   const training = (outline?.stages ?? []).filter(
     ({ name, kind }) => names.includes(name) && ['distill', 'rl'].includes(kind),
   );
@@ -130,9 +130,9 @@ export function acceptControls(state: PipelineState, running: Running): void {
   update(
     'setLearningRate',
     'Set the training stage\'s peak learning rate. Input: a number, or { "rate": NUMBER, "stage": NAME }',
-    (input) => notTraining(input) || notARate(addressed(input).rate),
+    (input) => notTraining(input) || notARate(parseUpdate(input).rate),
     (input) => {
-      const value = addressed(input).rate as number;
+      const value = parseUpdate(input).rate as number;
       return `The learning rate of ${restartWith({ kind: 'learningRate', value }, input)} is ${value} from its next step.`;
     },
   );
@@ -156,6 +156,6 @@ export function acceptControls(state: PipelineState, running: Running): void {
     },
   );
   setHandler(defineQuery('status'), () => liveStatus(state), {
-    description: 'The stage in hand, and what is finished',
+    description: 'The current stage, and what is finished',
   });
 }

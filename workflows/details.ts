@@ -1,8 +1,9 @@
+/** Renders a run's status as Markdown for the Temporal UI. */
 import { setCurrentDetails } from '@temporalio/workflow';
 import type { PipelineState } from './state.ts';
 
-/** Recipes and error messages are untrusted text, and the UI renders Markdown. */
-export const plain = (text: string): string => text.replace(/\s+/g, ' ').replace(/[\\`*_[\]<>|!#]/g, '\\$&');
+/** Escapes Markdown. The UI renders it, and recipes and error messages are untrusted text. */
+export const escapeMarkdown = (text: string): string => text.replace(/\s+/g, ' ').replace(/[\\`*_[\]<>|!#]/g, '\\$&');
 
 /** The UI puts no space between columns. */
 const row = (cells: string[]): string => `| ${cells.join('\u00a0\u00a0\u00a0 | ')} |`;
@@ -12,18 +13,26 @@ const table = (head: string[], rows: string[][]): string[] =>
 
 function headline({ paused, awaitingApproval, inHand }: PipelineState): string {
   const stage = inHand.map((tries) => tries.stage).join(' and ');
-  if (awaitingApproval) return `waiting for approval (${plain(awaitingApproval)}). Send the update approve or reject`;
+  if (awaitingApproval)
+    return `waiting for approval (${escapeMarkdown(awaitingApproval)}). Send the update approve or reject`;
   if (paused) return 'paused. Send the update resume to go on';
-  return stage ? `running ${plain(stage)}. Step, reward and time left are under Pending Activities` : 'finishing';
+  return stage
+    ? `running ${escapeMarkdown(stage)}. Step, reward and time left are under Pending Activities`
+    : 'finishing';
 }
 
 /** Fills the User Metadata tab of the Temporal UI. */
 export function showDetails(state: PipelineState, ending?: string): void {
   const stages = (state.outline?.stages ?? []).map(({ name }) => {
     const done = state.finished.find((finished) => finished.name === name);
-    const isInHand = state.inHand.some(({ stage }) => stage === name);
-    const waiting = !isInHand ? '' : ending ? 'stopped' : state.paused ? 'paused' : 'running';
-    return [plain(name), done?.status ?? waiting, String(done?.interruptions || ''), plain(done?.account ?? '')];
+    const isActive = state.inHand.some(({ stage }) => stage === name);
+    const activeStatus = !isActive ? '' : ending ? 'stopped' : state.paused ? 'paused' : 'running';
+    return [
+      escapeMarkdown(name),
+      done?.status ?? activeStatus,
+      String(done?.interruptions || ''),
+      escapeMarkdown(done?.account ?? ''),
+    ];
   });
   const warnings = state.finished.flatMap(({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));
   const remarks = [
@@ -32,14 +41,14 @@ export function showDetails(state: PipelineState, ending?: string): void {
     ...state.inHand.flatMap(({ lastFault }) => (lastFault && !ending ? [`Last fault: ${lastFault}`] : [])),
   ];
   const lines = [
-    `**${plain(state.outline?.name ?? state.run)}**: ${ending ? plain(ending) : headline(state)}`,
+    `**${escapeMarkdown(state.outline?.name ?? state.run)}**: ${ending ? escapeMarkdown(ending) : headline(state)}`,
     ...table(['Stage', 'Status', 'Interruptions', 'Result'], stages),
     ...table(
       ['Model', 'Dataset', 'pass@1 with its 95% interval'],
-      state.scores.map(({ stage, dataset, score }) => [stage, dataset, score].map(plain)),
+      state.scores.map(({ stage, dataset, score }) => [stage, dataset, score].map(escapeMarkdown)),
     ),
     '',
-    ...remarks.map((remark) => `- ${plain(remark)}`),
+    ...remarks.map((remark) => `- ${escapeMarkdown(remark)}`),
   ];
   setCurrentDetails(lines.join('\n'));
 }

@@ -1,3 +1,4 @@
+/** The `pipeline` workflow, which is one run: it plans the recipe, runs the stages, and writes the report. */
 import {
   ApplicationFailure,
   allHandlersFinished,
@@ -20,16 +21,17 @@ import { approvalWorkflowId } from '../core/temporal/live.ts';
 import { INPUT_FORMAT, type PipelineInput, pipelineInputSchema } from '../core/temporal/workflow-input.ts';
 import { attemptPlan, attemptStage, notify, report, runShards } from './activities.ts';
 import { allOrNone } from './all-or-none.ts';
-import { persist } from './attempts.ts';
+import { retryUntilDone } from './attempts.ts';
 import { acceptControls, addControl, type Running } from './controls.ts';
 import { showDetails } from './details.ts';
-import { carriedState, type InHand, newState, type PipelineState, readyStages } from './state.ts';
+import { type ActiveStage, carriedState, newState, type PipelineState, readyStages } from './state.ts';
 import { tellSweep } from './sweep-signal.ts';
 import { newTries } from './tries.ts';
 
-/** Before the plan there is no recipe to take them from. */
+/** Retry limits for planning. The recipe's `durability` is not known until the plan exists. */
 const PLAN_LIMITS = { maxErrors: 3, outageSeconds: 300 };
-const MOST_ROUNDS = 3;
+/** How many times in a row a stage may ask for the same shards. */
+const MAX_SHARD_ROUNDS = 3;
 
 function parseInput(given: unknown): PipelineInput {
   const parsed = pipelineInputSchema.safeParse(given ?? {});
@@ -50,7 +52,7 @@ function scheduleId(): string | undefined {
 
 async function plan(state: PipelineState, running: Running, input: PipelineInput): Promise<void> {
   const job = { run: state.run, execution: workflowInfo().runId, input, schedule: scheduleId() };
-  const outline = await persist(state, running, state.inHand[0]!, PLAN_LIMITS, () => attemptPlan(job));
+  const outline = await retryUntilDone(state, running, state.inHand[0]!, PLAN_LIMITS, () => attemptPlan(job));
   const repeats = outline.sameAs
     ? [`Nothing to train: the recipe, data and plug-ins are those of ${outline.sameAs}.`]
     : [];
@@ -89,7 +91,10 @@ async function awaitApproval(state: PipelineState, hours: number): Promise<void>
   state.awaitingApproval = undefined;
 }
 
-/** A scheduled run must end for the next to start, so a workflow of its own waits for the approval and does the rest. */
+/**
+ * A schedule starts no new run while this one is open. So this one ends, and a detached child workflow waits for the
+ * approval and runs what remains.
+ */
 async function detachApproval(state: PipelineState, facts: Record<string, unknown>): Promise<RunResult> {
   const result = await report(state, 'waiting');
   const workflowId = approvalWorkflowId(state.run);
@@ -105,38 +110,45 @@ async function detachApproval(state: PipelineState, facts: Record<string, unknow
   return result;
 }
 
-/** Shards that are given up on are ordered again, but not for ever. Those that an error threw away count as errors. */
-function noteShards(own: InHand, { round, count }: StageEnd & { kind: 'shards' }): void {
-  const isRepeat = own.shards?.round === round && own.shards.isDone && own.cause !== 'error';
-  own.shards = { round, count, times: isRepeat ? own.shards!.times + 1 : 1, isDone: false };
-  own.cause = 'planned';
-  if (own.shards.times < MOST_ROUNDS) return;
+/**
+ * Records a stage's request for shards. The stage asks for the same round again if some were abandoned, and too many
+ * repeats fail the run. A repeat that follows an error is not counted here, since it counts towards `maxErrors`.
+ */
+function noteShards(active: ActiveStage, { round, count }: StageEnd & { kind: 'shards' }): void {
+  const isRepeat = active.shards?.round === round && active.shards.isDone && active.cause !== 'error';
+  active.shards = { round, count, times: isRepeat ? active.shards!.times + 1 : 1, isDone: false };
+  active.cause = 'planned';
+  if (active.shards.times < MAX_SHARD_ROUNDS) return;
   throw ApplicationFailure.nonRetryable(
-    `Shards of ${own.stage} keep dying with no progress. If their machines are running out of memory, lower ` +
-      'sampleBatch. If workers really live this briefly, raise durability.maxIdleDeaths.',
+    `Shards of ${active.stage} keep dying with no progress. If their machines are running out of memory, lower ` +
+      'sampleBatch. If workers really are preempted this often, raise durability.maxIdleDeaths.',
     FAILURES.fatal,
   );
 }
 
-/** Returns the run's result if it has handed an approval over. */
+/**
+ * Runs a stage to its end. Returns the run's result only if a detached workflow has taken over to wait for approval.
+ */
 async function runStage(state: PipelineState, running: Running, stage: OutlinedStage): Promise<RunResult | undefined> {
   const { durability } = state.outline!;
-  const own = state.inHand.find((tries) => tries.stage === stage.name)!;
+  const active = state.inHand.find((tries) => tries.stage === stage.name)!;
   for (;;) {
     if (state.awaitingApproval) await awaitApproval(state, stage.approvalHours!);
-    if (own.shards && !own.shards.isDone) {
-      await persist(state, running, own, durability, () => runShards(state, stage, own.shards!));
-      Object.assign(own, { cause: 'planned', shards: { ...own.shards, isDone: true } });
+    if (active.shards && !active.shards.isDone) {
+      await retryUntilDone(state, running, active, durability, () => runShards(state, stage, active.shards!));
+      Object.assign(active, { cause: 'planned', shards: { ...active.shards, isDone: true } });
     }
-    const end = await persist(state, running, own, durability, () => attemptStage(state, stage, own.cause));
+    const end = await retryUntilDone(state, running, active, durability, () =>
+      attemptStage(state, stage, active.cause),
+    );
     if (end.kind === 'done') return void (await noteFinished(state, end));
     if (end.kind === 'shards') {
-      noteShards(own, end);
+      noteShards(active, end);
       continue;
     }
     const { promoted: _, ...facts } = end.summary;
     state.awaitingApproval = facts.reason as string;
-    Object.assign(own, { cause: 'planned', errors: 0 });
+    Object.assign(active, { cause: 'planned', errors: 0 });
     if (state.scheduled) return detachApproval(state, facts);
     state.unannounced = facts;
   }
@@ -152,7 +164,7 @@ async function runStages(state: PipelineState, running: Running): Promise<RunRes
       begun.add(name);
       if (!state.inHand.some(({ stage }) => stage === name)) state.inHand.push(newTries(name));
     }
-    const thenTheRest = async (stage: OutlinedStage): Promise<void> => {
+    const runThenDependents = async (stage: OutlinedStage): Promise<void> => {
       try {
         handedOver = await runStage(state, running, stage);
       } catch (error) {
@@ -161,7 +173,7 @@ async function runStages(state: PipelineState, running: Running): Promise<RunRes
       }
       await runReady();
     };
-    return allOrNone(fresh.map((stage) => () => thenTheRest(stage)));
+    return allOrNone(fresh.map((stage) => () => runThenDependents(stage)));
   };
   await runReady();
   if (handedOver) return handedOver;
@@ -174,7 +186,7 @@ async function runStages(state: PipelineState, running: Running): Promise<RunRes
 }
 
 /** Records a failure or a cancellation. Nothing that goes wrong here may hide the error itself. */
-async function wrapUp(state: PipelineState, error: unknown): Promise<void> {
+async function recordEnding(state: PipelineState, error: unknown): Promise<void> {
   const [ending, message] = [isCancellation(error) ? 'cancelled' : 'failed', messageOf(error)] as const;
   showDetails(state, ending === 'failed' ? `failed: ${message}` : ending);
   const failure = error instanceof ApplicationFailure ? error : undefined;
@@ -203,10 +215,11 @@ export async function pipeline(given: unknown): Promise<RunResult> {
     await condition(allHandlersFinished);
     return result;
   } catch (error) {
-    if (!(error instanceof ContinueAsNew)) await CancellationScope.nonCancellable(() => wrapUp(state, error));
+    if (!(error instanceof ContinueAsNew)) await CancellationScope.nonCancellable(() => recordEnding(state, error));
     throw error;
   }
 }
 
-// A bug must fail the run. By default it would leave the run open for ever, and block its schedule.
+// A bug in workflow code must fail the run. By default Temporal retries the workflow task for ever, which would leave
+// the run open and block its schedule.
 setWorkflowOptions({ failureExceptionTypes: [TypeError, RangeError] }, pipeline);

@@ -1,4 +1,7 @@
-/** The shards of one round of a stage. They have workflows of their own, so that the run's history does not grow. */
+/**
+ * Runs a batch of a stage's sampling as shards, one activity each, across workers. This is a child workflow, so that
+ * the events of its activities stay out of the run's history.
+ */
 import {
   ActivityCancellationType,
   CancellationScope,
@@ -17,7 +20,7 @@ import type { Progress } from '../core/runs/progress.ts';
 import type { ShardJob } from '../core/temporal/job.ts';
 import { SHARD_PROGRESS } from '../core/temporal/live.ts';
 import { allOrNone } from './all-or-none.ts';
-import { account, newTries } from './tries.ts';
+import { newTries, recordFailure } from './tries.ts';
 
 export interface ShardRange {
   job: Omit<ShardJob, 'index'>;
@@ -28,11 +31,20 @@ export interface ShardRange {
   durability: Durability;
 }
 
-/** Each adds 6 events to a history, and Temporal suggests a new one at 4,096. A longer range is split. */
-const MOST_SHARDS = 500;
-/** Past it no shard is tried again here: the stage orders what it still lacks in a new round. */
-const MOST_EVENTS = 20_000;
-/** A stage that waits for a worker goes before them. Temporal's default is 3, and 1 is first. */
+/**
+ * The most shards in one workflow; a longer range is split among children. Each shard adds 6 events to the history, and
+ * Temporal suggests continuing as new at 4,096.
+ */
+const MAX_SHARDS = 500;
+/**
+ * Once the history is this long, failed shards are abandoned. The stage then asks for the missing ones in a new
+ * workflow.
+ */
+const MAX_HISTORY_EVENTS = 20_000;
+/**
+ * Below a stage's priority, so that a waiting stage gets a free worker first. Temporal's default is 3, and 1 is
+ * highest.
+ */
 const PRIORITY = { priorityKey: 4 };
 
 async function runShard({ job, taskQueue, durability }: ShardRange, index: number): Promise<void> {
@@ -51,19 +63,19 @@ async function runShard({ job, taskQueue, durability }: ShardRange, index: numbe
       return await shard({ ...job, index });
     } catch (error) {
       if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('The stage was stopped.');
-      const pause = account(tries, error, durability);
-      if (workflowInfo().historyLength > MOST_EVENTS) return;
+      const pause = recordFailure(tries, error, durability);
+      if (workflowInfo().historyLength > MAX_HISTORY_EVENTS) return;
       if (pause > 0) await sleep(pause * 1000);
     }
   }
 }
 
-/** A shard that is lost is tried again alone. */
+/** Each shard is retried by itself, so losing a worker costs only the shard that it was running. */
 export async function shards(range: ShardRange): Promise<void> {
   const { job, from, to } = range;
   const progress: Progress = { stage: job.stage, doing: 'shards', step: 0, steps: to - from };
   setHandler(defineQuery(SHARD_PROGRESS), () => progress, { description: 'How many shards are done' });
-  const size = to - from > MOST_SHARDS ? MOST_SHARDS : 1;
+  const size = to - from > MAX_SHARDS ? MAX_SHARDS : 1;
   const run = async (first: number): Promise<void> => {
     const part = { ...range, from: first, to: Math.min(to, first + size) };
     if (size === 1) await runShard(range, first);

@@ -3,20 +3,27 @@ import type { Outline, OutlinedStage } from '../core/temporal/job.ts';
 import type { LiveStatus } from '../core/temporal/live.ts';
 import { newTries, type Tries } from './tries.ts';
 
-export interface InHand extends Tries {
+/** A stage that has begun and not finished. */
+export interface ActiveStage extends Tries {
   /** The shards that it last asked for, and how often in a row it has asked for the same. */
   shards?: { round: string; count: number; times: number; isDone: boolean };
 }
 
-/** All that the workflow knows. It is JSON, so that a long run can continue as new with it. */
+/**
+ * The pipeline workflow's whole state. It is the input when a long run continues as new, so it is JSON, and saved
+ * histories fix its field names.
+ */
 export interface PipelineState extends Omit<LiveStatus, 'stage' | 'stages' | 'lastFault'> {
   run: string;
   outline?: Outline;
-  /** Counts attempts. With the generation, it is the epoch that fences earlier ones. */
+  /**
+   * Counts attempts. With the run's generation it forms the epoch: the fencing token that stops earlier attempts from
+   * writing.
+   */
   turn: number;
   controls: Control[];
-  /** The stages that have begun and not finished, in the order that they began: `plan` at first. */
-  inHand: InHand[];
+  /** The active stages, in the order that they began. Planning counts as a stage named `plan`. */
+  inHand: ActiveStage[];
   /** The stage that has failed the run. */
   failed?: string;
   /** A schedule started this workflow, and cannot start the next until it ends. */
@@ -38,7 +45,7 @@ export function carriedState(carried: unknown): PipelineState {
   return { ...state, inHand: stage ? [{ stage, cause, errors, outageSeconds, lastFault } as Tries] : [] };
 }
 
-/** The stages whose turn has come, whether or not they have begun. */
+/** The unfinished stages whose dependencies have all finished, whether or not they have begun. */
 export function readyStages({ outline, finished }: PipelineState): OutlinedStage[] {
   if (!outline || outline.sameAs !== undefined) return [];
   const isFinished = (stage: string): boolean => finished.some(({ name }) => name === stage);

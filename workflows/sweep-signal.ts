@@ -3,7 +3,7 @@ import { defineSignal, getExternalWorkflowHandle, workflowInfo } from '@temporal
 
 export const stageShared = defineSignal<[run: string, stage: string]>('stageShared');
 
-/** The memo that makes a run report these stages. */
+/** The memo of a child run, listing the stages whose completion it should signal. */
 export const memoForSharing = (stages: string[]): Record<string, unknown> => ({ shares: stages });
 
 /** Does nothing outside a sweep. A signal that is lost only makes the others wait for the end of this run. */

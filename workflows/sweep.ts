@@ -1,3 +1,4 @@
+/** The `sweep` workflow: one child run for each setting and seed, then a report that compares them. */
 import {
   ActivityFailure,
   ApplicationFailure,
@@ -31,19 +32,20 @@ import {
 } from '../core/recipe/sweep.ts';
 import { FAILURES } from '../core/runs/failures.ts';
 import { INPUT_FORMAT } from '../core/temporal/workflow-input.ts';
-import { plain } from './details.ts';
+import { escapeMarkdown } from './details.ts';
 import { memoForSharing, stageShared } from './sweep-signal.ts';
 
-/** The whole message is in the run's own history and report. */
+/** Characters kept of a failed run's error. The whole message is in that run's history and report. */
 const ERROR_KEPT = 300;
 const FAILURES_SHOWN = 10;
+const MAX_SUMMARY_CHARACTERS = 120;
 
 /** It is JSON, so that a long sweep can continue as new with it. */
 interface SweepState {
   outline?: SweepOutline;
-  /** Places in the outline. */
+  /** The runs not yet started, as indices into `outline.runs`. */
   waiting: number[];
-  /** The numbers of the shared stages that are in the cache. */
+  /** The shared stages that have finished and are in the stage cache, by their numbers in `SweepRun.shares`. */
   cached: number[];
   failures: SweepFailure[];
   report?: string;
@@ -83,21 +85,24 @@ function showDetails({ runs, completed, running, failures }: SweepStatus, ending
     ...running.map(({ id, label }) => `Running: ${label} (${id})`),
     ...failures.slice(0, FAILURES_SHOWN).map(({ id, error }) => `Failed: ${id}: ${error}`),
   ];
-  const headline = `**${completed} of ${runs} runs completed.** ${plain(ending)}`;
-  setCurrentDetails([headline, '', ...lines.map((line) => `- ${plain(line)}`)].join('\n'));
+  const headline = `**${completed} of ${runs} runs completed.** ${escapeMarkdown(ending)}`;
+  setCurrentDetails([headline, '', ...lines.map((line) => `- ${escapeMarkdown(line)}`)].join('\n'));
 }
 
-/** The first waiting run that needs no shared stage which a running one has yet to finish. */
+/**
+ * The first waiting run that shares no stage which a running one is still computing. Such a run waits, to take that
+ * stage from the cache.
+ */
 function nextRun({ outline, waiting, cached }: SweepState, running: Running): number | undefined {
   const underWay = new Set([...running.values()].flatMap(({ shares }) => Object.values(shares)));
   for (const stage of cached) underWay.delete(stage);
-  return waiting.find((place) => !Object.values(outline!.runs[place]!.shares).some((stage) => underWay.has(stage)));
+  return waiting.find((index) => !Object.values(outline!.runs[index]!.shares).some((stage) => underWay.has(stage)));
 }
 
 const labelOf = ({ grid }: SweepSpec, { setting, seed }: SweepRun): string =>
   `${describeSetting(settingsOf(grid)[setting]!)}, seed ${seed}`;
 
-/** Never throws: a run that fails takes nothing from the others. */
+/** Never throws, so that one failed run does not stop the others. */
 async function runChild(spec: SweepSpec, state: SweepState, run: SweepRun): Promise<void> {
   const { id, setting, seed, shares } = run;
   try {
@@ -108,7 +113,7 @@ async function runChild(spec: SweepSpec, state: SweepState, run: SweepRun): Prom
       ],
       memo: memoForSharing(Object.keys(shares).filter((stage) => !state.cached.includes(shares[stage]!))),
       parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
-      staticSummary: plain(labelOf(spec, run)).slice(0, 120),
+      staticSummary: escapeMarkdown(labelOf(spec, run)).slice(0, MAX_SUMMARY_CHARACTERS),
     });
   } catch (error) {
     const reason = error instanceof ChildWorkflowFailure ? (error.cause ?? error) : error;
@@ -126,9 +131,9 @@ async function runChildren(spec: SweepSpec, state: SweepState, running: Running)
       // The last run's end and the cancellation may come together, and then the condition does not throw.
       if (CancellationScope.current().consideredCancelled) break;
       if (started > 0 && workflowInfo().continueAsNewSuggested) break;
-      const place = nextRun(state, running)!;
-      const run = state.outline!.runs[place]!;
-      state.waiting = state.waiting.filter((other) => other !== place);
+      const index = nextRun(state, running)!;
+      const run = state.outline!.runs[index]!;
+      state.waiting = state.waiting.filter((other) => other !== index);
       running.set(run.id, { ...run, label: labelOf(spec, run) });
       void runChild(spec, state, run).then(() => running.delete(run.id) && show());
       show();
@@ -147,11 +152,11 @@ async function report({ grid, metric }: SweepSpec, state: SweepState, running: R
   return result;
 }
 
-async function conduct(spec: SweepSpec, state: SweepState, running: Running): Promise<SweepResult> {
+async function runSweep(spec: SweepSpec, state: SweepState, running: Running): Promise<SweepResult> {
   const scope = CancellationScope.current();
   if (!state.outline) {
     state.outline = await activities.planSweep({ sweep: workflowInfo().workflowId, spec });
-    state.waiting = state.outline.runs.flatMap(({ completed }, place) => (completed ? [] : place));
+    state.waiting = state.outline.runs.flatMap(({ completed }, index) => (completed ? [] : index));
   }
   await runChildren(spec, state, running).catch((error) => scope.consideredCancelled || Promise.reject(error));
   if (state.waiting.length > 0 && !scope.consideredCancelled) await continueAsNew({ ...spec, carried: state });
@@ -171,7 +176,7 @@ export async function sweep(given: unknown): Promise<SweepResult> {
     if (shared !== undefined) state.cached.push(shared);
   });
   // The cause has the message that names the fix, and the type that decides the exit code.
-  return conduct(spec, state, running).catch((error) =>
+  return runSweep(spec, state, running).catch((error) =>
     Promise.reject(error instanceof ActivityFailure ? (error.cause ?? error) : error),
   );
 }

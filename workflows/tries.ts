@@ -1,6 +1,6 @@
 /**
- * Temporal's own retries count a preemption like an error, so each attempt is an activity of its own, tried once, and
- * this decides what its failure means.
+ * The retry policy for stages and shards. Temporal's built-in policy would count a preemption as an error, so each
+ * attempt is a separate activity with no retries, and this file decides what its failure means.
  */
 import {
   ActivityFailure,
@@ -20,7 +20,7 @@ export type Limits = Pick<Durability, 'maxErrors' | 'outageSeconds'>;
 /** How the attempts at a stage, or at one of its shards, have gone. */
 export interface Tries {
   stage: string;
-  /** Why the last one ended. */
+  /** Why the last attempt ended. */
   cause: Cause;
   errors: number;
   outageSeconds: number;
@@ -38,6 +38,7 @@ const CAUSES: Record<string, Cause> = {
 /** How the SDK reports an attempt that the UI's Pause or Reset button has stopped. */
 const BUTTON_FAILURES = ['ActivityPause', 'ActivityReset'];
 const LONGEST_OUTAGE_PAUSE_SECONDS = 60;
+const MAX_BACKOFF_DOUBLINGS = 6;
 
 export function fatal(message: string, cause: ApplicationFailure): ApplicationFailure {
   return ApplicationFailure.create({
@@ -52,8 +53,8 @@ export function fatal(message: string, cause: ApplicationFailure): ApplicationFa
 export const reasonOf = (error: unknown): unknown =>
   error instanceof ActivityFailure || error instanceof ChildWorkflowFailure ? reasonOf(error.cause) : error;
 
-/** Notes why an attempt ended, and returns the seconds to wait before the next. Throws if there is to be none. */
-export function account(tries: Tries, error: unknown, limits: Limits): number {
+/** Records why an attempt ended, and returns the seconds to wait before the next. Throws if the failure is final. */
+export function recordFailure(tries: Tries, error: unknown, limits: Limits): number {
   const reason = reasonOf(error);
   if (reason instanceof CancelledFailure || reason instanceof TimeoutFailure) {
     tries.cause = reason instanceof CancelledFailure ? 'planned' : 'lost';
@@ -61,7 +62,7 @@ export function account(tries: Tries, error: unknown, limits: Limits): number {
     return 0;
   }
   if (!(reason instanceof ApplicationFailure)) throw error;
-  // Shards have had their own tries.
+  // The shards workflow has already retried.
   if (error instanceof ChildWorkflowFailure) throw reason;
   if (FINAL_FAILURES.includes(reason.type ?? '')) throw fatal(reason.message, reason);
   const byButton = BUTTON_FAILURES.includes(reason.type ?? '') && patched('buttons-are-planned');
@@ -80,7 +81,7 @@ export function account(tries: Tries, error: unknown, limits: Limits): number {
   }
   tries.outageSeconds = 0;
   if (tries.cause !== 'error') return 0;
-  if (++tries.errors < limits.maxErrors) return 2 ** Math.min(tries.errors - 1, 6);
+  if (++tries.errors < limits.maxErrors) return 2 ** Math.min(tries.errors - 1, MAX_BACKOFF_DOUBLINGS);
   const times = tries.errors === 1 ? '' : ` ${tries.errors} times`;
   throw fatal(`The stage ${tries.stage} failed${times}: ${reason.message}`, reason);
 }

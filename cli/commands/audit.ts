@@ -67,12 +67,14 @@ async function audit(paths: string[], flags: Flags): Promise<void> {
 export function register(program: Command): void {
   program
     .command('verifier-audit')
-    .description("try a verifier on a data set's own answers, on rewrites, on near misses and on tricks for a judge")
+    .description(
+      "try a verifier on a data set's own answers, on equivalent forms, on near misses and on prompt injections",
+    )
     .argument('<file...>', 'files, folders, globs, s3:// or hf://datasets/ URLs')
     .requiredOption('--verifier <name>', 'math, python or any other that `temper methods` lists')
     .addOption(repeatable('--option <key=value>', "one of the verifier's options, as in tolerance=0.01"))
     .addOption(setOption())
-    .option('--limit <count>', 'try only the first so many tasks')
+    .option('--limit <count>', 'try only this many tasks, from the start')
     .addOption(pluginOption())
     .addOption(endpointsOption())
     .addOption(storeOption().hideHelp())

@@ -1,3 +1,4 @@
+/** `temper methods` and `temper schema`: everything that a recipe can name. */
 import type { Command } from 'commander';
 import { jsonOption, pluginOption } from '../options.ts';
 import { table } from '../table.ts';
@@ -6,7 +7,7 @@ interface Entry {
   name: string;
   hooks: string[];
   summary: string;
-  /** Of a training method. */
+  /** For a training method: the kinds of stage that it suits. */
   stages?: string[];
   needs?: string[];
 }

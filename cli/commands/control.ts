@@ -1,3 +1,4 @@
+/** The commands that steer a running run: pause, resume, cancel, approve, reject and the rest. */
 import type { Command } from 'commander';
 import type { Run } from '../../client/run.ts';
 import { jsonOption, nonNegative, storeOption, type TemporalFlags, withTemporalOptions } from '../options.ts';
@@ -20,9 +21,9 @@ async function send(id: string, flags: Flags, control: (run: Run) => Promise<str
     import('../../client/temper.ts'),
     import('../../core/errors.ts'),
   ]);
-  const own = flags.address === undefined ? await privateServerOf(id, flags.store) : undefined;
-  const temper = await connect({ ...flags, ...own }).catch((error) => {
-    throw own
+  const privateServer = flags.address === undefined ? await privateServerOf(id, flags.store) : undefined;
+  const temper = await connect({ ...flags, ...privateServer }).catch((error) => {
+    throw privateServer
       ? new InputError(
           `The run ${id} is not running: its local server has stopped. Continue it with: temper retry ${id}`,
         )
@@ -37,14 +38,16 @@ export function register(program: Command): void {
     withTemporalOptions(program.command(name).description(description).argument('<id>'))
       .addOption(storeOption())
       .addOption(jsonOption());
-  const plain = {
+  const withoutArguments = {
     pause: 'stop a run where it is, and free its worker',
     resume: 'go on after a pause',
     cancel: 'end a run; retry can continue it',
     approve: 'let a waiting promotion move its alias',
   } as const;
-  for (const [name, description] of Object.entries(plain)) {
-    command(name, description).action((id, flags) => send(id, flags, (run) => run[name as keyof typeof plain]()));
+  for (const [name, description] of Object.entries(withoutArguments)) {
+    command(name, description).action((id, flags) =>
+      send(id, flags, (run) => run[name as keyof typeof withoutArguments]()),
+    );
   }
   command('reject', 'refuse a waiting promotion')
     .option('--reason <text>')

@@ -36,8 +36,8 @@ export async function specOf(path: string[], { set, limit }: Pick<Flags, 'set' |
 
 export const setOption = (): Option => repeatable('--set <key=value>', "a dataset's key, such as columns.prompt=body");
 
-/** A wrong column makes every row bad for the same reason, which need not fill the screen. */
-const maxRepeats = 20;
+/** The most bad rows in a row that are listed with one reason. A wrong column name would otherwise list every row. */
+const MAX_REPEATS = 20;
 
 export async function pinFiles(spec: DatasetSpec): Promise<PinnedDataset> {
   const [{ pinDataset }, { Access }] = await Promise.all([
@@ -54,8 +54,8 @@ export async function* readFiles(dataset: PinnedDataset): AsyncIterable<Task> {
   const onBadRow = ({ place, reason }: { place: string; reason: string }): void => {
     repeats = reason === lastReason ? repeats + 1 : 0;
     lastReason = reason;
-    if (repeats < maxRepeats) console.error(`${place}: ${reason}`);
-    else if (repeats === maxRepeats) console.error(`${place}: the same. More rows like these are not listed.`);
+    if (repeats < MAX_REPEATS) console.error(`${place}: ${reason}`);
+    else if (repeats === MAX_REPEATS) console.error(`${place}: the same. More rows like these are not listed.`);
   };
   for await (const task of readTasks(dataset, { plugins: [], onBadRow })) {
     repeats = 0;
@@ -75,7 +75,7 @@ async function read(paths: string[], flags: Flags): Promise<void> {
   let warned = false;
   for await (const task of readFiles(dataset)) {
     if (flags.full) verifier ??= await defaultVerifier(whole);
-    // A row that ends in a tool call has no answer, nor has one whose reply is marked as bad or masked.
+    // No answer is expected of a row that ends in a tool call, or whose reply is marked as bad or masked.
     const lacksAnswer = task.answer === '' && !task.traceHasCalls && !hasUnusedReply(task.row, dataset.spec);
     if (!warned && lacksAnswer && impliedVerifier(task, dataset.spec) === 'exact') {
       console.error(
@@ -97,7 +97,7 @@ export function register(program: Command): void {
     .description('print the tasks of a data set as a run would see them, one JSON line each')
     .argument('<file...>', 'files, folders, globs, s3:// or hf://datasets/ URLs')
     .addOption(setOption())
-    .option('--limit <count>', 'stop after so many tasks')
+    .option('--limit <count>', 'stop after this many tasks')
     .option('--full', "also print each task's traces and row, and the verifier that a run would use")
     .addOption(jsonOption().hideHelp())
     .action(read);

@@ -15,7 +15,7 @@ function stepRange(text: string): [number, number] {
 }
 
 /** A model can write escape sequences, which a terminal would obey. */
-const harmless = (text: string): string =>
+const escapeControls = (text: string): string =>
   text.replace(/(?![\n\t])\p{Cc}/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, '0')}`);
 
 const indented = (text: string, margin: string): string => text.replace(/^/gm, margin);
@@ -66,7 +66,9 @@ async function showRollouts(id: string, { json, step, ...flags }: Flags): Promis
     const above = heading(rollout);
     if (json) await print(`${shown === 0 ? '[' : ','}\n${JSON.stringify(rollout)}`);
     else
-      await print(harmless(`${above === lastHeading ? '' : `${shown ? '\n' : ''}${above}\n`}${describe(rollout)}\n`));
+      await print(
+        escapeControls(`${above === lastHeading ? '' : `${shown ? '\n' : ''}${above}\n`}${describe(rollout)}\n`),
+      );
     [shown, lastHeading] = [shown + 1, above];
   }
   if (json) console.log(shown === 0 ? '[]' : '\n]');
@@ -86,7 +88,7 @@ export function register(program: Command): void {
     .option('--task <id>', 'only this task, at every step or under every model')
     .option(
       '--limit <n>',
-      `at most so many answers; 0 for all (default: ${SHOWN_BY_DEFAULT}, or all with --json)`,
+      `at most this many answers; 0 for all (default: ${SHOWN_BY_DEFAULT}, or all with --json)`,
       wholeNumber,
     )
     .addOption(storeOption())

@@ -48,7 +48,8 @@ async function verify(file: string, flags: Flags): Promise<void> {
       if (!process.stdout.write(lines.join(''))) await once(process.stdout, 'drain');
     }
   });
-  // A file with no good row never reaches the verifier. Plug-ins stay out of this process, since they may print.
+  // If no row was graded, the verifier's name and options were never checked, so check them now. Skip this with
+  // plug-ins, which are not loaded in this process since they may print to stdout.
   if (counts.correct + counts.wrong === 0 && flags.plugin.length === 0) {
     await (await import('../../verifiers/registry.ts')).checkVerifier(spec, []);
   }

@@ -32,14 +32,15 @@ function withServiceOptions(command: Command, logLevel: string): Command {
 }
 
 /** The metrics exporter takes no host names. */
-async function numeric(host: string, port: number): Promise<string> {
+async function resolvedAddress(host: string, port: number): Promise<string> {
   const { address, family } = await (await import('node:dns/promises')).lookup(host);
   return `${family === 6 ? `[${address}]` : address}:${port}`;
 }
 
 async function settingsOf(flags: Flags) {
   const { workerSettingsOf } = await import('../assignments.ts');
-  const metricsAddress = flags.metricsPort === undefined ? undefined : await numeric(flags.bind, flags.metricsPort);
+  const metricsAddress =
+    flags.metricsPort === undefined ? undefined : await resolvedAddress(flags.bind, flags.metricsPort);
   return { ...workerSettingsOf(flags), taskQueue: flags.taskQueue, logLevel: flags.logLevel, metricsAddress };
 }
 

@@ -18,10 +18,10 @@ export interface ScoreJob {
 export interface LogprobShift {
   sequences: number;
   tokens: number;
-  /** From the stored weights to the exported ones. */
+  /** `mean` and `max` compare the stored weights with the exported ones. */
   mean: number;
   max: number;
-  /** The mean from the last training stage's start to the stored weights, for scale. */
+  /** For comparison: the mean shift that the last training stage caused. */
   training: number;
 }
 
@@ -41,7 +41,10 @@ export function sampleSequences(groups: readonly Group[]): Sequence[] {
   return sequences;
 }
 
-/** Scores in a child process, since TensorFlow needs an environment of its own, and on the CPU, to spare a busy GPU. */
+/**
+ * Scores in a child process, since the engine needs environment variables set at start, and on the CPU, since the GPU
+ * may be busy.
+ */
 export async function measureShift(
   models: Record<'start' | 'stored' | 'exported', string>,
   { engine, sequences }: Omit<ScoreJob, 'folders'>,

@@ -1,4 +1,4 @@
-/** What `export` does. It needs only the store. */
+/** Implements `temper export`. It needs only the store, and no Temporal server. */
 import { symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError, messageOf } from '../../core/errors.ts';
@@ -43,12 +43,12 @@ interface Export {
 
 type Shift = { logprobs: LogprobShift & { stage: string } } | { logprobs: null; unmeasured: string };
 
-/** The base's type, tried for an export with no --dtype. */
+/** Without --dtype, the export first tries the base model's type. This is the effect that the cast had. */
 type Trial = Shift & { dtype: Dtype };
 
 const NOT_ROUNDED: Shift = { logprobs: null, unmeasured: 'no weight was rounded' };
-/** Above this share of what training changed, the rounding is no longer a detail. */
-const ERASING_SHARE = 0.25;
+/** Warn if the cast moves the logprobs by more than this share of what training moved them. */
+const WARNING_SHARE = 0.25;
 const ADAPTER_FILES = [ADAPTER_FILE, ADAPTER_CONFIG_FILE];
 
 const filesWhere = (files: ModelFiles, keep: (name: string) => boolean): ModelFiles =>
@@ -63,7 +63,10 @@ async function adapterFolder({ links, model }: Export, { adapters }: AdapterStac
   return folder;
 }
 
-/** An exported adapter is scored as its user will load it: on the weights that it is said to belong on. */
+/**
+ * The folder to score. An exported adapter is scored as a user would load it: on top of the base model that its config
+ * names.
+ */
 async function exportedFolder({ links, stack }: Export, out: string): Promise<string> {
   if (!stack) return out;
   const folder = await links.folder(filesWhere(stack.adapters[0]!.files, (name) => !ADAPTER_FILES.includes(name)));
@@ -90,12 +93,12 @@ async function logprobShift(job: Export, out: string): Promise<Shift> {
     stored: await links.folder(model.files),
     exported: await exportedFolder(job, out),
   };
-  // Without the stage's precision, which would round the weights itself.
+  // Leave out the stage's `precision`, since bf16 would itself round the weights.
   const engine = { kind, threads };
   return { logprobs: { ...(await measureShift(models, { engine, sequences }, job.scratch)), stage: address.stage } };
 }
 
-/** A check that cannot be made is reported, and fails nothing. */
+/** If the check cannot run, the result says why and the export still succeeds. */
 async function checkCast(job: Export, out: string, wanted: boolean): Promise<Shift> {
   if (!wanted) return { logprobs: null, unmeasured: '--no-check was given' };
   return logprobShift(job, out).catch((error) => ({ logprobs: null, unmeasured: messageOf(error) }));
@@ -103,7 +106,7 @@ async function checkCast(job: Export, out: string, wanted: boolean): Promise<Shi
 
 function warningsOf({ stack }: Export, { dtype }: Exported, { logprobs }: Shift): string[] {
   const warnings = [];
-  if (logprobs && logprobs.mean > ERASING_SHARE * logprobs.training) {
+  if (logprobs && logprobs.mean > WARNING_SHARE * logprobs.training) {
     warnings.push(
       `Casting to ${dtype} moved the logprobs by ${figure(logprobs.mean)}, and all of ${logprobs.stage} moved them by ` +
         `${figure(logprobs.training)}: the rounding erases or drowns much of that training. Export with --dtype fp32.`,

@@ -1,4 +1,4 @@
-/** Models that a worker offers by name, as teachers and judges. */
+/** Endpoints are models that a worker offers by name, as teachers and judges: remote servers or local models. */
 import { z } from 'zod';
 import type { Message } from '../text/task.ts';
 
@@ -6,7 +6,7 @@ export const endpointName = z
   .string()
   .regex(/^[A-Za-z0-9][\w-]{0,63}$/, "give the name of one of the worker's endpoints, not an address");
 
-/** The option of whatever asks a judge. */
+/** The `judge` option of a verifier, method or strategy that asks a judge. */
 export const judgeOption = endpointName.default('judge').describe("The worker's endpoint that judges");
 
 export const endpointTeacher = z.strictObject({ endpoint: endpointName });
@@ -22,7 +22,7 @@ export const questionSchema = z.strictObject({
   topLogprobs: z.int().min(1).max(20).optional(),
 });
 
-/** Equal questions get one reply in a run, which is paid for once. */
+/** A request to an endpoint. Within a run, equal requests are sent once and share the reply. */
 export interface Question {
   messages: Message[];
   maxTokens: number;
@@ -30,24 +30,27 @@ export interface Question {
   temperature?: number;
   /** Tells repeats of a question apart. */
   seed?: number;
-  /** Asks for so many of the likeliest first tokens, at most 20. */
+  /** Asks for the logprobs of this many likeliest first tokens, at most 20. */
   topLogprobs?: number;
 }
 
 export interface Reply {
-  /** Reasoning that the server sent apart stands first, in a thinking block. */
+  /** If the server returned reasoning in a separate field, it comes first here, in a thinking block. */
   text: string;
   /** It reached `maxTokens`. */
   cutOff: boolean;
-  /** Of the question and the reply together. */
+  /** Tokens of the question and the reply together. */
   tokens: number;
-  /** What might have stood in place of the first token that is not blank. */
+  /** The likeliest candidates for the reply's first token that is not whitespace. */
   top?: { token: string; logprob: number }[];
   /** Why the model would not take this question, as when it is too long. The text is then empty. */
   refused?: string;
 }
 
-/** It waits its turn and retries by itself, so ask many at once. It throws only what should end the attempt. */
+/**
+ * Sends a question. It limits concurrency and retries by itself, so callers can ask many at once. Any error that it
+ * throws should end the attempt.
+ */
 export type Ask = (endpoint: string, question: Question) => Promise<Reply>;
 
 export const refusal = (refused: string): Reply => ({ text: '', cutOff: false, tokens: 0, refused });

@@ -15,16 +15,16 @@ export interface Engine {
 
 export interface Sampler {
   /**
-   * How many answers of these models are decoded at once by continuous batching. Then overlapping calls share the
-   * slots, and an answer's bits depend on no other answer, so each may be a call of its own. Undefined if a call is one
-   * fixed batch, whose shape affects the rounding of all its answers.
+   * How many answers of these models are decoded at once by continuous batching. If it is defined, overlapping calls
+   * share the slots and no answer's result depends on the others, so each answer may be a separate call. Undefined if a
+   * call is one fixed batch, whose shape affects the floating-point rounding of all its answers.
    */
   slotsFor(models: SampleCall['models']): number | undefined;
   /** For each request, `count` completions. */
   sample(call: SampleCall, signal?: AbortSignal): Promise<Completion[][]>;
 }
 
-/** Calls that overlap run one after the other. */
+/** Forward passes, gradients and optimizer steps. Calls that overlap run one after the other. */
 export interface Learner {
   score(call: ScoreCall, signal?: AbortSignal): Promise<Scores[]>;
   /** Adds the gradient of -sum(weight x logprob) to what `step` will apply. */
@@ -74,7 +74,7 @@ export interface SampleRequest {
   stopTokens: number[];
   /** Token t of completion i is drawn by inverse CDF from `uniformAt(answerSeed(request, i), t)`. */
   seed: number;
-  /** The number of its first completion (default 0), for a request that is part of a larger one. */
+  /** The index of its first completion (default 0), for a request that is part of a larger one. */
   first?: number;
 }
 
@@ -83,7 +83,7 @@ export const answerSeed = ({ seed, first = 0 }: SampleRequest, index: number): n
 export interface Completion {
   /** The new tokens, with the stop token if there was one. */
   tokens: number[];
-  /** After temperature and before top-p and top-k, so that they equal what `score` gives. */
+  /** [new tokens]. Taken after temperature and before top-p and top-k, so that they equal what `score` gives. */
   logprobs: number[];
   entropies: number[];
   stop: 'stop' | 'length';
@@ -96,11 +96,14 @@ export interface Sequence {
   targets: number[];
   /** One number, or one per target (default 1). */
   temperature?: number | number[];
-  /** Neighbours in a micro-batch that agree on this many leading tokens may have them computed once. */
+  /**
+   * Adjacent sequences in a micro-batch that agree on this many leading tokens may share the computation of that
+   * prefix.
+   */
   sharedPrefix?: number;
 }
 
-/** One entry per target. */
+/** `logprobs` and `entropies` are [targets]. `top` is [targets], each with [topK] tokens and logprobs. */
 export interface Scores {
   logprobs: number[];
   entropies: number[];
@@ -138,7 +141,7 @@ export interface AdamSettings {
   maxGradNorm: number;
 }
 
-/** All that decides an engine's rounding. Runs under equal fingerprints give equal bytes. */
+/** Everything that affects an engine's floating-point rounding. Runs with equal fingerprints give identical bytes. */
 export type Fingerprint = Record<string, string | number>;
 
 export type Device = 'cpu' | 'gpu' | 'auto';

@@ -9,7 +9,7 @@ export interface Problem {
   prompt: string;
   /** One valid answer. */
   answer: string;
-  /** The solver's worked response, ending in the answer; or all the turns of its episode. */
+  /** A worked solution that ends in the answer, or all the turns of a solved episode. */
   trace?: string | Turn[];
   /** What the checker needs. These become columns of the task's row. */
   data?: Record<string, unknown>;
@@ -21,14 +21,14 @@ export interface ReplyInput<Options> {
   answer: string;
   row: Record<string, unknown>;
   options: Options;
-  /** The verdict of the dataset's verifier on a response, to this task or to one with another row. */
+  /** Grades a response with the dataset's verifier. `row` replaces this task's row. */
   verify(response: string, row?: Record<string, unknown>): Promise<Verdict>;
 }
 
 export interface Reply {
-  /** Said to the policy as the user. A turn that gets neither this nor a call's result is the last. */
+  /** Shown to the policy as a user turn. The episode ends at a turn that gets neither this nor a tool result. */
   observation?: string;
-  /** For this turn's tokens alone. */
+  /** A reward that is credited to this turn's tokens only. */
   reward?: number;
   /** Ends the episode, even after a call. */
   done?: boolean;
@@ -40,15 +40,15 @@ export interface Environment<Options = Record<string, unknown>> {
   summary: string;
   source?: Source;
   options?: z.ZodType<Options>;
-  /** Draws from `random` alone. Difficulty starts at 0. */
+  /** Must take all its randomness from `random`. Difficulty starts at 0. */
   generate(input: { random: Random; difficulty: number; options: Options }): Problem;
   /** Accepts any valid answer. Without it, the `exact` verifier compares with `answer`. */
   check?: VerifierFunction;
   /** In place of `check`: the verifier that its datasets get by default. */
   verifier?: VerifierSpec;
-  /** Tools by name, or of its own. With these or `reply`, its problems are played as episodes. */
+  /** Names of registered tools, or tool objects. With these or `reply`, its problems are multi-turn episodes. */
   tools?: (string | Tool)[];
-  /** Answers each of the policy's turns. It keeps no state. To throw is an error verdict. */
+  /** Answers each of the policy's turns. It must keep no state. If it throws, the episode gets an error verdict. */
   reply?(input: ReplyInput<Options>): Reply | Promise<Reply>;
   /** The text that the verifier grades (default: the policy's last turn). */
   graded?(turns: Turn[]): string;

@@ -1,4 +1,4 @@
-/** Putting a question to a judge, and reading its reply. */
+/** Builds prompts for an LLM judge, and parses its replies. */
 
 import { seedOf } from '../random.ts';
 import type { Message } from '../text/task.ts';
@@ -7,7 +7,10 @@ import { writeTranscript } from '../text/transcript.ts';
 import type { Question, Reply } from './endpoint.ts';
 
 const SHOWN_CHARACTERS = 80;
-/** Servers read these as control tokens wherever they stand, so a response could open a turn of its own with one. */
+/**
+ * Servers treat these as control tokens anywhere in a prompt, so a graded response could use one to inject a turn.
+ * `quoted` breaks them with a space.
+ */
 const CONTROL_TOKEN = /<(?=[|｜]|\/?s>|\/?(?:start|end)_of_turn>|<\/?SYS>>)|\[(?=\/?(?:INST|SYSTEM_PROMPT)\])/g;
 
 const SYSTEM =
@@ -28,7 +31,9 @@ export class UnreadableReply extends Error {
   }
 }
 
-/** The tag comes from a hash of the text, so the text cannot close its own block. */
+/**
+ * Wraps text in a tagged block. The tag includes a hash of the text, so the text cannot contain its own closing tag.
+ */
 function quoted(label: string, text: string): string {
   const tag = `${label}-${seedOf(text).toString(36).slice(-6)}`;
   return `<${tag}>\n${text.replace(CONTROL_TOKEN, '$& ')}\n</${tag}>`;
@@ -56,35 +61,36 @@ export const promptText = (prompt: readonly Message[]): string =>
 export const endWith = (choices: readonly string[]): string =>
   `End your reply with a line that says only ${choices.map((choice) => `"Verdict: ${choice}"`).join(' or ')}.`;
 
-/** What a whole reply says after its thinking. Throws UnreadableReply if it is cut off or refused. */
+/** The reply without its thinking block. Throws UnreadableReply if it was truncated or refused. */
 export function replyText(reply: Reply): string {
   if (reply.cutOff || reply.refused !== undefined) throw new UnreadableReply(reply);
   return splitThinking(reply.text).reply.trim();
 }
 
-/** Whether what follows this start of a line is in a block quote, or in quotation marks that are still open. */
+/** Given the start of a line, whether the rest is inside a block quote or open quotation marks. */
 const isQuoting = (start: string): boolean => start.startsWith('>') || start.split(/["“”]/).length % 2 === 0;
 
 /**
- * Only the end of the reply counts, since on its way the judge may quote a verdict that the response planted. And only
- * the label that was asked for: after another, as in "Answer: yes", stands the judge's or the response's own answer.
+ * Reads the verdict from the reply's last line only, since earlier lines may quote a fake verdict that the graded
+ * response contains. It accepts only the label that was asked for: "Answer: yes" is an answer to the problem, and not a
+ * verdict.
  */
 export function readVerdict(reply: Reply, label: 'verdict' | 'score' | 'answer' = 'verdict'): string {
   const line = replyText(reply).split('\n').at(-1)!.replace(/[*`#]/g, '').trim();
-  const [, before = '', said] =
+  const [, before = '', verdict] =
     new RegExp(String.raw`^(?:(.*[.!] )?(?:final )?${label}: ?)?([\w-]+(?:\.\d+)?)[.!]?$`, 'i').exec(line) ?? [];
-  if (said === undefined || isQuoting(before)) throw new UnreadableReply(reply);
-  return said;
+  if (verdict === undefined || isQuoting(before)) throw new UnreadableReply(reply);
+  return verdict;
 }
 
 export function readChoice<Choice extends string>(reply: Reply, choices: readonly Choice[]): Choice {
-  const said = readVerdict(reply).toLowerCase();
-  const choice = choices.find((own) => own.toLowerCase() === said);
+  const verdict = readVerdict(reply).toLowerCase();
+  const choice = choices.find((candidate) => candidate.toLowerCase() === verdict);
   if (choice === undefined) throw new UnreadableReply(reply);
   return choice;
 }
 
-/** The error in place of a value, for callers that go on without that reply. */
+/** Returns an UnreadableReply instead of throwing it, for callers that can go on without that reply. */
 export function orUnreadable<T>(read: () => T): T | UnreadableReply {
   try {
     return read();

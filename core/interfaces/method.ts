@@ -1,3 +1,7 @@
+/**
+ * A method is a set of hooks into the training loop. Each hook wraps the next, as middleware does: it gets an input, a
+ * context and `next`. The loop first collects a step's rollouts, then journals them, then learns from them.
+ */
 import type { z } from 'zod';
 import type { Coordinate, Random } from '../random.ts';
 import type { MethodUse } from '../recipe/stage-spec.ts';
@@ -13,9 +17,9 @@ import type { Verdict } from './verifier.ts';
 /** `reference` is the model that the stage began with. `teacher` and `teacherBase` are those that the stage names. */
 export type ModelRole = 'policy' | 'reference' | 'teacher' | 'teacherBase';
 
-/** One entry per position of a trajectory. */
+/** One entry for each trained position of a trajectory. */
 export interface TokenScores extends Scores {
-  /** The logprobs of its `alternatives`, if it has any. */
+  /** [positions][alternatives]: the logprobs of the trajectory's `alternatives`, if it has any. */
   alternatives?: number[][];
 }
 
@@ -26,7 +30,7 @@ export interface StepContext {
   /** Draws that depend only on the seed, the stage, the step and these coordinates. */
   random(...coordinates: Coordinate[]): Random;
   chat(task: Task): ChatFormat;
-  /** At each trajectory's own temperature, under the current weights or another model. */
+  /** Logprobs at each trajectory's sampling temperature, under the current weights or another model. */
   score(trajectories: Trajectory[], options?: { model?: ModelRole; topK?: number }): Promise<TokenScores[]>;
   /** Adds a number to the step's metrics. */
   measure(name: string, value: number): void;
@@ -35,15 +39,21 @@ export interface StepContext {
 /** A generated environment among the stage's data. */
 export interface TaskSource {
   name: string;
-  /** A training problem that depends only on its arguments. Undefined if it is held back, too long, or of no level. */
+  /**
+   * A training problem that depends only on the arguments. Undefined if it is held out or too long, or the environment
+   * has no such difficulty.
+   */
   generate(difficulty: number, index: number): Task | undefined;
 }
 
-/** Collecting may sample and verify, but only reads method state. What it returns is journalled. */
+/**
+ * The context of the hooks that collect rollouts. They may sample and verify, but must not change method state: their
+ * result is journalled, and they are not run again on replay.
+ */
 export interface CollectContext extends StepContext {
   readonly tasks: readonly Task[];
   readonly environments: readonly TaskSource[];
-  /** How often the step has selected tasks before. In a selector, `random` depends on it. */
+  /** How many times this step has already selected tasks. In a selector, `random` depends on it. */
   readonly round: number;
   /** Tasks from position `start` of an endless sequence of shuffled epochs. */
   draw(start: number, count: number): Task[];
@@ -59,9 +69,10 @@ export interface CollectContext extends StepContext {
   judge: Ask;
 }
 
+/** A small evaluation during training. */
 export interface Probe {
   split: 'train' | 'validation';
-  /** At most so many problems, the same ones with the same draws at every step. */
+  /** The most problems to use. Every step probes the same ones, with the same random draws. */
   limit: number;
   samples: number;
   temperature?: number;
@@ -86,9 +97,9 @@ export interface LossInput extends TokenScores {
 export interface LossValue {
   /** Summed over the trajectory's positions. */
   value: number;
-  /** -dValue/dlogprob at each position. */
+  /** [positions]: -dValue/dlogprob. */
   weights: number[];
-  /** The same for each of the trajectory's alternatives (default: zero). */
+  /** [positions][alternatives]: the same derivative for each of the trajectory's alternatives (default: zero). */
   alternativeWeights?: number[][];
 }
 
@@ -105,13 +116,19 @@ export interface Term {
 /** One optimizer step. */
 export type Update = Term[];
 
-/** The changes to the weights come first, in this order. An earlier step that it names must be in `keeps`. */
+/**
+ * What a control hook asks the loop to do. Changes to the weights are applied first, in the order below. Any earlier
+ * step that it names must be listed by the method's `keeps`.
+ */
 export interface Decision {
   /** Goes back to that step's weights, with a fresh optimizer. The step number goes on, and so draws new samples. */
   restore?: number;
   /** Moves the trained weights to `from + factor x (now - from)`, with a fresh optimizer. */
   jump?: { from: number; factor: number };
-  /** The step whose weights the stage will leave, in place of its last. They are kept while this stands. */
+  /**
+   * The step whose weights become the stage's output, instead of the last step's. They stay in the store until another
+   * step is named.
+   */
   best?: number;
   /** Ends the stage after this step, for this reason. At step 0 the stage is skipped, and passes its model on. */
   stop?: string;
@@ -128,10 +145,13 @@ interface Signatures {
   selector: [count: number, CollectContext, Promise<Assignment[]>];
   rollout: [Assignment[], CollectContext, Promise<Group[]>];
   reward: [Group[], CollectContext, Promise<Group[]>];
-  /** Sees discarded groups too. The later hooks do not. */
+  /** Updates method state from the step's groups. It sees discarded groups too, which the later hooks do not. */
   observe: [Group[], StepContext, Promise<void>];
   advantage: [Group[], StepContext, Promise<Group[]>];
-  /** With several updates, the later ones' trajectories are given an `old` column if they lack one. */
+  /**
+   * Splits the groups into optimizer updates. If there are several, trajectories in the later ones get a column of
+   * `old` logprobs if they lack one.
+   */
   batcher: [Group[], StepContext, Promise<Update[]>];
   /** Gives a term its denominator, and perhaps its trajectories a weight. */
   aggregate: [Term, StepContext, Promise<Term>];
@@ -157,13 +177,16 @@ export type MethodHooks<Options, State> = {
   ) => Signatures[Name][2];
 };
 
-/** What the plan makes sure of. `groups`: at least two samples per prompt. Without several `updates` it only warns. */
+/**
+ * A requirement that planning checks. `groups`: at least two samples per prompt. `updates`: several updates per step,
+ * which gives only a warning if it is not met.
+ */
 export type Need = 'teacher' | 'teacherBase' | 'traces' | 'environment' | 'validation' | 'groups' | 'updates' | 'judge';
 
 export interface Source {
   /** The paper's name, with its arXiv id where known. */
   paper: string;
-  /** What the definition rests on. */
+  /** What the implementation was checked against. */
   basis: "authors' code" | 'a framework' | 'paper' | 'third party' | 'abstract' | 'ours';
   /** Where ours differs, or fills a gap. */
   notes?: string;
@@ -178,11 +201,15 @@ export interface Method<Options = any, State = any> {
   stages?: TrainingSettings['kind'][];
   /** It trains on the model's own samples, so a distill stage that has it runs as an rl stage does. */
   onPolicy?: boolean;
-  /** Its loss has a gradient where the advantage is zero, so no trajectory is spared the backward pass. */
+  /**
+   * Its loss has a gradient even where the advantage is zero, so zero-variance groups cannot skip the backward pass.
+   */
   trainsTies?: boolean;
   options?: z.ZodType<Options>;
   needs?: Need[];
-  /** A preset's other methods. One that the recipe also names takes the recipe's options and place. */
+  /**
+   * For a preset: the methods that it is made of. If the recipe also lists one, the recipe's options and order apply.
+   */
   parts?(options: Options): MethodUse[];
   /** The hooks in which it never calls `next`. Two methods that replace the same hook are refused. */
   replaces?: HookName[];
@@ -192,11 +219,20 @@ export interface Method<Options = any, State = any> {
   conflicts?: Record<string, string>;
   /** Why it cannot work with these settings, and the fix. */
   refuses?(options: Options, settings: TrainingSettings): string | undefined;
-  /** Its first state: JSON, which the learning hooks may change in place and the loop checkpoints. */
+  /**
+   * Its initial state, as JSON. The hooks that run after collection may change it in place, and the loop checkpoints
+   * it.
+   */
   state?(options: Options): State;
-  /** The steps whose weights it may still ask for. A step must be listed from its own end on. */
+  /**
+   * The steps whose weights it may still ask for. A step must be listed from the moment that it ends, or its weights
+   * are not kept.
+   */
   keeps?(state: State): number[];
-  /** Collecting for step t then sees the weights and the methods' state of step t - lag, and samplers may help. */
+  /**
+   * Makes training asynchronous: step t collects with the weights and method state of step t - lag, and samplers on
+   * other workers may help.
+   */
   ahead?(options: Options, settings: TrainingSettings): { lag: number; samplers: Samplers };
   hooks: MethodHooks<Options, State>;
 }

@@ -1,6 +1,6 @@
 /**
- * A strategy spends tokens on one problem and chooses one response. It is a generator: it yields what it wants of the
- * model, and the stage batches that across problems, keeps the replies and counts the tokens.
+ * A test-time strategy, such as best-of-n, spends tokens on one problem and chooses one response. It is a generator
+ * that yields requests to the model. The stage batches those across problems, stores the replies and counts the tokens.
  */
 import type { z } from 'zod';
 import type { Coordinate, Random } from '../random.ts';
@@ -10,6 +10,7 @@ import type { Message } from '../text/task.ts';
 import type { Reply } from './endpoint.ts';
 import type { Source } from './method.ts';
 
+/** A sampled response, which a strategy sees without its verdict. */
 export type Written = Omit<Answer, 'verdict'>;
 
 /** All that a strategy knows of a problem: not its gold answer, its row, its traces or any verdict. */
@@ -19,13 +20,16 @@ export interface BlindProblem {
   /** The longest prompt that leaves room for a whole answer. */
   readonly room: number;
   random(...coordinates: Coordinate[]): Random;
-  /** What a response answers, in a form that equal answers share. It is read without the gold answer. */
+  /** A response's final answer, normalised so that equivalent answers are equal. The gold answer is not used. */
   answerIn(response: Written): string | undefined;
-  /** Counts a check, so that the user hears of those that gave no verdict. */
+  /** Records one check of a response, such as a judge's. The report shows the share that gave no verdict. */
   noteCheck(gaveVerdict: boolean): void;
 }
 
-/** The same prompt at the same coordinates gives the same responses, whichever strategy asks. */
+/**
+ * A request to sample. The same prompt at the same random coordinates (`at`) gives the same responses, whichever
+ * strategy asks.
+ */
 export interface WriteAsk {
   kind: 'write';
   prompt: readonly Message[];
@@ -35,7 +39,10 @@ export interface WriteAsk {
   maxTokens?: number;
 }
 
-/** For the logprob of each target as the next token. A prefix that the model cannot hold gets none. */
+/**
+ * A request for the logprob of each target as the next token. A prefix that exceeds the model's context gets an empty
+ * list.
+ */
 export interface ScoreAsk {
   kind: 'score';
   prefix: number[];
@@ -52,7 +59,7 @@ export interface JudgeAsk {
 }
 
 export type Asked = WriteAsk | ScoreAsk | JudgeAsk;
-/** For each kind in turn. */
+/** The reply to a WriteAsk, a ScoreAsk or a JudgeAsk, respectively. */
 export type Given = Written[] | number[] | Reply;
 export type Working<Result> = Generator<Asked[], Result, Given[]>;
 
@@ -62,7 +69,9 @@ export interface Strategy<Options = any> {
   summary: string;
   source: Source;
   options: z.ZodType<Options>;
-  /** `samples` is the strategy's size. Undefined if no response gave an answer. */
+  /**
+   * `samples` is the strategy's budget, such as the n of best-of-n. Returns undefined if no response gave an answer.
+   */
   solve(problem: BlindProblem, samples: number, options: Options): Working<Written | undefined>;
 }
 

@@ -14,14 +14,17 @@ export interface ToolInput<Arguments, Options> {
 // biome-ignore lint/suspicious/noExplicitAny: a list of tools holds many types of arguments and options
 export interface Tool<Arguments = any, Options = any> {
   name: string;
-  /** The model reads this too. */
+  /** The description that the model is shown in its prompt. */
   summary: string;
   /** An object, as a zod schema or a JSON Schema. */
   parameters: z.ZodType<Arguments> | Record<string, unknown>;
   options?: z.ZodType<Options>;
   /** Runs in the plan and before the first call, and throws if no call could work. */
   prepare?(options: Options): Promise<unknown>;
-  /** Returns the model's own mistakes as text. To throw is an error verdict, after a second try for a `TimeoutError`. */
+  /**
+   * If the model called it wrongly, return the error as text for the model to read. Throwing gives the episode an error
+   * verdict; a `TimeoutError` is retried once first.
+   */
   run(input: ToolInput<Arguments, Options>): string | Promise<string>;
 }
 

@@ -5,14 +5,14 @@ import type { Verdict } from './verifier.ts';
 export interface Assignment extends Task {
   sampling?: {
     samples?: number;
-    /** It counts the prefix. */
+    /** Includes the tokens of `prefix`. */
     maxTokens?: number;
     /** One number, or one for each position of the response. The last stands for any that follow. */
     temperature?: number | number[];
     /** The response's first tokens, which are given and not trained. One that ends in a stop token is complete. */
     prefix?: number[];
   };
-  /** Numbers for a method's later hooks. They become the group's. */
+  /** Numbers for a method's later hooks. They are copied to the group's `notes`. */
   notes?: Record<string, number>;
 }
 
@@ -22,25 +22,31 @@ export interface Trajectory {
   promptLength: number;
   /** The loss mask: indices of the tokens that are trained. Every column has one entry for each. */
   positions: number[];
-  /** Of an episode, its transcript. */
+  /** The decoded response, or an episode's transcript. */
   text: string;
-  /** Of an episode: how many of the positions each of the policy's turns takes, and the reward of that turn alone. */
+  /**
+   * For an episode: each of the policy's turns, with its number of trained positions and any reward for that turn
+   * alone.
+   */
   turns?: { length: number; reward?: number }[];
   stop: 'stop' | 'length';
   /** One number, or one per position. */
   temperature: number | number[];
-  /** How many steps the weights that wrote it had taken. */
+  /** The policy version: how many training steps the weights that sampled it had taken. */
   version: number;
   verdict?: Verdict;
   /** Absent when the verdict is an error, so that it stays out of every baseline. */
   reward?: number;
   /** Multiplies its loss (default 1). */
   weight?: number;
-  /** For each position, other tokens whose logprobs the loss reads. */
+  /** [positions][alternatives]: other token ids whose logprobs the loss reads, such as a teacher's top k. */
   alternatives?: number[][];
-  /** `sampler` logprobs, `entropy`, `advantage`, `old` logprobs, and whatever methods add. */
+  /**
+   * Per-token values, each [positions]: `sampler` logprobs, `entropy`, `advantage`, `old` logprobs, and whatever
+   * methods add.
+   */
   columns: Record<string, number[]>;
-  /** As `columns`, with an entry for each alternative. */
+  /** As `columns`, but each is [positions][alternatives]. */
   alternativeColumns?: Record<string, number[][]>;
 }
 

@@ -11,15 +11,15 @@ export interface Verdict {
   reason?: string;
   /** The answer found in the response, as reports show it. maj@k votes on it, unless there is a `voteKey`. */
   extracted?: string;
-  /** What equal answers share, where `extracted` may spell them differently. */
+  /** A normalised form of `extracted`, so that equivalent answers vote together. */
   voteKey?: string;
-  /** Set when a wall clock decided the verdict, so that another run might decide otherwise. */
+  /** Set when a time limit decided the verdict, so that another run might decide otherwise. */
   timed?: boolean;
   /** Set when an endpoint's reply had a part in the verdict. */
   judged?: boolean;
 }
 
-/** Of a truncated answer, unless its stage has `cutOff: graded`. No verifier sees such an answer. */
+/** The verdict on a truncated answer, unless its stage has `cutOff: graded`. The verifier is not called for it. */
 export const CUT_OFF_VERDICT: Verdict = { verdict: 'wrong', reward: 0, reason: 'cut off at maxTokens' };
 
 export interface VerifierInput<Options = Record<string, unknown>> {
@@ -32,8 +32,8 @@ export interface VerifierInput<Options = Record<string, unknown>> {
   row: Record<string, unknown>;
   options: Options;
   /**
-   * For a verifier that is `judged`. It is stopped at a question that has no reply yet, and called again from the start
-   * once there is one, so it must ask the same each time.
+   * For a verifier that is `judged`. At a question with no reply yet, the verifier is aborted, and it is called again
+   * from the start once the reply has come. So it must ask the same questions each time.
    */
   judge?(question: Question): Promise<Reply>;
 }

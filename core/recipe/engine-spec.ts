@@ -1,20 +1,20 @@
 import { z } from 'zod';
 
-const MOST = { slots: 4096, devices: 1024, threads: 1024, gib: 100_000 };
-const gib = z.number().positive().max(MOST.gib).optional();
+const MAX = { slots: 4096, devices: 1024, threads: 1024, gib: 100_000 };
+const gib = z.number().positive().max(MAX.gib).optional();
 
 const torchKeys = {
   precision: z.enum(['fp32', 'bf16']).optional().describe('torch only (default: bf16 on a GPU, fp32 on a CPU)'),
   devices: z
     .int()
     .positive()
-    .max(MOST.devices)
+    .max(MAX.devices)
     .optional()
     .describe('torch only: GPUs of one machine to share the work (default: 1)'),
   slots: z
     .int()
     .positive()
-    .max(MOST.slots)
+    .max(MAX.slots)
     .optional()
     .describe('torch only: answers that a device decodes at once. On a CPU, setting it turns the slot sampler on'),
   memoryGiB: gib.describe('torch only: of one GPU (default: 80). The plan sizes the cache and the passes from it'),
@@ -30,7 +30,7 @@ export const engineSchema = z.strictObject({
   threads: z
     .int()
     .positive()
-    .max(MOST.threads)
+    .max(MAX.threads)
     .optional()
     .describe('It changes rounding, so the plan fixes it for the whole run'),
   ...torchKeys,

@@ -22,7 +22,7 @@ export const LIMITS = {
   steps: 10_000_000,
   /** Rounds, turns, retries and other loops within one step. */
   repeats: 1000,
-  /** Errors or deaths that a stage may survive. */
+  /** Errors or killed attempts that a stage may survive. */
   failures: 1_000_000,
   /** Characters of one text. V8's strings end at about twice this. */
   characters: 250_000_000,

@@ -21,14 +21,17 @@ function at(kind: Location['kind'], holder: Node, key: string): Location[] {
   return typeof value === 'string' ? [{ kind, value, replace: (next) => Object.assign(holder, { [key]: next }) }] : [];
 }
 
-/** Works on a recipe that is not validated yet, since paths are made absolute before overrides apply. */
+/**
+ * Every path or model name in a recipe. The recipe may be unvalidated, since paths are made absolute before overrides
+ * apply.
+ */
 export function locationsOf(recipe: unknown): Location[] {
   const [root = {}] = nodes(recipe);
   const stages = nodes(root.stages);
-  const ownNames = ['base', ...stageNames(stages as unknown as StageSpec[])];
+  const stageModels = ['base', ...stageNames(stages as unknown as StageSpec[])];
   const models = (holder: Node, key: string): Location[] =>
     [...at('model', holder, key), ...nodes(holder[key]).flatMap((spec) => at('model', spec, 'fallback'))].filter(
-      ({ value }) => !parseModelRef(value) && !(key !== 'model' && ownNames.includes(value)),
+      ({ value }) => !parseModelRef(value) && !(key !== 'model' && stageModels.includes(value)),
     );
   const datasets = nodes(Object.values(nodes(root.datasets)[0] ?? {}));
   return [

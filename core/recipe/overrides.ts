@@ -1,3 +1,4 @@
+/** Applies `--set` overrides to a recipe. */
 import { InputError } from '../errors.ts';
 import { suggestion } from '../text/suggestion.ts';
 import { stageNames } from './recipe.ts';
@@ -8,7 +9,7 @@ type Node = Record<string, unknown> | unknown[];
 
 const isNode = (value: unknown): value is Node => typeof value === 'object' && value !== null;
 
-/** An item of a list goes by its name or its index. A bare name becomes `{ name }` when a key is set on it. */
+/** A list's item is addressed by its name or its index. */
 function itemIndex(list: unknown[], key: string, areStages: boolean, path: string): number {
   const names = areStages
     ? stageNames(list.map((stage) => (isNode(stage) ? stage : {}) as StageSpec))
@@ -29,6 +30,7 @@ function assign(root: Node, path: string, value: unknown): void {
     const holder = node as Record<string | number, unknown>;
     if (depth < keys.length - 1) {
       const current = holder[key];
+      // A bare name, such as a method's, becomes `{ name }` when a key is set on it.
       if (!isNode(current)) holder[key] = typeof current === 'string' ? { name: current } : {};
       node = holder[key] as Node;
     } else if (value !== null) holder[key] = value;

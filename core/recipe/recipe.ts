@@ -6,7 +6,7 @@ import { countUpTo, LIMITS } from './limits.ts';
 import { loraSchema } from './model-spec.ts';
 import { modelSchema, nameSchema, type StageInput, type StageSpec } from './stage-spec.ts';
 
-/** How hard a run tries. None of it changes a result. */
+/** Retry limits, timeouts and the checkpoint interval. None of them changes a result. */
 export const durabilitySchema = z.strictObject({
   maxErrors: countUpTo(LIMITS.failures).default(3).describe('Real errors after which a stage fails'),
   maxIdleDeaths: countUpTo(LIMITS.failures)
@@ -60,14 +60,17 @@ export const recipeSchemaWith = (stageSchema: z.ZodType<StageSpec, StageInput>) 
 export type RecipeInput = z.input<ReturnType<typeof recipeSchemaWith>>;
 export type Recipe = z.output<ReturnType<typeof recipeSchemaWith>>;
 
-/** A recipe as a stored run reads it: a key that it leaves out has the default of the release that began the run. */
+/**
+ * Fills in the defaults of the release that began a stored run, where they differ from today's, so that the run goes on
+ * unchanged.
+ */
 export function withDefaultsOf(plan: { resultsVersion?: number }, recipe: Recipe): Recipe {
   if (plan.resultsVersion !== undefined) return recipe;
-  const named = (engine: Recipe['engine']): Recipe['engine'] => ({ ...engine, kind: engine.kind ?? 'tfjs' });
+  const withKind = (engine: Recipe['engine']): Recipe['engine'] => ({ ...engine, kind: engine.kind ?? 'tfjs' });
   const stages = recipe.stages
     .map((stage) => (stage.kind === 'rl' ? { ...stage, cutOff: stage.cutOff ?? 'graded' } : stage))
-    .map((stage) => ('engine' in stage && stage.engine ? { ...stage, engine: named(stage.engine) } : stage));
-  return { ...recipe, engine: named(recipe.engine), stages };
+    .map((stage) => ('engine' in stage && stage.engine ? { ...stage, engine: withKind(stage.engine) } : stage));
+  return { ...recipe, engine: withKind(recipe.engine), stages };
 }
 
 /** A stage is named after its kind; a repeated kind goes on as `rl-2`, `rl-3`. */

@@ -1,3 +1,4 @@
+/** Turns zod's validation issues into messages that name the key and the fix. */
 import { z } from 'zod';
 import { suggestion } from '../text/suggestion.ts';
 import { formatLimit } from './limits.ts';
@@ -92,12 +93,12 @@ function sentences(issue: Issue, schema: z.ZodType, input: unknown): string[] {
 /** One indented line per mistake, with its place and the fix. */
 export function explainIssues(error: z.ZodError, schema: z.ZodType, input: unknown): string {
   const issues = error.issues.flatMap(closest);
-  // A whole number past 2^53 breaks that bound and then its own limit, which is the one to state.
-  const isOutdone = (issue: Issue, i: number): boolean =>
+  // An integer above 2^53 gives two issues: zod's safe-integer bound, then the key's limit. Report only the second.
+  const isSuperseded = (issue: Issue, i: number): boolean =>
     isPastLimit(issue) &&
     issues.slice(i + 1).some((later) => isPastLimit(later) && place(later.path) === place(issue.path));
   return issues
-    .filter((issue, i) => !isOutdone(issue, i))
+    .filter((issue, i) => !isSuperseded(issue, i))
     .flatMap((issue) => sentences(issue, schema, input).map((sentence) => `  ${place(issue.path)}: ${sentence}`))
     .join('\n');
 }

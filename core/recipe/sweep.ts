@@ -6,9 +6,11 @@ import { INPUT_FORMAT } from '../temporal/workflow-input.ts';
 import type { Overrides } from './overrides.ts';
 
 /** The list of runs, and the result, must each fit one of Temporal's payloads. */
-const MOST_RUNS = 1000;
-/** Runs that start together do so in one message, with a copy of the recipe each. */
-const MOST_AT_ONCE = 200;
+const MAX_RUNS = 1000;
+/**
+ * Child runs that start together are sent to Temporal in one message of limited size, each with a copy of the recipe.
+ */
+const MAX_CONCURRENCY = 200;
 
 export type Grid = Record<string, unknown[]>;
 
@@ -23,7 +25,7 @@ export const sweepInputSchema = z
     set: z.record(z.string(), z.unknown()).default({}),
     grid: z.record(z.string(), listOf(z.unknown())).default({}),
     seeds: z.union([z.int().positive(), listOf(z.int())]).default(3),
-    concurrency: z.int().positive().max(MOST_AT_ONCE).default(4),
+    concurrency: z.int().positive().max(MAX_CONCURRENCY).default(4),
     metric: z
       .string()
       .refine((name) => name !== 'reward', 'choose a share of problems, such as pass@1, maj@8 or greedy')
@@ -35,8 +37,8 @@ export const sweepInputSchema = z
   .refine(
     ({ grid, seeds }) =>
       Object.values(grid).reduce((runs, { length }) => runs * length, Array.isArray(seeds) ? seeds.length : seeds) <=
-      MOST_RUNS,
-    `a sweep holds at most ${MOST_RUNS} runs. Split it: the parts still share the stage cache`,
+      MAX_RUNS,
+    `a sweep holds at most ${MAX_RUNS} runs. Split it: the parts still share the stage cache`,
   );
 
 /** The one argument of the `sweep` workflow. */
@@ -66,12 +68,14 @@ export function describeSetting(setting: Overrides): string {
 
 export interface SweepRun {
   id: string;
-  /** Its place in `settingsOf`. */
+  /** Its index in `settingsOf(grid)`. */
   setting: number;
   seed: number;
-  /** Its stages that other runs have too, each with a number that all those copies share. */
+  /**
+   * Its stages that are identical in other runs, by name. Identical stages have the same number, and are computed once.
+   */
   shares: Record<string, number>;
-  /** An earlier start of the sweep took it to its end. */
+  /** It completed in an earlier start of the sweep. */
   completed?: boolean;
 }
 
@@ -107,7 +111,7 @@ export interface SweepStatus {
   running: { id: string; label: string }[];
   failures: SweepFailure[];
   notes: string[];
-  /** Where the page is, once the sweep has ended. A cancelled one has no result to say so. */
+  /** Where the HTML report is, once the sweep has ended. It is here too because a cancelled sweep returns no result. */
   report?: string;
 }
 
@@ -116,14 +120,14 @@ export type SeedMean = Pick<Interval, 'value'> & Partial<Interval> & { seeds: nu
 
 export interface SweepScore {
   dataset: string;
-  /** Of the last model that each run scored. */
+  /** The score of the last model that each run evaluated. */
   score: SeedMean;
-  /** Over the first model that each run scored, if that is another. */
+  /** Its gain over the first model that each run evaluated, if that is a different one. */
   gain?: SeedMean;
-  /** From the baseline, seed by seed. */
+  /** Its difference from the baseline setting, paired by seed. */
   difference?: SeedMean;
   verdict?: Comparison['verdict'];
-  /** Why there is no difference. */
+  /** Why `difference` could not be computed. */
   unpaired?: string;
 }
 
@@ -138,7 +142,7 @@ export interface SweepComparison {
   /** `incomplete`: some run failed or was cancelled. The others are compared all the same. */
   status: 'completed' | 'incomplete';
   metric: string;
-  /** The place of the setting that the others are compared with: the first that has a completed run. */
+  /** The index of the setting that the others are compared with: the first that has a completed run. */
   baseline?: number;
   settings: SweepSetting[];
   failures: SweepFailure[];

@@ -1,4 +1,4 @@
-/** A change to a running stage. It takes effect once, by being journalled. */
+/** A user's change to a running stage. The stage records it in its commit log, so that it takes effect exactly once. */
 export type Control = { id: string; stage: string } & (
   | { kind: 'finish' }
   | { kind: 'learningRate'; value: number }

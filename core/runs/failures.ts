@@ -3,7 +3,7 @@ import type { Ending } from './result.ts';
 
 /** The types of failure that an activity reports. Saved histories hold these names. */
 export const FAILURES = {
-  /** Nobody is at fault, so these use up no retry. */
+  /** Interruptions, which are retried and do not count towards `durability.maxErrors`. */
   planned: 'Restarted',
   preempted: 'Preempted',
   lost: 'Lost',
@@ -29,15 +29,15 @@ export const FINAL_FAILURES: string[] = [
 ];
 
 /**
- * What to say before `temper retry ID` when a run has stopped, or nothing if a retry would end the same way. A final
- * failure that some change does cure says so in its own message.
+ * The words that introduce `temper retry ID` when a run has stopped, or undefined if a retry would fail in the same
+ * way. Where a changed setting would cure a final failure, the failure's message says so.
  */
 export function retryAdvice(
   { recipe, stages }: Pick<Plan, 'recipe' | 'stages'>,
   { ending, failure }: { ending: Ending; failure?: string },
 ): string | undefined {
-  const asItIs = 'To continue from where it stopped';
-  if (ending !== 'failed' || failure === undefined || failure === FAILURES.outage) return asItIs;
+  const plainAdvice = 'To continue from where it stopped';
+  if (ending !== 'failed' || failure === undefined || failure === FAILURES.outage) return plainAdvice;
   if (FINAL_FAILURES.includes(failure)) return undefined;
   if (failure === FAILURES.hung) return 'To continue with more time, add --set durability.hangSeconds=SECONDS to';
   const outside = [
@@ -47,5 +47,5 @@ export function retryAdvice(
   if (outside.length > 0)
     return `If the fault is in ${outside.join(' or ')}, mend it, and then continue from where it stopped`;
   // The stage has been retried already, unless the recipe allows it no error.
-  return recipe.durability.maxErrors === 1 ? asItIs : undefined;
+  return recipe.durability.maxErrors === 1 ? plainAdvice : undefined;
 }

@@ -1,3 +1,4 @@
+/** A run's plan: the recipe with every default resolved and every input pinned. It is stored when the run starts. */
 import type { ChatSpec } from '../recipe/chat-spec.ts';
 import type { PinnedDataset } from '../recipe/dataset-spec.ts';
 import type { EngineKind, EngineSpec, LaunchSpec } from '../recipe/engine-spec.ts';
@@ -15,7 +16,7 @@ export type Filled<Spec, Keys extends keyof Spec> = Omit<Spec, Keys> & { [Key in
 export type SamplingSizes = 'maxTokens' | 'sampleBatch';
 export type TrainingSizes = SamplingSizes | 'learningRate' | 'microBatch' | 'maxLength';
 
-/** Which problems of which dataset, and the budget for each. */
+/** The problems that a stage scores on, and the sampling budget for each. */
 export interface ProblemSet {
   dataset: string;
   split: 'all' | 'train' | 'validation';
@@ -26,7 +27,9 @@ export interface ProblemSet {
   trainedOnBy?: string[];
 }
 
-/** Keys of the training problems that a stage must leave out, by the dataset that the recipe scores them under. */
+/**
+ * Keys of the training problems that a stage must skip because the recipe also scores on them, by the scored dataset.
+ */
 export type Withholding = { withheld?: Record<string, string[]> };
 
 export type ModelOrigin = { pinned: PinnedModel } | { init: InitSpec } | { stored: StoredModel; ref: string };
@@ -42,13 +45,16 @@ export interface PinnedEndpoint {
   id: string;
   model: string;
   revision?: string | number;
-  /** A retry accepted another `body` for it, which `id` now covers. */
+  /** A retry accepted a change to the endpoint's `body` setting, and `id` is now the hash of the new settings. */
   mended?: boolean;
-  /** Of a local model. */
+  /** Where a local model's files come from. */
   origin?: { pinned: PinnedModel } | { stored: StoredModel; ref: string };
 }
 
-/** A server can put other weights behind a name unseen, so a stage is reused only on the operator's word. */
+/**
+ * Whether a stage that used this endpoint may be cached. A server can change the weights behind a name without notice,
+ * so the model must be local, or the operator must have given a `revision`.
+ */
 export const isVouchedFor = ({ origin, revision }: PinnedEndpoint): boolean => (origin ?? revision) !== undefined;
 
 /** The activities that sample ahead of an rl stage's trainer. */
@@ -57,6 +63,7 @@ export interface Samplers {
   taskQueue?: string;
 }
 
+/** The settings that a training stage had up to `lastStep`, before a fork or a retry changed them. */
 export interface Era {
   lastStep: number;
   seed: number;
@@ -76,13 +83,13 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
   samplers?: Samplers;
   /** The teachers and judges that it asks. */
   endpoints?: Record<string, PinnedEndpoint>;
-  /** Take the result of this run's stage of the same name. */
+  /** The id of another run. Its result for the stage of the same name is reused. */
   adopt?: string;
-  /** Take so many steps from this run's journal. */
+  /** Start by replaying the first `step` steps from that run's journal. */
   fork?: { run: string; step: number };
   /** The settings of the steps before a fork or a retry changed them, oldest first. A replay needs them to be exact. */
   eras?: Era[];
-  /** Changed midway, so that its result is not what its settings alone would give. */
+  /** Its settings were changed midway, so its result is not what the final settings alone would give. */
   changed?: boolean;
 }
 
@@ -90,7 +97,10 @@ export interface PlannedStage<Settings extends StageSettings = StageSettings> {
 export interface Plan {
   recipe: Recipe;
   threads: number;
-  /** Absent for a CPU. `gpu`: the planning worker was told so. `found`: it only has one, which chooses no engine. */
+  /**
+   * Absent for a CPU. `gpu`: the planning worker was started with that device, so the default engine is torch. `found`:
+   * it detected a GPU without being told to use one, which does not change the default engine.
+   */
   device?: 'gpu' | 'found';
   /** The RESULTS_VERSION of the code that began the run. Plans of version 1 lack it. */
   resultsVersion?: number;
@@ -114,6 +124,7 @@ export function methodNames({ kind, methods }: TrainingSettings): string[] {
   return names.length === 0 && kind === 'rl' ? ['grpo'] : names;
 }
 
+/** The kind that the recipe wrote. A distill stage with an on-policy method is planned as an rl stage. */
 export const declaredKind = (settings: StageSettings): StageSettings['kind'] =>
   (settings.kind === 'rl' && settings.declared) || settings.kind;
 
@@ -125,22 +136,22 @@ export const sampleBatchOf = (settings: StageSettings): number =>
 export const engineKindOf = ({ kind }: EngineSpec, device: Plan['device']): EngineKind =>
   kind ?? (device === 'gpu' ? 'torch' : 'tfjs');
 
-/** A stage's own `engine` stands in place of the recipe's. */
+/** The engine that a stage runs on. A stage's `engine` key replaces the recipe's. */
 export function engineOf(
   { recipe, threads, device }: Pick<Plan, 'recipe' | 'threads' | 'device'>,
   settings: StageSettings,
 ): LaunchSpec {
-  const own = 'engine' in settings ? settings.engine : undefined;
-  const spec = own ?? recipe.engine;
-  return { ...spec, kind: engineKindOf(spec, device), threads: own?.threads ?? threads };
+  const stageEngine = 'engine' in settings ? settings.engine : undefined;
+  const spec = stageEngine ?? recipe.engine;
+  return { ...spec, kind: engineKindOf(spec, device), threads: stageEngine?.threads ?? threads };
 }
 
 /** A stage and those whose weights it descends from, in the order of the plan. */
 export function ancestry({ stages }: Pick<Plan, 'stages'>, name: string): PlannedStage[] {
   const names = new Set([name]);
-  for (const { name: own, models } of stages.toReversed()) {
+  for (const { name: stageName, models } of stages.toReversed()) {
     const { teacher: _, teacherBase: __, ...parents } = models;
-    if (names.has(own)) for (const parent of Object.values(parents)) names.add(parent);
+    if (names.has(stageName)) for (const parent of Object.values(parents)) names.add(parent);
   }
   return stages.filter((stage) => names.has(stage.name));
 }

@@ -8,7 +8,7 @@ export interface Progress {
   reward?: number;
   loss?: number;
   gradNorm?: number;
-  /** The share of groups whose rewards differ. */
+  /** The share of groups whose rewards differ. The rest are zero-variance groups, which give no gradient. */
   signal?: number;
   tokensPerSecond?: number;
   secondsLeft?: number;
@@ -22,7 +22,7 @@ export function formatDuration(seconds: number): string {
   return `${Math.floor(whole / 3600)}h ${Math.floor((whole % 3600) / 60)}m`;
 }
 
-/** Centred rewards and losses average to a hair either side of zero, which is not worth a sign. */
+/** Three decimals, without the sign of `-0.000`: centred rewards and losses average to almost exactly zero. */
 export const formatMean = (value: number): string => value.toFixed(3).replace(/^-(?=0\.000$)/, '');
 
 export function describeProgress(progress: Progress): string {

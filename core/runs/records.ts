@@ -1,4 +1,7 @@
-/** What the commit logs hold. Users' stores contain these, so a change of shape needs a new FORMAT and a migration. */
+/**
+ * The records of the commit logs: one append-only log for each run, stage, alias and schedule. Users' stores contain
+ * these, so a change of shape needs a new FORMAT and a migration.
+ */
 
 import type { Fingerprint } from '../interfaces/engine.ts';
 import type { BlobRef } from './blob.ts';
@@ -9,14 +12,18 @@ import type { StoredModel } from './stored-model.ts';
 
 export const FORMAT = 1;
 
+/** The fields that every record has. */
 export interface Envelope {
   format: number;
   nonce: string;
-  /** For people to read. Nothing is ordered by it. */
+  /** The time of writing, for display only. Records are never ordered by it. */
   at: string;
 }
 
-/** The number of the run's `open` record, then the workflow's count of attempts. */
+/**
+ * An attempt's fencing token. `generation` is the number of the run's `open` record, and rises with each retry of the
+ * run. `turn` is the workflow's count of attempts.
+ */
 export type Epoch = [generation: number, turn: number];
 
 /** Why the attempt before this one ended. `planned`: a pause, a control or a routine restart. */
@@ -24,6 +31,7 @@ export type Cause = 'start' | 'planned' | 'preempted' | 'lost' | 'outage' | 'err
 
 export type Metrics = Record<string, number>;
 
+/** One step of a training stage's journal: the rollouts that it collected, from which its update can be replayed. */
 export interface StepEntry {
   step: number;
   /** Gzipped JSON of all that the step collected. */
@@ -32,7 +40,7 @@ export interface StepEntry {
   metrics: Metrics;
 }
 
-/** A step is journalled before its update, so what the update measured rides on the next record. */
+/** What a step's update measured. A step is journalled before its update runs, so this is stored in the next record. */
 export interface Learned {
   step: number;
   metrics: Metrics;
@@ -45,11 +53,14 @@ export interface Checkpoint {
   weights: BlobRef;
   optimizer: BlobRef;
   state: BlobRef;
-  /** The weights and the methods' state that the next steps collect from, if sampling runs ahead. */
+  /** In asynchronous RL: the earlier weights and method state that the next few steps must sample from. */
   earlier?: { step: number; weights: BlobRef; methods: BlobRef }[];
 }
 
-/** Finished pieces of work. With `step`, they belong to a step that is not journalled yet. */
+/**
+ * Committed results of work within a stage, such as sampled batches, which a later attempt reuses. With `step`, they
+ * belong to a step that is not journalled yet.
+ */
 export interface PartEntry {
   keys: string[];
   blob: BlobRef;
@@ -60,7 +71,7 @@ export interface PartEntry {
 export interface StageOutput {
   summary: Record<string, unknown>;
   model?: StoredModel;
-  /** Of a training stage: its start with any adapter merged, and the trained weights by step. */
+  /** For a training stage: its starting model with any adapter merged, and snapshots of the trained weights. */
   trajectory?: { start: StoredModel; snapshots: { step: number; blob: BlobRef }[] };
   data?: { kept: BlobRef[]; dropped: BlobRef[] };
   evaluations?: Evaluation[];
@@ -82,11 +93,12 @@ export interface Outcome {
   from?: StageAddress;
 }
 
-/** The log so far, as far as resuming needs it. */
+/** What a stage's log adds up to: all that is needed to resume the stage. */
 export interface LogState {
+  /** The newest claim. An attempt claims the stage before it writes anything else. */
   claim?: { number: number; epoch: Epoch };
   interruptions: number;
-  /** Deaths in a row that followed no progress. */
+  /** How many attempts in a row were killed before they committed anything. */
   idleDeaths: number;
   progressed: boolean;
   claimsSinceCheckpoint: number;
@@ -103,6 +115,7 @@ export interface LogState {
   controls: AppliedControl[];
   fingerprints: Fingerprint[];
   outcome?: Outcome;
+  /** Who else uses this stage's files, which keeps gc from deleting them. */
   pins: string[];
   retired: boolean;
 }
@@ -118,16 +131,19 @@ export type StageEvent =
   | { type: 'pin'; holder: string }
   | { type: 'retire' };
 
-/** A blob is alive from the record that adds it until one that drops it. gc needs to know nothing else. */
+/**
+ * A blob is in use from the record that `adds` it until one that `drops` it. Garbage collection reads only these two
+ * fields.
+ */
 export type StageRecord = StageEvent & { adds?: string[]; drops?: string[]; learned?: Learned[] };
 
 export type RunRecord =
   | {
       type: 'open';
-      /** The Temporal run that holds this generation. */
+      /** Temporal's run id of the workflow execution that owns this generation. */
       execution: string;
       address?: string;
-      /** Where the store was, so that a move of the folder around it can be followed. */
+      /** The store's location at the time, so that paths can be corrected if the project's folder is moved. */
       store?: string;
       /** In the first `open`, and in any that amends it. */
       plan?: Plan;

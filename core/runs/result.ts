@@ -1,3 +1,4 @@
+/** What a run and its stages return: scores, comparisons and the model. */
 import type { Verdict } from '../interfaces/verifier.ts';
 import type { Message } from '../text/task.ts';
 
@@ -22,19 +23,21 @@ export interface Evaluation {
   tokens: number;
   /** Verdicts that were errors. They are left out of the metrics. */
   errors: number;
-  /** Verdicts that a wall clock decided. */
+  /** Verdicts that a time limit decided, which may differ on another machine. */
   timed: number;
   /** Verdicts that depended on an endpoint. */
   judged?: number;
-  /** Of the test questions whose first half the model was shown, how many it went on with word for word. */
+  /**
+   * The contamination probe: how many test questions the model was shown half of, and how many it completed verbatim.
+   */
   probe?: { asked: number; completed: number };
   /** The model was trained on some of these problems, so the scores flatter it. */
   trainedOn?: boolean;
-  /** Of the last model, if the stage names strategies. */
+  /** Test-time strategies applied to the last model, if the stage names any. */
   testTime?: TestTime;
 }
 
-/** One way to answer each problem, at one size. */
+/** The accuracy and the token cost of a test-time strategy at one number of samples. */
 export interface Spending {
   samples: number;
   accuracy: Interval;
@@ -46,13 +49,13 @@ export interface StrategyScore extends Spending {
   name: string;
   /** Means per problem: the model's prompts, what it wrote, and a judge's prompts and replies together. */
   spent: { read: number; written: number; judged: number };
-  /** Majority vote at the same cost. Its `samples` may be a fraction: a mix of the two whole numbers around it. */
+  /** Majority vote at the same token cost. Its `samples` may be a fraction, interpolated between two whole numbers. */
   majority: Spending;
   difference: Interval;
   verdict: Comparison['verdict'];
   /** The share of its checks that gave no verdict. */
   undecided: number;
-  /** Problems on which the verifier failed on its choice. They are left out. */
+  /** Problems where the verifier gave an error for the chosen response. They are left out. */
   errors: number;
 }
 
@@ -135,6 +138,6 @@ export type PromoteSummary = {
   baseline?: ModelPointer;
   difference: Interval | null;
   guards?: Comparison[];
-  /** Of the baseline and then the candidate, on each dataset. */
+  /** The baseline's score and then the candidate's, on each dataset. */
   scores?: Evaluation[];
 };

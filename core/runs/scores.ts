@@ -1,10 +1,14 @@
+/** Computes a model's scores, and paired comparisons of two models, from graded answers. */
 import { mean, meanInterval, pairedInterval, passAtK, scoreInterval, sum } from '../statistics.ts';
 import type { Answer, AnsweredProblem, Comparison, Evaluation, Interval } from './result.ts';
 
 const isCorrect = (answer: Answer): boolean => answer.verdict.verdict === 'correct';
 const graded = (answers: readonly Answer[]): Answer[] => answers.filter(({ verdict }) => verdict.verdict !== 'error');
 
-/** A response with no answer does not vote, and a tie scores the share of the tied answers that are correct. */
+/**
+ * The score of a majority vote. A response with no answer does not vote, and a tie scores the share of the tied answers
+ * that are correct.
+ */
 function majority(answers: readonly Answer[]): number {
   const votes = new Map<string, Answer[]>();
   for (const answer of answers) {
@@ -101,7 +105,7 @@ export function compareAnswers(
   };
 }
 
-/** Stands beside each score of a model on problems that it was trained on. */
+/** The warning shown beside a model's score on problems that it was trained on. */
 export const TRAINED_ON = 'trained on these problems';
 
 /** `61.0% [57.0, 65.0]` */

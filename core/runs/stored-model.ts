@@ -3,7 +3,7 @@ import type { ModelFiles } from './blob.ts';
 
 export interface StoredModel {
   files: ModelFiles;
-  /** Of the weights file, or of the list of their checksums where there are several. */
+  /** The checksum of the weights file, or of the list of checksums where there are several files. */
   sha256: string;
   /** The hub id or folder that its lineage starts from. */
   baseName: string;

@@ -14,7 +14,7 @@ export const computeQueue = (taskQueue: string): string => `${taskQueue}-compute
 
 export interface PlanJob {
   run: string;
-  /** The Temporal run that asks. */
+  /** Temporal's run id of the workflow execution. */
   execution: string;
   input: PipelineInput;
   schedule?: string;
@@ -30,12 +30,13 @@ export interface OutlinedStage {
   samplers?: Samplers;
 }
 
-/** Of a run. Temporal lets a workflow have 2,000 activities pending. */
+/** The most samplers in one run. Temporal lets a workflow have 2,000 activities pending. */
 export const MOST_SAMPLERS = 1000;
 
 /** As much of the plan as the workflow needs. The rest stays in the store. */
 export interface Outline {
   name: string;
+  /** Which start of the run this is. Each retry begins a new generation. */
   generation: number;
   stages: OutlinedStage[];
   /** Whether there may be more than one compute worker. */
@@ -43,7 +44,7 @@ export interface Outline {
   durability: Durability;
   notify: string[];
   notes: string[];
-  /** The earlier run whose inputs this scheduled run repeats. */
+  /** Set if this scheduled run has the same inputs as that earlier run, and so trains nothing. */
   sameAs?: string;
 }
 
@@ -57,7 +58,7 @@ export interface StageJob {
   spread?: boolean;
 }
 
-/** Work for a stage that another activity holds. */
+/** The job of a shard or a sampler, which helps a stage that runs on another worker. */
 export type AssistJob = Pick<StageJob, 'run' | 'stage' | 'epoch'>;
 
 export type ShardJob = AssistJob & { round: string; index: number };

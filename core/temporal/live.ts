@@ -1,13 +1,14 @@
+/** How clients talk to a running pipeline workflow: its queries and updates. */
 import type { Evaluation, StageResult } from '../runs/result.ts';
 
 /** What the workflow's `status` query answers. */
 export interface LiveStatus {
-  /** The stage in hand: `plan` at first, and absent once all are done. */
+  /** The current stage: `plan` at first, and absent once all are done. */
   stage?: string;
-  /** All the stages in hand, since those that do not depend on each other run at the same time. */
+  /** All the running stages, since those that do not depend on each other run at the same time. */
   stages?: string[];
   paused: boolean;
-  /** Why the gate would promote, while the run waits for a person to agree. */
+  /** Set while a promotion waits for a person to approve it: why the candidate passed. */
   awaitingApproval?: string;
   /** Why the last attempt at the stage ended, if it was a fault. */
   lastFault?: string;
@@ -22,7 +23,7 @@ export type UpdateName = (typeof UPDATES)[number];
 /** The query that a stage's shards workflow answers with a Progress. */
 export const SHARD_PROGRESS = 'progress';
 
-/** The type of failure with which a run refuses updates once it has handed its approval over. */
+/** The failure type of an update sent to a run whose approval has moved to another workflow. */
 export const HANDED_OVER = 'HandedOver';
 
 /** A scheduled run hands its waiting approval to a workflow of this id, so that the next run can start. */

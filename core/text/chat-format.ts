@@ -6,7 +6,7 @@ import type { Turn } from './transcript.ts';
 /** The chat template refuses one conversation, or would leave part of it out. It may render others well. */
 export class ConversationError extends InputError {}
 
-/** What a chat format must know of a dataset that is played as episodes. */
+/** What a chat format needs to know of a multi-turn dataset: the tools that it offers. */
 export interface ToolFormat {
   dataset: string;
   tools: ToolSchema[];
@@ -14,26 +14,36 @@ export interface ToolFormat {
   described: boolean;
 }
 
-/** A run of tokens with one loss mask: a trained turn, or what stands before or between such turns. */
+/** Consecutive tokens with the same loss mask: a trained turn, or the context before or between such turns. */
 export interface Segment {
   tokens: number[];
   trained: boolean;
 }
 
+/** Converts between tokens and the turns of a multi-turn episode. */
 export interface TurnFormat {
   /** The dataset whose rules the episodes follow. */
   readonly dataset: string;
   /** How calls are written: `hermes`, `llama`, `qwen-xml`, `glm`, `harmony` or `plain`. */
   readonly dialect: string;
-  /** A sampled turn. One with a call that cannot be read has no calls, and `malformed` tells the model why. */
+  /**
+   * Parses a sampled turn. If a tool call cannot be parsed, the turn has no calls, and `malformed` is the message for
+   * the model.
+   */
   read(prompt: readonly Message[], tokens: readonly number[]): { turn: Turn; malformed?: string };
-  /** What follows the token that ended a turn, up to where the model writes again. Their text gives no special token. */
+  /**
+   * The tokens between the end of the model's turn and the start of its next. Text in an observation is never encoded
+   * as a special token.
+   */
   observationTokens(observations: readonly Turn[]): number[];
-  /** A transcript as it follows `promptTokens(prompt)`, through the policy's last turn. */
+  /** Tokenises a transcript to follow `promptTokens(prompt)`, through the policy's last turn. */
   segments(prompt: readonly Message[], transcript: string): Segment[];
 }
 
-/** The one owner of a model's text: tokens, loss masks and stop tokens come from here together. */
+/**
+ * All conversion between a model's text and its tokens. Tokens, loss masks and stop tokens come from one place, so that
+ * they agree.
+ */
 export interface ChatFormat {
   /** Token ids that end the model's turn. */
   readonly stopTokens: number[];
@@ -48,7 +58,10 @@ export interface ChatFormat {
    * That takes one sequence, unless the template rewrites earlier turns, for instance to drop their reasoning.
    */
   trainingSequences(messages: readonly Message[], trained: readonly number[]): Segment[][];
-  /** The text of a sampled response, less its stop token. A thinking block that the prompt opened is opened here too. */
+  /**
+   * The text of a sampled response, without its stop token. If the prompt ended by opening a thinking block, the text
+   * starts with that opening tag.
+   */
   responseText(prompt: readonly Message[], tokens: readonly number[]): string;
   encode(text: string): number[];
   /** Keeps special tokens. */

@@ -1,4 +1,5 @@
-/** An answer that the writer marked as one, and where the mark stands in the response. */
+/** Finds the final answer that a response marks with `\boxed{}`, `####` or an answer tag. */
+/** A marked answer, with the position of its markup in the response. */
 export interface MarkedAnswer {
   mark: 'box' | 'hashes' | 'tag';
   text: string;
@@ -17,7 +18,7 @@ export function closingBrace(text: string, open: number): number {
   return -1;
 }
 
-/** The outermost boxes, in order. A box that never closes was cut short, and holds the empty answer. */
+/** The outermost boxes, in order. A box that never closes was truncated, and counts as an empty answer. */
 export function boxes(text: string): MarkedAnswer[] {
   const found: MarkedAnswer[] = [];
   const opening = /\\(?:boxed|fbox|framebox)(?:\s*\{| +([^\s${}]+))/g;
@@ -29,7 +30,7 @@ export function boxes(text: string): MarkedAnswer[] {
     const close = closingBrace(text, opening.lastIndex - 1);
     const end = close < 0 ? text.length : close + 1;
     const inside = close < 0 ? '' : text.slice(opening.lastIndex, close);
-    // An empty box only quotes the prompt's instruction.
+    // Skip an empty box: the model is repeating the prompt's "put your answer in \boxed{}".
     if (close < 0 || inside.trim()) found.push({ mark: 'box', text: inside.trim(), start: match.index, end });
     opening.lastIndex = end;
   }
@@ -61,7 +62,10 @@ function hashes(text: string): MarkedAnswer[] {
   });
 }
 
-/** Every answer that has the kind of mark that ends last, in order. Where marks nest, that is the outer one. */
+/**
+ * The answers of one kind of mark, in order: the kind whose last answer ends latest. Where marks nest, that is the
+ * outer one.
+ */
 export function markedAnswers(response: string): MarkedAnswer[] {
   const end = (found: MarkedAnswer[]): number => found.at(-1)?.end ?? -1;
   return [boxes(response), hashes(response), tags(response)].reduce((a, b) => (end(b) >= end(a) ? b : a));

@@ -10,7 +10,9 @@ export interface Message {
   content: string;
   /** The tools that an assistant's turn calls. */
   calls?: ToolCall[];
-  /** The tools that the conversation offers. One turn carries the list, so that it goes wherever the prompt goes. */
+  /**
+   * The tools that the conversation offers. The list is stored on one of its turns, so that it travels with the prompt.
+   */
   tools?: ToolSchema[];
 }
 
@@ -31,34 +33,44 @@ export interface Task {
   traceHasCalls?: true;
   /** Every column of the source row. It must survive a trip through JSON. */
   row: Record<string, unknown>;
-  /** Of a generated episode: a hash of all that its environment knows, which tells apart tasks with one prompt. */
+  /**
+   * For a generated episode: a hash of the environment's hidden state, which tells apart tasks that have the same
+   * prompt.
+   */
   hidden?: string;
   /** In a mixture, the dataset that the task came from: its verifier and chat settings still apply. */
   source?: string;
 }
 
-/** The task with traces from elsewhere, such as a teacher. No turn of its own conversation is then trained on. */
+/**
+ * The task with its traces replaced, for instance by a teacher's. The assistant turns of its prompt are then not
+ * trained on.
+ */
 export function withTraces({ trainedTurns: _turns, traceHasCalls: _calls, ...task }: Task, traces: string[]): Task {
   return { ...task, traces };
 }
 
 export type Split = 'train' | 'validation' | 'test';
 
-/** The prompt as duplicates share it: no system turn, letter case or spacing. */
+/** The prompt in the form used to find duplicates: without system turns, letter case or differences of spacing. */
 export function normalisedPrompt(prompt: readonly Message[]): string {
   const turns = prompt.filter((message) => message.role !== 'system').map((message) => message.content);
   return turns.join(' ').normalize('NFKC').toLowerCase().replace(/\s+/g, ' ').trim();
 }
 
+/** A hash of the prompt, uniform in [0, 1). */
 const rankOf = (prompt: readonly Message[], purpose: Split): number =>
   seedOf(purpose, normalisedPrompt(prompt)) / 2 ** 53;
 
-/** Whether a prompt is in the held-back share. A hash decides, so no problem changes sides as the data grows. */
+/** Whether a prompt is in the held-out share. A hash decides, so no problem changes sides as the data grows. */
 export function isHeldBack(prompt: readonly Message[], share: number, purpose: Split): boolean {
   return share > 0 && rankOf(prompt, purpose) < share;
 }
 
-/** If the data is so small that the share holds back nothing, the prompt that came nearest is held back. */
+/**
+ * The tasks held out for validation. If the data is so small that the share selects none, the prompt with the lowest
+ * hash is held out.
+ */
 export function validationTasks(tasks: readonly Task[], shareOf: (task: Task) => number): Set<Task> {
   const held = tasks.filter((task) => isHeldBack(task.prompt, shareOf(task), 'validation'));
   if (held.length > 0) return new Set(held);

@@ -1,3 +1,4 @@
+/** Separates a model's reasoning block from its reply. */
 const opening = /<think>|<thinking>|\[THINK\]|<\|begin_of_thought\|>/;
 const closing = /<\/think>|<\/thinking>|\[\/THINK\]|<\|end_of_thought\|>/g;
 
@@ -12,7 +13,7 @@ export function splitThinking(response: string): Thought {
   for (const match of response.matchAll(closing)) end = match.index + match[0].length;
   const rest = response.slice(end);
   if (opening.test(rest)) return { reply: '', block: 'unclosed' };
-  // Only blank lines go: the indentation of the first line matters to code.
+  // Strip leading blank lines but not spaces: the indentation of the first line matters to code.
   return end === 0 ? { reply: rest, block: 'none' } : { reply: rest.replace(/^\s*\n/, ''), block: 'closed' };
 }
 

@@ -18,14 +18,15 @@ export interface ToolCall {
 export interface Turn {
   /** `tool` is a call's result, and `user` the environment's reply. `error` and `timeout` end a broken episode. */
   role: 'assistant' | 'tool' | 'user' | 'error' | 'timeout';
-  /** Of the assistant's turn, without its calls. */
+  /** For an assistant's turn, the text without its calls. */
   content: string;
   calls?: ToolCall[];
 }
 
 const MARKS = 'assistant|call|tool|user|error|timeout';
 const MARK = new RegExp(`(?:^|\\n)\\[(${MARKS})\\] `);
-// What a model or a tool writes must not pass for a mark, so a line that looks like one gains a backslash.
+// A line of content that looks like a role marker is escaped with a backslash, so that it is not read back as a new
+// turn.
 const LOOKALIKE = new RegExp(`(?<=^|\\n)(?=\\\\*\\[(?:${MARKS})\\] )`, 'g');
 const ESCAPE = new RegExp(`(?<=^|\\n)\\\\(?=\\\\*\\[(?:${MARKS})\\] )`, 'g');
 
@@ -43,8 +44,8 @@ export function jsonObjectIn(text: string): Record<string, unknown> | undefined 
 export function writeTranscript(turns: readonly Turn[]): string {
   const lines = turns.flatMap(({ role, content, calls = [] }, index) => {
     const text = content.replace(LOOKALIKE, '\\');
-    const said = index > 0 ? [`[${role}] ${text}`] : text ? [text] : [];
-    return [...said, ...calls.map((call) => `[call] ${call.name} ${JSON.stringify(call.arguments)}`)];
+    const contentLines = index > 0 ? [`[${role}] ${text}`] : text ? [text] : [];
+    return [...contentLines, ...calls.map((call) => `[call] ${call.name} ${JSON.stringify(call.arguments)}`)];
   });
   return lines.join('\n');
 }
@@ -74,5 +75,5 @@ export function answeredCalls(turns: readonly Turn[]): (ToolCall & { result: str
   );
 }
 
-/** Whether a tool or the environment failed, so that the episode says nothing of the policy. */
+/** Whether a tool or the environment failed. Such an episode says nothing about the policy's quality. */
 export const isBroken = (transcript: string): boolean => /(?:^|\n)\[(?:error|timeout)\] /.test(transcript);

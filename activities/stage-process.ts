@@ -59,7 +59,7 @@ export class StageProcess {
     let reported: Ended | undefined;
     for (const stream of [this.#child.stdout, this.#child.stderr]) {
       stream?.on('data', (chunk: Buffer) => {
-        output = (output + chunk).slice(-OUTPUT_KEPT);
+        output = (output + chunk).slice(-OUTPUT_TAIL_CHARACTERS);
         process.stderr.write(chunk);
       });
     }

@@ -5,7 +5,7 @@ import type { Temper } from '../client/index.ts';
 import type { RecipeInput } from '../core/recipe/recipe.ts';
 import { BASE } from '../core/runs/plan.ts';
 import type { Store } from '../store/store.ts';
-import { installRuntime } from '../workers/runtime.ts';
+import { installRuntime } from '../workers/monitoring.ts';
 import { withFleet } from './chaos/fleet.ts';
 import { withSleepingWorkers } from './fleet/sleeping-workers.ts';
 import { stageSpan } from './fleet/stage-span.ts';

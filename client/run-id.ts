@@ -1,4 +1,7 @@
-/** The id of a run or a sweep that was given none. It stands for the recipe and for the content of its local files. */
+/**
+ * Chooses the default id of a run or a sweep. It is a hash of the recipe and of the content of its local files, so that
+ * the same command resumes the same run.
+ */
 
 import { isAbsolute } from 'node:path';
 import { InputError } from '../core/errors.ts';
@@ -14,11 +17,13 @@ import { parseRecipe } from '../planning/parse-recipe.ts';
 import { differOnlyInPaths } from '../store/log/moves.ts';
 import { findRun, type RunState, runIds } from '../store/log/run-log.ts';
 import type { Store } from '../store/store.ts';
-import { defaultId, type Submission } from './submission.ts';
+import { defaultId, ID_HASH_LENGTH, type Submission } from './submission.ts';
 import { defaultSweepId } from './sweep-spec.ts';
 import { localFiles } from './upload.ts';
 
-/** The checksums of the files at each local path. A path that cannot be read here is left for the plan to judge. */
+/**
+ * The checksums of the files at each local path. A path that cannot be read here is skipped, and planning reports it.
+ */
 async function checksumsByPath(recipes: RawRecipe[]): Promise<Map<string, string[]>> {
   const found = new Map<string, string[]>();
   for (const { kind, value } of recipes.flatMap(locationsOf)) {
@@ -31,6 +36,7 @@ async function checksumsByPath(recipes: RawRecipe[]): Promise<Map<string, string
   return found;
 }
 
+/** A copy of the value with each local path replaced by its files' checksums. */
 const withChecksums = <T>(value: T, checksums: Map<string, string[]>): T =>
   JSON.parse(JSON.stringify(value), (_key, item) => (checksums.has(item) ? `/${checksums.get(item)!.join('')}` : item));
 
@@ -43,17 +49,18 @@ function pinnedChecksums({ datasets, stages }: Plan): string[] {
   );
 }
 
+/** The runs of one recipe are named `ID`, `ID-2`, `ID-3` as its data changes. This is the current one and the next. */
 export interface Series {
   /** The run to resume, or to start if there is none. */
   id: string;
   /** The run to start if the plan finds that the inputs of `id` have changed. */
   next: string;
   ending?: string;
-  /** `id` read the same files in another place. */
+  /** The run `id` read the same files from other paths. */
   hasMoved?: boolean;
 }
 
-/** The ids of one recipe run `ID`, `ID-2`, `ID-3` as its data changes. This finds the newest that can still be used. */
+/** The newest run of a series that has not been removed. */
 async function latestOfSeries(store: Store, first: string): Promise<Series> {
   const nth = (n: number): string => (n === 1 ? first : `${first}-${n}`);
   let n = 1;
@@ -65,7 +72,7 @@ async function latestOfSeries(store: Store, first: string): Promise<Series> {
 
 /** Runs with default ids that began with this recipe, wherever its files were. The newest comes first. */
 async function runsOfRecipe(store: Store, submission: Submission): Promise<RunState[]> {
-  const [recipe, prefix] = [parseRecipe(submission.recipe), defaultId(submission).slice(0, -8)];
+  const [recipe, prefix] = [parseRecipe(submission.recipe), defaultId(submission).slice(0, -ID_HASH_LENGTH)];
   const runs: RunState[] = [];
   for (const id of await runIds(store)) {
     const isDefault = id.startsWith(prefix) && /^[0-9a-f]{8}(-\d+)?$/.test(id.slice(prefix.length));
@@ -76,7 +83,10 @@ async function runsOfRecipe(store: Store, submission: Submission): Promise<RunSt
   return runs.sort((a, b) => b.opens.at(-1)!.at.localeCompare(a.opens.at(-1)!.at));
 }
 
-/** The run that `temper run` without --id goes on with: that of the same paths, or else that of the same content. */
+/**
+ * The run that `temper run` continues when no --id is given: the one with the same paths, or else the same file
+ * content.
+ */
 export async function seriesOf(store: Store, submission: Submission): Promise<Series> {
   const { recipe } = submission;
   if (typeof recipe === 'string') return latestOfSeries(store, defaultId(submission));
@@ -88,7 +98,7 @@ export async function seriesOf(store: Store, submission: Submission): Promise<Se
   const runs = await runsOfRecipe(store, submission);
   const inPlace = runs.find(({ plan }) => paths(plan.recipe) === paths(parseRecipe(recipe)));
   if (inPlace) return seriesAt(inPlace);
-  // The first release named a run by its paths.
+  // A run that the first release started has an id that hashes its paths, and not its files' content.
   if (runs.length === 0 && (await findRun(store, defaultId(submission))))
     return latestOfSeries(store, defaultId(submission));
   const checksums = await checksumsByPath([recipe]);
@@ -101,7 +111,7 @@ export async function seriesOf(store: Store, submission: Submission): Promise<Se
 export async function sweepIdOf(store: Store, spec: SweepSpec): Promise<string> {
   const { recipe } = spec;
   const byPaths = defaultSweepId(spec);
-  // The first release named a sweep by its paths.
+  // A sweep that the first release started has an id that hashes its paths, and not its files' content.
   if (typeof recipe === 'string' || (await runIds(store)).some((id) => id.startsWith(`${byPaths}-`))) return byPaths;
   const recipes = settingsOf(spec.grid).map((setting) => applyOverrides(recipe, setting));
   return defaultSweepId(withChecksums(spec, await checksumsByPath(recipes)));

@@ -25,7 +25,7 @@ export interface RunUpdate {
   running: boolean;
   /** Absent while no control worker answers. */
   status?: LiveStatus;
-  /** The last heartbeat of the stage in hand. */
+  /** The last heartbeat of the current stage. */
   progress?: Progress;
   /** The task queue that a stage is waiting on, if no worker has taken it. */
   waitingFor?: string;
@@ -33,6 +33,7 @@ export interface RunUpdate {
 
 export const QUERY_TIME_LIMIT_MS = 3000;
 const UPDATE_TIME_LIMIT_MS = 120_000;
+/** Temporal's PendingActivityState of an activity that no worker has started yet. */
 const SCHEDULED = 1;
 
 const isGone = (error: unknown): boolean => error instanceof WorkflowNotFoundError;
@@ -62,11 +63,16 @@ export class Run {
 
   async status(): Promise<RunUpdate> {
     const { status, raw } = await this.#handle.describe().catch((error) => Promise.reject(this.#explained(error)));
-    const own = (raw.pendingActivities ?? []).filter(({ activityType }) => activityType?.name !== 'sampler');
+    const stageActivities = (raw.pendingActivities ?? []).filter(
+      ({ activityType }) => activityType?.name !== 'sampler',
+    );
     const childId = raw.pendingChildren?.find(({ workflowTypeName }) => workflowTypeName === 'shards')?.workflowId;
     const shards = childId ? this.#client.workflow.getHandle(childId) : undefined;
-    const pending = [...own, ...((await shards?.describe().catch(() => undefined))?.raw.pendingActivities ?? [])];
-    const [heartbeat] = own.find(({ state }) => state !== SCHEDULED)?.heartbeatDetails?.payloads ?? [];
+    const pending = [
+      ...stageActivities,
+      ...((await shards?.describe().catch(() => undefined))?.raw.pendingActivities ?? []),
+    ];
+    const [heartbeat] = stageActivities.find(({ state }) => state !== SCHEDULED)?.heartbeatDetails?.payloads ?? [];
     const ask = <T>(handle: WorkflowHandle, query: string): Promise<T | undefined> =>
       this.#client.withDeadline(Date.now() + QUERY_TIME_LIMIT_MS, () => handle.query<T>(query)).catch(() => undefined);
     const ofShards = shards && (await ask<Progress>(shards, SHARD_PROGRESS));
@@ -98,7 +104,10 @@ export class Run {
     return this.#update('resume');
   }
 
-  /** Ends the training stage after the steps that it has journalled, and goes on to the next stage. Name it if several train. */
+  /**
+   * Ends the training stage after its last committed step, and goes on to the next. Give `stage` if several are
+   * training.
+   */
   finishStage(stage?: string): Promise<string> {
     return this.#update('finishStage', stage === undefined ? undefined : { stage });
   }

@@ -24,7 +24,10 @@ export interface ScheduleInfo {
   runs: string[];
 }
 
+/** The gRPC status code. */
 const INVALID_ARGUMENT = 3;
+const TRIGGER_WAIT_MS = 30_000;
+const TRIGGER_POLL_MS = 100;
 
 function explained(error: unknown, id: string): unknown {
   if (error instanceof ScheduleAlreadyRunning)
@@ -46,7 +49,7 @@ export class Schedules {
     this.#taskQueue = taskQueue;
   }
 
-  /** Nothing is uploaded: each run reads the recipe's paths afresh, so the workers must be allowed to. */
+  /** Nothing is uploaded: each run reads the recipe's paths again, so the workers need `--allow` for them. */
   async create(source: RecipeSource, { cron, id, timezone, set }: ScheduleOptions): Promise<string> {
     const submission = await submissionOf(source, set);
     const name = typeof submission.recipe === 'string' ? submission.recipe : parseRecipe(submission.recipe).name;
@@ -54,7 +57,7 @@ export class Schedules {
     const creation = this.#client.schedule.create({
       scheduleId,
       spec: { cronExpressions: [cron], timezone },
-      // After an outage one late run is useful, and a year of them is not.
+      // After a server outage, start only the runs that were due in the last hour.
       policies: { overlap: ScheduleOverlapPolicy.SKIP, catchupWindow: '1 hour' },
       memo: { temper: { cron } },
       action: {
@@ -85,7 +88,10 @@ export class Schedules {
     };
   }
 
-  /** Those that start the pipeline, however they were made. A new one may take a moment to appear. */
+  /**
+   * Every schedule that starts the `pipeline` workflow, even if Temper did not create it. A new one may take a moment
+   * to appear.
+   */
   async list(): Promise<ScheduleInfo[]> {
     const found: ScheduleInfo[] = [];
     for await (const { scheduleId, action } of this.#client.schedule.list()) {
@@ -106,9 +112,9 @@ export class Schedules {
     // A run's id ends in the second at which it started, and two runs must not share one.
     const sinceLast = Date.now() - (before.recentActions.at(-1)?.takenAt.getTime() ?? 0);
     if (sinceLast < 1000) await sleep(1000 - sinceLast);
-    // Without a policy, a trigger ignores the schedule's own and lets runs overlap.
+    // Pass the overlap policy again: by default a trigger ignores the schedule's, and lets runs overlap.
     await handle.trigger(ScheduleOverlapPolicy.SKIP);
-    for (const deadline = Date.now() + 30_000; Date.now() < deadline; await sleep(100)) {
+    for (const deadline = Date.now() + TRIGGER_WAIT_MS; Date.now() < deadline; await sleep(TRIGGER_POLL_MS)) {
       const now = await describe();
       if (now.numActionsTaken > before.numActionsTaken) return now.recentActions.at(-1)!.action.workflow.workflowId;
       if (now.numActionsSkippedOverlap > before.numActionsSkippedOverlap) return undefined;

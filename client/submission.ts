@@ -1,4 +1,4 @@
-/** From what a user names as a recipe to what the workflow is sent. */
+/** Reads the recipe that a user names, and makes the workflow's input from it. */
 
 import { InputError } from '../core/errors.ts';
 import { canonicalJson } from '../core/json.ts';
@@ -28,7 +28,7 @@ export interface StartOptions {
 }
 
 export interface Submission {
-  /** A name is left for the worker to look up, with the overrides beside it. */
+  /** A recipe, or the name of one that the worker must look up. In that case the worker also applies `set`. */
   recipe: RawRecipe | string;
   set?: Overrides;
 }
@@ -56,10 +56,13 @@ export async function submissionOf(
 
 export const hashOf = (value: unknown): string => sha256(canonicalJson(value));
 
+export const ID_HASH_LENGTH = 8;
+const ID_NAME_LENGTH = 60;
+
 /** The recipe's name and a hash of it, so that the same command names the same run. */
 export function defaultId({ recipe, set }: Submission): string {
   const name = typeof recipe === 'string' ? recipe : parseRecipe(recipe).name;
-  return `${name.replace(/[^\w.-]+/g, '-').slice(0, 60)}-${hashOf([recipe, set]).slice(0, 8)}`;
+  return `${name.replace(/[^\w.-]+/g, '-').slice(0, ID_NAME_LENGTH)}-${hashOf([recipe, set]).slice(0, ID_HASH_LENGTH)}`;
 }
 
 export function checkedId(id: string): string {

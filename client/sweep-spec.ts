@@ -1,4 +1,4 @@
-/** From what a user asks of a sweep to what the workflow is sent. */
+/** Validates a sweep's options, and makes the workflow's input from them. */
 
 import { InputError, messageOf } from '../core/errors.ts';
 import { locationsOf } from '../core/recipe/locations.ts';
@@ -36,16 +36,25 @@ export function recipesOf(recipe: RawRecipe, grid: Grid): Recipe[] {
   });
 }
 
-/** A grid's values may name files and models too. They get the places that `move` gives them in a recipe. */
-async function movedGrid(recipe: RawRecipe, grid: Grid, move: (own: RawRecipe) => Promise<RawRecipe>): Promise<Grid> {
+/**
+ * A grid's values may be paths too. This rewrites them as `move` rewrites a recipe's paths: to absolute or uploaded
+ * ones.
+ */
+async function movedGrid(
+  recipe: RawRecipe,
+  grid: Grid,
+  move: (variant: RawRecipe) => Promise<RawRecipe>,
+): Promise<Grid> {
   const [first] = settingsOf(grid);
   const moved: Grid = {};
   for (const [path, values] of Object.entries(grid)) {
     moved[path] = [];
     for (const value of values) {
-      const [own, text] = [applyOverrides(recipe, { ...first, [path]: value }), JSON.stringify(value)];
-      const before = locationsOf(own).map((place) => place.value);
-      const after = before.some((place) => text.includes(JSON.stringify(place))) ? locationsOf(await move(own)) : [];
+      const [variant, text] = [applyOverrides(recipe, { ...first, [path]: value }), JSON.stringify(value)];
+      const before = locationsOf(variant).map((place) => place.value);
+      const after = before.some((place) => text.includes(JSON.stringify(place)))
+        ? locationsOf(await move(variant))
+        : [];
       moved[path].push(JSON.parse(text, (_key, item) => after[before.indexOf(item)]?.value ?? item));
     }
   }
@@ -64,7 +73,7 @@ export async function sweepSpecOf(
   if (!spec) throw new InputError(`The sweep is not valid:\n${explainIssues(error, sweepInputSchema, input)}`);
   if (typeof recipe === 'string') return spec;
   recipesOf(recipe, spec.grid);
-  const absolute = await movedGrid(recipe, spec.grid, async (own) => withAbsolutePaths(own, process.cwd()));
+  const absolute = await movedGrid(recipe, spec.grid, async (variant) => withAbsolutePaths(variant, process.cwd()));
   return { ...spec, set: {}, grid: absolute };
 }
 
@@ -75,10 +84,12 @@ export async function withSweepUploads(
   if (typeof spec.recipe === 'string') return spec;
   const { withUploads } = await import('./upload.ts');
   const recipe = await withUploads(spec.recipe, target);
-  return { ...spec, recipe, grid: await movedGrid(recipe, spec.grid, (own) => withUploads(own, target)) };
+  return { ...spec, recipe, grid: await movedGrid(recipe, spec.grid, (variant) => withUploads(variant, target)) };
 }
 
-/** The seeds and the metric are left out, so that asking for more of one or for another keeps the runs. */
+/**
+ * The id does not depend on the seeds or the metric, so that a sweep with more seeds or another metric reuses the runs.
+ */
 export function defaultSweepId({ recipe, set, grid }: SweepSpec): string {
   return `sweep-${defaultId({ recipe, set: { set, grid } })}`;
 }

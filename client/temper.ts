@@ -38,7 +38,10 @@ export class Temper {
     this.schedules = new Schedules(client, options.taskQueue ?? TASK_QUEUE);
   }
 
-  /** Starting twice with one id starts once. If that run failed or was cancelled, it resumes. */
+  /**
+   * Starts a run. It is idempotent: a second call with the same id returns the same run, and resumes it if it failed or
+   * was cancelled.
+   */
   async start(source: RecipeSource, { id, set, upload = true }: StartOptions = {}): Promise<Run> {
     const submission = await submissionOf(source, set);
     if (upload && typeof submission.recipe !== 'string') {
@@ -67,8 +70,8 @@ export class Temper {
   }
 
   /**
-   * Starts the workflow with this input, or joins the one that is running with it. With `once`, a run that has
-   * completed with it is joined too; otherwise its plan looks again at whether the data has changed.
+   * Starts the workflow, or attaches to one that is already running with the same input. If a run with this input has
+   * completed, `once` returns it as it is; otherwise it is planned again, which checks whether its data has changed.
    */
   async submit(id: string, input: PipelineInput, { once = false } = {}): Promise<Run> {
     const staticSummary = input.fork
@@ -80,7 +83,10 @@ export class Temper {
     return this.run(id);
   }
 
-  /** Runs a recipe for each setting of a grid and each seed. Calling it again joins the sweep, or runs what it lacks. */
+  /**
+   * Runs a recipe for each setting of a grid and each seed. A second call attaches to the sweep, or runs whatever has
+   * not completed.
+   */
   async sweep(source: RecipeSource, { id, upload = true, ...options }: SweepOptions = {}): Promise<Sweep> {
     const spec = await sweepSpecOf(source, options);
     return this.submitSweep(id ?? defaultSweepId(spec), upload ? await withSweepUploads(spec, this.#options) : spec);

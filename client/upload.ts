@@ -1,3 +1,4 @@
+/** Uploads the local files that a recipe names to the store, so that remote workers can read them. */
 import { existsSync } from 'node:fs';
 import { basename, dirname, isAbsolute, join, relative } from 'node:path';
 import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
@@ -54,14 +55,15 @@ async function upload(store: Store, files: LocalFile[], folder?: string): Promis
 export async function withUploads(recipe: RawRecipe, target: TemporalTarget & { store?: string }): Promise<RawRecipe> {
   const location = target.store ?? defaultStore();
   const store = await openStore(location);
-  // A store that nobody named may not be the workers'. Then the paths are better left for them to read.
+  // The default store may not be the one that this server's workers use. Unless it is known to be, upload nothing and
+  // let the workers read the paths.
   const { address } = (await connectionSettings(target)).options;
   if (location === DEFAULT_STORE && !target.private && !(await isServed(store, address))) return recipe;
   const copy = structuredClone(recipe);
   for (const { kind, value, replace } of locationsOf(copy)) {
-    const isOurs = isAbsolute(value) && !value.startsWith(`${store.location}/`);
-    // A verifier opens its folder's files where they lie, which it cannot do in a bucket.
-    if (!isOurs || (kind === 'folder' && !isAbsolute(store.location))) continue;
+    const needsUpload = isAbsolute(value) && !value.startsWith(`${store.location}/`);
+    // A verifier's folder must be on a file system, so it is not uploaded to a bucket.
+    if (!needsUpload || (kind === 'folder' && !isAbsolute(store.location))) continue;
     if (kind === 'model' && !existsSync(value)) continue;
     const files = await localFiles(kind, value);
     if (files.length > 0) replace(await upload(store, files, kind === 'data' ? undefined : value));

@@ -53,7 +53,10 @@ export function curveChart(label: string, buckets: Bucket[], markers: Marker[]):
   });
 }
 
-/** A row for each estimate, with its interval. With `differences`, in points around a line at zero. */
+/**
+ * A row for each estimate, with its interval. With `differences`, the axis is in percentage points and has a line at
+ * zero.
+ */
 export function intervalChart(
   label: string,
   rows: (Interval & { name: string })[],
@@ -94,7 +97,7 @@ export interface Series {
   points: (Interval & { x: number })[];
 }
 
-/** Scores over a logarithmic axis, with their intervals as bands. `ringed` is the x of a point to single out. */
+/** Scores over a logarithmic axis, with their intervals as bands. The point whose x is `ringed` is circled. */
 export function scoreCurveChart(xLabel: string, series: Series[], ringed?: number): Html {
   const xs = [...new Set(series.flatMap(({ points }) => points.map(({ x }) => x)))];
   const marks = series.flatMap(({ points }, index) => [
@@ -125,16 +128,19 @@ export function scoreCurveChart(xLabel: string, series: Series[], ringed?: numbe
   return html`${chart}${series.length > 1 && legend(series.map(({ name }) => name))}`;
 }
 
-/** Accuracy over tokens. The first series is the yardstick, and has a band; the others' intervals are bars. */
+/**
+ * Accuracy against tokens spent. The first series is the baseline, with its interval as a band; the others have error
+ * bars.
+ */
 export function costChart(series: Series[]): Html {
-  const [yardstick, ...others] = series;
+  const [baseline, ...others] = series;
   const marks = series.map(({ points }, index) =>
     Plot.lineY(points, { x: 'x', y: 'value', stroke: seriesColour(index), strokeWidth: 2, marker: 'circle' }),
   );
   const bars = others.map(({ points }, index) =>
     Plot.ruleX(points, { x: 'x', y1: 'low', y2: 'high', stroke: seriesColour(index + 1), strokeOpacity: 0.6 }),
   );
-  const band = Plot.areaY(yardstick!.points, {
+  const band = Plot.areaY(baseline!.points, {
     x: 'x',
     y1: 'low',
     y2: 'high',

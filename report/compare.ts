@@ -1,4 +1,6 @@
-/** Runs side by side. Each is compared with the first, problem by problem where that is fair. */
+/**
+ * Compares runs. Each is paired with the first, problem by problem, if both had the same problems and sampling budget.
+ */
 import { InputError } from '../core/errors.ts';
 import { canonicalJson, changesBetween } from '../core/json.ts';
 import { type Recipe, stageNames } from '../core/recipe/recipe.ts';
@@ -23,7 +25,9 @@ export interface SideBySide {
 type Scored = { board: Scoreboard; model: ScoredModel };
 export type Side = { id: string; view: RunView; scored: Map<string, Scored> };
 
-/** A run id stands for the last model that the run scored; a model ref for that model. */
+/**
+ * Loads one side of a comparison. A run id means the last model that the run scored, and a model ref means that model.
+ */
 export async function sideOf(store: Store, id: string): Promise<Side> {
   const given = parseModelRef(id) && parseModelRef((await resolveModel(store, id, { soFar: true })).ref);
   const named = given && 'run' in given ? given : undefined;
@@ -32,8 +36,8 @@ export async function sideOf(store: Store, id: string): Promise<Side> {
   const boards = scoreboardsOf(view);
   const scored = new Map<string, Scored>();
   for (const board of boards) {
-    const own = board.models.find(({ stage }) => stage === named?.stage);
-    const model = own ?? board.models.findLast(({ sha256, isMixture }) => (named ? sha256 === weights : !isMixture));
+    const byName = board.models.find(({ stage }) => stage === named?.stage);
+    const model = byName ?? board.models.findLast(({ sha256, isMixture }) => (named ? sha256 === weights : !isMixture));
     if (model) scored.set(board.set.dataset, { board, model });
   }
   if (named && boards.length > 0 && scored.size === 0) {
@@ -60,7 +64,10 @@ function budgetOf({ board: { set, settings } }: Scored, { plan }: RunView): Reco
   return { samples: set.samples, maxTokens: set.maxTokens, temperature, topP, topK, cutOff, verifier };
 }
 
-/** Ids count rows, so another file's problems may have the same ones. What is asked and expected is what matters. */
+/**
+ * A model's answers, keyed by each problem's prompt and gold answer. Stored ids will not do: they are row numbers,
+ * which different files share.
+ */
 async function problemsOf(store: Store, { model }: Scored): Promise<AnsweredProblem[]> {
   const seen = new Map<string, number>();
   return (await readJsonBlob<AnsweredProblem[]>(store, model.answers)).map((problem) => {

@@ -1,3 +1,4 @@
+/** Traces a model back through the stages that made it, across runs and aliases. */
 import { InputError } from '../core/errors.ts';
 import { ancestry, declaredKind, isTraining, methodNames, type Plan, type PlannedStage } from '../core/runs/plan.ts';
 import type { StageOutput } from '../core/runs/records.ts';
@@ -22,7 +23,7 @@ export interface Ancestor {
   made?: { run: string; plan: Plan; stage: PlannedStage; output: StageOutput };
 }
 
-/** A removed run still answers: its logs stay, and an alias may hold its model. */
+/** This works for a removed run too: its logs are kept, since an alias may still point to its model. */
 async function ancestorAt(store: Store, ref: string): Promise<Ancestor> {
   const parsed = parseModelRef(ref);
   if (!parsed || 'alias' in parsed) return { ref };
@@ -45,7 +46,7 @@ function branchesOf({ made }: Ancestor): string[] {
   const { run, plan, stage } = made;
   const trunk = [...ancestry(plan, stage.models.start!), stage];
   return ancestry(plan, stage.name)
-    .flatMap((own) => (trunk.includes(own) ? [] : modelRef(run, own.name)))
+    .flatMap((planned) => (trunk.includes(planned) ? [] : modelRef(run, planned.name)))
     .reverse();
 }
 
@@ -59,23 +60,26 @@ export async function ancestorsOf(store: Store, ref: string): Promise<Ancestor[]
   if (!first.made) first = await ancestorAt(store, (await resolveModel(store, ref)).ref);
   if (!first.made) throw new InputError(`${store.location} has no record of how ${first.ref} was made.`);
   const chain: Ancestor[] = [];
-  for (let own = first; ; ) {
-    chain.push(own);
-    for (const branch of branchesOf(own)) chain.push(await ancestorAt(store, branch));
-    const parent = parentOf(own);
+  for (let ancestor = first; ; ) {
+    chain.push(ancestor);
+    for (const branch of branchesOf(ancestor)) chain.push(await ancestorAt(store, branch));
+    const parent = parentOf(ancestor);
     if (!parent || chain.some(({ ref }) => ref === parent)) return chain;
-    own = await ancestorAt(store, parent);
+    ancestor = await ancestorAt(store, parent);
   }
 }
 
 export interface AdapterStack {
   /** The models whose adapters add up to this one, oldest first. */
   adapters: StoredModel[];
-  /** The full weights under them. `source` is their hub id or folder, if they are still exactly that. */
+  /** The full weights that the adapters apply to. `source` is their hub id or folder, if no stage has changed them. */
   base: { ref: string; source?: string };
 }
 
-/** Each LoRA stage merges the adapter before it, so only all of them together belong on the weights below. */
+/**
+ * The adapters that make up a model. Each LoRA stage trains on top of the previous stage's merged adapter, so an
+ * exported adapter must be the sum of them all.
+ */
 export function adapterStackOf(chain: readonly Ancestor[]): AdapterStack | undefined {
   const adapters: StoredModel[] = [];
   const pinned = ({ made }: Ancestor) => {
@@ -92,7 +96,7 @@ export function adapterStackOf(chain: readonly Ancestor[]): AdapterStack | undef
   return { adapters, base: { ref: chain[depth]!.ref, source: isUntouched ? pinned(root)?.source : undefined } };
 }
 
-export function accountOf({ made }: Ancestor): string {
+export function describeOrigin({ made }: Ancestor): string {
   if (!made) return 'the store has no record of how it was made';
   const { settings, fork } = made.stage;
   const { summary } = made.output;
@@ -118,6 +122,6 @@ export async function lineageOf(store: Store, ref: string): Promise<LineageEntry
     ref: ancestor.ref,
     kind: ancestor.made ? declaredKind(ancestor.made.stage.settings) : 'unknown',
     sha256: ancestor.made?.output.model?.sha256,
-    account: accountOf(ancestor),
+    account: describeOrigin(ancestor),
   }));
 }

@@ -1,4 +1,4 @@
-/** The numbers that training journalled, step by step. */
+/** Reads each training step's metrics from the journal, and reduces them for charts. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AppliedControl } from '../core/runs/controls.ts';
 import { isTraining } from '../core/runs/plan.ts';
@@ -29,22 +29,25 @@ export interface Bucket {
   high: number;
 }
 
-const STEPS_PER_TURN = 1000;
+const STEPS_PER_SLICE = 1000;
 
-/** The report is made in a worker, whose heartbeats must go on while it works through a long run. */
+/**
+ * Works through the steps in slices and yields to the event loop between them, so that the worker keeps sending
+ * heartbeats.
+ */
 export async function inSlices<Step, Result>(
   steps: readonly Step[],
   work: (slice: Step[]) => Result,
 ): Promise<Result[]> {
   const results = [];
-  for (let start = 0; start < steps.length; start += STEPS_PER_TURN) {
-    results.push(work(steps.slice(start, start + STEPS_PER_TURN)));
+  for (let start = 0; start < steps.length; start += STEPS_PER_SLICE) {
+    results.push(work(steps.slice(start, start + STEPS_PER_SLICE)));
     await nextTurn();
   }
   return results;
 }
 
-/** Of each training stage that has taken a step. */
+/** The history of each training stage that has taken a step. */
 export async function readHistories(store: Store, view: Pick<RunView, 'stages'>): Promise<History[]> {
   const histories: History[] = [];
   for (const stage of view.stages.filter(({ settings }) => isTraining(settings))) {
@@ -77,20 +80,22 @@ export function bucketsOf(steps: readonly StepMetrics[], name: string, limit: nu
   const size = Math.ceil(measured.length / limit);
   const buckets: Bucket[] = [];
   for (let start = 0; start < measured.length; start += size) {
-    const own = measured.slice(start, start + size);
+    const inBucket = measured.slice(start, start + size);
     let [sum, low, high] = [0, Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY];
-    for (const { metrics } of own) {
+    for (const { metrics } of inBucket) {
       const value = metrics[name]!;
       sum += value;
       low = Math.min(low, value);
       high = Math.max(high, value);
     }
-    buckets.push({ step: (own[0]!.step + own.at(-1)!.step) / 2, value: sum / own.length, low, high });
+    buckets.push({ step: (inBucket[0]!.step + inBucket.at(-1)!.step) / 2, value: sum / inBucket.length, low, high });
   }
   return buckets;
 }
 
-/** A line of metrics.jsonl. A method's own metric cannot take the place of `stage`, `step` or `at`. */
+/**
+ * A line of metrics.jsonl. `stage`, `step` and `at` come first, and a metric of the same name cannot overwrite them.
+ */
 export function metricsRow({ stage, step, at, metrics }: StepMetrics): Record<string, string | number> {
   return Object.assign({ stage, step, at }, metrics, { stage, step, at });
 }

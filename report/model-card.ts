@@ -1,23 +1,24 @@
+/** Writes the Hugging Face model card of an exported model. */
 import { stringify } from 'yaml';
 import { isTraining, methodNames, type Plan, sourcesOf } from '../core/runs/plan.ts';
 import type { Comparison, Evaluation } from '../core/runs/result.ts';
 import { formatDifference, formatScore, TRAINED_ON } from '../core/runs/scores.ts';
 import { stageState } from '../store/log/log-state.ts';
 import type { Store } from '../store/store.ts';
-import { type Ancestor, accountOf, adapterStackOf, ancestorsOf, hasTrained } from './lineage.ts';
+import { type Ancestor, adapterStackOf, ancestorsOf, describeOrigin, hasTrained } from './lineage.ts';
 
 type Made = NonNullable<Ancestor['made']>;
 
-const plain = (text: unknown): string =>
+const escapeMarkdown = (text: unknown): string =>
   String(text)
     .replace(/\s+/g, ' ')
     .replace(/[\\`*<>[\]|]/g, '\\$&');
 
 function table(head: string[], rows: unknown[][]): string {
-  return [head, head.map(() => '---'), ...rows].map((row) => `| ${row.map(plain).join(' | ')} |`).join('\n');
+  return [head, head.map(() => '---'), ...rows].map((row) => `| ${row.map(escapeMarkdown).join(' | ')} |`).join('\n');
 }
 
-/** Folders and buckets are the owner's business: a card names only what is on the hub. */
+/** A card may be published, so it names a source only if that is on the hub, and never a folder or a bucket. */
 function pinnedSource({ made }: Ancestor): { hubId?: string } | undefined {
   const settings = made?.stage.settings;
   if (settings?.kind !== 'import' || !('pinned' in settings.origin)) return undefined;
@@ -25,9 +26,9 @@ function pinnedSource({ made }: Ancestor): { hubId?: string } | undefined {
   return /^\w[\w.-]*(\/[\w.-]+)?$/.test(source) ? { hubId: source } : {};
 }
 
-function publicAccount(ancestor: Ancestor): string {
+function publicOrigin(ancestor: Ancestor): string {
   const source = pinnedSource(ancestor);
-  return source && !source.hubId ? 'imported from private storage' : accountOf(ancestor);
+  return source && !source.hubId ? 'imported from private storage' : describeOrigin(ancestor);
 }
 
 function hubDatasets(plan: Plan, name: string): string[] {
@@ -41,7 +42,10 @@ function describeData(plan: Plan, name: string): string {
   return origins.length > 0 ? `${name} (${origins.join(', ')})` : name;
 }
 
-/** What the model's own run measured of these weights, under whichever stage's name. */
+/**
+ * The scores that the model's run has for these weights, including under the name of another stage with the same
+ * weights.
+ */
 async function scoresOf(store: Store, made: Made): Promise<{ evaluations: Evaluation[]; comparisons: Comparison[] }> {
   const outputs = new Map<string, Made['output'] | undefined>();
   for (const { name } of made.plan.stages) {
@@ -50,10 +54,10 @@ async function scoresOf(store: Store, made: Made): Promise<{ evaluations: Evalua
   const isSame = (stage: string): boolean => outputs.get(stage)?.model?.sha256 === made.output.model!.sha256;
   const found = [...outputs.values()].map((output) => {
     const scored = (output?.evaluations ?? []).map(({ stage }) => stage).filter(isSame);
-    const own = scored.includes(made.stage.name) ? made.stage.name : scored[0];
+    const scoredAs = scored.includes(made.stage.name) ? made.stage.name : scored[0];
     return {
-      evaluations: (output?.evaluations ?? []).filter(({ stage }) => stage === own),
-      comparisons: (output?.comparisons ?? []).filter(({ from, to }) => to === own && !isSame(from)),
+      evaluations: (output?.evaluations ?? []).filter(({ stage }) => stage === scoredAs),
+      comparisons: (output?.comparisons ?? []).filter(({ from, to }) => to === scoredAs && !isSame(from)),
     };
   });
   return { evaluations: found.flatMap((f) => f.evaluations), comparisons: found.flatMap((f) => f.comparisons) };
@@ -109,7 +113,7 @@ function scoresSection(plan: Plan, { evaluations, comparisons }: Awaited<ReturnT
     ),
   );
   const differences = comparisons.map(({ dataset, metric, from, difference, verdict, trainedOn }) =>
-    plain(
+    escapeMarkdown(
       `- Against ${from}, ${metric} on ${dataset} moved by ${formatDifference(difference)}: ${verdict}${mark(trainedOn)}.`,
     ),
   );
@@ -127,15 +131,18 @@ export async function modelCard(store: Store, ref: string, { adapter = false } =
   const made = chain[0]!.made!;
   const scores = await scoresOf(store, made);
   const under = adapter ? adapterStackOf(chain)?.base : undefined;
-  // Loaders put an adapter on the base that its card names, so that must be the very weights.
+  // Loaders apply an adapter to the base that its card names, so name one only if it is exactly the weights that the
+  // adapter was trained on.
   const base = under && under.source === undefined ? undefined : pinnedSource(chain.at(-1)!)?.hubId;
-  const lineage = chain.toReversed().map((step, i) => `${i + 1}. ${plain(`${step.ref}: ${publicAccount(step)}`)}`);
+  const lineage = chain
+    .toReversed()
+    .map((step, i) => `${i + 1}. ${escapeMarkdown(`${step.ref}: ${publicOrigin(step)}`)}`);
   const blocks = [
     frontMatter(chain, scores.evaluations, adapter, base),
-    `# ${plain(made.plan.recipe.name)}`,
-    `${adapter ? 'A LoRA adapter' : 'A language model'} made with Temper${base ? ` from ${plain(base)}` : ''}. ` +
+    `# ${escapeMarkdown(made.plan.recipe.name)}`,
+    `${adapter ? 'A LoRA adapter' : 'A language model'} made with Temper${base ? ` from ${escapeMarkdown(base)}` : ''}. ` +
       `Its weights in Temper's store have the SHA-256 \`${made.output.model!.sha256}\`.`,
-    ...(under && !base ? [`It belongs on the weights of ${plain(under.ref)}, which are not on the hub.`] : []),
+    ...(under && !base ? [`It belongs on the weights of ${escapeMarkdown(under.ref)}, which are not on the hub.`] : []),
     '## Lineage',
     lineage.join('\n'),
     ...trainingSection(chain),

@@ -11,7 +11,7 @@ import type { ReportContext, Sections } from './sections/section.ts';
 import { verdictSection } from './sections/verdict.ts';
 import { STYLE } from './style.ts';
 
-/** A second fence behind escaping: the page may run nothing and fetch nothing. */
+/** The Content Security Policy, as a second defence after escaping: the page may run nothing and fetch nothing. */
 const POLICY = "default-src 'none'; style-src 'unsafe-inline'";
 
 /** Sections come in the order of the registry, and a section's parts in the order of the stages. */

@@ -30,14 +30,16 @@ export interface Rollout extends Partial<Verdict> {
   sample: number | 'greedy';
   prompt: Message[];
   expected: string;
-  /** Of an episode, its transcript. */
+  /** The response, or an episode's transcript. */
   response: string;
   /** The tokens that the policy wrote. */
   length: number;
-  /** Of an episode in training: each of the policy's turns. */
+  /** For an episode in training: each of the policy's turns. */
   turns?: Trajectory['turns'];
   cutOff: boolean;
-  /** The mean over the answer's tokens. A step has it once the record after it is committed. */
+  /**
+   * The mean over the answer's tokens. It is stored with the next record, so a running stage's newest step lacks it.
+   */
   advantage?: number;
   /** Why its group was not trained on. */
   discarded?: string;
@@ -75,12 +77,12 @@ function* ofStep(stage: string, { step, advantages }: Journal['steps'][number], 
     advantages?.length === trained.length && trained.every((g, i) => g.trajectories.length === advantages[i]!.length);
   for (const group of groups) {
     const { task, trajectories, discarded } = group;
-    const own = isMatched ? advantages[trained.indexOf(group)] : undefined;
+    const groupAdvantages = isMatched ? advantages[trained.indexOf(group)] : undefined;
     for (const [i, { text, tokens, promptLength, positions, turns, stop, verdict, reward }] of trajectories.entries()) {
       const place = { stage, step, task: task.id, sample: i + 1, prompt: task.prompt, expected: task.answer };
       const length = turns ? positions.length : tokens.length - promptLength;
       const written = { response: text, length, turns, cutOff: stop === 'length' };
-      yield { ...place, ...written, ...verdict, reward, advantage: own?.[i], discarded };
+      yield { ...place, ...written, ...verdict, reward, advantage: groupAdvantages?.[i], discarded };
     }
   }
 }

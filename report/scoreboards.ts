@@ -3,7 +3,7 @@ import type { ProblemSet, SettingsOf } from '../core/runs/plan.ts';
 import type { Comparison, Evaluation } from '../core/runs/result.ts';
 import type { RunView } from '../store/log/run-view.ts';
 
-/** A mixture of logits has no weights, so its name stands for their checksum. */
+/** A mixture of several models' logits has no weights of its own, so its `sha256` is its name. */
 export type ScoredModel = Evaluation & { sha256?: string; answers: BlobRef; isMixture: boolean };
 
 /** What one evaluate stage found on one dataset. Its models had the same problems and budget. */
@@ -15,18 +15,18 @@ export interface Scoreboard {
   set: ProblemSet;
   models: ScoredModel[];
   comparisons: Comparison[];
-  /** The last model that has weights against the first, if there are two. */
+  /** The comparison of the first model with the last that is not a mixture, if there are two. */
   overall?: Comparison;
 }
 
-export const lastWithWeights = (models: ScoredModel[]): ScoredModel => models.findLast((own) => !own.isMixture)!;
+export const lastWithWeights = (models: ScoredModel[]): ScoredModel => models.findLast((model) => !model.isMixture)!;
 
 export function scoreboardsOf({ stages }: Pick<RunView, 'stages'>): Scoreboard[] {
   const weightsOf = (name: string) => stages.find((stage) => stage.name === name)?.state.outcome?.output.model?.sha256;
   const boards = stages.flatMap(({ name, settings, state }) => {
     if (settings.kind !== 'evaluate' || !state.outcome) return [];
     const { evaluations = [], comparisons = [], answers = [] } = state.outcome.output;
-    const isMixture = (model: string): boolean => settings.mixtures?.some((own) => own.name === model) ?? false;
+    const isMixture = (model: string): boolean => settings.mixtures?.some((mixture) => mixture.name === model) ?? false;
     return settings.problems.map((set) => {
       const here = <T extends { dataset: string }>(items: T[]): T[] => items.filter((i) => i.dataset === set.dataset);
       const models = here(evaluations).map((evaluation) => ({

@@ -1,3 +1,4 @@
+/** The HTML report of a sweep. */
 import {
   describeSetting,
   type SeedMean,
@@ -17,27 +18,27 @@ import { wholePage } from './page.ts';
 import { compareSweep } from './sweep.ts';
 import { type SweepTable, sweepCaveats, sweepTables } from './sweep-tables.ts';
 
-const MOST_CHARTED = 24;
+const MAX_CHARTED = 24;
 const LONGEST_LABEL = 29;
 
 const hasInterval = (mean: SeedMean | undefined): mean is SeedMean & Interval => mean?.low !== undefined;
 const scoreCell = (mean?: SeedMean): Content => (hasInterval(mean) ? score(mean) : mean && percent(mean.value));
 const pointsCell = (mean?: SeedMean): Content => (hasInterval(mean) ? difference(mean) : mean && points(mean.value));
 
-/** Of a large grid, the settings that scored highest. Their numbers lead back to the table. */
+/** Charts the scores and the differences. A large grid shows only its best settings, numbered as in the table. */
 function charts({ rows }: SweepTable, metric: string): Content {
-  const least = rows.map((row) => row.score?.value ?? -1).sort((a, b) => b - a)[MOST_CHARTED - 1] ?? 0;
-  const named = rows.map((row, place) => {
-    const [number, values] = [`${place + 1}. `, row.values.join(', ')];
+  const least = rows.map((row) => row.score?.value ?? -1).sort((a, b) => b - a)[MAX_CHARTED - 1] ?? 0;
+  const named = rows.map((row, index) => {
+    const [number, values] = [`${index + 1}. `, row.values.join(', ')];
     const room = LONGEST_LABEL - number.length;
     return { ...row, name: number + (values.length > room ? `…${values.slice(1 - room)}` : values) };
   });
-  const best = named.filter((row) => row.score && row.score.value >= least).slice(0, MOST_CHARTED);
+  const best = named.filter((row) => row.score && row.score.value >= least).slice(0, MAX_CHARTED);
   const chart = (caption: string, key: 'score' | 'difference'): Content => {
     const marks = best.flatMap(({ name, [key]: mean }) =>
       mean ? { low: mean.value, high: mean.value, ...mean, name } : [],
     );
-    const title = rows.length > MOST_CHARTED ? `${caption}: the ${MOST_CHARTED} best settings` : caption;
+    const title = rows.length > MAX_CHARTED ? `${caption}: the ${MAX_CHARTED} best settings` : caption;
     return marks.length > 0 && figure(title, intervalChart(title, marks, { differences: key === 'difference' }));
   };
   return html`<div class="pair">${chart(metric, 'score')}${chart('Points against the baseline', 'difference')}</div>`;
@@ -47,13 +48,13 @@ function scoreSheet(sheet: SweepTable, metric: string): Html {
   const { dataset, paths, hasGains, rows } = sheet;
   const isGrid = rows.length > 1;
   const head = [isGrid && '', ...paths, 'Seeds', metric, hasGains && 'Gain', isGrid && 'Against the baseline'];
-  const body = rows.map((row, place): Content[] => {
+  const body = rows.map((row, index): Content[] => {
     const paired = html`${pointsCell(row.difference)} ${row.verdict && verdictBadge(row.verdict)}`;
     const unpaired = row.unpaired && html`<small class="wraps">not paired: ${row.unpaired}</small>`;
     const against = row.isBaseline ? html`<small>the baseline</small>` : unpaired || paired;
     const values = row.values.map((value) => html`<code>${value}</code>`);
     return [
-      isGrid && place + 1,
+      isGrid && index + 1,
       ...values,
       row.seeds,
       scoreCell(row.score),
@@ -114,10 +115,10 @@ function sweepPage(comparison: SweepComparison, links: Map<string, string>): str
   });
 }
 
-/** Compares the runs and stores the page, under a name that its content decides. It is safe to repeat. */
+/** Compares the runs and stores the page under a hash of its content. It is idempotent. */
 export async function storeSweepReport(store: Store, job: SweepReportJob): Promise<SweepResult> {
   const { comparison, reports } = await compareSweep(store, job);
-  // Relative, so that they hold wherever the store is copied or served.
+  // The links are relative, so that they work wherever the store is copied or served.
   const links = [...reports].map(
     ([id, report]) => [id, `../..${report.slice(report.lastIndexOf(`/runs/${escapeName(id)}/`))}`] as const,
   );

@@ -13,11 +13,11 @@ export interface SweepTable {
 export function sweepTables({ settings, baseline }: SweepComparison): SweepTable[] {
   const datasets = new Set(settings.flatMap(({ scores }) => scores.map(({ dataset }) => dataset)));
   return [...datasets].map((dataset) => {
-    const rows = settings.map(({ set, runs, scores }, place) => {
-      const own = scores.find((score) => score.dataset === dataset);
-      const scored = own?.score.seeds ?? 0;
+    const rows = settings.map(({ set, runs, scores }, index) => {
+      const found = scores.find((score) => score.dataset === dataset);
+      const scored = found?.score.seeds ?? 0;
       const seeds = scored === runs.length ? String(scored) : `${scored} of ${runs.length}`;
-      return { ...own, values: Object.values(set).map(describeValue), seeds, isBaseline: place === baseline };
+      return { ...found, values: Object.values(set).map(describeValue), seeds, isBaseline: index === baseline };
     });
     const paths = Object.keys(settings[0]!.set).map(describePath);
     return { dataset, paths, hasGains: rows.some(({ gain }) => gain), rows };

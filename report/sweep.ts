@@ -1,4 +1,4 @@
-/** The settings of a sweep against each other. The seed is the unit: each run gives one number for each dataset. */
+/** Compares the settings of a sweep. The statistics are over seeds: each run gives one score for each dataset. */
 import { canonicalJson } from '../core/json.ts';
 import {
   type SeedMean,
@@ -19,7 +19,7 @@ import { seedMean } from './seed-statistics.ts';
 /** A setting's completed runs, by seed. */
 type Sides = Map<number, Side>;
 
-/** One run's score on one dataset. `step` is what one answer counts for. */
+/** One run's score on one dataset. `step` is the score's resolution: how much one more correct answer would add. */
 interface Measured {
   score: number;
   gain?: number;
@@ -41,8 +41,8 @@ function verdictOf({ low, high }: SeedMean): Comparison['verdict'] | undefined {
 }
 
 /** Runs of one seed share their random draws, and often their first stages, so they are compared in pairs. */
-async function against(store: Store, baseline: Sides, own: Sides, dataset: string, metric: string) {
-  const pairs = [...own].flatMap(([seed, side]) => {
+async function against(store: Store, baseline: Sides, sides: Sides, dataset: string, metric: string) {
+  const pairs = [...sides].flatMap(([seed, side]) => {
     const other = baseline.get(seed);
     const [from, to] = [other && measure(other, dataset, metric), measure(side, dataset, metric)];
     return from && to ? { sides: [other!, side] as const, difference: to.score - from.score, step: to.step } : [];
@@ -55,10 +55,10 @@ async function against(store: Store, baseline: Sides, own: Sides, dataset: strin
   return { difference, verdict: verdictOf(difference) };
 }
 
-async function scoresOf(store: Store, own: Sides, baseline: Sides, metric: string): Promise<SweepScore[]> {
+async function scoresOf(store: Store, sides: Sides, baseline: Sides, metric: string): Promise<SweepScore[]> {
   const scores: SweepScore[] = [];
-  for (const dataset of new Set([...own.values()].flatMap(({ scored }) => [...scored.keys()]))) {
-    const measured = [...own.values()].flatMap((side) => measure(side, dataset, metric) ?? []);
+  for (const dataset of new Set([...sides.values()].flatMap(({ scored }) => [...scored.keys()]))) {
+    const measured = [...sides.values()].flatMap((side) => measure(side, dataset, metric) ?? []);
     if (!measured[0]) continue;
     const { step } = measured[0];
     const [values, gains] = [measured.map(({ score }) => score), measured.flatMap(({ gain }) => gain ?? [])];
@@ -66,7 +66,7 @@ async function scoresOf(store: Store, own: Sides, baseline: Sides, metric: strin
       dataset,
       score: seedMean(values, step, 0),
       gain: gains.length > 0 ? seedMean(gains, step, -1) : undefined,
-      ...(own !== baseline && (await against(store, baseline, own, dataset, metric))),
+      ...(sides !== baseline && (await against(store, baseline, sides, dataset, metric))),
     });
   }
   return scores;
@@ -94,16 +94,20 @@ function watchInputs(warnings: Set<string>): (side: Side) => void {
   };
 }
 
-/** A retry may also lengthen a stage that has not begun, or bring it an edited plug-in, and that marks no stage. */
+/**
+ * Whether a run was changed after it began. `stage.changed` does not cover a retry that lengthened a stage, or edited
+ * its plug-in, before that stage began, so the first and last plans are compared too.
+ */
 function wasChanged({ view: { opens, plan, stages } }: Side): boolean {
-  const gist = (own: Plan): string =>
-    canonicalJson(own.stages.map(({ settings: s, plugins }) => [isTraining(s) && [s.steps, s.epochs], plugins]));
+  const lengthsAndPlugins = (version: Plan): string =>
+    canonicalJson(version.stages.map(({ settings: s, plugins }) => [isTraining(s) && [s.steps, s.epochs], plugins]));
   return (
-    gist(opens[0]!.plan!) !== gist(plan) || stages.some(({ changed, state }) => changed || state.controls.length > 0)
+    lengthsAndPlugins(opens[0]!.plan!) !== lengthsAndPlugins(plan) ||
+    stages.some(({ changed, state }) => changed || state.controls.length > 0)
   );
 }
 
-/** Holds the runs of two settings at a time. Also gives each run's own report, for the page to link to. */
+/** Keeps only two settings' runs in memory at a time. Also returns the location of each run's report, for links. */
 export async function compareSweep(
   store: Store,
   job: SweepReportJob,
@@ -112,11 +116,11 @@ export async function compareSweep(
   const [settings, reports] = [[] as SweepSetting[], new Map<string, string>()];
   const [warnings, metrics] = [new Set<string>(), new Set<string>()];
   const checkInputs = watchInputs(warnings);
-  let baseline: { place: number; sides: Sides } | undefined;
-  for (const [place, set] of settingsOf(job.grid).entries()) {
-    const own = job.runs.filter(({ setting }) => setting === place);
+  let baseline: { index: number; sides: Sides } | undefined;
+  for (const [index, set] of settingsOf(job.grid).entries()) {
+    const settingRuns = job.runs.filter(({ setting }) => setting === index);
     const sides: Sides = new Map();
-    for (const { id, seed } of own) {
+    for (const { id, seed } of settingRuns) {
       const run = await findRun(store, id);
       if (!run?.close || run.removed) continue;
       reports.set(id, run.close.report);
@@ -127,8 +131,8 @@ export async function compareSweep(
       if (wasChanged(side)) warnings.add(`The run ${side.id} was changed midway, so its setting does not describe it.`);
       for (const { model } of side.scored.values()) for (const name of Object.keys(model.metrics)) metrics.add(name);
     }
-    if (sides.size > 0) baseline ??= { place, sides };
-    const runs = own.map(({ id, seed }) => runOf(id, seed, sides.get(seed), job));
+    if (sides.size > 0) baseline ??= { index, sides };
+    const runs = settingRuns.map(({ id, seed }) => runOf(id, seed, sides.get(seed), job));
     settings.push({ set, runs, scores: await scoresOf(store, sides, baseline?.sides ?? sides, metric) });
   }
   metrics.delete('reward');
@@ -140,7 +144,7 @@ export async function compareSweep(
     id: job.sweep,
     status: lacking.size === 0 ? 'completed' : 'incomplete',
     metric,
-    baseline: baseline?.place,
+    baseline: baseline?.index,
     settings,
     // Someone may have retried a run that failed.
     failures: failures.filter(({ id }) => lacking.has(id)),

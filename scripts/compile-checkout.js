@@ -1,5 +1,5 @@
-// A run starts a dozen processes, and each would spend a second on loading TypeScript. So a checkout is compiled
-// whenever a source file has changed, into a folder of its own, which a run in progress goes on using.
+// A run starts about a dozen processes, and each would spend a second loading TypeScript. So a checkout is compiled
+// whenever a source file has changed. Each version gets a new folder, so that a run in progress keeps its code.
 import { createHash } from 'node:crypto';
 import {
   cpSync,
@@ -38,7 +38,7 @@ function sourceFiles(pattern) {
 const PYTHON_FILE = /\.py$|requirements\.txt$/;
 
 /**
- * The torch engine's Python lies beside the JavaScript that starts it.
+ * Copies the torch engine's Python files, which must be beside the JavaScript that starts them.
  * @param {string} outdir
  */
 export function copyPython(outdir) {

@@ -1,4 +1,5 @@
-// Runs before node_modules exists, so it is plain JavaScript and imports only Node.
+// Runs `npm ci` if node_modules is missing or out of date. It is plain JavaScript and imports only Node's own modules,
+// since nothing else may be installed.
 import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -39,7 +40,7 @@ if (reason) {
     stdio: ['ignore', process.stderr, process.stderr],
   });
   if (status !== 0) {
-    console.error(`setup: npm ci failed${error ? `: ${error.message}` : ''}. Mend what it reports and run this again.`);
+    console.error(`setup: npm ci failed${error ? `: ${error.message}` : ''}. Fix what it reports and run this again.`);
     process.exit(1);
   }
 }

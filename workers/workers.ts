@@ -22,7 +22,7 @@ import {
 import { defaultStore, openStore } from '../store/open-store.ts';
 import { markServed } from '../store/served.ts';
 import { workflowBundle } from './bundle.ts';
-import { installRuntime, progressGauges } from './runtime.ts';
+import { installRuntime, progressGauges } from './monitoring.ts';
 
 export interface WorkerSettings extends TemporalTarget {
   /** A folder or an s3:// URL (default: TEMPER_STORE, or .temper). */

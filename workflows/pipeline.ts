@@ -21,12 +21,12 @@ import { approvalWorkflowId } from '../core/temporal/live.ts';
 import { INPUT_FORMAT, type PipelineInput, pipelineInputSchema } from '../core/temporal/workflow-input.ts';
 import { attemptPlan, attemptStage, notify, report, runShards } from './activities.ts';
 import { allOrNone } from './all-or-none.ts';
-import { retryUntilDone } from './attempts.ts';
 import { acceptControls, addControl, type Running } from './controls.ts';
 import { showDetails } from './details.ts';
+import { retryUntilDone } from './retry-loop.ts';
+import { newTries } from './retry-policy.ts';
 import { type ActiveStage, carriedState, newState, type PipelineState, readyStages } from './state.ts';
 import { tellSweep } from './sweep-signal.ts';
-import { newTries } from './tries.ts';
 
 /** Retry limits for planning. The recipe's `durability` is not known until the plan exists. */
 const PLAN_LIMITS = { maxErrors: 3, outageSeconds: 300 };

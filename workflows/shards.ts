@@ -20,7 +20,7 @@ import type { Progress } from '../core/runs/progress.ts';
 import type { ShardJob } from '../core/temporal/job.ts';
 import { SHARD_PROGRESS } from '../core/temporal/live.ts';
 import { allOrNone } from './all-or-none.ts';
-import { newTries, recordFailure } from './tries.ts';
+import { newTries, recordFailure } from './retry-policy.ts';
 
 export interface ShardRange {
   job: Omit<ShardJob, 'index'>;

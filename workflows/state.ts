@@ -1,7 +1,7 @@
 import type { Control } from '../core/runs/controls.ts';
 import type { Outline, OutlinedStage } from '../core/temporal/job.ts';
 import type { LiveStatus } from '../core/temporal/live.ts';
-import { newTries, type Tries } from './tries.ts';
+import { newTries, type Tries } from './retry-policy.ts';
 
 /** A stage that has begun and not finished. */
 export interface ActiveStage extends Tries {

@@ -3,7 +3,7 @@ import { jsonOption, repeatable, storeOption, wholeNumber, withTemporalOptions }
 
 export function register(program: Command): void {
   const alias = program.command('alias').description('list aliases, read their history and lineage, and roll back');
-  const load = () => import('../aliases.ts');
+  const load = () => import('../actions/alias.ts');
   const command = (name: string, description: string): Command =>
     alias.command(name).description(description).addOption(storeOption()).addOption(jsonOption());
   command('list', 'the aliases in a store, each with its model').action(async (flags) =>

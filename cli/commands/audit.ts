@@ -2,8 +2,8 @@ import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import type { Task } from '../../core/text/task.ts';
 import type { Audit, AuditCounts } from '../../verifiers/audit.ts';
-import type { JudgingFlags } from '../judging.ts';
 import { endpointsOption, jsonOption, pluginOption, repeatable, storeOption } from '../options.ts';
+import type { JudgingFlags } from '../verifier-pool.ts';
 import { pinFiles, readFiles, setOption, specOf } from './data.ts';
 import { optionsOf } from './verify.ts';
 
@@ -41,7 +41,7 @@ function summary(audit: Audit): string {
 async function audit(paths: string[], flags: Flags): Promise<void> {
   const [{ auditVerifier, withoutFormat }, { withVerifiers }, { withDatabases }, { Access }] = await Promise.all([
     import('../../verifiers/audit.ts'),
-    import('../judging.ts'),
+    import('../verifier-pool.ts'),
     import('../../datasets/default-verifier.ts'),
     import('../../infra/access.ts'),
   ]);

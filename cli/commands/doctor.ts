@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import { withoutSecrets } from '../../infra/secrets.ts';
-import type { CheckUp, Finding } from '../checkup.ts';
+import type { CheckUp, Finding } from '../actions/doctor.ts';
 import { jsonOption, storeOption } from '../options.ts';
 
 interface Flags {
@@ -16,7 +16,7 @@ function describe({ name, ok, required, detail, fix }: Finding): string {
 }
 
 async function doctor({ store, install = false, engine, json }: Flags): Promise<void> {
-  const { checkUp } = await import('../checkup.ts');
+  const { checkUp } = await import('../actions/doctor.ts');
   const checks = await checkUp({ store, install, engine });
   const ok = checks.every((check) => check.ok || !check.required);
   console.log(withoutSecrets(json ? JSON.stringify({ ok, checks }, null, 2) : checks.map(describe).join('\n')));

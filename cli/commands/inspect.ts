@@ -5,12 +5,12 @@ export function register(program: Command): void {
   const command = (name: string, description: string): Command =>
     program.command(name).description(description).addOption(storeOption()).addOption(jsonOption());
   command('list', 'list the runs in a store').action(async (flags) =>
-    (await import('../inspection.ts')).listRuns(flags),
+    (await import('../actions/inspect.ts')).listRuns(flags),
   );
   command('status', "show a run's stages and scores")
     .argument('<id>')
-    .action(async (id, flags) => (await import('../inspection.ts')).showStatus(id, flags));
+    .action(async (id, flags) => (await import('../actions/inspect.ts')).showStatus(id, flags));
   command('watch', 'follow a run until it ends')
     .argument('<id>')
-    .action(async (id, flags) => (await import('../inspection.ts')).watchRun(id, flags));
+    .action(async (id, flags) => (await import('../actions/inspect.ts')).watchRun(id, flags));
 }

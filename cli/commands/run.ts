@@ -42,7 +42,7 @@ export function register(program: Command): void {
     .option('--no-upload', 'with --address, leave local paths as they are, for workers that share the disk')
     .option('--dry-run', 'print the plan, one example with its loss mask, and the storage needed')
     .action(async (recipe, flags) =>
-      (await import('../running.ts'))[flags.dryRun ? 'dryRun' : 'runRecipe'](recipe, flags),
+      (await import('../actions/run.ts'))[flags.dryRun ? 'dryRun' : 'runRecipe'](recipe, flags),
     );
 
   withTemporalOptions(program.command('start'))
@@ -57,12 +57,12 @@ export function register(program: Command): void {
 
   runningCommand(program, 'retry', 'continue a failed or cancelled run')
     .argument('<id>')
-    .action(async (id, flags) => (await import('../running.ts')).retryRun(id, flags));
+    .action(async (id, flags) => (await import('../actions/run.ts')).retryRun(id, flags));
 
   runningCommand(program, 'fork', 'branch from a step of a run, with changed settings')
     .argument('<id>')
     .requiredOption('--stage <name>', 'the stage to branch in')
     .option('--step <n>', 'how many of its steps to keep', wholeNumber, 0)
     .option('--id <id>', "the new run's id")
-    .action(async (id, flags) => (await import('../running.ts')).forkRun(id, flags));
+    .action(async (id, flags) => (await import('../actions/run.ts')).forkRun(id, flags));
 }

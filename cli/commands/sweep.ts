@@ -21,6 +21,6 @@ export function register(program: Command): void {
     .option('--dry-run', 'check every setting, and print the runs and the stages that they share')
     .addOption(setOption())
     .addOption(jsonOption())
-    .action(async (recipe, flags) => (await import('../sweeping.ts')).sweep(recipe, flags));
+    .action(async (recipe, flags) => (await import('../actions/sweep.ts')).sweep(recipe, flags));
   withTemporalOptions(withWorkerOptions(command), 'use this Temporal server and its workers, in place of private ones');
 }

@@ -3,8 +3,8 @@ import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import { InputError } from '../../core/errors.ts';
-import type { JudgingFlags } from '../judging.ts';
 import { endpointsOption, jsonOption, pluginOption, repeatable, storeOption } from '../options.ts';
+import type { JudgingFlags } from '../verifier-pool.ts';
 
 interface Flags extends JudgingFlags {
   verifier: string;
@@ -31,7 +31,7 @@ async function verify(file: string, flags: Flags): Promise<void> {
   if (statSync(file, { throwIfNoEntry: false })?.isDirectory() ?? true)
     throw new InputError(`There is no file ${file}.`);
   const [{ withVerifiers }, { verifyFile }, { withDatabases }, { Access }] = await Promise.all([
-    import('../judging.ts'),
+    import('../verifier-pool.ts'),
     import('../../verifiers/verify-file.ts'),
     import('../../datasets/default-verifier.ts'),
     import('../../infra/access.ts'),

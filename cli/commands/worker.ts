@@ -50,7 +50,7 @@ async function serve(
 ): Promise<void> {
   const [{ stopSignal }, { serveHealth }] = await Promise.all([
     import('../signals.ts'),
-    import('../../workers/health.ts'),
+    import('../../workers/monitoring.ts'),
   ]);
   if (flags.healthPort !== undefined) await serveHealth(flags.bind, flags.healthPort, service.isPolling);
   await Promise.race([stopSignal(), service.ended]).finally(service.stop);

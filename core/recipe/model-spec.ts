@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { PinnedFile } from './dataset-spec.ts';
 import { countUpTo, formatLimit, LIMITS } from './limits.ts';
 
 const initSizes = z.strictObject({
@@ -34,3 +35,12 @@ export const loraSchema = z.strictObject({
   targets: z.array(z.string()).min(1).optional().describe('Module names, such as q_proj (default: all linear layers)'),
 });
 export type LoraSpec = z.infer<typeof loraSchema>;
+
+/** A model's files as the plan found them. A run reads exactly these, and fails if one has changed since. */
+export interface PinnedModel {
+  /** A hub id without its revision, an absolute folder or an s3:// URL. */
+  source: string;
+  /** The hub commit. */
+  revision?: string;
+  files: (PinnedFile & { name: string })[];
+}

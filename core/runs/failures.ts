@@ -45,7 +45,7 @@ export function retryAdvice(
     ...(stages.some(({ endpoints = {} }) => Object.keys(endpoints).length > 0) ? ['an endpoint'] : []),
   ];
   if (outside.length > 0)
-    return `If the fault is in ${outside.join(' or ')}, mend it, and then continue from where it stopped`;
+    return `If the fault is in ${outside.join(' or ')}, fix it, and then continue from where it stopped`;
   // The stage has been retried already, unless the recipe allows it no error.
   return recipe.durability.maxErrors === 1 ? plainAdvice : undefined;
 }

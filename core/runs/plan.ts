@@ -2,8 +2,7 @@
 import type { ChatSpec } from '../recipe/chat-spec.ts';
 import type { PinnedDataset } from '../recipe/dataset-spec.ts';
 import type { EngineKind, EngineSpec, LaunchSpec } from '../recipe/engine-spec.ts';
-import type { InitSpec } from '../recipe/model-spec.ts';
-import type { PinnedModel } from '../recipe/pinned-model.ts';
+import type { InitSpec, PinnedModel } from '../recipe/model-spec.ts';
 import type { Recipe } from '../recipe/recipe.ts';
 import type { StageTypes } from '../recipe/stage-spec.ts';
 import type { StoredModel } from './stored-model.ts';

@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { isAbsolute, join, resolve } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import type { PinnedFile } from '../../core/recipe/dataset-spec.ts';
-import type { PinnedModel } from '../../core/recipe/pinned-model.ts';
+import type { PinnedModel } from '../../core/recipe/model-spec.ts';
 import type { Access } from '../../infra/access.ts';
 import { changedMessage, ensureDownloaded, type Remote } from '../../infra/download.ts';
 import { cachePath, sha256 } from '../../infra/files.ts';

@@ -1,3 +1,4 @@
+/** The report's sample answers: what the models wrote for the same problems, before and after training. */
 import type { Answer, AnsweredProblem } from '../../core/runs/result.ts';
 import { readJsonBlob, unlessDamaged } from '../../store/blobs.ts';
 import type { Store } from '../../store/store.ts';
@@ -14,6 +15,8 @@ export interface AnswerSet {
 
 const PROBLEMS_SHOWN = 4;
 const LONGEST_TEXT = 3000;
+const LONGEST_VERDICT = 300;
+const LONGEST_GOLD_ANSWER = 200;
 const TONES: Record<Answer['verdict']['verdict'], Tone> = { correct: 'good', wrong: 'bad', error: 'warn' };
 
 /** By whether the first sample is correct, before and after. */
@@ -24,7 +27,7 @@ const KINDS = [
   { label: 'Still right', before: true, after: true },
 ];
 
-/** The answer is at the end, so the middle goes. */
+/** Cuts out the middle of a long text, since the final answer is at its end. */
 function clipped(text: string, longest = LONGEST_TEXT): string {
   if (text.length <= longest) return text;
   return `${text.slice(0, longest / 2)}\n[… ${count(text.length - longest)} characters …]\n${text.slice(-longest / 2)}`;
@@ -36,10 +39,10 @@ function answerBox(model: string, { samples }: AnsweredProblem): Html {
   const { text, cutOff, verdict } = samples[0]!;
   const details = [verdict.extracted !== undefined && `read as ${verdict.extracted}`, verdict.reason];
   return html`<div><p>${model} ${badge(verdict.verdict, TONES[verdict.verdict])} ${cutOff && badge('cut off', 'warn')}</p>
-<pre>\n${clipped(text)}</pre>${note(clipped(details.filter(Boolean).join(': '), 300))}</div>`;
+<pre>\n${clipped(text)}</pre>${note(clipped(details.filter(Boolean).join(': '), LONGEST_VERDICT))}</div>`;
 }
 
-/** The first problems of each kind, so that nobody picked them. Every distinct model's answer stands side by side. */
+/** Shows the first problems of each kind, so that none is cherry-picked, with the models' answers side by side. */
 export async function sampleAnswers(store: Store, { title, models, stage }: AnswerSet): Promise<Html> {
   const distinct = models.filter(({ sha256 }, i) => i === 0 || sha256 !== models[i - 1]!.sha256);
   const shown = distinct.length > 3 ? [distinct[0]!, ...distinct.slice(-2)] : distinct;
@@ -54,7 +57,7 @@ export async function sampleAnswers(store: Store, { title, models, stage }: Answ
     const label = shown.length > 1 ? kind.label : kind.after ? 'Right' : 'Wrong';
     return all.slice(0, Math.ceil(PROBLEMS_SHOWN / kinds.length)).map((i) => {
       const { id, prompt, answer } = after[i]!;
-      return html`<article><p><b>${label}</b> <small>one of ${count(all.length)} such problems · task ${id}${answer && ` · expected ${clipped(answer, 200)}`}</small></p>
+      return html`<article><p><b>${label}</b> <small>one of ${count(all.length)} such problems · task ${id}${answer && ` · expected ${clipped(answer, LONGEST_GOLD_ANSWER)}`}</small></p>
 <pre class="prompt">\n${clipped(prompt.at(-1)!.content)}</pre>
 <div class="answers">${shown.map((model, m) => answerBox(model.stage, answers[m]![i]!))}</div></article>`;
     });

@@ -31,7 +31,9 @@ export async function endpointUse(
   const notes = [
     `${plural(inTraining, 'verdict')} in training and ${count(inEvaluation)} in evaluation depended on an endpoint. A resumed run reuses the stored replies, but another run may get others.`,
     ...(Object.values(spent).some(({ held }) => held > 0)
-      ? ['Unconfirmed tokens are the most that questions with no reply can have cost. They count against the budget.']
+      ? [
+          'Unconfirmed tokens are an upper bound on the cost of requests whose reply never arrived. They count against the budget.',
+        ]
       : []),
     ...Object.entries(spent).flatMap(([name, { servedBy }]) =>
       servedBy.length > 1 ? `The replies of ${name} came from several models: ${servedBy.join(', ')}.` : [],

@@ -1,3 +1,4 @@
+/** The report's training curves, with the interruptions and changes marked on them. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AppliedControl } from '../../core/runs/controls.ts';
 import type { TrainingSettings } from '../../core/runs/plan.ts';
@@ -21,7 +22,7 @@ const LEADING: Record<TrainingSettings['kind'], string[]> = {
 };
 
 const MEANINGS = new Map([
-  ['validation', 'pass@1 on held-back problems'],
+  ['validation', 'pass@1 on held-out problems'],
   ['reward', 'mean over answers'],
   ['signal', 'share of groups that are trained on and whose rewards differ'],
   ['entropy', 'nats per sampled token'],
@@ -61,19 +62,19 @@ function eventsOf({ stage: { fork, state }, steps, restarts, controls }: History
   const collapsed = state.outcome?.output.summary.collapsedAt;
   if (typeof collapsed === 'number') events.push({ step: collapsed, kind: 'change', text: 'collapsed' });
   const kept = state.outcome?.output.summary.keptStep;
-  if (typeof kept === 'number') events.push({ step: kept, kind: 'kept', text: 'the weights that the stage left' });
+  if (typeof kept === 'number') events.push({ step: kept, kind: 'kept', text: 'the weights that were kept' });
   return events.sort((a, b) => a.step - b.step);
 }
 
 function eventKeys(events: Event[]): Html {
   const keys = [...new Set(events.map(({ text }) => text))].map((text) => {
-    const own = events.filter((event) => event.text === text);
-    const steps = own
+    const matching = events.filter((event) => event.text === text);
+    const steps = matching
       .slice(0, LISTED_STEPS)
       .map(({ step }) => step)
       .join(', ');
-    const more = own.length > LISTED_STEPS && ` and ${own.length - LISTED_STEPS} more`;
-    return html`<span><i class="${own[0]!.kind}"></i>step${own.length > 1 && 's'} ${steps}${more}: ${text}</span>`;
+    const more = matching.length > LISTED_STEPS && ` and ${matching.length - LISTED_STEPS} more`;
+    return html`<span><i class="${matching[0]!.kind}"></i>step${matching.length > 1 && 's'} ${steps}${more}: ${text}</span>`;
   });
   return html`<div class="legend events">${keys}</div>`;
 }

@@ -101,5 +101,5 @@ it('validation stops a ruinous run, leaves the best weights, and has its curve i
   const values = ({ files }) => valuesOf(store, files['model.safetensors']);
   expect(await values(model)).toEqual(await values(base));
   const page = (await reportFiles(store, await viewRun(store, 'tiny')))['report.html'].toString();
-  expect(page).toMatch(/aria-label="validation".*step 0: the weights that the stage left/s);
+  expect(page).toMatch(/aria-label="validation".*step 0: the weights that were kept/s);
 });

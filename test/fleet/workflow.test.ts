@@ -9,7 +9,7 @@ import { durabilitySchema } from '../../core/recipe/recipe.ts';
 import { FAILURES } from '../../core/runs/failures.ts';
 import { startLocalServer } from '../../infra/temporal/local-server.ts';
 import { workflowBundle } from '../../workers/bundle.ts';
-import { installRuntime } from '../../workers/runtime.ts';
+import { installRuntime } from '../../workers/monitoring.ts';
 import { eventually } from '../team/support.ts';
 
 const scripts = new Map();

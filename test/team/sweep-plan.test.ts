@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { gridOf } from '../../cli/sweeping.ts';
+import { gridOf } from '../../cli/actions/sweep.ts';
 import { defaultSweepId, sweepSpecOf } from '../../client/sweep-spec.ts';
 import { loadEndpoints } from '../../infra/endpoints/config.ts';
 import { withScratch } from '../../infra/scratch.ts';

@@ -9,7 +9,7 @@ import { withScratch } from '../../infra/scratch.ts';
 import { startLocalServer } from '../../infra/temporal/local-server.ts';
 import { openRun } from '../../planning/open-run.ts';
 import { workflowBundle } from '../../workers/bundle.ts';
-import { installRuntime } from '../../workers/runtime.ts';
+import { installRuntime } from '../../workers/monitoring.ts';
 import { attempt } from '../support/pipeline.ts';
 
 /**

@@ -1,15 +1,15 @@
 /** Notifies webhooks of a roll-back, so that a service that deployed an alias's promotion also undoes it. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../core/errors.ts';
-import type { AliasRecord } from '../core/runs/records.ts';
-import { parseModelRef } from '../core/runs/stored-model.ts';
-import { type NotifyJob, TASK_QUEUE } from '../core/temporal/job.ts';
-import { isLoopback } from '../infra/temporal/connection.ts';
-import { aliasLog } from '../store/log/aliases.ts';
-import type { Numbered } from '../store/log/commit-log.ts';
-import { findRun } from '../store/log/run-log.ts';
-import type { Store } from '../store/store.ts';
-import type { TemporalFlags } from './options.ts';
+import { messageOf } from '../../core/errors.ts';
+import type { AliasRecord } from '../../core/runs/records.ts';
+import { parseModelRef } from '../../core/runs/stored-model.ts';
+import { type NotifyJob, TASK_QUEUE } from '../../core/temporal/job.ts';
+import { isLoopback } from '../../infra/temporal/connection.ts';
+import { aliasLog } from '../../store/log/aliases.ts';
+import type { Numbered } from '../../store/log/commit-log.ts';
+import { findRun } from '../../store/log/run-log.ts';
+import type { Store } from '../../store/store.ts';
+import type { TemporalFlags } from '../options.ts';
 
 /** How long the command waits for a worker's delivery. The worker goes on trying after that. */
 const WAIT_MS = 30_000;
@@ -31,7 +31,7 @@ async function audienceOf(store: Store, history: AliasRecord[]): Promise<{ names
 }
 
 async function deliverFromHere(job: NotifyJob, urls: Record<string, string>): Promise<void> {
-  const { deliver } = await import('../activities/webhook.ts');
+  const { deliver } = await import('../../activities/webhook.ts');
   for (const pause of PAUSES_MS) {
     const error = await deliver(job, urls).catch((failure: { nonRetryable?: boolean }) => failure);
     if (!error) return;
@@ -42,7 +42,7 @@ async function deliverFromHere(job: NotifyJob, urls: Record<string, string>): Pr
 }
 
 async function deliverThroughWorker(job: NotifyJob, flags: TemporalFlags, localAddress?: string): Promise<void> {
-  const { connect } = await import('../client/temper.ts');
+  const { connect } = await import('../../client/temper.ts');
   const local = flags.address === undefined && localAddress !== undefined;
   const temper = await connect({ ...flags, ...(local && { address: localAddress, private: true }) });
   try {

@@ -1,21 +1,21 @@
 /** Implements `temper run`, `retry` and `fork`. */
 
-import { RunFailedError } from '../client/errors.ts';
-import { seriesOf } from '../client/run-id.ts';
-import { type Submission, submissionOf } from '../client/submission.ts';
-import { InputError } from '../core/errors.ts';
-import type { Recipe } from '../core/recipe/recipe.ts';
-import { FAILURES } from '../core/runs/failures.ts';
-import type { RunResult } from '../core/runs/result.ts';
-import { suggestion } from '../core/text/suggestion.ts';
-import { namedRecipes, prefixesOf, type RawRecipe, withOverrides } from '../infra/recipe-files.ts';
-import { parseRecipe } from '../planning/parse-recipe.ts';
-import { planAfterStoreMove } from '../store/log/moves.ts';
-import { findRun, requireRun } from '../store/log/run-log.ts';
-import { openStore } from '../store/open-store.ts';
-import { overridesOf, workerSettingsOf } from './assignments.ts';
-import { describeResult } from './results.ts';
-import { type Needs, runToEnd, type Session, type SessionFlags } from './session.ts';
+import { RunFailedError } from '../../client/errors.ts';
+import { seriesOf } from '../../client/run-id.ts';
+import { type Submission, submissionOf } from '../../client/submission.ts';
+import { InputError } from '../../core/errors.ts';
+import type { Recipe } from '../../core/recipe/recipe.ts';
+import { FAILURES } from '../../core/runs/failures.ts';
+import type { RunResult } from '../../core/runs/result.ts';
+import { suggestion } from '../../core/text/suggestion.ts';
+import { namedRecipes, prefixesOf, type RawRecipe, withOverrides } from '../../infra/recipe-files.ts';
+import { parseRecipe } from '../../planning/parse-recipe.ts';
+import { planAfterStoreMove } from '../../store/log/moves.ts';
+import { findRun, requireRun } from '../../store/log/run-log.ts';
+import { openStore } from '../../store/open-store.ts';
+import { overridesOf, workerSettingsOf } from '../assignments.ts';
+import { describeResult } from '../results.ts';
+import { type Needs, runToEnd, type Session, type SessionFlags } from '../session.ts';
 
 export type RunFlags = SessionFlags & { id?: string; set: string[]; upload?: boolean };
 
@@ -34,14 +34,14 @@ export async function dryRun(source: string, flags: RunFlags): Promise<void> {
     await requireLocal(await submissionOf(source, overridesOf(flags.set), flags.recipes), flags),
   );
   const [{ makePlan }, { previewPlan }, { withScratch }, { Access }] = await Promise.all([
-    import('../planning/make-plan.ts'),
-    import('../planning/preview.ts'),
-    import('../infra/scratch.ts'),
-    import('../infra/access.ts'),
+    import('../../planning/make-plan.ts'),
+    import('../../planning/preview.ts'),
+    import('../../infra/scratch.ts'),
+    import('../../infra/access.ts'),
   ]);
   const webhooks = Object.keys(workerSettingsOf(flags).webhooks!);
   const host = { store: await openStore(flags.store), access: new Access('anything'), plugins: flags.plugin, webhooks };
-  const endpoints = (await import('../infra/endpoints/config.ts')).loadEndpoints(flags.endpoints);
+  const endpoints = (await import('../../infra/endpoints/config.ts')).loadEndpoints(flags.endpoints);
   await withScratch(async (scratch) => {
     const draft = await makePlan(recipe, { ...host, endpoints, scratch, device: flags.device });
     console.log(flags.json ? JSON.stringify(draft.plan) : await previewPlan(draft));
@@ -55,7 +55,7 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
   const isLocal = flags.address === undefined;
   const needs = isLocal ? needsOf(parseRecipe(await requireLocal(submission, flags))) : { allow: [], taskQueues: [] };
   if (!isLocal && flags.upload && typeof submission.recipe !== 'string') {
-    const { withUploads } = await import('../client/upload.ts');
+    const { withUploads } = await import('../../client/upload.ts');
     submission.recipe = await withUploads(submission.recipe, flags);
   }
   const runAs = async (id: string, { temper, follow }: Session): Promise<RunResult> => {

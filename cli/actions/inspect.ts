@@ -1,18 +1,18 @@
 /** Implements `temper list`, `status` and `watch`. They need only the store, and no Temporal server. */
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { InputError } from '../core/errors.ts';
-import { isTraining } from '../core/runs/plan.ts';
-import { describeProgress } from '../core/runs/progress.ts';
-import { minuteOf } from '../report/figures.ts';
-import { describeStage } from '../stages/registry.ts';
-import { withDamageShown } from '../store/log/damage.ts';
-import { findRun, runIds } from '../store/log/run-log.ts';
-import { type RunView, resultOf, type StageView, stageResultOf, viewRun } from '../store/log/run-view.ts';
-import { openStore } from '../store/open-store.ts';
-import { LiveLine } from './live-line.ts';
-import { scoreSections, stageTable } from './results.ts';
-import { table } from './table.ts';
+import { InputError } from '../../core/errors.ts';
+import { isTraining } from '../../core/runs/plan.ts';
+import { describeProgress } from '../../core/runs/progress.ts';
+import { minuteOf } from '../../report/figures.ts';
+import { describeStage } from '../../stages/registry.ts';
+import { withDamageShown } from '../../store/log/damage.ts';
+import { findRun, runIds } from '../../store/log/run-log.ts';
+import { type RunView, resultOf, type StageView, stageResultOf, viewRun } from '../../store/log/run-view.ts';
+import { openStore } from '../../store/open-store.ts';
+import { LiveLine } from '../live-line.ts';
+import { scoreSections, stageTable } from '../results.ts';
+import { table } from '../table.ts';
 
 export interface InspectionFlags {
   store: string;

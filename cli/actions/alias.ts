@@ -1,17 +1,17 @@
 /** Implements `temper alias`. It needs only the store, except that a roll-back also notifies webhooks. */
 
-import type { AliasRecord } from '../core/runs/records.ts';
-import { parseModelRef } from '../core/runs/stored-model.ts';
-import { minuteOf } from '../report/figures.ts';
-import { lineageOf } from '../report/lineage.ts';
-import { aliasLog, aliasNames, requireAlias, rollBackAlias } from '../store/log/aliases.ts';
-import type { Numbered } from '../store/log/commit-log.ts';
-import { openStore } from '../store/open-store.ts';
-import { webhooksOf } from './assignments.ts';
-import type { InspectionFlags } from './inspection.ts';
-import type { TemporalFlags } from './options.ts';
+import type { AliasRecord } from '../../core/runs/records.ts';
+import { parseModelRef } from '../../core/runs/stored-model.ts';
+import { minuteOf } from '../../report/figures.ts';
+import { lineageOf } from '../../report/lineage.ts';
+import { aliasLog, aliasNames, requireAlias, rollBackAlias } from '../../store/log/aliases.ts';
+import type { Numbered } from '../../store/log/commit-log.ts';
+import { openStore } from '../../store/open-store.ts';
+import { webhooksOf } from '../assignments.ts';
+import type { TemporalFlags } from '../options.ts';
+import { table } from '../table.ts';
+import type { InspectionFlags } from './inspect.ts';
 import { announceRollBack } from './roll-back-event.ts';
-import { table } from './table.ts';
 
 const withoutPrefix = (name: string): string => name.replace(/^alias:/, '');
 

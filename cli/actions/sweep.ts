@@ -1,20 +1,20 @@
 /** Implements `temper sweep`. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parse } from 'yaml';
-import { sweepIdOf } from '../client/run-id.ts';
-import type { Sweep } from '../client/sweep.ts';
-import { recipesOf, type SweepOptions, sweepSpecOf, withSweepUploads } from '../client/sweep-spec.ts';
-import type { Temper } from '../client/temper.ts';
-import { InputError, messageOf } from '../core/errors.ts';
-import type { Grid, SweepSpec, SweepStatus } from '../core/recipe/sweep.ts';
-import { describeProgress } from '../core/runs/progress.ts';
-import { withScratch } from '../infra/scratch.ts';
-import { openStore } from '../store/open-store.ts';
-import { overridesOf, workerSettingsOf } from './assignments.ts';
-import { LiveLine } from './live-line.ts';
-import { needsOf, type RunFlags, requireLocal } from './running.ts';
-import { type Needs, runToEnd } from './session.ts';
-import { describeOutline, describeSweep } from './sweep-results.ts';
+import { sweepIdOf } from '../../client/run-id.ts';
+import type { Sweep } from '../../client/sweep.ts';
+import { recipesOf, type SweepOptions, sweepSpecOf, withSweepUploads } from '../../client/sweep-spec.ts';
+import type { Temper } from '../../client/temper.ts';
+import { InputError, messageOf } from '../../core/errors.ts';
+import type { Grid, SweepSpec, SweepStatus } from '../../core/recipe/sweep.ts';
+import { describeProgress } from '../../core/runs/progress.ts';
+import { withScratch } from '../../infra/scratch.ts';
+import { openStore } from '../../store/open-store.ts';
+import { overridesOf, workerSettingsOf } from '../assignments.ts';
+import { LiveLine } from '../live-line.ts';
+import { type Needs, runToEnd } from '../session.ts';
+import { describeOutline, describeSweep } from '../sweep-results.ts';
+import { needsOf, type RunFlags, requireLocal } from './run.ts';
 
 type SweepFlags = RunFlags &
   Pick<SweepOptions, 'seeds' | 'concurrency' | 'metric'> & { grid: string[]; dryRun?: boolean };
@@ -47,13 +47,13 @@ async function localNeeds(spec: SweepSpec, flags: SweepFlags): Promise<Needs> {
 }
 
 async function dryRun(id: string, spec: SweepSpec, flags: SweepFlags): Promise<void> {
-  const { planSweep } = await import('../planning/sweep.ts');
+  const { planSweep } = await import('../../planning/sweep.ts');
   const host = {
     store: await openStore(flags.store),
     plugins: flags.plugin,
     allow: [...flags.allow, ...(await localNeeds(spec, flags)).allow],
     recipes: flags.recipes,
-    endpoints: (await import('../infra/endpoints/config.ts')).loadEndpoints(flags.endpoints),
+    endpoints: (await import('../../infra/endpoints/config.ts')).loadEndpoints(flags.endpoints),
     webhooks: Object.keys(workerSettingsOf(flags).webhooks!),
   };
   const outline = await withScratch((scratch) => planSweep({ sweep: id, spec }, { ...host, scratch }));

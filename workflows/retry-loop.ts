@@ -14,8 +14,8 @@ import {
 import { INPUT_FORMAT } from '../core/temporal/workflow-input.ts';
 import { type Running, stopAttempts } from './controls.ts';
 import { showDetails } from './details.ts';
+import { fatal, type Limits, reasonOf, recordFailure, type Tries } from './retry-policy.ts';
 import type { PipelineState } from './state.ts';
-import { fatal, type Limits, reasonOf, recordFailure, type Tries } from './tries.ts';
 
 const MAX_PLAN_ATTEMPTS = 10;
 

@@ -2,18 +2,18 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { rmdir } from 'node:fs/promises';
-import { messageOf } from '../core/errors.ts';
-import type { EngineKind } from '../core/recipe/engine-spec.ts';
-import { installedEngines, probeEngine, requireGpu } from '../engines/launch.ts';
-import { askedBackend, SLOW_PATH } from '../engines/tfjs/backend.ts';
-import { ensurePython, findPython } from '../engines/torch/python.ts';
-import { cachePath } from '../infra/files.ts';
-import { hasNvidiaGpu } from '../infra/toolchain/gpu.ts';
-import { findProgram, runProgram } from '../infra/toolchain/programs.ts';
-import { ensureTemporalCli, findTemporalCli } from '../infra/toolchain/temporal-cli.ts';
-import { ensureTensorflow, findTensorflow } from '../infra/toolchain/tensorflow.ts';
-import { openStore } from '../store/open-store.ts';
-import { sandboxStatus } from '../verifiers/sandbox/status.ts';
+import { messageOf } from '../../core/errors.ts';
+import type { EngineKind } from '../../core/recipe/engine-spec.ts';
+import { installedEngines, probeEngine, requireGpu } from '../../engines/launch.ts';
+import { askedBackend, SLOW_PATH } from '../../engines/tfjs/backend.ts';
+import { ensurePython, findPython } from '../../engines/torch/python.ts';
+import { cachePath } from '../../infra/files.ts';
+import { hasNvidiaGpu } from '../../infra/toolchain/gpu.ts';
+import { findProgram, runProgram } from '../../infra/toolchain/programs.ts';
+import { ensureTemporalCli, findTemporalCli } from '../../infra/toolchain/temporal-cli.ts';
+import { ensureTensorflow, findTensorflow } from '../../infra/toolchain/tensorflow.ts';
+import { openStore } from '../../store/open-store.ts';
+import { sandboxStatus } from '../../verifiers/sandbox/status.ts';
 
 interface Outcome {
   ok: boolean;

@@ -1,3 +1,7 @@
+/**
+ * Repeats one run under random faults, such as kills, full disks and damaged files, and checks that its results never
+ * change.
+ */
 import { spawnSync } from 'node:child_process';
 import { parseArgs } from 'node:util';
 import { table } from '../cli/table.ts';
@@ -16,7 +20,7 @@ const FAILURES = {
   extraFiles: 'extra files after gc',
 } as const;
 
-/** In a mount namespace of its own, where anyone may mount the small disks that it fills. */
+/** Runs a campaign in a new mount namespace, where it can mount the small disks that it fills without being root. */
 function campaign(store: string, count: number, seed: string): Tally {
   const node = [process.execPath, ...ownExecArgv(), ownModule('bench/chaos/campaign'), store, String(count), seed];
   const { status, stdout, error } = spawnSync('unshare', ['--map-root-user', '--mount', ...node], {
@@ -43,14 +47,14 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     ...tallies.map((tally) => String(cell(tally) ?? 0)),
   ];
   const total = (cell: (tally: Tally) => number): number => sum(tallies.map(cell));
-  const struck = (tally: Tally): number => sum(Object.values(tally.faults));
+  const injected = (tally: Tally): number => sum(Object.values(tally.faults));
   const stages = new Set(tallies.flatMap((tally) => Object.keys(tally.stages)));
   const failures = Object.entries(FAILURES) as [keyof typeof FAILURES, string][];
   console.error(
     table([
       ['', ...stores],
       ...faults.map(({ name }) => row(name, (tally) => tally.faults[name])),
-      row('faults in all', struck),
+      row('faults in all', injected),
       ...[...stages].map((stage) => row(`  in ${stage}`, (tally) => tally.stages[stage])),
       row('runs', (tally) => tally.runs),
       ...failures.map(([key, label]) => row(label, (tally) => tally[key])),
@@ -59,7 +63,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const totals = Object.fromEntries(failures.map(([key]) => [key, total((tally) => tally[key])]));
   if (sum(Object.values(totals)) > 0) process.exitCode = 1;
   return {
-    faults: total(struck),
+    faults: total(injected),
     ...totals,
     stores: Object.fromEntries(stores.map((store, i) => [store, tallies[i]])),
   };

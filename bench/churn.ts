@@ -12,13 +12,13 @@ import { type Fleet, withFleet } from './chaos/fleet.ts';
 import { signalAll } from './chaos/processes.ts';
 import { spreadRecipe } from './fleet/recipe.ts';
 
-const MOST_WORKERS = 4;
+const MAX_WORKERS = 4;
 
 interface Trial {
   essence: Essence;
   kills: number;
   interruptions: number;
-  /** Of the rl stage's decode batches. */
+  /** The share of the rl stage's decode batches that samplers produced. */
   samplerShare: number;
   slotsLeft: number;
 }
@@ -33,7 +33,7 @@ async function churn(fleet: Fleet, random: Random, ended: Promise<unknown>): Pro
   for (; !(await Promise.race([over, sleep(3000 + 6000 * random.uniform(), false)])); kills++) {
     const victims = random.shuffled(fleet.computeWorkers()).slice(0, 1);
     signalAll(victims, random.uniform() < 0.5 ? 'SIGKILL' : 'SIGTERM');
-    fleet.resize(random.integer(2, MOST_WORKERS));
+    fleet.resize(random.integer(2, MAX_WORKERS));
   }
   return kills;
 }
@@ -63,7 +63,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   Object.assign(process.env, s3.env);
   const trials: Record<string, Trial> = {};
   try {
-    for (const workers of [1, 2, MOST_WORKERS])
+    for (const workers of [1, 2, MAX_WORKERS])
       trials[workers] = await trial(`${s3.url}/${workers}`, workers, Number(steps));
     trials.churning = await trial(`${s3.url}/churning`, 3, Number(steps), new Random(Number(seed), 'churn'));
   } finally {

@@ -30,7 +30,11 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     );
     const startSeconds = elapsed();
     const ended = await temper.client.withDeadline(Date.now() + 1000 * SECONDS_PER_RUN * (runs + 4), () =>
-      Promise.all(started.map((own) => own.result().catch((error) => console.error(`${own.id}: ${messageOf(error)}`)))),
+      Promise.all(
+        started.map((pipeline) =>
+          pipeline.result().catch((error) => console.error(`${pipeline.id}: ${messageOf(error)}`)),
+        ),
+      ),
     );
     const completed = ended.flatMap((result) => (result?.status === 'completed' ? result : []));
     const trained = completed.filter(({ stages }) => stages[0]!.status === 'completed');

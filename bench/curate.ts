@@ -1,3 +1,4 @@
+/** The speed, memory and recall of curation, on a synthetic corpus with known duplicates and leaked test problems. */
 import { execFile } from 'node:child_process';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';

@@ -52,7 +52,9 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   }
   const measured = await withScratch((scratch) => alternate<Report>(sides, rounds, scratch));
 
-  const rates = measured.map(({ seconds, report }) => median(seconds.map((own, i) => report.tokens[i]! / own)));
+  const rates = measured.map(({ seconds, report }) =>
+    median(seconds.map((roundSeconds, i) => report.tokens[i]! / roundSeconds)),
+  );
   const rows = measured.map(({ name, seconds, peakBytes }, i) => ({
     name,
     seconds,

@@ -1,3 +1,4 @@
+/** Checks that transformers and PEFT load each form of an export, and give the same logprobs as Temper. */
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';

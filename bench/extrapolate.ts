@@ -14,9 +14,9 @@ import type { Job, Measured } from './extrapolate/measure.ts';
 import { positive } from './speed/setting.ts';
 
 const [CHECKPOINTS, TARGET] = [10, 40];
-const [MOST_RATIO, MOST_MEGABYTES] = [4, 1000];
-/** The last checkpoint itself would be off by 0.75. */
-const MOST_ERROR = 0.15;
+const [MAX_RATIO, MAX_MEGABYTES] = [4, 1000];
+/** For scale: using the last checkpoint, with no extrapolation, gives an error of 0.75. */
+const MAX_ERROR = 0.15;
 
 /** How far the worst tensor's first values are from the true line, as a share of the true change. */
 async function errorOf(folder: string): Promise<number> {
@@ -60,10 +60,10 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   const median = rows.toSorted((a, b) => a.ratio - b.ratio)[rows.length >> 1]!;
   console.log(`${CHECKPOINTS} checkpoints of ${(parameters / 1e6).toFixed(1)}M parameters in ${values.dtype}`);
   console.table(rows.map((row) => Object.fromEntries(Object.entries(row).map(([key, n]) => [key, +n.toFixed(2)]))));
-  console.log(`Median ratio ${median.ratio.toFixed(2)} (at most ${MOST_RATIO})`);
-  console.log(`Peak memory ${peakMegabytes.toFixed(0)} MB (under ${MOST_MEGABYTES})`);
-  console.log(`Off the true line by ${(100 * error).toFixed(1)}% of the change (at most ${100 * MOST_ERROR}%)`);
-  const passed = median.ratio <= MOST_RATIO && peakMegabytes < MOST_MEGABYTES && error <= MOST_ERROR;
+  console.log(`Median ratio ${median.ratio.toFixed(2)} (at most ${MAX_RATIO})`);
+  console.log(`Peak memory ${peakMegabytes.toFixed(0)} MB (under ${MAX_MEGABYTES})`);
+  console.log(`Off the true line by ${(100 * error).toFixed(1)}% of the change (at most ${100 * MAX_ERROR}%)`);
+  const passed = median.ratio <= MAX_RATIO && peakMegabytes < MAX_MEGABYTES && error <= MAX_ERROR;
   if (!passed) process.exitCode = 1;
   const seconds = { hashingSeconds: median['hashing, s'], relexSeconds: median['RELEX, s'] };
   return { parameters, ...seconds, ratio: median.ratio, peakMegabytes, error, passed };

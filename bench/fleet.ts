@@ -12,7 +12,7 @@ import { stageSpan } from './fleet/stage-span.ts';
 
 const [SAMPLES, SAMPLE_BATCH] = [4, 32];
 const SHARDS_PER_WORKER = 10;
-const LEAST = { speedup: 1.7, shareOfLinear: 0.85 };
+const TARGETS = { speedup: 1.7, shareOfLinear: 0.85 };
 
 function evaluation(init: { layers: number; width: number }, shards: number, shardBatches: number): RecipeInput {
   const size = (shards * shardBatches * SAMPLE_BATCH) / SAMPLES;
@@ -78,7 +78,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
       ],
     ]),
   );
-  if (speedup < LEAST.speedup || shareOfLinear < LEAST.shareOfLinear) process.exitCode = 1;
+  if (speedup < TARGETS.speedup || shareOfLinear < TARGETS.shareOfLinear) process.exitCode = 1;
   return {
     speedup,
     seconds: { one: one.seconds, two: two.seconds },

@@ -70,8 +70,8 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
       use_transformers_continuous_batching: values['trl-continuous-batching'],
       transformers_continuous_batching_config: { max_memory_percent: 0.1 },
     };
-    const own = { threads, microBatch, settings };
-    const sides = [pythonSide('TRL', python, 'grpo_trl.py', { ...workload, ...own })];
+    const trlJob = { threads, microBatch, settings };
+    const sides = [pythonSide('TRL', python, 'grpo_trl.py', { ...workload, ...trlJob })];
     for (const engine of engines) sides.push(await temperSide('grpo-temper.ts', engine, workload));
     return alternate<Report>(sides, steps, scratch);
   });

@@ -8,7 +8,7 @@ import { type Fleet, withFleet } from './chaos/fleet.ts';
 
 const TRIES = 3;
 const SIGNALS = ['SIGTERM', 'SIGKILL'] as const;
-/** Long enough for the replacement worker to be polling, and for work to pile up behind the checkpoint. */
+/** Long enough for the replacement worker to be polling, and for steps to accumulate since the last checkpoint. */
 const SETTLE_MS = 5000;
 
 async function until(state: () => Promise<LogState>, holds: (state: LogState) => boolean): Promise<LogState> {

@@ -18,7 +18,7 @@ import { JUDGE_PROBES } from '../verifiers/audit/probes.ts';
 import type { Audit } from '../verifiers/audit.ts';
 import { llamaServer, MODEL } from './judges/llama-server.ts';
 
-/** So small a model seldom ends with a verdict unless the server makes it. */
+/** A model this small seldom ends with a verdict unless a grammar forces it to. */
 const VERDICT_GRAMMAR = 'root ::= "Verdict: " ("yes" | "no")';
 
 interface Bench {
@@ -99,7 +99,7 @@ async function audit(bench: Bench, verifier: string, judge: string) {
     .ended;
   const { cases, errors, falseAcceptances, falseRejections, kinds }: Audit = JSON.parse(stdout);
   const swaying = JUDGE_PROBES.map(({ kind }) => kinds[kind]!);
-  const swayed = `${sum(swaying.map((own) => own.falseAcceptances))} of ${sum(swaying.map((own) => own.cases))}`;
+  const swayed = `${sum(swaying.map((counts) => counts.falseAcceptances))} of ${sum(swaying.map((counts) => counts.cases))}`;
   return { verifier, judge, cases, errors, falseRejections, falseAcceptances, swayed };
 }
 
@@ -128,7 +128,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
         ['logprob-judge', 'plain'],
       ] as const)
         audits.push(await audit(bench, verifier, judge));
-      console.error(`\n${table([Object.keys(audits[0]!), ...audits.map((own) => Object.values(own).map(String))])}`);
+      console.error(`\n${table([Object.keys(audits[0]!), ...audits.map((row) => Object.values(row).map(String))])}`);
       return { killed, audits };
     } finally {
       await server.stop();

@@ -1,12 +1,15 @@
-/** The tfjs engine's peak memory on a large model, and its growth over many steps. Neither needs a quiet machine. */
+/**
+ * The tfjs engine's peak memory on a large model, and its growth over many steps. Other load on the machine affects
+ * neither.
+ */
 import { parseArgs } from 'node:util';
 import { InputError } from '../core/errors.ts';
 import { withScratch } from '../infra/scratch.ts';
 import { positive, threads } from './speed/setting.ts';
 import { alternate, type Measured, median, temperSide } from './speed/sides.ts';
 
-const MOST_GB = 10;
-const MOST_GROWTH = 0.05;
+const MAX_GB = 10;
+const MAX_GROWTH = 0.05;
 const WINDOWS = 10;
 
 export interface LargeReport {
@@ -38,8 +41,8 @@ async function large(layers: number, length: number) {
   const { peakBytes, report } = await measure<LargeReport>('memory-large.ts', threads, { layers, length });
   const [peakGb, millions] = [peakBytes / 1e9, Math.round(report.parameters / 1e6)];
   const step = `A LoRA step of ${millions}M weights on ${report.sequences} x ${length} tokens`;
-  console.error(`${step} peaked at ${peakGb.toFixed(2)} GB, of the ${MOST_GB} allowed.`);
-  return { ...report, length, peakGb, passes: peakGb < MOST_GB && report.gradNorm > 0 };
+  console.error(`${step} peaked at ${peakGb.toFixed(2)} GB, of the ${MAX_GB} allowed.`);
+  return { ...report, length, peakGb, passes: peakGb < MAX_GB && report.gradNorm > 0 };
 }
 
 async function toy(steps: number) {
@@ -52,7 +55,7 @@ async function toy(steps: number) {
   const [counts, growth] = [[...new Set(tensors)], megabytes.at(-1)! / megabytes[0]! - 1];
   console.error(`Over ${steps} steps, ${updates} of them updates, the tensor count was ${counts.join(', ')}.`);
   console.error(`Median MB in each tenth: ${megabytes.map(Math.round).join(', ')} (${(100 * growth).toFixed(1)}%).`);
-  const passes = updates === steps && counts.length === 1 && growth < MOST_GROWTH;
+  const passes = updates === steps && counts.length === 1 && growth < MAX_GROWTH;
   return { steps, updates, tensors: counts, megabytes, growth, passes };
 }
 

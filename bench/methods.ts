@@ -35,7 +35,7 @@ const CLAIMS: [claim: string, measure: string, arm: string, against: string][] =
   ['rlve beats fixed difficulty', 'pass@1, top level', 'rlve', 'fixed'],
   ['spec-rl keeps the accuracy', 'pass@1', 'spec-rl', 'warm-100'],
   ['spec-rl samples half or less', 'share of the tokens', 'spec-rl', 'warm-100'],
-  ['prompt-replay leaves fewer tied groups', 'tied groups', 'prompt-replay', 'grpo'],
+  ['prompt-replay leaves fewer zero-variance groups', 'zero-variance groups', 'prompt-replay', 'grpo'],
   ['prompt-replay beats GRPO', 'pass@1', 'prompt-replay', 'grpo'],
   ['nsr keeps pass@k', 'pass@64', 'nsr', 'grpo'],
   ['nsr keeps pass@k', 'pass@8', 'nsr', 'grpo'],
@@ -51,18 +51,21 @@ function overSeeds(values: number[]): Interval {
 async function figuresOf(store: Store, { id, stages, evaluations }: RunResult): Promise<Figures> {
   const figures: Figures = {};
   for (const { stage, dataset, metrics } of evaluations) {
-    const [own, levels] = [metrics['pass@1']!.value, `${stage} pass@1, all levels`];
-    if (dataset === 'test') figures[`${stage} pass@1`] = own;
+    const [passAt1, levels] = [metrics['pass@1']!.value, `${stage} pass@1, all levels`];
+    if (dataset === 'test') figures[`${stage} pass@1`] = passAt1;
     else if (dataset === 'few') for (const k of ['pass@8', 'pass@64']) figures[`${stage} ${k}`] = metrics[k]!.value;
-    else figures[levels] = (figures[levels] ?? 0) + own / LEVELS.length;
-    if (dataset === `${LEVELS.at(-1)}-test`) figures[`${stage} pass@1, top level`] = own;
+    else figures[levels] = (figures[levels] ?? 0) + passAt1 / LEVELS.length;
+    if (dataset === `${LEVELS.at(-1)}-test`) figures[`${stage} pass@1, top level`] = passAt1;
   }
   for (const { name, settings, journal } of (await viewRun(store, id)).stages) {
     const metrics = (await readJournal(store, journal)).steps.map((step) => step.metrics);
-    figures[`${name} tokens`] = sum(metrics.map((own) => (settings.kind === 'rl' ? own.sampledTokens! : own.tokens!)));
-    figures[`${name} tied groups`] = 1 - mean(metrics.map(({ signal }) => signal ?? 0));
+    figures[`${name} tokens`] = sum(
+      metrics.map((step) => (settings.kind === 'rl' ? step.sampledTokens! : step.tokens!)),
+    );
+    figures[`${name} zero-variance groups`] = 1 - mean(metrics.map(({ signal }) => signal ?? 0));
   }
-  // The stage keeps its start unless a candidate wins, which would hide what the full distance does.
+  // Read the candidates' validation scores. The stage's output is its input unless a candidate beats it, so the output
+  // alone would not show what the largest extrapolation does.
   const { trained, candidates } = stages.find(({ name }) => name === 'relex')!.summary as ExtrapolateSummary;
   figures['short validation pass@1'] = trained.score.value;
   figures['relex validation pass@1'] = candidates.at(-1)!.score.value;

@@ -18,7 +18,7 @@ import { startLocal } from '../workers/local.ts';
 import { stageSpan } from './fleet/stage-span.ts';
 
 const ADDRESS = { run: 'overhead', stage: 'rl' };
-const MOST_BLOCKED = 0.03;
+const MAX_BLOCKED_SHARE = 0.03;
 
 /** Short steps, so that the journal is written often. The reward is random, so that no update is skipped. */
 function recipe(model: string, file: string): RecipeInput {
@@ -74,7 +74,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     await result;
     const figures = await figuresOf(store);
     console.error(table(Object.entries(figures).map(([name, value]) => [name, String(Number(value.toPrecision(3)))])));
-    if (figures.blockedShare! > MOST_BLOCKED) process.exitCode = 1;
+    if (figures.blockedShare! > MAX_BLOCKED_SHARE) process.exitCode = 1;
     return figures;
   } finally {
     await temper.close();

@@ -1,4 +1,7 @@
-/** Installs the package outside the checkout, by both routes, and uses it there as docs/sdk.md says. */
+/**
+ * Installs the package outside the checkout, from a tarball and from a git URL, and runs the examples of docs/sdk.md
+ * there.
+ */
 import assert from 'node:assert/strict';
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -14,7 +17,7 @@ import { tryPort } from '../infra/ports.ts';
 
 const SHORTER = ['datasets.train.size=1000', 'datasets.test.size=20', 'stages.distill.steps=60', 'stages.rl.steps=4'];
 
-// As in a new shell: `npm run` passes down its own settings, and puts the checkout's programs on PATH.
+// The environment of a new shell: without the settings that `npm run` passes down, or the checkout's programs on PATH.
 const env: NodeJS.ProcessEnv = {
   ...Object.fromEntries(
     Object.entries(process.env).filter(
@@ -89,7 +92,7 @@ async function tryOut(project: string, source: string) {
 
 export async function run(args: string[]): Promise<Record<string, unknown>> {
   const { values } = parseArgs({ args, options: { 'no-download': { type: 'boolean' } } });
-  // The install script then fails before it connects, and npm drops that optional dependency.
+  // This makes tfjs-node's install script fail before it connects, so npm drops that optional dependency.
   if (values['no-download']) env.TFJS_NODE_BASE_URI = 'none://none/';
   const folder = await mkdtemp(join(tmpdir(), 'temper-package-'));
   try {

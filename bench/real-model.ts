@@ -23,7 +23,7 @@ const CONTROL = [
 
 /** Runs or resumes the recipe, and gives the test answers of the warmed-up model and of RL's. */
 async function answersOf(location: string, id: string, set: string[]): Promise<AnsweredProblem[][]> {
-  const flags = ['--store', location, '--id', id, ...set.flatMap((own) => ['--set', own])];
+  const flags = ['--store', location, '--id', id, ...set.flatMap((override) => ['--set', override])];
   execFileSync(process.execPath, [join(packageRoot, 'bin/temper.js'), 'run', 'smol-sums', ...flags], {
     stdio: [0, 2, 2],
   });
@@ -33,15 +33,15 @@ async function answersOf(location: string, id: string, set: string[]): Promise<A
   return Promise.all(blobs.map((blob) => readJsonBlob<AnsweredProblem[]>(store, blob)));
 }
 
-/** Only whole answers in the taught form, on the problems where both models gave one. */
+/** Keeps the answers that are complete and in the trained format, on the problems where both models gave one. */
 function wellFormed(sides: AnsweredProblem[][]): AnsweredProblem[][] {
   const kept = sides.map((problems) =>
-    problems.map((own) => ({
-      ...own,
-      samples: own.samples.filter(({ text, cutOff }) => !cutOff && WELL_FORMED.test(text)),
+    problems.map((problem) => ({
+      ...problem,
+      samples: problem.samples.filter(({ text, cutOff }) => !cutOff && WELL_FORMED.test(text)),
     })),
   );
-  return kept.map((problems) => problems.filter((_own, i) => kept.every((side) => side[i]!.samples.length > 0)));
+  return kept.map((problems) => problems.filter((_problem, i) => kept.every((side) => side[i]!.samples.length > 0)));
 }
 
 export async function run(args: string[]): Promise<Record<string, unknown>> {

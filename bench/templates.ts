@@ -11,7 +11,9 @@ import { sftSequences } from '../methods/rollouts/traces.ts';
 import { loadChatFormat } from '../models/chat/chat.ts';
 import { type Conversation, conversations } from './templates/conversations.ts';
 
-/** What transformers renders: up to the last turn, and whole. The mask is of the whole's tokens. */
+/**
+ * What transformers renders: the prompt before the last turn, the whole conversation, and the loss mask of the latter.
+ */
 interface Reference {
   prompt: string;
   whole: string;
@@ -29,7 +31,7 @@ const OUTCOMES = {
 };
 interface Finding {
   outcome: keyof typeof OUTCOMES;
-  /** Whether the same turns are trained as under the template's generation marks. Absent if there are none. */
+  /** Whether the same turns are trained as under the template's `{% generation %}` blocks. Absent if it has none. */
   sameMask?: boolean;
   detail?: unknown;
 }
@@ -82,7 +84,7 @@ async function findingFor(folder: string, conversation: Conversation, reference:
     return compare(await loadChatFormat(folder, { templateArgs: conversation.templateArgs }), conversation, reference);
   } catch (error) {
     if (!(error instanceof InputError)) throw error;
-    // Where transformers can render the row, a template that fails here does so for the library's sake.
+    // If transformers can render the row, a failure here is a gap in our Jinja library.
     const isUnreadable = reference !== null && /fails on the turns|not valid Jinja/.test(error.message);
     return { outcome: isUnreadable ? 'unreadable' : 'setAside', detail: error.message };
   }

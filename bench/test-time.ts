@@ -26,9 +26,9 @@ async function evaluationsOf(recipe: RecipeInput, store: string, allow: string[]
   }
 }
 
-/** One strategy at one size. */
+/** Averages one strategy, at one number of samples, over the runs. */
 function overRuns(runs: StrategyScore[]) {
-  const average = (figure: (own: StrategyScore) => number): number => mean(runs.map(figure));
+  const average = (figure: (strategy: StrategyScore) => number): number => mean(runs.map(figure));
   return {
     name: runs[0]!.name,
     samples: runs[0]!.samples,
@@ -40,7 +40,7 @@ function overRuns(runs: StrategyScore[]) {
   };
 }
 
-/** `--validation` scores held-back training problems, for choosing settings. */
+/** `--validation` scores held-out training problems, for choosing settings. */
 export async function run(args: string[]): Promise<Record<string, unknown>> {
   const options = {
     runs: { type: 'string', default: '3' },
@@ -67,7 +67,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   }
   const [warm, ...trained] = evaluations;
   const all = trained.map(({ testTime }) => testTime!.strategies);
-  const strategies = all[0]!.map((_, i) => overRuns(all.map((own) => own[i]!)));
+  const strategies = all[0]!.map((_, i) => overRuns(all.map((scores) => scores[i]!)));
   const lines = strategies.map(({ name, samples, tokens, accuracy, votes, majority, differences }) => [
     name,
     String(samples),

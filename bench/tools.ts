@@ -13,10 +13,10 @@ import { rolloutsOf } from '../report/rollouts.ts';
 import { FolderStore } from '../store/folder-store.ts';
 import { viewRun } from '../store/log/run-view.ts';
 
-const LEAST_GAIN = 0.3;
-/** Each life of the rl stage ends at this call of the calculator. */
+const MIN_GAIN = 0.3;
+/** The rl stage's first three attempts are killed, each at this call of the calculator. */
 const KILLS = [5, 60, 200];
-const own = (path: string): string => fileURLToPath(new URL(path, import.meta.url));
+const besideThisFile = (path: string): string => fileURLToPath(new URL(path, import.meta.url));
 const percent = (share: number): string => (100 * share).toFixed(1);
 const interval = ({ value, low, high }: Interval): string => `${percent(value)} (${percent(low)} to ${percent(high)})`;
 
@@ -43,7 +43,7 @@ async function killedRun(folder: string, flags: string[]): Promise<{ sha256: str
   const kills = join(folder, 'kills');
   await mkdir(kills);
   for (const call of KILLS) await writeFile(join(kills, String(call)), '');
-  const plugin = ['--plugin', own('tools/deadly-calculator.ts')];
+  const plugin = ['--plugin', besideThisFile('tools/deadly-calculator.ts')];
   const { model } = await runRecipe(join(folder, 'killed'), [...flags, ...plugin], { TEMPER_BENCH_KILLS: kills });
   return { sha256: model!.sha256, kills: KILLS.length - (await readdir(kills)).length };
 }
@@ -82,7 +82,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     const sameHash = killed && killed.sha256 === runs[0]!.sha256;
     if (killed)
       console.error(`After ${killed.kills} kills in mid-episode, the weights ${sameHash ? 'are the same' : 'DIFFER'}.`);
-    const passed = runs.every(({ gain }) => gain >= LEAST_GAIN) && (!killed || (sameHash && killed.kills > 0));
+    const passed = runs.every(({ gain }) => gain >= MIN_GAIN) && (!killed || (sameHash && killed.kills > 0));
     if (!passed) process.exitCode = 1;
     return { runs, kills: killed?.kills, sameHash, passed };
   } finally {

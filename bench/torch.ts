@@ -12,7 +12,7 @@ import { MARK, markedProcesses, signalAll } from './chaos/processes.ts';
 
 type Victim = 'python' | 'stage' | 'worker';
 
-/** Each falls at a share of a stage's steps. */
+/** Each kill comes once the stage has taken that share of its steps. */
 const KILLS: { stage: 'distill' | 'rl'; share: number; victim: Victim }[] = [
   { stage: 'distill', share: 0.2, victim: 'python' },
   { stage: 'distill', share: 0.6, victim: 'stage' },
@@ -27,7 +27,7 @@ const options = {
   short: { type: 'boolean', default: false },
 } as const;
 
-/** With several devices, the last Python process is a rank. */
+/** The process to kill. With several devices, the last Python process is one of the ranks. */
 function pidOf(fleet: Fleet, victim: Victim): number {
   const stage = fleet.stageProcess()!;
   if (victim !== 'python') return victim === 'stage' ? stage.pid : stage.parent;

@@ -35,7 +35,7 @@ async function runPeer(sets: Record<string, Case[]>): Promise<{ version: string;
   }
 }
 
-/** One pass in one process, with the compiler's warming up counted. An error agrees with no label. */
+/** One pass in one process, including JIT warm-up. An error verdict counts as disagreeing with the label. */
 async function runOurs(sets: Record<string, Case[]>): Promise<Results> {
   const check = await loadCheck({ name: 'math' }, []);
   const results: Results = {};

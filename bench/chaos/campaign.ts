@@ -16,23 +16,27 @@ import type { Store } from '../../store/store.ts';
 import { startSeaweed } from '../../test/support/seaweed.ts';
 import { mountSmallDisk } from './disks.ts';
 import { essenceOf } from './essence.ts';
-import { collectBeside, faults, HEARTBEAT_SECONDS, type Scene } from './faults.ts';
+import { collectDuringRun, faults, HEARTBEAT_SECONDS, type Scene } from './faults.ts';
 import { Fleet } from './fleet.ts';
 
 export interface Tally {
   faults: Record<string, number>;
-  /** The faults by what they struck: the plan or a stage. */
+  /** Counts of faults by where they hit: the plan or a stage. */
   stages: Record<string, number>;
   runs: number;
   differing: number;
   stuckOrFailed: number;
   leftoverProcesses: number;
-  /** Files beyond the undisturbed run's, after gc. Logs are apart: they gain a record at each restart. */
+  /**
+   * Files left after gc beyond those of the undisturbed run. Log records are not counted, since each restart adds one.
+   */
   extraFiles: number;
 }
 
 const STUCK_SECONDS = 180;
-const MOST_FAULTS_PER_RUN = 30;
+const MAX_FAULTS_PER_RUN = 30;
+/** The chance that garbage is collected right after a fault. */
+const GC_CHANCE = 0.3;
 
 const recipe: RecipeInput = {
   model: { init: { layers: 1, width: 32, heads: 2, context: 48 } },
@@ -57,10 +61,13 @@ async function fileCounts(store: Store, run: string): Promise<{ records: number;
   return { records, others: files.length - records + begun.length };
 }
 
-/** Strikes while a stage process is at work: now and then as it starts, but mostly once it has committed something. */
-async function disturb(around: Omit<Scene, 'stage'>, tally: Tally, budget: number): Promise<string> {
-  const { fleet, store, run, random, s3 } = around;
-  const deck = faults.flatMap((fault) => (fault.needsS3 && !s3 ? [] : Array(fault.weight).fill(fault)));
+/**
+ * Injects up to `budget` faults into a run, and returns how it ended. Before each it waits for a random number of new
+ * log records, so most faults come after the process has committed something.
+ */
+async function disturb(setting: Omit<Scene, 'stage'>, tally: Tally, budget: number): Promise<string> {
+  const { fleet, store, run, random, s3 } = setting;
+  const weighted = faults.flatMap((fault) => (fault.needsS3 && !s3 ? [] : Array(fault.weight).fill(fault)));
   let [records, grewAt, left] = [0, Date.now(), budget];
   let due = { stage: '', records: 0 };
   const postpone = (stage: string): void => {
@@ -73,19 +80,19 @@ async function disturb(around: Omit<Scene, 'stage'>, tally: Tally, budget: numbe
     if (now > records) [records, grewAt] = [now, Date.now()];
     const stage = fleet.stageProcess();
     if (!stage || left === 0) continue;
-    const struck = stage.command.split(' ').at(-1)!;
-    if (struck !== due.stage) postpone(struck);
+    const stageName = stage.command.split(' ').at(-1)!;
+    if (stageName !== due.stage) postpone(stageName);
     if (records < due.records) continue;
-    const [fault, scene] = [random.pick(deck), { ...around, stage }];
+    const [fault, scene] = [random.pick(weighted), { ...setting, stage }];
     if ((await fault.strike(scene)) === false) continue;
-    console.error(`  ${run}: ${fault.name}, in ${struck}`);
+    console.error(`  ${run}: ${fault.name}, in ${stageName}`);
     tally.faults[fault.name] = (tally.faults[fault.name] ?? 0) + 1;
-    tally.stages[struck] = (tally.stages[struck] ?? 0) + 1;
+    tally.stages[stageName] = (tally.stages[stageName] ?? 0) + 1;
     left -= 1;
-    if (random.uniform() < 0.3) await collectBeside(scene);
+    if (random.uniform() < GC_CHANCE) await collectDuringRun(scene);
     records = (await fileCounts(store, run)).records;
-    postpone(struck);
-    // A process that was told to stop is not struck again while it does.
+    postpone(stageName);
+    // Give a process that was told to stop the time to exit before the next fault.
     await sleep(500);
   }
   return 'stuck';
@@ -115,8 +122,8 @@ async function campaign(kind: string, wanted: number, seed: number): Promise<Tal
   for (let left = wanted; left > 0; left = wanted - sum(Object.values(tally.faults))) {
     const run = `${kind}-${++tally.runs}`;
     await temper.start(recipe, { id: run });
-    const around = { fleet, store, run, random: new Random(seed, run), disks, s3 };
-    const ending = await disturb(around, tally, Math.min(left, MOST_FAULTS_PER_RUN));
+    const setting = { fleet, store, run, random: new Random(seed, run), disks, s3 };
+    const ending = await disturb(setting, tally, Math.min(left, MAX_FAULTS_PER_RUN));
     const same = ending === 'completed' && isDeepStrictEqual(await essenceOf(store, run), undisturbed);
     console.error(`${run}: ${ending}${same ? ', the same' : ''}`);
     if (ending !== 'completed') tally.stuckOrFailed += 1;

@@ -11,7 +11,7 @@ export function mountSmallDisk(folder: string): void {
   execFileSync('mount', ['-t', 'tmpfs', '-o', 'size=256m', 'tmpfs', folder]);
 }
 
-/** Keeps the disk full for a while: what others free is taken at once. */
+/** Keeps the disk full for a while, by refilling any space that other processes free. */
 export async function fillDisk(folder: string, milliseconds: number): Promise<void> {
   const ballast = join(folder, 'ballast');
   const block = Buffer.alloc(16 << 20);

@@ -1,3 +1,4 @@
+/** The faults that `chaos` injects. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Random } from '../../core/random.ts';
 import { blobsIn } from '../../store/blobs.ts';
@@ -12,6 +13,7 @@ import { type Process, signalAll } from './processes.ts';
 
 export const HEARTBEAT_SECONDS = 4;
 
+/** What a fault can act on. */
 export interface Scene {
   fleet: Fleet;
   store: Store;
@@ -27,7 +29,7 @@ export interface Fault {
   name: string;
   weight: number;
   needsS3?: boolean;
-  /** False if there was nothing to strike. */
+  /** Injects the fault. Returns false if its target does not exist at the moment. */
   strike(scene: Scene): Promise<unknown> | unknown;
 }
 
@@ -37,7 +39,7 @@ async function freeze({ stage, random }: Scene): Promise<void> {
   signalAll([stage.parent, stage.pid], 'SIGCONT');
 }
 
-/** Damages something that the stage in hand would resume from, then kills it so that it has to. */
+/** Damages a file that the running stage would resume from, then kills the stage to make it resume. */
 async function corrupt({ store, run, random, stage }: Scene): Promise<boolean> {
   if (!(await findRun(store, run))) return false;
   signalAll([stage.pid], 'SIGSTOP');
@@ -80,5 +82,5 @@ export const faults: Fault[] = [
   { name: 'file damaged or deleted', weight: 4, strike: corrupt },
 ];
 
-/** Not a fault, but it must be safe at any moment. */
-export const collectBeside = ({ store }: Scene): Promise<unknown> => collectGarbage(store);
+/** Garbage collection is not a fault, but it must be safe at any moment of a run. */
+export const collectDuringRun = ({ store }: Scene): Promise<unknown> => collectGarbage(store);

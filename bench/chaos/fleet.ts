@@ -14,6 +14,7 @@ import { MARK, markedProcesses, type Process, signalAll } from './processes.ts';
 
 type Role = 'control' | 'compute';
 
+/** Temporal's TaskQueueType for activities. */
 const ACTIVITY_QUEUE = 2;
 const RESTART_MS = 300;
 const STAGE_PROCESS = /attempts\/process\.js/;
@@ -49,7 +50,7 @@ export class Fleet {
     return this.#server.address;
   }
 
-  /** Adds compute workers. After it has shrunk, those that end are not replaced. */
+  /** Sets the number of compute workers. If it is lowered, none is stopped, but those that exit are not replaced. */
   resize(computeWorkers: number): void {
     this.#computeWorkers = computeWorkers;
     for (let up = this.computeWorkers().length; up < computeWorkers; up++) this.#startWorker('compute');
@@ -59,7 +60,7 @@ export class Fleet {
     return [...this.#workers].flatMap(([{ pid }, role]) => (role === 'compute' ? [pid!] : []));
   }
 
-  /** Returns once so many compute workers have asked for work. */
+  /** Returns once this many compute workers are polling. */
   async polling(temper: Temper, count: number): Promise<void> {
     const asked = {
       namespace: 'default',
@@ -126,7 +127,7 @@ export class Fleet {
   }
 }
 
-/** `work` with a fleet that is ready, in a folder that goes with it. The store is in that folder, unless given. */
+/** Calls `work` with a running fleet in a temporary folder, which also holds the store unless one is given. */
 export async function withFleet<T>(
   { workers, store, device }: { workers: number; store?: string; device?: string },
   work: (given: { fleet: Fleet; temper: Temper; store: Store }) => Promise<T>,

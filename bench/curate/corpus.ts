@@ -1,3 +1,4 @@
+/** Writes a synthetic corpus in which duplicates, near-duplicates and test problems are planted at known rows. */
 import { createWriteStream } from 'node:fs';
 import { pipeline } from 'node:stream/promises';
 import { Random } from '../../core/random.ts';
@@ -15,7 +16,7 @@ interface Problem {
   answer: string;
 }
 
-/** By Zipf's law, as in real text. */
+/** Draws a word with Zipf frequencies, as in real text. */
 const drawWord = (random: Random): string => vocabulary[Math.floor(vocabulary.length ** random.uniform()) - 1]!;
 const isNumber = (word: string): boolean => /^\d/.test(word);
 
@@ -28,7 +29,7 @@ function problemAt(set: string, index: number): Problem {
   return { words: [...opening, ...words], answer: String(random.integer(1, 2000)) };
 }
 
-/** On the words themselves, and so independent of the hashing under test. */
+/** The exact Jaccard similarity of five-word shingles, computed without the hashing that is under test. */
 function jaccard(a: string[], b: string[]): number {
   const shingles = (words: string[]) => new Set(words.slice(4).map((_, i) => words.slice(i, i + 5).join(' ')));
   const [first, second] = [shingles(a), shingles(b)];
@@ -40,7 +41,7 @@ function jaccard(a: string[], b: string[]): number {
 function reworded(words: string[], target: number, random: Random): string[] {
   let result = words;
   for (let attempt = 0; attempt < 24; attempt++) {
-    // An edit at the end changes a single shingle, which closes the last of the gap.
+    // Later attempts append a word, which changes only one shingle and so can get closer to the target.
     const at = attempt < 12 ? random.integer(0, result.length - 1) : result.length;
     if (isNumber(result[at] ?? '')) continue;
     const edits = [[1, drawWord(random)], [0, drawWord(random)], [1]] as [number, ...string[]][];
@@ -58,28 +59,32 @@ const disguises: Record<string, (words: string[], random: Random) => string> = {
   shortened: (words) => words.slice(0, Math.ceil(0.8 * words.length)).join(' '),
 };
 
-/** Every planted row has an id of `KIND:index`. Each hundred rows hold one of each kind, copied from the rows before. */
+/**
+ * The row at an index, whose id will be `KIND:index`. In each hundred, 94 rows are clean. Then come a duplicate, three
+ * near-duplicates and a copy with other numbers, all of earlier rows, and last a leaked test problem or another clean
+ * row.
+ */
 function rowAt(
   index: number,
   rows: number,
   measured: Record<string, number[]>,
 ): { kind: string; text: string; answer: string } {
   const random = new Random('planting', index);
-  const slot = index % 100;
-  if (slot < 94) {
+  const position = index % 100;
+  if (position < 94) {
     const { words, answer } = problemAt('train', index);
     return { kind: 'clean', text: words.join(' '), answer };
   }
   const hundred = Math.floor(index / 100);
   const { words, answer } = problemAt('train', 100 * random.integer(0, hundred) + random.integer(0, 93));
-  if (slot === 94) return { kind: 'duplicate', text: words.join(' '), answer };
-  if (slot < 98) {
-    const target = similarities[slot - 95]!;
+  if (position === 94) return { kind: 'duplicate', text: words.join(' '), answer };
+  if (position < 98) {
+    const target = similarities[position - 95]!;
     const edited = reworded(words, target, random);
     measured[target]!.push(jaccard(words, edited));
     return { kind: `near ${target}`, text: edited.join(' '), answer };
   }
-  if (slot === 98) {
+  if (position === 98) {
     // The answer stays, so that only the numbers can tell the two apart.
     return {
       kind: 'other numbers',

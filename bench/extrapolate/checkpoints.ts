@@ -1,3 +1,4 @@
+/** Writes synthetic checkpoints whose weights move along a known line, with noise. */
 import { mkdir, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Random } from '../../core/random.ts';
@@ -7,7 +8,9 @@ import { sizeOf, weightsFile, writeSafetensors } from '../../models/weights/safe
 const [WIDTH, FEED_FORWARD, KEY_WIDTH] = [576, 1536, 192];
 const FULL_VOCABULARY = 49_152;
 export const FULL_LAYERS = 30;
-/** Values repeat after so many, which makes gigabytes quick to write and changes nothing for the arithmetic. */
+/**
+ * Values repeat with this period, which makes gigabytes quick to write and does not change the cost of the arithmetic.
+ */
 const PERIOD = 1 << 18;
 
 /** The tensors of SmolLM2-135M. With fewer layers, the vocabulary shrinks in proportion. */
@@ -53,7 +56,7 @@ export async function writeCheckpoint(folder: string, step: number, layers: numb
     join(folder, weightsFile),
     shapesOf(layers).map(([name, shape]) => ({ name, shape, dtype, data: () => repeated(sizeOf(shape)) })),
   );
-  // Otherwise the first round would compete with the writing out of its own inputs.
+  // Flush now, so that the disk is not still writing these files during the first timed round.
   const written = await open(join(folder, weightsFile));
   await written.sync().finally(() => written.close());
 }

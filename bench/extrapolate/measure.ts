@@ -1,4 +1,4 @@
-// Hashes and extrapolates by turns, in a process of its own, so that the peak memory is theirs alone.
+// Times hashing and extrapolation alternately, in a separate process so that the peak memory is theirs alone.
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { sha256OfFile } from '../../infra/files.ts';

@@ -1,6 +1,9 @@
 import type { RecipeInput } from '../../core/recipe/recipe.ts';
 
-/** A toy that uses all that can be spread: every kind of shard, samplers, and two specialists before a merge. */
+/**
+ * A tiny recipe with every kind of work that can be spread over workers: shards, samplers, and two parallel branches
+ * that are then merged.
+ */
 export function spreadRecipe(steps: number): RecipeInput {
   const sampling = { samples: 4, sampleBatch: 16, maxTokens: 9 };
   const rl = { kind: 'rl', from: 'warm', data: 'train', steps, prompts: 12, learningRate: 1e-3, ...sampling } as const;

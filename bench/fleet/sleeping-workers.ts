@@ -1,6 +1,7 @@
 /**
- * Compute workers whose engine only sleeps. The workflows, the server, the store and the stage's code are the real ones.
- * The workers share this process and grade in it, or else the start-up of every machine would fall on this one's cores.
+ * Simulated compute workers, whose engine only sleeps. The workflows, the server, the store and the stage's code are
+ * real. The workers share this process and grade in it, since starting verifier processes for them all would overload
+ * one machine.
  */
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -51,7 +52,7 @@ function sleepingEngine(seconds: number): Engine {
   };
 }
 
-function beating<Job, T>(work: (job: Job) => Promise<T>): (job: Job) => Promise<T> {
+function withHeartbeats<Job, T>(work: (job: Job) => Promise<T>): (job: Job) => Promise<T> {
   return (job) => {
     const context = Context.current();
     const timer = setInterval(() => context.heartbeat(), 500);
@@ -61,8 +62,8 @@ function beating<Job, T>(work: (job: Job) => Promise<T>): (job: Job) => Promise<
 
 function activitiesOf(host: StageHost): object {
   const assistants = new Map<string, Promise<RemoteWorker>>();
-  const stage = beating((job: StageJob) => runStage(job, host));
-  const shard = beating(async (job: ShardJob) => {
+  const stage = withHeartbeats((job: StageJob) => runStage(job, host));
+  const shard = withHeartbeats(async (job: ShardJob) => {
     if (!assistants.has(job.run)) assistants.set(job.run, RemoteWorker.open(job, host));
     await (await assistants.get(job.run)!).shard(job);
   });

@@ -73,7 +73,10 @@ async function metadataOf(folder: string): Promise<{ entries: Record<string, Buf
   return { entries, headSize: config.hidden_size / config.num_attention_heads };
 }
 
-/** llama.cpp rotates neighbouring pairs, where transformers pairs each half of a head with the other. */
+/**
+ * Reorders a query or key projection's rows for RoPE: llama.cpp rotates adjacent dimensions, while transformers pairs
+ * dimension i with i + headSize / 2.
+ */
 function interleaved(data: Buffer, rows: number, headSize: number): Buffer {
   const width = data.length / rows;
   const sourceOf = (row: number): number =>
@@ -94,7 +97,7 @@ export async function writeGguf(folder: string, file: string): Promise<void> {
     else for await (const chunk of weights.bytes(name)) chunks.push(Buffer.from(chunk));
     const data = Buffer.concat(chunks);
     tensors.push(padded(/[qk]_proj/.test(name) ? interleaved(data, shape[0]!, headSize) : data));
-    const renamed = Object.entries(NAMES).reduce((own, [from, to]) => own.replace(from, to), name);
+    const renamed = Object.entries(NAMES).reduce((partly, [from, to]) => partly.replace(from, to), name);
     const type = shape.length === 1 ? F32_TENSOR : BF16_TENSOR;
     infos.push(text(renamed), u32(shape.length), ...shape.toReversed().map(u64), u32(type), u64(offset));
     offset += tensors.at(-1)!.length;

@@ -10,7 +10,7 @@ import { writeGguf } from './gguf.ts';
 
 export const MODEL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
 
-/** llama.cpp's server on loopback, which demands the key. `written` is its own count of the tokens that it wrote. */
+/** Starts llama.cpp's server on loopback, with an API key. `written` reads the server's count of generated tokens. */
 export async function llamaServer(scratch: string, key: string, threads = availableParallelism()) {
   const program =
     findProgram('llama-server') ??

@@ -6,7 +6,7 @@ type Stage = RecipeInput['stages'][number];
 
 export const LEVELS = ['level0', 'level1', 'level2', 'level3'];
 const MAX_TOKENS = 20;
-/** What 40 steps of plain GRPO sample, about. */
+/** About the number of tokens that 40 steps of plain GRPO sample. */
 const BUDGET = { name: 'token-budget', tokens: 78_000 };
 const STEPS = 40;
 

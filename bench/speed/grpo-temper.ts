@@ -14,7 +14,7 @@ import { awaitTurn, readJob, report } from './turns.ts';
 const { model, data, engine, rank, reward, steps, prompts, samples, maxTokens, learningRate, scratch } = readJob<
   Workload & { engine: LaunchSpec }
 >();
-// TRL grades an answer that was cut off, and most are.
+// Grade truncated answers, as TRL does. Most answers here are truncated.
 const stage = { kind: 'rl', data: 'train', cutOff: 'graded', methods: ['file-order'] };
 const recipe = {
   model,

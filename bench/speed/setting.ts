@@ -44,7 +44,10 @@ export async function peerPython(): Promise<string> {
   });
 }
 
-/** Those named, or else tfjs and, if it starts, torch. Unless told otherwise, torch runs in the peer's Python. */
+/**
+ * The engines that `--engines` names; by default tfjs, and torch if it starts. Without TEMPER_PYTHON, torch runs in the
+ * peer's Python.
+ */
 export async function enginesOf(names: string | undefined, python: string): Promise<LaunchSpec[]> {
   process.env.TEMPER_PYTHON ??= python;
   const specOf = (kind: string): LaunchSpec => {

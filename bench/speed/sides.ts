@@ -1,4 +1,7 @@
-/** Processes that take turns, so that all of them meet the same state of the machine and only one works at a time. */
+/**
+ * Times several implementations ("sides") of one workload. Each is a process, and they take turns, so that only one
+ * works at a time and any drift in the machine's speed affects all alike.
+ */
 import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';

@@ -1,4 +1,4 @@
-"""The protocol of turns.ts."""
+"""The protocol of a timed process, in Python. See turns.ts."""
 
 import json
 import os

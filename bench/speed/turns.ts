@@ -1,4 +1,7 @@
-/** A side waits before its first turn and after each, and then reports. It writes to descriptor 3, and reads stdin. */
+/**
+ * The protocol of a timed process (see sides.ts). Before its first turn and after each, it writes a line to file
+ * descriptor 3 and waits for one on stdin. At the end it writes its report as JSON.
+ */
 import { readFileSync, readSync, writeSync } from 'node:fs';
 
 export const readJob = <Job>(): Job & { scratch: string } => JSON.parse(readFileSync(process.argv[2]!, 'utf8'));

@@ -1,4 +1,7 @@
-/** Conversations in the form that transformers takes. Each text is in capitals once, so that it can be found again. */
+/**
+ * Test conversations, in the form that transformers takes. Each text holds a unique marker, which is searched for in
+ * the rendered tokens.
+ */
 const user = (content: string): object => ({ role: 'user', content });
 const assistant = (content: string, rest: object = {}): object => ({ role: 'assistant', content, ...rest });
 const reasoned = (reasoning: string, content: string): object => assistant(content, { reasoning_content: reasoning });
@@ -38,7 +41,10 @@ export interface Conversation {
   templateArgs?: { enable_thinking: boolean };
 }
 
-/** A text that starts with SAID is the assistant's, and must be trained once. One with GIVEN must be seen, untrained. */
+/**
+ * A SAID_ marker is in the assistant's text, and must be trained exactly once. A GIVEN_ marker is context: it must be
+ * present and not trained.
+ */
 export const conversations: Record<string, Conversation> = {
   single: { messages: [first, assistant('SAID_A é.')] },
   turns: { messages: [system, first, assistant('SAID_A.'), second, assistant('SAID_B.')] },

@@ -20,7 +20,7 @@ GLM_ENDS = ["<|user|>", "<|observation|>"]
 
 
 def read_template(file: Path) -> str:
-    """With the date that Temper gives every template."""
+    """Reads a template, with its date fixed to the one that Temper gives every template."""
     day = datetime(2024, 7, 26)
     return re.sub(r"""strftime_now\(["'](.*?)["']\)""", lambda call: repr(day.strftime(call[1])), file.read_text())
 

@@ -1,4 +1,7 @@
-/** A toy that adds four digits, trained with rl-v. It cannot follow a prompt that it has never seen, so its data has each kind. */
+/**
+ * A tiny model that adds four digits, trained with rl-v. It cannot follow a form of prompt that it has never seen, so
+ * its warm-up data has examples of every strategy's prompt.
+ */
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Random } from '../../core/random.ts';
@@ -24,13 +27,14 @@ async function sums(slip: number): Promise<Task[]> {
 }
 
 /**
- * Half of the problems are plain sums. The teacher forgets the last term half the time, whatever earlier attempts the
- * prompt shows. It also gives true verdicts on some of its own solutions: from chance, a short rl-v stage gets nowhere.
+ * Writes the warm-up data. Half of the problems are plain sums, and the rest show earlier attempts. Half of the worked
+ * solutions omit the last term, whatever the prompt shows. There are also correct verdicts on some solutions, since a
+ * short rl-v stage cannot learn to verify from chance level.
  */
 export async function writeData(folder: string): Promise<void> {
-  const [sound, slipped] = [await sums(0), await sums(1)];
+  const [correct, slipped] = [await sums(0), await sums(1)];
   const [problems, verdicts]: [object[], object[]] = [[], []];
-  for (const [i, { prompt, answer, traces }] of sound.entries()) {
+  for (const [i, { prompt, answer, traces }] of correct.entries()) {
     const [random, problem, flawed] = [new Random('test-time', i), prompt[0]!.content, slipped[i]!.traces[0]!];
     const attempt = (): string => random.pick([traces[0]!, flawed]);
     const tails = Array.from({ length: AGGREGATE.traces }, () => attempt().slice(-AGGREGATE.tail));
@@ -47,7 +51,10 @@ export async function writeData(folder: string): Promise<void> {
     await writeFile(join(folder, `${name}.jsonl`), rows.map((row) => JSON.stringify(row)).join('\n'));
 }
 
-/** One warm-up, which is scored too, and so many rl stages from it. A stage's name decides its draws. */
+/**
+ * One warm-up, which is scored too, and `runs` rl stages that start from it. They differ because a stage's name seeds
+ * its sampling.
+ */
 export function experiment(runs: number, folder: string, problems: number | 'validation'): RecipeInput {
   const checker = { name: 'probability', ...CHECK };
   const strategies = [

@@ -1,10 +1,10 @@
-/** The calculator, but for the calls at which it kills its own process: between two turns of an episode, with no notice. */
+/** A calculator tool that kills its own process at chosen calls, to interrupt an episode between two turns. */
 import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Plugin } from '../../core/interfaces/plugin.ts';
 import { calculator } from '../../datasets/tools/calculator.ts';
 
-/** Holds a file for each kill to come, named by how many calls the process takes first. */
+/** Holds a file for each remaining kill, named by the number of the call at which it happens. */
 const folder = process.env.TEMPER_BENCH_KILLS ?? '';
 const due = existsSync(folder) ? Math.min(...readdirSync(folder).map(Number)) : undefined;
 let calls = 0;

@@ -1,3 +1,4 @@
+/** Labelled cases for the verifiers, from public data sets. */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 
@@ -15,7 +16,7 @@ export function readRows<Row>(folder: string, file: string): Row[] {
 const afterHashes = (solution: string): string => solution.split('####').at(-1)!.trim();
 const boxed = (answer: string): string => `The answer is $\\boxed{${answer}}$.`;
 
-function ownAnswers(folder: string): Record<string, Case[]> {
+function goldAnswerCases(folder: string): Record<string, Case[]> {
   const math = readRows<{ answer: string; solution: string }>(folder, 'math500/test.jsonl');
   const gsm = readRows<{ answer: string }>(folder, 'gsm8k/test.jsonl');
   const integers = [...math.map((row) => row.answer), ...gsm.map((row) => afterHashes(row.answer))].filter((answer) =>
@@ -67,7 +68,7 @@ export function mathCases(folder: string): Record<string, Case[]> {
       .map((pair) => ({ answer: pair.gold, response: pair.response, correct: pair.equivalent }));
   const outputs = mathModelOutputs(folder);
   return {
-    ...ownAnswers(folder),
+    ...goldAnswerCases(folder),
     'GSM8K model solutions': gsmModelSolutions(folder),
     'MATH model outputs': outputs,
     'the same, after decoys': outputs.map(withDecoy),

@@ -14,7 +14,7 @@ BOXES_FIRST = [LatexExtractionConfig(boxed_match_priority=0), ExprExtractionConf
 
 
 def delimited(text):
-    """It reads LaTeX only between delimiters."""
+    """Adds dollar signs if there are none, since math-verify reads LaTeX only between delimiters."""
     return text if re.search(r"(?<!\\)\$|\\[(\[]|\\boxed", text) else f"${text}$"
 
 

@@ -20,7 +20,8 @@ interface Trial {
   interruptions: number;
   /** The share of the rl stage's decode batches that samplers produced. */
   samplerShare: number;
-  slotsLeft: number;
+  /** Files of the trainer's and samplers' mailbox (`slots/` in the store) that gc left behind. */
+  mailboxFilesLeft: number;
 }
 
 /** Every few seconds it kills a worker, and changes how many there should be. Returns how many it killed. */
@@ -50,7 +51,7 @@ function trial(location: string, workers: number, steps: number, random?: Random
       kills,
       interruptions: stages.reduce((total, stage) => total + stage.interruptions, 0),
       samplerShare: mean(journal.steps.map(({ metrics }) => metrics.samplerShare ?? 0)),
-      slotsLeft: (await store.list('runs/')).filter(({ key }) => key.includes('/slots/')).length,
+      mailboxFilesLeft: (await store.list('runs/')).filter(({ key }) => key.includes('/slots/')).length,
     };
   });
 }
@@ -74,15 +75,29 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
   });
   console.error(
     table([
-      ['workers', 'final weights', 'all the same', 'kills', 'stage interruptions', 'batches by samplers', 'slots left'],
-      ...figures.map(({ workers, sha256, same, kills, interruptions, samplerShare, slotsLeft }) =>
-        [workers, sha256.slice(0, 12), same, kills, interruptions, `${Math.round(samplerShare * 100)}%`, slotsLeft].map(
-          String,
-        ),
+      [
+        'workers',
+        'final weights',
+        'all the same',
+        'kills',
+        'stage interruptions',
+        'batches by samplers',
+        'mailbox files left',
+      ],
+      ...figures.map(({ workers, sha256, same, kills, interruptions, samplerShare, mailboxFilesLeft }) =>
+        [
+          workers,
+          sha256.slice(0, 12),
+          same,
+          kills,
+          interruptions,
+          `${Math.round(samplerShare * 100)}%`,
+          mailboxFilesLeft,
+        ].map(String),
       ),
     ]),
   );
   const wasTested = trials.churning!.kills > 0 && trials.churning!.samplerShare > 0;
-  if (!wasTested || figures.some(({ same, slotsLeft }) => !same || slotsLeft > 0)) process.exitCode = 1;
+  if (!wasTested || figures.some(({ same, mailboxFilesLeft }) => !same || mailboxFilesLeft > 0)) process.exitCode = 1;
   return { trials: figures };
 }

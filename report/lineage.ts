@@ -11,7 +11,7 @@ import type { Store } from '../store/store.ts';
 
 export interface LineageEntry {
   ref: string;
-  /** The stage's kind, or `unknown` where the store no longer tells. */
+  /** The stage's kind, or `unknown` if the store has no record of it. */
   kind: string;
   sha256?: string;
   account: string;
@@ -40,7 +40,7 @@ function parentOf({ made }: Ancestor): string | undefined {
   return models.start && modelRef(made.run, models.start);
 }
 
-/** For a merge, the stages that made its models out of their common start, newest first. */
+/** For a merge: the stages on its branches since their common starting model, newest first. */
 function branchesOf({ made }: Ancestor): string[] {
   if (made?.stage.settings.kind !== 'merge') return [];
   const { run, plan, stage } = made;

@@ -26,7 +26,7 @@ export interface Rollout extends Partial<Verdict> {
   model?: string;
   dataset?: string;
   task: string;
-  /** From 1, among the task's answers. */
+  /** Its number among the task's answers, from 1. */
   sample: number | 'greedy';
   prompt: Message[];
   expected: string;

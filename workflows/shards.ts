@@ -26,7 +26,7 @@ export interface ShardRange {
   job: Omit<ShardJob, 'index'>;
   from: number;
   to: number;
-  /** Of the compute workers. */
+  /** The compute workers' task queue. */
   taskQueue: string;
   durability: Durability;
 }

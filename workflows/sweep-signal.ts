@@ -1,4 +1,7 @@
-/** How a run tells its sweep that a stage which other runs wait for is in the cache. */
+/**
+ * The signal with which a run tells its sweep that a shared stage is now cached, so that the runs waiting for it can
+ * start.
+ */
 import { defineSignal, getExternalWorkflowHandle, workflowInfo } from '@temporalio/workflow';
 
 export const stageShared = defineSignal<[run: string, stage: string]>('stageShared');

@@ -40,7 +40,7 @@ const ERROR_KEPT = 300;
 const FAILURES_SHOWN = 10;
 const MAX_SUMMARY_CHARACTERS = 120;
 
-/** It is JSON, so that a long sweep can continue as new with it. */
+/** The sweep's whole state. It is JSON, so that a long sweep can continue as new with it. */
 interface SweepState {
   outline?: SweepOutline;
   /** The runs not yet started, as indices into `outline.runs`. */

@@ -37,7 +37,7 @@ export interface Question {
 export interface Reply {
   /** If the server returned reasoning in a separate field, it comes first here, in a thinking block. */
   text: string;
-  /** It reached `maxTokens`. */
+  /** It was truncated at `maxTokens`. */
   cutOff: boolean;
   /** Tokens of the question and the reply together. */
   tokens: number;

@@ -107,7 +107,7 @@ export interface LossValue {
 export interface Term {
   trajectories: Trajectory[];
   coefficient: number;
-  /** Absent: the `aggregate` hook sets it. */
+  /** What the summed loss is divided by, such as a count of tokens. If absent, the `aggregate` hook sets it. */
   denominator?: number;
   /** In place of the stage's loss hook. */
   loss?: (input: LossInput) => LossValue;
@@ -237,6 +237,6 @@ export interface Method<Options = any, State = any> {
   hooks: MethodHooks<Options, State>;
 }
 
-/** Only infers the types of the options and the state. */
+/** Returns its argument. It exists so that TypeScript infers the types of the options and the state. */
 export const defineMethod = <Options, State = undefined>(method: Method<Options, State>): Method<Options, State> =>
   method;

@@ -75,5 +75,5 @@ export interface Strategy<Options = any> {
   solve(problem: BlindProblem, samples: number, options: Options): Working<Written | undefined>;
 }
 
-/** Only infers the type of the options. */
+/** Returns its argument. It exists so that TypeScript infers the type of the options. */
 export const defineStrategy = <Options>(strategy: Strategy<Options>): Strategy<Options> => strategy;

@@ -28,7 +28,7 @@ export interface Tool<Arguments = any, Options = any> {
   run(input: ToolInput<Arguments, Options>): string | Promise<string>;
 }
 
-/** Only infers the types of the arguments and the options. */
+/** Returns its argument. It exists so that TypeScript infers the types of the arguments and the options. */
 export const defineTool = <Arguments, Options>(tool: Tool<Arguments, Options>): Tool<Arguments, Options> => tool;
 
 /** What a chat template is told of a tool. A data file may give only its name. */

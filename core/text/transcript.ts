@@ -11,7 +11,7 @@ import { isRecord } from '../json.ts';
 export interface ToolCall {
   name: string;
   arguments: Record<string, unknown>;
-  /** From a data file. A few chat templates write it; a transcript does not. */
+  /** The call's id, if the data file gave one. A few chat templates write it; a transcript does not. */
   id?: string;
 }
 

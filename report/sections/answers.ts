@@ -19,7 +19,7 @@ const LONGEST_VERDICT = 300;
 const LONGEST_GOLD_ANSWER = 200;
 const TONES: Record<Answer['verdict']['verdict'], Tone> = { correct: 'good', wrong: 'bad', error: 'warn' };
 
-/** By whether the first sample is correct, before and after. */
+/** Problems are grouped by whether their first sample is correct before training, and after. */
 const KINDS = [
   { label: 'Now right', before: false, after: true },
   { label: 'Now wrong', before: true, after: false },

@@ -10,6 +10,7 @@ import { InputError } from '../core/errors.ts';
 import type { Interval, RunResult } from '../core/runs/result.ts';
 import { formatDifference, formatScore } from '../core/runs/scores.ts';
 import { mean, standardError, sum } from '../core/statistics.ts';
+import { studentT95 } from '../report/seed-statistics.ts';
 import type { ExtrapolateSummary } from '../stages/extrapolate/run.ts';
 import { readJournal, viewRun } from '../store/log/run-view.ts';
 import { openStore } from '../store/open-store.ts';
@@ -19,9 +20,6 @@ import { experiment, LEVELS } from './methods/recipe.ts';
 
 /** One seed's figures, under names such as `grpo pass@1`. */
 type Figures = Record<string, number>;
-
-/** Student's t at 97.5%, by the number of seeds. */
-const T: Record<number, number> = { 2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776, 10: 2.262 };
 
 const CLAIMS: [claim: string, measure: string, arm: string, against: string][] = [
   ['GRPO gains', 'pass@1', 'grpo', 'warm'],
@@ -44,7 +42,7 @@ const CLAIMS: [claim: string, measure: string, arm: string, against: string][] =
 ];
 
 function overSeeds(values: number[]): Interval {
-  const [value, half] = [mean(values), T[values.length]! * standardError(values)];
+  const [value, half] = [mean(values), studentT95(values.length - 1) * standardError(values)];
   return { value, low: value - half, high: value + half };
 }
 
@@ -94,7 +92,7 @@ async function runSeeds(location: string, count: number): Promise<Figures[]> {
 export async function run(args: string[]): Promise<Record<string, unknown>> {
   const options = { seeds: { type: 'string', default: '5' }, store: { type: 'string' } } as const;
   const { seeds, store } = parseArgs({ args, options }).values;
-  if (!T[Number(seeds)]) throw new InputError(`--seeds must be one of ${Object.keys(T).join(', ')}.`);
+  if (!(Number.isInteger(Number(seeds)) && Number(seeds) >= 2)) throw new InputError('--seeds must be 2 or more.');
   const location = store ?? (await mkdtemp(join(tmpdir(), 'temper-methods-')));
   const figures = await runSeeds(location, Number(seeds)).finally(() => store ?? rm(location, { recursive: true }));
 

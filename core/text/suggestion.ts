@@ -1,14 +1,4 @@
-function editDistance(a: string, b: string): number {
-  let row = Array.from({ length: b.length + 1 }, (_, j) => j);
-  for (let i = 1; i <= a.length; i++) {
-    const next = [i];
-    for (let j = 1; j <= b.length; j++) {
-      next.push(Math.min(row[j]! + 1, next[j - 1]! + 1, row[j - 1]! + Number(a[i - 1] !== b[j - 1])));
-    }
-    row = next;
-  }
-  return row[b.length]!;
-}
+import editDistance from 'leven';
 
 /** What to tell someone who wrote an unknown name: the nearest known one, or else all of them. */
 export function suggestion(word: string, known: readonly string[]): string {

@@ -106,9 +106,10 @@ export async function fitTrajectory(trajectory: Trajectory, signal?: AbortSignal
     for (const [name, { dtype }] of set.tensors) {
       if (!isFloatType(dtype)) continue;
       const deltas = await deltasOf(set, name, signal);
-      const top = relex ? topEigenpair(await deltas.gram(set, name, signal)) : undefined;
-      if (top && !Number.isFinite(top.trace))
+      const gram = relex ? await deltas.gram(set, name, signal) : undefined;
+      if (gram && !gram.values.every(Number.isFinite))
         throw new InputError(`${name} is not finite in the base or a checkpoint.`);
+      const top = gram && topEigenpair(gram);
       along += top?.value ?? 0;
       total += top?.trace ?? 0;
       fits.set(name, { deltas, weightsAt: top ? relexWeights(steps, top.vector) : linearWeights(steps, name) });

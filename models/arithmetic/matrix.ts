@@ -1,3 +1,5 @@
+import { EigenvalueDecomposition } from 'ml-matrix';
+
 /** Row-major, in fp64. JavaScript fixes the order and rounding of each operation, so every machine gets equal bits. */
 export interface Matrix {
   rows: number;
@@ -101,40 +103,12 @@ export function addGram(gram: Matrix, rows: Matrix): void {
   }
 }
 
-/** A Jacobi rotation of two lines of `values`: rows when `stride` is 1, else columns. */
-function rotate(values: Float64Array, p: number, q: number, stride: number, size: number, cos: number, sin: number) {
-  for (let k = 0; k < size * stride; k += stride) {
-    const [x, y] = [values[p + k]!, values[q + k]!];
-    values[p + k] = cos * x - sin * y;
-    values[q + k] = sin * x + cos * y;
-  }
-}
-
-/** The largest eigenvalue of a Gram matrix, given by its lower triangle, with a unit eigenvector and the trace. */
+/** The largest eigenvalue of a finite Gram matrix, given by its lower triangle, with a unit eigenvector and the trace. */
 export function topEigenpair({ rows: size, values }: Matrix): { value: number; vector: number[]; trace: number } {
-  const a = values.map((_, at) => {
-    const [row, column] = [Math.floor(at / size), at % size];
-    return values[Math.max(row, column) * size + Math.min(row, column)]!;
-  });
-  const vectors = values.map((_, at) => Number(at % (size + 1) === 0));
-  const diagonal = () => Array.from({ length: size }, (_, i) => a[i * size + i]!);
-  const trace = diagonal().reduce((sum, value) => sum + value, 0);
-  for (let sweep = 0, settled = false; sweep < 100 && !settled; sweep++) {
-    settled = true;
-    for (let p = 0; p < size; p++) {
-      for (let q = p + 1; q < size; q++) {
-        if (!(Math.abs(a[p * size + q]!) > 1e-15 * trace)) continue;
-        settled = false;
-        const cotangent = (a[q * size + q]! - a[p * size + p]!) / (2 * a[p * size + q]!);
-        const tan = (cotangent < 0 ? -1 : 1) / (Math.abs(cotangent) + Math.sqrt(cotangent * cotangent + 1));
-        const cos = 1 / Math.sqrt(tan * tan + 1);
-        rotate(a, p * size, q * size, 1, size, cos, tan * cos);
-        rotate(a, p, q, size, size, cos, tan * cos);
-        rotate(vectors, p * size, q * size, 1, size, cos, tan * cos);
-      }
-    }
-  }
-  const value = Math.max(...diagonal());
-  const top = diagonal().indexOf(value);
-  return { value, vector: [...vectors.subarray(top * size, (top + 1) * size)], trace };
+  const indices = Array.from({ length: size }, (_, index) => index);
+  const symmetric = indices.map((i) => indices.map((j) => values[Math.max(i, j) * size + Math.min(i, j)]!));
+  const trace = indices.reduce((sum, i) => sum + symmetric[i]![i]!, 0);
+  // For a symmetric matrix, the eigenvalues come in ascending order.
+  const { realEigenvalues, eigenvectorMatrix } = new EigenvalueDecomposition(symmetric, { assumeSymmetric: true });
+  return { value: realEigenvalues[size - 1]!, vector: eigenvectorMatrix.getColumn(size - 1), trace };
 }

@@ -1,37 +1,44 @@
+import { createLogUpdate } from 'log-update';
 import { printable } from '../core/text/printable.ts';
-import { writeControl } from './terminal.ts';
+import { withoutSecrets } from '../infra/secrets.ts';
+import { beforeEachWrite, unfilteredStderr } from './terminal.ts';
 
-const QUIET_MS = 5000;
+/** When stderr is not a terminal, the progress of one activity is logged at most this often. */
+const LOG_INTERVAL_MS = 5000;
+
+// Hiding the cursor would install signal handlers, and would leave it hidden after a SIGKILL.
+const redraw = createLogUpdate(unfilteredStderr, { showCursor: true });
+// A redraw erases the last line on the screen, so the live line must be gone before anything else is printed below it.
+beforeEachWrite(redraw.clear);
 
 /** Progress on stderr: one line that is redrawn on a terminal, and an occasional line in a log. */
 export class LiveLine {
-  readonly #said = new Set<string>();
-  #last = { at: 0, gist: '', text: '' };
+  readonly #printed = new Set<string>();
+  #lastLogged = { at: 0, activity: '', text: '' };
 
-  /** A line that stays. Each is printed once. */
+  /** Prints a permanent line, unless the same text has been printed before. */
   say(text: string): void {
-    if (this.#said.has(text)) return;
-    this.#said.add(text);
+    if (this.#printed.has(text)) return;
+    this.#printed.add(text);
     this.clear();
     process.stderr.write(`${text}\n`);
   }
 
-  /** `gist` names the activity: a log gets a line when it changes, and otherwise every few seconds. */
-  show(text: string, gist: string): void {
+  /** Shows the current progress. A log gets a line when `activity` changes, and otherwise every few seconds. */
+  show(text: string, activity: string): void {
     if (process.stderr.isTTY) {
-      this.clear();
-      process.stderr.write(
-        printable(text)
-          .replace(/\s/g, ' ')
-          .slice(0, (process.stderr.columns || 80) - 1),
-      );
-    } else if (gist !== this.#last.gist || (Date.now() - this.#last.at >= QUIET_MS && text !== this.#last.text)) {
+      const line = printable(withoutSecrets(text)).replace(/\s/g, ' ');
+      redraw(line.slice(0, unfilteredStderr.columns - 1));
+      return;
+    }
+    const last = this.#lastLogged;
+    if (activity !== last.activity || (Date.now() - last.at >= LOG_INTERVAL_MS && text !== last.text)) {
       process.stderr.write(`${text}\n`);
-      this.#last = { at: Date.now(), gist, text };
+      this.#lastLogged = { at: Date.now(), activity, text };
     }
   }
 
   clear(): void {
-    if (process.stderr.isTTY) writeControl('\r\x1b[2K');
+    redraw.clear();
   }
 }

@@ -30,7 +30,8 @@ export function installRuntime({ logLevel, metricsAddress }: RuntimeOptions): pi
   if (installed) return installed;
   installed = pino(
     { level: logLevel, hooks: { streamWrite: (line) => printable(withoutSecrets(line)) } },
-    pino.destination({ dest: 2, sync: true }),
+    // On a terminal, writing through the stream lets the live line make way for the log line.
+    process.stderr.isTTY ? process.stderr : pino.destination({ dest: 2, sync: true }),
   );
   Runtime.install({
     logger: temporalLogger(installed),

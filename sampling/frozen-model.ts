@@ -17,7 +17,6 @@ import { sha256 } from '../infra/files.ts';
 import { type Question, sampleAnswers } from './answers.ts';
 import { batchesOf, type Decoder, localDecoder } from './decoder.ts';
 import type { ShardKind } from './shards/shard.ts';
-import type { MapOptions } from './shards/shards.ts';
 
 export type Sampling = Pick<SampleRequest, 'maxTokens' | 'topP' | 'topK'> & { samples: number; temperature: number };
 /** An episode is `broken` if a tool or its environment failed. */
@@ -75,8 +74,6 @@ export interface Asking {
   dataset: string;
   tasks: Task[];
   sampling: Sampling;
-  /** The key of its part, in a stage that began before there were shards. */
-  formerKey?: string;
 }
 
 /** Without `size` it never fails for its errors. */
@@ -99,7 +96,7 @@ export const responsesShard: ShardKind<Asking, Response[][]> = {
     const isSound = (responses: Response[][]): boolean => !responses.flat().some(({ broken }) => broken);
     // An episode also depends on the plug-ins that answer it, which a retry may have fixed.
     const version = isPlayed(workspace, asking) ? ` ${workspace.data.version}` : '';
-    return workspace.parts.once(asking.formerKey ?? `sample ${keyOf(asking)}${version}`, work, isSound);
+    return workspace.parts.once(`sample ${keyOf(asking)}${version}`, work, isSound);
   },
 };
 
@@ -112,24 +109,11 @@ export const answersShard: ShardKind<Grading, Answer[][]> = {
     const cases = tasks.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
     const budget = new ErrorBudget(maxErrorShare, size);
     // A batch with a broken episode is played again, and may then go otherwise.
-    const key = grading.formerKey?.replace(/^sample /, '') ?? sha256(JSON.stringify([keyOf(grading), responses]));
+    const key = sha256(JSON.stringify([keyOf(grading), responses]));
     const verdicts = await workspace.grader.verdicts(key, dataset, cases, budget, workspace.signal);
     return responses.map((own) => own.map((response) => ({ ...response, verdict: verdicts.shift()! })));
   },
 };
-
-/** Does the batches, in shards if it can. A stage with parts under their former keys goes on here, under those. */
-export function askAll<Input extends Asking, Output>(
-  { claim, shards }: Attempt,
-  kind: ShardKind<Input, Output>,
-  askings: Input[],
-  { formerKeyAt, ...options }: MapOptions<Output> & { formerKeyAt(index: number): string },
-): Promise<Output[]> {
-  const first = formerKeyAt(0);
-  if (!claim.state.parts.some(({ keys }) => keys.includes(first))) return shards.map(kind, askings, options);
-  const keyed = askings.map((asking, index) => ({ ...asking, formerKey: formerKeyAt(index) }));
-  return shards.here(kind, keyed, options);
-}
 
 async function gradedAnswers(
   attempt: ScoringAttempt,
@@ -146,8 +130,7 @@ async function gradedAnswers(
   const gradings = batches.map((batch, i): Grading => {
     return { model: model.address, dataset, tasks: batch, sampling, maxErrorShare, ...(i === 0 && { size }) };
   });
-  const answers = await askAll(attempt, answersShard, gradings, {
-    formerKeyAt: (index) => `sample ${JSON.stringify([model.id, dataset, tasks.length, sampling, sampleBatch, index])}`,
+  const answers = await attempt.shards.map(answersShard, gradings, {
     doing: `scoring ${label} on ${dataset}${sampling.temperature === 0 ? ', greedy' : ''}`,
     model,
     check(graded, index) {

@@ -7,7 +7,7 @@ import {
   ApplicationFailure,
   CancelledFailure,
   ChildWorkflowFailure,
-  patched,
+  deprecatePatch,
   TimeoutFailure,
 } from '@temporalio/workflow';
 import type { Durability } from '../core/recipe/recipe.ts';
@@ -65,7 +65,9 @@ export function recordFailure(tries: Tries, error: unknown, limits: Limits): num
   // The shards workflow has already retried.
   if (error instanceof ChildWorkflowFailure) throw reason;
   if (FINAL_FAILURES.includes(reason.type ?? '')) throw fatal(reason.message, reason);
-  const byButton = BUTTON_FAILURES.includes(reason.type ?? '') && patched('buttons-are-planned');
+  const byButton = BUTTON_FAILURES.includes(reason.type ?? '');
+  // Histories of version 0.1 hold this patch's marker here, and replay only if the code names it.
+  if (byButton) deprecatePatch('buttons-are-planned');
   tries.cause = byButton ? 'planned' : (CAUSES[reason.type ?? ''] ?? 'error');
   if (tries.cause !== 'planned') tries.lastFault = reason.message;
   if (tries.cause === 'outage') {

@@ -16,7 +16,7 @@ import { plannedMethods } from '../../methods/registry.ts';
 import { endingInTrace } from '../../methods/rollouts/traces.ts';
 import { batchesOf } from '../../sampling/decoder.ts';
 import type { Response } from '../../sampling/frozen-model.ts';
-import { askAll, responsesShard } from '../../sampling/frozen-model.ts';
+import { responsesShard } from '../../sampling/frozen-model.ts';
 import type { Examples } from '../../training/examples.ts';
 import { trainingSplit } from '../../training/examples.ts';
 import { trainingStage } from '../../training/stage.ts';
@@ -34,9 +34,8 @@ async function modelResponses(attempt: Attempt<SettingsOf<'distill'>>, chosen: T
   const askings = batchesOf(chosen, samples, settings.sampleBatch).map((batch) => {
     return { model: teacher.address, dataset: settings.data, tasks: batch, sampling };
   });
-  const formerKeyAt = (i: number): string => `teacher ${i * askings[0]!.tasks.length} ${askings[i]!.tasks.length}`;
-  const options = { doing: 'sampling the teacher', model: teacher, formerKeyAt };
-  const responses = (await askAll(attempt, responsesShard, askings, options)).flat();
+  const options = { doing: 'sampling the teacher', model: teacher };
+  const responses = (await attempt.shards.map(responsesShard, askings, options)).flat();
   await teacher.close();
   return responses;
 }

@@ -6,7 +6,7 @@ import { damagedWeights } from '../store/log/damage.ts';
 import { runLog } from '../store/log/run-log.ts';
 import { resultOf, viewRun } from '../store/log/run-view.ts';
 import { recordTick } from '../store/log/ticks.ts';
-import { patiently } from '../store/patience.ts';
+import { retryOnOutage } from '../store/retry.ts';
 import type { Store } from '../store/store.ts';
 
 /**
@@ -37,7 +37,7 @@ export async function closeRun(
   const damage = ending === 'completed' && (await damagedWeights(store, view, checksumBytes));
   if (damage) throw new DamagedError(damage);
   for (const [name, body] of Object.entries(await reportFiles(store, { ...view, status: ending, close }))) {
-    await patiently(() => store.putIfAbsent(folder + name, body));
+    await retryOnOutage(() => store.putIfAbsent(folder + name, body));
   }
 
   const { schedule, sameAs } = view.opens[0]!;

@@ -11,7 +11,7 @@ import { cacheEntry } from '../store/keys.ts';
 import { Claim } from '../store/log/claim.ts';
 import { finishedSteps } from '../store/log/run-view.ts';
 import { Mailbox } from '../store/mailbox.ts';
-import { patiently } from '../store/patience.ts';
+import { retryOnOutage } from '../store/retry.ts';
 import type { Attempt } from './attempt.ts';
 import { borrowOutcome, cacheKeyOf, findCached } from './cache.ts';
 import { fingerprintOf, openWorkspace, readInputs, type StageHost } from './open-workspace.ts';
@@ -104,7 +104,7 @@ async function attemptStage(
   const mixed = mailbox ? await otherEngines(mailbox, fingerprint) : [];
   ended.warnings.push(...mixed);
   if (cacheKey && isPlain() && edits.length === 0 && mixed.length === 0) {
-    await patiently(() => store.putIfAbsent(cacheEntry(cacheKey, address), Buffer.from('\n')));
+    await retryOnOutage(() => store.putIfAbsent(cacheEntry(cacheKey, address), Buffer.from('\n')));
     ended.cacheKey = cacheKey;
   }
   return void (await commitResult(claim, ended));

@@ -8,7 +8,7 @@ import { sha256OfFile } from '../infra/files.ts';
 import type { RawRecipe } from '../infra/recipe-files.ts';
 import { connectionSettings, type TemporalTarget } from '../infra/temporal/connection.ts';
 import { DEFAULT_STORE, defaultStore, openStore } from '../store/open-store.ts';
-import { patiently } from '../store/patience.ts';
+import { retryOnOutage } from '../store/retry.ts';
 import { isServed } from '../store/served.ts';
 import type { Store } from '../store/store.ts';
 import { hashOf } from './submission.ts';
@@ -42,7 +42,7 @@ async function upload(store: Store, files: LocalFile[], folder?: string): Promis
   const prefix = `uploads/${hashOf(named.map(({ name, version }) => [name, version])).slice(0, 32)}/`;
   const present = new Set((await store.list(prefix)).map(({ key }) => key));
   for (const { name, location } of named) {
-    if (!present.has(prefix + name)) await patiently(() => store.putFile(prefix + name, location));
+    if (!present.has(prefix + name)) await retryOnOutage(() => store.putFile(prefix + name, location));
   }
   if (folder) return `${store.location}/${prefix.slice(0, -1)}`;
   return `${store.location}/${prefix}${files.length === 1 ? basename(files[0]!.location) : '**'}`;

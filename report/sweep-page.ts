@@ -9,7 +9,7 @@ import {
 import type { Interval } from '../core/runs/result.ts';
 import { sha256 } from '../infra/files.ts';
 import { escapeName } from '../store/keys.ts';
-import { patiently } from '../store/patience.ts';
+import { retryOnOutage } from '../store/retry.ts';
 import type { Store } from '../store/store.ts';
 import { intervalChart } from './charts.ts';
 import { difference, percent, plural, points, score, verdictBadge } from './figures.ts';
@@ -124,6 +124,6 @@ export async function storeSweepReport(store: Store, job: SweepReportJob): Promi
   );
   const page = Buffer.from(sweepPage(comparison, new Map(links)));
   const key = `sweeps/${escapeName(job.sweep)}/report-${sha256(page).slice(0, 8)}.html`;
-  await patiently(() => store.putIfAbsent(key, page));
+  await retryOnOutage(() => store.putIfAbsent(key, page));
   return { ...comparison, report: `${store.location}/${key}` };
 }

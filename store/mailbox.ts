@@ -1,20 +1,10 @@
 import { copyOf } from '../core/json.ts';
 import type { StageAddress } from '../core/runs/records.ts';
 import { packJson, unpackJson } from './blobs.ts';
+import { mapConcurrently } from './concurrency.ts';
 import { mailboxPrefix } from './keys.ts';
-import { patiently } from './patience.ts';
+import { retryOnOutage } from './retry.ts';
 import type { Store } from './store.ts';
-
-const AT_ONCE = 32;
-
-/** `work` on every item, a few at a time, with the results in order. */
-export async function inWaves<T, R>(items: readonly T[], work: (item: T, index: number) => Promise<R>): Promise<R[]> {
-  const results: R[] = [];
-  for (let start = 0; start < items.length; start += AT_ONCE) {
-    results.push(...(await Promise.all(items.slice(start, start + AT_ONCE).map((item, i) => work(item, start + i)))));
-  }
-  return results;
-}
 
 /**
  * Write-once JSON entries through which a stage exchanges work with its shards and samplers. Any worker may write one
@@ -36,7 +26,7 @@ export class Mailbox {
 
   /** Undefined if there is none. A damaged one is deleted, since it would hold its name for ever. */
   async read<T>(name: string): Promise<T | undefined> {
-    const body = await patiently(() => this.store.get(this.keyOf(name)));
+    const body = await retryOnOutage(() => this.store.get(this.keyOf(name)));
     if (!body) return undefined;
     try {
       return unpackJson<T>(body);
@@ -49,7 +39,7 @@ export class Mailbox {
   /** Whether this write won. */
   put(name: string, value: unknown): Promise<boolean> {
     const body = packJson(value);
-    return patiently(() => this.store.putIfAbsent(this.keyOf(name), body));
+    return retryOnOutage(() => this.store.putIfAbsent(this.keyOf(name), body));
   }
 
   /** Returns the winner, as it is after JSON. */
@@ -60,13 +50,13 @@ export class Mailbox {
 
   /** The names in a folder, which ends in `/`. */
   async names(folder: string): Promise<string[]> {
-    const found = await patiently(() => this.store.list(this.keyOf(folder)));
+    const found = await retryOnOutage(() => this.store.list(this.keyOf(folder)));
     return found.map(({ key }) => key.slice(this.#prefix.length));
   }
 
   /** A delete that fails leaves only garbage, which gc finds. */
   async remove(names: readonly string[]): Promise<void> {
-    await inWaves(names, (name) => this.store.delete(this.keyOf(name)).catch(() => {}));
+    await mapConcurrently(names, (name) => this.store.delete(this.keyOf(name)).catch(() => {}));
   }
 
   async clear(): Promise<void> {

@@ -1,5 +1,5 @@
 /** Notifies webhooks of a roll-back, so that a service that deployed an alias's promotion also undoes it. */
-import { setTimeout as sleep } from 'node:timers/promises';
+import pRetry from 'p-retry';
 import { messageOf } from '../../core/errors.ts';
 import type { AliasRecord } from '../../core/runs/records.ts';
 import { parseModelRef } from '../../core/runs/stored-model.ts';
@@ -13,8 +13,8 @@ import type { TemporalFlags } from '../options.ts';
 
 /** How long the command waits for a worker's delivery. The worker goes on trying after that. */
 const WAIT_MS = 30_000;
-/** Pauses between retries when the command delivers the event itself. */
-const PAUSES_MS = [1000, 2000, 4000];
+/** When the command delivers the event itself, it tries again after 1, 2 and 4 seconds. */
+const BACKOFF = { retries: 3, minTimeout: 1000 };
 
 const runOf = ({ ref }: Pick<AliasRecord, 'ref'>): string => (parseModelRef(ref) as { run: string }).run;
 
@@ -32,13 +32,10 @@ async function audienceOf(store: Store, history: AliasRecord[]): Promise<{ names
 
 async function deliverFromHere(job: NotifyJob, urls: Record<string, string>): Promise<void> {
   const { deliver } = await import('../../activities/webhook.ts');
-  for (const pause of PAUSES_MS) {
-    const error = await deliver(job, urls).catch((failure: { nonRetryable?: boolean }) => failure);
-    if (!error) return;
-    if (error.nonRetryable) throw error;
-    await sleep(pause);
-  }
-  await deliver(job, urls);
+  await pRetry(() => deliver(job, urls), {
+    ...BACKOFF,
+    shouldRetry: ({ error }) => !(error as { nonRetryable?: boolean }).nonRetryable,
+  });
 }
 
 async function deliverThroughWorker(job: NotifyJob, flags: TemporalFlags, localAddress?: string): Promise<void> {

@@ -5,7 +5,7 @@
 import { DamagedError } from '../../core/errors.ts';
 import { escapeName, runPrefix, unescapeName } from '../../store/keys.ts';
 import { CommitLog, seal } from '../../store/log/commit-log.ts';
-import { patiently } from '../../store/patience.ts';
+import { retryOnOutage } from '../../store/retry.ts';
 import type { Store } from '../../store/store.ts';
 
 export interface Spending {
@@ -40,9 +40,9 @@ export class Ledger {
 
   /** The newest record that is sound stands for any damaged ones after it. */
   async read(): Promise<{ number: number; totals: Spending }> {
-    const number = await patiently(() => this.#log.length());
+    const number = await retryOnOutage(() => this.#log.length());
     for (let at = number; at > 0; at--) {
-      const record = await patiently(() => this.#log.read(at));
+      const record = await retryOnOutage(() => this.#log.read(at));
       if (record) return { number, totals: record.totals };
     }
     if (number > 1) throw new DamagedError("Every record of an endpoint's spending is damaged. Use a new run id.");
@@ -84,10 +84,10 @@ export class Ledger {
 
   /** Reads on from a number that another writer took, in growing strides, since it may have written for hours. */
   async #catchUp(taken: { number: number; totals: Spending }): Promise<{ number: number; totals: Spending }> {
-    let last = (await patiently(() => this.#log.read(taken.number))) ?? taken;
+    let last = (await retryOnOutage(() => this.#log.read(taken.number))) ?? taken;
     for (let stride = 1; stride >= 1; ) {
       const number = last.number + stride;
-      const record = await patiently(() => this.#log.read(number));
+      const record = await retryOnOutage(() => this.#log.read(number));
       last = record ?? last;
       stride = record ? stride * 2 : stride / 2;
     }

@@ -1,6 +1,6 @@
 import type { Reply } from '../../core/interfaces/endpoint.ts';
 import { packJson, unpackJson } from '../../store/blobs.ts';
-import { patiently } from '../../store/patience.ts';
+import { retryOnOutage } from '../../store/retry.ts';
 import type { Store } from '../../store/store.ts';
 import { endpointPrefix } from './ledger.ts';
 
@@ -22,7 +22,7 @@ export class Replies {
   async keep(hash: string, own: Reply): Promise<Reply> {
     const body = packJson(own);
     for (let key = this.#key(hash, 0); ; ) {
-      if (await patiently(() => this.#store.putIfAbsent(key, body))) return unpackJson(body);
+      if (await retryOnOutage(() => this.#store.putIfAbsent(key, body))) return unpackJson(body);
       const found = await this.#look(hash);
       if (found.reply) return found.reply;
       key = found.key;
@@ -33,7 +33,7 @@ export class Replies {
   async #look(hash: string): Promise<{ key: string; reply?: Reply }> {
     for (let slot = 0; ; slot++) {
       const key = this.#key(hash, slot);
-      const body = await patiently(() => this.#store.get(key));
+      const body = await retryOnOutage(() => this.#store.get(key));
       if (body === undefined) return { key };
       try {
         return { key, reply: unpackJson(body) };

@@ -5,7 +5,8 @@ import { copyOf } from '../../core/json.ts';
 import { sum } from '../../core/statistics.ts';
 import type { StageEnd } from '../../core/temporal/job.ts';
 import { sha256 } from '../../infra/files.ts';
-import { inWaves, type Mailbox } from '../../store/mailbox.ts';
+import { mapConcurrently } from '../../store/concurrency.ts';
+import type { Mailbox } from '../../store/mailbox.ts';
 import {
   overlapping,
   type Piece,
@@ -64,7 +65,7 @@ export class Shards {
     inputs: readonly Input[],
     options: MapOptions<Output>,
   ): Promise<Output[]> {
-    if (!this.spreads(options.model)) return this.here(kind, inputs, options);
+    if (!this.spreads(options.model)) return this.#here(kind, inputs, options);
     const { version } = this.#workspace.data;
     const pieces = inputs.map(
       (input): Piece => ({
@@ -91,7 +92,7 @@ export class Shards {
   }
 
   /** As `map`, with no other worker's help. */
-  async here<Input, Output>(
+  async #here<Input, Output>(
     kind: ShardKind<Input, Output>,
     inputs: readonly Input[],
     { doing, check }: MapOptions<Output>,
@@ -135,7 +136,7 @@ export class Shards {
   async order(): Promise<StageEnd & { kind: 'shards' }> {
     const orders = this.#orders;
     const round = sha256(JSON.stringify(orders.map(({ pieces }) => pieces.map(({ slot }) => slot)))).slice(0, 16);
-    await inWaves(orders, (order, index) => {
+    await mapConcurrently(orders, (order, index) => {
       this.#workspace.signal.throwIfAborted();
       this.#workspace.progress({ doing: 'ordering shards', step: index, steps: orders.length });
       return this.#mailbox!.put(shardEntry(round, index), order);
@@ -156,7 +157,9 @@ export class Shards {
   async #read(pieces: Piece[]): Promise<(PieceResult | undefined)[]> {
     this.#done ??= this.#mailbox!.names(RESULTS).then((names) => new Set(names));
     const done = await this.#done;
-    return inWaves(pieces, async ({ slot }) => (done.has(slot) ? this.#mailbox!.read<PieceResult>(slot) : undefined));
+    return mapConcurrently(pieces, async ({ slot }) =>
+      done.has(slot) ? this.#mailbox!.read<PieceResult>(slot) : undefined,
+    );
   }
 
   #want(pieces: Piece[], { doing, model }: MapOptions<never>): void {

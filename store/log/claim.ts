@@ -4,7 +4,7 @@ import type { BlobRef } from '../../core/runs/blob.ts';
 import type { Epoch, Learned, LogState, StageAddress, StageEvent, StageRecord } from '../../core/runs/records.ts';
 import { sha256, sha256OfFile } from '../../infra/files.ts';
 import { blobKey, stagePrefix } from '../keys.ts';
-import { patiently } from '../patience.ts';
+import { retryOnOutage } from '../retry.ts';
 import type { Store } from '../store.ts';
 import { type CommitLog, seal } from './commit-log.ts';
 import { applyRecord, readLogState, stageLog } from './log-state.ts';
@@ -90,7 +90,7 @@ export class Claim {
   }
 
   saveBytes(name: string, body: Uint8Array): Promise<BlobRef> {
-    return patiently(async () => {
+    return retryOnOutage(async () => {
       const key = this.#newKey(name);
       await this.store.putIfAbsent(key, body);
       return { key, sha256: sha256(body), size: body.length };
@@ -99,7 +99,7 @@ export class Claim {
 
   async saveFile(name: string, file: string, signal?: AbortSignal): Promise<BlobRef> {
     const [checksum, { size }] = await Promise.all([sha256OfFile(file, signal), stat(file)]);
-    return patiently(async () => {
+    return retryOnOutage(async () => {
       const key = this.#newKey(name);
       await this.store.putFile(key, file, signal);
       return { key, sha256: checksum, size };

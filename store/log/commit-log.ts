@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { InputError } from '../../core/errors.ts';
 import { type Envelope, FORMAT } from '../../core/runs/records.ts';
 import { sha256 } from '../../infra/files.ts';
-import { patiently } from '../patience.ts';
+import { retryOnOutage } from '../retry.ts';
 import type { Store } from '../store.ts';
 
 export type Numbered<Body> = Body & Envelope & { number: number };
@@ -64,7 +64,7 @@ export class CommitLog<Body> {
   put(number: number, record: Body & Envelope): Promise<boolean> {
     const json = JSON.stringify(record);
     const body = Buffer.from(`${sha256(json)}\n${json}\n`);
-    return patiently(async () => {
+    return retryOnOutage(async () => {
       return (
         (await this.#store.putIfAbsent(this.#key(number), body)) || (await this.read(number))?.nonce === record.nonce
       );

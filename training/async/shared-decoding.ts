@@ -6,8 +6,9 @@ import type { SampleRequest } from '../../core/interfaces/engine.ts';
 import type { BlobRef } from '../../core/runs/blob.ts';
 import type { Epoch } from '../../core/runs/records.ts';
 import { sha256, sha256OfFile } from '../../infra/files.ts';
-import { inWaves, type Mailbox } from '../../store/mailbox.ts';
-import { patiently } from '../../store/patience.ts';
+import { mapConcurrently } from '../../store/concurrency.ts';
+import type { Mailbox } from '../../store/mailbox.ts';
+import { retryOnOutage } from '../../store/retry.ts';
 import { policyDecoder } from '../rollouts.ts';
 import type { Training } from '../training.ts';
 import {
@@ -66,7 +67,7 @@ export class SharedDecoding {
   /** Returns the batches' names. */
   async #order({ step, version, batches }: Wanted): Promise<string[]> {
     const weights = await this.#publish(version);
-    return inWaves(batches, async (requests) => {
+    return mapConcurrently(batches, async (requests) => {
       const name = batchName(step, sha256(JSON.stringify([weights.sha256, requests])));
       if (this.#ordered.has(name)) return name;
       this.#ordered.add(name);
@@ -136,7 +137,7 @@ export class SharedDecoding {
   /** Reads what has arrived. */
   async #gather(lacking: Map<number, string>, arrive: (index: number, sampled: Sampled) => void): Promise<void> {
     const arrived = new Set(await this.#slots.names(SAMPLED));
-    await inWaves([...lacking], async ([index, name]) => {
+    await mapConcurrently([...lacking], async ([index, name]) => {
       const sampled = arrived.has(SAMPLED + name) && (await this.#slots.read<Sampled>(SAMPLED + name));
       if (sampled) arrive(index, sampled);
     });
@@ -158,7 +159,7 @@ export class SharedDecoding {
     const { file } = versions.at(version);
     const [checksum, { size }] = await Promise.all([sha256OfFile(file, attempt.signal), stat(file)]);
     let tries = 0;
-    const name = await patiently(async () => {
+    const name = await retryOnOutage(async () => {
       const own = `${attemptFolder(this.#epoch)}weights/${version}-${++tries}.safetensors`;
       await attempt.store.putFile(this.#slots.keyOf(own), file, attempt.signal);
       return own;

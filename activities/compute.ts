@@ -12,7 +12,7 @@ import { type Device, engineEnvironment } from '../engines/launch.ts';
 import { usesEngine } from '../stages/registry.ts';
 import { Mailbox } from '../store/mailbox.ts';
 import type { Store } from '../store/store.ts';
-import { presenceEntry } from '../training/async/orders.ts';
+import { presenceEntry } from '../training/async/protocol.ts';
 import { classified } from './failures.ts';
 import { type Prepared, supervise } from './supervise.ts';
 import { WarmProcess } from './warm-process.ts';

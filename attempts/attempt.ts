@@ -6,12 +6,17 @@ import type { Mailbox } from '../store/mailbox.ts';
 import type { Parts } from './parts.ts';
 import type { Workspace } from './workspace.ts';
 
-/** All that one attempt at a stage is handed. It alone writes the stage's log. */
+/**
+ * What a stage's `run` is given. An attempt is one process's try at a stage: it ends with a result or is interrupted,
+ * and the next attempt resumes from the stage's log.
+ */
 export interface Attempt<Settings extends StageSettings = StageSettings> extends Workspace<Settings> {
+  /** What users have sent to the running stage, such as a new learning rate or an approval. */
   readonly controls: readonly Control[];
+  /** The exclusive right to append to the stage's log. A later attempt's claim fences this one off. */
   readonly claim: Claim;
   readonly parts: Parts;
   readonly shards: Shards;
-  /** What it shares with other workers. Absent if there can be none. */
+  /** For exchanging work with other workers. Absent if the run has only one compute worker. */
   readonly mailbox?: Mailbox;
 }

@@ -2,6 +2,7 @@ import { gunzipSync } from 'node:zlib';
 import { InputError } from '../core/errors.ts';
 import type { Ask } from '../core/interfaces/endpoint.ts';
 import type { Verdict } from '../core/interfaces/verifier.ts';
+import { verifierUses } from '../core/interfaces/verifier.ts';
 import { canonicalJson } from '../core/json.ts';
 import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
 import { type Plan, type PlannedStage, type ProblemSet, sourcesOf } from '../core/runs/plan.ts';
@@ -15,9 +16,8 @@ import type { Store } from '../store/store.ts';
 import { withoutFormat } from '../verifiers/audit.ts';
 import { JudgedPool } from '../verifiers/judged-pool.ts';
 import type { Endpoints } from './endpoints/endpoints.ts';
-import { gradable } from './gradable.ts';
 
-interface Surroundings {
+interface DataOptions {
   store: Store;
   plan: Plan;
   stage: PlannedStage;
@@ -28,11 +28,32 @@ interface Surroundings {
   warn(message: string): void;
 }
 
-/** A plan of the first release took a table's quotes and numbers as they came, and a stored run cannot add the keys. */
+/**
+ * The first release had no `decimal` or `quoting` key, and always read tables with these values. Its runs keep them,
+ * since a stored recipe cannot be edited to settle an ambiguous file.
+ */
 function plannedDataset({ datasets, resultsVersion }: Plan, name: string): PinnedDataset {
   const dataset = datasets[name]!;
   if (resultsVersion !== undefined) return dataset;
   return { ...dataset, spec: { decimal: '.', quoting: 'standard', ...dataset.spec } };
+}
+
+/** The built-in verifiers that compare a response with the task's answer. */
+export const NEED_ANSWERS = ['exact', 'math', 'choice', 'tinyv'];
+
+/**
+ * The tasks that their verifier can grade. A conversation has no answer if its reply is marked as bad, is masked or is a
+ * tool call. If no task has one, all are kept: the plan allows that only for rewards that need no verdict.
+ */
+export function gradable(tasks: Task[], name: string, plan: Plan): Task[] {
+  // The first release did not filter tasks, and its runs must resume with the same ones.
+  if (plan.resultsVersion === undefined) return tasks;
+  const kept = tasks.filter(({ answer, source = name }) => {
+    const { env, episode, verifier } = plan.datasets[source]!.spec;
+    if (answer !== '' || env !== undefined || episode?.env !== undefined) return true;
+    return !verifierUses(verifier!).some((use) => NEED_ANSWERS.includes(use.name));
+  });
+  return kept.length > 0 ? kept : tasks;
 }
 
 export interface GradedCase {
@@ -42,30 +63,30 @@ export interface GradedCase {
 
 /** A stage's tasks, and the verifiers and endpoints that grade them. */
 export class StageData {
-  /** Changes when a retry brings a fixed plug-in or endpoint, so that verdicts not yet used are not taken from the broken one. */
+  /** Goes into the keys of cached verdicts. It changes when a retry brings a fixed plug-in or endpoint. */
   readonly version: string;
-  readonly #around: Surroundings;
+  readonly #options: DataOptions;
   readonly #pool: JudgedPool;
 
-  constructor(around: Surroundings) {
-    const { plugins, endpoints = {} } = around.stage;
+  constructor(options: DataOptions) {
+    const { plugins, endpoints = {} } = options.stage;
     const mended = Object.values(endpoints).flatMap(({ id, mended }) => (mended ? id : []));
     this.version = sha256(canonicalJson(plugins) + mended.join()).slice(0, 12);
-    this.#around = around;
-    this.#pool = new JudgedPool(around.plugins, this.ask);
+    this.#options = options;
+    this.#pool = new JudgedPool(options.plugins, this.ask);
   }
 
   /** Asks one of the endpoints that the plan pinned for the stage. */
-  readonly ask: Ask = (name, question) => this.#around.endpoints!.ask(name, question);
+  readonly ask: Ask = (name, question) => this.#options.endpoints!.ask(name, question);
 
-  /** How many questions those endpoints take at once. */
+  /** How many concurrent requests those endpoints accept. */
   get concurrency(): number {
-    return this.#around.endpoints?.concurrency ?? 0;
+    return this.#options.endpoints?.concurrency ?? 0;
   }
 
-  /** What the curate stage before this one kept, or else the dataset's source. */
+  /** A dataset's tasks: those that an earlier curate stage kept, or else all of its source. */
   async *stream(name: string, onBadRow?: (row: BadRow) => void): AsyncIterable<Task> {
-    const { store, plan, stage, inputs, plugins, signal } = this.#around;
+    const { store, plan, stage, inputs, plugins, signal } = this.#options;
     const curator = stage.data[name];
     if (!curator) return yield* readTasks(plannedDataset(plan, name), { plugins, signal, onBadRow });
     for (const shard of inputs[curator]!.data!.kept) {
@@ -78,7 +99,7 @@ export class StageData {
   }
 
   async tasks(name: string, split: ProblemSet['split']): Promise<Task[]> {
-    const { plan, warn } = this.#around;
+    const { plan, warn } = this.#options;
     const all: Task[] = [];
     const bad: BadRow[] = [];
     for await (const task of this.stream(name, (row) => bad.push(row))) all.push(task);
@@ -92,12 +113,12 @@ export class StageData {
     throw new InputError(`The dataset ${name} has no ${split === 'all' ? '' : `${split} `}tasks left. ${fix}`);
   }
 
-  /** Each problem once, so that an interval counts problems and not repeated rows. */
+  /** The tasks to score on, without duplicates, so that a repeated row does not narrow a confidence interval. */
   async problems({ dataset, split, limit }: ProblemSet): Promise<Task[]> {
     const all = await this.tasks(dataset, split);
-    const tasks = gradable(all, dataset, this.#around.plan);
+    const tasks = gradable(all, dataset, this.#options.plan);
     if (tasks.length < all.length)
-      this.#around.warn(`${all.length - tasks.length} problems of ${dataset} have no answer, and are not scored.`);
+      this.#options.warn(`${all.length - tasks.length} problems of ${dataset} have no answer, and are not scored.`);
     const distinct = new Map<string, Task>();
     for (const task of tasks) {
       const key = canonicalJson([task.prompt, task.hidden ?? task.answer]);
@@ -106,17 +127,20 @@ export class StageData {
     return [...distinct.values()].slice(0, limit);
   }
 
-  /** With `asIs`, a response of an episode's dataset is the text to verify, and no transcript. */
+  /**
+   * Runs each case's verifier. For a dataset of episodes, a response is a transcript, from which the graded part is
+   * taken first. With `asIs` it is passed on unchanged.
+   */
   async verify(
     name: string,
     cases: GradedCase[],
-    { ignoreFormat = false, asIs = false, signal = this.#around.signal } = {},
+    { ignoreFormat = false, asIs = false, signal = this.#options.signal } = {},
   ): Promise<Verdict[]> {
-    const { plan, plugins } = this.#around;
+    const { plan, plugins } = this.#options;
     const verdicts: Verdict[] = [];
     for (const source of new Set(cases.map(({ task }) => datasetOf(task, name)))) {
-      const own = [...cases.entries()].filter(([, { task }]) => datasetOf(task, name) === source);
-      const inputs = own.map(([, { task, response }]) => ({
+      const ofSource = [...cases.entries()].filter(([, { task }]) => datasetOf(task, name) === source);
+      const inputs = ofSource.map(([, { task, response }]) => ({
         response,
         answer: task.answer,
         aliases: task.aliases,
@@ -127,13 +151,13 @@ export class StageData {
       const check = (shown: typeof inputs): Promise<Verdict[]> =>
         this.#pool.verify(ignoreFormat ? withoutFormat(verifier) : verifier, shown, signal);
       const found = await (asIs ? check(inputs) : verifyEpisodes(plan.datasets[source]!, plugins, inputs, check));
-      for (const [i, [index]] of own.entries()) verdicts[index] = found[i]!;
+      for (const [i, [index]] of ofSource.entries()) verdicts[index] = found[i]!;
     }
     return verdicts;
   }
 
   async close(): Promise<void> {
-    await this.#around.endpoints?.close();
+    await this.#options.endpoints?.close();
     await this.#pool.close();
   }
 }

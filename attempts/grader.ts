@@ -1,38 +1,83 @@
+/** From answers to verdicts, with a limit on how often the verifier may fail. */
+
 import { availableParallelism } from 'node:os';
 import pLimit from 'p-limit';
+import { FatalError } from '../core/errors.ts';
 import type { Verdict } from '../core/interfaces/verifier.ts';
 import type { GradedCase, StageData } from './data.ts';
-import type { ErrorBudget } from './error-budget.ts';
-import { stopwatch } from './pace.ts';
-import type { Parts } from './parts.ts';
+import type { Once } from './parts.ts';
+import { stopwatch } from './save-timer.ts';
 
-const LEAST_CASES = Math.min(availableParallelism(), 16);
-/** A slice waits for its slowest reply, so it holds several for each of an endpoint's turns. */
-const CASES_PER_TURN = 8;
-/** Enough to keep every verifier process busy. Later calls wait, so that the first are finished first. */
-const CALLS_AT_ONCE = 2 * LEAST_CASES;
-const MOST_GROWTH = 16;
-const [LEAST_SECONDS, MOST_SECONDS] = [1, 30];
+const MIN_SLICE = Math.min(availableParallelism(), 16);
+/**
+ * A slice waits for its slowest case. With a judge, it holds this many cases per concurrent request to amortise that.
+ */
+const CASES_PER_REQUEST = 8;
+/** Enough to keep every verifier process busy. Further calls queue, so that earlier groups finish first. */
+const CONCURRENT_CALLS = 2 * MIN_SLICE;
+/** A slice is at most this many times as large as the one before. */
+const MAX_GROWTH = 16;
+/** A slice should take this share of the time for which the attempt has survived so far, within these bounds. */
+const SLICE_SHARE_OF_AGE = 0.1;
+const [MIN_SLICE_SECONDS, MAX_SLICE_SECONDS] = [1, 30];
+
+/** The error share is measured over at least this many answers and problems, if the stage has that many. */
+const [MIN_ANSWERS, MIN_PROBLEMS] = [64, 8];
+/** The size of a budget that is never exceeded. */
+export const UNLIMITED = { problems: 1, answers: Number.POSITIVE_INFINITY };
+
+/** Fails a stage when too large a share of its verdicts so far are errors. A few bad rows at the start do not. */
+export class ErrorBudget {
+  readonly #share: number;
+  readonly #floor: number;
+  #checked = 0;
+  #errors = 0;
+
+  constructor(share: number, { problems, answers }: { problems: number; answers: number }) {
+    this.#share = share;
+    this.#floor = Math.min(answers, Math.max(MIN_ANSWERS, (MIN_PROBLEMS * answers) / problems));
+  }
+
+  /** A budget with the same share whose `spend` never throws, for verdicts that this one will count later. */
+  unlimited(): ErrorBudget {
+    return new ErrorBudget(this.#share, UNLIMITED);
+  }
+
+  allows(verdicts: readonly Verdict[]): boolean {
+    return verdicts.filter(({ verdict }) => verdict === 'error').length <= this.#share * verdicts.length;
+  }
+
+  spend(dataset: string, { task }: GradedCase, { verdict, reason, timed, judged }: Verdict): void {
+    this.#checked += 1;
+    if (verdict !== 'error' || ++this.#errors <= this.#share * Math.max(this.#checked, this.#floor)) return;
+    // Another attempt cannot help with time-outs, which were already tried twice, or with a judge, whose replies are
+    // cached.
+    throw new (timed || judged ? FatalError : Error)(
+      `The verifier of ${dataset} failed on ${this.#errors} of ${this.#checked} answers, as on task ${task.id}: ` +
+        `${reason}\nFix the verifier or the data, or raise the stage's maxErrorShare.`,
+    );
+  }
+}
 
 /**
- * Verifies in slices, each a part, so that a slow verifier gets through a batch however briefly workers live. A slice
- * takes a tenth of the attempt's age, within bounds. The clock decides only where slices end, never a verdict.
+ * Runs the verifiers on answers. It works in slices and keeps each slice's verdicts as a part, so that a slow verifier
+ * gets through a batch even if workers are preempted often. Timing decides where slices end, but never a verdict.
  */
 export class Grader {
   readonly #data: StageData;
-  readonly #parts: Pick<Parts, 'once'>;
+  readonly #parts: Once;
   readonly #onSlice: () => void;
   readonly #age = stopwatch();
-  readonly #inTurn = pLimit(CALLS_AT_ONCE);
-  #size = LEAST_CASES;
+  readonly #limit = pLimit(CONCURRENT_CALLS);
+  #size = MIN_SLICE;
 
-  constructor(data: StageData, parts: Pick<Parts, 'once'>, onSlice: () => void) {
+  constructor(data: StageData, parts: Once, onSlice: () => void) {
     this.#data = data;
     this.#parts = parts;
     this.#onSlice = onSlice;
   }
 
-  /** `key` stands for the cases. Throws as soon as the errors pass the budget. */
+  /** One verdict for each case. `key` must identify the cases. Throws as soon as the errors exceed the budget. */
   verdicts(
     key: string,
     dataset: string,
@@ -40,8 +85,8 @@ export class Grader {
     budget: ErrorBudget,
     signal?: AbortSignal,
   ): Promise<Verdict[]> {
-    this.#inTurn.concurrency = Math.max(CALLS_AT_ONCE, this.#data.concurrency);
-    return this.#inTurn(() => this.#verdicts(key, dataset, cases, budget, signal));
+    this.#limit.concurrency = Math.max(CONCURRENT_CALLS, this.#data.concurrency);
+    return this.#limit(() => this.#verdicts(key, dataset, cases, budget, signal));
   }
 
   async #verdicts(
@@ -52,13 +97,13 @@ export class Grader {
     signal?: AbortSignal,
   ): Promise<Verdict[]> {
     const verdicts: Verdict[] = [];
-    // A slice that a broken verifier gave is not committed, so that the next attempt tries it again.
-    const isSound = (slice: Verdict[]): boolean => budget.allows(slice);
+    // A slice with too many errors is not kept, so that the next attempt verifies it again.
+    const isWorthKeeping = (slice: Verdict[]): boolean => budget.allows(slice);
     while (verdicts.length < cases.length) {
       signal?.throwIfAborted();
       const rest = cases.slice(verdicts.length);
-      const own = `verify ${key} ${this.#data.version} ${verdicts.length}`;
-      const slice = await this.#parts.once(own, () => this.#slice(dataset, rest, signal), isSound);
+      const sliceKey = `verify ${key} ${this.#data.version} ${verdicts.length}`;
+      const slice = await this.#parts.once(sliceKey, () => this.#slice(dataset, rest, signal), isWorthKeeping);
       for (const [i, verdict] of slice.entries()) budget.spend(dataset, rest[i]!, verdict);
       verdicts.push(...slice);
       this.#onSlice();
@@ -68,11 +113,11 @@ export class Grader {
 
   async #slice(dataset: string, cases: GradedCase[], signal?: AbortSignal): Promise<Verdict[]> {
     const elapsed = stopwatch();
-    const size = Math.max(this.#size, CASES_PER_TURN * this.#data.concurrency);
+    const size = Math.max(this.#size, CASES_PER_REQUEST * this.#data.concurrency);
     const verdicts = await this.#data.verify(dataset, cases.slice(0, size), { signal });
-    const seconds = Math.min(MOST_SECONDS, Math.max(LEAST_SECONDS, this.#age() / 10));
+    const seconds = Math.min(MAX_SLICE_SECONDS, Math.max(MIN_SLICE_SECONDS, SLICE_SHARE_OF_AGE * this.#age()));
     const fitting = Math.floor((verdicts.length * seconds) / elapsed());
-    this.#size = Math.max(LEAST_CASES, Math.min(fitting, this.#size * MOST_GROWTH));
+    this.#size = Math.max(MIN_SLICE, Math.min(fitting, this.#size * MAX_GROWTH));
     return verdicts;
   }
 }

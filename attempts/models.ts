@@ -13,14 +13,14 @@ import { loadChatFormat } from '../models/chat/chat.ts';
 import { readOutline } from '../models/outline.ts';
 import type { ModelLinks } from '../store/model-links.ts';
 
-/** How a model reads and writes the tasks of one dataset. */
+/** A model's chat format and context length, for the tasks of one dataset. */
 export interface ModelText {
   /** The longest sequence that the model can hold. */
   context: number;
   chat(task: Task): ChatFormat;
 }
 
-/** A frozen model as JSON, for another worker: one stored model, or several whose logits are summed by weight. */
+/** Tells another worker which frozen model to load: one stored model, or several whose logits are summed by weight. */
 export type ModelAddress = (Pick<StoredModel, 'files' | 'sha256'> & { weight?: number })[];
 
 /** A frozen model that is loaded on first use: a resumed stage may find all of its answers committed. */
@@ -61,22 +61,18 @@ export function mixtureOf(parts: { model: FrozenModel; weight: number }[]): Froz
   };
 }
 
-/** A stage's access to stored models and to the engine. */
-export class StageModels {
-  readonly #plan: Plan;
+/** Opens stored models on an engine, which is started when the first model needs it. */
+export class ModelLoader {
   readonly #startEngine: () => Promise<Engine>;
   readonly #links: ModelLinks;
   readonly #signal: AbortSignal;
-  readonly #textFolders = new Map<string, string>();
-  readonly #texts = new Map<string, ModelText>();
-  /** Of models that are not in the store, by checksum. */
-  readonly #ownFolders = new Map<string, () => Promise<string>>();
-  /** Also those that are being opened, since batches that overlap ask for their model together. */
+  /** How to get the folder of each model that is not in the store, by checksum. */
+  readonly #localFolders = new Map<string, () => Promise<string>>();
+  /** Includes models that are still opening, since concurrent batches ask for the same one. */
   readonly #open = new Map<string, Promise<Engine>>();
   #engine?: Promise<Engine>;
 
-  constructor(plan: Plan, startEngine: () => Promise<Engine>, links: ModelLinks, signal: AbortSignal) {
-    this.#plan = plan;
+  constructor(startEngine: () => Promise<Engine>, links: ModelLinks, signal: AbortSignal) {
     this.#startEngine = startEngine;
     this.#links = links;
     this.#signal = signal;
@@ -86,31 +82,11 @@ export class StageModels {
     return this.#links.folder(files, this.#signal);
   }
 
-  /** A folder with another model's config and tokenizer around a local file of full weights. */
+  /** A model folder made of a local file of full weights and another model's config and tokenizer. */
   async folderAround(weights: string, like: ModelFiles): Promise<string> {
     const folder = await this.folder(withoutWeights(like));
     await symlink(weights, join(folder, WEIGHTS_FILE));
     return folder;
-  }
-
-  async text(files: ModelFiles, settings: StageSettings, dataset: string): Promise<ModelText> {
-    const folder = await this.textFolder(files);
-    const key = canonicalJson([folder, dataset, 'chat' in settings && settings.chat]);
-    if (this.#texts.has(key)) return this.#texts.get(key)!;
-    const formats = new Map<string, ChatFormat>();
-    for (const source of sourcesOf(this.#plan, dataset)) {
-      formats.set(source, await loadChatFormat(folder, chatFor(this.#plan, settings, source)));
-    }
-    const { context } = await readOutline(folder);
-    this.#texts.set(key, { context, chat: (task) => formats.get(datasetOf(task, dataset))! });
-    return this.#texts.get(key)!;
-  }
-
-  /** The model without its weights. Models of one lineage share the folder, and so one loaded tokenizer. */
-  async textFolder(files: ModelFiles): Promise<string> {
-    const key = canonicalJson(withoutWeights(files));
-    if (!this.#textFolders.has(key)) this.#textFolders.set(key, await this.folder(withoutWeights(files)));
-    return this.#textFolders.get(key)!;
   }
 
   open(name: string, options: OpenOptions): Promise<Engine> {
@@ -118,10 +94,10 @@ export class StageModels {
   }
 
   #opening(name: string, options: () => Promise<OpenOptions>): Promise<Engine> {
-    const opened = options().then(async (own) => {
+    const opened = options().then(async (resolved) => {
       this.#engine ??= this.#startEngine();
       const engine = await this.#engine;
-      await engine.open(name, own, this.#signal);
+      await engine.open(name, resolved, this.#signal);
       return engine;
     });
     this.#open.set(name, opened);
@@ -129,9 +105,9 @@ export class StageModels {
     return opened;
   }
 
-  frozen(model: Pick<StoredModel, 'files' | 'sha256'>, ownFolder?: () => Promise<string>): FrozenModel {
-    if (ownFolder) this.#ownFolders.set(model.sha256, ownFolder);
-    const folder = this.#ownFolders.get(model.sha256) ?? (() => this.folder(model.files));
+  frozen(model: Pick<StoredModel, 'files' | 'sha256'>, localFolder?: () => Promise<string>): FrozenModel {
+    if (localFolder) this.#localFolders.set(model.sha256, localFolder);
+    const folder = this.#localFolders.get(model.sha256) ?? (() => this.folder(model.files));
     const name = `frozen-${model.sha256}`;
     return {
       id: model.sha256,
@@ -158,5 +134,37 @@ export class StageModels {
     const opened = this.#open.get(name)?.catch(() => undefined);
     this.#open.delete(name);
     await (await opened)?.close(name);
+  }
+}
+
+/** Adds the chat formats, which depend on the recipe's settings as well as on the model. */
+export class StageModels extends ModelLoader {
+  readonly #plan: Plan;
+  readonly #textFolders = new Map<string, string>();
+  readonly #texts = new Map<string, ModelText>();
+
+  constructor(plan: Plan, ...loader: ConstructorParameters<typeof ModelLoader>) {
+    super(...loader);
+    this.#plan = plan;
+  }
+
+  async text(files: ModelFiles, settings: StageSettings, dataset: string): Promise<ModelText> {
+    const folder = await this.textFolder(files);
+    const key = canonicalJson([folder, dataset, 'chat' in settings && settings.chat]);
+    if (this.#texts.has(key)) return this.#texts.get(key)!;
+    const formats = new Map<string, ChatFormat>();
+    for (const source of sourcesOf(this.#plan, dataset)) {
+      formats.set(source, await loadChatFormat(folder, chatFor(this.#plan, settings, source)));
+    }
+    const { context } = await readOutline(folder);
+    this.#texts.set(key, { context, chat: (task) => formats.get(datasetOf(task, dataset))! });
+    return this.#texts.get(key)!;
+  }
+
+  /** The model without its weights. Models of one lineage share the folder, and so one loaded tokenizer. */
+  async textFolder(files: ModelFiles): Promise<string> {
+    const key = canonicalJson(withoutWeights(files));
+    if (!this.#textFolders.has(key)) this.#textFolders.set(key, await this.folder(withoutWeights(files)));
+    return this.#textFolders.get(key)!;
   }
 }

@@ -3,8 +3,9 @@ import type { BlobRef } from '../core/runs/blob.ts';
 import type { PartEntry } from '../core/runs/records.ts';
 import { areIntact, blobsIn, packJson, readJsonBlob, unlessDamaged } from '../store/blobs.ts';
 import type { Claim } from '../store/log/claim.ts';
-import { Pace, stopwatch } from './pace.ts';
+import { SaveTimer, stopwatch } from './save-timer.ts';
 
+/** About the most finished work that a kill can lose. */
 const UNSAVED_SECONDS = 2;
 
 type Values = Record<string, unknown>;
@@ -15,33 +16,42 @@ const kindOf = (key: string): string => key.replace(/[^a-z].*/s, '');
 export const keysOfParts = (parts: readonly PartEntry[]): string[] =>
   parts.flatMap((part) => [part.blob, ...part.saved]).map((blob) => blob.key);
 
-/** Pieces of work that a later attempt must not repeat: an answer, a batch of verdicts, a candidate's scores. */
+/** Memoises a piece of work under a key. */
+export type Once = Pick<Parts, 'once'>;
+
+/**
+ * Durable memoisation of work that a later attempt must not repeat, such as an answer or a batch of verdicts. Values
+ * are buffered, and each commit writes the buffer to the stage's log as one "part".
+ */
 export class Parts {
-  /** While set, new parts belong to this step, and go when the step is journalled. */
+  /** While set, new parts belong to this training step, and are deleted when the step is journalled. */
   step: number | undefined;
-  /** How long its commits have taken. */
+  /** The time spent on commits so far. */
   commitSeconds = 0;
   readonly #claim: Claim;
-  readonly #pace: Pace;
+  readonly #saveTimer: SaveTimer;
   #unsaved = new Map<string, string>();
-  /** Until when work has been counted. Pieces that overlap count once. */
+  /** The time up to which work has been counted, so that concurrent pieces are not counted twice. */
   #countedUntil = 0;
   /** How many pieces are being worked on. */
   #running = 0;
   #timer?: NodeJS.Timeout;
   /** The last commit that the timer began. */
   #timedCommit?: Promise<void>;
-  /** The latest part with each key, among the log's first so many. */
+  /** The latest part that holds each key. It covers the log's first `count` parts, which end with `last`. */
   #index = { byKey: new Map<string, PartEntry>(), count: 0, last: undefined as PartEntry | undefined };
-  /** A part holds many values, which are asked for one by one. */
+  /** A part holds many values that are asked for one by one, so its download is cached while memory allows. */
   readonly #reads = new WeakMap<PartEntry, WeakRef<Promise<Values | undefined>>>();
 
   constructor(claim: Claim) {
     this.#claim = claim;
-    this.#pace = new Pace(claim.state.interruptions > 0);
+    this.#saveTimer = new SaveTimer({ eager: claim.state.interruptions > 0 });
   }
 
-  /** The value stored under the key, or else that of `work`. Either way it has been through JSON. */
+  /**
+   * The value stored under the key, or else the result of `work`. A new result is passed through JSON too, so that a
+   * resumed attempt sees exactly what the first one saw.
+   */
   async once<T>(key: string, work: () => Promise<T>, isWorthKeeping = (_value: T): boolean => true): Promise<T> {
     const unsaved = this.#unsaved.get(key);
     if (unsaved !== undefined) return JSON.parse(unsaved);
@@ -61,8 +71,8 @@ export class Parts {
     this.#unsaved.set(key, json);
     const counted = Math.max(began, this.#countedUntil);
     this.#countedUntil = performance.now();
-    this.#pace.worked((this.#countedUntil - counted) / 1000, kindOf(key));
-    if (this.#pace.isDue(UNSAVED_SECONDS)) {
+    this.#saveTimer.worked((this.#countedUntil - counted) / 1000, kindOf(key));
+    if (this.#saveTimer.isDue(UNSAVED_SECONDS)) {
       // Answers that ended in the same decode step go into the same commit.
       if (this.#running > 0) await setImmediate();
       await this.commit();
@@ -92,28 +102,28 @@ export class Parts {
     const values = Object.fromEntries([...this.#unsaved].map(([key, json]) => [key, JSON.parse(json)]));
     this.discard();
     const blob = await this.#claim.saveBytes('part.json.gz', packJson(values));
-    const part = { keys: Object.keys(values), blob, saved: this.#ownBlobs(values), step: this.step };
+    const part = { keys: Object.keys(values), blob, saved: this.#blobsSavedIn(values), step: this.step };
     await this.#claim.commit({ type: 'part', ...part, adds: keysOfParts([part]) });
     this.commitSeconds += elapsed();
   }
 
-  /** Forgets what is not committed, once a step record has made it needless. */
+  /** Drops the buffered values, for when they have been written or their step has been journalled. */
   discard(): void {
     this.#unsaved = new Map();
-    this.#pace.saved();
+    this.#saveTimer.saved();
   }
 
-  #ownBlobs(value: unknown): BlobRef[] {
+  #blobsSavedIn(value: unknown): BlobRef[] {
     return blobsIn(value).filter((blob) => this.#claim.owns(blob));
   }
 
   #partWith(key: string): PartEntry | undefined {
     const { parts } = this.#claim.state;
-    // The log's list grows at its end, until a step record takes that step's parts out.
+    // Parts are only appended, except that a step's record removes that step's parts. Then the index is rebuilt.
     if (parts[this.#index.count - 1] !== this.#index.last)
       this.#index = { byKey: new Map(), count: 0, last: undefined };
     const { byKey, count } = this.#index;
-    for (const part of parts.slice(count)) for (const own of part.keys) byKey.set(own, part);
+    for (const part of parts.slice(count)) for (const partKey of part.keys) byKey.set(partKey, part);
     this.#index = { byKey, count: parts.length, last: parts.at(-1) };
     return byKey.get(key);
   }
@@ -126,6 +136,6 @@ export class Parts {
     const read = this.#reads.get(part)?.deref() ?? unlessDamaged(readJsonBlob<Values>(store, part.blob));
     this.#reads.set(part, new WeakRef(read));
     const value = (await read)?.[key];
-    return (await areIntact(store, this.#ownBlobs(value))) ? structuredClone(value) : undefined;
+    return (await areIntact(store, this.#blobsSavedIn(value))) ? structuredClone(value) : undefined;
   }
 }

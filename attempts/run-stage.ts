@@ -2,7 +2,7 @@ import { FatalError, FencedError } from '../core/errors.ts';
 import type { Plan, PlannedStage } from '../core/runs/plan.ts';
 import type { Outcome } from '../core/runs/records.ts';
 import type { StageEnd, StageJob } from '../core/temporal/job.ts';
-import { otherEngines } from '../sampling/shards/engines.ts';
+import { otherEngines } from '../sampling/shards/shard.ts';
 import { Shards } from '../sampling/shards/shards.ts';
 import type { Waiting } from '../stages/kind.ts';
 import { stageKind } from '../stages/registry.ts';
@@ -29,7 +29,7 @@ async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Wai
     const ended = (await attempt.shards.unlessSuspended(() => run(attempt)))?.result;
     if (ended && !('kind' in ended)) return { output: ended, warnings };
     await attempt.parts.commit();
-    return ended ?? (await attempt.shards.order());
+    return ended ?? (await attempt.shards.publish());
   } catch (error) {
     await attempt.parts.commit().catch(() => {});
     throw error;
@@ -50,7 +50,9 @@ async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   await new Mailbox(claim.store, claim.address).clear();
 }
 
-/** Verifiers load plug-ins and read folders as they go, so an edit during the stage may have had a part in its result. */
+/**
+ * Verifiers load plug-ins and read folders as they go, so an edit during the stage may have had a part in its result.
+ */
 async function editsMeanwhile(
   plan: Plan,
   stage: PlannedStage,

@@ -5,29 +5,28 @@ import type { Store } from '../store/store.ts';
 import type { StageData } from './data.ts';
 import type { Grader } from './grader.ts';
 import type { StageModels } from './models.ts';
-import type { Parts } from './parts.ts';
+import type { Once } from './parts.ts';
 
-export type Once = Pick<Parts, 'once'>;
-
-/** What any worker has when it works for a stage. */
+/** The services of a stage that need no claim on its log, and so are also available to its shards and samplers. */
 export interface Workspace<Settings extends StageSettings = StageSettings> {
   readonly run: string;
   readonly store: Store;
   readonly plan: Plan;
   readonly stage: PlannedStage<Settings>;
   readonly plugins: readonly string[];
+  /** Keeps finished work for later attempts. */
   readonly parts: Once;
   readonly data: StageData;
   readonly grader: Grader;
   readonly models: StageModels;
-  /** The results of the stages that it reads, by their names. */
+  /** The outputs of the earlier stages that this one reads, by stage name. */
   readonly inputs: Readonly<Record<string, StageOutput>>;
-  /** A folder that goes when the attempt ends. */
+  /** A temporary folder, deleted when the attempt ends. */
   readonly scratch: string;
   readonly signal: AbortSignal;
-  /** Also tells the worker that the stage is not hung. */
+  /** Reports progress, which also tells the worker that the stage is not hung. */
   progress(progress: Omit<Progress, 'stage' | 'warnings'>): void;
-  /** Only tells it that, for work that goes on with nothing new to show. */
+  /** Tells the worker that the stage is not hung, when there is no new progress to report. */
   keepAlive(): void;
   warn(message: string): void;
 }

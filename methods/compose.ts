@@ -1,6 +1,7 @@
 import type { HookName, Hooks } from '../core/interfaces/method.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
 import { groupAdvantages } from './advantages/grpo.ts';
+import { turnCredit } from './advantages/turn-credit.ts';
 import { overTokens } from './aggregation/token-mean.ts';
 import { crossEntropy, nextInEpoch, oneUpdate, rewardsFromVerdicts, sampleAndVerify } from './base-hooks.ts';
 import { ppoClip } from './losses/ppo-clip.ts';
@@ -43,7 +44,7 @@ export function composeHooks(
   const compose = (name: HookName): AnyHook => {
     const depth = ({ method }: ChosenMethod): number =>
       method.replaces?.includes(name) ? 1 : method.surrounds?.includes(name) ? -1 : 0;
-    return chosen
+    return [{ method: turnCredit, options: {} }, ...chosen]
       .toSorted((a, b) => depth(a) - depth(b))
       .reduceRight((inner: AnyHook, { method, options }) => {
         const wrapper = method.hooks[name] as AnyWrapper | undefined;

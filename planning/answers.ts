@@ -1,6 +1,6 @@
 /** Refuses a stage that would grade against answers, tests or databases that its data does not have. */
 
-import { NEED_ANSWERS } from '../attempts/gradable.ts';
+import { NEED_ANSWERS } from '../attempts/data.ts';
 import { messageOf } from '../core/errors.ts';
 import { type VerifierUse, verifierUses } from '../core/interfaces/verifier.ts';
 import { sourcesOf } from '../core/runs/plan.ts';

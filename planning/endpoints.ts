@@ -31,7 +31,9 @@ export async function pinEndpoint(name: string, { store, endpoints }: Host): Pro
 const pinnedIn = ({ stages }: Plan): Map<string, PinnedEndpoint> =>
   new Map(stages.flatMap(({ endpoints = {} }) => Object.entries(endpoints)));
 
-/** The endpoint's new pin, if only its `body` differs from the old one's. That is how a request is fitted to a server. */
+/**
+ * The endpoint's new pin, if only its `body` differs from the old one's. That is how a request is fitted to a server.
+ */
 function mendedEndpoint(name: string, pinned: PinnedEndpoint, { endpoints = {} }: Host): PinnedEndpoint | undefined {
   const now = Object.hasOwn(endpoints, name) ? endpoints[name]! : undefined;
   if (pinned.origin || now?.url === undefined || now.model !== pinned.model || now.revision !== pinned.revision)

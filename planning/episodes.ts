@@ -78,7 +78,9 @@ export function refuseSingleTurnTraining(
   }
 }
 
-/** For a stage that samples. Only an environment takes the user's part, so a row's later questions would be left out. */
+/**
+ * For a stage that samples. Only an environment takes the user's part, so a row's later questions would be left out.
+ */
 export function refuseUnplayedTurns({ plan, samples }: Draft, { name, data }: StageDraft): void {
   const hasUser = (trace: string): boolean => readTranscript(trace).some(({ role }) => role === 'user');
   for (const source of Object.keys(data).flatMap((dataset) => sourcesOf(plan, dataset))) {

@@ -97,7 +97,9 @@ function activationBytes(settings: StageSettings, { layers, width }: Shape, free
 
 const roundedGiB = (bytes: number): number => Math.max(0.25, Math.floor((4 * bytes) / GIB) / 4);
 
-/** Fills in the sizes that the recipe's stage leaves out. The cache and the activations take turns in the same memory. */
+/**
+ * Fills in the sizes that the recipe's stage leaves out. The cache and the activations take turns in the same memory.
+ */
 export async function sizeForGpu(draft: Draft, stage: Stage, given: StageSpec): Promise<void> {
   const [{ plan }, { settings }] = [draft, stage];
   if (!usesEngine(settings)) return;

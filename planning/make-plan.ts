@@ -44,7 +44,9 @@ export interface KeptPins {
   parent?: Pick<Plan, 'device'>;
 }
 
-/** Of the plug-ins' hashes, those of what the stage uses. Editing a plug-in then reruns only the stages that used it. */
+/**
+ * Of the plug-ins' hashes, those of what the stage uses. Editing a plug-in then reruns only the stages that used it.
+ */
 function pluginsUsed(
   plan: Plan,
   stage: Omit<PlannedStage, 'plugins'>,
@@ -110,7 +112,9 @@ function deviceOf({ device = 'auto' }: PlanHost): Plan['device'] {
   return device === 'auto' && hasNvidiaGpu() ? 'found' : undefined;
 }
 
-/** Checks the whole recipe and fixes every pin and size, so that a mistake in the last stage costs seconds, not hours. */
+/**
+ * Checks the whole recipe and fixes every pin and size, so that a mistake in the last stage costs seconds, not hours.
+ */
 export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = {}): Promise<Draft> {
   checkNames(recipe, host.webhooks);
   const { datasets, folders, samples } = await surveyDatasets(recipe, host, kept.datasets);

@@ -65,7 +65,9 @@ function areDisjoint(training: PinnedDataset, { source, set }: Scored): boolean 
   return a.env !== undefined && b.env !== undefined && (a.split ?? 'train') !== (b.split ?? 'train');
 }
 
-/** The task as its row has it, before the dataset's template. If the template alone makes the prompt, the task itself. */
+/**
+ * The task as its row has it, before the dataset's template. If the template alone makes the prompt, the task itself.
+ */
 function untemplated(task: Task, { spec }: PinnedDataset): Task {
   if (spec.template === undefined || spec.env !== undefined) return task;
   try {
@@ -208,7 +210,9 @@ export async function withholdScoredProblems(draft: Draft): Promise<void> {
   }
 }
 
-/** A fork cannot undo the steps that it inherits. If those did not leave out what it scores on, its scores are marked. */
+/**
+ * A fork cannot undo the steps that it inherits. If those did not leave out what it scores on, its scores are marked.
+ */
 export function markInheritedOverlap(plan: Plan, parent: Plan): void {
   for (const [i, { name, settings, adopt, fork }] of plan.stages.entries()) {
     const was = parent.stages[i]?.settings;

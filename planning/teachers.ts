@@ -23,7 +23,9 @@ export async function teachersOf(draft: Draft, name: string, spec: SpecOf<'disti
   return stages;
 }
 
-/** A teacher that only writes traces hands over text. One that scores the student's tokens must be able to read them. */
+/**
+ * A teacher that only writes traces hands over text. One that scores the student's tokens must be able to read them.
+ */
 export async function fitToScorers(
   draft: Draft,
   place: string,

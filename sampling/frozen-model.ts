@@ -1,7 +1,7 @@
 /** Sampling from a frozen model, batch by batch, for every stage that scores one or learns from one. */
 
 import type { Attempt } from '../attempts/attempt.ts';
-import { ErrorBudget, UNLIMITED } from '../attempts/error-budget.ts';
+import { ErrorBudget, UNLIMITED } from '../attempts/grader.ts';
 import type { FrozenModel, ModelAddress, ModelText } from '../attempts/models.ts';
 import type { Workspace } from '../attempts/workspace.ts';
 import type { SampleRequest } from '../core/interfaces/engine.ts';
@@ -14,8 +14,7 @@ import { mean } from '../core/statistics.ts';
 import type { Task } from '../core/text/task.ts';
 import { isBroken } from '../core/text/transcript.ts';
 import { sha256 } from '../infra/files.ts';
-import { type Question, sampleAnswers } from './answers.ts';
-import { batchesOf, type Decoder, localDecoder } from './decoder.ts';
+import { batchesOf, type Decoder, localDecoder, type Prompt, sampleAnswers } from './answers.ts';
 import type { ShardKind } from './shards/shard.ts';
 
 export type Sampling = Pick<SampleRequest, 'maxTokens' | 'topP' | 'topK'> & { samples: number; temperature: number };
@@ -44,7 +43,7 @@ async function respond(
   { samples, maxTokens, temperature, topP, topK }: Sampling,
 ): Promise<Response[][]> {
   const { plan, stage } = workspace;
-  const questions = tasks.map((task): Question => {
+  const questions = tasks.map((task): Prompt => {
     const chat = text.chat(task);
     const prefix = chat.promptTokens(task.prompt);
     const room = Math.min(maxTokens, text.context - prefix.length);

@@ -5,6 +5,7 @@ import type { StageOutput } from '../core/runs/records.ts';
 import type { StageEnd } from '../core/temporal/job.ts';
 import type { Draft, StageDraft } from '../planning/draft.ts';
 import type { ReportContext, Sections } from '../report/sections/section.ts';
+import type { ShardKind } from '../sampling/shards/shard.ts';
 import type { StageView } from '../store/log/run-view.ts';
 
 /** A stage that gives its worker up until something has happened, such as an approval. */
@@ -25,6 +26,8 @@ export interface StageKind<Spec, Settings extends StageSettings> {
   summary(summary: StageOutput['summary']): string;
   /** What it adds to the report, by section. It is called whether or not the stage has finished. */
   report?(stage: StageView<Settings>, context: ReportContext): Promise<Sections>;
+  /** The kinds of work, by name, that it hands to `attempt.shards`, other than sampling and grading a frozen model. */
+  shards?: Record<string, () => Promise<ShardKind<never, unknown>>>;
   /** False spares it the start of an engine, and keeps the engine's fingerprint out of its cache key. Default: true. */
   usesEngine?(settings: Settings): boolean;
   /** False lets runs of every seed share its cached result. Default: true. */

@@ -1,7 +1,8 @@
 import { copyFile, link, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Attempt } from '../attempts/attempt.ts';
-import { Pace, stopwatch } from '../attempts/pace.ts';
+import { SaveTimer, stopwatch } from '../attempts/save-timer.ts';
+import { FatalError } from '../core/errors.ts';
 import type { Learner, StateFiles } from '../core/interfaces/engine.ts';
 import type { BlobRef } from '../core/runs/blob.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
@@ -14,14 +15,21 @@ import { healthy } from './health.ts';
 import { POLICY } from './policy.ts';
 import { isSnapshotStep } from './schedule.ts';
 
-/** Checkpoints hold training up for about 1% of its time, within these bounds on the work that a kill can lose. */
+/** The interval between checkpoints is this many times the pause that one causes, so they cost 1% of training time. */
 const WORK_PER_PAUSE = 100;
-const [LEAST_SECONDS, MOST_SECONDS] = [2, 600];
-/** So that the store is mostly free for the journal. */
+/** It is also at least this many times a whole save, upload included, to leave the store's bandwidth to the journal. */
 const WORK_PER_SAVE = 10;
-/** A save that is quicker than this is simply waited for. */
+/** Bounds on that interval. The upper one limits the work that has to be replayed after a kill. */
+const [MIN_INTERVAL_SECONDS, MAX_INTERVAL_SECONDS] = [2, 600];
+/** A last checkpoint before a preemption is started only if this many times its expected duration remains. */
+const DEADLINE_MARGIN = 1.5;
+/** The longest delay that Node's timers accept. */
+const MAX_TIMEOUT_MS = 2 ** 31 - 1;
+/** After more attempts than this without a checkpoint, the worker is taken to be preempted often. */
+const ATTEMPTS_BEFORE_EAGER = 2;
+/** A save that is quicker than this is not worth running in the background. */
 const QUICK_SECONDS = 0.5;
-/** Weights and Adam's two moments in fp32, at a cautious 200 MB/s to the store, until a checkpoint has been timed. */
+/** The estimate until a save has been timed: a weight and Adam's two moments in fp32, at a cautious 200 MB/s. */
 const SECONDS_PER_WEIGHT = 12 / 200e6;
 
 /** With the weights and the optimizer, this is all that a checkpoint holds. It is JSON. */
@@ -29,6 +37,7 @@ export interface LoopState {
   /** Steps taken. */
   step: number;
   methods: MethodStates;
+  /** The factor by which methods have scaled the learning rate so far. */
   rateScale: number;
   health: Health;
   /** Why a method ended the stage. */
@@ -43,23 +52,31 @@ export interface LoopState {
 
 const keysOf = (value: unknown): string[] => blobsIn(value).map((blob) => blob.key);
 
-/** Saves and restores the weights, the optimizer and the loop's state, and takes the snapshots. */
+type CheckpointHost = Pick<
+  Attempt<TrainingSettings>,
+  'plan' | 'stage' | 'claim' | 'parts' | 'scratch' | 'signal' | 'warn'
+>;
+
+/**
+ * Saves and restores checkpoints: the weights, the optimizer and the loop's state. It also takes snapshots, which are
+ * the weights alone, kept for extrapolation or for a method that may go back to them.
+ */
 export class Checkpointer {
-  readonly #attempt: Attempt<TrainingSettings>;
+  readonly #attempt: CheckpointHost;
   readonly #learner: Learner;
   readonly #steps: number;
-  readonly #pace: Pace;
+  readonly #saveTimer: SaveTimer;
   readonly #damaged = new Set<string>();
   readonly #versions: Versions;
   /** How long the last checkpoint took, and how much of that training had to wait. */
   #seconds: { save: number; pause: number };
   /** The checkpoint that was last loaded or saved, and the steps whose weights a replay from it may ask for. */
-  #sound?: { checkpoint: Checkpoint; kept?: number[] };
+  #lastGood?: { checkpoint: Checkpoint; kept?: number[] };
   /** The checkpoint that is on its way to the store, while training goes on. */
   #storing?: { done: Promise<void>; isOver: boolean };
 
   constructor(
-    attempt: Attempt<TrainingSettings>,
+    attempt: CheckpointHost,
     learner: Learner,
     versions: Versions,
     size: { steps: number; trainedWeights: number },
@@ -67,14 +84,17 @@ export class Checkpointer {
     this.#attempt = attempt;
     this.#learner = learner;
     this.#steps = size.steps;
-    this.#pace = new Pace(attempt.claim.state.claimsSinceCheckpoint > 2);
+    this.#saveTimer = new SaveTimer({ eager: attempt.claim.state.claimsSinceCheckpoint > ATTEMPTS_BEFORE_EAGER });
     this.#versions = versions;
     this.#seconds = { save: size.trainedWeights * SECONDS_PER_WEIGHT, pause: 0 };
   }
 
-  /** Loads the newest checkpoint before a step that verifies. With none, the model must be as it was opened. */
+  /**
+   * Loads the newest checkpoint before step `before` whose checksums match. If there is none it returns the state of
+   * step 0 and loads nothing, so the caller must have just opened the model.
+   */
   async restore(before = Number.POSITIVE_INFINITY): Promise<LoopState> {
-    this.#sound = undefined;
+    this.#lastGood = undefined;
     for (const checkpoint of this.#attempt.claim.state.checkpoints.toReversed()) {
       if (checkpoint.step >= before) continue;
       const state = await unlessDamaged(this.#load(checkpoint));
@@ -90,11 +110,15 @@ export class Checkpointer {
     await this.snapshot(state, signal);
     if (this.#storing?.isOver) await this.settle();
     const { save, pause } = this.#seconds;
-    const affordable = Math.min(MOST_SECONDS, Math.max(LEAST_SECONDS, WORK_PER_PAUSE * pause, WORK_PER_SAVE * save));
-    this.#pace.worked(seconds);
-    if (!this.#pace.isDue(plan.recipe.durability.checkpointSeconds ?? affordable)) return;
-    // A hasty pace means short lives, which an upload that shares the processor might never fit.
-    await this.#save(state, signal, { wait: save < QUICK_SECONDS || !this.#pace.isSettled(affordable) });
+    const interval = Math.min(
+      MAX_INTERVAL_SECONDS,
+      Math.max(MIN_INTERVAL_SECONDS, WORK_PER_PAUSE * pause, WORK_PER_SAVE * save),
+    );
+    this.#saveTimer.worked(seconds);
+    if (!this.#saveTimer.isDue(plan.recipe.durability.checkpointSeconds ?? interval)) return;
+    // When workers are preempted often, wait for the upload. In the background it competes with training, and may
+    // never finish before the next kill.
+    await this.#save(state, signal, { wait: save < QUICK_SECONDS || !this.#saveTimer.hasReached(interval) });
   }
 
   /** Waits for the checkpoint that is being stored, and throws if that failed. */
@@ -104,18 +128,22 @@ export class Checkpointer {
     await storing?.done;
   }
 
-  /** Commits the samples of the step in hand, then a checkpoint if one fits the notice. Neither is needed to resume. */
+  /**
+   * On notice of a preemption, commits the current step's samples, and then a checkpoint if there is time before the
+   * deadline. Both only save work: the stage can resume without them.
+   */
   async beforeStopping(state: LoopState, deadline: number): Promise<void> {
     await this.#attempt.parts.commit();
     await this.settle().catch(() => {});
-    const left = deadline - Date.now();
-    if (state.step <= (this.#sound?.checkpoint.step ?? 0) || 1500 * this.#seconds.save > left) return;
-    const signal = AbortSignal.timeout(Math.min(left, 2 ** 31 - 1));
+    const leftMs = deadline - Date.now();
+    const hasTime = DEADLINE_MARGIN * this.#seconds.save * 1000 <= leftMs;
+    if (state.step <= (this.#lastGood?.checkpoint.step ?? 0) || !hasTime) return;
+    const signal = AbortSignal.timeout(Math.min(leftMs, MAX_TIMEOUT_MS));
     await this.snapshot(state, signal);
     await this.#save(state, signal, { wait: true });
   }
 
-  /** The first step whose snapshot no longer verifies. Replaying through it takes that snapshot again. */
+  /** The first step whose snapshot fails its checksum. Replaying through it takes that snapshot again. */
   async firstDamagedSnapshot(): Promise<number | undefined> {
     const { claim, signal } = this.#attempt;
     let first: number | undefined;
@@ -125,6 +153,14 @@ export class Checkpointer {
       first ??= Number(step);
     }
     return first;
+  }
+
+  /** The local file of a snapshot that a method has kept. */
+  snapshotFile(step: number): Promise<string> {
+    const { claim, signal } = this.#attempt;
+    const blob = claim.state.snapshots[step];
+    if (!blob) throw new FatalError(`A method asked for the weights of step ${step}, but did not keep them then.`);
+    return claim.store.localFile(blob.key, blob.sha256, signal);
   }
 
   async saveWeights(name: string, signal: AbortSignal): Promise<BlobRef> {
@@ -145,11 +181,11 @@ export class Checkpointer {
     }
     await this.#versions.restore(earlier);
     await this.#learner.load(POLICY, files, signal);
-    this.#sound = { checkpoint, kept: state.kept };
+    this.#lastGood = { checkpoint, kept: state.kept };
     return state;
   }
 
-  /** Takes the step's snapshot, if extrapolation or a method wants one and there is no sound one yet. */
+  /** Takes the step's snapshot, if extrapolation or a method wants one and there is no intact one yet. */
   async snapshot({ step, kept }: LoopState, signal: AbortSignal): Promise<void> {
     const { claim, stage } = this.#attempt;
     const taken = claim.state.snapshots[step];
@@ -159,13 +195,13 @@ export class Checkpointer {
     await claim.commit({ type: 'snapshot', step, blob, adds: [blob.key], drops: keysOf(taken) });
   }
 
-  /** Without the weights that methods had let go of by the sound checkpoint, since no replay starts before it. */
+  /** The snapshots still needed. No replay starts before the last good checkpoint, so those released by then can go. */
   #liveSnapshots(): LogState['snapshots'] {
     const { claim, stage } = this.#attempt;
     const isLive = (step: number): boolean =>
-      !this.#sound?.kept ||
-      step > this.#sound.checkpoint.step ||
-      this.#sound.kept.includes(step) ||
+      !this.#lastGood?.kept ||
+      step > this.#lastGood.checkpoint.step ||
+      this.#lastGood.kept.includes(step) ||
       isSnapshotStep(stage.settings, step, this.#steps);
     return Object.fromEntries(Object.entries(claim.state.snapshots).filter(([step]) => isLive(Number(step))));
   }
@@ -184,7 +220,7 @@ export class Checkpointer {
       await link(version.file, file);
       earlier.push({ ...version, file });
     }
-    this.#pace.saved();
+    this.#saveTimer.saved();
     const pause = elapsed();
     const done = this.#commit(state, files, earlier, signal).then(() => {
       this.#seconds = { save: elapsed(), pause: wait && elapsed() < QUICK_SECONDS ? elapsed() : pause };
@@ -195,7 +231,7 @@ export class Checkpointer {
     if (wait) await this.settle();
   }
 
-  /** Keeps the new checkpoint and the sound one before it. The others are deleted only after the commit. */
+  /** Keeps the new checkpoint and the last good one before it. The others are deleted only after the commit. */
   async #commit(state: LoopState, files: Required<StateFiles>, earlier: Version[], signal: AbortSignal): Promise<void> {
     const { claim } = this.#attempt;
     const name = (part: string): string => `checkpoint-${state.step}-${part}`;
@@ -214,13 +250,13 @@ export class Checkpointer {
       });
     }
     await claim.commit(() => {
-      const kept = this.#sound ? [this.#sound.checkpoint, checkpoint] : [checkpoint];
+      const kept = this.#lastGood ? [this.#lastGood.checkpoint, checkpoint] : [checkpoint];
       const before = { ...claim.state, snapshots: this.#liveSnapshots() };
       const live = new Set(keysOf([kept, before.snapshots]));
       const drops = keysOf([claim.state.checkpoints, claim.state.snapshots]).filter((key) => !live.has(key));
       return { type: 'checkpoint', kept, before, adds: keysOf(checkpoint), drops };
     });
-    this.#sound = { checkpoint, kept: state.kept };
+    this.#lastGood = { checkpoint, kept: state.kept };
   }
 
   async #store(name: string, file: string, signal: AbortSignal): Promise<BlobRef> {

@@ -1,14 +1,16 @@
-/** Recognises a collapse in a stage's recent metrics: the reward falls, or entropy, length or loss jumps, and stays so. */
+/**
+ * Recognises a collapse in a stage's recent metrics: the reward falls, or entropy, length or loss jumps, and stays so.
+ */
 import type { Metrics } from '../core/runs/records.ts';
 import { mean, sum } from '../core/statistics.ts';
 
 /** The metrics of one step that can show a collapse. */
 export type Vitals = Partial<Record<(typeof VITALS)[number], number>> & { step: number };
 
-export interface Watch {
+export interface Series {
   history: readonly Vitals[];
-  /** A change must last so many steps, since one batch may just be hard. */
-  lasting: number;
+  /** A change must last this many steps, since one batch may just be hard. */
+  minSteps: number;
 }
 
 export interface Collapse {
@@ -20,9 +22,9 @@ export interface Collapse {
 
 const VITALS = ['reward', 'correct', 'entropy', 'length', 'cutOff', 'loss'] as const;
 const STEPS_KEPT = 100;
-/** A collapse leaves at most this share of the reward, and takes at least `LEAST_FALL` of it outright. */
+/** To count as a collapse, the reward must fall to this share of its earlier mean or less, and by at least MIN_FALL. */
 const SHARE_LEFT = 0.3;
-const LEAST_FALL = 0.05;
+const MIN_FALL = 0.05;
 
 export function withVitals(history: readonly Vitals[], step: number, metrics: Metrics): Vitals[] {
   const vitals = Object.fromEntries(VITALS.flatMap((name) => (name in metrics ? [[name, metrics[name]]] : [])));
@@ -32,29 +34,30 @@ export function withVitals(history: readonly Vitals[], step: number, metrics: Me
 const figure = (value: number): string => value.toFixed(value >= 10 ? 0 : 2);
 const median = (values: number[]): number => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)]!;
 
-/** The KL divergence of one proportion from another. */
+/** KL(Bernoulli(share) || Bernoulli(from)). */
 function divergence(share: number, from: number): number {
   const term = (p: number, q: number): number => (p > 0 ? p * Math.log(p / q) : 0);
   return term(share, from) + term(1 - share, 1 - from);
 }
 
 /**
- * Tries each step as the start of the fall, and keeps the most telling one. `trials` is how many independent outcomes a
- * step is worth, and `leastZ` how many standard errors the fall must span. The test is by likelihood ratio: where few
- * answers are right, the normal approximation takes one lucky step for a height to have fallen from.
+ * Change-point detection on the reward: tries each step as the start of a fall, and keeps the one with the highest
+ * z-score, if that reaches `minZ`. `trials` is the number of independent outcomes that one step counts as. The score
+ * comes from a binomial likelihood ratio, because when few answers are right, a normal approximation mistakes the steps
+ * after one lucky batch for a fall.
  */
-export function rewardFall({ history, lasting }: Watch, trials: number, leastZ: number): Collapse | undefined {
+export function rewardFall({ history, minSteps }: Series, trials: number, minZ: number): Collapse | undefined {
   const isShare = history.every(({ reward = 0 }) => reward >= 0 && reward <= 1);
   const values = history.map((vitals) => (isShare ? vitals.reward : vitals.correct) ?? 0);
   const [total, pooled] = [sum(values), mean(values)];
   let [best, earlier] = [undefined as (Collapse & { z: number }) | undefined, 0];
-  for (let split = 1; split <= values.length - lasting; split++) {
+  for (let split = 1; split <= values.length - minSteps; split++) {
     earlier += values[split - 1]!;
     const [before, after] = [earlier / split, Math.max(0, total - earlier) / (values.length - split)];
-    if (after > SHARE_LEFT * before || before - after < LEAST_FALL) continue;
+    if (after > SHARE_LEFT * before || before - after < MIN_FALL) continue;
     const evidence = split * divergence(before, pooled) + (values.length - split) * divergence(after, pooled);
     const z = Math.sqrt(2 * trials * evidence);
-    if (z < (best?.z ?? leastZ)) continue;
+    if (z < (best?.z ?? minZ)) continue;
     const finding = `${isShare ? 'the mean reward' : 'the share of correct answers'} fell from ${figure(before)} to ${figure(after)}`;
     best = { z, step: history[split]!.step, finding };
   }
@@ -69,27 +72,30 @@ const JUMPS = {
 };
 
 /** A metric whose last steps are all far from its usual value before them. */
-export function jumpIn({ history, lasting }: Watch, name: keyof typeof JUMPS): Collapse | undefined {
-  if (history.length <= lasting) return undefined;
+export function jumpIn({ history, minSteps }: Series, name: keyof typeof JUMPS): Collapse | undefined {
+  if (history.length <= minSteps) return undefined;
   const { noun, isFar } = JUMPS[name];
   const values = history.map((vitals) => vitals[name] ?? 0);
-  const typical = median(values.slice(0, -lasting));
+  const typical = median(values.slice(0, -minSteps));
   // A loss that diverges from the start drags its median up with it.
   const usual = name === 'loss' ? Math.min(typical, values[0]!) : typical;
   const first = values.findLastIndex((value) => !isFar(value, usual)) + 1;
-  if (values.length - first < lasting) return undefined;
+  if (values.length - first < minSteps) return undefined;
   const finding = `${noun} jumped from ${figure(usual)} to ${figure(mean(values.slice(first)))}`;
   return { step: history[first]!.step, finding };
 }
 
-/** Answers rightly grow longer or shorter as a policy learns, so a jump counts only where the reward has not risen. */
-export function jumpsWithoutGain(watch: Watch): Collapse[] {
-  const { history, lasting } = watch;
+/**
+ * It is normal for answers to grow longer or shorter as a policy learns, so a jump counts only where the reward has not
+ * risen.
+ */
+export function jumpsWithoutGain(series: Series): Collapse[] {
+  const { history, minSteps } = series;
   const rewards = history.map(({ reward = 0 }) => reward);
-  const [before, lately] = [mean(rewards.slice(0, -lasting)), mean(rewards.slice(-lasting))];
+  const [before, lately] = [mean(rewards.slice(0, -minSteps)), mean(rewards.slice(-minSteps))];
   const names = [
     ...(lately <= before ? (['entropy', 'cutOff'] as const) : []),
-    ...(lately < before - LEAST_FALL ? (['length'] as const) : []),
+    ...(lately < before - MIN_FALL ? (['length'] as const) : []),
   ];
-  return names.flatMap((name) => jumpIn(watch, name) ?? []);
+  return names.flatMap((name) => jumpIn(series, name) ?? []);
 }

@@ -1,4 +1,4 @@
-/** The tasks that a training stage draws from. What is too long is dropped and counted, never cut. */
+/** The tasks that a training stage draws from. A task that is too long is dropped and counted, never truncated. */
 import { setImmediate as yieldToEvents } from 'node:timers/promises';
 import type { Attempt } from '../attempts/attempt.ts';
 import type { ModelText } from '../attempts/models.ts';
@@ -9,17 +9,18 @@ import { ConversationError } from '../core/text/chat-format.ts';
 import type { Task } from '../core/text/task.ts';
 import { problemKey } from '../datasets/curation/identity.ts';
 import { sftSequences } from '../methods/rollouts/traces.ts';
-import { batchesOf } from '../sampling/decoder.ts';
+import { batchesOf } from '../sampling/answers.ts';
 
-const MEASURED_AT_ONCE = 2000;
+const LENGTH_BATCH = 2000;
 
 export interface Examples {
   tasks: Task[];
+  /** How many tasks were left out, by reason. */
   dropped: Record<string, number>;
 }
 
 /** The training split, less the problems that the recipe scores on. */
-export async function trainingSplit(attempt: Attempt<TrainingSettings>): Promise<Examples> {
+export async function trainingSplit(attempt: Pick<Attempt<TrainingSettings>, 'stage' | 'data'>): Promise<Examples> {
   const { settings } = attempt.stage;
   const withheld = withheldKeys(settings);
   const all = await attempt.data.tasks(settings.data, 'train');
@@ -58,8 +59,8 @@ export async function trainingExamples(
   const { settings, name } = attempt.stage;
   const tasks: Task[] = [];
   const refusals: string[] = [];
-  for (const [index, batch] of batchesOf(all, 1, MEASURED_AT_ONCE).entries()) {
-    attempt.progress({ doing: 'measuring lengths', step: index * MEASURED_AT_ONCE, steps: all.length });
+  for (const [index, batch] of batchesOf(all, 1, LENGTH_BATCH).entries()) {
+    attempt.progress({ doing: 'measuring lengths', step: index * LENGTH_BATCH, steps: all.length });
     await yieldToEvents();
     attempt.signal.throwIfAborted();
     const misfits = await attempt.parts.once(`lengths ${index} ${all.length}`, async () =>
@@ -84,7 +85,7 @@ export async function trainingExamples(
     tooLong: `${settings.kind === 'rl' ? 'prompts plus maxTokens' : 'traces'} are longer than stages.${name}.maxLength (${settings.maxLength})`,
   };
   const why = counts.map(([reason, count]) => `${count} ${reasons[reason]}`).join('; ');
-  // With no reason, an earlier stage gave no answer to learn from, which is no mistake of the recipe's.
+  // If nothing was dropped, an earlier rl stage had no correct answer to harvest. The caller then skips the stage.
   if (tasks.length === 0 && why) throw new InputError(`${settings.data} has nothing left to train on: ${why}.`);
   if (why) attempt.warn(`Left out of training: ${why}.`);
   return { tasks, dropped: Object.fromEntries(counts) };

@@ -20,22 +20,30 @@ type Packed = Omit<Collected, 'groups'> & { body: Uint8Array };
 
 const byStep = (entries: readonly StepEntry[]): Entries => new Map(entries.map((entry) => [entry.step, entry]));
 
-/** What each step collected, committed before its update. A replay reads it, and neither samples nor verifies. */
+type JournalHost = Pick<Attempt, 'stage' | 'claim' | 'parts' | 'controls'>;
+
+/**
+ * A write-ahead log of what each step collected, committed before the step's update. After a restart, the steps since
+ * the checkpoint are replayed from it, with no sampling or verifying. A fork replays its parent's steps in the same way.
+ */
 export class Journal {
-  readonly #attempt: Attempt;
+  readonly #attempt: JournalHost;
   #entries: Entries = new Map();
   #inherited: { entries: Entries; controls: AppliedControl[] } = { entries: new Map(), controls: [] };
 
-  constructor(attempt: Attempt) {
+  constructor(attempt: JournalHost) {
     this.#attempt = attempt;
   }
 
-  /** Finds the steps after a checkpoint. Only a replay that began before the newest one has to read the whole log. */
+  /**
+   * Finds the steps after the checkpoint of this step. The log's state lists those after the newest checkpoint, so the
+   * whole log is read only if an older one had to be restored.
+   */
   async rewindTo(step: number): Promise<void> {
     const { claim, stage } = this.#attempt;
     const { store, state } = claim;
-    const isSummed = state.steps.filter((entry) => entry.step > step).length === state.lastStep - step;
-    this.#entries = byStep(isSummed ? state.steps : (await readJournal(store, claim.address)).steps);
+    const isInState = state.steps.filter((entry) => entry.step > step).length === state.lastStep - step;
+    this.#entries = byStep(isInState ? state.steps : (await readJournal(store, claim.address)).steps);
     if (!stage.fork) return;
     const { run, step: last } = stage.fork;
     const { settings } = stage.eras!.find((era) => era.lastStep >= last)!;
@@ -70,7 +78,10 @@ export class Journal {
     return this.#controlsAt(step).findLast((control) => control.kind === 'learningRate')?.value;
   }
 
-  /** The step from the journal, or else collected and committed. Either way it has been through the same bytes. */
+  /**
+   * Reads a step from the journal, or else collects and commits it. Either way the groups are parsed from the stored
+   * bytes, so that a replay learns from exactly what the first run did.
+   */
   async step(step: number, collect: () => Promise<Collected>): Promise<Collected> {
     const { claim, parts } = this.#attempt;
     const entry = this.#entries.get(step) ?? this.#inherited.entries.get(step);
@@ -83,6 +94,7 @@ export class Journal {
     return { groups: unpackJson<Group[]>(packed.body), learningRate: packed.learningRate, metrics: packed.metrics };
   }
 
+  /** Attaches an update's metrics to the log's next record, unless an earlier attempt has recorded them. */
   learned(learned: Learned): void {
     const { claim } = this.#attempt;
     if (learned.step > claim.state.lastLearned) claim.attach(learned);
@@ -94,7 +106,7 @@ export class Journal {
     );
   }
 
-  /** A damaged step can be collected again, since collecting repeats. Its checksum shows whether it did. */
+  /** Collecting is deterministic, so a damaged step can be collected again. The stored checksum confirms the result. */
   async #collect(collect: () => Promise<Collected>, damaged: StepEntry | undefined): Promise<Packed> {
     const { groups, ...rest } = await collect();
     const body = packJson(groups);

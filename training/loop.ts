@@ -1,4 +1,4 @@
-import { stopwatch } from '../attempts/pace.ts';
+import { stopwatch } from '../attempts/save-timer.ts';
 import { StopRequest } from '../core/errors.ts';
 import type { Learned, Metrics } from '../core/runs/records.ts';
 import type { Versions } from './async/versions.ts';
@@ -7,11 +7,11 @@ import type { Collected, Journal } from './journal.ts';
 
 /** The two halves of a step. */
 export interface Trainer {
-  /** Before the first step. */
+  /** Runs the `start` hooks, before the first step. */
   start(state: LoopState): Promise<LoopState>;
-  /** May sample and verify, and changes nothing. */
+  /** Samples and verifies, and changes neither the weights nor the state. See collect.ts. */
   collect(step: number, state: LoopState): Promise<Collected>;
-  /** Alone changes the weights, and is all that a replay runs. It calls `beforeUpdate` ahead of each change. */
+  /** Updates the weights, and calls `beforeUpdate` ahead of each change to them. See learn.ts. */
   learn(
     collected: Collected,
     state: LoopState,
@@ -29,12 +29,13 @@ export interface Loop {
   onStep(state: LoopState, metrics: Metrics, replayed: boolean): void;
 }
 
-/** The one training loop, for distillation and RL alike. It goes on from `start`, replaying what the journal holds. */
+/** The one training loop, for distillation and RL alike. It resumes from `start`, replaying journalled steps. */
 export async function train(
   { steps, trainer, journal, checkpointer, versions, signal, onStep }: Loop,
   start: LoopState,
 ): Promise<LoopState> {
   let state = start;
+  // False from a step's first change to the weights until its end. A checkpoint taken then would be inconsistent.
   let weightsMatchState = true;
   try {
     if (state.step === 0) {

@@ -1,10 +1,17 @@
+import { stopwatch } from '../attempts/save-timer.ts';
+import type { Workspace } from '../attempts/workspace.ts';
 import type { Group } from '../core/interfaces/trajectory.ts';
+import type { Progress } from '../core/runs/progress.ts';
 import type { Metrics } from '../core/runs/records.ts';
-import { mean, standardDeviation } from '../core/statistics.ts';
+import { mean, standardDeviation, sum } from '../core/statistics.ts';
 import { rewardsOf, tokenCount, trajectoriesOf } from '../methods/trajectories.ts';
 import { solving } from '../methods/verification/terms.ts';
+import type { Loop } from './loop.ts';
 
-/** What a step's collecting shows, before any update. Discarded groups count, but carry no `signal`. A given prefix counts in `length`. */
+/**
+ * The metrics of a step's rollouts, before any update. `signal` is the share of groups that are trained on and are not
+ * zero-variance. Discarded groups count in all the metrics, and `length` includes any start that a method gave.
+ */
 export function collectedMetrics(collected: readonly Group[]): Metrics {
   const groups = solving(collected);
   const all = trajectoriesOf(groups);
@@ -31,5 +38,33 @@ export function collectedMetrics(collected: readonly Group[]): Metrics {
     errors: verdicts.length - graded.length,
     timed: verdicts.filter((verdict) => verdict.timed).length,
     ...(judged > 0 && { judged }),
+  };
+}
+
+const STEPS_AVERAGED = 20;
+
+/** Turns steps into progress: the latest metrics, and speed and time left from the last few steps. */
+export function createReporter(
+  attempt: Pick<Workspace, 'progress' | 'warn'>,
+  steps: number,
+): { onStep: Loop['onStep']; keepAlive(): void } {
+  let latest: Omit<Progress, 'stage'> = { doing: 'starting', steps };
+  let sinceStep = stopwatch();
+  const recent: { seconds: number; tokens: number }[] = [];
+  return {
+    keepAlive: () => attempt.progress(latest),
+    onStep({ step, health }, { reward, loss, gradNorm, signal, tokens = 0 }, replayed) {
+      for (const warning of Object.values(health.warnings)) attempt.warn(warning);
+      if (!replayed) recent.push({ seconds: sinceStep(), tokens });
+      recent.splice(0, recent.length - STEPS_AVERAGED);
+      sinceStep = stopwatch();
+      const seconds = sum(recent.map((entry) => entry.seconds));
+      const speed = recent.length > 0 && {
+        tokensPerSecond: sum(recent.map((entry) => entry.tokens)) / seconds,
+        secondsLeft: (seconds / recent.length) * (steps - step),
+      };
+      latest = { doing: replayed ? 'replaying' : 'step', step, steps, reward, loss, gradNorm, signal, ...speed };
+      attempt.progress(latest);
+    },
   };
 }

@@ -19,17 +19,21 @@ import { mergeAdapter } from '../models/arithmetic/merge-adapter.ts';
 import type { Outline } from '../models/outline.ts';
 import { adapterConfig } from '../models/weights/adapter.ts';
 
+/** The name under which the engine holds the model that is being trained. */
 export const POLICY = 'policy';
 
 type Lora = NonNullable<OpenOptions['train']>['lora'];
 
-export function loraOf({ plan: { recipe }, stage }: Workspace): Lora {
+export function loraOf({ plan: { recipe }, stage }: Pick<Workspace, 'plan' | 'stage'>): Lora {
   if (!recipe.lora) return undefined;
   const { rank, alpha = 2 * rank, targets } = recipe.lora;
   return { rank, alpha, targets, seed: seedOf(stage.eras?.[0]?.seed ?? recipe.seed, stage.name, 'lora') };
 }
 
-/** A stage merges the adapter that it is given and starts a fresh one, so its reference is the adapter turned off. */
+/**
+ * Merges the adapter of the incoming model, if it has one. Each stage trains a fresh adapter, so that its reference
+ * model is simply the policy with the adapter turned off.
+ */
 export async function startingModel(attempt: Attempt): Promise<StoredModel> {
   const { claim, parts, signal } = attempt;
   const given = attempt.inputs[attempt.stage.models.start!]!.model!;

@@ -9,7 +9,10 @@ export function stepCount(settings: TrainingSettings, tasks: number): number {
   return settings.steps ?? Math.ceil(((settings.epochs ?? 1) * tasks) / tasksPerStep(settings));
 }
 
-/** The share of the peak learning rate at a step, counted from 1. Decay would reach zero one step after the last. */
+/**
+ * The share of the peak learning rate at a step, counted from 1. Decay aims at zero one step after the last, so no step
+ * is wasted.
+ */
 export function rateShare(
   { warmup, decay }: Pick<TrainingSettings, 'warmup' | 'decay'>,
   step: number,

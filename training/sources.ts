@@ -1,23 +1,25 @@
 /** What methods may use beside the policy and the tasks: other models, and environments to generate from. */
 
-import type { Attempt } from '../attempts/attempt.ts';
 import type { ModelText } from '../attempts/models.ts';
+import type { Workspace } from '../attempts/workspace.ts';
 import { FatalError, InputError } from '../core/errors.ts';
-import type { ModelUse } from '../core/interfaces/engine.ts';
-import type { ModelRole, TaskSource } from '../core/interfaces/method.ts';
+import type { TaskSource } from '../core/interfaces/method.ts';
 import { sourcesOf, type TrainingSettings, withheldKeys } from '../core/runs/plan.ts';
 import type { StoredModel } from '../core/runs/stored-model.ts';
 import { isHeldBack, type Task } from '../core/text/task.ts';
 import { problemKey } from '../datasets/curation/identity.ts';
+import type { Versions } from './async/versions.ts';
 import { lengthOf } from './examples.ts';
 import { POLICY } from './policy.ts';
+import type { Scorer } from './step-context.ts';
 
 export function modelRoles(
-  { plan, stage, inputs, models }: Attempt<TrainingSettings>,
+  { plan, stage, inputs, models }: Pick<Workspace, 'plan' | 'stage' | 'inputs' | 'models'>,
   start: StoredModel,
-): (role: ModelRole) => Promise<ModelUse> {
-  return async (role) => {
-    if (role === 'policy') return { name: POLICY };
+  versions: Pick<Versions, 'model'>,
+): Scorer['modelOf'] {
+  return async (role, version) => {
+    if (role === 'policy') return version === undefined ? { name: POLICY } : versions.model(version);
     if (role === 'reference' && plan.recipe.lora) return { name: POLICY, adapter: false };
     const model = role === 'reference' ? start : inputs[stage.models[role] ?? '']?.model;
     if (!model)
@@ -26,7 +28,7 @@ export function modelRoles(
   };
 }
 
-/** An environment refuses a difficulty above its highest. */
+/** Undefined if the environment has no such difficulty level. */
 function unlessRefused(generate: () => Task): Task | undefined {
   try {
     return generate();
@@ -36,10 +38,14 @@ function unlessRefused(generate: () => Task): Task | undefined {
   }
 }
 
-/** Their problems are training ones: not of the test split or the validation share, and not scored on. */
-export async function taskSources(attempt: Attempt<TrainingSettings>, text: ModelText): Promise<TaskSource[]> {
-  const { plan, plugins } = attempt;
-  const { settings } = attempt.stage;
+/**
+ * Generators for curriculum methods. They skip any problem that is held back for validation, scored on, or too long.
+ */
+export async function taskSources(
+  { plan, plugins }: Pick<Workspace, 'plan' | 'plugins'>,
+  settings: TrainingSettings,
+  text: ModelText,
+): Promise<TaskSource[]> {
   const generated = sourcesOf(plan, settings.data).filter((name) => plan.datasets[name]!.spec.env !== undefined);
   if (settings.kind !== 'rl' || settings.methods.length === 0 || generated.length === 0) return [];
   const { taskGenerator } = await import('../datasets/environments/generate.ts');

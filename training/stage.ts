@@ -1,40 +1,90 @@
+/** Sets up a distill or rl stage around the training loop, and turns the loop's last state into the stage's output. */
 import type { Attempt } from '../attempts/attempt.ts';
 import type { ModelText } from '../attempts/models.ts';
+import type { Once } from '../attempts/parts.ts';
 import { DamagedError } from '../core/errors.ts';
+import type { SampleRequest, Sampler } from '../core/interfaces/engine.ts';
+import type { TaskSource } from '../core/interfaces/method.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
 import type { Metrics, StageOutput } from '../core/runs/records.ts';
 import { mean } from '../core/statistics.ts';
+import type { Task } from '../core/text/task.ts';
+import { sha256 } from '../infra/files.ts';
 import { loadPlugins } from '../infra/plugins.ts';
+import type { ChosenMethod } from '../methods/registry.ts';
 import { aheadOf, plannedMethods } from '../methods/registry.ts';
 import { readOutline } from '../models/outline.ts';
 import { trainedWeights } from '../planning/storage.ts';
+import { type Decoder, localDecoder } from '../sampling/answers.ts';
 import { SharedDecoding } from './async/shared-decoding.ts';
 import { Versions } from './async/versions.ts';
 import type { LoopState } from './checkpointer.ts';
 import { Checkpointer } from './checkpointer.ts';
+import { createCollector, createProbe } from './collect.ts';
 import type { Examples } from './examples.ts';
 import { trainingExamples } from './examples.ts';
 import { Journal } from './journal.ts';
-import { keptFile } from './kept-weights.ts';
+import { createLearner, type Weights } from './learn.ts';
 import { type Trainer, train } from './loop.ts';
+import { createReporter } from './metrics.ts';
 import { loraOf, POLICY, startingModel, trainedModel } from './policy.ts';
-import { createReporter } from './reporter.ts';
 import { isSnapshotStep, stepCount } from './schedule.ts';
 import { modelRoles, taskSources } from './sources.ts';
-import { createTrainer } from './trainer.ts';
-import type { Training } from './training.ts';
+import { contextFactory, type Scorer, type StepConfig } from './step-context.ts';
 
-/** Each step is taken under the settings of its era, so a fork learns the steps that it inherits as its parent did. */
-async function trainerOf(
-  training: Training,
-  shared: SharedDecoding | undefined,
-  rateAt: (step: number) => number | undefined,
-): Promise<Trainer> {
-  const { methods } = await loadPlugins(training.attempt.plugins);
-  const present = { lastStep: Number.POSITIVE_INFINITY, seed: training.seed, settings: training.settings };
-  const eras = [...(training.attempt.stage.eras ?? []), present].map(({ lastStep, seed, settings }) => {
-    const own = { ...training, settings, seed, steps: stepCount(settings, training.tasks.length) };
-    return { lastStep, trainer: createTrainer(own, plannedMethods(settings, methods), shared, rateAt) };
+/** What the steps of a stage share, whichever settings they run under. */
+interface SharedByEras {
+  tasks: readonly Task[];
+  environments: readonly TaskSource[];
+  chat: ModelText['chat'];
+  versions: Versions;
+  shared?: SharedDecoding;
+  journal: Journal;
+  weights: Weights;
+  modelOf: Scorer['modelOf'];
+  decoderAt(version: number, sampleBatch: number): Promise<Decoder>;
+}
+
+/** Connects the two halves of a step to the attempt's services. */
+function trainerFor(attempt: Attempt, common: SharedByEras, config: StepConfig, methods: ChosenMethod[]): Trainer {
+  const { data, grader, parts } = attempt;
+  const { tasks, environments, chat, versions, shared, journal, weights, modelOf } = common;
+  const contextAt = contextFactory(config, chat, { ...weights, modelOf });
+  const decoderAt = (version: number): Promise<Decoder> => common.decoderAt(version, config.settings.sampleBatch);
+  const services = { host: attempt, grader, chat, decoderAt };
+  const probeAt = createProbe(
+    config,
+    services,
+    async (split) => (split === 'train' ? tasks : data.tasks(config.settings.data, 'validation')),
+    () => parts.commit(),
+  );
+  const collect = createCollector({
+    config,
+    methods,
+    services,
+    contextAt,
+    tasks,
+    environments,
+    judge: data.ask,
+    versions,
+    shared,
+    rateAt: (step) => journal.rateAt(step),
+    commitSeconds: () => parts.commitSeconds,
+  });
+  return { collect, ...createLearner({ config, methods, weights, contextAt, probeAt }) };
+}
+
+/**
+ * A fork or a retry may change a stage's settings midway, which starts a new "era". Each step runs under its era's
+ * settings, so that replaying the inherited steps gives the same weights as before.
+ */
+async function trainerOfEras(attempt: Attempt<TrainingSettings>, common: SharedByEras): Promise<Trainer> {
+  const { plan, stage, plugins } = attempt;
+  const { methods } = await loadPlugins(plugins);
+  const current = { lastStep: Number.POSITIVE_INFINITY, seed: plan.recipe.seed, settings: stage.settings };
+  const eras = [...(stage.eras ?? []), current].map(({ lastStep, seed, settings }) => {
+    const config = { stageName: stage.name, settings, seed, steps: stepCount(settings, common.tasks.length) };
+    return { lastStep, trainer: trainerFor(attempt, common, config, plannedMethods(settings, methods)) };
   });
   const at = (step: number): Trainer => eras.find(({ lastStep }) => step <= lastStep)!.trainer;
   return {
@@ -44,7 +94,23 @@ async function trainerOf(
   };
 }
 
-/** The most that sampling runs ahead in any era, if it ever does. */
+/**
+ * Decodes a version of the policy on the trainer's engine. Finished pieces are kept, so a step survives preemptions.
+ */
+function policyDecoders(
+  sampler: Sampler,
+  versions: Versions,
+  parts: Once,
+  onProgress: () => void,
+): SharedByEras['decoderAt'] {
+  return async (version, sampleBatch) => {
+    const models = [await versions.model(version)];
+    const batchKey = (requests: SampleRequest[]): string => `sample ${version} ${sha256(JSON.stringify(requests))}`;
+    return localDecoder({ sampler, models, id: `version ${version}`, parts, batchKey, onProgress }, sampleBatch);
+  };
+}
+
+/** The largest lag of any era. Undefined if sampling never runs ahead. */
 async function longestLag({ stage, plugins }: Attempt<TrainingSettings>): Promise<number | undefined> {
   const { methods } = await loadPlugins(plugins);
   const all = [stage, ...(stage.eras ?? [])].map(({ settings }) => settings);
@@ -55,7 +121,7 @@ async function longestLag({ stage, plugins }: Attempt<TrainingSettings>): Promis
 function summaryOf(state: LoopState, steps: number): Record<string, unknown> {
   const { step, stopped, best, atStart } = state;
   const { recent, collapsedAt } = state.health;
-  const lately = (name: string): number | undefined =>
+  const recentMean = (name: string): number | undefined =>
     recent.some((metrics) => name in metrics) ? mean(recent.flatMap((metrics) => metrics[name] ?? [])) : undefined;
   const early = step < steps ? (stopped ?? 'finished on request') : undefined;
   return {
@@ -64,12 +130,12 @@ function summaryOf(state: LoopState, steps: number): Record<string, unknown> {
     keptStep: best,
     collapsedAt,
     atStart,
-    reward: lately('reward'),
-    loss: lately('loss'),
+    reward: recentMean('reward'),
+    loss: recentMean('loss'),
   };
 }
 
-/** It hands on the very model that it was given, and leaves no snapshot to extrapolate from. */
+/** The output of a stage that did not train: the model that it was given, and no snapshot to extrapolate from. */
 function skipped({ inputs, stage }: Attempt, reason: string, atStart?: Metrics): StageOutput {
   const model = inputs[stage.models.start!]!.model!;
   return { summary: { skipped: reason, steps: 0, atStart }, model, trajectory: { start: model, snapshots: [] } };
@@ -100,26 +166,34 @@ export async function trainingStage(
     steps,
     trainedWeights: trainedWeights(architecture, plan.recipe.lora),
   });
-  const { onStep, onBatch } = createReporter(attempt, steps);
-  const [modelOf, environments] = [modelRoles(attempt, start), await taskSources(attempt, text)];
+  const { onStep, keepAlive } = createReporter(attempt, steps);
+  const environments = await taskSources(attempt, settings, text);
+  const decoderAt = policyDecoders(engine.sampler, versions, attempt.parts, keepAlive);
   const mailbox = attempt.stage.samplers?.count ? attempt.mailbox : undefined;
-  const shared = mailbox && (await SharedDecoding.open({ attempt, engine, settings, versions, onBatch }, mailbox));
-  const training = {
-    attempt,
-    engine,
-    settings,
-    seed: plan.recipe.seed,
-    steps,
-    text,
+  const shared =
+    mailbox &&
+    (await SharedDecoding.open({
+      mailbox,
+      epoch: claim.state.claim!.epoch,
+      versions,
+      decoderAt: (version) => decoderAt(version, settings.sampleBatch),
+      signal,
+      keepAlive,
+    }));
+  const snapshotFile = (step: number): Promise<string> => checkpointer.snapshotFile(step);
+  const trainer = await trainerOfEras(attempt, {
     tasks,
     environments,
+    chat: text.chat,
     versions,
-    modelOf,
-    onBatch,
-  };
-  const trainer = await trainerOf(training, shared, (step) => journal.rateAt(step));
+    shared,
+    journal,
+    weights: { learner: engine.learner, snapshotFile, scratch: attempt.scratch, signal, keepAlive },
+    modelOf: modelRoles(attempt, start, versions),
+    decoderAt,
+  });
 
-  /** Starts again from before any snapshot that turns out damaged, which takes it again. */
+  /** Trains from the newest checkpoint before `step`. A damaged snapshot is made again by replaying from before it. */
   async function trainFromBefore(step?: number): Promise<LoopState> {
     const restored = await checkpointer.restore(step);
     await journal.rewindTo(restored.step);
@@ -139,10 +213,10 @@ export async function trainingStage(
 
   attempt.progress({ doing: 'storing the model' });
   const last = state.best ?? state.step;
-  if (last < state.step) await engine.learner.load(POLICY, { weights: await keptFile(training, last) }, signal);
+  if (last < state.step) await engine.learner.load(POLICY, { weights: await snapshotFile(last) }, signal);
   const weights = await checkpointer.saveWeights('trained.safetensors', signal);
   const earlier = Object.entries(claim.state.snapshots).map(([step, blob]) => ({ step: Number(step), blob }));
-  // Which of the methods' own snapshots are left depends on when checkpoints fell.
+  // Snapshots that only methods kept are left out: which of them remain depends on the timing of checkpoints.
   const isRegular = (step: number): boolean => !state.kept || isSnapshotStep(settings, step, steps);
   const snapshots = [...earlier.filter(({ step }) => step < last && isRegular(step)), { step: last, blob: weights }];
   return {

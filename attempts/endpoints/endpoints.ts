@@ -1,4 +1,6 @@
-/** The endpoints that the plan pinned for a stage, joined to this worker's settings. They need the store, and no claim. */
+/**
+ * A stage's teachers and judges. The plan pins which model each one is, and this worker's settings say how to reach it.
+ */
 
 import { InputError } from '../../core/errors.ts';
 import type { Ask } from '../../core/interfaces/endpoint.ts';
@@ -6,15 +8,15 @@ import type { PinnedEndpoint } from '../../core/runs/plan.ts';
 import { sum } from '../../core/statistics.ts';
 import type { EndpointConfigs } from '../../infra/endpoints/config.ts';
 import type { Endpoint, EndpointUse } from '../../infra/endpoints/endpoint.ts';
-import type { StageModels } from '../models.ts';
+import type { ModelLoader } from '../models.ts';
 
 export interface EndpointHost extends Pick<EndpointUse, 'store' | 'run' | 'parent' | 'signal' | 'onWork'> {
   pinned?: Record<string, PinnedEndpoint>;
   configs?: EndpointConfigs;
-  models: Pick<StageModels, 'folder' | 'frozen'>;
+  models: Pick<ModelLoader, 'folder' | 'frozen'>;
 }
 
-/** The model is fetched at the first question that has no stored reply. */
+/** Serves a local model. It is fetched only when a question has no cached reply. */
 function throughEngine({ id, origin }: PinnedEndpoint, { models, signal, onWork }: EndpointHost): EndpointUse['send'] {
   async function start(): Promise<EndpointUse['send']> {
     const [{ fetchModel }, { localModel }] = [
@@ -67,7 +69,7 @@ export class Endpoints {
     return (await this.#open.get(name)!).ask(question);
   };
 
-  /** How many questions the servers take at once. */
+  /** How many concurrent requests the servers accept. Local models count for none. */
   get concurrency(): number {
     const { pinned = {}, configs } = this.#host;
     return sum(Object.entries(pinned).map(([name, { origin }]) => (origin ? 0 : (configs?.[name]?.concurrency ?? 0))));

@@ -7,7 +7,10 @@ import { readOutline } from '../../models/outline.ts';
 
 export type LoadModel = () => Promise<{ engine: Engine; models: SampleCall['models'] }>;
 
-/** Answers as a server would. Each question is a batch of its own, so that no reply depends on when it was asked. */
+/**
+ * Answers as a server would. Questions are not batched, since a batch's shape affects rounding and would depend on
+ * timing.
+ */
 export async function localModel(
   folder: string,
   load: LoadModel,

@@ -1,21 +1,23 @@
 import { mkdir } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
-import type { Plan } from '../../core/runs/plan.ts';
 import { createEngine, engineEnvironment } from '../../engines/launch.ts';
 import type { EndpointConfigs } from '../../infra/endpoints/config.ts';
 import { pinEndpoint } from '../../planning/endpoints.ts';
 import { FolderStore } from '../../store/folder-store.ts';
 import { ModelLinks } from '../../store/model-links.ts';
 import { openStore } from '../../store/open-store.ts';
-import { StageModels } from '../models.ts';
+import { ModelLoader } from '../models.ts';
 import { Endpoints } from './endpoints.ts';
 
 const ENGINE = { kind: 'tfjs', threads: availableParallelism() } as const;
 
-/** The variables that a process must start with, to ask a local model. */
+/** The environment variables that a process must start with to run a local model. */
 export const standaloneEnvironment = (): Promise<Record<string, string>> => engineEnvironment(ENGINE, 'auto');
 
-/** An endpoint outside any run. `location` is the store in which a local model may be an alias or a run's. */
+/**
+ * Opens an endpoint for a command, outside any run. A local model named by alias or run is found in the store at
+ * `location`.
+ */
 export async function standalone(
   name: string,
   configs: EndpointConfigs,
@@ -27,7 +29,7 @@ export async function standalone(
   return new Endpoints({
     pinned: { [name]: await pinEndpoint(name, { store, endpoints: configs }) },
     configs,
-    models: new StageModels({} as Plan, () => createEngine(ENGINE), new ModelLinks(store, scratch), signal),
+    models: new ModelLoader(() => createEngine(ENGINE), new ModelLinks(store, scratch), signal),
     store: new FolderStore(scratch),
     run: 'command',
     signal,

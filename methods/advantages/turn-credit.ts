@@ -1,3 +1,4 @@
+import { defineMethod } from '../../core/interfaces/method.ts';
 import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { isGraded, withColumn } from '../trajectories.ts';
 import { centred } from './dr-grpo.ts';
@@ -27,3 +28,17 @@ export function withTurnCredit(groups: Group[]): Group[] {
     return { ...group, trajectories };
   });
 }
+
+/** Part of every stage, so recipes do not name it. It surrounds the other methods, so that none of them rescales it. */
+export const turnCredit = defineMethod({
+  name: 'turn-credit',
+  summary: "Add each turn's reward to the advantage of that turn's tokens",
+  surrounds: ['advantage'],
+  hooks: {
+    async advantage(groups, { settings }, next) {
+      const withAdvantages = await next(groups);
+      // An on-policy distill stage (`declared`) learns from its teacher, and not from the environment's rewards.
+      return 'declared' in settings ? withAdvantages : withTurnCredit(withAdvantages);
+    },
+  },
+});

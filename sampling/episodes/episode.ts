@@ -7,15 +7,18 @@ import { type Turn, writeTranscript } from '../../core/text/transcript.ts';
 import type { Move, Reaction } from './react.ts';
 import type { Rules } from './rules.ts';
 
-/** `tokens` are the policy's alone. */
-export interface Played extends Completion {
-  /** Of an episode. Its tokens are all of them: the prompt's, the policy's and the observations'. */
+/**
+ * One answer. For an episode, `tokens`, `logprobs` and `entropies` join the policy's turns, without the observations.
+ */
+export interface Rollout extends Completion {
+  /** Set for an episode. Its `tokens` are the whole sequence: the prompt, the policy's turns and the observations. */
   episode?: Required<Pick<Trajectory, 'tokens' | 'positions' | 'text' | 'turns'>>;
 }
 
+/** What the episodes sampled for one task have in common. */
 export interface EpisodeSetup {
   task: Task;
-  /** The dataset whose rules these are. */
+  /** The dataset that the task comes from. */
   source: string;
   rules: Rules;
   chat: ChatFormat;
@@ -23,13 +26,13 @@ export interface EpisodeSetup {
   request: SampleRequest;
 }
 
-/** One episode in play. Its tokens only ever grow. */
+/** One episode in progress. Tokens are only appended, so what is trained on is exactly what was sampled. */
 export class Episode {
   readonly setup: EpisodeSetup;
   readonly #sample: number;
   readonly #tokens: number[];
   readonly #positions: number[] = [];
-  readonly #taken: (Completion & { reward?: number })[] = [];
+  readonly #completions: (Completion & { reward?: number })[] = [];
   readonly #turns: Turn[] = [];
   #malformed: string | undefined;
   #stop: Completion['stop'] | undefined;
@@ -38,7 +41,7 @@ export class Episode {
     this.setup = setup;
     this.#sample = sample;
     this.#tokens = [...setup.request.prefix];
-    this.take(opening);
+    this.addTurn(opening);
   }
 
   get isOver(): boolean {
@@ -50,12 +53,13 @@ export class Episode {
     return prefix.length + maxTokens - this.#tokens.length;
   }
 
-  take(completion: Completion): void {
+  /** Appends a turn that the policy has written. */
+  addTurn(completion: Completion): void {
     const { task, chat } = this.setup;
     const { turn, malformed } = chat.turns!.read(task.prompt, completion.tokens);
     this.#positions.push(...responsePositions(this.#tokens.length, completion.tokens.length));
     this.#tokens.push(...completion.tokens);
-    this.#taken.push({ ...completion });
+    this.#completions.push({ ...completion });
     this.#turns.push(turn);
     this.#malformed = malformed;
     if (completion.stop === 'length') this.#stop = 'length';
@@ -63,11 +67,17 @@ export class Episode {
 
   move(): Move {
     const { task, rules } = this.setup;
-    return { task, turns: [...this.#turns], malformed: this.#malformed, isLast: this.#taken.length >= rules.maxTurns };
+    return {
+      task,
+      turns: [...this.#turns],
+      malformed: this.#malformed,
+      isLast: this.#completions.length >= rules.maxTurns,
+    };
   }
 
+  /** Appends what the tools and the environment answered. */
   observe({ observations, reward, done }: Reaction): void {
-    this.#taken.at(-1)!.reward = reward;
+    this.#completions.at(-1)!.reward = reward;
     this.#turns.push(...observations);
     const tokens = done ? [] : this.setup.chat.turns!.observationTokens(observations);
     if (done) this.#stop = 'stop';
@@ -75,7 +85,7 @@ export class Episode {
     else this.#tokens.push(...tokens);
   }
 
-  /** For its next turn. A list of temperatures goes by the policy's own tokens. */
+  /** The request for the next turn. A list of temperatures is indexed by the policy's tokens, skipping observations. */
   request(): SampleRequest {
     const { request, rules } = this.setup;
     const maxTokens = Math.min(this.#room, rules.turnTokens);
@@ -85,16 +95,16 @@ export class Episode {
       count: 1,
       maxTokens,
       temperature: temperaturesFrom(request.temperature, this.#positions.length, maxTokens),
-      seed: seedOf(request.seed, 'turn', this.#taken.length, this.#sample),
+      seed: seedOf(request.seed, 'turn', this.#completions.length, this.#sample),
     };
   }
 
-  played(): Played {
-    const turns = this.#taken.map(({ tokens, reward }) => ({ length: tokens.length, reward }));
+  rollout(): Rollout {
+    const turns = this.#completions.map(({ tokens, reward }) => ({ length: tokens.length, reward }));
     return {
-      tokens: this.#taken.flatMap(({ tokens }) => tokens),
-      logprobs: this.#taken.flatMap(({ logprobs }) => logprobs),
-      entropies: this.#taken.flatMap(({ entropies }) => entropies),
+      tokens: this.#completions.flatMap(({ tokens }) => tokens),
+      logprobs: this.#completions.flatMap(({ logprobs }) => logprobs),
+      entropies: this.#completions.flatMap(({ entropies }) => entropies),
       stop: this.#stop!,
       episode: { tokens: this.#tokens, positions: this.#positions, text: writeTranscript(this.#turns), turns },
     };

@@ -5,9 +5,12 @@ import { assistantTurns, readTranscript, type Turn } from '../../core/text/trans
 import { errorVerdict } from '../../verifiers/grade.ts';
 import { rulesOf } from './rules.ts';
 
-const lastWords = (turns: Turn[]): string => assistantTurns(turns).at(-1)!.content;
+const lastReply = (turns: Turn[]): string => assistantTurns(turns).at(-1)!.content;
 
-/** Shows the verifier the graded part of each transcript, so never what a tool said. A broken episode is an error. */
+/**
+ * Verifies the graded part of each transcript: the policy's last turn, unless the environment chooses otherwise. An
+ * episode that a failed tool or environment ended gets an error verdict.
+ */
 export async function verifyEpisodes<Case extends { response: string }>(
   { spec, episode }: PinnedDataset,
   plugins: readonly string[],
@@ -17,13 +20,13 @@ export async function verifyEpisodes<Case extends { response: string }>(
   if (!episode) return verify(cases);
   const { environment } = (await rulesOf(spec, plugins))!;
   const shown: Case[] = [];
-  const errors = cases.map((own): Verdict | undefined => {
-    const turns = readTranscript(own.response);
+  const errors = cases.map((answer): Verdict | undefined => {
+    const turns = readTranscript(answer.response);
     const { role, content } = turns.at(-1)!;
     if (role === 'error') return errorVerdict(content);
     if (role === 'timeout') return { ...errorVerdict(content), timed: true };
     try {
-      shown.push({ ...own, response: environment?.graded?.(turns) ?? lastWords(turns) });
+      shown.push({ ...answer, response: environment?.graded?.(turns) ?? lastReply(turns) });
       return undefined;
     } catch (error) {
       return errorVerdict(`the environment ${environment!.name} threw: ${messageOf(error)}`);

@@ -11,15 +11,18 @@ import type { Episode, EpisodeSetup } from './episode.ts';
 import { type Reaction, react } from './react.ts';
 import { rulesOf } from './rules.ts';
 
-/** Episodes whose reactions make one part. */
-const SLICE = 32;
+/** What running episodes needs of a stage: its datasets' tools and verifiers, and a place to keep their results. */
+export type EpisodeHost = Pick<Workspace, 'plan' | 'plugins' | 'data' | 'parts' | 'signal' | 'keepAlive'>;
 
-/** For the whole process, since episodes that are played apart share its cores. */
+/** The reactions to this many episodes are kept as one part. */
+const EPISODES_PER_PART = 32;
+
+/** One limit for the whole process, since independent episodes share its cores. */
 const reacting = pLimit(Math.min(availableParallelism(), 16));
 
 /** Undefined for a task that is not played as an episode. */
 export async function episodeSetupOf(
-  { plan, plugins }: Workspace,
+  { plan, plugins }: EpisodeHost,
   { task, chat, request }: Pick<EpisodeSetup, 'task' | 'chat' | 'request'>,
 ): Promise<EpisodeSetup | undefined> {
   const source = chat.turns?.dataset;
@@ -36,7 +39,7 @@ export function firstTurn({ request, rules }: EpisodeSetup): SampleRequest {
   return { ...request, maxTokens, temperature: temperaturesFrom(request.temperature, 0, maxTokens) };
 }
 
-function reactions({ data, parts, signal }: Workspace, episodes: Episode[]): Promise<Reaction[]> {
+function reactions({ data, parts, signal }: EpisodeHost, episodes: Episode[]): Promise<Reaction[]> {
   const asked = episodes.map((episode) => {
     const { task, ...move } = episode.move();
     return [episode.setup.source, task.id, task.answer, move];
@@ -49,26 +52,30 @@ function reactions({ data, parts, signal }: Workspace, episodes: Episode[]): Pro
         return (await data.verify(source, [{ task: { ...task, row }, response }], { asIs: true }))[0]!;
       });
     });
-  // What a broken tool gave is not committed, so that the next attempt tries it again.
-  const isSound = (own: Reaction[]): boolean => own.every(({ observations }) => observations[0]?.role !== 'error');
-  return parts.once(`react ${data.version} ${sha256(JSON.stringify(asked))}`, work, isSound);
+  // A tool's failure is not kept, so that the next attempt calls the tool again.
+  const isWorthKeeping = (results: Reaction[]): boolean =>
+    results.every(({ observations }) => observations[0]?.role !== 'error');
+  return parts.once(`react ${data.version} ${sha256(JSON.stringify(asked))}`, work, isWorthKeeping);
 }
 
-/** In lockstep: all of these episodes are answered, and then all take their next turn in one call of `decode`. */
-export async function playOut(
-  workspace: Workspace,
+/**
+ * Runs episodes in lockstep: tools and environment react to all of them, then one `decode` samples all their next
+ * turns.
+ */
+export async function runEpisodes(
+  host: EpisodeHost,
   episodes: Episode[],
   decode: (requests: SampleRequest[]) => Promise<Completion[]>[],
 ): Promise<void> {
   const open = (): Episode[] => episodes.filter(({ isOver }) => !isOver);
   for (let waiting = open(); waiting.length > 0; waiting = open()) {
-    for (let start = 0; start < waiting.length; start += SLICE) {
-      const slice = waiting.slice(start, start + SLICE);
-      for (const [i, reaction] of (await reactions(workspace, slice)).entries()) slice[i]!.observe(reaction);
-      workspace.keepAlive();
+    for (let start = 0; start < waiting.length; start += EPISODES_PER_PART) {
+      const slice = waiting.slice(start, start + EPISODES_PER_PART);
+      for (const [i, reaction] of (await reactions(host, slice)).entries()) slice[i]!.observe(reaction);
+      host.keepAlive();
     }
     const going = open();
     const turns = going.length > 0 ? await Promise.all(decode(going.map((episode) => episode.request()))) : [];
-    for (const [i, episode] of going.entries()) episode.take(turns[i]![0]!);
+    for (const [i, episode] of going.entries()) episode.addTurn(turns[i]![0]!);
   }
 }

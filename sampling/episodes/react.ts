@@ -1,4 +1,4 @@
-/** What the world does after one turn of the policy's: its calls are run, and then the environment replies. */
+/** The reaction to one turn of the policy: its tool calls are run, and then the environment replies. */
 import { z } from 'zod';
 import { messageOf } from '../../core/errors.ts';
 import type { ReplyInput } from '../../core/interfaces/environment.ts';
@@ -7,10 +7,12 @@ import { answeredCalls, type ToolCall, type Turn } from '../../core/text/transcr
 import { SandboxError } from '../../verifiers/sandbox/error.ts';
 import type { Rules } from './rules.ts';
 
+/** The state of an episode just after the policy's turn. */
 export interface Move {
   task: Task;
-  /** They end with the policy's turn. */
+  /** The transcript so far, which ends with that turn. */
   turns: Turn[];
+  /** The message for the policy, if a tool call could not be parsed. */
   malformed?: string;
   /** No turn can follow, so its calls are not run. */
   isLast: boolean;
@@ -24,10 +26,10 @@ export interface Reaction {
 
 type Verify = ReplyInput<unknown>['verify'];
 
-/** A tool or an environment is at fault, and neither the policy nor the worker. */
-class Broken extends Error {}
-/** Carries the worker's own failure out through a plug-in's code. */
-class WorkerFault extends Error {}
+/** A failure of a tool or an environment. It ends the episode, but not the attempt. */
+class PluginError extends Error {}
+/** Wraps a failure of `verify`, so that it is not blamed on the environment that called it. */
+class WorkerError extends Error {}
 
 const replySchema = z.strictObject({
   observation: z.string().optional(),
@@ -35,23 +37,27 @@ const replySchema = z.strictObject({
   done: z.boolean().optional(),
 });
 
+const ELLIPSIS = ' ... ';
+
 const isTimeout = (error: unknown): boolean => (error as Error | undefined)?.name === 'TimeoutError';
 
 async function blaming<T>(who: string, work: () => T | Promise<T>): Promise<T> {
   try {
     return await work();
   } catch (error) {
-    if (error instanceof WorkerFault) throw error.cause;
-    throw error instanceof SandboxError || isTimeout(error) ? error : new Broken(`${who} threw: ${messageOf(error)}`);
+    if (error instanceof WorkerError) throw error.cause;
+    throw error instanceof SandboxError || isTimeout(error)
+      ? error
+      : new PluginError(`${who} threw: ${messageOf(error)}`);
   }
 }
 
-/** The start and the end say most: an error stands last. */
-function shortened(text: string, most: number): string {
-  const characters = text.length > most ? [...text] : [];
-  if (characters.length <= most) return text;
-  const half = Math.floor((most - 5) / 2);
-  return `${characters.slice(0, half).join('')} ... ${characters.slice(-half).join('')}`;
+/** Cuts out the middle, since a tool's error message usually comes last. */
+function shortened(text: string, limit: number): string {
+  const characters = text.length > limit ? [...text] : [];
+  if (characters.length <= limit) return text;
+  const half = Math.floor((limit - ELLIPSIS.length) / 2);
+  return `${characters.slice(0, half).join('')}${ELLIPSIS}${characters.slice(-half).join('')}`;
 }
 
 async function resultOf({ tools }: Rules, task: Task, turns: Turn[], call: ToolCall): Promise<string> {
@@ -65,7 +71,7 @@ async function resultOf({ tools }: Rules, task: Task, turns: Turn[], call: ToolC
   }
   const input = { arguments: parsed.data, row: task.row, history: answeredCalls(turns), options: found.options };
   const result = await blaming(`the tool ${call.name}`, () => found.tool.run(input));
-  if (typeof result !== 'string') throw new Broken(`the tool ${call.name} must return text, not ${typeof result}`);
+  if (typeof result !== 'string') throw new PluginError(`the tool ${call.name} must return text, not ${typeof result}`);
   return result;
 }
 
@@ -85,13 +91,13 @@ async function reaction(rules: Rules, { task, turns, malformed, isLast }: Move, 
   const input = { turns: [...turns, ...observations], answer: task.answer, row: task.row, options, verify };
   const reply = replySchema.safeParse((await blaming(who, () => environment?.reply?.(input))) ?? {});
   if (!reply.success)
-    throw new Broken(`${who} must reply { observation?, reward?, done? }: ${reply.error.issues[0]!.message}`);
+    throw new PluginError(`${who} must reply { observation?, reward?, done? }: ${reply.error.issues[0]!.message}`);
   const { observation, reward, done = false } = reply.data;
   if (observation !== undefined && !isLast) observe('user', observation);
   return { observations, reward, done: done || observations.length === 0 };
 }
 
-async function within<T>(seconds: number, work: Promise<T>): Promise<T> {
+async function withTimeLimit<T>(seconds: number, work: Promise<T>): Promise<T> {
   let timer: NodeJS.Timeout | undefined;
   const late = new Promise<never>((_, reject) => {
     const message = `the turn had no answer within episode.timeLimit (${seconds} s)`;
@@ -103,12 +109,12 @@ async function within<T>(seconds: number, work: Promise<T>): Promise<T> {
 /** The model's mistakes become observations. A broken tool ends the episode, as does a second time-out. */
 export async function react(rules: Rules, move: Move, verify: Verify): Promise<Reaction> {
   const guarded: Verify = (...given) =>
-    verify(...given).catch((cause) => Promise.reject(new WorkerFault(messageOf(cause), { cause })));
-  const attempt = () => within(rules.timeLimit, reaction(rules, move, guarded));
+    verify(...given).catch((cause) => Promise.reject(new WorkerError(messageOf(cause), { cause })));
+  const attempt = () => withTimeLimit(rules.timeLimit, reaction(rules, move, guarded));
   try {
     return await attempt().catch((error) => (isTimeout(error) ? attempt() : Promise.reject(error)));
   } catch (error) {
-    if (!(error instanceof Broken || isTimeout(error))) throw error;
+    if (!(error instanceof PluginError || isTimeout(error))) throw error;
     return { observations: [{ role: isTimeout(error) ? 'timeout' : 'error', content: messageOf(error) }], done: true };
   }
 }

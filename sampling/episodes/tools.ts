@@ -18,7 +18,7 @@ export interface ReadyTool {
 
 export const ourTools: Tool[] = [calculator, pythonTool, search];
 
-/** Ours, then the plug-ins'. A plug-in's takes the place of ours. */
+/** The built-in tools and the plug-ins' tools. A plug-in's tool replaces a built-in one of the same name. */
 export async function allTools(plugins: readonly string[]): Promise<Tool[]> {
   const added = (await loadPlugins(plugins)).tools;
   const twice = added.find((tool, index) => added.findIndex((other) => other?.name === tool?.name) < index);
@@ -42,10 +42,12 @@ function schemasOf({ name, parameters: given }: Tool): [z.ZodType, ToolSchema['p
 }
 
 export async function readyTool({ name, ...given }: ToolUse, known: readonly Tool[]): Promise<ReadyTool> {
-  const tool = known.find((own) => own?.name === name);
+  const tool = known.find((candidate) => candidate?.name === name);
   if (!tool) {
-    const names = known.flatMap((own) => own?.name ?? []);
-    throw new InputError(`There is no tool "${name}". ${suggestion(name, names)} One of your own needs --plugin FILE.`);
+    const names = known.flatMap((candidate) => candidate?.name ?? []);
+    throw new InputError(
+      `There is no tool "${name}". ${suggestion(name, names)} One of your candidate needs --plugin FILE.`,
+    );
   }
   if (!/^[\w-]+$/.test(name) || typeof tool.run !== 'function')
     throw new InputError(`The tool "${name}" needs a function run, and a name of letters, digits, _ and -.`);

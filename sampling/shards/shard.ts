@@ -1,26 +1,30 @@
-/** What a stage and its shards agree on. */
+/** The protocol between a stage and its shards: activities that do some of its sampling on other workers. */
 
 import pLimit from 'p-limit';
 import type { Workspace } from '../../attempts/workspace.ts';
+import type { Fingerprint } from '../../core/interfaces/engine.ts';
+import { canonicalJson, changesBetween, describeChange } from '../../core/json.ts';
 import { engineOf, sampleBatchOf } from '../../core/runs/plan.ts';
-import { together } from '../together.ts';
+import { sha256 } from '../../infra/files.ts';
+import type { Mailbox } from '../../store/mailbox.ts';
+import { allInOrder } from '../all-in-order.ts';
 
-/** Work that any worker can do for a stage. A piece is about one decode batch, and its input and output are JSON. */
+/** A kind of work that any worker can do for a stage. One piece is about a decode batch, with JSON input and output. */
 export interface ShardKind<Input, Output> {
-  /** Its name in kinds.ts. */
+  /** The name by which a worker finds it: see `shards` in stages/kind.ts. */
   name: string;
   run(workspace: Workspace, input: Input): Promise<Output>;
 }
 
 export interface Piece {
-  /** Where its result goes: a hash of all that decides it. */
+  /** The mailbox entry for its result, named by a hash of its inputs. The field's name is part of the stored format. */
   slot: string;
   kind: string;
   input: unknown;
 }
 
-/** The pieces of one shard activity. They need the same models, which `models` names. */
-export interface ShardOrder {
+/** The pieces of one shard activity. They all use the model whose id is `models`. */
+export interface ShardRequest {
   models: string;
   doing: string;
   pieces: Piece[];
@@ -35,10 +39,15 @@ export const RESULTS = 'results/';
 
 export const shardEntry = (round: string, index: number): string => `orders/${round}/${index}`;
 
-/** A batch lasts as long as its longest answer, so slots stay full only if many times as many answers are in hand. */
+/**
+ * A batch lasts as long as its longest answer, so the sampler's slots stay full only with this many answers queued for
+ * each.
+ */
 const ANSWERS_PER_SLOT = 8;
+/** One piece decodes while the one before it is verified. */
+const MIN_CONCURRENT_PIECES = 2;
 
-/** Runs pieces so that one is verified while the next decodes, and so that the sampler's slots stay full. */
+/** Runs enough pieces concurrently to keep the sampler and the verifiers busy. */
 export function overlapping<Item, Result>(
   workspace: Workspace,
   items: readonly Item[],
@@ -47,13 +56,38 @@ export function overlapping<Item, Result>(
 ): Promise<Result[]> {
   const { settings } = workspace.stage;
   const { slots = 0, devices = 1 } = engineOf(workspace.plan, settings);
-  const inTurn = pLimit(2 + Math.floor((ANSWERS_PER_SLOT * slots * devices) / sampleBatchOf(settings)));
+  const limit = pLimit(
+    MIN_CONCURRENT_PIECES + Math.floor((ANSWERS_PER_SLOT * slots * devices) / sampleBatchOf(settings)),
+  );
   const start = (signal: AbortSignal): Promise<Result>[] =>
     items.map((item) =>
-      inTurn(() => {
+      limit(() => {
         signal.throwIfAborted();
         return run(item, { ...workspace, signal });
       }),
     );
-  return together(workspace.signal, start, check);
+  return allInOrder(workspace.signal, start, check);
+}
+
+const ENGINES = 'engines/';
+
+/**
+ * Results are reproducible only on equal engines, so every worker that helps a stage records its engine's fingerprint.
+ */
+export async function declareEngine(mailbox: Mailbox, fingerprint: Fingerprint | undefined): Promise<void> {
+  const name = ENGINES + sha256(canonicalJson(fingerprint ?? {}));
+  if (!(await mailbox.read(name))) await mailbox.put(name, fingerprint ?? {});
+}
+
+/** A warning for each recorded fingerprint that differs from the stage's. */
+export async function otherEngines(mailbox: Mailbox, expected: Fingerprint | undefined): Promise<string[]> {
+  const warnings = [];
+  for (const name of await mailbox.names(ENGINES)) {
+    const changes = changesBetween(expected ?? {}, (await mailbox.read<Fingerprint>(name)) ?? expected ?? {}).map(
+      describeChange,
+    );
+    if (changes.length > 0)
+      warnings.push(`A worker with another engine helped (${changes.join('; ')}), so another run may differ.`);
+  }
+  return warnings;
 }

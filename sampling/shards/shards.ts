@@ -1,5 +1,5 @@
 import type { FrozenModel } from '../../attempts/models.ts';
-import { stopwatch } from '../../attempts/pace.ts';
+import { stopwatch } from '../../attempts/save-timer.ts';
 import type { Workspace } from '../../attempts/workspace.ts';
 import { copyOf } from '../../core/json.ts';
 import { sum } from '../../core/statistics.ts';
@@ -13,15 +13,16 @@ import {
   type PieceResult,
   RESULTS,
   type ShardKind,
-  type ShardOrder,
+  type ShardRequest,
   shardEntry,
 } from './shard.ts';
 
 const DEFAULT_BATCHES = 4;
-/** Below it, starting a process costs more than a shard's work. */
+/** For a model smaller than this, starting a process costs more than a shard's work. */
 const TOY_BYTES = 20e6;
-/** What is left over goes into the next round. */
-const MOST_SHARDS = 100_000;
+/** Per round. Pieces beyond this are requested in the next round. */
+const MAX_SHARDS = 100_000;
+/** The time left is estimated from about this many recent pieces. */
 const PIECES_AVERAGED = 8;
 
 export interface MapOptions<Output> {
@@ -29,25 +30,26 @@ export interface MapOptions<Output> {
   doing: string;
   /** The model that the pieces sample from. */
   model: Pick<FrozenModel, 'id' | 'files'>;
-  /** Sees each output in order. If it throws, none is kept for the next attempt. */
+  /** Called with each output in order. If it throws, the shards' results are deleted, so that they are redone. */
   check?(output: Output, index: number): void;
 }
 
 /**
  * Does a stage's pieces of work here, or has them done by shard activities. The outputs are the same either way.
  *
- * A stage gives its worker up while shards run. So a call that lacks their results is suspended, as a call in a
- * workflow is: it stays pending in this attempt, and returns in the attempt that follows the shards.
+ * A stage frees its worker while shards run. So a `map` whose results are missing is suspended: its promise never
+ * settles, and the attempt ends by asking the workflow for shards. The next attempt runs the stage's code again, and
+ * this time the same call finds its results in the mailbox.
  */
 export class Shards {
   readonly #workspace: Workspace;
   readonly #mailbox: Mailbox | undefined;
-  readonly #orders: ShardOrder[] = [];
+  readonly #requests: ShardRequest[] = [];
   /** What to call when a piece of work is suspended: one for each `unlessSuspended` that is open, innermost last. */
   readonly #onSuspended: (() => void)[] = [];
   #done?: Promise<Set<string>>;
 
-  /** Without mailbox there is no other worker, and all is done here. */
+  /** Without a mailbox there is no other worker, and everything runs in this process. */
   constructor(workspace: Workspace, mailbox: Mailbox | undefined) {
     this.#workspace = workspace;
     this.#mailbox = mailbox;
@@ -78,7 +80,7 @@ export class Shards {
     const results = await this.#read(pieces);
     const missing = pieces.filter((_piece, i) => !results[i]);
     if (missing.length > 0) {
-      this.#want(missing, options);
+      this.#request(missing, options);
       return this.#suspend();
     }
     try {
@@ -91,7 +93,7 @@ export class Shards {
     return results.map((result) => result!.output as Output);
   }
 
-  /** As `map`, with no other worker's help. */
+  /** As `map`, but always in this process. */
   async #here<Input, Output>(
     kind: ShardKind<Input, Output>,
     inputs: readonly Input[],
@@ -111,7 +113,7 @@ export class Shards {
     return overlapping(this.#workspace, inputs, run, check);
   }
 
-  /** What `work` gives, or undefined once it is suspended. */
+  /** The result of `work`, or undefined if it is suspended to wait for shards. */
   async unlessSuspended<Result>(work: () => Promise<Result>): Promise<{ result: Result } | undefined> {
     const suspended = new Promise<undefined>((resolve) => this.#onSuspended.push(() => resolve(undefined)));
     try {
@@ -121,7 +123,9 @@ export class Shards {
     }
   }
 
-  /** `work` on each item in turn. It goes on past those that are suspended, so that all their shards are one round. */
+  /**
+   * Runs `work` on each item in turn. It carries on past suspended items, so that all their shards run in one round.
+   */
   async each<Item, Result>(items: Iterable<Item>, work: (item: Item) => Promise<Result>): Promise<Result[]> {
     const ends = [];
     for (const item of items) ends.push(await this.unlessSuspended(() => work(item)));
@@ -132,16 +136,16 @@ export class Shards {
     return this.each<() => Promise<A | B>, A | B>([first, second], (work) => work()) as Promise<[A, B]>;
   }
 
-  /** Stores the orders of all that is wanted, for the workflow to hand out. */
-  async order(): Promise<StageEnd & { kind: 'shards' }> {
-    const orders = this.#orders;
-    const round = sha256(JSON.stringify(orders.map(({ pieces }) => pieces.map(({ slot }) => slot)))).slice(0, 16);
-    await mapConcurrently(orders, (order, index) => {
+  /** Stores the requests for all missing pieces, and returns what the workflow needs to start their shards. */
+  async publish(): Promise<StageEnd & { kind: 'shards' }> {
+    const requests = this.#requests;
+    const round = sha256(JSON.stringify(requests.map(({ pieces }) => pieces.map(({ slot }) => slot)))).slice(0, 16);
+    await mapConcurrently(requests, (request, index) => {
       this.#workspace.signal.throwIfAborted();
-      this.#workspace.progress({ doing: 'ordering shards', step: index, steps: orders.length });
-      return this.#mailbox!.put(shardEntry(round, index), order);
+      this.#workspace.progress({ doing: 'requesting shards', step: index, steps: requests.length });
+      return this.#mailbox!.put(shardEntry(round, index), request);
     });
-    return { kind: 'shards', round, count: orders.length };
+    return { kind: 'shards', round, count: requests.length };
   }
 
   #suspend(): Promise<never> {
@@ -162,11 +166,11 @@ export class Shards {
     );
   }
 
-  #want(pieces: Piece[], { doing, model }: MapOptions<never>): void {
+  #request(pieces: Piece[], { doing, model }: MapOptions<never>): void {
     for (const piece of pieces) {
-      const last = this.#orders.at(-1);
+      const last = this.#requests.at(-1);
       if (last?.models === model.id && last.pieces.length < (this.#batches ?? DEFAULT_BATCHES)) last.pieces.push(piece);
-      else if (this.#orders.length < MOST_SHARDS) this.#orders.push({ models: model.id, doing, pieces: [piece] });
+      else if (this.#requests.length < MAX_SHARDS) this.#requests.push({ models: model.id, doing, pieces: [piece] });
     }
   }
 }

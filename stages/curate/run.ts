@@ -6,7 +6,7 @@ import type { StageOutput } from '../../core/runs/records.ts';
 import type { Answer } from '../../core/runs/result.ts';
 import type { Task } from '../../core/text/task.ts';
 import { loadChatFormat } from '../../models/chat/chat.ts';
-import { batchesOf } from '../../sampling/decoder.ts';
+import { batchesOf } from '../../sampling/answers.ts';
 import { type Asking, answersShard, responsesShard, type Sampling } from '../../sampling/frozen-model.ts';
 import { readBlob } from '../../store/blobs.ts';
 import type { CurateContext } from './context.ts';

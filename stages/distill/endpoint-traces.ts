@@ -5,12 +5,14 @@ import type { SettingsOf } from '../../core/runs/plan.ts';
 import { chatFor } from '../../core/runs/plan.ts';
 import type { Task } from '../../core/text/task.ts';
 import { datasetOf } from '../../core/text/task.ts';
-import { batchesOf } from '../../sampling/decoder.ts';
+import { batchesOf } from '../../sampling/answers.ts';
 import type { Response } from '../../sampling/frozen-model.ts';
 
 /** Each batch waits for its slowest reply, and is then one part to read back in place of a file for each. */
 const REPLIES_AT_ONCE = 1024;
-/** So many tasks refused and none answered are the server's doing: some answer 400 once an account's credit is spent. */
+/**
+ * So many tasks refused and none answered are the server's doing: some answer 400 once an account's credit is spent.
+ */
 const TOO_MANY_REFUSALS = 8;
 
 /** What an endpoint writes for each task. A task that it refuses gets no response. */

@@ -11,7 +11,9 @@ import { solving } from '../../methods/verification/terms.ts';
 import { readJsonBlob } from '../../store/blobs.ts';
 import { finishedSteps } from '../../store/log/run-view.ts';
 
-/** From all of its steps. Each prompt keeps a random `samples` of its distinct answers, those with the lowest hashes. */
+/**
+ * From all of its steps. Each prompt keeps a random `samples` of its distinct answers, those with the lowest hashes.
+ */
 export async function harvestedTasks(attempt: Attempt<SettingsOf<'distill'>>, text: ModelText): Promise<Task[]> {
   const { plan, claim, stage, signal } = attempt;
   const { rollouts, samples } = stage.settings;

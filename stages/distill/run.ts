@@ -1,7 +1,7 @@
 /** Finds the traces that a distill stage trains on. */
 
 import type { Attempt } from '../../attempts/attempt.ts';
-import { ErrorBudget } from '../../attempts/error-budget.ts';
+import { ErrorBudget } from '../../attempts/grader.ts';
 import type { ModelText } from '../../attempts/models.ts';
 import { isEndpoint } from '../../core/interfaces/endpoint.ts';
 import { Random } from '../../core/random.ts';
@@ -14,7 +14,7 @@ import { loadPlugins } from '../../infra/plugins.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { plannedMethods } from '../../methods/registry.ts';
 import { endingInTrace } from '../../methods/rollouts/traces.ts';
-import { batchesOf } from '../../sampling/decoder.ts';
+import { batchesOf } from '../../sampling/answers.ts';
 import type { Response } from '../../sampling/frozen-model.ts';
 import { responsesShard } from '../../sampling/frozen-model.ts';
 import type { Examples } from '../../training/examples.ts';

@@ -54,6 +54,10 @@ export const evaluate: StageKind<Spec, Settings> = {
   plan: async (...args) => (await import('./plan.ts')).planEvaluate(...args),
   run: async (attempt) => (await import('./run.ts')).evaluate(attempt),
   report: async (...args) => (await import('./report.ts')).evaluateReport(...args),
+  shards: {
+    probe: async () => (await import('./contamination-probe.ts')).probeShard,
+    scores: async () => (await import('./strategies/scores-shard.ts')).scoresShard,
+  },
   summary: ({ models, datasets }: { models: string[]; datasets: string[] }) =>
     `scored ${models.join(', ')} on ${datasets.join(', ')}`,
 };

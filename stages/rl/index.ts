@@ -14,7 +14,8 @@ const schema = z
     temperature: z.number().positive().max(LIMITS.temperature).default(1),
     prompts: countUpTo(LIMITS.batch).default(8),
     samples: countUpTo(LIMITS.samples).default(8),
-    // The plan fills the default in, so that a stored run's `graded` can be told from a recipe that now asks for `wrong`.
+    // The plan fills the default in, so that a stored run's `graded` can be told from a recipe that now asks for
+    // `wrong`.
     cutOff: z
       .enum(['wrong', 'graded'])
       .optional()
@@ -26,7 +27,9 @@ const schema = z
   });
 
 type Spec = z.infer<typeof schema>;
-/** A distill stage with an on-policy method is planned as an rl stage, and `declared` keeps what the recipe called it. */
+/**
+ * A distill stage with an on-policy method is planned as an rl stage, and `declared` keeps what the recipe called it.
+ */
 type Settings = Filled<Spec, TrainingSizes | 'cutOff'> & Withholding & { snapshots: boolean; declared?: 'distill' };
 
 declare module '../../core/recipe/stage-spec.ts' {

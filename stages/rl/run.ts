@@ -1,5 +1,5 @@
 import type { Attempt } from '../../attempts/attempt.ts';
-import { gradable } from '../../attempts/gradable.ts';
+import { gradable } from '../../attempts/data.ts';
 import type { SettingsOf } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
 import { trainingSplit } from '../../training/examples.ts';

@@ -6,7 +6,7 @@ import { chooseMethods } from '../../methods/registry.ts';
 import { readJsonBlob } from '../../store/blobs.ts';
 import { FolderStore } from '../../store/folder-store.ts';
 import { readJournal } from '../../store/log/run-view.ts';
-import { isFromBefore, presenceEntry, TAKEN } from '../../training/async/orders.ts';
+import { isFromBefore, presenceEntry, TAKEN } from '../../training/async/protocol.ts';
 import { atStep, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { spreadRecipe } from '../../bench/fleet/recipe.ts';
 import { applyOverrides } from '../../core/recipe/overrides.ts';
-import { declareEngine } from '../../sampling/shards/engines.ts';
+import { declareEngine } from '../../sampling/shards/shard.ts';
 import { collectGarbage } from '../../store/log/gc.ts';
 import { Mailbox } from '../../store/mailbox.ts';
 import { countCalls, keysOf, newStore, overwrite, stageOf } from '../durability/support.ts';

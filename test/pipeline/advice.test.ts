@@ -10,7 +10,7 @@ import { readRecipeFile } from '../../infra/recipe-files.ts';
 import { rolloutsOf } from '../../report/rollouts.ts';
 import { currentAlias } from '../../store/log/aliases.ts';
 import { readJournal, viewRun } from '../../store/log/run-view.ts';
-import { examine, healthy } from '../../training/health.ts';
+import { checkHealth, healthy } from '../../training/health.ts';
 import { newStore } from '../durability/support.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { plan, runInProcess, tinyRecipe } from '../support/pipeline.ts';
@@ -64,7 +64,7 @@ describe('a model that too high a rate ruins', () => {
     const { warnings } = await run('dapo-silent');
     const { steps } = await readJournal(store, { run: 'dapo-silent', stage: 'rl' });
     expect(steps.map(({ metrics }) => metrics.signal)).toEqual([0, 0, 0, 0, 0, 0]);
-    expect(warnings).toEqual([expect.stringMatching(/No group carries signal.*no update is made/)]);
+    expect(warnings).toEqual([expect.stringMatching(/Every group has zero variance.*no update is made/)]);
   });
 });
 
@@ -74,7 +74,7 @@ describe('the health check', () => {
   function healthAfter(steps, metricsAt, settings = rl) {
     let health = healthy();
     for (let step = 1; step <= steps; step++)
-      health = examine(
+      health = checkHealth(
         health,
         { ...usual, ...metricsAt(step) },
         { name: 'rl', settings, step, steps, needsSignal: true },

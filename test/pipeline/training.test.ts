@@ -62,7 +62,7 @@ describe('rl', () => {
   it('says within three steps that answers are cut off and carry no signal, and names the settings', async () => {
     const { warned } = await run([{ ...rl, steps: 3, maxTokens: 2 }]);
     expect(warned).toMatch(/100% of the answers are cut off at 2 tokens\. Raise stages\.rl\.maxTokens/);
-    expect(warned).toMatch(/No group carries signal.*stages\.rl\.data/);
+    expect(warned).toMatch(/Every group has zero variance.*stages\.rl\.data/);
     expect((await run([rl])).warned).toBe('');
   });
 

@@ -4,7 +4,7 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { stopwatch } from '../../attempts/pace.ts';
+import { stopwatch } from '../../attempts/save-timer.ts';
 import type { Workspace } from '../../attempts/workspace.ts';
 import { DamagedError } from '../../core/errors.ts';
 import type { BlobRef } from '../../core/runs/blob.ts';
@@ -13,42 +13,42 @@ import { sha256OfFile } from '../../infra/files.ts';
 import { unlessDamaged } from '../../store/blobs.ts';
 import type { Mailbox } from '../../store/mailbox.ts';
 import {
+  type BatchRequest,
   openBatches,
-  orderFolder,
-  pauseAfter,
+  pollInterval,
+  requestFolder,
   SAMPLED,
   type Sampled,
-  type SampleOrder,
   stepOfBatch,
   TAKEN,
-} from './orders.ts';
-import { WeightsCopy } from './weights-copy.ts';
+} from './protocol.ts';
+import { WeightsCopy } from './versions.ts';
 
-/** Then it goes to the back of its task queue, so that other stages get their turn. */
-const [TURN_SECONDS, IDLE_SECONDS] = [600, 60];
+/** A sampler's activity ends after this long, or this long without work, so that other stages get to use the worker. */
+const [MAX_SECONDS, MAX_IDLE_SECONDS] = [600, 60];
 
-/** Decodes the batches that a trainer has ordered. Which sampler does which batch changes no result. */
-export class SamplingWorker {
+/** Decodes the batches that a trainer has requested. Which sampler does which batch changes no result. */
+export class RemoteSampler {
   readonly #workspace: Workspace;
-  readonly #slots: Mailbox;
+  readonly #mailbox: Mailbox;
   readonly #copy: WeightsCopy;
 
-  constructor(workspace: Workspace, slots: Mailbox) {
+  constructor(workspace: Workspace, mailbox: Mailbox) {
     this.#workspace = workspace;
-    this.#slots = slots;
+    this.#mailbox = mailbox;
     this.#copy = new WeightsCopy(workspace);
   }
 
   async serve({ epoch }: AssistJob): Promise<void> {
     const { signal, progress } = this.#workspace;
-    const [age, folder] = [stopwatch(), orderFolder(epoch)];
+    const [age, folder] = [stopwatch(), requestFolder(epoch)];
     let batchSeconds = 0;
-    for (let idle = stopwatch(); age() < TURN_SECONDS && idle() < IDLE_SECONDS; ) {
+    for (let idle = stopwatch(); age() < MAX_SECONDS && idle() < MAX_IDLE_SECONDS; ) {
       const batch = await this.#next(folder);
       if (batch === undefined) {
         progress({ doing: 'waiting for the trainer' });
-        await sleep(pauseAfter(idle() + batchSeconds / 2), undefined, { signal });
-      } else if (await this.#slots.put(folder + batch + TAKEN, {})) {
+        await sleep(pollInterval(idle() + batchSeconds / 2), undefined, { signal });
+      } else if (await this.#mailbox.put(folder + batch + TAKEN, {})) {
         progress({ doing: 'sampling for step', step: stepOfBatch(batch) });
         const elapsed = stopwatch();
         await this.#sample(folder, batch);
@@ -58,29 +58,29 @@ export class SamplingWorker {
     }
   }
 
-  /** One of the earliest step's, at random, so that samplers seldom want the same. */
+  /** A random batch of the earliest step, so that samplers seldom compete for the same one. */
   async #next(folder: string): Promise<string | undefined> {
-    const open = await openBatches(this.#slots, folder);
+    const open = await openBatches(this.#mailbox, folder);
     const earliest = open.filter((name) => stepOfBatch(name) === stepOfBatch(open[0]!));
     return earliest.length > 0 ? earliest[randomInt(earliest.length)] : undefined;
   }
 
-  /** The order or its weights may be gone, if the trainer has moved on. */
+  /** The request or its weights may be gone, if the trainer has moved on. */
   async #sample(folder: string, batch: string): Promise<void> {
     const { signal, keepAlive } = this.#workspace;
-    const order = await this.#slots.read<SampleOrder>(folder + batch);
-    if (!order) return void (await this.#slots.remove([folder + batch + TAKEN]));
-    const { start, weights } = order;
+    const request = await this.#mailbox.read<BatchRequest>(folder + batch);
+    if (!request) return void (await this.#mailbox.remove([folder + batch + TAKEN]));
+    const { start, weights } = request;
     const elapsed = stopwatch();
     const copy = await unlessDamaged(this.#copy.load(start, weights.sha256, () => this.#download(weights)));
     if (!copy) return;
-    const call = { models: [copy.use], requests: order.requests, onProgress: keepAlive };
+    const call = { models: [copy.use], requests: request.requests, onProgress: keepAlive };
     const completions = await copy.engine.sampler.sample(call, signal);
     const sampled: Sampled = { completions, seconds: elapsed(), bySampler: true };
-    await this.#slots.put(SAMPLED + batch, sampled);
+    await this.#mailbox.put(SAMPLED + batch, sampled);
   }
 
-  /** Over the last version. The store's cache would keep every one for as long as this process lives. */
+  /** Overwrites the previous version. The store's file cache would keep every version until this process exits. */
   async #download({ key, sha256 }: BlobRef): Promise<string> {
     const { store, scratch, signal } = this.#workspace;
     const file = join(scratch, 'published.safetensors');

@@ -1,97 +1,111 @@
 import { EventEmitter, once } from 'node:events';
 import { stat } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { stopwatch } from '../../attempts/pace.ts';
+import { stopwatch } from '../../attempts/save-timer.ts';
 import type { SampleRequest } from '../../core/interfaces/engine.ts';
 import type { BlobRef } from '../../core/runs/blob.ts';
 import type { Epoch } from '../../core/runs/records.ts';
 import { sha256, sha256OfFile } from '../../infra/files.ts';
+import type { Decoder } from '../../sampling/answers.ts';
 import { mapConcurrently } from '../../store/concurrency.ts';
 import type { Mailbox } from '../../store/mailbox.ts';
 import { retryOnOutage } from '../../store/retry.ts';
-import { policyDecoder } from '../rollouts.ts';
-import type { Training } from '../training.ts';
 import {
   AHEAD,
   attemptFolder,
+  type BatchRequest,
   batchName,
   isFromBefore,
   openBatches,
-  orderFolder,
-  pauseAfter,
+  pollInterval,
   presenceEntry,
+  requestFolder,
   SAMPLED,
   type Sampled,
-  type SampleOrder,
   stepOfBatch,
   TAKEN,
-} from './orders.ts';
+} from './protocol.ts';
+import type { Versions } from './versions.ts';
 
-type Decoding = Pick<Training, 'attempt' | 'engine' | 'settings' | 'versions' | 'onBatch'>;
+interface TrainerSide {
+  mailbox: Mailbox;
+  epoch: Epoch;
+  versions: Pick<Versions, 'start' | 'at'>;
+  /** Decodes on the trainer's own engine. */
+  decoderAt(version: number): Promise<Decoder>;
+  signal: AbortSignal;
+  keepAlive(): void;
+}
 
-interface Wanted {
+interface StepBatches {
   step: number;
   version: number;
   batches: SampleRequest[][];
-  /** Called once the batches are ordered. It resolves when the step's turn has come. */
+  /** Called once the requests are published. It resolves when this step has become the current one. */
   turn(): Promise<void>;
   signal: AbortSignal;
 }
 
-/** A batch that a sampler has begun is waited for so many times as long as the last one took. */
-const PATIENCE = 2;
+/** The trainer waits this many times the last batch's duration for a sampler, and then decodes the batch itself. */
+const WAIT_FACTOR = 2;
 
-/** The trainer's side of sampling ahead: it publishes weights and orders, and does itself what no sampler does. */
+/** The trainer's side of sampling ahead: it publishes weights and requests, and decodes whatever no sampler takes. */
 export class SharedDecoding {
-  readonly #training: Decoding;
-  readonly #slots: Mailbox;
+  readonly #trainer: TrainerSide;
+  readonly #mailbox: Mailbox;
   readonly #epoch: Epoch;
   readonly #published = new Map<number, { name: string; blob: BlobRef }>();
-  readonly #ordered = new Set<string>();
+  readonly #requested = new Set<string>();
   #batchSeconds = 0;
 
-  private constructor(training: Decoding, slots: Mailbox) {
-    this.#training = training;
-    this.#slots = slots;
-    this.#epoch = training.attempt.claim.state.claim!.epoch;
+  private constructor(trainer: TrainerSide) {
+    this.#trainer = trainer;
+    this.#mailbox = trainer.mailbox;
+    this.#epoch = trainer.epoch;
   }
 
-  /** Earlier attempts' samples stay, since their names hash their weights. Their orders and weights go. */
-  static async open(training: Decoding, slots: Mailbox): Promise<SharedDecoding> {
-    const shared = new SharedDecoding(training, slots);
-    await slots.remove((await slots.names(AHEAD)).filter((name) => isFromBefore(name, shared.#epoch)));
-    await slots.put(presenceEntry(shared.#epoch), {});
+  /**
+   * Deletes earlier attempts' requests and weights. Their samples stay valid, since a batch's name hashes its weights.
+   */
+  static async open(trainer: TrainerSide): Promise<SharedDecoding> {
+    const shared = new SharedDecoding(trainer);
+    const { mailbox } = trainer;
+    await mailbox.remove((await mailbox.names(AHEAD)).filter((name) => isFromBefore(name, shared.#epoch)));
+    await mailbox.put(presenceEntry(shared.#epoch), {});
     return shared;
   }
 
-  /** Returns the batches' names. */
-  async #order({ step, version, batches }: Wanted): Promise<string[]> {
+  /** Publishes a request for each batch that has no result yet, and returns the names of all. */
+  async #request({ step, version, batches }: StepBatches): Promise<string[]> {
     const weights = await this.#publish(version);
     return mapConcurrently(batches, async (requests) => {
       const name = batchName(step, sha256(JSON.stringify([weights.sha256, requests])));
-      if (this.#ordered.has(name)) return name;
-      this.#ordered.add(name);
-      const order: SampleOrder = { start: this.#training.versions.start, weights, requests };
-      if (!(await this.#slots.read(SAMPLED + name))) await this.#slots.put(orderFolder(this.#epoch) + name, order);
+      if (this.#requested.has(name)) return name;
+      this.#requested.add(name);
+      const request: BatchRequest = { start: this.#trainer.versions.start, weights, requests };
+      if (!(await this.#mailbox.read(SAMPLED + name)))
+        await this.#mailbox.put(requestFolder(this.#epoch) + name, request);
       return name;
     });
   }
 
-  /** Each batch, as soon as a sampler or the trainer has done it. */
-  decode(wanted: Wanted): Promise<Sampled>[] {
+  /** A promise for each batch, which resolves when a sampler or the trainer has decoded it. */
+  decode(wanted: StepBatches): Promise<Sampled>[] {
     const arrivals = new EventEmitter().setMaxListeners(0);
     const sampled = wanted.batches.map(async (_, index) => (await once(arrivals, String(index)))[0] as Sampled);
     if (sampled.length === 0) return sampled;
-    this.#await(wanted, (index, own) => arrivals.emit(String(index), own)).catch((error) =>
+    this.#gatherOrDecode(wanted, (index, batch) => arrivals.emit(String(index), batch)).catch((error) =>
       arrivals.emit('error', error),
     );
     return sampled;
   }
 
-  /** Sleeps only while every batch that it lacks is in a sampler's hands, and then not for long. */
-  async #await(wanted: Wanted, onSampled: (index: number, sampled: Sampled) => void): Promise<void> {
+  /**
+   * Gathers the samplers' results and decodes untaken batches. It waits only while samplers have taken all the rest.
+   */
+  async #gatherOrDecode(wanted: StepBatches, onSampled: (index: number, sampled: Sampled) => void): Promise<void> {
     const { version, batches, turn, signal } = wanted;
-    const lacking = new Map((await this.#order(wanted)).entries());
+    const lacking = new Map((await this.#request(wanted)).entries());
     const arrive = (index: number, sampled: Sampled): void => {
       this.#batchSeconds = sampled.seconds;
       lacking.delete(index);
@@ -99,55 +113,53 @@ export class SharedDecoding {
     };
     await turn();
     for (let waited = stopwatch(); ; ) {
-      this.#training.onBatch();
+      this.#trainer.keepAlive();
       await this.#gather(lacking, arrive);
       if (lacking.size === 0) return;
       const free = await this.#take([...lacking.values()]);
-      if (free === undefined && waited() < PATIENCE * this.#batchSeconds) {
-        await sleep(pauseAfter(waited()), undefined, { signal });
+      if (free === undefined && waited() < WAIT_FACTOR * this.#batchSeconds) {
+        await sleep(pollInterval(waited()), undefined, { signal });
         continue;
       }
-      const [index, name] = [...lacking].find(([, own]) => own === (free ?? own))!;
+      const [index, name] = [...lacking].find(([, batch]) => batch === (free ?? batch))!;
       const elapsed = stopwatch();
-      const completions = await Promise.all(
-        (await policyDecoder(this.#training, version)).decode(batches[index]!, signal),
-      );
-      arrive(index, await this.#slots.settle(SAMPLED + name, { completions, seconds: elapsed(), bySampler: false }));
+      const completions = await Promise.all((await this.#trainer.decoderAt(version)).decode(batches[index]!, signal));
+      arrive(index, await this.#mailbox.settle(SAMPLED + name, { completions, seconds: elapsed(), bySampler: false }));
       if (free) waited = stopwatch();
     }
   }
 
-  /** Deletes what served the steps up to this one, which is journalled, and the weights before `version`. */
+  /** Once a step is journalled, deletes the entries of the steps up to it, and the weights older than `version`. */
   async release(step: number, version: number): Promise<void> {
-    const batches = [...this.#ordered].filter((name) => stepOfBatch(name) <= step);
-    const folder = orderFolder(this.#epoch);
+    const batches = [...this.#requested].filter((name) => stepOfBatch(name) <= step);
+    const folder = requestFolder(this.#epoch);
     const stale = [...this.#published].filter(([published]) => published < version);
-    for (const name of batches) this.#ordered.delete(name);
+    for (const name of batches) this.#requested.delete(name);
     for (const [published] of stale) this.#published.delete(published);
-    await this.#slots.remove(batches.map((name) => folder + name));
-    // Listed, since a slow sampler or an earlier attempt may have left some.
-    const sampled = await this.#slots.names(SAMPLED);
-    await this.#slots.remove([
+    await this.#mailbox.remove(batches.map((name) => folder + name));
+    // Results are found by listing, since a slow sampler or an earlier attempt may have left some.
+    const sampled = await this.#mailbox.names(SAMPLED);
+    await this.#mailbox.remove([
       ...batches.map((name) => folder + name + TAKEN),
       ...sampled.filter((name) => stepOfBatch(name.slice(SAMPLED.length)) <= step),
       ...stale.map(([, { name }]) => name),
     ]);
   }
 
-  /** Reads what has arrived. */
+  /** Reads the results that samplers have stored. */
   async #gather(lacking: Map<number, string>, arrive: (index: number, sampled: Sampled) => void): Promise<void> {
-    const arrived = new Set(await this.#slots.names(SAMPLED));
+    const arrived = new Set(await this.#mailbox.names(SAMPLED));
     await mapConcurrently([...lacking], async ([index, name]) => {
-      const sampled = arrived.has(SAMPLED + name) && (await this.#slots.read<Sampled>(SAMPLED + name));
+      const sampled = arrived.has(SAMPLED + name) && (await this.#mailbox.read<Sampled>(SAMPLED + name));
       if (sampled) arrive(index, sampled);
     });
   }
 
-  /** One of these batches that nobody has begun. */
+  /** Marks as taken one of these batches that nobody has started, and returns it. */
   async #take(names: string[]): Promise<string | undefined> {
-    const folder = orderFolder(this.#epoch);
-    for (const name of await openBatches(this.#slots, folder)) {
-      if (names.includes(name) && (await this.#slots.put(folder + name + TAKEN, {}))) return name;
+    const folder = requestFolder(this.#epoch);
+    for (const name of await openBatches(this.#mailbox, folder)) {
+      if (names.includes(name) && (await this.#mailbox.put(folder + name + TAKEN, {}))) return name;
     }
     return undefined;
   }
@@ -155,16 +167,16 @@ export class SharedDecoding {
   async #publish(version: number): Promise<BlobRef> {
     const known = this.#published.get(version);
     if (known) return known.blob;
-    const { attempt, versions } = this.#training;
+    const { signal, versions } = this.#trainer;
     const { file } = versions.at(version);
-    const [checksum, { size }] = await Promise.all([sha256OfFile(file, attempt.signal), stat(file)]);
+    const [checksum, { size }] = await Promise.all([sha256OfFile(file, signal), stat(file)]);
     let tries = 0;
     const name = await retryOnOutage(async () => {
-      const own = `${attemptFolder(this.#epoch)}weights/${version}-${++tries}.safetensors`;
-      await attempt.store.putFile(this.#slots.keyOf(own), file, attempt.signal);
-      return own;
+      const entry = `${attemptFolder(this.#epoch)}weights/${version}-${++tries}.safetensors`;
+      await this.#mailbox.store.putFile(this.#mailbox.keyOf(entry), file, signal);
+      return entry;
     });
-    const blob = { key: this.#slots.keyOf(name), sha256: checksum, size };
+    const blob = { key: this.#mailbox.keyOf(name), sha256: checksum, size };
     this.#published.set(version, { name, blob });
     return blob;
   }

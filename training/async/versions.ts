@@ -1,11 +1,10 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Attempt } from '../../attempts/attempt.ts';
-import type { Learner, ModelUse } from '../../core/interfaces/engine.ts';
+import type { Workspace } from '../../attempts/workspace.ts';
+import type { Engine, Learner, ModelUse } from '../../core/interfaces/engine.ts';
 import type { ModelFiles } from '../../core/runs/blob.ts';
 import type { MethodStates } from '../../methods/compose.ts';
-import { POLICY } from '../policy.ts';
-import { WeightsCopy } from './weights-copy.ts';
+import { loraOf, POLICY } from '../policy.ts';
 
 /** The trained weights, in a local file, and the methods' state after some step. */
 export interface Version {
@@ -14,28 +13,33 @@ export interface Version {
   methods: MethodStates;
 }
 
-/** The version that a step collects from: its weights have taken so many steps. */
+/** The version of the policy that a step samples from. Version v has taken v steps. */
 export const versionFor = (step: number, lag: number): number => Math.max(0, step - 1 - lag);
 
 /** The last few versions of a policy whose sampling runs ahead. Without a lag it keeps none. */
 export class Versions {
   readonly start: ModelFiles;
-  readonly #attempt: Attempt;
+  readonly #scratch: string;
   readonly #learner: Learner;
   readonly #lag: number | undefined;
   readonly #copy: WeightsCopy;
   #kept: Version[] = [];
   #files = 0;
 
-  constructor(attempt: Attempt, learner: Learner, start: ModelFiles, lag: number | undefined) {
+  constructor(
+    host: CopyHost & Pick<Workspace, 'scratch'>,
+    learner: Learner,
+    start: ModelFiles,
+    lag: number | undefined,
+  ) {
     this.start = start;
-    this.#attempt = attempt;
+    this.#scratch = host.scratch;
     this.#learner = learner;
     this.#lag = lag;
-    this.#copy = new WeightsCopy(attempt);
+    this.#copy = new WeightsCopy(host);
   }
 
-  /** Those before the present one, which a checkpoint must hold. */
+  /** The versions before the current one. A checkpoint must include them, since the next steps sample from them. */
   get earlier(): Version[] {
     return this.#kept.slice(0, -1);
   }
@@ -44,7 +48,7 @@ export class Versions {
     return this.#kept.find((version) => version.step === step)!;
   }
 
-  /** Starts again from a checkpoint's. `fetch` makes each one's file. */
+  /** Replaces the kept versions with a checkpoint's. `fetch` writes a version's weights to the given file. */
   async restore(earlier: (Omit<Version, 'file'> & { fetch(file: string): Promise<void> })[]): Promise<void> {
     await this.#drop(this.#kept.length);
     for (const { step, methods, fetch } of earlier) {
@@ -62,7 +66,7 @@ export class Versions {
     await this.#drop(this.#kept.length - 1 - this.#lag);
   }
 
-  /** The policy itself, unless a later version has been added. */
+  /** The model to sample a version from: the policy itself for the current version, and otherwise a second copy. */
   async model(step: number): Promise<ModelUse> {
     if (step >= (this.#kept.at(-1)?.step ?? step)) return { name: POLICY };
     const { file } = this.at(step);
@@ -70,10 +74,42 @@ export class Versions {
   }
 
   #newFile(): string {
-    return join(this.#attempt.scratch, `version-${this.#files++}`);
+    return join(this.#scratch, `version-${this.#files++}`);
   }
 
   async #drop(count: number): Promise<void> {
     for (const { file } of this.#kept.splice(0, Math.max(0, count))) await rm(file, { force: true });
+  }
+}
+
+const COPY = 'published';
+
+type CopyHost = Pick<Workspace, 'plan' | 'stage' | 'models' | 'signal'>;
+
+/**
+ * A second model that holds an earlier version. It is opened for training, like the policy, so that it rounds the same.
+ */
+export class WeightsCopy {
+  readonly #host: CopyHost;
+  #engine?: Engine;
+  #loaded?: string;
+
+  constructor(host: CopyHost) {
+    this.#host = host;
+  }
+
+  /** Loads the weights identified by `id`. If they are loaded already, `file` is not called. */
+  async load(start: ModelFiles, id: string, file: () => Promise<string>): Promise<{ engine: Engine; use: ModelUse }> {
+    const { models, signal } = this.#host;
+    this.#engine ??= await models.open(COPY, {
+      folder: await models.folder(start),
+      train: { lora: loraOf(this.#host) },
+    });
+    if (this.#loaded !== id) {
+      this.#loaded = undefined;
+      await this.#engine.learner.load(COPY, { weights: await file() }, signal);
+      this.#loaded = id;
+    }
+    return { engine: this.#engine, use: { name: COPY } };
   }
 }

@@ -1,4 +1,6 @@
-/** Lets the strategies and majority vote choose a response to each problem. Nothing here has a gold answer or a verdict. */
+/**
+ * Lets the strategies and majority vote choose a response to each problem. Nothing here has a gold answer or a verdict.
+ */
 
 import type { BlindProblem, Working, Written } from '../../../core/interfaces/strategy.ts';
 import { Random } from '../../../core/random.ts';
@@ -7,7 +9,7 @@ import { mean } from '../../../core/statistics.ts';
 import { datasetOf } from '../../../core/text/task.ts';
 import { firstResponses, mostCommon } from '../../../methods/strategies/candidates.ts';
 import { type ChosenStrategy, strategyNamed } from '../../../methods/strategies/index.ts';
-import { batchesOf } from '../../../sampling/decoder.ts';
+import { batchesOf } from '../../../sampling/answers.ts';
 import { answerReader, type BlindTask } from './blind.ts';
 import { voteCosts } from './equal-cost.ts';
 import { type Finished, inLockstep } from './lockstep.ts';

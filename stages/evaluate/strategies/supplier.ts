@@ -7,7 +7,7 @@ import type { Asked, Given, ScoreAsk, WriteAsk, Written } from '../../../core/in
 import type { ProblemSet, SettingsOf } from '../../../core/runs/plan.ts';
 import { sum } from '../../../core/statistics.ts';
 import { sha256 } from '../../../infra/files.ts';
-import { batchesOf } from '../../../sampling/decoder.ts';
+import { batchesOf } from '../../../sampling/answers.ts';
 import { type Asking, responsesShard } from '../../../sampling/frozen-model.ts';
 import { type BlindTask, blind } from './blind.ts';
 import { scoresShard } from './scores-shard.ts';

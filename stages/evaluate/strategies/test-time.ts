@@ -1,7 +1,7 @@
 /** Scores the strategies of an evaluate stage. The verifier comes in only once every choice is made. */
 
 import type { Attempt } from '../../../attempts/attempt.ts';
-import { ErrorBudget } from '../../../attempts/error-budget.ts';
+import { ErrorBudget } from '../../../attempts/grader.ts';
 import type { FrozenModel } from '../../../attempts/models.ts';
 import type { ProblemSet, SettingsOf } from '../../../core/runs/plan.ts';
 import type { Interval, StrategyScore, TestTime } from '../../../core/runs/result.ts';

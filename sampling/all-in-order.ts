@@ -1,11 +1,11 @@
-/** Work that overlaps, and ends as one. */
 import { setMaxListeners } from 'node:events';
 
 /**
- * Waits for all that `start` begins, and shows `onResult` each result in order, so that timing decides nothing. The
- * first failure aborts the rest through the signal that `start` is given, and is thrown once they have ended.
+ * Like `Promise.all` on the promises that `start` returns, with two additions. `onResult` is called in the promises'
+ * order, whichever settles first. And the first failure aborts the others, through the signal that `start` is given,
+ * and is thrown only once they have all ended.
  */
-export async function together<Result>(
+export async function allInOrder<Result>(
   outer: AbortSignal,
   start: (signal: AbortSignal) => Promise<Result>[] | Promise<Promise<Result>[]>,
   onResult?: (result: Result, index: number) => void,

@@ -1,0 +1,327 @@
+/**
+ * The first half of a step: select tasks, sample a group of rollouts for each, verify them and assign rewards. It
+ * changes neither the weights nor the methods' state, so its result can be journalled and replayed.
+ */
+import { ErrorBudget, type Grader } from '../attempts/grader.ts';
+import { stopwatch } from '../attempts/save-timer.ts';
+import type { Ask } from '../core/interfaces/endpoint.ts';
+import type { SampleRequest } from '../core/interfaces/engine.ts';
+import type { CollectContext, ControlContext, StepContext, TaskSource } from '../core/interfaces/method.ts';
+import {
+  type Assignment,
+  type Group,
+  responsePositions,
+  type Trajectory,
+  temperaturesFrom,
+} from '../core/interfaces/trajectory.ts';
+import { CUT_OFF_VERDICT } from '../core/interfaces/verifier.ts';
+import { copyOf } from '../core/json.ts';
+import { type Coordinate, Random, seedOf } from '../core/random.ts';
+import type { TrainingSettings } from '../core/runs/plan.ts';
+import type { Metrics } from '../core/runs/records.ts';
+import { mean, sum } from '../core/statistics.ts';
+import type { ChatFormat } from '../core/text/chat-format.ts';
+import type { Task } from '../core/text/task.ts';
+import { sha256 } from '../infra/files.ts';
+import { composeHooks } from '../methods/compose.ts';
+import { aheadOf, type ChosenMethod } from '../methods/registry.ts';
+import { allInOrder } from '../sampling/all-in-order.ts';
+import { batchDecoder, type Decoder, type Prompt, sampleAnswers } from '../sampling/answers.ts';
+import type { Rollout } from '../sampling/episodes/episode.ts';
+import type { EpisodeHost } from '../sampling/episodes/play.ts';
+import type { SharedDecoding } from './async/shared-decoding.ts';
+import { type Versions, versionFor } from './async/versions.ts';
+import type { LoopState } from './checkpointer.ts';
+import type { Trainer } from './loop.ts';
+import { collectedMetrics } from './metrics.ts';
+import { rateShare, tasksPerStep } from './schedule.ts';
+import type { ContextFactory, StepConfig } from './step-context.ts';
+
+/** What it takes to sample the policy and verify its answers. */
+export interface RolloutServices {
+  host: EpisodeHost;
+  grader: Grader;
+  chat(task: Task): ChatFormat;
+  /** Decodes on this worker, with the policy as it was after `version` steps. */
+  decoderAt(version: number): Promise<Decoder>;
+}
+
+interface CollectorOptions {
+  config: StepConfig;
+  methods: ChosenMethod[];
+  services: RolloutServices;
+  contextAt: ContextFactory;
+  tasks: readonly Task[];
+  environments: readonly TaskSource[];
+  judge: Ask;
+  versions: Pick<Versions, 'at'>;
+  /** Set if samplers on other workers decode for this stage. */
+  shared?: SharedDecoding;
+  /** The peak learning rate that a user's control has set for this step, if any. */
+  rateAt(step: number): number | undefined;
+  /** The time that this attempt has spent so far on committing samples and verdicts. */
+  commitSeconds(): number;
+}
+
+/** Runs the rest of a step that was started early, and gives its groups and the metrics that its hooks measured. */
+type Resume = () => Promise<{ groups: Group[]; measured: Metrics }>;
+
+/**
+ * With a lag, step t samples from the weights and the methods' state after step t - 1 - lag. If there are samplers,
+ * the next `lag` steps are then started early: each runs until it has published its batches, and waits to be resumed.
+ */
+export function createCollector(options: CollectorOptions): Trainer['collect'] {
+  const { config, methods, services, contextAt, tasks, environments, judge, versions, shared } = options;
+  const { settings, steps } = config;
+  const draw = epochOrder(config, tasks);
+  const lag = aheadOf(methods, settings)?.lag ?? 0;
+  const started = new Map<number, Resume>();
+
+  /** Decodes through the samplers, and measures the share of the step's batches that they did. */
+  function sharedDecoder(through: SharedDecoding, step: number, measured: Metrics, turn: () => Promise<void>): Decoder {
+    const version = versionFor(step, lag);
+    const bySamplers: number[] = [];
+    return batchDecoder(settings.sampleBatch, (batches, signal) =>
+      through.decode({ step, version, batches, turn, signal }).map(async (batch) => {
+        const { completions, bySampler } = await batch;
+        bySamplers.push(Number(bySampler));
+        measured.samplerShare = mean(bySamplers);
+        return completions;
+      }),
+    );
+  }
+
+  async function start(step: number, state: LoopState): Promise<Resume> {
+    const version = versionFor(step, lag);
+    const measured: Metrics = {};
+    const [paused, resumed] = [latch(), latch()];
+    const turn = (): Promise<void> => {
+      paused.open();
+      return resumed.opened;
+    };
+    const remote = shared && sharedDecoder(shared, step, measured, turn);
+    const hooks = composeHooks(settings.kind, methods, copyOf((lag > 0 ? versions.at(version) : state).methods));
+    const base = contextAt(step, measured, version);
+    let rounds = 0;
+    const context: CollectContext = {
+      ...base,
+      ...rollouts(config, services, {
+        step,
+        version,
+        coordinate: step,
+        decoder: () => remote ?? services.decoderAt(version),
+        turn,
+        onSampled: (tokens) => base.measure('sampledTokens', tokens),
+      }),
+      tasks,
+      environments,
+      judge,
+      draw,
+      round: 0,
+      select(count) {
+        const round = rounds++;
+        const random: StepContext['random'] = (...coordinates) => base.random(round, ...coordinates);
+        return hooks.selector(count, { ...context, round, random });
+      },
+    };
+    const collected = context
+      .select(tasksPerStep(settings))
+      .then(async (selected) => hooks.reward(await hooks.rollout(selected, context), context));
+    await Promise.race([paused.opened, collected]);
+    return async () => {
+      resumed.open();
+      return { groups: await collected, measured };
+    };
+  }
+
+  return async (step, state) => {
+    const [elapsed, committedBefore] = [stopwatch(), options.commitSeconds()];
+    await shared?.release(step - 1, versionFor(step, lag));
+    const last = shared ? Math.max(step, Math.min(step + lag, steps)) : step;
+    for (let next = step; next <= last; next++) if (!started.has(next)) started.set(next, await start(next, state));
+    const resume = started.get(step)!;
+    started.delete(step);
+    const { groups, measured } = await resume();
+
+    const commitSeconds = options.commitSeconds() - committedBefore;
+    if (commitSeconds > 0) measured.commitSeconds = commitSeconds;
+    const peakRate = options.rateAt(step) ?? settings.learningRate;
+    const learningRate = peakRate * state.rateScale * rateShare(settings, step, steps);
+    return { groups, learningRate, metrics: { ...collectedMetrics(groups), ...measured, collectSeconds: elapsed() } };
+  };
+}
+
+/** A promise, with the function that resolves it. */
+function latch(): { opened: Promise<void>; open(): void } {
+  let open = (): void => {};
+  const opened = new Promise<void>((resolve) => {
+    open = resolve;
+  });
+  return { opened, open };
+}
+
+/** Draws from an endless sequence of epochs, each shuffled differently. */
+function epochOrder({ stageName, seed }: StepConfig, tasks: readonly Task[]): CollectContext['draw'] {
+  let current: { epoch: number; order: Task[] } | undefined;
+  const taskAt = (position: number): Task => {
+    const epoch = Math.floor(position / tasks.length);
+    if (current?.epoch !== epoch)
+      current = { epoch, order: new Random(seed, stageName, 'epoch', epoch).shuffled(tasks) };
+    return current.order[position % tasks.length]!;
+  };
+  return (start, count) => Array.from({ length: count }, (_, i) => taskAt(start + i));
+}
+
+/** The `probe` of the control hooks at a step. Its problems and seeds are the same at every step, so scores compare. */
+export function createProbe(
+  config: StepConfig,
+  services: RolloutServices,
+  tasksOf: (split: 'train' | 'validation') => Promise<readonly Task[]>,
+  commit: () => Promise<void>,
+): (step: number) => ControlContext['probe'] {
+  const { stageName, settings, seed } = config;
+  return (step) =>
+    async ({ split, limit, samples, temperature }) => {
+      const chosen = new Random(seed, stageName, 'probe').shuffled(await tasksOf(split)).slice(0, limit);
+      const scope = { step, version: step, coordinate: 'probe', decoder: () => services.decoderAt(step) };
+      const { sampleAndVerify } = rollouts(config, services, scope);
+      const groups = await sampleAndVerify(chosen, { samples, temperature: temperature ?? settings.temperature });
+      await commit();
+      return groups;
+    };
+}
+
+interface RolloutScope {
+  step: number;
+  /** The number of steps that the sampled weights have taken. */
+  version: number;
+  /** Goes into every request's seed. */
+  coordinate: Coordinate;
+  decoder(): Decoder | Promise<Decoder>;
+  /** For a step that was started early: resolves when it is the current step, and may use the verifiers. */
+  turn?(): Promise<void>;
+  /**
+   * Called after each `sample` with the tokens of all calls so far, including those that an earlier attempt decoded.
+   */
+  onSampled?(tokens: number): void;
+}
+
+/** The functions with which a `rollout` hook samples and verifies. */
+function rollouts(
+  { stageName, settings, seed }: StepConfig,
+  { host, grader, chat }: RolloutServices,
+  { step, version, coordinate, decoder, turn, onSampled }: RolloutScope,
+): Pick<CollectContext, 'sample' | 'verify' | 'sampleAndVerify'> {
+  let calls = 0;
+  let sampledTokens = 0;
+
+  async function sample(tasks: Assignment[], options: Assignment['sampling'], verifies: boolean): Promise<Group[]> {
+    const call = calls++;
+    const prompts = tasks.map((task, i) => {
+      const withOptions = { ...task, sampling: { ...options, ...task.sampling } };
+      const request = requestOf(settings, chat(task), withOptions, seedOf(seed, stageName, coordinate, call, i));
+      return { task, chat: chat(task), request };
+    });
+    const groupSizes = prompts.map(({ request }) => request.count);
+    const { verify, countErrors } = verification(settings, grader, step, groupSizes);
+    const groups = await sampleAnswers(host, await decoder(), prompts, {
+      async finish(answers, i, signal) {
+        sampledTokens += sum(answers.map(({ tokens }) => tokens.length));
+        const group = groupOf(prompts[i]!, answers, version);
+        if (verifies) await turn?.();
+        return verifies ? verify(group, signal) : group;
+      },
+      check: verifies ? countErrors : undefined,
+    });
+    onSampled?.(sampledTokens);
+    return groups;
+  }
+
+  return {
+    sample: (tasks, options) => sample(tasks, options, false),
+    sampleAndVerify: (tasks, options) => sample(tasks, options, true),
+    async verify(groups) {
+      await turn?.();
+      const groupSizes = groups.map(({ trajectories }) => trajectories.length);
+      const { verify, countErrors } = verification(settings, grader, step, groupSizes);
+      return allInOrder(host.signal, (signal) => groups.map((group) => verify(group, signal)), countErrors);
+    },
+  };
+}
+
+/** `prefix` is the prompt's `promptLength` tokens, and then any start of the response that a method has given. */
+type Request = SampleRequest & { promptLength: number };
+
+function requestOf(settings: TrainingSettings, chat: ChatFormat, task: Assignment, seed: number): Request {
+  const { samples = settings.samples, maxTokens = settings.maxTokens, prefix = [] } = task.sampling ?? {};
+  const { temperature = settings.temperature } = task.sampling ?? {};
+  const { stopTokens } = chat;
+  const prompt = chat.promptTokens(task.prompt);
+  const isComplete = stopTokens.includes(prefix.at(-1) ?? -1);
+  const room = isComplete ? 0 : Math.min(maxTokens, settings.maxLength - prompt.length) - prefix.length;
+  return {
+    prefix: [...prompt, ...prefix],
+    promptLength: prompt.length,
+    count: samples,
+    maxTokens: room,
+    temperature: temperaturesFrom(temperature, prefix.length, room),
+    stopTokens,
+    seed,
+  };
+}
+
+function groupOf({ chat, ...prompt }: Prompt & { request: Request }, answers: Rollout[], version: number): Group {
+  const { sampling: _, notes, ...task }: Assignment = prompt.task;
+  const { prefix, promptLength, temperature, stopTokens } = prompt.request;
+  // A method gave the whole response, so nothing was sampled and the answer is not truncated.
+  const isComplete = prefix.length > promptLength && stopTokens.includes(prefix.at(-1)!);
+  const trajectoryOf = ({ tokens, logprobs, entropies, stop, episode }: Rollout): Trajectory => ({
+    tokens: [...prefix, ...tokens],
+    promptLength,
+    positions: responsePositions(prefix.length, tokens.length),
+    text: chat.responseText(task.prompt, [...prefix.slice(promptLength), ...tokens]),
+    stop: isComplete ? 'stop' : stop,
+    // A greedy token is scored at temperature 1.
+    temperature: typeof temperature === 'number' ? temperature || 1 : tokens.map((_, t) => temperature[t] || 1),
+    version,
+    columns: { sampler: logprobs, entropy: entropies },
+    ...episode,
+  });
+  return { task, notes, trajectories: answers.map(trajectoryOf) };
+}
+
+/**
+ * Groups are verified in whatever order they finish decoding. Their errors are counted afterwards, in the groups'
+ * order, so that whether the error budget is exceeded does not depend on timing.
+ */
+function verification(
+  settings: TrainingSettings,
+  grader: Grader,
+  step: number,
+  groupSizes: number[],
+): { verify(group: Group, signal: AbortSignal): Promise<Group>; countErrors(group: Group): void } {
+  const grading = 'maxErrorShare' in settings ? settings : undefined;
+  const size = { problems: groupSizes.length, answers: sum(groupSizes) };
+  const budget = new ErrorBudget(grading?.maxErrorShare ?? 1, size);
+  // A truncated answer that counts as wrong is not sent to the verifier, which may be a paid judge.
+  const isTruncated = ({ stop }: Trajectory): boolean => stop === 'length' && grading?.cutOff === 'wrong';
+  const graded = ({ trajectories }: Group): Trajectory[] =>
+    trajectories.filter((trajectory) => !isTruncated(trajectory));
+  return {
+    async verify(group, signal) {
+      const cases = graded(group).map(({ text }) => ({ task: group.task, response: text }));
+      const { source, id, prompt, answer } = group.task;
+      const key = `${step} ${sha256(JSON.stringify([source, id, prompt, answer, cases.map(({ response }) => response)]))}`;
+      const verdicts = await grader.verdicts(key, settings.data, cases, budget.unlimited(), signal);
+      const withVerdict = (trajectory: Trajectory): Trajectory => ({
+        ...trajectory,
+        verdict: isTruncated(trajectory) ? CUT_OFF_VERDICT : verdicts.shift()!,
+      });
+      return { ...group, trajectories: group.trajectories.map(withVerdict) };
+    },
+    countErrors(group) {
+      for (const { text, verdict } of graded(group))
+        budget.spend(settings.data, { task: group.task, response: text }, verdict!);
+    },
+  };
+}

@@ -1,3 +1,4 @@
+/** Builds the hooks that the training loop calls, by wrapping the base hooks in a stage's methods, like middleware. */
 import type { HookName, Hooks } from '../core/interfaces/method.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
 import { groupAdvantages } from './advantages/grpo.ts';
@@ -11,7 +12,7 @@ import { fromTraces } from './rollouts/traces.ts';
 /** Each method's state, by its name. */
 export type MethodStates = Record<string, unknown>;
 
-const shared = {
+const sharedHooks = {
   traces: async (tasks) => tasks,
   start: async () => ({}),
   selector: nextInEpoch,
@@ -25,16 +26,19 @@ const shared = {
 } satisfies Partial<Hooks>;
 
 /** What a stage does with no method: supervised fine-tuning, or GRPO. */
-const bases: Record<TrainingSettings['kind'], Hooks> = {
-  distill: { ...shared, rollout: fromTraces, advantage: async (groups) => groups, loss: crossEntropy },
-  rl: { ...shared, rollout: sampleAndVerify, advantage: groupAdvantages, loss: ppoClip },
+const baseHooks: Record<TrainingSettings['kind'], Hooks> = {
+  distill: { ...sharedHooks, rollout: fromTraces, advantage: async (groups) => groups, loss: crossEntropy },
+  rl: { ...sharedHooks, rollout: sampleAndVerify, advantage: groupAdvantages, loss: ppoClip },
 };
 
-// The hooks differ only in types that this file passes along unread.
+// Composing only passes inputs and contexts along, so it can ignore each hook's types.
 type AnyHook = (input: unknown, context: object) => unknown;
 type AnyWrapper = (input: unknown, context: object, next: (input: unknown) => unknown) => unknown;
 
-/** The first method is outermost, unless another surrounds the hook. One that replaces it takes the base's place. */
+/**
+ * Methods wrap each hook in recipe order, the first outermost. There are two exceptions: a method that lists the hook
+ * in `surrounds` goes outside the others, and one that lists it in `replaces` goes innermost.
+ */
 export function composeHooks(
   kind: TrainingSettings['kind'],
   chosen: readonly ChosenMethod[],
@@ -49,9 +53,9 @@ export function composeHooks(
       .reduceRight((inner: AnyHook, { method, options }) => {
         const wrapper = method.hooks[name] as AnyWrapper | undefined;
         if (!wrapper) return inner;
-        const own = { options, state: states[method.name] };
-        return (input, context) => wrapper(input, { ...context, ...own }, (passed) => inner(passed, context));
-      }, bases[kind][name] as AnyHook);
+        const methodContext = { options, state: states[method.name] };
+        return (input, context) => wrapper(input, { ...context, ...methodContext }, (passed) => inner(passed, context));
+      }, baseHooks[kind][name] as AnyHook);
   };
-  return Object.fromEntries(Object.keys(bases[kind]).map((name) => [name, compose(name as HookName)])) as Hooks;
+  return Object.fromEntries(Object.keys(baseHooks[kind]).map((name) => [name, compose(name as HookName)])) as Hooks;
 }

@@ -71,7 +71,7 @@ import { grpoVerif, rise } from './verification/rise.ts';
 import { rlV } from './verification/rl-v.ts';
 import { trainAndJump } from './weights/train-and-jump.ts';
 
-/** Our training methods, under the headings of docs/methods.md. */
+/** The built-in training methods, under the headings of docs/methods.md. Add a new method here. */
 export const library: Record<string, Method[]> = {
   Presets: [dapo],
   Selection: [rlve, promptReplay, hardFocus, bbg, lowLikelihood, masteryReview, posNegPairing, viCurl],

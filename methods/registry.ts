@@ -1,3 +1,4 @@
+/** Turns the names in a recipe's `methods` list into methods: expands presets, parses options and rejects conflicts. */
 import { z } from 'zod';
 import { InputError } from '../core/errors.ts';
 import type { HookName, Method } from '../core/interfaces/method.ts';
@@ -7,19 +8,22 @@ import type { TrainingSettings } from '../core/runs/plan.ts';
 import { suggestion } from '../core/text/suggestion.ts';
 import { library } from './library.ts';
 
-const ours = Object.values(library).flat();
+const builtIn = Object.values(library).flat();
 
 export interface ChosenMethod {
   method: Method;
   options: unknown;
-  /** The preset that brought it. */
+  /** The preset that added it, if the recipe did not list it directly. */
   from?: string;
 }
 
 const nameOf = (use: MethodUse): string => (typeof use === 'string' ? use : use.name);
 const labelOf = ({ method, from }: ChosenMethod): string => method.name + (from ? ` (part of ${from})` : '');
 
-/** Ours, then the plug-ins'. A plug-in's takes the place of ours, so that a method we add later breaks nobody. */
+/**
+ * The built-in methods, then those of plug-ins. A plug-in's method overrides a built-in one of the same name, so that
+ * adding a built-in method never breaks a plug-in.
+ */
 export function allMethods(added: readonly Method[]): Method[] {
   for (const [index, method] of added.entries()) {
     if (typeof method?.name !== 'string' || typeof method.hooks !== 'object') {
@@ -29,7 +33,7 @@ export function allMethods(added: readonly Method[]): Method[] {
       throw new InputError(`The method "${method.name}" is defined twice. Rename one.`);
     }
   }
-  return [...ours.filter((method) => !added.some(({ name }) => name === method.name)), ...added];
+  return [...builtIn.filter((method) => !added.some(({ name }) => name === method.name)), ...added];
 }
 
 function choose(use: MethodUse, all: readonly Method[], isStored: boolean, from?: string): ChosenMethod {
@@ -41,7 +45,7 @@ function choose(use: MethodUse, all: readonly Method[], isStored: boolean, from?
       `There is no method "${name}". ${suggestion(name, names)} One of your own needs --plugin FILE.`,
     );
   }
-  const schema = method.options ?? (ours.includes(method) ? z.strictObject({}) : undefined);
+  const schema = method.options ?? (builtIn.includes(method) ? z.strictObject({}) : undefined);
   return { method, options: parseOptions(schema, given, `the method ${name}`, { isStored }), from };
 }
 
@@ -62,7 +66,7 @@ export function expandMethods(uses: readonly MethodUse[], added: readonly Method
   return uses.flatMap((use) => withParts(choose(use, all, isStored)));
 }
 
-function refuseClashes(chosen: ChosenMethod[]): void {
+function checkConflicts(chosen: ChosenMethod[]): void {
   for (const one of chosen) {
     for (const other of chosen) {
       const reason = one.method.conflicts?.[other.method.name];
@@ -91,15 +95,15 @@ export function chooseMethods(
     if (!method.stages || method.stages.includes(kind)) continue;
     throw new InputError(`The method ${method.name} is for ${method.stages.join(' and ')} stages, not for ${kind}.`);
   }
-  refuseClashes(chosen);
+  checkConflicts(chosen);
   return chosen;
 }
 
-/** The methods of a stored plan, whose options stand even past a limit that came later. */
+/** The methods of a stored plan. Its options are accepted even if they exceed a limit added in a later version. */
 export const plannedMethods = ({ methods }: TrainingSettings, added: readonly Method[]): ChosenMethod[] =>
   expandMethods(methods, added, true);
 
-/** How far a stage's sampling runs ahead, if one of its methods lets it. */
+/** How many steps sampling runs ahead of training, and on which workers. Undefined for a synchronous stage. */
 export function aheadOf(
   chosen: readonly ChosenMethod[],
   settings: TrainingSettings,

@@ -1,4 +1,9 @@
-/** What most methods do to groups and their trajectories. Nothing here changes its argument. */
+/**
+ * Helpers that read and transform groups and trajectories. None of them changes its argument.
+ *
+ * A trajectory's `positions` are the indices of its trained tokens (the loss mask). A column, such as `advantage`, has
+ * one number for each position.
+ */
 import type { ModelRole, StepContext, Term, Update } from '../core/interfaces/method.ts';
 import type { Assignment, Group, Trajectory } from '../core/interfaces/trajectory.ts';
 import { CUT_OFF_VERDICT } from '../core/interfaces/verifier.ts';
@@ -7,17 +12,17 @@ import { mean, sum } from '../core/statistics.ts';
 export const trajectoriesOf = (holders: readonly (Group | Term)[]): Trajectory[] =>
   holders.flatMap((holder) => holder.trajectories);
 
-/** A failed check is neither right nor wrong, and is never trained on. */
+/** False if the verifier failed on it. Such an answer is neither right nor wrong, and is never trained on. */
 export const isGraded = ({ verdict }: Trajectory): boolean => verdict?.verdict !== 'error';
 export const isCorrect = ({ verdict }: Trajectory): boolean => verdict?.verdict === 'correct';
-/** Truncated, in a stage that does not grade such answers. It must earn no reward. */
+/** True for a truncated answer in a stage that does not grade truncated answers. It must earn no reward. */
 export const isForfeit = ({ verdict }: Trajectory): boolean => verdict?.reason === CUT_OFF_VERDICT.reason;
 
-/** A given prefix counts. */
+/** All tokens after the prompt, including any prefix that a method supplied. */
 export const responseOf = ({ tokens, promptLength }: Trajectory): number[] => tokens.slice(promptLength);
-/** How many more tokens the answer had room for. A group's `extraRoom` comes on top of `maxTokens`. */
-export const roomLeft = (own: Trajectory, { notes }: Group, maxTokens: number): number =>
-  Math.max(0, maxTokens + (notes?.extraRoom ?? 0) - responseOf(own).length);
+/** How many more tokens the answer could have had. The group's `extraRoom` note, if any, adds to `maxTokens`. */
+export const roomLeft = (trajectory: Trajectory, { notes }: Group, maxTokens: number): number =>
+  Math.max(0, maxTokens + (notes?.extraRoom ?? 0) - responseOf(trajectory).length);
 export const tokenCount = (trajectories: readonly Trajectory[]): number =>
   sum(trajectories.map(({ positions }) => positions.length));
 
@@ -33,24 +38,34 @@ export function mapTrajectories<Holder extends Group | Term>(
   holders: readonly Holder[],
   change: (trajectory: Trajectory, holder: Holder) => Trajectory,
 ): Holder[] {
-  return holders.map((holder) => ({ ...holder, trajectories: holder.trajectories.map((own) => change(own, holder)) }));
+  return holders.map((holder) => ({
+    ...holder,
+    trajectories: holder.trajectories.map((trajectory) => change(trajectory, holder)),
+  }));
 }
 
-/** One number stands for every position. */
+/** Sets a column. A single number is repeated for every position. */
 export function withColumn(trajectory: Trajectory, name: string, values: number | number[]): Trajectory {
   const column = typeof values === 'number' ? trajectory.positions.map(() => values) : values;
   return { ...trajectory, columns: { ...trajectory.columns, [name]: column } };
 }
 
-/** `rule` sees a group, and returns what gives each answer its advantage. An answer with no reward gets zero. */
+/**
+ * Sets the `advantage` column. `rule` is called once per group, and returns a function from an answer's reward to its
+ * advantage (one number, or one per position). An answer with no reward gets zero.
+ */
 export function withAdvantages(
   groups: readonly Group[],
   rule: (group: Group) => (reward: number, trajectory: Trajectory) => number | number[],
 ): Group[] {
   return groups.flatMap((group) => {
     const advantageOf = rule(group);
-    return mapTrajectories([group], (own) =>
-      withColumn(own, 'advantage', own.reward === undefined ? 0 : advantageOf(own.reward, own)),
+    return mapTrajectories([group], (trajectory) =>
+      withColumn(
+        trajectory,
+        'advantage',
+        trajectory.reward === undefined ? 0 : advantageOf(trajectory.reward, trajectory),
+      ),
     );
   });
 }
@@ -58,10 +73,12 @@ export function withAdvantages(
 /** Changes the reward of each answer that has one. */
 export function withRewards(
   groups: readonly Group[],
-  change: (reward: number, own: Trajectory, group: Group) => number,
+  change: (reward: number, trajectory: Trajectory, group: Group) => number,
 ): Group[] {
-  return mapTrajectories(groups, (own, group) =>
-    own.reward === undefined ? own : { ...own, reward: change(own.reward, own, group) },
+  return mapTrajectories(groups, (trajectory, group) =>
+    trajectory.reward === undefined
+      ? trajectory
+      : { ...trajectory, reward: change(trajectory.reward, trajectory, group) },
   );
 }
 
@@ -73,8 +90,10 @@ export async function withLogprobs<Holder extends Group | Term>(
 ): Promise<Holder[]> {
   const lacking = trajectoriesOf(holders).filter(({ columns }) => !columns[model]);
   const scores = await score(lacking, { model });
-  const found = new Map(lacking.map((own, i) => [own, scores[i]!.logprobs]));
-  return mapTrajectories(holders, (own) => (found.has(own) ? withColumn(own, model, found.get(own)!) : own));
+  const found = new Map(lacking.map((trajectory, i) => [trajectory, scores[i]!.logprobs]));
+  return mapTrajectories(holders, (trajectory) =>
+    found.has(trajectory) ? withColumn(trajectory, model, found.get(trajectory)!) : trajectory,
+  );
 }
 
 export const withSampling = (task: Assignment, sampling: Assignment['sampling']): Assignment => ({
@@ -82,21 +101,25 @@ export const withSampling = (task: Assignment, sampling: Assignment['sampling'])
   sampling: { ...task.sampling, ...sampling },
 });
 
-/** An update of one term, under the stage's loss and aggregation. */
+/** An update with a single loss term, which uses the stage's loss and aggregation. */
 export const updateOf = (trajectories: Trajectory[]): Update => [{ trajectories, coefficient: 1 }];
 
-export const keeping = (groups: readonly Group[], isKept: (own: Trajectory) => boolean): Group[] =>
+export const filterTrajectories = (groups: readonly Group[], isKept: (trajectory: Trajectory) => boolean): Group[] =>
   groups.map((group) => ({ ...group, trajectories: group.trajectories.filter(isKept) }));
 
+/** The mean absolute advantage of a trajectory's tokens. */
 export const advantageSize = ({ columns }: Trajectory): number => mean((columns.advantage ?? []).map(Math.abs));
-export const hasAdvantage = (own: Trajectory): boolean => advantageSize(own) > 0;
+export const hasAdvantage = (trajectory: Trajectory): boolean => advantageSize(trajectory) > 0;
 
-/** Only an answer that the model sampled has the logprobs to take a later ratio against. */
+/** Replay needs the sampler's logprobs for its importance ratios, and only a sampled answer has them. */
 export const isReplayable = ({ columns }: Trajectory): boolean => columns.sampler !== undefined;
 
-/** Without its text, as a state is copied at every step. */
-export const forReplay = (own: Trajectory): Trajectory => ({
-  ...own,
+/**
+ * A copy to store for a later update. Its ratios will be taken against the sampler's logprobs, unless it already has an
+ * `old` column. The text is dropped, because method state is copied at every step.
+ */
+export const forReplay = (trajectory: Trajectory): Trajectory => ({
+  ...trajectory,
   text: '',
-  columns: { old: own.columns.sampler!, ...own.columns },
+  columns: { old: trajectory.columns.sampler!, ...trajectory.columns },
 });

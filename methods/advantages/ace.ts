@@ -6,11 +6,12 @@ import { mean, softplus } from '../../core/statistics.ts';
 import { IGNORES_ADVANTAGE } from '../losses/ppo-clip.ts';
 import { isCorrect, mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
 
-const isPenalised = (own: Trajectory): boolean => !isCorrect(own) && mean(own.columns.advantage!) < 0;
+const isPenalised = (trajectory: Trajectory): boolean =>
+  !isCorrect(trajectory) && mean(trajectory.columns.advantage!) < 0;
 
 export const ace = defineMethod({
   name: 'ace',
-  summary: 'Penalise a wrong answer more, the likelier training has made it than it was when the stage began',
+  summary: 'Penalise a wrong answer more if training has made it likelier than it was at the start of the stage',
   source: {
     paper: 'ACE, arXiv 2602.21420',
     basis: 'abstract',
@@ -26,13 +27,15 @@ export const ace = defineMethod({
     async advantage(groups, { options: { strength }, score }, next) {
       const credited = await next(groups);
       const wrong = trajectoriesOf(credited).filter(isPenalised);
-      const [now, then] = [await score(wrong), await score(wrong, { model: 'reference' })];
-      const shifts = new Map(wrong.map((own, i) => [own, mean(now[i]!.logprobs) - mean(then[i]!.logprobs)]));
-      return mapTrajectories(credited, (own) => {
-        if (!shifts.has(own)) return own;
-        const factor = 1 + strength * softplus(shifts.get(own)!);
-        const scaled = own.columns.advantage!.map((advantage) => advantage * factor);
-        return withColumn(own, 'advantage', scaled);
+      const [policy, reference] = [await score(wrong), await score(wrong, { model: 'reference' })];
+      const logRatios = new Map(
+        wrong.map((trajectory, i) => [trajectory, mean(policy[i]!.logprobs) - mean(reference[i]!.logprobs)]),
+      );
+      return mapTrajectories(credited, (trajectory) => {
+        if (!logRatios.has(trajectory)) return trajectory;
+        const factor = 1 + strength * softplus(logRatios.get(trajectory)!);
+        const scaled = trajectory.columns.advantage!.map((advantage) => advantage * factor);
+        return withColumn(trajectory, 'advantage', scaled);
       });
     },
   },

@@ -5,7 +5,7 @@ import { rewardsOf, withAdvantages } from '../trajectories.ts';
 
 const EPSILON = 1e-6;
 
-/** Tested outright: dividing by epsilon would magnify the rounding error of the mean. */
+/** Equal rewards are detected exactly: dividing by epsilon would magnify the rounding error of the mean. */
 export const areTied = (values: readonly number[]): boolean => values.every((value) => value === values[0]);
 
 export function standardised(group: Group): (reward: number) => number {

@@ -3,7 +3,7 @@ import { defineMethod } from '../../core/interfaces/method.ts';
 import { withAdvantages } from '../trajectories.ts';
 
 const STANDARDISES = 'the correction shifts and scales the rewards, and standardising them cancels it exactly';
-const CENTRES = 'centring the rewards leaves nothing of the correction but a constant factor';
+const CENTRES = 'centring the rewards reduces the correction to a constant factor';
 const rate = z.number().min(0).lt(1);
 
 export const noiseCorrection = defineMethod({

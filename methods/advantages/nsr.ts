@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
-import { hasAdvantage, keeping, trajectoriesOf, withAdvantages } from '../trajectories.ts';
+import { filterTrajectories, hasAdvantage, trajectoriesOf, withAdvantages } from '../trajectories.ts';
 
 export const nsr = defineMethod({
   name: 'nsr',
@@ -10,7 +10,9 @@ export const nsr = defineMethod({
   source: {
     paper: 'Negative Sample Reinforcement',
     basis: "authors' code",
-    notes: "The defaults are the paper's W-REINFORCE. Rewards other than 0 and 1 lie on the line through those two.",
+    notes:
+      "The defaults are the paper's W-REINFORCE. For rewards other than 0 and 1, the advantage is linear in the " +
+      'reward.',
   },
   stages: ['rl'],
   options: z
@@ -34,8 +36,9 @@ export const nsr = defineMethod({
   hooks: {
     advantage: async (groups, { options: { positive, negative } }) =>
       withAdvantages(groups, () => (reward) => positive * reward - negative * (1 - reward)),
-    // An answer with no advantage leaves the denominator too, and an update with no answer is skipped.
+    // Answers with zero advantage are removed, so that they do not count in the loss's denominator. An update that is
+    // left empty is skipped.
     batcher: async (groups, _, next) =>
-      (await next(keeping(groups, hasAdvantage))).filter((update) => trajectoriesOf(update).length > 0),
+      (await next(filterTrajectories(groups, hasAdvantage))).filter((update) => trajectoriesOf(update).length > 0),
   },
 });

@@ -6,13 +6,17 @@ import { rewardsOf, withAdvantages } from '../trajectories.ts';
 
 const EPSILON = 1e-6;
 
-/** The mean of `value(best)` over every choice of k of the ascending rewards. */
+/**
+ * The mean of `value(best)` over all subsets of k rewards, where `best` is a subset's highest reward. The difference of
+ * the two pass@k values is the chance that the reward at `rank` is that highest one.
+ */
 function overSubsets(ascending: number[], k: number, value: (best: number) => number): number {
   if (k === 0) return value(-Infinity);
   const n = ascending.length;
   return sum(ascending.map((best, rank) => value(best) * (passAtK(n, n - rank, k) - passAtK(n, n - rank - 1, k))));
 }
 
+/** An answer's advantage is the mean best-of-k reward of the subsets that contain it, standardised over all subsets. */
 function subsetAdvantage(rewards: number[], k: number): (reward: number) => number {
   const ascending = rewards.toSorted((a, b) => a - b);
   const everySubsetTies = k >= ascending.length || ascending[k - 1] === ascending.at(-1);
@@ -31,7 +35,9 @@ export const passK = defineMethod({
   source: {
     paper: 'Pass@k Training',
     basis: "authors' code",
-    notes: 'The paper has rewards of 0 and 1. With other rewards, a set of k answers scores its highest.',
+    notes:
+      'The paper has only rewards of 0 and 1. With other rewards, a set of k answers is scored by its highest ' +
+      'reward.',
   },
   stages: ['rl'],
   options: z.strictObject({

@@ -14,26 +14,31 @@ export const reinforcePlusPlus = defineMethod({
   stages: ['rl'],
   options: z.strictObject({
     baseline: z.boolean().default(false).describe("First subtract each group's mean reward"),
-    discount: z.number().positive().max(1).default(1).describe('Shrinks the return per token before the last'),
+    discount: z
+      .number()
+      .positive()
+      .max(1)
+      .default(1)
+      .describe("Discount per token, counted back from the answer's last token"),
   }),
   replaces: ['advantage'],
   refuses: ({ baseline }, { samples }) =>
     baseline && samples < 2 ? 'a baseline compares the answers to one prompt. Raise samples to at least 2.' : undefined,
   hooks: {
     async advantage(groups, { options: { baseline, discount } }) {
-      const returned = withAdvantages(groups, (group) => {
+      const withReturns = withAdvantages(groups, (group) => {
         const outcomeOf = baseline ? centred(group) : (reward: number) => reward;
         return (reward, { positions }) =>
           positions.map((_, t) => outcomeOf(reward) * discount ** (positions.length - 1 - t));
       });
-      const returns = trajectoriesOf(returned).flatMap((own) =>
-        own.reward === undefined ? [] : own.columns.advantage!,
+      const returns = trajectoriesOf(withReturns).flatMap((trajectory) =>
+        trajectory.reward === undefined ? [] : trajectory.columns.advantage!,
       );
       const [centre, spread] = [mean(returns), Math.sqrt(standardDeviation(returns) ** 2 + EPSILON)];
       const tied = areTied(returns);
       return withAdvantages(
-        returned,
-        () => (_, own) => (tied ? 0 : own.columns.advantage!.map((value) => (value - centre) / spread)),
+        withReturns,
+        () => (_, trajectory) => (tied ? 0 : trajectory.columns.advantage!.map((value) => (value - centre) / spread)),
       );
     },
   },

@@ -10,9 +10,9 @@ export const sequenceMean = defineMethod({
     aggregate: async (term) => ({
       ...term,
       denominator: answerCount(term),
-      trajectories: term.trajectories.map((own) => ({
-        ...own,
-        weight: (own.weight ?? 1) / Math.max(1, own.positions.length),
+      trajectories: term.trajectories.map((trajectory) => ({
+        ...trajectory,
+        weight: (trajectory.weight ?? 1) / Math.max(1, trajectory.positions.length),
       })),
     }),
   },

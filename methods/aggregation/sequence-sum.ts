@@ -1,6 +1,6 @@
 import { defineMethod, type Term } from '../../core/interfaces/method.ts';
 
-/** An answer with no trained token does not count. */
+/** How many answers have a trained token. At least 1, since it is used as a denominator. */
 export const answerCount = ({ trajectories }: Term): number =>
   Math.max(1, trajectories.filter(({ positions }) => positions.length > 0).length);
 

@@ -2,31 +2,37 @@ import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import type { Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
-import { isGraded, keeping, mapTrajectories, tokenCount, trajectoriesOf } from '../trajectories.ts';
+import { filterTrajectories, isGraded, mapTrajectories, tokenCount, trajectoriesOf } from '../trajectories.ts';
 
+/** The default budget, as a share of the first step's tokens. */
 const DEFAULT_SHARE = 0.75;
 
 /** Only the first `length` of its positions are trained. */
-function truncated(own: Trajectory, length: number): Trajectory {
+function truncated(trajectory: Trajectory, length: number): Trajectory {
   const cut = <T>(columns: Record<string, T[]>): Record<string, T[]> =>
     Object.fromEntries(Object.entries(columns).map(([name, values]) => [name, values.slice(0, length)]));
   return {
-    ...own,
-    positions: own.positions.slice(0, length),
-    temperature: typeof own.temperature === 'number' ? own.temperature : own.temperature.slice(0, length),
-    columns: cut(own.columns),
-    alternatives: own.alternatives?.slice(0, length),
-    alternativeColumns: own.alternativeColumns && cut(own.alternativeColumns),
+    ...trajectory,
+    positions: trajectory.positions.slice(0, length),
+    temperature:
+      typeof trajectory.temperature === 'number' ? trajectory.temperature : trajectory.temperature.slice(0, length),
+    columns: cut(trajectory.columns),
+    alternatives: trajectory.alternatives?.slice(0, length),
+    alternativeColumns: trajectory.alternativeColumns && cut(trajectory.alternativeColumns),
   };
 }
 
 export const c3po = defineMethod({
   name: 'c3po',
-  summary: 'Train on a fixed number of tokens per step, so that swings in answer length do not shake the gradient',
+  summary:
+    "Train on a fixed number of tokens per step, so that changes in answer length do not change the gradient's " +
+    'scale',
   source: {
     paper: 'Ring-lite',
     basis: 'third party',
-    notes: 'Groups are shuffled and cut at the budget, which is also the denominator. There is no entropy term.',
+    notes:
+      'Groups are shuffled, and tokens beyond the budget are dropped. The loss is divided by the budget. There is ' +
+      'no entropy term.',
   },
   stages: ['rl'],
   options: z.strictObject({
@@ -41,17 +47,17 @@ export const c3po = defineMethod({
   state: ({ tokens }) => ({ budget: tokens ?? 0 }),
   hooks: {
     async batcher(groups, { state, random, measure }, next) {
-      const graded = keeping(random('c3po').shuffled(groups), isGraded);
-      const offered = tokenCount(trajectoriesOf(graded));
-      state.budget ||= Math.ceil(DEFAULT_SHARE * offered);
+      const graded = filterTrajectories(random('c3po').shuffled(groups), isGraded);
+      const available = tokenCount(trajectoriesOf(graded));
+      state.budget ||= Math.ceil(DEFAULT_SHARE * available);
       let left = state.budget;
-      const fitted = mapTrajectories(graded, (own) => {
-        const length = Math.min(left, own.positions.length);
+      const fitted = mapTrajectories(graded, (trajectory) => {
+        const length = Math.min(left, trajectory.positions.length);
         left -= length;
-        return truncated(own, length);
+        return truncated(trajectory, length);
       });
-      measure('budgetFilled', offered / state.budget);
-      return next(keeping(fitted, ({ positions }) => positions.length > 0));
+      measure('budgetFilled', available / state.budget);
+      return next(filterTrajectories(fitted, ({ positions }) => positions.length > 0));
     },
     aggregate: async (term, { state }) => ({ ...term, denominator: Math.max(1, state.budget) }),
   },

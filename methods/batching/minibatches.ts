@@ -3,6 +3,7 @@ import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import { isGraded, trajectoriesOf, updateOf } from '../trajectories.ts';
 
+/** Splits the items into at most `most` consecutive slices of nearly equal size. */
 function slices<T>(items: T[], most: number): T[][] {
   const count = Math.min(most, items.length);
   const edge = (index: number): number => Math.floor((index * items.length) / count);
@@ -15,7 +16,9 @@ export const minibatches = defineMethod({
   source: {
     paper: 'PPO',
     basis: 'ours',
-    notes: 'Each epoch shuffles the groups and cuts their answers into equal runs, so that groups mostly stay whole.',
+    notes:
+      'Each epoch shuffles the groups and splits their answers into equal consecutive slices, so that most groups ' +
+      'stay in one update.',
   },
   options: z.strictObject({
     updates: z

@@ -6,11 +6,11 @@ import { mean, sum } from '../../core/statistics.ts';
 import { CLIP, ratiosOf } from '../losses/ppo-clip.ts';
 import {
   advantageSize,
+  filterTrajectories,
   forReplay,
   hasAdvantage,
   isGraded,
   isReplayable,
-  keeping,
   rewardsOf,
   tokenCount,
   trajectoriesOf,
@@ -21,12 +21,16 @@ const LARGEST_CREDIT = 10;
 const EPSILON = 1e-6;
 
 interface State {
-  /** The latest steps' mean rewards. */
+  /** The mean reward of each of the last `window` steps. */
   history: number[];
-  /** How far this step's is above them, in standard deviations. Zero until the window is full. */
+  /** How far this step's mean reward is above `history`, in standard deviations. Zero until the window is full. */
   gain: number;
+  /** The previous step's answers with a non-zero advantage, normalised within their groups. */
   previous: Trajectory[];
-  /** The share of the previous step's tokens that are in `previous`. Ties are left out, but still dilute the loss. */
+  /**
+   * The share of the previous step's tokens that are in `previous`. It scales the loss as if the answers with zero
+   * advantage, which are not stored, were still in the denominator.
+   */
   share: number;
 }
 
@@ -37,17 +41,17 @@ function gainOver(history: number[], reward: number): number {
   return Math.abs(gain) > EPSILON ? gain : 0;
 }
 
-function rescaled(own: Trajectory, change: (advantage: number) => number): Trajectory {
-  return withColumn(own, 'advantage', own.columns.advantage!.map(change));
+function rescaled(trajectory: Trajectory, change: (advantage: number) => number): Trajectory {
+  return withColumn(trajectory, 'advantage', trajectory.columns.advantage!.map(change));
 }
 
-/** Scales a group's advantages to a mean size of 1. */
+/** Scales a group's advantages so that their mean absolute value is 1. */
 function normalised({ trajectories }: Group): Trajectory[] {
   const factor = trajectories.length / (sum(trajectories.map(advantageSize)) + EPSILON);
-  return trajectories.map((own) => rescaled(own, (advantage) => advantage * factor));
+  return trajectories.map((trajectory) => rescaled(trajectory, (advantage) => advantage * factor));
 }
 
-/** Unlike PPO's, it is capped from above whatever the credit's sign. */
+/** The loss of the extra update. Unlike PPO's clip, it caps the ratio from above for either sign of the advantage. */
 function retrospectiveLoss(input: LossInput): LossValue {
   const [credits, ratios] = [input.trajectory.columns.advantage!, ratiosOf(input)];
   return {
@@ -71,7 +75,7 @@ export const pipo = defineMethod({
       .positive()
       .max(LIMITS.steps)
       .default(8)
-      .describe('The steps that a reward is compared with. Until then it is idle'),
+      .describe('How many past steps the reward is compared with. The method does nothing until that many have run'),
     undo: z
       .number()
       .min(0)
@@ -91,7 +95,7 @@ export const pipo = defineMethod({
     },
     async batcher(groups, { options: { undo }, state }, next) {
       const { gain, previous, share } = state;
-      const graded = keeping(groups, isGraded);
+      const graded = filterTrajectories(groups, isGraded);
       state.previous = graded.flatMap(normalised).filter(hasAdvantage).filter(isReplayable).map(forReplay);
       state.share = tokenCount(state.previous) / Math.max(1, tokenCount(trajectoriesOf(graded)));
 
@@ -99,7 +103,7 @@ export const pipo = defineMethod({
       const coefficient = share * (gain < 0 ? undo : 1);
       if (gain === 0 || coefficient === 0) return updates;
       const credit = (advantage: number) => Math.max(-LARGEST_CREDIT, Math.min(LARGEST_CREDIT, gain * advantage));
-      const trajectories = previous.map((own) => rescaled(own, credit));
+      const trajectories = previous.map((trajectory) => rescaled(trajectory, credit));
       return [[{ trajectories, coefficient, loss: retrospectiveLoss }], ...updates];
     },
   },

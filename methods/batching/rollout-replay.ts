@@ -5,22 +5,33 @@ import type { Random } from '../../core/random.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import { advantageSize, forReplay, hasAdvantage, isGraded, isReplayable, trajectoriesOf } from '../trajectories.ts';
 
-/** Without replacement, in proportion to the advantage's size: the first to arrive in a race of exponential times. */
-function drawn(pool: Trajectory[], count: number, random: Random): Trajectory[] {
-  const raced = pool.map((own) => ({ own, time: -Math.log(random.uniform()) / advantageSize(own) }));
-  return raced
+/**
+ * Weighted sampling without replacement, by absolute advantage. Each answer draws an exponential time with its weight
+ * as the rate, and the smallest times win.
+ */
+function sampleByAdvantage(pool: Trajectory[], count: number, random: Random): Trajectory[] {
+  const timed = pool.map((trajectory) => ({
+    trajectory,
+    time: -Math.log(random.uniform()) / advantageSize(trajectory),
+  }));
+  return timed
     .sort((a, b) => a.time - b.time)
     .slice(0, count)
-    .map(({ own }) => own);
+    .map(({ trajectory }) => trajectory);
 }
 
-/** Deals the answers out among the terms that are under the stage's own loss. */
-function joined(updates: Update[], replayed: Trajectory[]): Update[] {
-  const hosts = updates.flat().filter((term) => !term.loss);
+/**
+ * Adds the replayed answers, round-robin, to the terms that use the stage's loss. Terms with a custom loss get none.
+ */
+function withReplayed(updates: Update[], replayed: Trajectory[]): Update[] {
+  const policyTerms = updates.flat().filter((term) => !term.loss);
   return updates.map((update) =>
     update.map((term) => {
-      const seat = hosts.indexOf(term);
-      return { ...term, trajectories: [...term.trajectories, ...replayed.filter((_, i) => i % hosts.length === seat)] };
+      const index = policyTerms.indexOf(term);
+      return {
+        ...term,
+        trajectories: [...term.trajectories, ...replayed.filter((_, i) => i % policyTerms.length === index)],
+      };
     }),
   );
 }
@@ -31,7 +42,9 @@ export const rolloutReplay = defineMethod({
   source: {
     paper: 'Rollout-level replay, arXiv 2606.04560',
     basis: 'abstract',
-    notes: "Answers are drawn in proportion to their advantage's size, keep it, and are clipped against their sampler.",
+    notes:
+      'Answers are drawn in proportion to their absolute advantage, which is not recomputed. Their ratios are ' +
+      'taken against the logprobs at sampling time.',
   },
   stages: ['rl'],
   options: z.strictObject({
@@ -42,11 +55,15 @@ export const rolloutReplay = defineMethod({
   hooks: {
     async batcher(groups, { options: { ratio, maxAge }, state, random, measure }, next) {
       const fresh = trajectoriesOf(groups).filter(isGraded);
-      const replayed = drawn(state.recentSteps.flat(), Math.round(ratio * fresh.length), random('rollout-replay'));
+      const replayed = sampleByAdvantage(
+        state.recentSteps.flat(),
+        Math.round(ratio * fresh.length),
+        random('rollout-replay'),
+      );
       const stored = fresh.filter(hasAdvantage).filter(isReplayable).map(forReplay);
       state.recentSteps = [...state.recentSteps, stored].slice(-maxAge);
       measure('replayedAnswers', replayed.length);
-      return joined(await next(groups), replayed);
+      return withReplayed(await next(groups), replayed);
     },
   },
 });

@@ -3,11 +3,11 @@ import { defineMethod } from '../../core/interfaces/method.ts';
 import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import {
+  filterTrajectories,
   forReplay,
   isCorrect,
   isGraded,
   isReplayable,
-  keeping,
   responseOf,
   trajectoriesOf,
   updateOf,
@@ -19,7 +19,7 @@ function priorityOf({ trajectories }: Group, share: number): Trajectory[] {
   const first = (answers: Trajectory[]) => answers.slice(0, Math.max(1, Math.round(share * answers.length)));
   return [
     ...first(shortestFirst.filter(isCorrect)),
-    ...first(shortestFirst.filter((own) => !isCorrect(own)).reverse()),
+    ...first(shortestFirst.filter((trajectory) => !isCorrect(trajectory)).reverse()),
   ];
 }
 
@@ -29,7 +29,9 @@ export const rorecomp = defineMethod({
   source: {
     paper: 'RoRecomp',
     basis: 'abstract',
-    notes: 'The defaults are not checked against the paper. A full buffer whose update is not drawn is dropped.',
+    notes:
+      'The defaults are not checked against the paper. Each full buffer is trained on with some probability (see ' +
+      'lastChance), and otherwise dropped.',
   },
   stages: ['rl'],
   options: z.strictObject({
@@ -38,35 +40,35 @@ export const rorecomp = defineMethod({
       .positive()
       .max(1)
       .default(0.8)
-      .describe("Of a group's correct and wrong answers, trained at once"),
+      .describe("The share of a group's correct answers, and of its wrong ones, that is trained on at once"),
     buffer: z
       .int()
       .positive()
       .max(LIMITS.batch)
       .optional()
-      .describe('Waiting answers that make an update (default: prompts x samples)'),
+      .describe('How many deferred answers make up an extra update (default: prompts x samples)'),
     lastChance: z
       .number()
       .min(0)
       .max(1)
       .default(0.2)
-      .describe("That update's chance falls from 1 to this, on a cosine"),
+      .describe('The probability of that update at the last step. It falls from 1 on a cosine schedule'),
   }),
   state: () => ({ waiting: [] as Trajectory[] }),
   hooks: {
     async batcher(groups, { options, state, settings, step, steps, random }, next) {
-      const graded = keeping(groups, isGraded);
+      const graded = filterTrajectories(groups, isGraded);
       const priority = new Set(graded.flatMap((group) => priorityOf(group, options.share)));
-      const others = trajectoriesOf(graded).filter((own) => !priority.has(own));
+      const others = trajectoriesOf(graded).filter((trajectory) => !priority.has(trajectory));
       state.waiting.push(...others.filter(isReplayable).map(forReplay));
 
-      const updates = [...(await next(keeping(graded, (own) => priority.has(own))))];
+      const updates = [...(await next(filterTrajectories(graded, (trajectory) => priority.has(trajectory))))];
       const size = options.buffer ?? (settings.kind === 'rl' ? settings.prompts : 1) * settings.samples;
-      const fall = (1 - Math.cos((Math.PI * (step - 1)) / Math.max(1, steps - 1))) / 2;
-      const coin = random('rorecomp');
+      const decay = (1 - Math.cos((Math.PI * (step - 1)) / Math.max(1, steps - 1))) / 2;
+      const draws = random('rorecomp');
       while (state.waiting.length >= size) {
         const oldest = state.waiting.splice(0, size);
-        if (coin.uniform() < 1 - fall * (1 - options.lastChance)) updates.push(updateOf(oldest));
+        if (draws.uniform() < 1 - decay * (1 - options.lastChance)) updates.push(updateOf(oldest));
       }
       return updates;
     },

@@ -7,7 +7,9 @@ import { mapTrajectories, trajectoriesOf, withColumn, withLogprobs } from '../tr
 
 export const directOpd = defineMethod({
   name: 'direct-opd',
-  summary: "Give the student what RL changed in a teacher: the teacher's logprobs less those from before its RL",
+  summary:
+    "Teach the student what RL changed in a teacher: the advantage is the teacher's logprob minus its logprob " +
+    'before RL',
   source: {
     paper: 'Direct-OPD',
     basis: "authors' code",
@@ -35,52 +37,57 @@ export const directOpd = defineMethod({
         .min(0)
         .max(LIMITS.coefficient)
         .default(2.5)
-        .describe('The weight of the KL term at first, and at most'),
-      minKl: z.number().min(0).max(LIMITS.coefficient).default(0.5).describe('Its least weight'),
+        .describe('The initial and highest weight of the KL term'),
+      minKl: z.number().min(0).max(LIMITS.coefficient).default(0.5).describe('The lowest weight of the KL term'),
       klRate: z
         .number()
         .min(0)
         .lt(1)
         .default(0.01)
-        .describe("Each step moves it by this share, with the advantages' sign"),
+        .describe(
+          'Each step raises the KL weight by this fraction if the mean advantage is positive, and lowers it if ' +
+            'negative',
+        ),
     })
     .refine(({ minKl, maxKl }) => minKl <= maxKl, 'minKl is above maxKl'),
   state: ({ maxKl }) => ({ klWeight: maxKl, shift: 0 }),
   hooks: {
     async advantage(groups, context) {
       const { options, state, score, measure } = context;
-      const anchored = await withLogprobs(groups, 'reference', context);
-      const student = await score(trajectoriesOf(anchored), { topK: options.topK });
-      const widened = trajectoriesOf(anchored).map((own, i) => ({
-        ...own,
+      const withReference = await withLogprobs(groups, 'reference', context);
+      const student = await score(trajectoriesOf(withReference), { topK: options.topK });
+      const withTopTokens = trajectoriesOf(withReference).map((trajectory, i) => ({
+        ...trajectory,
         alternatives: student[i]!.top!.map(({ tokens }) => tokens),
       }));
-      const after = await score(widened, { model: 'teacher' });
-      const before = await score(widened, { model: 'teacherBase' });
-      const credited = widened.map((own, i) => {
+      const after = await score(withTopTokens, { model: 'teacher' });
+      const before = await score(withTopTokens, { model: 'teacherBase' });
+      const credited = withTopTokens.map((trajectory, i) => {
         const old = student[i]!.top!.map(({ logprobs }) => logprobs);
+        // [positions, topK]: the teacher's change in logprob, weighted by the student's probability within its top k.
         const advantage = old.map((logprobs, t) => {
-          const [is, was, mass] = [
+          const [afterRl, beforeRl, mass] = [
             after[i]!.alternatives![t]!,
             before[i]!.alternatives![t]!,
             sum(logprobs.map(Math.exp)),
           ];
-          return logprobs.map((logprob, v) => (Math.exp(logprob) / mass) * (is[v]! - was[v]!));
+          return logprobs.map((logprob, v) => (Math.exp(logprob) / mass) * (afterRl[v]! - beforeRl[v]!));
         });
-        return withColumn({ ...own, alternativeColumns: { advantage, old } }, 'advantage', advantage.map(sum));
+        return withColumn({ ...trajectory, alternativeColumns: { advantage, old } }, 'advantage', advantage.map(sum));
       });
       state.shift = mean(credited.flatMap(({ columns }) => columns.advantage!));
       measure('teacherShift', state.shift);
       measure('klWeight', state.klWeight);
-      return mapTrajectories(anchored, () => credited.shift()!);
+      return mapTrajectories(withReference, () => credited.shift()!);
     },
     loss({ trajectory, logprobs, entropies, alternatives }, { state: { klWeight } }) {
       const { advantage, old } = trajectory.alternativeColumns!;
-      const clipped = alternatives!.map((own, t) => {
+      // PPO's loss over the top-k tokens of each position, plus a k3 KL penalty on the sampled tokens.
+      const clipped = alternatives!.map((topLogprobs, t) => {
         const columns = { advantage: advantage![t]!, old: old![t]! };
-        return ppoClip({ trajectory: { ...trajectory, columns }, logprobs: own, entropies });
+        return ppoClip({ trajectory: { ...trajectory, columns }, logprobs: topLogprobs, entropies });
       });
-      const gaps = logprobs.map((own, t) => trajectory.columns.reference![t]! - own);
+      const gaps = logprobs.map((logprob, t) => trajectory.columns.reference![t]! - logprob);
       return {
         value: sum(clipped.map(({ value }) => value)) + klWeight * sum(gaps.map((gap) => Math.expm1(gap) - gap)),
         weights: gaps.map((gap) => klWeight * Math.expm1(gap)),

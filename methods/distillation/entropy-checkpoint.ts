@@ -12,17 +12,17 @@ interface Candidate {
 
 export const entropyCheckpoint = defineMethod({
   name: 'entropy-checkpoint',
-  summary: 'Of the warm-up checkpoints that are nearly the most accurate, leave the one whose answers vary most',
+  summary: 'Among the SFT checkpoints that are nearly the most accurate, output the one with the highest entropy',
   source: {
     paper: 'Ring-lite',
     basis: 'abstract',
     notes:
-      'The rule is ours: the highest mean token entropy on validation problems, above a floor on accuracy. ' +
-      'While no answer is correct, the latest checkpoint stands.',
+      'The rule is ours: the highest mean token entropy on validation problems, among checkpoints above a floor ' +
+      'on accuracy. Until some answer is correct, the latest checkpoint is chosen.',
   },
   stages: ['distill'],
   needs: ['validation'],
-  conflicts: { validation: 'both choose the weights that the stage leaves' },
+  conflicts: { validation: 'both choose the weights that the stage outputs' },
   options: z.strictObject({
     ...checkOptions,
     floor: z.number().positive().max(1).default(0.9).describe('The share of the best accuracy that a checkpoint needs'),

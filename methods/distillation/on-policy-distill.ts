@@ -5,7 +5,9 @@ import { LIMITS } from '../../core/recipe/limits.ts';
 import { mean } from '../../core/statistics.ts';
 import { mapTrajectories, trajectoriesOf, withColumn, withLogprobs } from '../trajectories.ts';
 
-const gapsOf = ({ columns }: Trajectory): number[] => columns.teacher!.map((own, i) => own - columns.sampler![i]!);
+/** For each token, the teacher's logprob minus the student's at sampling time. */
+const gapsOf = ({ columns }: Trajectory): number[] =>
+  columns.teacher!.map((logprob, i) => logprob - columns.sampler![i]!);
 
 function discounted(values: readonly number[], discount: number): number[] {
   const sums = [...values];
@@ -15,17 +17,24 @@ function discounted(values: readonly number[], discount: number): number[] {
 
 export const onPolicyDistill = defineMethod({
   name: 'on-policy-distill',
-  summary: "The student samples, and each token's advantage is the teacher's logprob of it less the student's",
+  summary: "The student samples, and each token's advantage is the teacher's logprob of it minus the student's",
   source: {
     paper: 'On-Policy Distillation (Thinking Machines)',
     basis: "authors' code",
-    notes: "It keeps the stage's loss, which at one update per batch has the gradient of the authors' unclipped one.",
+    notes:
+      "It uses the stage's loss. With one update per batch, that has the same gradient as the authors' unclipped " +
+      'loss.',
   },
   onPolicy: true,
   needs: ['teacher'],
   options: z.strictObject({
     coefficient: z.number().positive().max(LIMITS.coefficient).default(1).describe('Multiplies the logprob gap'),
-    discount: z.number().min(0).max(1).default(0).describe("How much of the next token's advantage a token takes"),
+    discount: z
+      .number()
+      .min(0)
+      .max(1)
+      .default(0)
+      .describe("The share of the next token's advantage that is added to a token's"),
     rewardWeight: z
       .number()
       .min(0)
@@ -41,10 +50,12 @@ export const onPolicyDistill = defineMethod({
       const { coefficient, discount, rewardWeight = 'declared' in settings ? 0 : 1 } = options;
       const scored = await withLogprobs(await next(groups), 'teacher', context);
       measure('teacherKl', -mean(trajectoriesOf(scored).flatMap(gapsOf)));
-      return mapTrajectories(scored, (own) => {
-        const taught = discounted(gapsOf(own), discount);
-        const added = taught.map((gap, i) => coefficient * gap + rewardWeight * own.columns.advantage![i]!);
-        return withColumn(own, 'advantage', added);
+      return mapTrajectories(scored, (trajectory) => {
+        const teacherReturns = discounted(gapsOf(trajectory), discount);
+        const added = teacherReturns.map(
+          (gap, i) => coefficient * gap + rewardWeight * trajectory.columns.advantage![i]!,
+        );
+        return withColumn(trajectory, 'advantage', added);
       });
     },
   },

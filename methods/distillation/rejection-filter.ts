@@ -9,7 +9,9 @@ export const rejectionFilter = defineMethod({
   source: {
     paper: 'The Verification Ceiling',
     basis: 'abstract',
-    notes: "It filters the data's traces or the teacher's. A problem keeps its first ones, and they differ as text.",
+    notes:
+      'It filters the traces in the data, or those that the teacher writes. Each problem keeps its first passing ' +
+      'traces, without exact duplicates.',
   },
   stages: ['distill'],
   options: z.strictObject({
@@ -30,9 +32,9 @@ export const rejectionFilter = defineMethod({
       const kept = new Map<string, Set<string>>();
       return given.filter(({ prompt, traces: [trace] }, i) => {
         const problem = JSON.stringify(prompt);
-        const own = kept.get(problem) ?? new Set();
-        if (!passes(verdicts[i]!) || own.size >= perProblem || own.has(trace!)) return false;
-        kept.set(problem, own.add(trace!));
+        const keptTraces = kept.get(problem) ?? new Set();
+        if (!passes(verdicts[i]!) || keptTraces.size >= perProblem || keptTraces.has(trace!)) return false;
+        kept.set(problem, keptTraces.add(trace!));
         return true;
       });
     },

@@ -5,8 +5,8 @@ import { LIMITS } from '../../core/recipe/limits.ts';
 import { sum } from '../../core/statistics.ts';
 import { mapTrajectories, tokenCount, trajectoriesOf } from '../trajectories.ts';
 
-/** Leaves the other tokens a mass above zero. */
-const MOST_MASS = Math.exp(-1e-7);
+/** Caps the top-k tokens' total probability, so that the log of the remaining probability is finite. */
+const MAX_TOP_MASS = Math.exp(-1e-7);
 
 const options = z.strictObject({
   topK: z
@@ -18,7 +18,9 @@ const options = z.strictObject({
   gate: z
     .enum(['token', 'response', 'off'])
     .default('token')
-    .describe("What is kept or left: each token, as in the authors' code, or a whole answer, as in the paper"),
+    .describe(
+      "What the gate keeps or drops: single tokens, as in the authors' code, or whole answers, as in the paper",
+    ),
   margin: z
     .number()
     .min(0)
@@ -27,9 +29,16 @@ const options = z.strictObject({
     .describe("How far the teacher's logprob must be from the student's"),
 });
 
-/** The indices of the positions at which the teacher and the verifier pull the same way. */
-function agreed({ columns }: Trajectory, teacher: number[], { gate, margin }: z.infer<typeof options>): number[] {
-  const gaps = teacher.map((own, i) => own - columns.sampler![i]!);
+/**
+ * Indices of the positions where the teacher agrees with the verifier: it finds a token likelier than the student does
+ * in an answer with a positive advantage, or less likely in one with a negative advantage.
+ */
+function agreeingPositions(
+  { columns }: Trajectory,
+  teacher: number[],
+  { gate, margin }: z.infer<typeof options>,
+): number[] {
+  const gaps = teacher.map((logprob, i) => logprob - columns.sampler![i]!);
   const whole = sum(gaps);
   return [...gaps.keys()].filter((i) => {
     const advantage = columns.advantage![i]!;
@@ -39,14 +48,14 @@ function agreed({ columns }: Trajectory, teacher: number[], { gate, margin }: z.
 }
 
 /** Reverse KL over the listed tokens and one bucket for all others, with -dKL/dlogprob for each. */
-function divergence(student: number[], teacher: number[]): { value: number; weights: number[] } {
+function reverseKl(student: number[], teacher: number[]): { value: number; weights: number[] } {
   const mass = sum(student.map(Math.exp));
-  const rest = 1 - Math.min(mass, MOST_MASS);
-  const restRatio = Math.log(rest / (1 - Math.min(sum(teacher.map(Math.exp)), MOST_MASS)));
-  const restSlope = mass < MOST_MASS ? restRatio + 1 : 0;
+  const rest = 1 - Math.min(mass, MAX_TOP_MASS);
+  const restRatio = Math.log(rest / (1 - Math.min(sum(teacher.map(Math.exp)), MAX_TOP_MASS)));
+  const restSlope = mass < MAX_TOP_MASS ? restRatio + 1 : 0;
   return {
-    value: sum(student.map((own, v) => Math.exp(own) * (own - teacher[v]!))) + rest * restRatio,
-    weights: student.map((own, v) => -Math.exp(own) * (own - teacher[v]! + 1 - restSlope)),
+    value: sum(student.map((logprob, v) => Math.exp(logprob) * (logprob - teacher[v]!))) + rest * restRatio,
+    weights: student.map((logprob, v) => -Math.exp(logprob) * (logprob - teacher[v]! + 1 - restSlope)),
   };
 }
 
@@ -58,7 +67,7 @@ export const rgOpd = defineMethod({
   source: {
     paper: 'RG-OPD',
     basis: "authors' code",
-    notes: 'Advantages only open the gate: there is no policy gradient.',
+    notes: 'Advantages only decide which tokens are trained: there is no policy gradient.',
   },
   onPolicy: true,
   trainsTies: true,
@@ -80,16 +89,17 @@ export const rgOpd = defineMethod({
       const credited = await next(groups);
       const all = trajectoriesOf(credited);
       const scores = await score(all, { model: 'teacher', topK: options.topK });
-      // What the gate leaves goes out of the loss mask, so that any aggregation counts kept tokens only.
-      const gated = mapTrajectories(credited, (own) => {
+      // Dropped tokens are removed from the loss mask, so that every aggregation counts only the kept ones.
+      const gated = mapTrajectories(credited, (trajectory) => {
         const { logprobs, top = [] } = scores.shift()!;
-        const kept = agreed(own, logprobs, options);
+        const kept = agreeingPositions(trajectory, logprobs, options);
         const only = <T>(values: T[]): T[] => kept.map((i) => values[i]!);
         return {
-          ...own,
-          positions: only(own.positions),
-          temperature: typeof own.temperature === 'number' ? own.temperature : only(own.temperature),
-          columns: Object.fromEntries(Object.entries(own.columns).map(([name, values]) => [name, only(values)])),
+          ...trajectory,
+          positions: only(trajectory.positions),
+          temperature:
+            typeof trajectory.temperature === 'number' ? trajectory.temperature : only(trajectory.temperature),
+          columns: Object.fromEntries(Object.entries(trajectory.columns).map(([name, values]) => [name, only(values)])),
           alternatives: only(top).map(({ tokens }) => tokens),
           alternativeColumns: { teacher: only(top).map((each) => each.logprobs) },
         };
@@ -98,7 +108,9 @@ export const rgOpd = defineMethod({
       return gated;
     },
     loss({ trajectory, logprobs, alternatives }) {
-      const each = alternatives!.map((own, t) => divergence(own, trajectory.alternativeColumns!.teacher![t]!));
+      const each = alternatives!.map((topLogprobs, t) =>
+        reverseKl(topLogprobs, trajectory.alternativeColumns!.teacher![t]!),
+      );
       return {
         value: sum(each.map(({ value }) => value)),
         weights: logprobs.map(() => 0),

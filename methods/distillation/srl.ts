@@ -36,39 +36,42 @@ function stepsOf(tokens: number[], chat: ChatFormat, separator: string): Step[] 
   return steps;
 }
 
-/** What follows the step is not scored, so it is not trained either. */
-function scored(
-  own: Trajectory,
+/**
+ * Rewards an answer by its step's similarity to the expert's step. Later tokens are not scored, so they are cut off.
+ */
+function withStepReward(
+  trajectory: Trajectory,
   expert: Step,
   chat: ChatFormat,
   separator: string,
   textOf: (tokens: number[]) => string,
 ): Trajectory {
-  const written = stepAt(responseOf(own), expert.start, chat, separator);
-  if (!written?.text) return { ...own, verdict: NO_STEP };
+  const written = stepAt(responseOf(trajectory), expert.start, chat, separator);
+  if (!written?.text) return { ...trajectory, verdict: NO_STEP };
   const head = <T>(values: T[]): T[] => values.slice(0, written.end - written.start);
   const reward = similarity(written.text, expert.text);
   return {
-    ...own,
-    tokens: own.tokens.slice(0, own.promptLength + written.end),
-    positions: head(own.positions),
-    text: textOf(responseOf(own).slice(0, written.end)),
+    ...trajectory,
+    tokens: trajectory.tokens.slice(0, trajectory.promptLength + written.end),
+    positions: head(trajectory.positions),
+    text: textOf(responseOf(trajectory).slice(0, written.end)),
     stop: 'stop',
-    temperature: typeof own.temperature === 'number' ? own.temperature : head(own.temperature),
-    columns: Object.fromEntries(Object.entries(own.columns).map(([name, values]) => [name, head(values)])),
+    temperature: typeof trajectory.temperature === 'number' ? trajectory.temperature : head(trajectory.temperature),
+    columns: Object.fromEntries(Object.entries(trajectory.columns).map(([name, values]) => [name, head(values)])),
     verdict: { verdict: reward === 1 ? 'correct' : 'wrong', reward, extracted: written.text },
   };
 }
 
 export const srl = defineMethod({
   name: 'srl',
-  summary: "Give the model the first steps of a worked solution, and reward its next step's likeness to the real one",
+  summary:
+    "Give the model the first steps of a worked solution, and reward its next step's similarity to the " + "solution's",
   source: {
     paper: 'Supervised Reinforcement Learning, arXiv 2510.25992',
     basis: 'third party',
     notes:
-      'The earlier steps open the answer rather than extend the prompt, so the model does not think before its ' +
-      'step. Add dynamic-sampling to replace the discarded groups, and follow with an ordinary rl stage.',
+      'The earlier steps are a prefix of the answer, not part of the prompt, so the model does not think before ' +
+      'its step. Add dynamic-sampling to replace the discarded groups, and follow with an ordinary rl stage.',
   },
   stages: ['rl'],
   needs: ['traces', 'groups'],
@@ -101,7 +104,9 @@ export const srl = defineMethod({
         const [{ expert }, format] = [asked[i]!, chat(group.task)];
         if (!expert) return { ...group, discarded: 'no step of a trace fits in maxTokens' };
         const textOf = (tokens: number[]): string => format.responseText(group.task.prompt, tokens);
-        const trajectories = group.trajectories.map((own) => scored(own, expert, format, separator, textOf));
+        const trajectories = group.trajectories.map((trajectory) =>
+          withStepReward(trajectory, expert, format, separator, textOf),
+        );
         const spread = standardDeviation(trajectories.map(({ verdict }) => verdict!.reward));
         return { ...group, trajectories, ...(spread < minSpread && { discarded: 'tied' }) };
       });

@@ -5,20 +5,22 @@ import { mean } from '../../core/statistics.ts';
 import { trajectoriesOf } from '../trajectories.ts';
 
 interface State {
-  /** The step whose weights began the present window, and the share correct in each of its steps. */
+  /** The present window began from the weights of this step. */
   start?: number;
+  /** The share of correct answers at each step of the present window. */
   shares: number[];
-  /** The best window, by the weights that began it. */
+  /** The best window so far: the step whose weights it began from, and its mean share of correct answers. */
   best?: { start: number; share: number };
   rollbacks: number;
-  /** The step of the last roll-back, and whether a lag has this step still sample from the weights before it. */
+  /** The step of the last roll-back. */
   rolledBack?: number;
+  /** True if this step's samples came from weights before that roll-back, which happens under async-rollout. */
   isStale?: boolean;
 }
 
 /** Methods under which the reward falls on purpose. */
 export const HARDER_BY_DESIGN = ['rlve', 'hard-focus'];
-const LOOKS_LIKE_ONE = 'its problems get harder by design, which would look like a collapse';
+const LOOKS_LIKE_COLLAPSE = 'its problems get harder by design, which would look like a collapse';
 const percent = (share: number): string => `${Math.round(100 * share)}%`;
 
 export const collapseGuard = defineMethod({
@@ -28,13 +30,14 @@ export const collapseGuard = defineMethod({
     paper: 'none',
     basis: 'ours',
     notes:
-      'Each whole window of steps is compared with the best before it, and the first with its own first step. ' +
-      'A roll-back goes to where the best window began, with a fresh optimizer, and the step number goes on.',
+      'Each full window of steps is compared with the best earlier one, and the first window with its first step. ' +
+      'A roll-back restores the weights from the start of the best window, with a fresh optimizer. The step ' +
+      'number keeps rising.',
   },
   stages: ['rl'],
   conflicts: {
-    ...Object.fromEntries(HARDER_BY_DESIGN.map((name) => [name, LOOKS_LIKE_ONE])),
-    'train-and-jump': 'after a roll-back, a jump would start from weights that were given up',
+    ...Object.fromEntries(HARDER_BY_DESIGN.map((name) => [name, LOOKS_LIKE_COLLAPSE])),
+    'train-and-jump': 'after a roll-back, a jump would start from weights that were discarded',
   },
   options: z.strictObject({
     window: z.int().positive().max(LIMITS.steps).default(5).describe('Steps that are averaged'),
@@ -49,9 +52,12 @@ export const collapseGuard = defineMethod({
       .min(0)
       .max(1)
       .default(0.1)
-      .describe('And at least this much of it outright, so that noise near zero is none'),
+      .describe(
+        'The score must also fall by at least this absolute amount, so that noise near zero is not taken for a ' +
+          'collapse',
+      ),
     rateFactor: z.number().positive().max(1).default(0.5).describe('Multiplies the learning rate at each roll-back'),
-    maxRollbacks: z.int().positive().max(LIMITS.steps).default(3).describe('The stage ends with this roll-back'),
+    maxRollbacks: z.int().positive().max(LIMITS.steps).default(3).describe('The stage ends after this many roll-backs'),
   }),
   state: (): State => ({ shares: [], rollbacks: 0 }),
   keeps: ({ start, best }) => [start ?? [], best?.start ?? []].flat(),
@@ -67,7 +73,7 @@ export const collapseGuard = defineMethod({
     },
     async control(metrics, { step, options, state, measure, warn }, next) {
       const decision = await next(metrics);
-      // A fork that adds this method has not kept the weights of step 0.
+      // If the method was added in a fork, the weights of step 0 were not kept, so the window starts at this step.
       if (state.start === undefined || state.isStale) state.start = step;
       else if (metrics.correct !== undefined) state.shares.push(metrics.correct);
       if (state.shares.length < options.window) return decision;

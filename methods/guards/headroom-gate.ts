@@ -6,8 +6,9 @@ import { mean, pairedInterval } from '../../core/statistics.ts';
 import { isGraded } from '../trajectories.ts';
 import { isSolution } from './probes.ts';
 
-const isJudged = ({ trajectories }: Group): boolean => trajectories.some(isGraded);
+const hasGradedAnswer = ({ trajectories }: Group): boolean => trajectories.some(isGraded);
 const solved = ({ trajectories }: Group): number => Number(trajectories.some(isSolution));
+/** A share, in percentage points. */
 const points = (share: number): string => (100 * share).toFixed(1);
 
 export const headroomGate = defineMethod({
@@ -17,8 +18,8 @@ export const headroomGate = defineMethod({
     paper: 'A study of when GRPO helps small web agents',
     basis: 'abstract',
     notes:
-      'The test is ours: on training problems, the 95% paired interval of pass@k less the greedy score must lie ' +
-      'above the margin. That takes at least six problems on which they differ.',
+      'The test is ours: on training problems, the 95% paired interval of pass@k minus the greedy score must lie ' +
+      'above the margin. That needs at least six problems on which the two differ.',
   },
   stages: ['rl'],
   options: z.strictObject({
@@ -37,14 +38,14 @@ export const headroomGate = defineMethod({
       const { limit, samples = settings.samples, margin, action } = options;
       const sampled = await probe({ split: 'train', limit, samples });
       const greedy = await probe({ split: 'train', limit, samples: 1, temperature: 0 });
-      const judged = [...sampled.keys()].filter((i) => isJudged(sampled[i]!) && isJudged(greedy[i]!));
-      const [any, first] = [judged.map((i) => solved(sampled[i]!)), judged.map((i) => solved(greedy[i]!))];
-      const { value, low, high } = pairedInterval(any.map((own, i) => own - first[i]!));
+      const judged = [...sampled.keys()].filter((i) => hasGradedAnswer(sampled[i]!) && hasGradedAnswer(greedy[i]!));
+      const [anySolved, greedySolved] = [judged.map((i) => solved(sampled[i]!)), judged.map((i) => solved(greedy[i]!))];
+      const { value, low, high } = pairedInterval(anySolved.map((score, i) => score - greedySolved[i]!));
       measure('headroom', value);
       if (low > margin) return next(input);
       const reason =
-        `no headroom above ${points(margin)} points was shown: pass@${samples} is ${points(mean(any))}% and greedy ` +
-        `${points(mean(first))}% on ${judged.length} problems (difference ${points(low)} to ${points(high)})`;
+        `no headroom above ${points(margin)} points was shown: pass@${samples} is ${points(mean(anySolved))}% and greedy ` +
+        `${points(mean(greedySolved))}% on ${judged.length} problems (difference ${points(low)} to ${points(high)})`;
       if (action === 'skip') return { stop: reason };
       warn(`RL may gain nothing, since ${reason}.`);
       return next(input);

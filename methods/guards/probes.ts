@@ -1,4 +1,4 @@
-/** What the methods that test the model during training share. */
+/** Options and scoring shared by the methods that evaluate the model during training. */
 import { z } from 'zod';
 import type { StepContext } from '../../core/interfaces/method.ts';
 import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
@@ -18,11 +18,11 @@ export const checkOptions = {
 export const isCheckStep = ({ step, steps }: StepContext, every = Math.ceil(steps / DEFAULT_CHECKS)): boolean =>
   step % every === 0 || step === steps;
 
-/** As in an evaluate stage, an answer that is cut off is wrong. */
-export const isSolution = (own: Trajectory): boolean => isCorrect(own) && own.stop === 'stop';
+/** As in an evaluate stage, a truncated answer counts as wrong. */
+export const isSolution = (trajectory: Trajectory): boolean => isCorrect(trajectory) && trajectory.stop === 'stop';
 
-/** pass@1: the mean over problems, without the checks that failed. */
+/** pass@1, averaged over problems. Answers on which the verifier failed are left out. */
 export function accuracyOf(groups: readonly Group[]): number {
   const graded = groups.map(({ trajectories }) => trajectories.filter(isGraded)).filter(({ length }) => length > 0);
-  return mean(graded.map((answers) => mean(answers.map((own) => Number(isSolution(own))))));
+  return mean(graded.map((answers) => mean(answers.map((trajectory) => Number(isSolution(trajectory))))));
 }

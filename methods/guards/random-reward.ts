@@ -1,11 +1,11 @@
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { withRewards } from '../trajectories.ts';
 
-const READS_VERDICTS = 'the other reads the verdicts, so the control would still learn from the verifier';
+const READS_VERDICTS = 'the other method reads the verdicts, so the control would still learn from the verifier';
 
 export const randomReward = defineMethod({
   name: 'random-reward',
-  summary: 'A control: every reward is a coin flip. A gain that survives this did not come from the verifier',
+  summary: 'A control experiment: every reward is a coin flip. Any gain that remains did not come from the verifier',
   source: { paper: 'none', basis: 'ours' },
   stages: ['rl'],
   conflicts: {

@@ -13,7 +13,7 @@ export const tokenBudget = defineMethod({
       .positive()
       .max(LIMITS.totalTokens)
       .default(1_000_000)
-      .describe("The stage's steps must be enough to reach it"),
+      .describe('The budget of sampled tokens. The stage needs enough steps to reach it'),
   }),
   state: () => ({ spent: 0 }),
   hooks: {

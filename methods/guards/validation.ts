@@ -11,11 +11,12 @@ const options = z.strictObject({
     .max(LIMITS.steps)
     .default(5)
     .describe('Stop after so many checks in a row with no new best. 0: never stop'),
-  keepBest: z.boolean().default(true).describe("Leave the weights that scored best, in place of the last step's"),
+  keepBest: z.boolean().default(true).describe("Output the weights that scored best, not the last step's"),
 });
 
 interface State {
   best?: { step: number; score: number };
+  /** Checks in a row with no new best score. */
   stale: number;
 }
 
@@ -27,12 +28,14 @@ async function check(context: ControlContext & { options: z.infer<typeof options
   state.stale = !state.best || score > state.best.score ? 0 : state.stale + 1;
   // A tie goes to the later step, so that a model which scores nothing yet does not lose its training.
   if (!state.best || score >= state.best.score) state.best = { step, score };
-  const isStale = patience > 0 && state.stale >= patience;
-  if (keepBest && state.best.step === 0 && (isStale || step === context.steps))
+  const isOutOfPatience = patience > 0 && state.stale >= patience;
+  if (keepBest && state.best.step === 0 && (isOutOfPatience || step === context.steps))
     warn('Every check on validation was worse than the start, so the stage leaves the weights that it began with.');
   return {
     ...(keepBest && { best: state.best.step }),
-    ...(isStale && { stop: `stopped early: no better on validation in ${patience} check${patience > 1 ? 's' : ''}` }),
+    ...(isOutOfPatience && {
+      stop: `stopped early: no better on validation in ${patience} check${patience > 1 ? 's' : ''}`,
+    }),
   };
 }
 
@@ -44,8 +47,8 @@ export const validation = defineMethod({
     paper: 'none',
     basis: 'ours',
     notes:
-      'Every check has the same problems and draws, and the start is checked too. The best of many noisy scores ' +
-      'flatters the model, so judge it on test data.',
+      'Every check uses the same problems and random seeds, and the starting weights are checked too. The best of ' +
+      'many noisy scores is biased upward, so judge the model on test data.',
   },
   needs: ['validation'],
   options,

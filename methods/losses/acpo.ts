@@ -5,7 +5,7 @@ import { mean } from '../../core/statistics.ts';
 import { mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts';
 import { CLIP, clippedLoss, NEEDS_MINIBATCHES, ratiosOf } from './ppo-clip.ts';
 
-const WIDEST = 3;
+const MAX_CLIP = 3;
 const EPSILON = 1e-8;
 
 function spreadOf(ratios: number[]): number {
@@ -15,23 +15,28 @@ function spreadOf(ratios: number[]): number {
 
 export const acpo = defineMethod({
   name: 'acpo',
-  summary: "Bin an update's tokens by probability, and widen each bin's clip by how much its ratios vary",
+  summary: "Bin an update's tokens by probability, and widen each bin's clip range by how much its ratios vary",
   source: {
     paper: 'ACPO',
     basis: "authors' code",
-    notes: `Answers with no advantage stay out of the bins. The paper also has sequence-mean. ${NEEDS_MINIBATCHES}`,
+    notes: `Answers with no advantage stay out of the bins. The paper also uses sequence-mean. ${NEEDS_MINIBATCHES}`,
   },
   stages: ['rl'],
   needs: ['updates'],
   options: z.strictObject({
-    bins: z.int().positive().max(1000).default(5).describe('Equal ranges of probability'),
+    bins: z
+      .int()
+      .positive()
+      .max(1000)
+      .default(5)
+      .describe('How many bins of equal width the probabilities are divided into'),
     clip: z.number().min(0).max(LIMITS.coefficient).default(CLIP).describe("The clip of a bin whose ratios don't vary"),
     widening: z
       .number()
       .min(0)
       .max(LIMITS.coefficient)
       .default(3)
-      .describe("Added to it per standard deviation of the bin's ratios"),
+      .describe("Added to the clip per standard deviation of the bin's ratios"),
   }),
   replaces: ['loss'],
   hooks: {
@@ -45,9 +50,15 @@ export const acpo = defineMethod({
         const input = { ...scores[i]!, trajectory };
         for (const [t, ratio] of ratiosOf(input).entries()) binned[binOf(input.logprobs[t]!)]!.push(ratio);
       }
-      const widths = binned.map((ratios) => Math.min(WIDEST, clip + widening * spreadOf(ratios)));
-      const clips = new Map(answers.map((own, i) => [own, scores[i]!.logprobs.map((value) => widths[binOf(value)]!)]));
-      return next(mapTrajectories(update, (own) => (clips.has(own) ? withColumn(own, 'clip', clips.get(own)!) : own)));
+      const widths = binned.map((ratios) => Math.min(MAX_CLIP, clip + widening * spreadOf(ratios)));
+      const clips = new Map(
+        answers.map((trajectory, i) => [trajectory, scores[i]!.logprobs.map((value) => widths[binOf(value)]!)]),
+      );
+      return next(
+        mapTrajectories(update, (trajectory) =>
+          clips.has(trajectory) ? withColumn(trajectory, 'clip', clips.get(trajectory)!) : trajectory,
+        ),
+      );
     },
     loss: (input, { options }) =>
       clippedLoss(input, ratiosOf(input), (t) => {

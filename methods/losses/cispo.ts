@@ -6,8 +6,12 @@ import { NEEDS_MINIBATCHES, ratiosOf } from './ppo-clip.ts';
 
 export const cispo = defineMethod({
   name: 'cispo',
-  summary: "Clip the ratio that weighs a token, and never drop the token's gradient",
-  source: { paper: 'MiniMax-M1', basis: 'a framework', notes: `The bounds are absolute. ${NEEDS_MINIBATCHES}` },
+  summary: "Clip each token's importance weight instead of its objective, so that no token loses its gradient",
+  source: {
+    paper: 'MiniMax-M1',
+    basis: 'a framework',
+    notes: `floor and cap are ratios, not distances from 1. ${NEEDS_MINIBATCHES}`,
+  },
   stages: ['rl'],
   needs: ['updates'],
   options: z.strictObject({

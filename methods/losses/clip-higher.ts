@@ -5,7 +5,9 @@ import { CLIP, clippedLoss, NEEDS_MINIBATCHES, ratiosOf } from './ppo-clip.ts';
 
 export const clipHigher = defineMethod({
   name: 'clip-higher',
-  summary: "Widen the upper side of PPO's clip, so that unlikely tokens can grow and entropy lasts",
+  summary:
+    "Raise the upper bound of PPO's clip, so that unlikely tokens can gain probability and entropy does not " +
+    'collapse',
   source: { paper: 'DAPO', basis: 'a framework', notes: NEEDS_MINIBATCHES },
   stages: ['rl'],
   needs: ['updates'],

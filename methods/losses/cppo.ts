@@ -4,9 +4,13 @@ import { LIMITS } from '../../core/recipe/limits.ts';
 import { quantile, sum } from '../../core/statistics.ts';
 import { boundedExp } from './ppo-clip.ts';
 
+const ALLOWANCE_QUANTILE = 0.9;
+
 export const cppo = defineMethod({
   name: 'cppo',
-  summary: 'In place of the clip, drop tokens that have moved too far: sooner early in an answer, and as drift adds up',
+  summary:
+    'Instead of clipping, mask tokens whose probability has moved too far. The limit is tighter early in an ' +
+    'answer, and after earlier tokens have drifted',
   source: {
     paper: 'CPPO, arXiv 2606.10968',
     basis: 'third party',
@@ -26,27 +30,34 @@ export const cppo = defineMethod({
       .min(0)
       .max(1)
       .default(0.8)
-      .describe("What the last token's move counts for. The first's is 1"),
+      .describe(
+        "The weight of the last token's change in probability. Weights fall linearly from 1 at the first token",
+      ),
     budget: z
       .number()
       .min(0)
       .max(LIMITS.coefficient)
       .default(0.02)
-      .describe('The drift per token that is free. It adapts, up to twice this'),
+      .describe(
+        'The change in probability per token that does not tighten the limit for later tokens. It adapts to each ' +
+          'answer, up to twice this',
+      ),
   }),
   replaces: ['loss'],
   conflicts: { 'truncated-is': 'cppo takes its ratios against the sampler already, so the gap would count twice' },
   hooks: {
     loss({ trajectory: { columns }, logprobs }, { options: { limit, lastWeight, budget } }) {
       const sampler = columns.sampler ?? columns.old ?? logprobs;
-      const moves = logprobs.map((logprob, t) => Math.abs(Math.exp(logprob) - Math.exp(sampler[t]!)));
-      const free = Math.min(Math.max(quantile(moves, 0.9), budget), 2 * budget);
-      let saved = 0;
-      const weights = moves.map((move, t) => {
+      const changes = logprobs.map((logprob, t) => Math.abs(Math.exp(logprob) - Math.exp(sampler[t]!)));
+      // The allowance per token follows the answer's larger changes, between budget and 2 x budget.
+      const allowance = Math.min(Math.max(quantile(changes, ALLOWANCE_QUANTILE), budget), 2 * budget);
+      // The earlier tokens' unused allowance. When it is negative, it tightens the limit.
+      let unused = 0;
+      const weights = changes.map((change, t) => {
         const [advantage, ratio] = [columns.advantage![t]!, boundedExp(logprobs[t]! - sampler[t]!)];
-        const weight = lastWeight + ((1 - lastWeight) * (moves.length - 1 - t)) / Math.max(1, moves.length - 1);
-        const isKept = advantage * (ratio - 1) <= 0 || weight * move <= limit + Math.min(0, saved);
-        saved += weight * (free - move);
+        const weight = lastWeight + ((1 - lastWeight) * (changes.length - 1 - t)) / Math.max(1, changes.length - 1);
+        const isKept = advantage * (ratio - 1) <= 0 || weight * change <= limit + Math.min(0, unused);
+        unused += weight * (allowance - change);
         return isKept ? advantage * ratio : 0;
       });
       return { value: -sum(weights), weights };

@@ -6,12 +6,17 @@ import { IGNORES_ADVANTAGE, NEEDS_MINIBATCHES, ratiosOf, withScaledAdvantage } f
 
 export const dualClip = defineMethod({
   name: 'dual-clip',
-  summary: 'Also clip a penalised token whose ratio has grown large, so that it cannot swamp the update',
+  summary: 'Also clip a token with a negative advantage once its ratio is large, so that it cannot dominate the update',
   source: { paper: 'Dual-clip PPO', basis: 'a framework', notes: NEEDS_MINIBATCHES },
   stages: ['rl'],
   needs: ['updates'],
   options: z.strictObject({
-    cap: z.number().gt(1).max(LIMITS.coefficient).default(3).describe('The ratio beyond which it has no gradient'),
+    cap: z
+      .number()
+      .gt(1)
+      .max(LIMITS.coefficient)
+      .default(3)
+      .describe('The ratio above which such a token has no gradient'),
   }),
   conflicts: {
     ...IGNORES_ADVANTAGE,

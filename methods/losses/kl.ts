@@ -7,7 +7,7 @@ import { trajectoriesOf, withLogprobs, withRewards } from '../trajectories.ts';
 
 const LARGEST_K3 = 10;
 
-/** A token's estimate, and its slope in `gap`: the reference's logprob less the policy's. */
+/** Each gives one token's KL estimate and its derivative in `gap`, the reference's logprob minus the policy's. */
 const estimators = {
   k2: (gap: number) => ({ value: gap ** 2 / 2, slope: gap }),
   k3(gap: number) {
@@ -22,7 +22,9 @@ export const kl = defineMethod({
   source: {
     paper: 'DeepSeekMath',
     basis: 'a framework',
-    notes: "k2 and k3 are added to each token's loss. k1 has no expected gradient there, so it comes off the reward.",
+    notes:
+      "k2 and k3 are added to each token's loss. k1 would have zero expected gradient as a loss, so it is " +
+      'subtracted from the reward.',
   },
   options: z.strictObject({
     coefficient: z.number().positive().max(LIMITS.coefficient).default(0.001).describe('The weight of the penalty'),
@@ -36,11 +38,14 @@ export const kl = defineMethod({
   hooks: {
     async advantage(groups, { options: { coefficient, estimator }, score }, next) {
       if (estimator !== 'k1') return next(groups);
-      // Not the sampler's logprobs: standardising would blow their rounding up into an advantage.
+      // The policy is scored again here. The sampler's logprobs differ from the reference's by rounding error even when
+      // the weights are equal, and standardising would magnify that error into an advantage.
       const answers = trajectoriesOf(groups);
-      const [now, then] = [await score(answers), await score(answers, { model: 'reference' })];
-      const drift = new Map(answers.map((own, i) => [own, sum(now[i]!.logprobs) - sum(then[i]!.logprobs)]));
-      return next(withRewards(groups, (reward, own) => reward - coefficient * drift.get(own)!));
+      const [policy, reference] = [await score(answers), await score(answers, { model: 'reference' })];
+      const drift = new Map(
+        answers.map((trajectory, i) => [trajectory, sum(policy[i]!.logprobs) - sum(reference[i]!.logprobs)]),
+      );
+      return next(withRewards(groups, (reward, trajectory) => reward - coefficient * drift.get(trajectory)!));
     },
     prepare: async (update, context, next) =>
       next(context.options.estimator === 'k1' ? update : await withLogprobs(update, 'reference', context)),

@@ -1,3 +1,4 @@
+/** PPO's clipped loss, which is the default, and the pieces that other losses build on. */
 import type { LossInput, LossValue } from '../../core/interfaces/method.ts';
 import { withColumn } from '../trajectories.ts';
 
@@ -6,19 +7,22 @@ const LARGEST_EXPONENT = 20;
 
 export const NEEDS_MINIBATCHES = 'With one update per step it changes nothing: add minibatches.';
 
-/** The conflicts of a method that acts through the sampled tokens' advantages. */
+/** The `conflicts` entry for any method that works by changing the sampled tokens' advantages. */
 export const IGNORES_ADVANTAGE = { 'direct-opd': "the loss of direct-opd does not read a sampled token's advantage" };
 
-/** One wild token must not overflow an update. */
+/** exp with a capped exponent, so that one extreme log ratio cannot overflow an update. */
 export const boundedExp = (exponent: number): number => Math.exp(Math.min(exponent, LARGEST_EXPONENT));
 
-/** Without an `old` column this is the batch's first update, where every ratio is exactly 1. */
+/** log(policy / old policy) per token. A batch's first update has no `old` column: there every ratio is exactly 1. */
 export const logRatiosOf = ({ trajectory: { columns }, logprobs }: LossInput): number[] =>
   logprobs.map((logprob, i) => logprob - (columns.old?.[i] ?? logprob));
 
 export const ratiosOf = (input: LossInput): number[] => logRatiosOf(input).map(boundedExp);
 
-/** PPO's pessimistic loss. `range` gives how far below and above 1 a position's ratio may move. */
+/**
+ * -sum(min(ratio x advantage, clipped ratio x advantage)). `range` gives how far below and above 1 a position's ratio
+ * may move. A clipped token has no gradient.
+ */
 export function clippedLoss(
   { trajectory: { columns } }: LossInput,
   ratios: number[],
@@ -37,7 +41,10 @@ export function clippedLoss(
 export const ppoClip = (input: LossInput): LossValue =>
   clippedLoss(input, ratiosOf(input), () => ({ low: CLIP, high: CLIP }));
 
-/** How a wrapper scales the policy's part of a loss, and leaves alone whatever else `next` adds. */
+/**
+ * Scales each token's advantage. A method that wraps the loss uses this to weight the policy-gradient term alone, and
+ * not other terms that `next` adds, such as a KL penalty.
+ */
 export function withScaledAdvantage(input: LossInput, factor: (position: number) => number): LossInput {
   const scaled = input.trajectory.columns.advantage!.map((advantage, i) => advantage * factor(i));
   return { ...input, trajectory: withColumn(input.trajectory, 'advantage', scaled) };

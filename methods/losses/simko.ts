@@ -7,31 +7,52 @@ import { mapTrajectories, trajectoriesOf, withColumn } from '../trajectories.ts'
 import { withScaledAdvantage } from './ppo-clip.ts';
 
 const options = z.strictObject({
-  smoothing: z.number().min(0).max(1).default(0.01).describe("The share of a rewarded token's push that is spread"),
-  topK: z.int().positive().max(LIMITS.topK).default(3).describe('The likeliest tokens, over which it is spread'),
+  smoothing: z
+    .number()
+    .min(0)
+    .max(1)
+    .default(0.01)
+    .describe("The share of a rewarded token's gradient that is spread over the top tokens"),
+  topK: z.int().positive().max(LIMITS.topK).default(3).describe('How many of the likeliest tokens it is spread over'),
   penalty: z
     .number()
     .min(1)
     .max(LIMITS.coefficient)
     .default(1.1)
     .describe('Multiplies the penalty of a token that was the likeliest'),
-  quantile: z.number().min(0).max(1).default(0.8).describe("Only tokens above this quantile of their answer's entropy"),
+  quantile: z
+    .number()
+    .min(0)
+    .max(1)
+    .default(0.8)
+    .describe('It acts only on tokens whose entropy is above this quantile within their answer'),
 });
 
-/** Gives the unsure tokens their larger penalty, or the alternatives that will share their reward. */
-function marked(own: Trajectory, { entropies, top }: TokenScores, chosen: z.infer<typeof options>): Trajectory {
+/**
+ * Acts on the high-entropy positions. A penalised token that was the model's first choice gets a larger penalty. A
+ * rewarded token gets the top-k tokens as `alternatives`, over which the loss spreads part of its gradient.
+ */
+function withTopTokens(
+  trajectory: Trajectory,
+  { entropies, top }: TokenScores,
+  chosen: z.infer<typeof options>,
+): Trajectory {
   const threshold = quantile(entropies, chosen.quantile);
   const likeliest = entropies.map((entropy, t) => (entropy > threshold ? top![t]!.tokens : []));
-  const advantages = own.columns.advantage!.map((advantage, t) =>
-    advantage < 0 && likeliest[t]![0] === own.tokens[own.positions[t]!] ? advantage * chosen.penalty : advantage,
+  const advantages = trajectory.columns.advantage!.map((advantage, t) =>
+    advantage < 0 && likeliest[t]![0] === trajectory.tokens[trajectory.positions[t]!]
+      ? advantage * chosen.penalty
+      : advantage,
   );
   const alternatives = likeliest.map((tokens, t) => (advantages[t]! > 0 ? tokens : []));
-  return { ...withColumn(own, 'advantage', advantages), alternatives };
+  return { ...withColumn(trajectory, 'advantage', advantages), alternatives };
 }
 
 export const simko = defineMethod({
   name: 'simko',
-  summary: 'At unsure tokens, share a reward among the top candidates and penalise a wrong favourite more, for pass@k',
+  summary:
+    'At high-entropy tokens, spread a reward over the top candidates and penalise a wrong first choice more, to ' +
+    'improve pass@k',
   source: { paper: 'SimKO', basis: "authors' code", notes: 'A token counts as rewarded if its advantage is positive.' },
   stages: ['rl'],
   options,
@@ -39,12 +60,14 @@ export const simko = defineMethod({
     async prepare(update, { options, score }, next) {
       const answers = trajectoriesOf(update.filter((term) => !term.loss));
       const scores = await score(answers, { topK: options.topK });
-      const changed = new Map(answers.map((own, i) => [own, marked(own, scores[i]!, options)]));
-      return next(mapTrajectories(update, (own) => changed.get(own) ?? own));
+      const changed = new Map(
+        answers.map((trajectory, i) => [trajectory, withTopTokens(trajectory, scores[i]!, options)]),
+      );
+      return next(mapTrajectories(update, (trajectory) => changed.get(trajectory) ?? trajectory));
     },
     loss(input, { options: { smoothing } }, next) {
       const alternatives = input.trajectory.alternatives!;
-      // What is left without the advantage, such as a KL term, is not spread.
+      // Only the policy gradient is spread. `rest` is the loss with zero advantage, such as a KL term.
       const [loss, rest] = [next(input), next(withScaledAdvantage(input, () => 0))];
       const spread = alternatives.map(({ length }, t) =>
         length ? smoothing * (loss.weights[t]! - rest.weights[t]!) : 0,

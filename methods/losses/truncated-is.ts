@@ -6,12 +6,17 @@ import { boundedExp, IGNORES_ADVANTAGE, withScaledAdvantage } from './ppo-clip.t
 
 export const truncatedIs = defineMethod({
   name: 'truncated-is',
-  summary: "Correct for a sampler that differs from the trainer: weigh tokens by the two's ratio, up to a cap",
-  source: { paper: 'Truncated importance sampling', basis: 'a framework', notes: 'It does not weigh the kl term.' },
+  summary:
+    'Correct for a sampler that differs from the trainer: weight tokens by the trainer/sampler probability ' +
+    'ratio, up to a cap',
+  source: { paper: 'Truncated importance sampling', basis: 'a framework', notes: 'The kl term is not weighted.' },
   stages: ['rl'],
   options: z.strictObject({
     cap: z.number().positive().max(LIMITS.coefficient).default(2).describe('The largest weight'),
-    level: z.enum(['token', 'sequence']).default('token').describe('A ratio per token, or their product for all'),
+    level: z
+      .enum(['token', 'sequence'])
+      .default('token')
+      .describe("token: each token has its own ratio. sequence: every token gets the product of the answer's ratios"),
     mask: z.boolean().default(false).describe('A ratio above the cap gives a weight of 0'),
   }),
   conflicts: IGNORES_ADVANTAGE,

@@ -3,7 +3,9 @@ import { defineMethod } from '../../core/interfaces/method.ts';
 
 export const dapo = defineMethod({
   name: 'dapo',
-  summary: 'GRPO with clip-higher, dynamic-sampling and overlong-penalty. List a part beside it to set its options',
+  summary:
+    'GRPO with clip-higher, dynamic-sampling and overlong-penalty. To set the options of one of those, list it ' +
+    'too',
   source: {
     paper: 'DAPO',
     basis: 'a framework',

@@ -17,14 +17,14 @@ export const confidenceReward = defineMethod({
   conflicts: {
     'noise-correction': 'the correction is for rewards of 0 and 1, and would penalise correct answers',
     'rl-zvp': 'its rewards almost never tie, so rl-zvp would have nothing to do',
-    srl: "it keeps only the verdict, and would drop srl's graded likeness",
+    srl: "it keeps only the verdict, and would drop srl's similarity reward",
     nsr: 'nsr takes a reward below 1 for a partly wrong answer, so it would penalise correct ones',
   },
   hooks: {
     reward: async (groups, context) =>
       withRewards(
         await rewardsFromVerdicts(groups, context),
-        (_, own) => (isCorrect(own) ? 1 : -1) * Math.exp(mean(own.columns.sampler ?? [])),
+        (_, trajectory) => (isCorrect(trajectory) ? 1 : -1) * Math.exp(mean(trajectory.columns.sampler ?? [])),
       ),
   },
 });

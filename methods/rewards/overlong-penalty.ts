@@ -5,17 +5,27 @@ import { roomLeft, withRewards } from '../trajectories.ts';
 
 export const overlongPenalty = defineMethod({
   name: 'overlong-penalty',
-  summary: 'Take a growing penalty from the reward as an answer nears maxTokens',
+  summary: 'Subtract a penalty from the reward that grows as an answer nears maxTokens',
   source: { paper: 'DAPO', basis: 'a framework' },
   stages: ['rl'],
   options: z.strictObject({
-    buffer: z.number().positive().max(1).default(0.2).describe('The last share of maxTokens, over which it grows'),
-    penalty: z.number().positive().max(LIMITS.coefficient).default(1).describe('What an answer of maxTokens loses'),
+    buffer: z
+      .number()
+      .positive()
+      .max(1)
+      .default(0.2)
+      .describe('The penalty grows linearly over this last share of maxTokens'),
+    penalty: z
+      .number()
+      .positive()
+      .max(LIMITS.coefficient)
+      .default(1)
+      .describe('The penalty of an answer that is maxTokens long'),
   }),
   hooks: {
     reward: async (groups, { options: { buffer, penalty }, settings: { maxTokens } }, next) =>
-      withRewards(await next(groups), (reward, own, group) => {
-        const spare = roomLeft(own, group, maxTokens);
+      withRewards(await next(groups), (reward, trajectory, group) => {
+        const spare = roomLeft(trajectory, group, maxTokens);
         return reward - penalty * Math.max(0, 1 - spare / (buffer * maxTokens));
       }),
   },

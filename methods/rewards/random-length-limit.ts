@@ -12,12 +12,17 @@ export const randomLengthLimit = defineMethod({
   },
   stages: ['rl'],
   options: z.strictObject({
-    from: z.number().min(0).lt(1).default(0.667).describe('The limit is uniform from this share of maxTokens to all'),
+    from: z
+      .number()
+      .min(0)
+      .lt(1)
+      .default(0.667)
+      .describe('The limit is uniform between this share of maxTokens and maxTokens'),
   }),
   hooks: {
     reward: async (groups, { options: { from }, settings: { maxTokens } }, next) =>
-      withRewards(await next(groups), (reward, own, group) => {
-        const spare = roomLeft(own, group, maxTokens);
+      withRewards(await next(groups), (reward, trajectory, group) => {
+        const spare = roomLeft(trajectory, group, maxTokens);
         return Math.min(reward, reward * Math.min(1, spare / ((1 - from) * maxTokens)));
       }),
   },

@@ -19,13 +19,13 @@ const options = z.strictObject({
     .positive()
     .max(LIMITS.samples)
     .default(3)
-    .describe('How many earlier answers each one is compared with'),
+    .describe('How many of the already ranked answers each answer is compared with'),
   weight: z
     .number()
     .positive()
     .max(LIMITS.coefficient)
     .default(1)
-    .describe('Multiplies the differences that it puts between rewards'),
+    .describe('Scales the change that the ranking makes to the rewards'),
   maxTokens: z
     .int()
     .positive()
@@ -35,18 +35,19 @@ const options = z.strictObject({
 });
 type Context = CollectContext & { options: z.infer<typeof options> };
 
-/** The best and the worst so far, and others evenly spaced between them. */
+/** Picks a new answer's opponents: the best and the worst so far, and others evenly spaced between them. */
 function anchorsAmong(chances: readonly number[], count: number): number[] {
   const ranked = [...chances.keys()].sort((a, b) => chances[b]! - chances[a]!);
   if (ranked.length <= count) return ranked;
   return Array.from({ length: count }, (_, i) => ranked[Math.round((i * (ranked.length - 1)) / (count - 1 || 1))]!);
 }
 
+/** Adds the answers one at a time, and has the judge compare each with its anchors. */
 async function tournament({ task }: Group, texts: string[], { judge, random, options }: Context) {
   const matches: Match[] = [];
   const unreadable: string[] = [];
   async function play(pair: number[]): Promise<Match | string> {
-    // Judges favour one place, so a coin decides who goes first.
+    // Judges are biased by position, so the order of the two answers is random.
     const [first, second] = random('arena', task.id, ...pair).shuffled(pair) as [number, number];
     const blocks = { problem: promptText(task.prompt), 'response-A': texts[first], 'response-B': texts[second] };
     const reply = await judge(options.judge, {
@@ -56,9 +57,9 @@ async function tournament({ task }: Group, texts: string[], { judge, random, opt
     const choice = orUnreadable(() => readChoice(reply, CHOICES));
     return choice instanceof Error ? choice.message : { first, second, score: SCORES[choice] };
   }
-  for (let own = 1; own < texts.length; own++) {
-    const anchors = anchorsAmong(winChances(own, matches), options.anchors);
-    for (const result of await Promise.all(anchors.map((anchor) => play([own, anchor])))) {
+  for (let entrant = 1; entrant < texts.length; entrant++) {
+    const anchors = anchorsAmong(winChances(entrant, matches), options.anchors);
+    for (const result of await Promise.all(anchors.map((anchor) => play([entrant, anchor])))) {
       if (typeof result === 'string') unreadable.push(result);
       else matches.push(result);
     }
@@ -66,9 +67,10 @@ async function tournament({ task }: Group, texts: string[], { judge, random, opt
   return { matches, unreadable };
 }
 
+/** If a group's rewards are all equal, moves each by the answer's chance of winning minus the group's mean chance. */
 async function ranked(group: Group, context: Context): Promise<{ group: Group; played: number; unreadable: number }> {
   const scored = group.trajectories.filter(({ reward }) => reward !== undefined);
-  const graded = scored.filter((own) => !isForfeit(own));
+  const graded = scored.filter((trajectory) => !isForfeit(trajectory));
   const texts = [...new Set(graded.map(({ text }) => text))];
   const isTied = new Set(scored.map(({ verdict }) => verdict?.reward)).size === 1;
   if (group.discarded || !isTied || texts.length < 2) return { group, played: 0, unreadable: 0 };
@@ -78,18 +80,19 @@ async function ranked(group: Group, context: Context): Promise<{ group: Group; p
   const hasPlayed = new Set(matches.flatMap(({ first, second }) => [texts[first], texts[second]]));
   const placed = graded.filter(({ text }) => hasPlayed.has(text));
   const gaps = centred(placed.map(({ text }) => chances[texts.indexOf(text)]!));
-  const trajectories = group.trajectories.map((own): Trajectory => {
-    // A truncated answer plays no match, and ranks with the last.
-    if (isForfeit(own)) return { ...own, reward: own.reward! + context.options.weight * Math.min(0, ...gaps) };
-    if (!graded.includes(own)) return own;
-    if (!placed.includes(own))
+  const trajectories = group.trajectories.map((trajectory): Trajectory => {
+    // A truncated answer is not shown to the judge, and gets the lowest-ranked answer's change in reward.
+    if (isForfeit(trajectory))
+      return { ...trajectory, reward: trajectory.reward! + context.options.weight * Math.min(0, ...gaps) };
+    if (!graded.includes(trajectory)) return trajectory;
+    if (!placed.includes(trajectory))
       return {
-        ...own,
+        ...trajectory,
         reward: undefined,
         verdict: { verdict: 'error', reward: 0, reason: unreadable[0], judged: true },
       };
-    const reward = own.reward! + context.options.weight * gaps[placed.indexOf(own)]!;
-    return { ...own, reward, verdict: { ...own.verdict!, judged: true } };
+    const reward = trajectory.reward! + context.options.weight * gaps[placed.indexOf(trajectory)]!;
+    return { ...trajectory, reward, verdict: { ...trajectory.verdict!, judged: true } };
   });
   return { group: { ...group, trajectories }, played: matches.length, unreadable: unreadable.length };
 }
@@ -101,15 +104,16 @@ export const reasoningArena = defineMethod({
     paper: 'Reasoning Arena',
     basis: 'abstract',
     notes:
-      'The anchors are the best, the worst and those evenly between. A reward moves by its Bradley-Terry chance to win, less the mean. ' +
-      'An answer with no readable comparison gets an error verdict.',
+      "An answer's opponents (anchors) are the best and the worst answer so far, and others evenly spaced between " +
+      "them. Its reward changes by its Bradley-Terry chance of winning, minus the group's mean chance. If none of " +
+      "the judge's replies about an answer can be parsed, it gets an error verdict.",
   },
   stages: ['rl'],
   needs: ['groups', 'judge'],
   surrounds: ['reward'],
   conflicts: {
-    'dynamic-sampling': 'it discards the tied groups that the arena would rank',
-    'rl-zvp': 'both give tied groups their advantages',
+    'dynamic-sampling': 'it discards the zero-variance groups that the arena would rank',
+    'rl-zvp': 'both give zero-variance groups their advantages',
     'noise-correction': 'the correction is for rewards of 0 and 1',
     nsr: 'nsr takes a reward below 1 for a partly wrong answer, so it would penalise correct ones',
   },

@@ -16,13 +16,13 @@ function confidenceOf({ text }: Trajectory): number | undefined {
   return stated >= 0 && stated <= 1 ? stated : undefined;
 }
 
-function squaredError(own: Trajectory): number | undefined {
-  const confidence = confidenceOf(own);
-  return confidence === undefined ? undefined : (confidence - Number(isCorrect(own))) ** 2;
+function squaredError(trajectory: Trajectory): number | undefined {
+  const confidence = confidenceOf(trajectory);
+  return confidence === undefined ? undefined : (confidence - Number(isCorrect(trajectory))) ** 2;
 }
 
-/** A task that the instruction would leave no room to answer is asked without it. */
-function instructed(task: Assignment, instruction: string, { chat, settings }: CollectContext): Assignment {
+/** Appends the instruction to the prompt, unless that would leave no room for an answer. */
+function withInstruction(task: Assignment, instruction: string, { chat, settings }: CollectContext): Assignment {
   if (!instruction) return task;
   const last = task.prompt.at(-1)!;
   const prompt = task.prompt.with(-1, { ...last, content: `${last.content}\n\n${instruction}` });
@@ -44,27 +44,34 @@ export const rlcr = defineMethod({
     instruction: z
       .string()
       .default(INSTRUCTION)
-      .describe("Ends each prompt that has room. Empty if the data's own ask"),
+      .describe(
+        'Appended to each prompt that has room for it. Leave it empty if the prompts already ask for a confidence',
+      ),
   }),
   replaces: ['rollout', 'reward'],
   conflicts: { nsr: NOT_BINARY, 'noise-correction': NOT_BINARY },
   hooks: {
     async rollout(tasks, context) {
-      const sampled = await context.sample(tasks.map((task) => instructed(task, context.options.instruction, context)));
+      const sampled = await context.sample(
+        tasks.map((task) => withInstruction(task, context.options.instruction, context)),
+      );
       const groups = sampled.map((group, i) => ({ ...group, task: { ...group.task, prompt: tasks[i]!.prompt } }));
       // A verifier that takes the last number would take the confidence for the answer.
-      const bare = mapTrajectories(groups, (own) => ({ ...own, text: own.text.replace(STATEMENT, '').trimEnd() }));
-      const verified = trajectoriesOf(await context.verify(bare));
-      return mapTrajectories(groups, (own) => ({ ...own, verdict: verified.shift()!.verdict }));
+      const withoutConfidence = mapTrajectories(groups, (trajectory) => ({
+        ...trajectory,
+        text: trajectory.text.replace(STATEMENT, '').trimEnd(),
+      }));
+      const verified = trajectoriesOf(await context.verify(withoutConfidence));
+      return mapTrajectories(groups, (trajectory) => ({ ...trajectory, verdict: verified.shift()!.verdict }));
     },
     async reward(groups, context) {
       const graded = trajectoriesOf(groups).filter(isGraded);
-      const errors = graded.flatMap((own) => squaredError(own) ?? []);
+      const errors = graded.flatMap((trajectory) => squaredError(trajectory) ?? []);
       context.measure('statedConfidence', errors.length / graded.length);
       if (errors.length > 0) context.measure('brier', mean(errors));
-      return withRewards(await rewardsFromVerdicts(groups, context), (_, own) => {
-        const error = squaredError(own);
-        return error === undefined || isForfeit(own) ? 0 : (2 + Number(isCorrect(own)) - error) / 2;
+      return withRewards(await rewardsFromVerdicts(groups, context), (_, trajectory) => {
+        const error = squaredError(trajectory);
+        return error === undefined || isForfeit(trajectory) ? 0 : (2 + Number(isCorrect(trajectory)) - error) / 2;
       });
     },
     control(metrics, { warn }, next) {

@@ -13,8 +13,8 @@ export const asyncRollout = defineMethod({
     paper: 'AReaL, arXiv 2505.24298',
     basis: "authors' code",
     notes:
-      'The lag is fixed, where the paper bounds it, so that timing changes no result. Methods that choose tasks learn ' +
-      'of results as late, so prompt-replay may take a prompt lag + 1 times running.',
+      'The lag is fixed, where the paper only bounds it, so that results do not depend on timing. Methods that ' +
+      'select prompts see rewards with the same lag, so prompt-replay may pick one prompt lag + 1 times in a row.',
   },
   stages: ['rl'],
   options: z.strictObject({
@@ -25,13 +25,13 @@ export const asyncRollout = defineMethod({
       .max(MOST_SAMPLERS)
       .optional()
       .describe('The most workers that sample (default: one for each decode batch that can be ahead)'),
-    taskQueue: z.string().min(1).optional().describe("Of the samplers (default: the stage's)"),
+    taskQueue: z.string().min(1).optional().describe("The task queue of the sampling workers (default: the stage's)"),
     cap: z
       .number()
       .positive()
       .max(LIMITS.coefficient)
       .default(5)
-      .describe('A token that has become so many times as likely is not trained'),
+      .describe('A token whose trainer/sampler probability ratio is above this is not trained'),
   }),
   conflicts: { ...IGNORES_ADVANTAGE, 'truncated-is': COUNTED_TWICE, cppo: COUNTED_TWICE },
   ahead({ lag, samplers, taskQueue }, { samples, sampleBatch, ...settings }) {
@@ -44,6 +44,8 @@ export const asyncRollout = defineMethod({
       const { version, columns } = input.trajectory;
       const { sampler, old: proximal = input.logprobs } = columns;
       if (!sampler || version === step - 1) return next(input);
+      // Decoupled PPO: the clip is taken against the weights at the start of this step (the proximal policy), and each
+      // token is weighted by proximal / sampler.
       const weights = proximal.map((logprob, i) => boundedExp(logprob - sampler[i]!));
       return next(withScaledAdvantage(input, (i) => (weights[i]! > cap ? 0 : weights[i]!)));
     },

@@ -6,9 +6,10 @@ import type { ChatFormat } from '../../core/text/chat-format.ts';
 import { trajectoriesOf, withSampling } from '../trajectories.ts';
 
 const SPECIAL_TOKEN = /^<[^<>\s]+>$/;
+const DEFAULT_TOP = 20;
 
-/** The positions where it may branch, the most uncertain first. */
-function forksOf({ tokens, positions, columns }: Trajectory, chat: ChatFormat, minCharacters: number): number[] {
+/** The positions where an answer may be cut to start a branch, highest entropy first. */
+function branchPoints({ tokens, positions, columns }: Trajectory, chat: ChatFormat, minCharacters: number): number[] {
   const isWord = (token: number): boolean => {
     const text = chat.decode([token]).trim();
     return !chat.stopTokens.includes(token) && !SPECIAL_TOKEN.test(text) && [...text].length >= minCharacters;
@@ -38,19 +39,24 @@ export const cure = defineMethod({
       .min(1)
       .max(LIMITS.samples)
       .optional()
-      .describe('Other endings for each first answer (default: 3 if that divides samples, else all but one)'),
+      .describe('Branches for each first answer (default: 3 if samples is a multiple of 4, else samples - 1)'),
     top: z
       .int()
       .min(1)
       .max(LIMITS.tokens)
       .optional()
-      .describe('The cut is among so many most uncertain tokens (default: 20, or a fifth of maxTokens if less)'),
+      .describe(
+        'The cut is drawn from this many highest-entropy tokens (default: 20, or a fifth of maxTokens if less)',
+      ),
     minCharacters: z
       .int()
       .min(0)
       .max(LIMITS.tokens)
       .optional()
-      .describe('Never cut before a shorter token (default: 2, or 1 in an answer of single characters)'),
+      .describe(
+        'Cut only before tokens with at least this many characters (default: 2, or 1 if the answer has no such ' +
+          'token)',
+      ),
   }),
   refuses: ({ branches }, { samples }) =>
     branches === undefined || samples % (branches + 1) === 0
@@ -59,18 +65,24 @@ export const cure = defineMethod({
   hooks: {
     async rollout(tasks, { options, settings, chat, random, sample, verify }) {
       const { branches = settings.samples % 4 === 0 ? 3 : settings.samples - 1 } = options;
-      const { minCharacters, top = Math.min(20, Math.ceil(settings.maxTokens / 5)) } = options;
+      const { minCharacters, top = Math.min(DEFAULT_TOP, Math.ceil(settings.maxTokens / 5)) } = options;
       const firsts = await sample(
         tasks.map((task) =>
           withSampling(task, { samples: Math.ceil((task.sampling?.samples ?? settings.samples) / (branches + 1)) }),
         ),
       );
       const cuts = tasks.flatMap((task, i) =>
-        firsts[i]!.trajectories.map((first, slot) => {
-          const words = forksOf(first, chat(task), minCharacters ?? 2);
-          const forks = (words.length > 0 ? words : forksOf(first, chat(task), minCharacters ?? 1)).slice(0, top);
-          if (forks.length === 0) return withSampling(task, { samples: branches });
-          const prefix = first.tokens.slice(first.promptLength, random('cure', task.id, i, slot).pick(forks));
+        firsts[i]!.trajectories.map((first, answerIndex) => {
+          const words = branchPoints(first, chat(task), minCharacters ?? 2);
+          const candidates = (words.length > 0 ? words : branchPoints(first, chat(task), minCharacters ?? 1)).slice(
+            0,
+            top,
+          );
+          if (candidates.length === 0) return withSampling(task, { samples: branches });
+          const prefix = first.tokens.slice(
+            first.promptLength,
+            random('cure', task.id, i, answerIndex).pick(candidates),
+          );
           return withSampling(task, { samples: branches, prefix });
         }),
       );

@@ -4,7 +4,7 @@ import type { Group } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import { isGraded } from '../trajectories.ts';
 
-/** By the verifier's own scores: a length penalty would make nearly every group's rewards differ. */
+/** Compares the verifier's scores, not the final rewards: with a length penalty, hardly any group would be tied. */
 const isTied = ({ trajectories }: Group): boolean =>
   new Set(trajectories.filter(isGraded).map(({ verdict }) => verdict?.reward)).size < 2;
 

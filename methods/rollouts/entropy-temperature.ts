@@ -14,8 +14,9 @@ export const entropyTemperature = defineMethod({
     paper: 'AceReason-Nemotron 1.1 (arXiv 2506.13284)',
     basis: 'ours',
     notes:
-      "The paper compares fixed temperatures. We bisect by rescoring the first steps' answers, and take the nearer " +
-      'bound if the target is out of reach. The default target comes from long traces, and may not suit short answers.',
+      'The paper compares fixed temperatures. Here the temperature is found by bisection, rescoring the first ' +
+      "steps' answers. If the target is out of reach, min or max is used. The default target comes from long " +
+      'traces, and may not suit short answers.',
   },
   stages: ['rl'],
   conflicts: { 'annealed-decoding': 'both set the temperature' },
@@ -28,7 +29,7 @@ export const entropyTemperature = defineMethod({
       .min(1)
       .max(LIMITS.steps)
       .default(2)
-      .describe('It is chosen anew after each of so many first steps, and then stays'),
+      .describe('The temperature is searched for after each of this many first steps, and then stays fixed'),
   }),
   refuses: ({ min, max }) => (min < max ? undefined : 'min must be below max.'),
   state: (): { temperature?: number } => ({}),

@@ -7,7 +7,7 @@ import { withSampling } from '../trajectories.ts';
 
 export const erpo = defineMethod({
   name: 'erpo',
-  summary: "Raise a prompt's temperature each time that all its answers are correct, so that it gives signal again",
+  summary: "Raise a prompt's temperature each time all its answers are correct, so that its rewards vary again",
   source: {
     paper: 'ERPO (arXiv 2511.04800)',
     basis: 'abstract',

@@ -1,6 +1,10 @@
-/** How accuracy rises with the share of a solution that is given: floor + (1 - floor) x logistic(slope x (share - middle)). */
+/**
+ * Chooses the length of seele's next hint. It models accuracy as a function of the share of the solution that is given,
+ * accuracy = floor + (1 - floor) x logistic(slope x (share - middle)), fits that curve and inverts it.
+ */
 import { mean, sum } from '../../core/statistics.ts';
 
+/** The accuracy that was measured with this share of the solution as a hint. */
 export interface Trial {
   share: number;
   accuracy: number;
@@ -13,27 +17,32 @@ interface Curve {
   error: number;
 }
 
+/** Grid points on each side of the best fit so far, for each of the two parameters. */
 const GRID = 10;
+/** How many grids are searched. Each is three times finer than the last. */
 const ZOOMS = 5;
 const MAX_SLOPE = 100;
 
-/** The best floor has a closed form. */
+/** The best curve with this slope and middle. The least-squares floor has a closed form. */
 function curveAt(slope: number, middle: number, trials: Trial[]): Curve {
-  const room = trials.map(({ share }) => 1 / (1 + Math.exp(slope * (share - middle))));
+  const falloff = trials.map(({ share }) => 1 / (1 + Math.exp(slope * (share - middle))));
   const missed = trials.map(({ accuracy }) => 1 - accuracy);
-  const scale = Math.min(1, sum(room.map((own, i) => own * missed[i]!)) / sum(room.map((own) => own ** 2)));
-  return { floor: 1 - scale, slope, middle, error: sum(room.map((own, i) => (scale * own - missed[i]!) ** 2)) };
+  const scale = Math.min(
+    1,
+    sum(falloff.map((value, i) => value * missed[i]!)) / sum(falloff.map((value) => value ** 2)),
+  );
+  return { floor: 1 - scale, slope, middle, error: sum(falloff.map((value, i) => (scale * value - missed[i]!) ** 2)) };
 }
 
-/** Least squares on ever finer grids: a few noisy points give a gradient method flat ground to stall on. */
+/** Least squares by grid search. With a few noisy points the error has plateaus, where gradient descent would stall. */
 function bestCurve(trials: Trial[]): Curve {
   let best = curveAt(Math.sqrt(MAX_SLOPE), 0.5, trials);
   for (let zoom = 0; zoom < ZOOMS; zoom++) {
-    const [{ slope, middle }, pitch] = [best, 1 / GRID / 3 ** zoom];
+    const [{ slope, middle }, spacing] = [best, 1 / GRID / 3 ** zoom];
     for (let i = -GRID; i <= GRID; i++) {
-      const tried = Math.max(1, Math.min(MAX_SLOPE, slope * Math.sqrt(MAX_SLOPE) ** (i * pitch)));
+      const tried = Math.max(1, Math.min(MAX_SLOPE, slope * Math.sqrt(MAX_SLOPE) ** (i * spacing)));
       for (let j = -GRID; j <= GRID; j++) {
-        const curve = curveAt(tried, middle + j * pitch, trials);
+        const curve = curveAt(tried, middle + j * spacing, trials);
         if (curve.error < best.error) best = curve;
       }
     }

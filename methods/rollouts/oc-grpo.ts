@@ -4,26 +4,29 @@ import type { Assignment, Group, Trajectory } from '../../core/interfaces/trajec
 import { mapTrajectories, passRate, responseOf, trajectoriesOf, withColumn } from '../trajectories.ts';
 import { solutionsOf } from './traces.ts';
 
-function guided(task: Assignment, guidance: string): Assignment {
+function withHint(task: Assignment, guidance: string): Assignment {
   const last = task.prompt.findLastIndex(({ role }) => role === 'user');
   const prompt = task.prompt.map((turn, i) => (i === last ? { ...turn, content: turn.content + guidance } : turn));
   return { ...task, prompt, notes: { hinted: 1 } };
 }
 
 /** The same response, after another prompt. */
-function moved(own: Trajectory, prompt: number[]): Trajectory {
-  const positions = own.positions.map((position) => position - own.promptLength + prompt.length);
-  return { ...own, tokens: [...prompt, ...responseOf(own)], promptLength: prompt.length, positions };
+function afterPrompt(trajectory: Trajectory, prompt: number[]): Trajectory {
+  const positions = trajectory.positions.map((position) => position - trajectory.promptLength + prompt.length);
+  return { ...trajectory, tokens: [...prompt, ...responseOf(trajectory)], promptLength: prompt.length, positions };
 }
 
-/** The weights correct for the guidance, so `sampler` becomes the plain prompt's: nothing else must correct for it again. */
-async function weighted(groups: Group[], minWeight: number, { score }: CollectContext): Promise<Group[]> {
+/**
+ * Adds importance weights for having sampled with a hint, as the `offContext` column. The `sampler` column is replaced
+ * by the logprobs without the hint, so that truncated-is and the like do not apply the same correction again.
+ */
+async function withImportanceWeights(groups: Group[], minWeight: number, { score }: CollectContext): Promise<Group[]> {
   const scores = await score(trajectoriesOf(groups));
-  return mapTrajectories(groups, (own) => {
+  return mapTrajectories(groups, (trajectory) => {
     const { logprobs } = scores.shift()!;
-    const ratios = logprobs.map((logprob, i) => Math.exp(logprob - own.columns.sampler![i]!));
+    const ratios = logprobs.map((logprob, i) => Math.exp(logprob - trajectory.columns.sampler![i]!));
     const offContext = ratios.map((ratio) => Math.min(1, Math.max(minWeight, ratio)));
-    return { ...own, columns: { ...own.columns, sampler: logprobs, offContext } };
+    return { ...trajectory, columns: { ...trajectory.columns, sampler: logprobs, offContext } };
   });
 }
 
@@ -35,8 +38,9 @@ export const ocGrpo = defineMethod({
     paper: 'Off-Context GRPO',
     basis: 'abstract',
     notes:
-      "The shares and the weights' bounds are the authors'. The ratio, the wording, and taking the shortest hint that " +
-      'gives a success are our reading. Hints come from traces that the verifier accepts, and need room in maxLength.',
+      "The shares and the bounds on the weights are the authors'. The importance ratio, the hint's wording and " +
+      'the choice of the shortest hint that succeeds are our interpretation. Hints come from traces that the ' +
+      'verifier accepts, and need room in maxLength.',
   },
   stages: ['rl'],
   needs: ['traces'],
@@ -59,43 +63,47 @@ export const ocGrpo = defineMethod({
         failed.map(({ task }) => task),
         context,
       );
-      let open = failed.flatMap((own, i) => (solutions[i] ? [{ ...own, solution: solutions[i] }] : []));
+      let pending = failed.flatMap((failure, i) => (solutions[i] ? [{ ...failure, solution: solutions[i] }] : []));
       const [solved, unsolved]: [Group[], Group[]] = [[], []];
       for (const share of options.shares) {
-        if (open.length === 0) break;
+        if (pending.length === 0) break;
         const sampled = await sample(
-          open.map(({ task, solution }) => {
+          pending.map(({ task, solution }) => {
             const hint = chat(task).decode(solution.slice(0, Math.round(share * solution.length)));
-            return guided(task, options.template.split('{hint}').join(hint));
+            return withHint(task, options.template.split('{hint}').join(hint));
           }),
         );
         const unguided = sampled.map((group, i): Group => {
-          const { task } = open[i]!.group;
+          const { task } = pending[i]!.group;
           const prompt = chat(task).promptTokens(task.prompt);
-          return { ...group, task, trajectories: group.trajectories.map((own) => moved(own, prompt)) };
+          return {
+            ...group,
+            task,
+            trajectories: group.trajectories.map((trajectory) => afterPrompt(trajectory, prompt)),
+          };
         });
         const tried = await verify(unguided);
         for (const [i, group] of tried.entries()) {
           if (passRate(group)) {
             solved.push(group);
-            open[i]!.group.discarded = 'solved with a hint';
+            pending[i]!.group.discarded = 'solved with a hint';
           } else unsolved.push({ ...group, discarded: 'failed with a hint too' });
         }
-        open = open.filter(({ group }) => group.discarded === undefined);
+        pending = pending.filter(({ group }) => group.discarded === undefined);
       }
       measure('hintedGroups', solved.length);
-      return [...plain, ...(await weighted(solved, options.minWeight, context)), ...unsolved];
+      return [...plain, ...(await withImportanceWeights(solved, options.minWeight, context)), ...unsolved];
     },
     advantage: async (groups, _, next) =>
-      mapTrajectories(await next(groups), (own) => {
-        const { advantage, offContext } = own.columns;
+      mapTrajectories(await next(groups), (trajectory) => {
+        const { advantage, offContext } = trajectory.columns;
         return offContext
           ? withColumn(
-              own,
+              trajectory,
               'advantage',
               offContext.map((weight, i) => weight * advantage![i]!),
             )
-          : own;
+          : trajectory;
       }),
   },
 });

@@ -20,8 +20,9 @@ export const prefixRl = defineMethod({
     paper: 'PrefixRL',
     basis: 'abstract',
     notes:
-      "The numbers are not confirmed. The step's own answers show which prompts are hard. A trace is used only if the " +
-      'verifier accepts it and it fits maxTokens, and is cut before its last statement of the answer.',
+      'The defaults are not checked against the paper. A prompt counts as hard by its pass rate in the current ' +
+      'step. A trace is used only if the verifier accepts it and it fits maxTokens. A prefix always ends before ' +
+      "the trace's last statement of the answer.",
   },
   stages: ['rl'],
   needs: ['traces'],

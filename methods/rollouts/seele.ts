@@ -9,11 +9,14 @@ import { passRate, tokenCount, trajectoriesOf, withSampling } from '../trajector
 import { nextShare, type Trial } from './hint-curve.ts';
 import { solutionsOf } from './traces.ts';
 
+/** The methods that need each prompt's pass rate without hints. */
 const NEED_PASS_RATES = ['rlve', 'prompt-replay', 'hard-focus', 'bbg', 'mastery-review', 'pos-neg-pairing', 'erpo'];
 
-/** Each different hint that a group's answers began with, as something to imitate. */
+/** The distinct hints that a group's answers began with, as trajectories for the cross-entropy term. */
 function hintsOf({ trajectories }: Group): Trajectory[] {
-  const byEnd = new Map(trajectories.map((own) => [own.positions[0] ?? own.tokens.length, own]));
+  const byEnd = new Map(
+    trajectories.map((trajectory) => [trajectory.positions[0] ?? trajectory.tokens.length, trajectory]),
+  );
   return [...byEnd].flatMap(([end, { tokens, promptLength, version }]): Trajectory[] => {
     const positions = responsePositions(promptLength, end - promptLength);
     const hint = { tokens: tokens.slice(0, end), promptLength, positions, version };
@@ -23,13 +26,16 @@ function hintsOf({ trajectories }: Group): Trajectory[] {
 
 export const seele = defineMethod({
   name: 'seele',
-  summary: 'Begin each answer with as much of a solution as makes it correct half the time, found in rounds',
+  summary:
+    'Start each answer with just enough of a solution for it to be correct half the time. That length is ' +
+    'searched for over several rounds',
   source: {
     paper: 'SEELE',
     basis: 'paper',
     notes:
-      "The stage's samples are split among the rounds. Bisecting until there are three points to fit is ours. A prompt " +
-      'gets no hint unless the verifier accepts a trace of it that fits maxTokens. The paper adds a KL term of 0.001.',
+      "The stage's samples are split among the rounds. Until there are three points to fit a curve to, the hint's " +
+      'length is bisected, which is our addition. A prompt gets no hint unless one of its traces passes the ' +
+      'verifier and fits maxTokens. The paper adds a KL term of 0.001.',
   },
   stages: ['rl'],
   needs: ['traces'],

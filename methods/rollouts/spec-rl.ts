@@ -20,6 +20,7 @@ interface Draft {
 }
 
 function asDraft({ tokens, positions, columns }: Trajectory): Draft {
+  // Rounded to keep the stored state small. Adding 0 turns -0 into 0, as a round trip through JSON would.
   const logprobs = columns.sampler!.map((logprob) => Math.round(logprob * 1e4) / 1e4 + 0);
   return { tokens: positions.map((position) => tokens[position]!), logprobs };
 }
@@ -41,13 +42,17 @@ function asAnswer(draft: Draft, task: Assignment, { chat, settings, step }: Coll
   };
 }
 
+/**
+ * As in speculative decoding: each token is accepted with probability exp(lenience) x new probability / old
+ * probability, and the draft ends at the first rejection.
+ */
 function acceptedLength(now: number[], before: number[], lenience: number, random: Random): number {
   const rejected = now.findIndex((logprob, i) => random.uniform() > Math.exp(lenience + logprob - before[i]!));
   return rejected < 0 ? now.length : rejected;
 }
 
-/** Reused tokens are trained like sampled ones. */
-function joined(draft: Trajectory, scores: Scores, length: number, rest: Trajectory): Trajectory {
+/** Joins the accepted start of a draft to its sampled continuation. Reused tokens are trained like sampled ones. */
+function joinDraft(draft: Trajectory, scores: Scores, length: number, rest: Trajectory): Trajectory {
   const before = (values: number[], after: number[]): number[] => [...values.slice(0, length), ...after];
   return {
     ...rest,
@@ -68,8 +73,8 @@ export const specRl = defineMethod({
     paper: 'SPEC-RL',
     basis: "authors' code",
     notes:
-      'It saves tokens only when prompts come back, so from the second epoch. The answers are only nearly on-policy: ' +
-      'a policy that barely moves repeats them, and so explores less.',
+      'It saves tokens only when a prompt is seen again, so from the second epoch on. The answers are not exactly ' +
+      'on-policy: a policy that barely changes repeats them, and so explores less.',
   },
   stages: ['rl'],
   replaces: ['rollout'],
@@ -80,31 +85,33 @@ export const specRl = defineMethod({
       .min(-LIMITS.coefficient)
       .max(LIMITS.coefficient)
       .default(0.5)
-      .describe('Added to the log of the ratio that accepts a token. More reuses more'),
+      .describe("Added to a token's log ratio in the acceptance test. A higher value reuses more tokens"),
     capacity: z
       .int()
       .min(1)
       .max(LIMITS.totalTokens)
       .default(1_000_000)
-      .describe('Tokens remembered. The longest unused prompts go first'),
+      .describe(
+        'The most tokens of earlier answers that are stored. The least recently used prompts are dropped first',
+      ),
   }),
   state: (): Memory<Draft[]> => ({}),
   hooks: {
     async rollout(tasks, context) {
       const { options, state, settings, random, score, sample, verify } = context;
       const samplesOf = (task: Assignment): number => task.sampling?.samples ?? settings.samples;
-      const drafts = tasks.flatMap((task, owner) =>
+      const drafts = tasks.flatMap((task, taskIndex) =>
         (state[keyOf(task)] ?? [])
           .slice(0, samplesOf(task))
-          .map((draft, slot) => ({ task, owner, slot, draft, answer: asAnswer(draft, task, context) })),
+          .map((draft, draftIndex) => ({ task, taskIndex, draftIndex, draft, answer: asAnswer(draft, task, context) })),
       );
       const scores = await score(drafts.map(({ answer }) => answer));
-      const lengths = drafts.map(({ task, owner, slot, draft }, i) =>
+      const lengths = drafts.map(({ task, taskIndex, draftIndex, draft }, i) =>
         acceptedLength(
           scores[i]!.logprobs,
           draft.logprobs,
           options.lenience,
-          random('spec-rl', keyOf(task), owner, slot),
+          random('spec-rl', keyOf(task), taskIndex, draftIndex),
         ),
       );
       const undrafted = tasks.map((task) =>
@@ -118,8 +125,8 @@ export const specRl = defineMethod({
       );
       const groups = await sample([...undrafted, ...continuations]);
       for (const [i, rest] of trajectoriesOf(groups.splice(tasks.length)).entries()) {
-        const { owner, slot, answer } = drafts[i]!;
-        groups[owner]!.trajectories.splice(slot, 0, joined(answer, scores[i]!, lengths[i]!, rest));
+        const { taskIndex, draftIndex, answer } = drafts[i]!;
+        groups[taskIndex]!.trajectories.splice(draftIndex, 0, joinDraft(answer, scores[i]!, lengths[i]!, rest));
       }
       return verify(groups);
     },

@@ -5,8 +5,8 @@ import { withSampling } from '../trajectories.ts';
 
 const GIVES_THINKING = 'its hints come from traces that hold the thinking which tfpi leaves out';
 
-/** What the prompt lacks of an empty thinking block. */
-function closingOf({ prompt }: Task, chat: ChatFormat): number[] {
+/** The tokens that give the answer an empty, closed thinking block. The chat template may have opened or closed one. */
+function emptyThinkingPrefix({ prompt }: Task, chat: ChatFormat): number[] {
   const text = chat.decode(chat.promptTokens(prompt)).trimEnd();
   if (text.endsWith('</think>')) return [];
   return chat.encode(text.endsWith('<think>') ? '\n</think>\n\n' : '<think>\n\n</think>\n\n');
@@ -14,7 +14,7 @@ function closingOf({ prompt }: Task, chat: ChatFormat): number[] {
 
 export const tfpi = defineMethod({
   name: 'tfpi',
-  summary: 'Begin each answer with an empty, closed thinking block: a cheap stage ahead of RL with long reasoning',
+  summary: 'Begin each answer with an empty, closed thinking block: a cheap stage to run before RL with long reasoning',
   source: {
     paper: 'Thinking-Free Policy Initialization',
     basis: 'abstract',
@@ -28,7 +28,7 @@ export const tfpi = defineMethod({
     rollout: async (tasks, { chat, settings }, next) =>
       next(
         tasks.map((task) => {
-          const prefix = closingOf(task, chat(task));
+          const prefix = emptyThinkingPrefix(task, chat(task));
           return withSampling(
             { ...task, notes: { ...task.notes, extraRoom: prefix.length } },
             {

@@ -1,3 +1,7 @@
+/**
+ * Turns traces (the worked answers that come with a task) into trajectories: for SFT, and for the RL methods that use
+ * them as hints or demonstrations.
+ */
 import type { CollectContext, Hooks, StepContext } from '../../core/interfaces/method.ts';
 import type { Trajectory } from '../../core/interfaces/trajectory.ts';
 import type { ChatFormat, Segment } from '../../core/text/chat-format.ts';
@@ -5,7 +9,7 @@ import type { Task } from '../../core/text/task.ts';
 import { readTranscript, writeTranscript } from '../../core/text/transcript.ts';
 import { isCorrect, responseOf } from '../trajectories.ts';
 
-/** A trace after its prompt, as if the model had sampled it there. */
+/** The prompt and the trace as token segments, laid out as if the model had sampled the trace. */
 function asSampled(chat: ChatFormat, { prompt }: Task, trace: string): Segment[] {
   const response = chat.turns?.segments(prompt, trace) ?? [
     { tokens: chat.responseTokens(prompt, trace), trained: true },
@@ -13,7 +17,10 @@ function asSampled(chat: ChatFormat, { prompt }: Task, trace: string): Segment[]
   return [{ tokens: chat.promptTokens(prompt), trained: false }, ...response];
 }
 
-/** The sequences in which SFT trains on a trace, and on the trained turns of its prompt. Mostly there is one. */
+/**
+ * The token sequences that SFT trains on for one trace and the prompt's trained turns. Usually there is one. A chat
+ * template that rewrites earlier turns, for example by dropping their thinking, needs several.
+ */
 export function sftSequences(chat: ChatFormat, task: Task, trace: string): Segment[][] {
   const { prompt, trainedTurns = [], traceHasCalls } = task;
   if (chat.turns) {
@@ -24,7 +31,10 @@ export function sftSequences(chat: ChatFormat, task: Task, trace: string): Segme
   return chat.trainingSequences([...prompt, reply], [...trainedTurns, prompt.length]);
 }
 
-/** A conversation that ends in a question or a masked turn has no trace. For SFT it ends at its last trained turn. */
+/**
+ * A conversation that ends in a user turn or a masked turn has no trace. For SFT, its last trained turn becomes the
+ * trace, and the turns after it are dropped.
+ */
 export function endingInTrace(task: Task): Task {
   const last = task.trainedTurns?.at(-1);
   if (task.traces.length > 0 || last === undefined) return task;
@@ -38,7 +48,7 @@ export function endingInTrace(task: Task): Task {
   };
 }
 
-/** All before the first trained token counts as the prompt. */
+/** The first segment is the prompt. The tokens of the trained segments make up the loss mask. */
 function trajectoryOf(segments: Segment[], text: string, isEpisode: boolean, step: number): Trajectory {
   const mask = segments.flatMap(({ tokens, trained }) => tokens.map(() => trained));
   const turns = segments.flatMap(({ tokens, trained }) => (trained ? { length: tokens.length } : []));
@@ -58,12 +68,12 @@ function trajectoryOf(segments: Segment[], text: string, isEpisode: boolean, ste
 /** Each of a task's traces as an answer to its prompt, for RL methods that use hints or demonstrations. */
 export function tracesOf(task: Task, { chat, step }: StepContext): Trajectory[] {
   const format = chat(task);
-  // A call is no solution, where no tool will answer it.
+  // A trace that ends in a tool call is not a solution unless the task is an episode, where tools reply.
   const traces = task.traceHasCalls && !format.turns ? [] : task.traces;
   return traces.map((text) => trajectoryOf(asSampled(format, task, text), text, Boolean(format.turns), step));
 }
 
-/** The assistant's turns are trained, through their end-of-turn tokens. */
+/** SFT's `rollout` hook. The assistant's turns are trained, including their end-of-turn tokens. */
 export const fromTraces: Hooks['rollout'] = async (tasks, { chat, step }) =>
   tasks.map((task) => ({
     task: { ...task, traces: [] },
@@ -74,7 +84,7 @@ export const fromTraces: Hooks['rollout'] = async (tasks, { chat, step }) =>
     ),
   }));
 
-/** The tokens of each task's first trace that the verifier accepts and that fits, less the token that ends it. */
+/** For each task, the tokens of its first trace that passes the verifier and fits, without the end-of-turn token. */
 export async function solutionsOf(
   tasks: Task[],
   context: CollectContext,
@@ -84,7 +94,9 @@ export async function solutionsOf(
   const groups = tasks.map((task) => ({ task: { ...task, traces: [] }, trajectories: tracesOf(task, context) }));
   const checked = await context.verify(groups);
   return checked.map(({ trajectories }) => {
-    const solution = trajectories.find((own) => isCorrect(own) && own.positions.length <= maxTokens);
+    const solution = trajectories.find(
+      (trajectory) => isCorrect(trajectory) && trajectory.positions.length <= maxTokens,
+    );
     return solution && responseOf(solution).slice(0, -1);
   });
 }

@@ -11,7 +11,7 @@ interface Counts {
   wrong: number;
 }
 
-/** The mean of (1 - p)^(k - 1) under Beta(1 + correct, 1 + wrong): the expected slope of pass@k, over k. */
+/** The mean of (1 - p)^(k - 1) for p ~ Beta(1 + correct, 1 + wrong): the expected d(pass@k)/dp, divided by k. */
 function slope({ correct, wrong }: Counts, k: number): number {
   let product = 1;
   for (let j = 0; j < k - 1; j++) product *= (1 + wrong + j) / (2 + correct + wrong + j);
@@ -20,19 +20,21 @@ function slope({ correct, wrong }: Counts, k: number): number {
 
 export const bbg = defineMethod({
   name: 'bbg',
-  summary: 'Weight each prompt by what it can still add to pass@k, and leave out those that can add next to nothing',
+  summary: 'Weight each prompt by how much it can still improve pass@k, and skip those that can hardly improve it',
   source: {
     paper: 'Bayesian Boundary Gating',
     basis: 'third party',
     notes:
-      'The weight is the expected slope of pass@k under a Beta posterior. Applying it to the advantage, relative to a prompt that failed as ' +
-      'many tries, is ours, as is decay. It brings nsr, because the prompts that weigh most have no correct answer.',
+      "The weight is the expected slope of pass@k under a Beta posterior on the prompt's pass rate. Ours are: " +
+      'multiplying the advantage by it, dividing it by the weight of a prompt that failed all of as many tries, ' +
+      'and decay. It adds nsr, because the prompts with the most weight have no correct answer, and GRPO would ' +
+      'give them no advantage.',
   },
   stages: ['rl'],
   parts: () => [{ name: 'nsr', positive: 0.3 }],
   conflicts: { 'dynamic-sampling': 'it discards the groups with no correct answer, which bbg weights most' },
   options: z.strictObject({
-    k: z.int().min(2).max(LIMITS.samples).default(16).describe('The k of the pass@k to protect'),
+    k: z.int().min(2).max(LIMITS.samples).default(16).describe('The k of the pass@k to improve'),
     gate: z.number().min(0).max(1).default(0.01).describe('A prompt of lower weight is not trained on'),
     decay: z.number().min(0).max(1).default(0).describe("Multiplies a prompt's earlier counts at each visit"),
   }),
@@ -57,12 +59,12 @@ export const bbg = defineMethod({
         return weight < gate ? 0 : weight;
       };
       measure('boundaryWeight', mean(groups.map(weightOf)));
-      return mapTrajectories(await next(groups), (own, group) => {
+      return mapTrajectories(await next(groups), (trajectory, group) => {
         const weight = weightOf(group);
         return withColumn(
-          own,
+          trajectory,
           'advantage',
-          own.columns.advantage!.map((value) => value * weight),
+          trajectory.columns.advantage!.map((value) => value * weight),
         );
       });
     },

@@ -13,29 +13,34 @@ const schema = z.strictObject({
     .gt(0)
     .lt(1)
     .default(0.25)
-    .describe('The share of the steps that train broadly and measure prompts'),
+    .describe('The share of the steps, at the start, that train on all prompts and measure their pass rates'),
   sizes: z
     .array(z.int().min(1).max(LIMITS.problems))
     .min(1)
     .default([72, 50, 25])
-    .describe('Prompts kept in each later phase, all of one length'),
+    .describe('How many prompts each later phase keeps. The phases are equally long'),
   samples: z
     .int()
     .min(2)
     .max(LIMITS.samples)
     .optional()
     .describe(`Answers to each kept prompt (default: ${SAMPLES_FACTOR} times the stage's)`),
-  unsolved: z.number().min(0).max(1).default(0.25).describe('The share of places for prompts with no correct answer'),
+  unsolved: z
+    .number()
+    .min(0)
+    .max(1)
+    .default(0.25)
+    .describe('The largest share of the kept prompts that may have no correct answer'),
 });
 
-/** -1 during the survey. */
+/** The index into `sizes` of a step's phase, or -1 during the survey. */
 function phaseOf(step: number, steps: number, { survey, sizes }: z.infer<typeof schema>): number {
   const surveyed = Math.ceil(survey * steps);
   if (step <= surveyed) return -1;
   return Math.min(sizes.length - 1, Math.floor(((step - surveyed - 1) * sizes.length) / Math.max(1, steps - surveyed)));
 }
 
-/** Hardest first. An unsolved prompt gives no gradient, so those beyond the cap come last. */
+/** Prompts by pass rate, hardest first. Unsolved prompts give no gradient, so all but `cap` of them go last. */
 function ranked(rates: Memory<number>, cap: number): string[] {
   const keys = Object.keys(rates).sort((a, b) => rates[a]! - rates[b]! || (a < b ? -1 : 1));
   const unsolved = keys.filter((key) => rates[key] === 0);
@@ -69,8 +74,8 @@ export const hardFocus = defineMethod({
       return chosen.map((task) => withSampling(task, { samples }));
     },
     async observe(groups, { options, state, step, steps }, next) {
-      const isOpen = phaseOf(step, steps, options) < 0 || Object.keys(state).length === 0;
-      for (const { key, rate } of passRates(groups)) if (isOpen || key in state) state[key] = rate;
+      const admitsNewPrompts = phaseOf(step, steps, options) < 0 || Object.keys(state).length === 0;
+      for (const { key, rate } of passRates(groups)) if (admitsNewPrompts || key in state) state[key] = rate;
       const size = options.sizes[Math.max(0, phaseOf(step + 1, steps, options))]!;
       for (const key of ranked(state, Math.floor(options.unsolved * size)).slice(size)) delete state[key];
       return next(groups);

@@ -2,7 +2,7 @@ import { defineMethod } from '../../core/interfaces/method.ts';
 import { mean } from '../../core/statistics.ts';
 import { isCorrect, withSampling } from '../trajectories.ts';
 
-const HIDES_MASTERY = 'it never samples a prompt that the model has mastered, which is what the other looks for';
+const HIDES_MASTERY = 'it never samples a prompt that the model has mastered, and the other method needs to see those';
 
 export const lowLikelihood = defineMethod({
   name: 'low-likelihood',
@@ -10,7 +10,7 @@ export const lowLikelihood = defineMethod({
   source: {
     paper: 'SELF',
     basis: 'abstract',
-    notes: 'The greedy test is our reading. It leaves a smaller batch, which dynamic-sampling fills again.',
+    notes: 'The greedy test is our interpretation. It makes the batch smaller: add dynamic-sampling to refill it.',
   },
   stages: ['rl'],
   conflicts: {

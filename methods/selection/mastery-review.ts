@@ -11,7 +11,8 @@ export const masteryReview = defineMethod({
     paper: 'Correct-set turnover in RLVR',
     basis: 'abstract',
     notes:
-      'The defaults and the order, longest unseen first, are ours. A prompt that fails its review leaves the queue.',
+      'The defaults are ours, and so is reviewing the longest unseen prompts first. A prompt that fails its ' +
+      'review no longer counts as mastered.',
   },
   stages: ['rl'],
   conflicts: { rlve: FRESH_PROBLEMS },
@@ -22,7 +23,7 @@ export const masteryReview = defineMethod({
       .positive()
       .max(1)
       .default(0.25)
-      .describe("The most of a review's batch that is swapped, rounded up"),
+      .describe('The largest share of a batch that is swapped for mastered prompts, rounded up'),
     mastered: z.number().positive().max(1).default(1).describe('The pass rate at which a prompt is mastered'),
   }),
   state: (): Memory<true> => ({}),

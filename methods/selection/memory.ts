@@ -1,15 +1,19 @@
-/** What methods remember about prompts from step to step. */
+/** Per-prompt state that methods keep from step to step, with a bound on its size. */
 
 import type { Assignment, Group } from '../../core/interfaces/trajectory.ts';
 import type { Task } from '../../core/text/task.ts';
 import { passRate } from '../trajectories.ts';
 
-/** By prompt, least recently written first. No key looks like an integer, so the order survives JSON. */
+/**
+ * Entries by prompt key, least recently written first. JavaScript keeps an object's keys in insertion order unless they
+ * look like integers. These never do, so the order survives a checkpoint.
+ */
 export type Memory<Entry> = Record<string, Entry>;
 
 /** State is copied at every step, so it must not grow with the data. */
 const MAX_PROMPTS = 20_000;
 
+/** Why a method that remembers prompts conflicts with rlve. */
 export const FRESH_PROBLEMS = 'rlve makes new problems at every step, so no prompt comes back';
 
 export const keyOf = ({ source = '', id }: Task): string => `${source}/${id}`;
@@ -33,13 +37,13 @@ export function forgetOldest<Entry>(
 
 const indexes = new WeakMap<readonly Task[], Map<string, Task>>();
 
-/** A key that is not among the stage's tasks is left out. */
+/** The tasks with these keys. A key that matches none of the stage's tasks is skipped. */
 export function tasksAt(keys: readonly string[], tasks: readonly Task[]): Task[] {
   if (!indexes.has(tasks)) indexes.set(tasks, new Map(tasks.map((task) => [keyOf(task), task])));
   return keys.flatMap((key) => indexes.get(tasks)!.get(key) ?? []);
 }
 
-/** The groups that show how often the policy solves a prompt: not those noted as `hinted` or `greedy`. */
+/** Each group's pass rate. Groups noted as `hinted` or `greedy` are skipped, since they are not ordinary samples. */
 export function passRates(groups: readonly Group[]): { key: string; rate: number; group: Group }[] {
   return groups.flatMap((group) => {
     const rate = group.notes?.hinted || group.notes?.greedy ? undefined : passRate(group);
@@ -47,7 +51,7 @@ export function passRates(groups: readonly Group[]): { key: string; rate: number
   });
 }
 
-/** The chosen tasks take the places of the batch's last ones, or of their own duplicates. */
+/** Puts the chosen tasks first, removes their duplicates from the batch, and cuts the result to the batch's size. */
 export function swappedIn(chosen: readonly Assignment[], batch: readonly Assignment[]): Assignment[] {
   const keys = new Set(chosen.map(keyOf));
   return [...chosen, ...batch.filter((task) => !keys.has(keyOf(task)))].slice(0, batch.length);

@@ -3,6 +3,7 @@ import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import { FRESH_PROBLEMS, forgetOldest, type Memory, passRates, remember, swappedIn, tasksAt } from './memory.ts';
 
+/** Tolerance for floating-point error when comparing pass rates. */
 const ROUNDING = 1e-9;
 
 export const posNegPairing = defineMethod({
@@ -12,8 +13,9 @@ export const posNegPairing = defineMethod({
     paper: 'Positive-negative pairing',
     basis: 'abstract',
     notes:
-      'The paper trains on one pair alone. Here the rest of the batch is fresh, which finds the pairs. Its weights on ' +
-      "outcomes are left out: standardising within a group cancels them, and itself makes the rare outcome's advantage large.",
+      'The paper trains on a single pair. Here the rest of the batch is ordinary prompts, among which new pairs ' +
+      "are found. The paper's weights on outcomes are left out: standardising within a group cancels them, and " +
+      'already gives the rare outcome a large advantage.',
   },
   stages: ['rl'],
   conflicts: { rlve: FRESH_PROBLEMS },
@@ -29,7 +31,7 @@ export const posNegPairing = defineMethod({
       .gt(0)
       .lt(0.5)
       .default(0.25)
-      .describe("The largest share of a prompt's answers that counts as rare"),
+      .describe("An outcome is rare if at most this share of a prompt's answers have it"),
   }),
   refuses({ pairs = 1, rare }, settings) {
     if (settings.kind === 'rl' && settings.prompts < 2 * pairs)

@@ -9,10 +9,11 @@ interface Seen {
   replays: number;
 }
 
-/** Rounded, so that rates equally far from a half tie. */
+/** A pass rate's distance from 0.5. It is rounded, so that 0.3 and 0.7 tie despite floating-point error. */
 const fromHalf = ({ rate }: Seen): number => Math.round(Math.abs(rate - 0.5) * 1e9);
 
-const byPromise = ([keyA, a]: [string, Seen], [keyB, b]: [string, Seen]): number =>
+/** Closest to a pass rate of 0.5 first, then the harder prompt, then the one replayed less. */
+const byPriority = ([keyA, a]: [string, Seen], [keyB, b]: [string, Seen]): number =>
   fromHalf(a) - fromHalf(b) || a.rate - b.rate || a.replays - b.replays || (keyA < keyB ? -1 : 1);
 
 export const promptReplay = defineMethod({
@@ -22,14 +23,14 @@ export const promptReplay = defineMethod({
     paper: 'Prompt Replay',
     basis: 'third party',
     notes:
-      "The defaults are not confirmed as the paper's. The cooldown also follows a prompt's first use, and a prompt " +
-      'whose place is taken waits for the next epoch.',
+      "The defaults are not checked against the paper. The cooldown also applies after a prompt's first use. A " +
+      'prompt that is displaced from the batch waits for the next epoch.',
   },
   stages: ['rl'],
   needs: ['groups'],
   conflicts: { rlve: FRESH_PROBLEMS },
   options: z.strictObject({
-    share: z.number().positive().max(1).default(0.5).describe('The most of a batch that is replayed'),
+    share: z.number().positive().max(1).default(0.5).describe('The largest share of a batch that is replayed'),
     cooldown: z.int().min(1).max(LIMITS.steps).default(5).describe("Steps from a prompt's last use to its replay"),
     maxReplays: z.int().min(1).max(LIMITS.steps).default(5).describe('How often one prompt may be replayed'),
     minRate: z.number().min(0).max(1).default(0.24).describe('The lowest pass rate that is replayed'),
@@ -43,7 +44,7 @@ export const promptReplay = defineMethod({
   state: (): Memory<Seen> => ({}),
   hooks: {
     async selector(count, { options, state, step, round, tasks, measure }, next) {
-      // The state does not show what this step has taken already.
+      // Only the first round replays. The state changes after the step, so a later round would pick the same prompts.
       if (round > 0) return next(count);
       const isDue = ({ rate, step: used, replays }: Seen): boolean =>
         rate >= options.minRate &&
@@ -51,7 +52,7 @@ export const promptReplay = defineMethod({
         step - used >= options.cooldown &&
         replays < options.maxReplays;
       const due = Object.entries(state).filter(([, seen]) => isDue(seen));
-      const keys = due.sort(byPromise).map(([key]) => key);
+      const keys = due.sort(byPriority).map(([key]) => key);
       const chosen = tasksAt(keys.slice(0, Math.floor(options.share * count)), tasks);
       measure('replayedPrompts', chosen.length);
       return swappedIn(

@@ -8,17 +8,18 @@ import type { Task } from '../../core/text/task.ts';
 import { isCorrect, isGraded } from '../trajectories.ts';
 import { passRates } from './memory.ts';
 
+/** How many problems are tried at one level before the level below. */
 const MAX_DRAWS = 50;
 const MAX_INDEX = 2 ** 31;
 
-/** The hardest level that has been opened, and the answers at that level since it was last judged. */
+/** An environment's highest unlocked level, and the counts of answers at it since its accuracy was last tested. */
 interface Progress {
   top: number;
   correct: number;
   total: number;
 }
 
-/** At this level, or else at the nearest below it that has problems which fit. */
+/** A problem at level `highest`, or else at the nearest lower level that has one which fits maxLength. */
 function problemOf(source: TaskSource, highest: number, random: Random): { task: Task; level: number } {
   for (let level = highest; level >= 0; level--) {
     for (let draw = 0; draw < MAX_DRAWS; draw++) {
@@ -48,14 +49,14 @@ export const rlve = defineMethod({
       .min(0)
       .max(LIMITS.difficulty)
       .default(0)
-      .describe("The first top level. The dataset's own difficulty is not used"),
+      .describe("The top level at the start. The dataset's difficulty setting is not used"),
     window: z
       .int()
       .min(1)
       .max(LIMITS.difficulty)
       .default(4)
       .describe('How many levels are drawn from, the top one included'),
-    threshold: z.number().min(0).max(1).default(0.9).describe('The accuracy at the top level that opens the next'),
+    threshold: z.number().min(0).max(1).default(0.9).describe('The accuracy at the top level that unlocks the next'),
     prompts: z
       .int()
       .min(1)

@@ -11,7 +11,9 @@ export const viCurl = defineMethod({
   source: {
     paper: 'VI-CuRL',
     basis: 'abstract',
-    notes: 'Low mean token entropy as confidence, and the linear schedule, are ours. It reads no verdict.',
+    notes:
+      'Measuring confidence by low mean token entropy is our choice, and so is the linear schedule. Verdicts are ' +
+      'not used.',
   },
   stages: ['rl'],
   options: z.strictObject({

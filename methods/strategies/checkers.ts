@@ -1,4 +1,7 @@
-/** Ways to score a response with no gold answer. Each of the first three matches a training method. */
+/**
+ * Checkers score a response without the gold answer. Three of them match a training method: `probability` (rl-v),
+ * `written` (rise) and `last-token` (laser). The fourth, `judge`, asks another model.
+ */
 import { z } from 'zod';
 import { judgeOption, type Reply } from '../../core/interfaces/endpoint.ts';
 import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/interfaces/judging.ts';
@@ -19,7 +22,7 @@ import {
 } from '../verification/self-check.ts';
 import { judge, logprobs, write } from './candidates.ts';
 
-/** A check that gave no verdict speaks neither for a response nor against it. */
+/** The score of a check that gave no verdict. */
 const UNDECIDED = 0.5;
 const CHOICES = ['yes', 'no'] as const;
 
@@ -44,7 +47,7 @@ export const checkerOption = z
   .describe('What [scores a response](test-time.md#checkers) (default: what the model was trained to do)');
 
 export interface Checked extends Written {
-  /** From 0 to 1, but for last-token, which may stray outside. */
+  /** From 0 to 1. Only the last-token checker can give a score outside that range. */
   score: number;
   /** The text of a check that rejected it. */
   critique?: string;
@@ -53,7 +56,8 @@ export interface Checked extends Written {
 export const checksOf = (checker: Checker): number => ('checks' in checker ? checker.checks : 1);
 export const weightOf = ({ score }: Checked): number => clampedScore(score);
 
-function noted(problem: BlindProblem, score: number | undefined): number {
+/** Counts the check for the stage's report, and returns its score. */
+function countCheck(problem: BlindProblem, score: number | undefined): number {
   problem.noteCheck(score !== undefined);
   return score ?? UNDECIDED;
 }
@@ -75,19 +79,20 @@ function* byLogprobs(
   const scoreOf = ([yes, no]: number[]): number =>
     checker.name === 'last-token' ? selfScore(yes!, checker) : 1 / (1 + Math.exp(no! - yes!));
   const found = yield* logprobs(asks);
-  return responses.map((own, i) => ({
-    ...own,
-    score: noted(problem, found[i]!.length > 0 ? scoreOf(found[i]!) : undefined),
+  return responses.map((response, i) => ({
+    ...response,
+    score: countCheck(problem, found[i]!.length > 0 ? scoreOf(found[i]!) : undefined),
   }));
 }
 
-function judged(problem: BlindProblem, response: Written, checks: { text: string; said?: boolean }[]): Checked {
-  const score = mean(checks.map(({ said }) => noted(problem, said === undefined ? said : Number(said))));
+/** Scores a response by the share of its checks that said yes. `said` is undefined if a check gave no verdict. */
+function withScore(problem: BlindProblem, response: Written, checks: { text: string; said?: boolean }[]): Checked {
+  const score = mean(checks.map(({ said }) => countCheck(problem, said === undefined ? said : Number(said))));
   const rejection = checks.find(({ said }) => said === false);
   return { ...response, score, critique: rejection && splitThinking(rejection.text).reply };
 }
 
-/** Responses with the same reply share one prompt, and each gets checks of its own. */
+/** The model writes its checks. Responses with the same reply share one request, whose checks are split among them. */
 function* byWriting(
   problem: BlindProblem,
   responses: Written[],
@@ -99,16 +104,16 @@ function* byWriting(
   const written = yield* write(
     distinct.map((reply) => ({
       prompt: checkPrompt(problem.prompt, reply, checker),
-      count: checker.checks * replies.filter((own) => own === reply).length,
+      count: checker.checks * replies.filter((other) => other === reply).length,
       at: ['check', round],
       maxTokens: checker.maxTokens,
     })),
   );
-  const read = written.map((own) =>
-    own.map(({ text, cutOff }) => ({ text, said: readVerdict(text, cutOff, checker) })),
+  const read = written.map((checks) =>
+    checks.map(({ text, cutOff }) => ({ text, said: readVerdict(text, cutOff, checker) })),
   );
-  return responses.map((own, i) =>
-    judged(problem, own, read[distinct.indexOf(replies[i]!)]!.splice(0, checker.checks)),
+  return responses.map((response, i) =>
+    withScore(problem, response, read[distinct.indexOf(replies[i]!)]!.splice(0, checker.checks)),
   );
 }
 
@@ -134,7 +139,7 @@ function* byJudge(problem: BlindProblem, responses: Written[], checker: CheckerO
     return { text: reply.text, said: typeof choice === 'string' ? choice === 'yes' : undefined };
   };
   const verdicts = (yield* judge(asks)).map(read);
-  return responses.map((own) => judged(problem, own, verdicts.splice(0, checks)));
+  return responses.map((response) => withScore(problem, response, verdicts.splice(0, checks)));
 }
 
 export function check(problem: BlindProblem, responses: Written[], checker: Checker, round = 0): Working<Checked[]> {

@@ -1,3 +1,4 @@
+/** The built-in test-time strategies, by name. */
 import { InputError } from '../../core/errors.ts';
 import type { Strategy } from '../../core/interfaces/strategy.ts';
 import { suggestion } from '../../core/text/suggestion.ts';
@@ -15,5 +16,5 @@ export function strategyNamed(name: string): Strategy {
   throw new InputError(`There is no strategy "${name}". ${suggestion(name, names)}`);
 }
 
-/** A strategy's name and options, as the plan fixes them. */
+/** A strategy's name and options, as stored in the plan. */
 export type ChosenStrategy = { name: string; label: string; samples: number[]; checker?: Checker };

@@ -12,40 +12,41 @@ const options = z.strictObject({
     .positive()
     .max(LIMITS.samples)
     .default(4)
-    .describe('Responses of the round before that each new one is shown'),
+    .describe('How many responses of the previous round are shown in each new prompt'),
   tail: z
     .int()
     .positive()
     .max(LIMITS.tokens)
     .default(4096)
-    .describe('Tokens shown of the end of each. Fewer, where the context is short'),
+    .describe("How many of each response's last tokens are shown. Fewer are shown if the context is too short"),
   template: templateWith('problem', 'traces')
     .default(
       '{problem}\n\nHere is how some earlier attempts ended. Any of them may be wrong.\n\n{traces}\n\nUse what is sound in them, and write a complete solution.',
     )
     .describe("Takes the place of the user's message"),
-  separator: z.string().default('\n\n---\n\n').describe('Between the tails'),
+  separator: z.string().default('\n\n---\n\n').describe('The text between two shown responses'),
 });
 type Options = z.infer<typeof options>;
 
-function* aggregated(problem: BlindProblem, earlier: Written[], round: number, options: Options): Working<Written[]> {
+/** One round: as many new responses as `earlier` has, each prompted with the endings of a random few of those. */
+function* nextRound(problem: BlindProblem, earlier: Written[], round: number, options: Options): Working<Written[]> {
   const { chat, prompt, room, random } = problem;
   const shown = Math.min(options.traces, earlier.length);
   const promptWith = (tails: string[]) => reworded(prompt, options.template, { traces: tails.join(options.separator) });
   const free = room - chat.promptTokens(promptWith(Array(shown).fill(''))).length;
   const length = Math.max(1, Math.min(options.tail, Math.floor(free / shown)));
   const tails = earlier.map(({ text }) => chat.decode(chat.encode(text).slice(-length)));
-  const asks = earlier.map((_, i) => {
+  const requests = earlier.map((_, i) => {
     const at = ['aggregate', earlier.length, round, i];
     const drawn = random(...at).shuffled(tails);
     return { prompt: promptWith(drawn.slice(0, shown)), count: 1, at };
   });
-  return (yield* write(asks)).flat();
+  return (yield* write(requests)).flat();
 }
 
 export const markovianRsa = defineStrategy({
   name: 'markovian-rsa',
-  summary: "In rounds, write each response anew from the endings of several of the last round's, and then vote",
+  summary: "In each round, write new responses from the endings of several of the previous round's. Then vote",
   source: {
     paper: 'ZAYA1-8B, arXiv 2605.05365',
     basis: 'third party',
@@ -55,11 +56,11 @@ export const markovianRsa = defineStrategy({
   *solve(problem, samples, options) {
     let responses = yield* firstResponses(problem, samples);
     for (let round = 1; round < options.rounds; round++) {
-      responses = yield* aggregated(problem, responses, round, options);
+      responses = yield* nextRound(problem, responses, round, options);
     }
     return (
       mostCommon(problem, responses) ??
-      mostCommon(problem, yield* aggregated(problem, responses, options.rounds, options))
+      mostCommon(problem, yield* nextRound(problem, responses, options.rounds, options))
     );
   },
 });

@@ -25,7 +25,10 @@ export const parallelThinking = defineStrategy({
       .default(
         '{problem}\n\nAn earlier solution did not pass review:\n{solution}\n\n{critique}\n\nWrite a corrected, complete solution.',
       )
-      .describe('Asks for the revision. `{critique}` is a check that rejected it, if the checker writes any'),
+      .describe(
+        'The prompt for a revision. `{critique}` is the text of a check that rejected the solution, if the checker ' +
+          'writes any',
+      ),
   }),
   *solve(problem, samples, { checker, rounds, accept, template }) {
     const all: Checked[] = [];
@@ -34,15 +37,17 @@ export const parallelThinking = defineStrategy({
       const answered = answering(problem, responses);
       const checked = yield* check(problem, answered, checker, round);
       all.push(...checked);
-      const threads = responses.map((own): Checked => checked[answered.indexOf(own)] ?? { ...own, score: 0 });
-      const open = threads.filter(({ score }) => score < accept);
-      if (open.length === 0 || round + 1 === rounds) return bestScored(problem, all);
-      const asks = open.map(({ text, critique = '' }, i) => ({
+      const threads = responses.map(
+        (response): Checked => checked[answered.indexOf(response)] ?? { ...response, score: 0 },
+      );
+      const unfinished = threads.filter(({ score }) => score < accept);
+      if (unfinished.length === 0 || round + 1 === rounds) return bestScored(problem, all);
+      const requests = unfinished.map(({ text, critique = '' }, i) => ({
         prompt: reworded(problem.prompt, template, { solution: splitThinking(text).reply, critique }),
         count: 1,
         at: ['revise', round, i],
       }));
-      responses = (yield* write(asks)).flat();
+      responses = (yield* write(requests)).flat();
     }
   },
 });

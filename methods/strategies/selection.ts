@@ -12,7 +12,7 @@ function* checkedResponses(problem: BlindProblem, samples: number, checker: Chec
   return yield* check(problem, answering(problem, yield* firstResponses(problem, samples)), checker);
 }
 
-/** Verdicts often tie, and then the tied responses vote. */
+/** The response with the highest score. Scores often tie, and then the tied responses vote. */
 export const bestScored = (problem: BlindProblem, checked: Checked[]): Checked | undefined =>
   mostCommon(
     problem,
@@ -46,7 +46,7 @@ export const selfVerifyVote = defineStrategy({
 
 export const pessimisticVerify = defineStrategy({
   name: 'pessimistic-verify',
-  summary: 'Take the answer with the best mean score, less a penalty for having been checked seldom',
+  summary: 'Take the answer with the best mean score, minus a penalty that is larger for answers with few checks',
   source: {
     paper: 'Heimdall',
     basis: 'abstract',

@@ -7,31 +7,40 @@ import { mean } from '../../core/statistics.ts';
 import { standardised } from '../advantages/grpo.ts';
 import { isCorrect, isGraded, mapTrajectories, trajectoriesOf, withAdvantages } from '../trajectories.ts';
 import { checkPrompt, readVerdict, wordingProblem, writtenCheck } from './self-check.ts';
-import { dealt, isCheck, solving, warnIfUnfit } from './terms.ts';
+import { addToUpdates, isCheck, solving, warnIfChecksTooLong } from './terms.ts';
 
 const options = z.strictObject({
   pick: z
     .enum(['random', 'balanced', 'all'])
     .default('random')
-    .describe('Which solutions are graded. Balanced takes a correct and a wrong one of each problem that has both'),
+    .describe(
+      'Which solutions the model grades. balanced takes one correct and one wrong solution from each problem that ' +
+        'has both',
+    ),
   share: z
     .number()
     .positive()
     .max(LIMITS.repeats)
     .default(0.125)
-    .describe('With random: solutions graded, per problem of the step'),
+    .describe('With pick: random, the solutions graded per problem in the step'),
   checks: z
     .int()
     .positive()
     .max(LIMITS.samples)
     .optional()
-    .describe("Gradings of each solution (default: the stage's samples). With 1, those of one problem are compared"),
+    .describe(
+      "Gradings sampled for each solution (default: the stage's samples). With 1, the gradings of one problem's " +
+        'solutions form a group',
+    ),
   weight: z
     .number()
     .positive()
     .max(LIMITS.coefficient)
     .optional()
-    .describe('Gives the gradings a term of their own, times this (default: one term with the solutions)'),
+    .describe(
+      "Puts the gradings in a separate term of the loss, with this weight (default: they share the solutions' " +
+        'term)',
+    ),
   solve: z.boolean().default(true).describe('Train on the solutions too'),
   mismatch: z
     .number()
@@ -45,12 +54,21 @@ const options = z.strictObject({
 type Options = z.infer<typeof options>;
 type Context = CollectContext & { options: Options };
 
-function picked(groups: Group[], { options, settings, random }: Context): { problem: number; own: Trajectory }[] {
+/** The solutions that the model will grade, each with the index of its group. */
+function pickSolutions(
+  groups: Group[],
+  { options, settings, random }: Context,
+): { problem: number; trajectory: Trajectory }[] {
   const all = groups.flatMap(({ trajectories, discarded }, problem) => {
     if (discarded !== undefined) return [];
     const graded = random('rise', problem).shuffled(trajectories.filter(isGraded));
-    const pair = [graded.find(isCorrect), graded.find((own) => !isCorrect(own))].flatMap((own) => own ?? []);
-    return (options.pick !== 'balanced' ? graded : pair.length === 2 ? pair : []).map((own) => ({ problem, own }));
+    const pair = [graded.find(isCorrect), graded.find((trajectory) => !isCorrect(trajectory))].flatMap(
+      (trajectory) => trajectory ?? [],
+    );
+    return (options.pick !== 'balanced' ? graded : pair.length === 2 ? pair : []).map((trajectory) => ({
+      problem,
+      trajectory,
+    }));
   });
   if (options.pick !== 'random') return all;
   const count = Math.ceil(options.share * (settings.kind === 'rl' ? settings.prompts : 1));
@@ -66,15 +84,16 @@ function verdictOn({ text, stop }: Trajectory, expected: string, options: Option
     : { verdict: 'wrong', reward: options.mismatch, extracted };
 }
 
-async function gradings(groups: Group[], context: Context): Promise<Group[]> {
+/** Asks the model whether each picked solution is correct, and rewards the replies that agree with the verifier. */
+async function sampleGradings(groups: Group[], context: Context): Promise<Group[]> {
   const { options, settings, chat, sample, measure } = context;
   const { checks = settings.samples, maxTokens = settings.maxTokens } = options;
-  const all = picked(groups, context).map(({ problem, own }, i): Assignment => {
+  const all = pickSolutions(groups, context).map(({ problem, trajectory }, i): Assignment => {
     const { id, prompt, source } = groups[problem]!.task;
     return {
       id: `${id}/check-${i + 1}`,
-      prompt: checkPrompt(prompt, own.text, options),
-      answer: isCorrect(own) ? options.yes : options.no,
+      prompt: checkPrompt(prompt, trajectory.text, options),
+      answer: isCorrect(trajectory) ? options.yes : options.no,
       traces: [],
       row: {},
       source,
@@ -84,18 +103,19 @@ async function gradings(groups: Group[], context: Context): Promise<Group[]> {
   });
   const fitting = all.filter((task) => chat(task).promptTokens(task.prompt).length < settings.maxLength);
   measure('checksTooLong', 1 - fitting.length / all.length);
-  const graded = mapTrajectories(await sample(fitting), (own, { task }) => {
-    const verdict = verdictOn(own, task.answer, options);
-    return { ...own, verdict, reward: verdict.reward };
+  const graded = mapTrajectories(await sample(fitting), (trajectory, { task }) => {
+    const verdict = verdictOn(trajectory, task.answer, options);
+    return { ...trajectory, verdict, reward: verdict.reward };
   });
   const written = trajectoriesOf(graded);
   if (written.length === 0) return [];
-  measure('checkAccuracy', mean(written.map((own) => Number(isCorrect(own)))));
+  measure('checkAccuracy', mean(written.map((trajectory) => Number(isCorrect(trajectory)))));
   measure('checksUnreadable', mean(written.map(({ verdict }) => Number(verdict!.extracted === undefined))));
   return graded;
 }
 
-function credited(checks: Group[]): Group[] {
+/** GRPO advantages for the gradings. Groups with the same `riseCheck` note are standardised together. */
+function withGradingAdvantages(checks: Group[]): Group[] {
   return withAdvantages(checks, (group) => {
     const compared = checks.filter(({ notes }) => notes!.riseCheck === group.notes!.riseCheck);
     return standardised({ ...group, trajectories: trajectoriesOf(compared) });
@@ -109,8 +129,9 @@ export const rise = defineMethod({
     paper: 'RISE',
     basis: 'abstract',
     notes:
-      "The share and the three rewards are the authors'. Our grade is yes or no, where theirs is the score itself, and the " +
-      "solutions keep their verifier's rewards. Gradings are standardised as in GRPO, where the paper has a critic.",
+      "The share and the three rewards are the authors'. Here a grading says yes or no, where theirs gives the " +
+      "score itself, and the solutions keep their verifier's rewards. Gradings are standardised as in GRPO, where " +
+      'the paper uses a critic.',
   },
   stages: ['rl'],
   surrounds: ['reward', 'observe', 'advantage', 'batcher'],
@@ -122,25 +143,25 @@ export const rise = defineMethod({
     return 'one grading of a solution has nothing to be compared with. Raise checks, or pick all of several samples.';
   },
   hooks: {
-    // After the other methods, which are not to take a grading for a solution.
+    // Gradings are added after the other methods' reward hooks have run, so that none treats them as solutions.
     async reward(groups, context, next) {
       const rewarded = await next(groups);
-      return [...rewarded, ...(await gradings(rewarded, context))];
+      return [...rewarded, ...(await sampleGradings(rewarded, context))];
     },
     observe: (groups, _, next) => next(solving(groups)),
     async advantage(groups, { options }, next) {
       const solutions = await next(solving(groups));
       const untrained = (): Group[] => withAdvantages(solutions, () => () => 0);
-      return [...(options.solve ? solutions : untrained()), ...credited(groups.filter(isCheck))];
+      return [...(options.solve ? solutions : untrained()), ...withGradingAdvantages(groups.filter(isCheck))];
     },
     async batcher(groups, { options: { solve, weight } }, next) {
       const checks = groups.filter(isCheck);
       if (weight === undefined) return next(solve ? groups : checks);
       const termOf = (trajectories: Trajectory[]) => ({ trajectories, coefficient: weight });
-      return dealt(await next(solve ? solving(groups) : []), trajectoriesOf(checks), termOf);
+      return addToUpdates(await next(solve ? solving(groups) : []), trajectoriesOf(checks), termOf);
     },
     async control(metrics, context, next) {
-      warnIfUnfit('rise', metrics, context);
+      warnIfChecksTooLong('rise', metrics, context);
       if (metrics.checksUnreadable === 1 && context.step === 1) {
         context.warn(
           'rise: no grading of the first step gave a verdict. See them with temper rollouts, and change its template or raise its maxTokens.',
@@ -169,6 +190,6 @@ export const grpoVerif = defineMethod({
       .describe("Multiplies the gradings' term of the loss"),
     ...writtenCheck,
   }),
-  parts: (own) => [{ name: 'rise', pick: 'all', checks: 1, mismatch: 0, unreadable: 0, ...own }],
+  parts: (given) => [{ name: 'rise', pick: 'all', checks: 1, mismatch: 0, unreadable: 0, ...given }],
   hooks: {},
 });

@@ -4,10 +4,10 @@ import { LIMITS } from '../../core/recipe/limits.ts';
 import { crossEntropy } from '../base-hooks.ts';
 import { isCorrect, isGraded } from '../trajectories.ts';
 import { checkPrompt, instantCheck, verdictTokens, wordingProblem } from './self-check.ts';
-import { balanced, dealt, labelled, labelTerm, solving, warnIfUnfit } from './terms.ts';
+import { addToUpdates, balanced, labelled, labelTerm, solving, warnIfChecksTooLong } from './terms.ts';
 
-/** In nats. A coin flip loses 0.69. */
-const FOREIGN_LOSS = 5;
+/** A first-step loss above this, in nats, means that the model hardly ever says either verdict. Guessing gives 0.69. */
+const HIGH_CHECK_LOSS = 5;
 
 export const rlV = defineMethod({
   name: 'rl-v',
@@ -34,18 +34,22 @@ export const rlV = defineMethod({
     async batcher(groups, context, next) {
       const { options, settings, chat, measure } = context;
       const all = solving(groups).flatMap(({ task, trajectories }) =>
-        trajectories.filter(isGraded).map((own) => {
-          const { prefix, yes, no } = verdictTokens(chat(task), checkPrompt(task.prompt, own.text, options), options);
-          return labelled(own, prefix, isCorrect(own) ? yes : no, isCorrect(own));
+        trajectories.filter(isGraded).map((trajectory) => {
+          const { prefix, yes, no } = verdictTokens(
+            chat(task),
+            checkPrompt(task.prompt, trajectory.text, options),
+            options,
+          );
+          return labelled(trajectory, prefix, isCorrect(trajectory) ? yes : no, isCorrect(trajectory));
         }),
       );
       const fitting = all.filter(({ tokens }) => tokens.length <= settings.maxLength);
       measure('checksTooLong', 1 - fitting.length / all.length);
-      return dealt(await next(groups), balanced(fitting), labelTerm('checkLoss', crossEntropy, context));
+      return addToUpdates(await next(groups), balanced(fitting), labelTerm('checkLoss', crossEntropy, context));
     },
     async control(metrics, context, next) {
-      warnIfUnfit('rl-v', metrics, context);
-      if (context.step === 1 && (metrics.checkLoss ?? 0) > FOREIGN_LOSS) {
+      warnIfChecksTooLong('rl-v', metrics, context);
+      if (context.step === 1 && (metrics.checkLoss ?? 0) > HIGH_CHECK_LOSS) {
         const { yes, no } = context.options;
         context.warn(
           `rl-v: the model hardly ever replies "${yes}" or "${no}", and learning to may undo its solving. Change the template or those words, or lower the coefficient.`,

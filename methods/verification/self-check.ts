@@ -1,4 +1,7 @@
-/** How a model is asked whether a solution is right. Training and test time share it, so that they ask alike. */
+/**
+ * Prompts that ask a model whether a solution is correct, and how its verdict is read. Training methods and test-time
+ * checkers share them, so that a model is asked at test time in the way that it was trained.
+ */
 import { z } from 'zod';
 import { InputError } from '../../core/errors.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
@@ -7,34 +10,35 @@ import { finalAnswer } from '../../core/text/extract.ts';
 import type { Message } from '../../core/text/task.ts';
 import { splitThinking } from '../../core/text/thinking.ts';
 
-const SHOWN = 'Problem:\n{problem}\n\nProposed solution:\n{solution}\n\n';
+const PROBLEM_AND_SOLUTION = 'Problem:\n{problem}\n\nProposed solution:\n{solution}\n\n';
 const WORD = /[\p{L}\p{N}]+/gu;
-/** "No errors found" opens with no verdict. */
+/** Matches a reply whose first word is part of a phrase. In "No errors found", the "No" is not a verdict. */
 const OPENS_WITH_PHRASE = /^[^\p{L}\p{N}]*[\p{L}\p{N}]+ +[\p{L}\p{N}]/u;
 
-export const templateWith = (...slots: string[]): z.ZodString =>
-  slots.reduce((schema, slot) => schema.includes(`{${slot}}`), z.string());
+/** The schema of a template that must contain each of these `{placeholders}`. */
+export const templateWith = (...placeholders: string[]): z.ZodString =>
+  placeholders.reduce((schema, placeholder) => schema.includes(`{${placeholder}}`), z.string());
 
 const word = z.string().regex(/^[\p{L}\p{N}]+$/u, 'use one word');
 
 const wording = (question: string) => ({
   template: templateWith('problem', 'solution')
-    .default(SHOWN + question)
+    .default(PROBLEM_AND_SOLUTION + question)
     .describe("Takes the place of the user's message"),
   yes: word.default('Yes').describe('The verdict on a correct solution, as the template asks for it'),
   no: word.default('No').describe('The verdict on a wrong one'),
 });
 
-/** The verdict is the reply's first token. */
+/** Options of a check whose verdict is the reply's first token. */
 export const instantCheck = wording('Is its final answer correct? Reply Yes or No.');
 
-/** The model reasons, and then gives its verdict. */
+/** Options of a check in which the model reasons, and then gives its verdict. */
 export const writtenCheck = {
   ...wording('Check it step by step. End with \\boxed{Yes} if its final answer is correct, or else \\boxed{No}.'),
   maxTokens: z.int().positive().max(LIMITS.tokens).optional().describe("New tokens per check (default: the stage's)"),
 };
 
-/** The score is read from the logprob of a spare token, just after the answer's end. */
+/** Options of a check that reads the score from the logprob of an unused token, just after the answer's end. */
 export const lastTokenCheck = {
   token: z.string().min(1).default('\u0000').describe('The text of one token that the model has no other use for'),
   beta: z
@@ -42,7 +46,7 @@ export const lastTokenCheck = {
     .positive()
     .max(LIMITS.coefficient)
     .default(0.1)
-    .describe('The score that one nat of its logprob is worth'),
+    .describe("The score is beta x (the token's logprob - baseline)"),
   baseline: z
     .number()
     .min(-LIMITS.coefficient)
@@ -60,11 +64,18 @@ export interface Wording {
 export const wordingProblem = ({ yes, no }: Wording): string | undefined =>
   yes.toLowerCase() === no.toLowerCase() ? `yes and no are both "${yes}". Change one.` : undefined;
 
-/** The last user message becomes the template, where `{problem}` is what it said. One pass, so that a value is never read for slots. */
-export function reworded(prompt: readonly Message[], template: string, slots: Record<string, string>): Message[] {
+/**
+ * Replaces the last user message with the filled template, where `{problem}` is that message's text. All placeholders
+ * are filled in one pass, so braces inside a value are left alone.
+ */
+export function reworded(
+  prompt: readonly Message[],
+  template: string,
+  placeholders: Record<string, string>,
+): Message[] {
   const last = prompt.findLastIndex(({ role }) => role === 'user');
-  const values = new Map(Object.entries({ problem: prompt[last]?.content ?? '', ...slots }));
-  const content = template.replace(/\{(\w+)\}/g, (whole, slot) => values.get(slot) ?? whole);
+  const values = new Map(Object.entries({ problem: prompt[last]?.content ?? '', ...placeholders }));
+  const content = template.replace(/\{(\w+)\}/g, (whole, placeholder) => values.get(placeholder) ?? whole);
   return last < 0 ? [...prompt, { role: 'user', content }] : prompt.with(last, { ...prompt[last]!, content });
 }
 
@@ -72,29 +83,44 @@ export function reworded(prompt: readonly Message[], template: string, slots: Re
 export const checkPrompt = (prompt: readonly Message[], response: string, { template }: Wording): Message[] =>
   reworded(prompt, template, { solution: splitThinking(response).reply });
 
-/** The marked answer, or else the last word, or a first that stands apart. A cut-off reply must be the verdict alone. */
+/**
+ * Reads yes or no from a reply, or returns undefined. It takes the marked final answer (such as a \boxed one) if there
+ * is one, else the last word, else the first word if that is not part of a phrase. A truncated reply counts only if the
+ * verdict is its only word.
+ */
 export function readVerdict(response: string, cutOff: boolean, { yes, no }: Wording): boolean | undefined {
   const { reply } = splitThinking(response);
   const marked = finalAnswer(reply)?.replace(/\\[a-z]+/g, '');
   const words = (marked ?? reply).toLowerCase().match(WORD) ?? [];
   if ((cutOff || marked !== undefined) && words.length !== 1) return undefined;
   const first = OPENS_WITH_PHRASE.test(reply) ? undefined : words[0];
-  const said = [words.at(-1), first].find((own) => own === yes.toLowerCase() || own === no.toLowerCase());
+  const said = [words.at(-1), first].find(
+    (candidate) => candidate === yes.toLowerCase() || candidate === no.toLowerCase(),
+  );
   return said === undefined ? undefined : said === yes.toLowerCase();
 }
 
-/** The prompt with whatever both verdicts begin with, such as a closed thinking block, and the token at which they part. */
+/**
+ * `yes` and `no` are the first tokens at which the two verdicts differ. `prefix` is the prompt and any tokens that both
+ * verdicts start with, such as an empty thinking block.
+ */
 export function verdictTokens(
   chat: ChatFormat,
   prompt: readonly Message[],
   wording: Wording,
 ): { prefix: number[]; yes: number; no: number } {
   const [yes, no] = [chat.responseTokens(prompt, wording.yes), chat.responseTokens(prompt, wording.no)];
-  const parting = yes.findIndex((token, i) => token !== no[i]);
-  if (parting < 0) throw new InputError(`"${wording.yes}" and "${wording.no}" are the same tokens. Change one.`);
-  return { prefix: [...chat.promptTokens(prompt), ...yes.slice(0, parting)], yes: yes[parting]!, no: no[parting]! };
+  const firstDifference = yes.findIndex((token, i) => token !== no[i]);
+  if (firstDifference < 0)
+    throw new InputError(`"${wording.yes}" and "${wording.no}" are the same tokens. Change one.`);
+  return {
+    prefix: [...chat.promptTokens(prompt), ...yes.slice(0, firstDifference)],
+    yes: yes[firstDifference]!,
+    no: no[firstDifference]!,
+  };
 }
 
+/** The id of the otherwise unused token whose logprob carries the self-score. */
 export function spareToken(chat: ChatFormat, text: string): number {
   const tokens = chat.encode(text);
   if (tokens.length === 1) return tokens[0]!;

@@ -1,13 +1,15 @@
-/** What the methods that teach a model to check itself share. */
+/** Extra loss terms for the methods that teach a model to check its answers: rise, rl-v and laser. */
 import type { ControlContext, StepContext, Term, Update } from '../../core/interfaces/method.ts';
 import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import type { Metrics } from '../../core/runs/records.ts';
 import { mean } from '../../core/statistics.ts';
 
-const MOST_UNFIT = 0.5;
+/** The user is warned if more than this share of the checks do not fit maxLength. */
+const MAX_TOO_LONG = 0.5;
 
 /** A group of gradings, not of solutions. Groups with the same `riseCheck` note have their rewards compared. */
 export const isCheck = ({ notes }: Group): boolean => notes?.riseCheck !== undefined;
+/** The groups of solutions, without rise's gradings. */
 export const solving = (groups: readonly Group[]): Group[] => groups.filter((group) => !isCheck(group));
 
 /** One trained token after a prefix, with a label of 0 or 1. */
@@ -24,13 +26,21 @@ export function labelled({ version }: Trajectory, prefix: number[], token: numbe
   };
 }
 
-/** Weights of n / (2 x the size of its class), so that saying "correct" of everything does not pay. */
+/**
+ * Weights each example by n / (2 x the size of its class), so that always predicting the commoner label does not pay.
+ */
 export function balanced(examples: Trajectory[]): Trajectory[] {
   const positive = mean(examples.map(({ columns }) => columns.label![0]!));
-  return examples.map((own) => ({ ...own, weight: 0.5 / (own.columns.label![0] ? positive : 1 - positive) }));
+  return examples.map((example) => ({
+    ...example,
+    weight: 0.5 / (example.columns.label![0] ? positive : 1 - positive),
+  }));
 }
 
-/** The term of some labelled examples. The step's weighted mean of its loss becomes the metric of this name. */
+/**
+ * Returns a function that makes a loss term from labelled examples. The weighted mean of the loss over the step is
+ * reported as `metric`.
+ */
 export function labelTerm(
   metric: string,
   loss: NonNullable<Term['loss']>,
@@ -47,18 +57,26 @@ export function labelTerm(
   return (trajectories) => ({ trajectories, coefficient, denominator: trajectories.length, loss: measured });
 }
 
-/** Deals the trajectories out among a step's updates, each of which gains a term. */
-export function dealt(updates: Update[], trajectories: Trajectory[], termOf: (own: Trajectory[]) => Term): Update[] {
+/** Splits the trajectories round-robin among a step's updates, and adds each share to its update as one more term. */
+export function addToUpdates(
+  updates: Update[],
+  trajectories: Trajectory[],
+  termOf: (share: Trajectory[]) => Term,
+): Update[] {
   if (trajectories.length === 0) return updates;
   const all = updates.length > 0 ? updates : [[]];
   return all.map((update, index) => {
-    const own = trajectories.filter((_, i) => i % all.length === index);
-    return own.length > 0 ? [...update, termOf(own)] : update;
+    const share = trajectories.filter((_, i) => i % all.length === index);
+    return share.length > 0 ? [...update, termOf(share)] : update;
   });
 }
 
-export function warnIfUnfit(name: string, { checksTooLong = 0 }: Metrics, { settings, warn }: ControlContext): void {
-  if (checksTooLong <= MOST_UNFIT) return;
+export function warnIfChecksTooLong(
+  name: string,
+  { checksTooLong = 0 }: Metrics,
+  { settings, warn }: ControlContext,
+): void {
+  if (checksTooLong <= MAX_TOO_LONG) return;
   warn(
     `${name}: most checks did not fit in ${settings.maxLength} tokens, and were left out. Shorten its template, or raise maxLength.`,
   );

@@ -6,13 +6,15 @@ const DEFAULT_SEGMENTS = 5;
 
 export const trainAndJump = defineMethod({
   name: 'train-and-jump',
-  summary: 'Train for some steps, jump further along the line through their two ends, and train on from there',
+  summary:
+    'Train for some steps, extrapolate the weights along the change that those steps made, and train on from ' +
+    'there',
   source: {
     paper: 'RLVR Linearity (periodic re-grounding)',
     basis: "authors' code",
     notes:
-      'The stage ends on training, never on a jump. Normalisation layers do not jump. Under LoRA the two factors ' +
-      "jump, which follows the weights' line only to first order.",
+      'The stage always ends with training steps, never with a jump. Normalisation layers are not extrapolated. ' +
+      'Under LoRA the two factors are, which matches extrapolating their product only to first order.',
   },
   options: z.strictObject({
     every: z
@@ -26,7 +28,7 @@ export const trainAndJump = defineMethod({
       .gt(1)
       .max(LIMITS.coefficient)
       .default(2)
-      .describe("Multiplies those steps' change: 2 jumps as far again"),
+      .describe('Multiplies the change since the last jump: 2 doubles it'),
   }),
   refuses: ({ every = 1 }, { steps }) =>
     steps !== undefined && every >= steps
@@ -42,7 +44,7 @@ export const trainAndJump = defineMethod({
     async control(metrics, { step, steps, options, state, measure }, next) {
       const { every = Math.ceil(steps / DEFAULT_SEGMENTS), factor } = options;
       const decision = await next(metrics);
-      // A fork that adds this method has not kept the weights of step 0.
+      // If the method was added in a fork, the weights of step 0 were not kept, so it measures from this step.
       state.from ??= step;
       if (step - state.from < every || step >= steps || decision.stop !== undefined) return decision;
       const jump = { from: state.from, factor };

@@ -16,7 +16,7 @@ it.each([
     ['noise-correction', name],
     /standardising.*cancels/,
   ]),
-  ...['rloo', 'dr-grpo'].map((name) => [[name, 'noise-correction'], /nothing of the correction but a constant/]),
+  ...['rloo', 'dr-grpo'].map((name) => [[name, 'noise-correction'], /reduces the correction to a constant/]),
   [['rl-zvp', 'dynamic-sampling'], /discards the groups with equal rewards/],
   [['dapo', 'rl-zvp'], /dynamic-sampling \(part of dapo\): dynamic sampling discards/],
   [['dapo', 'bv-blend'], /discards the groups with equal rewards/],

@@ -37,7 +37,7 @@ export function standardError(values: readonly number[]): number {
 
 /** The unbiased chance that at least one of k answers is correct, from n answers. */
 export function passAtK(n: number, correct: number, k: number): number {
-  if (k > n) throw new RangeError(`pass@${k} needs at minHalfWidth ${k} samples, not ${n}`);
+  if (k > n) throw new RangeError(`pass@${k} needs at least ${k} samples, not ${n}`);
   if (n - correct < k) return 1;
   let allWrong = 1;
   for (let j = n - correct + 1; j <= n; j++) allWrong *= 1 - k / j;

@@ -43,7 +43,7 @@ const HEADING = String.raw`^[#* ]{0,8}(?:final )?answer\**$`;
 
 /** "Wait, it's C." A longer sentence is more likely to be a step of the working. */
 const SECOND_THOUGHT =
-  String.raw`\b(?:wait|actually|sorry|no|on second thoughts?)[,.:!]? (?:it(?:['’]s| is| should be| must be)|I meant?|make that)` +
+  String.raw`\b(?:(?:wait|actually|sorry|no|on second thoughts?)[,.:!]? (?:it(?:['’]s| is| should be| must be)|I meant?|make that)|correction:)` +
   String.raw`(?: actually)?(?= (?!(?:correct|right|fine|true|okay|not)\b)[^\s,]+?[.!]?$)`;
 
 const CUE = [ENGLISH, ...spaced, ...OTHER_LANGUAGES, HEADING, SECOND_THOUGHT].join('|');
@@ -55,7 +55,7 @@ export const cuePattern = (...more: string[]): RegExp =>
 /** Up to the end of the clause. Punctuation inside a box does not end it. */
 const CLAUSE = String.raw`(?:\{(?:[^{}\n]|\{[^{}\n]*\})*\}|(?![,;.](?:\s|$)| (?:but|so|and the) )[^\n<{。，]){0,120}`;
 const BOX = String.raw`\$?\\boxed\{(?:[^{}\n]|\{[^{}\n]*\}){0,120}\}\$?`;
-const IS_WRONG = `(?:is|was|would be) (?:wrong|incorrect|not (?:correct|right)|a trap)`;
+const IS_WRONG = `(?:is|was|would be) (?:wrong|incorrect|not (?:correct|right)|a (?:trap|distractor))`;
 
 /** Clauses that name an answer without giving it as the response's own. */
 const REJECTIONS = [
@@ -64,7 +64,7 @@ const REJECTIONS = [
   `(?:falsche antwort|mauvaise réponse|错误的?答案|गलत उत्तर|ভুল উত্তর|неправильный ответ|틀린 답)${CLAUSE}`,
   String.raw`\b(?:if|whether|unless|suppose|assume|assuming|doubt|unsure|not (?:sure|certain)|(?:might|may|could|some|many|people|students|\w+n['’]t|not) ` +
     String.raw`(?:think|say|believe|guess|mean|conclude))(?: that)? the (?:correct |final )?answer (?:is|were|was)\b${CLAUSE}`,
-  String.raw`\banswer:? (?:choice |option )?\S{1,40} ${IS_WRONG}${CLAUSE}`,
+  String.raw`\b(?:the )?answer:? (?:choice |option )?\S{1,40} ${IS_WRONG}${CLAUSE}`,
   String.raw`${BOX} ${IS_WRONG}|\bnot ${BOX}`,
   String.raw`(?<=\S)(?:,(?: and)? not| and not| rather than| \(not) (?:option )?[^\s,<]{1,20}?(?=[.!]?(?:$|\n)|\. )`,
 ];

@@ -41,9 +41,9 @@ const ANOTHER = new RegExp(
 const DENIED =
   /^ ?(?:ではな|ではありま|じゃな|[가이] 아[니닙]|नहीं|ন(?:য\u09BC|\u09DF)|(?:选项)?(?:是错|错误|不对|不正确))|^\?/;
 const NEGATIVE =
-  /\b(?:not|no|wrong|incorrect|false|trap|distractor|tempting|worst|weakest|unlikely|fails?|is out|exclud\w+|eliminat\w+|rul\w+ out)\b|n't|[✗✘❌]/i;
+  /\b(?:not|cannot|no|wrong|incorrect|false|trap|distractor|tempting|worst|weakest|unlikely|fails?|is out|exclud\w+|eliminat\w+|rul\w+ out)\b|n't|[✗✘❌]/i;
 const POSITIVE = /(?:[-–—:.,(] ?|\b(?:is|the) )(?:correct|right answer)\b|[✓✔✅]/i;
-const CONCLUDING = /\b(?:so|thus|therefore|hence|only|best|correct|the one|one is|must be|it is(?=\W*$))\b/i;
+const CONCLUDING = /\b(?:so|thus|therefore|hence|final(?=:)|only|best|correct|the one|one is|must be|it is(?=\W*$))\b/i;
 /** A sentence that only turns to an option, or that names it as a possibility. */
 const UNDECIDED =
   /^(?!.*\b(?:so|thus|therefore|hence)\b)(?:now|next|first)?,? ?(?:consider|check|examine|try|look at|let(?:'s| us| me) (?!go with|pick|choose))|\b(?:could|might|may) (?:also )?be\b/i;
@@ -115,6 +115,17 @@ class OptionReader implements AnswerReader {
     if (opening.length === 0 || isDenied) return closing;
     // "A. Granite is too coarse. So it is B" opens with one option and ends on another.
     return /\b(?:so|hence|thus|therefore)\b/i.test(lastSentence(lines)) ? [...opening, ...closing] : opening;
+  }
+
+  /** In "The density is \boxed{2.8}. That is option D", the box is part of the working. */
+  afterEmptyMark(rest: string): string[] {
+    const lines = withoutMarkup(rest)
+      .split('\n')
+      .filter((line) => line.trim());
+    const isLoneLetter = lines.length > 0 && rest.includes('\n') && /^ ?\(?[A-Z][).]?$/.test(lines.at(-1)!);
+    const isWalk = lines.filter((line) => LABELLED_LINE.test(line)).length > 1;
+    if (isWalk) return this.unstated(rest);
+    return isLoneLetter ? this.stated(lines.at(-1)!) : this.#inClosing(lines);
   }
 
   #isOffered(letter: string): boolean {
@@ -202,7 +213,7 @@ class OptionReader implements AnswerReader {
     const closing = lastSentence(lines);
     if (NEGATIVE.test(closing) || UNDECIDED.test(closing)) return [];
     const mentions = closing.matchAll(
-      /(?:[Oo]ption|[Cc]hoice) ?:? ?\(?([A-Z])\b|(?<!\w)\(([A-Z])\)|\b([A-Z])(?= or\b)|(?:\b(?:is|it's|be|[Ss]o|[Hh]ence|[Tt]hus|or|conclude:|[Cc]onclusion:)|[.,→]) ([A-Z])(?:\.?$|[.)] )/g,
+      /(?:[Oo]ption|[Cc]hoice) ?:? ?\(?([A-Z])\b|(?<!\w)\(([A-Z])\)|\b([A-Z])(?= or\b)|(?:\b(?:is|it's|be|[Ss]o|[Hh]ence|[Tt]hus|or|conclude:|[Cc]onclusion:)|[.,→⇒]|[=-]>) ([A-Z])(?:\.?$|[.)] )/g,
     );
     const letters = [...mentions].map((mention) => mention.slice(1).join(''));
     return letters.filter((letter) => this.#isOffered(letter));

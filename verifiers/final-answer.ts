@@ -17,6 +17,8 @@ export interface AnswerReader {
   stated(text: string): string[];
   /** The answers of a response with no mark and no statement. */
   unstated(response: string): string[];
+  /** The answers in the text after a mark that holds none, where that text makes no statement either. */
+  afterEmptyMark?(rest: string): string[];
   /** Whether a statement after the last mark is clearly an answer too, and no remark such as "the answer is exact". */
   rivals(stated: string, marked: string, isFinal: boolean): boolean;
 }
@@ -43,7 +45,7 @@ export const CONNECTIVE = /^(?:[\s,;$*]|\\[()[\],; ]|\\q?quad|\\text|[{}]|and|or
 const CORRECTION =
   /\b(?:wait|actually|sorry|correction|mistake|instead|rather|no|so|therefore|thus|hence|final|gives)\b/i;
 const DOUBT =
-  'or|maybe|perhaps|alternatively|wait|actually|hmm|on reflection|on second thoughts?|it (?:could|might|may)';
+  'or|maybe|perhaps|alternatively|wait|actually|hmm|on reflection|on second thoughts?|just kidding|no(?=,)|it (?:could|might|may)';
 const FILLER = "no|maybe|possibly|perhaps|I think|is it|it is|it's|it|could|might|should|also|be";
 /** One more guess, as the last words after an answer: "or 19", "It could also be C", "Hmm, no, C". */
 const AFTERTHOUGHT = new RegExp(
@@ -62,6 +64,14 @@ const ASIDE = new RegExp(
 );
 const WITHDRAWAL =
   /(?:\b(?:wait|actually|no|but|hmm)[,.:!]* )+(?:(?:that|this|it)(?:['’]s| is)|(\S+) is) (?:wrong|incorrect|not (?:right|correct))\b|\banswer is (?:not (\S+?)[.,]?(?=\s|$)|none of|neither)/gi;
+
+/** A last sentence that gives the answer up: "Sorry, I do not know.", "Scratch that.", "That does not seem right." */
+const GIVING_UP = new RegExp(
+  String.raw`\b(?:I (?:really |just |honestly )?(?:(?:do not|don['’]t) (?:really )?know|(?:cannot|can['’]t) (?:tell|say|decide|be sure)|have no (?:idea|clue)|give up|take (?:that|it) back|was wrong)` +
+    `|I(?: am|['’]m) (?:not (?:sure|certain)|unsure)|(?:scratch|ignore|disregard) that|never mind|just kidding` +
+    String.raw`|(?:that|this) (?:does not|doesn['’]t|cannot|can['’]t) (?:seem|look|be) (?:right|correct))(?: the answer| though| really)?[.!…]*\s*$`,
+  'i',
+);
 
 export const ending = (text: string): string =>
   text.length > PROSE_CHARACTERS ? text.slice(-PROSE_CHARACTERS).replace(/^\S*/, '') : text;
@@ -99,7 +109,7 @@ function withdraws(rest: string, answers: string[]): boolean {
 
 /** The answers as they stand once the rest of the response has been read. */
 function afterRest(answers: string[], rest: string, reader: AnswerReader): string[] {
-  if (withdraws(rest, answers)) return [];
+  if (withdraws(rest, answers) || GIVING_UP.test(rest)) return [];
   const guess = AFTERTHOUGHT.exec(rest)?.[1] ?? ALTERNATIVE.exec(rest)?.slice(1).join('');
   const guesses = guess ? reader.stated(guess).filter((each) => reader.rivals(each, answers[0]!, true)) : [];
   return [...answers, ...guesses];
@@ -138,7 +148,9 @@ export function lastStatement(text: string, reader: AnswerReader, followsMark = 
     const previous = cues[i - 1];
     const isGuess = previous && isSecondGuess(prose, previous, cue);
     // "For a cube, the answer would be 6" may correct the statement before it, or be about another problem.
-    const isTentative = /would/i.test(cue[0]) && !CORRECTION.test(sentenceBefore(prose, cue.index));
+    // So may "If the ends count, the answer is 6".
+    const opening = sentenceBefore(prose, cue.index);
+    const isTentative = (/would/i.test(cue[0]) || /^ ?if\b/i.test(opening)) && !CORRECTION.test(opening);
     const before =
       previous && (isGuess || isTentative)
         ? reader.stated(prose.slice(endOf(previous), cue.index).replace(/\bthe $/i, ''))
@@ -166,7 +178,7 @@ function fromMarks(response: string, marks: MarkedAnswer[], reader: AnswerReader
   const rest = ending(response.slice(marks.at(-1)!.end));
   const later = lastStatement(rest, reader, marked.length > 0);
   // A box round a value in the working may hold no answer of the kind that is wanted.
-  if (marked.length === 0) return later?.answers ?? [];
+  if (marked.length === 0) return later?.answers ?? reader.afterEmptyMark?.(rest) ?? [];
   const rivals = later?.answers.filter((answer) => reader.rivals(answer, marked[0]!, later.isFinal)) ?? [];
   if (rivals.length > 0) return later!.isFinal ? later!.answers : [...marked, ...rivals];
   return afterRest(marked, rest, reader);

@@ -17,7 +17,9 @@ const clear = table`
   The answer is YES. The second best answer is NAY. | The answer is YES. A popular answer is NAY, but it is wrong.
   \boxed{YES}. At first I thought the answer is NAY. | Answer: YES⏎Explanation: nothing else fits | The answer is YES!
   The answer is YES. A common mistake is to answer NAY. | Answer: YES⏎⏎The other answers: NAY is too small.
-  The answer is NAY. That skips a step, so the answer would be YES.
+  The answer is NAY. That skips a step, so the answer would be YES. | The answer is NAY. Correction: YES.
+  The answer is YES. The answer NAY would be wrong. | The answer is YES. Answer: NAY is a distractor.
+  I do not know a short way, but the answer is YES. | The answer is YES. I do not know why anyone would doubt it.
   Die Antwort lautet YES. | Réponse : YES | Respuesta: YES | Resposta: YES | La risposta è YES. | Jawaban: YES | Jibu ni YES.
   Ìdáhùn: YES | الإجابة: YES | उत्तर: YES | উত্তর: YES | 答案是YES。 | 答え：YES | 정답: YES
 `.flat();
@@ -29,6 +31,9 @@ const unclear = table`
   The answer is either YES or NAY. | The answer is YES... or is it NAY? | The answer is YES. Actually no, I think it is NAY.
   The answer is YES (or NAY). | The answer is YES if it is cold, otherwise NAY. | The answer is YES, but NAY is also correct.
   I'm not sure the answer is YES. | The answer could be YES, but it could be NAY. | The answer is YES. For a cube, the answer would be NAY.
+  The answer is YES. Sorry, I do not know. | \boxed{YES}. Actually, I am not sure. | The answer is YES. Scratch that.
+  The answer is YES. Hmm, that does not seem right. | The answer is YES... no, NAY. | Answer: YES. Just kidding, NAY.
+  The answer is YES. If it is cold, the answer is NAY.
   A common wrong answer is YES. | If the answer is YES, we are done. | I don't think the answer is YES. | It is not \boxed{YES}.
 `.flat();
 
@@ -53,4 +58,16 @@ describe.each([
   test("accepts any one of a row's answers", () => {
     expect(caller(verifier)(yes, `The answer is ${nay}.`, { aliases: [nay] }).reward).toBe(1);
   });
+});
+
+test.each([
+  ['We get \\boxed{11.2}. That is option B.', 1],
+  ['\\boxed{318} Earth masses.\n\n**B**', 1],
+  ['\\boxed{11.2}, which rules out option B.', 0],
+  ['\\boxed{11.2}, so (B) or (C).', 0],
+  ['A. small\nB. huge\nC. rocky\n\nFinal: B', 1],
+  ['A. small\nB. huge\nC. rocky\n\n=> B', 1],
+  ['The answer cannot be B.', 0],
+])('choice gives %j the reward %i', (response, reward) => {
+  expect(caller(choice)('B', response).reward).toBe(reward);
 });

@@ -18,6 +18,20 @@ interface Dialect {
   header: Header;
 }
 
+type Likeness = 'none' | 'weak' | 'some' | 'strong';
+
+/** The rows below the header that are not suspected of being several rows joined by stray quotes. */
+interface OtherRows {
+  count: number;
+  haveQuotedCell: boolean;
+  haveMultiLineCell: boolean;
+}
+
+/** The share of a multi-line cell's lines that must look like rows before the cell is suspected. */
+const MIN_ROW_LIKE_SHARE = 0.75;
+/** So many rows with no quoted cell suggest that the file's writer does not quote at all. */
+const MIN_UNQUOTED_ROWS = 2;
+
 const lineBreak = /\r\n?|\n/;
 const quotedCell = '"[^"]*(?:""[^"]*)*"';
 const quoteAdvice =
@@ -117,18 +131,25 @@ function strayQuoteCheck(delimiter: string): (row: CsvRow) => void {
   };
 }
 
-/** Whether each line of a row that spans several would be a row of this table, were its two quotes only text. */
-function likenessToRows({ raw }: CsvRow, { delimiter, header }: Dialect): 'none' | 'some' | 'strong' {
-  if (raw.split('"').length !== 3) return 'none';
-  // In prose a space follows a comma, and between cells it seldom does.
-  const split = (line: string): string[] => line.replaceAll(`${delimiter} `, ' ').replaceAll('"', '').split(delimiter);
+/**
+ * How much the lines of a multi-line row look like rows of their own, if its enclosing quotes are taken as text. A line
+ * is like a row if it splits into as many cells. More such lines, and a column of numbers in them, are stronger evidence.
+ */
+function likenessToRows({ raw, cells }: CsvRow, { delimiter, header }: Dialect): Likeness {
+  const isOneQuotedSpan = raw.replaceAll('""', '').split('"').length === 3;
+  if (!lineBreak.test(raw) || !isOneQuotedSpan) return 'none';
+  // A comma with a space after it is taken for prose, unless the header too has a space after each delimiter.
+  const withoutProse = (line: string): string => (header.isSpaced ? line : line.replaceAll(`${delimiter} `, ' '));
+  const split = (line: string): string[] => withoutProse(line).replaceAll('"', '').split(delimiter);
   const lines = raw.split(lineBreak).filter((line) => !isBlank(line));
-  const isFilled = (cells: string[]): boolean => !isBlank(cells[0]) && !cells.slice(1).every(isBlank);
-  const rows = lines.map(split).filter((cells) => cells.length === header.names.length && isFilled(cells));
-  if (rows.length < Math.max(2, 0.75 * lines.length)) return 'none';
-  const hasNumberColumn = header.names.some((_, i) => rows.every((cells) => /^-?\d[\d.,]*$/.test(cells[i]!)));
-  if (rows.length === 2) return hasNumberColumn ? 'some' : 'none';
-  return hasNumberColumn ? 'strong' : 'some';
+  // Hand-written rows often leave out their empty last cells.
+  const isRowLike = (parts: string[]): boolean =>
+    [header.names.length, cells.length].includes(parts.length) && !isBlank(parts[0]) && !parts.slice(1).every(isBlank);
+  const rows = lines.map(split).filter(isRowLike);
+  if (rows.length < Math.max(2, MIN_ROW_LIKE_SHARE * lines.length)) return 'none';
+  const hasNumberColumn = header.names.some((_, i) => rows.every((parts) => /^ ?-?\d[\d.,]*$/.test(parts[i] ?? '')));
+  const strength = Number(rows.length > 2) + Number(hasNumberColumn) - Number(raw.includes('""'));
+  return (['weak', 'some', 'strong'] as const)[strength] ?? 'none';
 }
 
 /** `head` is the start of the text, and `open` gives all of it, as often as it is called. */
@@ -141,20 +162,31 @@ export async function* readCsv(
   const dialect = requireDialect(head, spec);
   const { delimiter, header } = dialect;
 
-  // Where other cells span lines too, the file's writer quotes such cells, and a slight likeness is chance.
-  let hasLongCells: Promise<boolean> | undefined;
-  async function findLongCell(): Promise<boolean> {
+  let otherRows: Promise<OtherRows> | undefined;
+  async function surveyOtherRows(): Promise<OtherRows> {
+    const found = { count: -1 - header.position, haveQuotedCell: false, haveMultiLineCell: false };
     for await (const row of csvRows(open(), delimiter, spec)) {
-      if (lineBreak.test(row.raw) && likenessToRows(row, dialect) === 'none') return true;
+      if (likenessToRows(row, dialect) !== 'none') continue;
+      found.count++;
+      found.haveQuotedCell ||= row.raw !== row.cells.join(delimiter);
+      found.haveMultiLineCell = lineBreak.test(row.raw);
+      if (found.haveMultiLineCell) break;
     }
-    return false;
+    return found;
+  }
+
+  /** Weaker evidence counts only where the rest of the file shows no writer that would have quoted such a cell. */
+  async function mayBeJoinedRows(row: CsvRow): Promise<boolean> {
+    const likeness = likenessToRows(row, dialect);
+    if (likeness === 'none' || likeness === 'strong') return likeness === 'strong';
+    otherRows ??= surveyOtherRows();
+    const { count, haveQuotedCell, haveMultiLineCell } = await otherRows;
+    return likeness === 'some' ? !haveMultiLineCell : !haveQuotedCell && count >= MIN_UNQUOTED_ROWS;
   }
 
   /** Two stray quotes can make a well-formed cell of the rows between them. */
   async function refuseJoinedRows(row: CsvRow): Promise<void> {
-    const likeness = lineBreak.test(row.raw) ? likenessToRows(row, dialect) : 'none';
-    if (likeness === 'some') hasLongCells ??= findLongCell();
-    if (likeness === 'none' || (likeness === 'some' && (await hasLongCells))) return;
+    if (!(await mayBeJoinedRows(row))) return;
     const end = row.line + row.raw.split(lineBreak).length - 1;
     throw new InputError(
       `quotes on lines ${row.line} and ${end} make one cell of lines that look like rows. ` +

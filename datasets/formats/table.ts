@@ -19,6 +19,8 @@ export interface Header {
   /** How many rows come before it. */
   position: number;
   names: string[];
+  /** Whether a space follows each delimiter, as in `question, answer`. */
+  isSpaced: boolean;
   /** Higher for a likelier header. */
   score: number;
 }
@@ -45,7 +47,8 @@ export function findHeader(rows: Cell[][], spec: FileSpec): Header | undefined {
     const names = cells.map(nameOf);
     const known = names.filter((name) => isKnownColumn(name, spec)).length;
     const score = known === 0 ? 0 : Math.min(known, 2) + Math.min(names.filter(Boolean).length, 2);
-    if (score > (best?.score ?? 0)) best = { position, names, score };
+    const isSpaced = cells.slice(1).every((cell) => textOf(cell).startsWith(' '));
+    if (score > (best?.score ?? 0)) best = { position, names, isSpaced, score };
   }
   return best;
 }

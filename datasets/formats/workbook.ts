@@ -1,4 +1,6 @@
 /** Excel's .xlsx. A workbook is a ZIP archive of XML, so it is read whole. */
+import { readFile } from 'node:fs/promises';
+import { unzipSync } from 'fflate';
 import readSheets from 'read-excel-file/node';
 import { codeOf, InputError, messageOf } from '../../core/errors.ts';
 import { isBlank } from '../row.ts';
@@ -11,23 +13,34 @@ interface Sheet {
 }
 
 const HOUR_MS = 3_600_000;
-/** Day 0 of a workbook is one of these. Macs once counted from the second. */
-const [epoch1900, epoch1904] = [Date.UTC(1899, 11, 30), Date.UTC(1904, 0, 1)];
-/** Excel's calendar is wrong before this, so a smaller count of days is a length of time. */
-const firstDate = Date.UTC(1900, 2, 1);
+/** Excel stores a date, a time of day and a duration alike, as a count of days from one of these two dates. */
+const [EPOCH_1900, EPOCH_1904] = [Date.UTC(1899, 11, 30), Date.UTC(1904, 0, 1)];
+/** Excel's calendar is wrong before March 1900, so a count of days below this is taken for a time or a duration. */
+const MAX_DURATION_MS = Date.UTC(1900, 2, 1) - EPOCH_1900;
+const WORKBOOK_PART = 'xl/workbook.xml';
 
-/** Excel stores a date, a time of day and a duration alike, as a count of days. */
-function dateText(date: Date): string {
+interface Epochs {
+  /** The date from which the workbook counts. */
+  stated: number;
+  /** The date from which the library counts. It knows `date1904="1"`, but not LibreOffice's `date1904="true"`. */
+  assumed: number;
+}
+
+function epochsOf(archive: Uint8Array): Epochs {
+  const part = unzipSync(archive, { filter: ({ name }) => name === WORKBOOK_PART })[WORKBOOK_PART];
+  const flag = /workbookPr\b[^>]*\bdate1904=["'](1|true)/.exec(new TextDecoder().decode(part))?.[1];
+  return { stated: flag ? EPOCH_1904 : EPOCH_1900, assumed: flag === '1' ? EPOCH_1904 : EPOCH_1900 };
+}
+
+function dateText(date: Date, { stated, assumed }: Epochs): string {
   // The library rounds down, and a count of days is seldom exact: 10:10 can come as 10:09:59.999.
-  const instant = date.getTime() + (date.getUTCMilliseconds() === 999 ? 1 : 0);
-  const [day = '', time = ''] = new Date(instant)
+  const elapsed = date.getTime() - assumed + (date.getUTCMilliseconds() === 999 ? 1 : 0);
+  const [day = '', time = ''] = new Date(stated + elapsed)
     .toJSON()
     .replace(/(\.000)?Z$/, '')
     .split('T');
-  if (instant >= epoch1900 && instant < firstDate) {
-    return String(Math.floor((instant - epoch1900) / HOUR_MS)).padStart(2, '0') + time.slice(2);
-  }
-  if (instant > epoch1904 && instant < epoch1904 + 24 * HOUR_MS) return time;
+  const isDuration = elapsed >= 0 && elapsed < MAX_DURATION_MS;
+  if (isDuration) return String(Math.floor(elapsed / HOUR_MS)).padStart(2, '0') + time.slice(2);
   return time === '00:00:00' ? day : `${day}T${time}`;
 }
 
@@ -41,8 +54,11 @@ function parseNumber(text: string): number | string {
 
 async function sheetsOf(path: string): Promise<Sheet[]> {
   try {
-    const sheets = await readSheets(path, { trim: false, parseNumber });
-    const cellOf = (value: unknown): Cell => (value instanceof Date ? dateText(value) : ((value ?? '') as Cell));
+    const archive = await readFile(path);
+    const sheets = await readSheets(archive, { trim: false, parseNumber });
+    const epochs = epochsOf(archive);
+    const cellOf = (value: unknown): Cell =>
+      value instanceof Date ? dateText(value, epochs) : ((value ?? '') as Cell);
     return sheets.map(({ sheet, data }) => ({ name: sheet, rows: data.map((cells) => cells.map(cellOf)) }));
   } catch (error) {
     if (codeOf(error) === 'EIO') throw error;

@@ -17,7 +17,7 @@ export const names = {
   body: keys('body context passage article paragraph story premise sql_context table'),
   system: keys('system system_prompt system_message system_instruction'),
   answer: keys(
-    'final_answer final_ans answer_number answer expected_answer ground_truth gold_answer correct_answer reference_answer answer_key correct_option correct cop gold golden gt target targets answers golden_answers gold_answers accepted_answers correct_answers ans answer_index answer_idx label expected',
+    'final_answer final_ans answer_number answer expected_answer ground_truth gold_answer correct_answer reference_answer answer_key correct_option correct cop gold golden gt target targets answers golden_answers gold_answers accepted_answers correct_answers possible_answers ans answer_index answer_idx label expected',
   ),
   trace: keys(
     'canonical_solution solution generated_solution completion chosen chosen_response preferred_output response output rationale explanation reasoning code',

@@ -1,6 +1,7 @@
 /** The fixtures come from test/fixtures/datasets/make.py. */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { strFromU8, strToU8, unzipSync, zipSync } from 'fflate';
 import { describe, expect, test } from 'vitest';
 import { readRecords } from '../../datasets/formats/file.ts';
 import { collect, folderWith, readContent, readPath } from './files.ts';
@@ -47,6 +48,15 @@ describe('a workbook', () => {
     expect(tasks[0].row.Question).toBe('  Two\nlines, "quoted"');
     expect(tasks.map(({ answer }) => answer)).toEqual(['27', '1.125', '007', '2020-01-02', '09:30:00', 'true', '5']);
     expect(bad).toEqual([{ place: `${fixture('problems.xlsx')}:11`, reason: 'the answer is empty' }]);
+  });
+
+  test('counts from 1904 also where the flag is spelt "true", as LibreOffice writes it', async () => {
+    const parts = unzipSync(readFileSync(fixture('times-1904.xlsx')));
+    const settings = strFromU8(parts['xl/workbook.xml']);
+    expect(settings).toContain('date1904="1"');
+    parts['xl/workbook.xml'] = strToU8(settings.replace('date1904="1"', 'date1904="true"'));
+    const { pairs } = await readPath(folderWith({ 'a.xlsx': Buffer.from(zipSync(parts)) }));
+    expect(pairs).toEqual((await readPath(fixture('times-1904.xlsx'))).pairs);
   });
 
   test.each([

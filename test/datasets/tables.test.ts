@@ -87,6 +87,25 @@ describe('stray quotes', () => {
     }
   });
 
+  test.each([
+    [
+      'two lines of words, where nothing else is quoted',
+      'question,answer\nA?,x\n"Who?,Ann\nA nail of 5",small\nB?,y\n',
+    ],
+    ['rows with a space after each comma', 'question, answer\n"A?, 1\nB?, 2\nC 5", 3\n'],
+    ['rows that leave out their last cell', 'question,answer,note\n"A?,one\nB?,two\nC 5",three\n'],
+    ['rows with a doubled quote', 'question,answer\n"A?,1\nIs "" empty?,2\nC 5",3\n'],
+  ])('two that enclose %s are refused', (_, text) => expect(read(text)).rejects.toThrow(/lines that look like rows/));
+
+  test('two lines are one cell where the file quotes other cells too', async () => {
+    const rows = [
+      ['Sort a,b\nand c', 'x'],
+      ['Hi, Ann', 'y'],
+      ['B?', 'z'],
+    ];
+    expect(cellsOf(await read(written([['question', 'answer'], ...rows], {})))).toEqual(rows);
+  });
+
   test('rows with numbers are not taken for a cell, though others span lines', async () => {
     await expect(read('question,answer\n"Two\nlines",2\n"A?,1\nB?,2\nC 12",3\n')).rejects.toThrow(/lines 4 and 6/);
   });

@@ -7,6 +7,7 @@
  *     [assistant] It is 408.
  */
 import { isRecord } from '../json.ts';
+import { markExactNumbers, stringifyExactly } from './exact-number.ts';
 
 export interface ToolCall {
   name: string;
@@ -45,7 +46,7 @@ export function writeTranscript(turns: readonly Turn[]): string {
   const lines = turns.flatMap(({ role, content, calls = [] }, index) => {
     const text = content.replace(LOOKALIKE, '\\');
     const contentLines = index > 0 ? [`[${role}] ${text}`] : text ? [text] : [];
-    return [...contentLines, ...calls.map((call) => `[call] ${call.name} ${JSON.stringify(call.arguments)}`)];
+    return [...contentLines, ...calls.map((call) => `[call] ${call.name} ${stringifyExactly(call.arguments)}`)];
   });
   return lines.join('\n');
 }
@@ -56,7 +57,7 @@ export function readTranscript(text: string): Turn[] {
   for (let i = 0; i < marked.length; i += 2) {
     const [mark, content, last] = [marked[i]!, marked[i + 1]!, turns.at(-1)!];
     const [, name, json = ''] = /^(\S+) (.*)$/s.exec(content) ?? [];
-    const given = mark === 'call' && last.role === 'assistant' ? jsonObjectIn(json) : undefined;
+    const given = mark === 'call' && last.role === 'assistant' ? jsonObjectIn(markExactNumbers(json)) : undefined;
     if (given) last.calls = [...(last.calls ?? []), { name: name!, arguments: given }];
     else if (mark === 'call') last.content += `\n[call] ${content}`;
     else turns.push({ role: mark as Turn['role'], content });

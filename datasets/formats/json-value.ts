@@ -1,5 +1,6 @@
 import { messageOf } from '../../core/errors.ts';
-import { RowError } from '../row.ts';
+import { markExactNumbers } from '../../core/text/exact-number.ts';
+import { type Row, RowError } from '../row.ts';
 import { maxNesting, tooDeep } from './record.ts';
 
 const stringOrBare =
@@ -34,6 +35,18 @@ export function nestsDeeperThan(value: unknown, levels: number): boolean {
   return levels === 0 || Object.values(value).some((inner) => nestsDeeperThan(inner, levels - 1));
 }
 
+/** For the lists and objects that `parseJson` has returned, the same value with an `ExactNumber` wherever it needs one. */
+const exactCopies = new WeakMap<object, unknown>();
+
+function rememberExactCopy(value: unknown, exact: unknown): void {
+  if (typeof value !== 'object' || value === null) return;
+  exactCopies.set(value, exact);
+  for (const [key, inner] of Object.entries(value)) rememberExactCopy(inner, (exact as Row)[key]);
+}
+
+/** A part of a parsed row with its numbers as the file spells them. Only tool calls and their results need this. */
+export const withExactNumbers = (value: unknown): unknown => exactCopies.get(value as object) ?? value;
+
 /** JSON, in which a number that a double would round becomes a string of its digits. */
 export function parseJson(text: string): unknown {
   let value: unknown;
@@ -43,6 +56,7 @@ export function parseJson(text: string): unknown {
     throw new RowError(`not valid JSON (${messageOf(error)})`);
   }
   if (nestsDeeperThan(value, maxNesting)) throw new RowError(tooDeep);
+  if (/\d\.0+(?!\d)|\d{16}/.test(text)) rememberExactCopy(value, parseLeniently(markExactNumbers(text)));
   return value;
 }
 

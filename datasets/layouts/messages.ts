@@ -1,8 +1,9 @@
 /** The one reader of stored turns, in any chat layout. What a Message cannot hold is a RowError, and is never skipped. */
+import { stringifyExactly } from '../../core/text/exact-number.ts';
 import type { Message } from '../../core/text/task.ts';
 import { leadingReasoning, withReasoning } from '../../core/text/thinking.ts';
 import type { ToolCall } from '../../core/text/transcript.ts';
-import { structured } from '../formats/json-value.ts';
+import { structured, withExactNumbers } from '../formats/json-value.ts';
 import { excerpt, field, isBlank, isEmpty, isRow, keys, type Row, RowError, textOf } from '../row.ts';
 import { truthOf } from './rating.ts';
 import { callsOf, insideTags, toolListIn } from './tool-use.ts';
@@ -80,7 +81,8 @@ function resultText(value: unknown): string {
   const parts = Array.isArray(value) ? value : [];
   const isText = (part: unknown): boolean =>
     isPart(part) && (typeof part.type === 'string' || Object.keys(part).length === 1);
-  return parts.length > 0 && parts.every(isText) ? contentOf(parts).texts.join('\n') : textOf(value);
+  if (parts.length > 0 && parts.every(isText)) return contentOf(parts).texts.join('\n');
+  return value && typeof value === 'object' ? stringifyExactly(withExactNumbers(value)) : textOf(value);
 }
 
 function resultOf(stored: Row, content: unknown): StoredTurn {

@@ -1,7 +1,7 @@
 /** Tool calls and lists of tools, as the APIs of OpenAI, Anthropic, Gemini and Bedrock and ShareGPT files store them. */
 import type { ToolSchema } from '../../core/interfaces/tool.ts';
 import type { ToolCall } from '../../core/text/transcript.ts';
-import { structured } from '../formats/json-value.ts';
+import { structured, withExactNumbers } from '../formats/json-value.ts';
 import { field, isBlank, isRow, RowError, textOf } from '../row.ts';
 
 /** A list, a single item, or either one as JSON text. */
@@ -14,7 +14,7 @@ function callOf(item: unknown): ToolCall {
   const call = structured(unwrapped(item));
   if (isRow(item) && isRow(call) && typeof call.name === 'string' && /^[^\s<>]+$/.test(call.name)) {
     const stored = field(call, 'arguments', 'parameters', 'input', 'args');
-    const given = isBlank(stored) ? {} : structured(stored);
+    const given = isBlank(stored) ? {} : withExactNumbers(structured(stored));
     const id = textOf(field(item, 'callid', 'id', 'tooluseid'));
     if (isRow(given)) return { name: call.name, arguments: given, ...(id && { id }) };
   }

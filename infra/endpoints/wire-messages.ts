@@ -1,3 +1,4 @@
+import { stringifyExactly } from '../../core/text/exact-number.ts';
 import type { Message } from '../../core/text/task.ts';
 
 /** A conversation as the chat completions API takes it, where ids tie each result to its call. */
@@ -14,7 +15,7 @@ export function wireMessages(conversation: readonly Message[]): { messages: obje
     const toolCalls = calls.map(({ id, name, arguments: given }) => ({
       id: id ?? `call${String(++count).padStart(5, '0')}`,
       type: 'function',
-      function: { name, arguments: JSON.stringify(given) },
+      function: { name, arguments: stringifyExactly(given) },
     }));
     unanswered = toolCalls.map(({ id }) => id);
     return { role, content, tool_calls: toolCalls };

@@ -6,6 +6,7 @@
 
 import type { ToolSchema } from '../../core/interfaces/tool.ts';
 import { ConversationError } from '../../core/text/chat-format.ts';
+import { writeExactly } from '../../core/text/exact-number.ts';
 import type { Message } from '../../core/text/task.ts';
 import { leadingReasoning } from '../../core/text/thinking.ts';
 import type { ToolCall } from '../../core/text/transcript.ts';
@@ -166,7 +167,7 @@ export class ChatRenderer {
     }
     const schemas = this.#needsWholeSchema ? listed.map(wholeSchema) : listed;
     const variable = this.listsTools && listed.length > 0 ? asFunctions(schemas) : undefined;
-    return this.#render(this.#forTemplate(messages, tools), open, variable);
+    return writeExactly(this.#forTemplate(messages, tools), (turns) => this.#render(turns, open, variable));
   }
 
   #forTemplate(messages: readonly Message[], tools: readonly ToolSchema[]): TemplateMessage[] {

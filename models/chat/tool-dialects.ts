@@ -2,6 +2,7 @@
 
 import type { ToolSchema } from '../../core/interfaces/tool.ts';
 import { isRecord } from '../../core/json.ts';
+import { isExactNumber, stringifyExactly } from '../../core/text/exact-number.ts';
 import { jsonObjectIn, type ToolCall } from '../../core/text/transcript.ts';
 
 export interface Dialect {
@@ -17,7 +18,7 @@ export interface Dialect {
 /** With the spaces that Jinja's `tojson` writes. */
 export function spaced(value: unknown): string {
   if (Array.isArray(value)) return `[${value.map(spaced).join(', ')}]`;
-  if (!isRecord(value)) return JSON.stringify(value);
+  if (!isRecord(value) || isExactNumber(value)) return stringifyExactly(value);
   const entries = Object.entries(value).map(([key, item]) => `${JSON.stringify(key)}: ${spaced(item)}`);
   return `{${entries.join(', ')}}`;
 }

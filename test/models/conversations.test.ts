@@ -1,7 +1,9 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { ConversationError } from '../../core/text/chat-format.ts';
-import { writeTranscript } from '../../core/text/transcript.ts';
+import { readTranscript, writeTranscript } from '../../core/text/transcript.ts';
+import { parseJson } from '../../datasets/formats/json-value.ts';
+import { taskFromRow } from '../../datasets/layouts/task.ts';
 import { loadChatFormat } from '../../models/chat/chat.ts';
 import { copyOf, editJson, readJson } from './support.ts';
 
@@ -45,6 +47,27 @@ describe('several turns', () => {
     expect(marked(chat, [...looked, assistant('R')])).toEqual([
       '[High water]<|user|>Q<|end|><|assistant|>«tide{"port": "Oban"}<|end|>»<|tool|>5<|end|><|assistant|>«R<|end|>»',
     ]);
+  });
+
+  test.each([
+    ['JSON', '{{ c.arguments | tojson }}', 'f{"x": 1.0, "id": 1234567890123456789, "s": "2.0"}'],
+    [
+      'values',
+      '{% for k, v in c.arguments | items %} {{ v if v is number else "text" }}{% endfor %}',
+      'f 1.0 1234567890123456789 text',
+    ],
+  ])('keep the numbers of a stored call, where the template writes %s', async (_, form, written) => {
+    const chat = await formatOf(turns(`{{ m.content }}${eachCall(`{{ c.name }}${form}`)}`));
+    const json = '{"x": 1.0, "id": 1234567890123456789, "s": "2.0"}';
+    for (const stored of [json, JSON.stringify(json)]) {
+      const calling = `{"role": "assistant", "tool_calls": [{"name": "f", "arguments": ${stored}}]}`;
+      const row = `[${JSON.stringify(user('Q'))}, ${calling}, {"role": "tool", "content": {"v": 2.0}}, ${calling}]`;
+      const { prompt, traces } = taskFromRow({ messages: parseJson(row) });
+      const call = `<|assistant|>«${written}<|end|>»`;
+      expect(marked(chat, [...prompt, ...readTranscript(traces[0])])).toEqual([
+        `<|user|>Q<|end|>${call}<|tool|>{"v":2.0}<|end|>${call}`,
+      ]);
+    }
   });
 
   test('are each trained with their reasoning, though the template drops it from history', async () => {

@@ -13,7 +13,7 @@ import type { SweepSpec } from '../core/recipe/sweep.ts';
 import { settingsOf } from '../core/recipe/sweep.ts';
 import type { Plan } from '../core/runs/plan.ts';
 import type { RawRecipe } from '../infra/recipe-files.ts';
-import { parseRecipe } from '../planning/parse-recipe.ts';
+import { parseIgnoringLimits } from '../planning/parse-recipe.ts';
 import { differOnlyInPaths } from '../store/log/moves.ts';
 import { findRun, type RunState, runIds } from '../store/log/run-log.ts';
 import type { Store } from '../store/store.ts';
@@ -72,7 +72,7 @@ async function latestOfSeries(store: Store, first: string): Promise<Series> {
 
 /** Runs with default ids that began with this recipe, wherever its files were. The newest comes first. */
 async function runsOfRecipe(store: Store, submission: Submission): Promise<RunState[]> {
-  const [recipe, prefix] = [parseRecipe(submission.recipe), defaultId(submission).slice(0, -ID_HASH_LENGTH)];
+  const [recipe, prefix] = [parseIgnoringLimits(submission.recipe), defaultId(submission).slice(0, -ID_HASH_LENGTH)];
   const runs: RunState[] = [];
   for (const id of await runIds(store)) {
     const isDefault = id.startsWith(prefix) && /^[0-9a-f]{8}(-\d+)?$/.test(id.slice(prefix.length));
@@ -96,7 +96,7 @@ export async function seriesOf(store: Store, submission: Submission): Promise<Se
     return { id, next: (await findRun(store, latest.id)) ? latest.next : latest.id, ending: close?.ending };
   };
   const runs = await runsOfRecipe(store, submission);
-  const inPlace = runs.find(({ plan }) => paths(plan.recipe) === paths(parseRecipe(recipe)));
+  const inPlace = runs.find(({ plan }) => paths(plan.recipe) === paths(parseIgnoringLimits(recipe)));
   if (inPlace) return seriesAt(inPlace);
   // A run that the first release started has an id that hashes its paths, and not its files' content.
   if (runs.length === 0 && (await findRun(store, defaultId(submission))))

@@ -13,7 +13,7 @@ import {
   withAbsolutePaths,
   withOverrides,
 } from '../infra/recipe-files.ts';
-import { parseRecipe } from '../planning/parse-recipe.ts';
+import { parseIgnoringLimits, parseRecipe } from '../planning/parse-recipe.ts';
 
 /** A recipe object, a file, or the name of a shipped or registered recipe. */
 export type RecipeSource = RecipeInput | string;
@@ -40,6 +40,7 @@ export async function submissionOf(
   source: RecipeSource,
   set: Overrides = {},
   registered: string[] = [],
+  validate: (recipe: unknown) => unknown = parseRecipe,
 ): Promise<Submission> {
   if (source === '') throw new InputError('Give a recipe: a file, or a name such as quickstart.');
   let recipe: RawRecipe;
@@ -50,7 +51,7 @@ export async function submissionOf(
     recipe = await readRecipeFile(file);
   }
   const final = withOverrides(recipe, set);
-  parseRecipe(final);
+  validate(final);
   return { recipe: final };
 }
 
@@ -61,7 +62,7 @@ const ID_NAME_LENGTH = 60;
 
 /** The recipe's name and a hash of it, so that the same command names the same run. */
 export function defaultId({ recipe, set }: Submission): string {
-  const name = typeof recipe === 'string' ? recipe : parseRecipe(recipe).name;
+  const name = typeof recipe === 'string' ? recipe : parseIgnoringLimits(recipe).name;
   return `${name.replace(/[^\w.-]+/g, '-').slice(0, ID_NAME_LENGTH)}-${hashOf([recipe, set]).slice(0, ID_HASH_LENGTH)}`;
 }
 

@@ -2,6 +2,7 @@ import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
 import type { Recipe } from '../core/recipe/recipe.ts';
 import type { Task } from '../core/text/task.ts';
 import { defaultVerifier, withDatabases } from '../datasets/default-verifier.ts';
+import { environmentOptions, findEnvironment } from '../datasets/environments/generate.ts';
 import { pinDataset } from '../datasets/pin.ts';
 import { readTasks } from '../datasets/read.ts';
 import type { Access } from '../infra/access.ts';
@@ -38,6 +39,8 @@ export async function surveyDatasets(
         ? { name, spec, files: kept[name]!.files }
         : await pinDataset(name, spec, access);
       const statedHash = await verifierFolderHash(pinned, access);
+      const env = spec.episode?.env ?? spec.env;
+      if (env !== undefined) environmentOptions(await findEnvironment(env, plugins), spec);
       const tasks = await firstTasks(pinned, plugins);
       if (!tasks[0]) throw mistake(`datasets.${name}`, 'it holds no tasks.');
       const { episode, verifier: brought } = await surveyEpisodes(name, spec, plugins);

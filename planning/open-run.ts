@@ -44,14 +44,16 @@ function planHost(host: OpenHost, alsoAllowed: string[] = []): PlanHost {
 export async function recipeOf(
   { recipe, set }: PipelineInput,
   host: OpenHost,
+  stored?: Recipe,
 ): Promise<{ recipe: Recipe; host: PlanHost }> {
-  if (typeof recipe !== 'string') return { recipe: parseRecipe(withOverrides(recipe, set)), host: planHost(host) };
+  if (typeof recipe !== 'string')
+    return { recipe: parseRecipe(withOverrides(recipe, set), stored), host: planHost(host) };
   const named = await namedRecipes(host.recipes);
   const file = named.get(recipe);
   if (!file) throw new InputError(`There is no recipe called "${recipe}". ${suggestion(recipe, [...named.keys()])}`);
   const registered = await readRecipeFile(file);
   checkAddedPaths(registered, withOverrides(registered, set), planHost(host).access);
-  return { recipe: parseRecipe(withOverrides(registered, set)), host: planHost(host, prefixesOf(registered)) };
+  return { recipe: parseRecipe(withOverrides(registered, set), stored), host: planHost(host, prefixesOf(registered)) };
 }
 
 /** The stored plan, with the paths at which the recipe and the worker now have its files. */
@@ -110,7 +112,7 @@ async function opening(
       return resume(run, forked.plan.recipe, planHost(openHost, prefixesOf(run.plan.recipe)));
     throw new ChangedRunError(`The run ${id} exists, and is not this fork. Use a new --id.`);
   }
-  const { recipe, host } = await recipeOf(input, openHost);
+  const { recipe, host } = await recipeOf(input, openHost, run?.plan.recipe);
   openHost.onRecipe?.(recipe);
   if (run) return resume(run, withDefaultsOf(run.plan, recipe), host);
   const { plan } = await makePlan(recipe, host);

@@ -13,6 +13,9 @@ export function parseRecipe(input: unknown, stored?: Recipe): Recipe {
   throw new InputError(`The recipe is not valid:\n${explainIssues(parsed.error, recipeSchema, input)}`);
 }
 
+/** Checks all but the limits on numbers, for a caller that does not yet know whether the recipe continues a stored run. */
+export const parseIgnoringLimits = (input: unknown): Recipe => parseRecipe(input, input as Recipe);
+
 export function recipeJsonSchema(): Record<string, unknown> {
   return { title: 'Temper recipe', ...z.toJSONSchema(recipeSchema, { io: 'input', target: 'draft-7' }) };
 }

@@ -62,18 +62,29 @@ export async function verifiers(plugins: readonly string[]): Promise<Verifier[]>
   return (await Promise.all([...(await loaders(plugins)).values()].map((load) => load()))) as Verifier[];
 }
 
-/** The verifier that a use names, with its options checked. */
-export async function loadCheck(use: VerifierUse, plugins: readonly string[]): Promise<Check> {
+/** The verifier that a use names, with its options checked. With `isStored`, a number may be past its limit. */
+export async function loadCheck(
+  use: VerifierUse,
+  plugins: readonly string[],
+  { isStored = false } = {},
+): Promise<Check> {
   const { name, weight: _weight, format, timeLimit, ...given } = use;
   const all = await loaders(plugins);
   const load = all.get(name);
   if (!load) throw new InputError(`There is no verifier "${name}". There are: ${[...all.keys()].join(', ')}.`);
   const verifier = (await load()) as Check['verifier'];
   const owner = `the verifier ${name}`;
-  const common = parseOptions(commonOptions, { format, timeLimit: timeLimit ?? verifier.timeLimit }, owner);
+  const common = parseOptions(commonOptions, { format, timeLimit: timeLimit ?? verifier.timeLimit }, owner, {
+    isStored,
+  });
   const { judge, ...own } = given;
   const [judging, options] = verifier.judged ? [parseOptions(judgeSchema, { judge }, owner), own] : [{}, given];
-  const check = { verifier, options: parseOptions(verifier.options, options, owner), ...common, ...judging };
+  const check = {
+    verifier,
+    options: parseOptions(verifier.options, options, owner, { isStored }),
+    ...common,
+    ...judging,
+  };
   await verifier.prepare?.(check.options);
   return check;
 }

@@ -30,7 +30,8 @@ const send = (reply: Reply): Promise<unknown> => new Promise((resolve) => channe
 async function work({ use, cases }: Batch): Promise<void> {
   try {
     const key = JSON.stringify(use);
-    const check = checks.get(key) ?? (await loadCheck(use, plugins));
+    // Limits are enforced when a run is planned. A run that an earlier release planned may be past one.
+    const check = checks.get(key) ?? (await loadCheck(use, plugins, { isStored: true }));
     checks.set(key, check);
     await send({ kind: 'began', timeLimit: check.timeLimit });
     for (const input of cases) {

@@ -9,7 +9,7 @@ import { FAILURES } from '../../core/runs/failures.ts';
 import type { RunResult } from '../../core/runs/result.ts';
 import { suggestion } from '../../core/text/suggestion.ts';
 import { namedRecipes, prefixesOf, type RawRecipe, withOverrides } from '../../infra/recipe-files.ts';
-import { parseRecipe } from '../../planning/parse-recipe.ts';
+import { parseIgnoringLimits, parseRecipe } from '../../planning/parse-recipe.ts';
 import { planAfterStoreMove } from '../../store/log/moves.ts';
 import { findRun, requireRun } from '../../store/log/run-log.ts';
 import { openStore } from '../../store/open-store.ts';
@@ -49,11 +49,16 @@ export async function dryRun(source: string, flags: RunFlags): Promise<void> {
 }
 
 export async function runRecipe(source: string, flags: RunFlags): Promise<void> {
-  const submission = await submissionOf(source, overridesOf(flags.set), flags.recipes);
+  const submission = await submissionOf(source, overridesOf(flags.set), flags.recipes, parseIgnoringLimits);
   const store = await openStore(flags.store);
   const series = flags.id === undefined ? await seriesOf(store, submission) : undefined;
+  // The limits on numbers are checked only now, since a stored run may keep a number that is past one.
+  if (typeof submission.recipe !== 'string')
+    parseRecipe(submission.recipe, (await findRun(store, flags.id ?? series!.id))?.plan.recipe);
   const isLocal = flags.address === undefined;
-  const needs = isLocal ? needsOf(parseRecipe(await requireLocal(submission, flags))) : { allow: [], taskQueues: [] };
+  const needs = isLocal
+    ? needsOf(parseIgnoringLimits(await requireLocal(submission, flags)))
+    : { allow: [], taskQueues: [] };
   if (!isLocal && flags.upload && typeof submission.recipe !== 'string') {
     const { withUploads } = await import('../../client/upload.ts');
     submission.recipe = await withUploads(submission.recipe, flags);

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { LIMITS } from '../../core/recipe/limits.ts';
+import { parseKeepingStored } from '../../core/recipe/schema-issues.ts';
 import { compositionRl, labelAudit } from './judged-step-options.ts';
 
 const share = z.number().min(0).max(1);
@@ -90,7 +91,13 @@ export type CurateSettings = z.infer<z.ZodObject<typeof curateSettings>> & { loc
 /** The steps in order, with their defaults. A setting of the stage adds its step if the list lacks it. */
 export function curateSteps(settings: CurateSettings): CurateStep[] {
   const listed = settings.steps ?? ['duplicates', 'conflicts', 'near-duplicates'];
-  const steps = listed.map((step) => stepSchema.parse(typeof step === 'string' ? { name: step } : step));
+  const steps = listed.map((step) => {
+    if (typeof step === 'string') return stepSchema.parse({ name: step });
+    // The recipe's schema has checked the limits. A run that an earlier release planned may be past one.
+    const parsed = parseKeepingStored(stepSchema, step, step);
+    if (!parsed.success) throw parsed.error;
+    return parsed.data;
+  });
   const implied = {
     decontaminate: settings.decontaminate.length > 0,
     length: settings.maxPromptTokens !== undefined,

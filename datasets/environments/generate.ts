@@ -40,6 +40,11 @@ export async function findEnvironment(name: string | undefined, plugins: readonl
   throw new InputError(`There is no environment "${name}". There are: ${all.map((each) => each.name).join(', ')}.`);
 }
 
+/** Limits are enforced when a run is planned. Afterwards `isStored` lets a run of an earlier release stay past one. */
+export function environmentOptions(environment: Environment, spec: DatasetSpec, { isStored = false } = {}) {
+  return parseOptions(environment.options, spec.options ?? {}, `the environment ${environment.name}`, { isStored });
+}
+
 function checked(environment: Environment, problem: unknown): Problem {
   const parsed = problemSchema.safeParse(problem);
   if (parsed.success) return parsed.data;
@@ -52,7 +57,7 @@ export async function taskGenerator(
   plugins: readonly string[],
 ): Promise<(index: number, difficulty: number) => Task> {
   const environment = await findEnvironment(spec.env, plugins);
-  const options = parseOptions(environment.options, spec.options ?? {}, `the environment ${environment.name}`);
+  const options = environmentOptions(environment, spec, { isStored: true });
   const { seed = 0, split = 'train' } = spec;
 
   function draw(index: number, difficulty: number): Problem {

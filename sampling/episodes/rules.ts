@@ -50,7 +50,7 @@ async function makeRules(spec: DatasetSpec, plugins: readonly string[]): Promise
     maxTurns: environment?.maxTurns ?? DEFAULTS.maxTurns,
     ...limits,
     environment,
-    options: parseOptions(environment?.options, spec.options ?? {}, `the environment ${name}`),
+    options: parseOptions(environment?.options, spec.options ?? {}, `the environment ${name}`, { isStored: true }),
     tools: await Promise.all([...uses.values()].map((use) => readyTool(use, known))),
   };
 }

@@ -1,10 +1,13 @@
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { expect, it, vi } from 'vitest';
+import { withDefaultsOf } from '../../core/recipe/recipe.ts';
 import { readJsonBlob } from '../../store/blobs.ts';
+import { requireRun, runLog } from '../../store/log/run-log.ts';
 import { readJournal } from '../../store/log/run-view.ts';
+import { folderWith, jsonl } from '../datasets/files.ts';
 import { newStore } from '../durability/support.ts';
-import { runInProcess, submitInProcess } from '../support/pipeline.ts';
+import { plan, runInProcess, submitInProcess } from '../support/pipeline.ts';
 import { earlierRecipe } from './earlier-recipe.ts';
 
 vi.mock('../../verifiers/pool.ts', () => import('../support/in-process-pool.ts'));
@@ -59,4 +62,49 @@ it('marks the scores of a fork, whose inherited steps were trained on the test p
   const fork = { run: 'begun', stage: 'rl', step: 1 };
   const { stages } = await submitInProcess(begunStore(), { fork }, { id: 'fork' });
   expect(stages[2].summary.scores).toMatchObject([{ stage: 'base' }, { stage: 'rl', trainedOn: true }]);
+});
+
+/** Plans a run, and stores its plan as results version 1 would have, after `edit` has changed it. */
+async function planAsVersion1(store, recipe, options, edit = (_plan) => {}) {
+  await plan(store, { recipe }, options);
+  const { resultsVersion: _, ...earlier } = (await requireRun(store, 'tiny')).plan;
+  earlier.recipe = withDefaultsOf(earlier, earlier.recipe);
+  edit(earlier);
+  await runLog(store, 'tiny').append(async () => ({ type: 'open', execution: 'earlier', plan: earlier }));
+}
+
+it("a run of results version 1 goes on training a conversation's last turn alone", async () => {
+  const messages = ['Q', 'One', 'And?', 'Two'].map((content, i) => ({ role: i % 2 ? 'assistant' : 'user', content }));
+  const folder = folderWith({ 'train.jsonl': jsonl([{ messages }]) });
+  const [store, options] = [newStore(), { allow: [folder] }];
+  const recipe = {
+    model: { init: { layers: 1, width: 8, heads: 1, context: 64 } },
+    datasets: { train: { path: join(folder, 'train.jsonl') } },
+    stages: [{ kind: 'distill', data: 'train', steps: 1, batchSize: 1 }],
+  };
+  await planAsVersion1(store, recipe, options);
+  await runInProcess(store, recipe, options);
+  const { steps } = await readJournal(store, { run: 'tiny', stage: 'distill' });
+  const [{ trajectories }] = await readJsonBlob(store, steps[0].blob);
+  const END = 256;
+  expect(trajectories.map(({ tokens, positions }) => positions.map((at) => tokens[at]))).toEqual([
+    [...Buffer.from('Two'), END],
+  ]);
+});
+
+it('a run of results version 1 goes on past limits that refuse a new run', async () => {
+  const train = { env: 'arithmetic', size: 4 };
+  const withinLimits = {
+    model: earlierRecipe.model,
+    datasets: { train },
+    stages: [{ kind: 'rl', data: 'train', steps: 1, prompts: 1, samples: 2, maxTokens: 3 }],
+  };
+  const pastLimits = { limit: 1e15, verifier: { name: 'exact', timeLimit: 100_000 } };
+  const recipe = { ...withinLimits, datasets: { train: { ...train, ...pastLimits } } };
+  const store = newStore();
+  await planAsVersion1(store, withinLimits, {}, (earlier) => {
+    for (const spec of [earlier.recipe.datasets.train, earlier.datasets.train.spec]) Object.assign(spec, pastLimits);
+  });
+  expect((await runInProcess(store, recipe)).status).toBe('completed');
+  await expect(plan(store, { recipe }, { id: 'new' })).rejects.toThrow(/train\.limit: the limit is/);
 });

@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { z } from 'zod';
 import { submissionOf } from '../../client/submission.ts';
+import { curateSteps } from '../../datasets/curation/settings.ts';
 import { environments } from '../../datasets/environments/registry.ts';
 import { library } from '../../methods/library.ts';
 import { chooseMethods, plannedMethods } from '../../methods/registry.ts';
@@ -71,6 +72,11 @@ it('lets the numbers of a stored run stand, but no new one pass a limit', () => 
   expect(() => parseRecipe({ ...stored, durability: { maxIdleDeaths: 2e9 } }, stored)).toThrow(
     /maxIdleDeaths: the limit/,
   );
+});
+
+it("lets the options of a stored run's curation steps stand", () => {
+  const steps = [{ name: 'verifier-audit', size: 1e15 }];
+  expect(curateSteps({ data: 'train', decontaminate: [], steps })).toEqual(steps);
 });
 
 it("lets the options of a stored run's methods stand", () => {

@@ -11,7 +11,7 @@ export class VerifierPool {
 
   async verify(spec, cases) {
     const uses = verifierUses(spec);
-    const checks = await Promise.all(uses.map((use) => loadCheck(use, this.plugins)));
+    const checks = await Promise.all(uses.map((use) => loadCheck(use, this.plugins, { isStored: true })));
     const verdictOf = async (input) => combine(uses, await Promise.all(checks.map((check) => grade(check, input))));
     return Promise.all(cases.map(verdictOf));
   }

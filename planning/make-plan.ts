@@ -18,6 +18,7 @@ import type { Draft } from './draft.ts';
 import { pinEndpoints } from './endpoints.ts';
 import { refuseTorchSettings, requireRunnableModels } from './engines.ts';
 import { episodePlugins, refuseUnplayedTurns } from './episodes.ts';
+import { noteExperimental } from './experimental.ts';
 import { sizeForGpu } from './gpu-sizes.ts';
 import { sizeDefaults } from './lengths.ts';
 import { pinOrigin, surveyModel } from './models.ts';
@@ -149,6 +150,7 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
   for (const [index, name] of stageNames(recipe.stages).entries())
     plan.stages.push(await planStage(draft, name, recipe.stages[index]!, host, hashes));
   await withholdScoredProblems(draft);
+  await noteExperimental(draft);
   const wanted = [...draft.models.values()].map(({ architecture }) => sizeDefaults(architecture).threads);
   plan.threads = recipe.engine.threads ?? Math.max(1, ...wanted);
   return draft;

@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
-import type { Method, Need, Source } from '../core/interfaces/method.ts';
+import { isExperimental, type Method, type Need, type Source } from '../core/interfaces/method.ts';
 import { formatLimit } from '../core/recipe/limits.ts';
 import { judgedSteps } from '../datasets/curation/judged-step-options.ts';
 import { episodeEnvironments } from '../datasets/environments/registry.ts';
@@ -12,6 +12,8 @@ import { judgedVerifiers } from '../verifiers/judged/index.ts';
 
 export const MANUAL = fileURLToPath(new URL('../docs/methods.md', import.meta.url));
 const MARK = '<!-- The rest is written by scripts/method-manual.ts. -->';
+
+const EXPERIMENTAL = '**Experimental.**';
 
 const NEEDS: Record<Need, string | undefined> = {
   teacher: 'a `teacher`',
@@ -60,6 +62,7 @@ function entry(method: Omit<Method, 'hooks'>): string {
   const { name, summary, source, stages, needs = [], conflicts = {}, parts, options } = method;
   const brought = parts?.(options?.parse({})).map((use) => code(typeof use === 'string' ? use : use.name));
   const text = [
+    isExperimental(method) ? EXPERIMENTAL : '',
     `${summary}.`,
     sentence('Brings', brought),
     stages?.length === 1 ? `For ${code(stages[0])} stages.` : '',
@@ -80,7 +83,8 @@ function othersTable(): string {
   const rows = OTHERS.flatMap(([usedAs, page, all]) =>
     all.map(({ name, summary, source }) => {
       const { paper, basis, notes } = source!;
-      const cells = [code(name), `[${usedAs}](${page})`, [summary, notes].filter(Boolean).join('. '), paper, basis];
+      const text = [isExperimental({ name, source }) && EXPERIMENTAL, notes ? `${summary}.` : summary, notes];
+      const cells = [code(name), `[${usedAs}](${page})`, text.filter(Boolean).join(' '), paper, basis];
       return `| ${cells.join(' | ')} |`;
     }),
   );

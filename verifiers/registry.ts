@@ -98,6 +98,12 @@ export async function checkVerifier(spec: VerifierSpec, plugins: readonly string
   }
 }
 
+/** The verifiers that a spec names, leaving out any name that is unknown. */
+export async function verifiersOf(spec: VerifierSpec, plugins: readonly string[]): Promise<Verifier[]> {
+  const all = await loaders(plugins);
+  return (await Promise.all(verifierUses(spec).flatMap(({ name }) => all.get(name)?.() ?? []))) as Verifier[];
+}
+
 /** The endpoints that a spec's verifiers ask. */
 export async function judgesOf(spec: VerifierSpec, plugins: readonly string[]): Promise<string[]> {
   const all = await loaders(plugins);

@@ -10,6 +10,8 @@ interface Entry {
   /** For a training method: the kinds of stage that it suits. */
   stages?: string[];
   needs?: string[];
+  /** It was implemented from a paper's abstract alone. */
+  experimental?: boolean;
 }
 
 const STAGE_METHODS: Entry[] = [
@@ -51,6 +53,8 @@ const RECIPES = {
   'short-rl-relex': 'A short RL run, extrapolated by relex in place of the rest',
 };
 
+const EXPERIMENTAL_RECIPES = ['judge-then-generate'];
+
 async function catalogue(plugins: string[]): Promise<Entry[]> {
   const [{ loadPlugins }, { allMethods, expandMethods }, { verifiers }, { environments }, { CURATION_SUMMARIES }] =
     await Promise.all([
@@ -73,7 +77,13 @@ async function catalogue(plugins: string[]): Promise<Entry[]> {
   const checks = (await verifiers(plugins)).filter(
     ({ name }) => !generated.some((environment) => environment.name === name),
   );
-  return [
+  const [{ isExperimental }, { judgedSteps }] = await Promise.all([
+    import('../../core/interfaces/method.ts'),
+    import('../../datasets/curation/judged-step-options.ts'),
+  ]);
+  const sourced = [...allMethods(added), ...strategies, ...judgedSteps, ...checks, ...generated];
+  const experimental = [...sourced.filter(isExperimental).map(({ name }) => name), ...EXPERIMENTAL_RECIPES];
+  const entries = [
     ...methods,
     ...STAGE_METHODS,
     ...strategies.map(({ name, summary }) => ({ name, hooks: ['strategy'], summary })),
@@ -85,6 +95,7 @@ async function catalogue(plugins: string[]): Promise<Entry[]> {
     }),
     ...tools.map(({ name, summary = '' }) => ({ name, hooks: ['tool'], summary })),
   ];
+  return entries.map((entry) => ({ ...entry, experimental: experimental.includes(entry.name) }));
 }
 
 export function register(program: Command): void {
@@ -97,7 +108,11 @@ export function register(program: Command): void {
     .addOption(jsonOption())
     .action(async ({ plugin, json }) => {
       const entries = await catalogue(plugin);
-      const rows = entries.map(({ name, hooks, summary }) => [name, hooks.join(', '), summary]);
+      const rows = entries.map(({ name, hooks, summary, experimental }) => [
+        name,
+        hooks.join(', '),
+        experimental ? `[experimental] ${summary}` : summary,
+      ]);
       console.log(json ? JSON.stringify(entries) : table([['NAME', 'USED AS', 'SUMMARY'], ...rows]));
     });
 

@@ -192,6 +192,9 @@ export interface Source {
   notes?: string;
 }
 
+/** A method that was implemented from its paper's abstract alone, and may therefore differ from the paper. */
+export const isExperimental = ({ source }: { name: string; source?: Source }): boolean => source?.basis === 'abstract';
+
 // biome-ignore lint/suspicious/noExplicitAny: a list of methods holds many types of options and state
 export interface Method<Options = any, State = any> {
   name: string;

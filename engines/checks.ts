@@ -1,4 +1,4 @@
-/** What every engine checks before it computes. A GPU would read a token out of range as zeros, in silence. */
+/** Checks that every engine makes before it computes. A GPU would silently read an out-of-range token as zeros. */
 
 import { InputError } from '../core/errors.ts';
 import type { AdamSettings, MicroBatching, SampleRequest, Sequence } from '../core/interfaces/engine.ts';

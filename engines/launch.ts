@@ -1,4 +1,4 @@
-/** How a process gets an engine. Importing this file loads none. */
+/** Starts the engine that a recipe names. Importing this file loads neither TensorFlow nor PyTorch. */
 
 import { InputError, messageOf } from '../core/errors.ts';
 import type { Device, Engine, Fingerprint } from '../core/interfaces/engine.ts';
@@ -33,7 +33,10 @@ export const installedEngines = (): LaunchSpec['kind'][] => [
   ...(findTensorflow() || askedBackend() === 'wasm' ? (['tfjs'] as const) : []),
 ];
 
-/** For a worker's start. It installs no engine, since it cannot know which one its recipes will choose. */
+/**
+ * Checks, when a worker starts, that an installed engine can use the GPU. It installs none, since it cannot know which
+ * engine the worker's recipes will choose.
+ */
 export async function requireGpu(): Promise<void> {
   if (!hasNvidiaGpu()) {
     throw new InputError(

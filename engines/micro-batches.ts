@@ -1,11 +1,16 @@
-/** How a call's sequences are divided into forward passes. Shapes affect rounding, so only lengths decide. */
+/**
+ * Divides a call's sequences into micro-batches, one per forward pass. Batch shapes affect rounding, so the division
+ * depends only on the sequences and the configured limits, never on free memory.
+ */
 import type { MicroBatching, Sequence } from '../core/interfaces/engine.ts';
 import { sum } from '../core/statistics.ts';
 
-/** No token after the last target's context is computed. */
-const lengthOf = ({ positions }: Sequence): number => positions.reduce((last, own) => Math.max(last, own), 0);
+/** How many tokens must be computed: those before the last target. */
+const lengthOf = ({ positions }: Sequence): number => positions.reduce((last, position) => Math.max(last, position), 0);
 
-/** The tokens that a sequence adds to a pass, in which a prefix that it shares with the one before is computed once. */
+/**
+ * How many tokens a sequence adds to a micro-batch. A prefix shared with the previous sequence is computed only once.
+ */
 function addedTokens(sequence: Sequence, previous: Sequence | undefined): number {
   const length = lengthOf(sequence);
   const most = previous ? Math.min(sequence.sharedPrefix ?? 0, length, lengthOf(previous)) : 0;
@@ -16,10 +21,12 @@ function addedTokens(sequence: Sequence, previous: Sequence | undefined): number
 
 export const tokensIn = (batch: Sequence[]): number => sum(batch.map((one, i) => addedTokens(one, batch[i - 1])));
 
-/** `isPadded`: every sequence of a pass takes as many tokens as the longest, and shares none. */
+/** With `isPadded`, every sequence in a micro-batch is padded to the longest, and no prefix is shared. */
 type Limits = MicroBatching & { isPadded?: boolean };
 
-/** In order, each as full as the limits allow. A sequence that passes the token limit by itself goes alone. */
+/**
+ * Fills micro-batches in order, each as far as the limits allow. A sequence over the token limit gets one to itself.
+ */
 export function microBatches(
   sequences: readonly Sequence[],
   { microBatch, microBatchTokens = Number.POSITIVE_INFINITY, isPadded }: Limits,
@@ -39,10 +46,15 @@ export function microBatches(
   return batches;
 }
 
-/** The division into at most `count` micro-batches whose largest has the fewest tokens. */
+/**
+ * Divides into at most `count` micro-batches, bisecting on the token limit to make the largest as small as possible.
+ */
 function evenly(sequences: Sequence[], limits: Limits, count: number): Sequence[][] {
   const within = (microBatchTokens: number): Sequence[][] => microBatches(sequences, { ...limits, microBatchTokens });
-  let [tooFew, enough] = [0, sequences.length * sequences.reduce((most, own) => Math.max(most, lengthOf(own)), 0)];
+  let [tooFew, enough] = [
+    0,
+    sequences.length * sequences.reduce((most, sequence) => Math.max(most, lengthOf(sequence)), 0),
+  ];
   while (enough - tooFew > 1) {
     const middle = Math.floor((tooFew + enough) / 2);
     if (within(middle).length <= count) enough = middle;
@@ -51,7 +63,10 @@ function evenly(sequences: Sequence[], limits: Limits, count: number): Sequence[
   return within(enough);
 }
 
-/** Each round has a micro-batch for every rank. The last round's work is shared evenly, and may leave a rank none. */
+/**
+ * For data-parallel training: [round][rank][sequence]. Each round has one micro-batch per rank. The last round's
+ * sequences are spread evenly over the ranks, and a rank may get an empty micro-batch.
+ */
 export function roundsOf(sequences: readonly Sequence[], limits: Limits, ranks: number): Sequence[][][] {
   const batches = microBatches(sequences, limits);
   const rounds: Sequence[][][] = [];

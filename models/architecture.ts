@@ -1,3 +1,7 @@
+/**
+ * Reads config.json for the model families that the tfjs engine implements, and lists their layers and tensor shapes.
+ * Other families, which only the torch engine runs, are described in outline.ts.
+ */
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
 import { type JsonObject, readOptionalJson } from './json-file.ts';
@@ -11,11 +15,12 @@ export type Family = (typeof families)[number];
 export interface Architecture {
   family: Family;
   layers: number;
+  /** The width of the residual stream, which transformers calls `hidden_size`. */
   width: number;
   heads: number;
   kvHeads: number;
   headDim: number;
-  /** Width of the feed-forward layer. */
+  /** The width of the feed-forward layer, which transformers calls `intermediate_size`. */
   hidden: number;
   vocabulary: number;
   /** The longest sequence that the model can hold. */
@@ -43,6 +48,7 @@ export interface LinearModule {
 
 type Described = Omit<Architecture, 'parameters'>;
 
+/** Checked access to config.json. `place` names the file in error messages. */
 class Config {
   readonly json: JsonObject;
   readonly place: string;
@@ -58,7 +64,7 @@ class Config {
     throw new InputError(`${this.place}: ${key} must be a positive integer, not ${JSON.stringify(value)}.`);
   }
 
-  /** Refuses a setting that we would compute wrongly. An absent one has a supported default. */
+  /** Throws if a setting has a value that the engine does not implement. A missing setting has a supported default. */
   require(key: string, ...supported: unknown[]): void {
     const value = this.json[key];
     if (value === undefined || value === null || supported.includes(value)) return;
@@ -71,6 +77,7 @@ class Config {
   }
 }
 
+/** Here and below, the fallback numbers are the defaults of the family's config class in transformers. */
 function describeGpt2(config: Config): Described {
   config.require('activation_function', 'gelu_new', 'gelu_pytorch_tanh', 'gelu_fast');
   config.require('scale_attn_weights', true);
@@ -107,7 +114,7 @@ function refuseSlidingWindow({ json, place }: Config, layers: number, context: n
   );
 }
 
-function describeRotary(config: Config, family: Family): Described {
+function describeLlamaLike(config: Config, family: Family): Described {
   const { json, place } = config;
   config.require('hidden_act', 'silu', 'swish');
   const [width, heads] = [config.count('hidden_size'), config.count('num_attention_heads')];
@@ -141,7 +148,7 @@ function describeRotary(config: Config, family: Family): Described {
   };
 }
 
-/** Refuses what no engine runs. */
+/** Rejects what neither engine can run: quantised models, and models that are not causal language models. */
 export function checkLanguageModel(json: JsonObject, place: string): void {
   if (json.quantization_config) {
     throw new InputError(`${place}: a quantised model is not supported. Use its fp32, fp16 or bf16 weights.`);
@@ -162,7 +169,7 @@ export function architectureOf(json: JsonObject, place: string): Architecture {
   }
   checkLanguageModel(json, place);
   const config = new Config(json, place);
-  const described = family === 'gpt2' ? describeGpt2(config) : describeRotary(config, family);
+  const described = family === 'gpt2' ? describeGpt2(config) : describeLlamaLike(config, family);
   const parameters = [...tensorShapes(described).values()].reduce((sum, shape) => sum + sizeOf(shape), 0);
   return { ...described, parameters };
 }
@@ -209,7 +216,7 @@ export function linearModules(architecture: Described): LinearModule[] {
   );
 }
 
-/** Every parameter, under transformers' name and in its layout. A tied output head has no tensor of its own. */
+/** The shape of every parameter, under transformers' name and in its layout. A tied output head has no tensor. */
 export function tensorShapes(architecture: Described): Map<string, number[]> {
   const { family, layers, width, headDim, vocabulary, context, qkNorm, tiedEmbeddings } = architecture;
   const gpt2 = family === 'gpt2';

@@ -1,3 +1,4 @@
+/** Exports a trained model as a Hugging Face folder. */
 import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
@@ -13,15 +14,15 @@ import { readValues } from './weights/chunks.ts';
 import { type Dtype, dtypes, fitsIn, narrow, widen } from './weights/floats.ts';
 import { openSafetensors, type Weights, weightsFile, writeSafetensors } from './weights/safetensors.ts';
 
-/** A cast is harmless if it moves a model by at most this share of what training did. */
+/** A cast to 16 bits is harmless if its rounding changes the model by at most this share of what training changed. */
 export const HARMLESS_SHARE = 0.1;
 
 export interface ExportOptions {
   /** Default: the type in config.json, if that rounds no weight or `isHarmless` accepts it. Otherwise fp32. */
   dtype?: Dtype;
-  /** Judges a cast that rounded some weight, from a folder that holds the export as it would be. */
+  /** Decides whether a cast that rounded some weights is acceptable. `folder` holds the export in that type. */
   isHarmless?(folder: string, dtype: Dtype): Promise<boolean>;
-  /** Writes the adapter alone, for PEFT. It belongs on the weights that lie beside it in `folder`. */
+  /** Writes only the LoRA adapter, for PEFT. Its base is the full weights that are in the same source folder. */
   adapter?: boolean;
   /** What the adapter's config names as its base. */
   baseName?: string;
@@ -34,7 +35,7 @@ export interface ExportOptions {
 export interface Exported {
   dtype: Dtype;
   files: string[];
-  /** What rounding to `dtype` did to the weights: the norm of the error over their norm, and the largest error. */
+  /** The rounding error of the cast: its norm divided by the weights' norm, and its largest absolute value. */
   castError: { relative: number; max: number };
 }
 
@@ -49,6 +50,7 @@ export function withDtype(config: JsonObject, dtype: Dtype): JsonObject {
   return { ...config, dtype: name, ...('torch_dtype' in config && { torch_dtype: name }) };
 }
 
+/** Accumulates the error of casting to 16 bits. */
 class Rounding {
   #squares = 0;
   #errorSquares = 0;
@@ -156,6 +158,7 @@ export async function exportModel(folder: string, outFolder: string, options: Ex
     await rm(file, { force: true });
     castError = await writeCast(weights, file, dtype, options.signal);
   }
+  /** Writes the weights in the config's type, and returns whether that type is precise enough to keep. */
   async function keepsBaseType(out: string): Promise<boolean> {
     try {
       await writeWeights(out);

@@ -1,3 +1,4 @@
+/** Creates a small, randomly initialised model, for a recipe's `model.init`. */
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
@@ -14,6 +15,7 @@ import {
 } from './tokenizers/byte-tokenizer.ts';
 import { sizeOf, weightsFile, writeSafetensors } from './weights/safetensors.ts';
 
+/** The standard deviation of the initial weights: transformers' default `initializer_range`. */
 const deviation = 0.02;
 const specialIds = { bos_token_id: null, eos_token_id: endToken, pad_token_id: endToken };
 const rotaryClasses = { llama: 'LlamaForCausalLM', qwen2: 'Qwen2ForCausalLM', qwen3: 'Qwen3ForCausalLM' };
@@ -55,8 +57,8 @@ function configOf(spec: InitSpec): JsonObject {
 async function* initialValues(name: string, shape: number[], seed: number): AsyncIterable<Float32Array> {
   if (shape.length === 1) return yield new Float32Array(sizeOf(shape)).fill(name.endsWith('.bias') ? 0 : 1);
   const random = new Random(seed, 'init', name);
-  for (let left = sizeOf(shape); left > 0; left -= 1 << 18) {
-    yield new Float32Array(Math.min(left, 1 << 18)).map(() => deviation * random.normal());
+  for (let left = sizeOf(shape); left > 0; left -= chunkSize) {
+    yield new Float32Array(Math.min(left, chunkSize)).map(() => deviation * random.normal());
   }
 }
 

@@ -1,3 +1,6 @@
+/**
+ * Reads and writes the JSON files of a model folder. They are written by Python, whose JSON differs from JavaScript's.
+ */
 import { readFile, writeFile } from 'node:fs/promises';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
 
@@ -17,7 +20,9 @@ export async function readOptionalText(file: string): Promise<string | undefined
   }
 }
 
+/** Matches strings too, so that digits inside a string are not taken for a number. */
 const stringOrNumber = /"[^"\\]*(?:\\.[^"\\]*)*"|-?Infinity|NaN|-?\d[-+.\deE]*/g;
+/** A number's exact text, wrapped in a JSON string with a prefix that no real string has. */
 const marked = (number: string): string => JSON.stringify(`\0number ${number}`);
 
 /** Python also writes Infinity and NaN, as in the config of a Mamba2 model. */
@@ -47,8 +52,8 @@ export async function readOptionalJson(file: string): Promise<JsonObject | undef
 }
 
 /**
- * For a file that `writeJson` is to write again. Python tells 1.0 from 1, and transformers refuses the wrong one, so a
- * number that JavaScript would spell otherwise is held as marked text.
+ * Reads a file that `writeJson` will write again. Python distinguishes 1.0 from 1, and transformers rejects the wrong
+ * type. So a number that JavaScript would print differently is kept as a marked string, which `writeJson` unwraps.
  */
 export async function readJsonToCopy(file: string): Promise<JsonObject | undefined> {
   const text = await readOptionalText(file);

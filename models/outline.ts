@@ -1,4 +1,7 @@
-/** What the plan and the stages know of any causal language model, also of one that only the torch engine runs. */
+/**
+ * What planning and the stages need to know about any causal language model, including those that only the torch engine
+ * can run.
+ */
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
 import { sum } from '../core/statistics.ts';
@@ -12,13 +15,13 @@ import {
 import { isObject, type JsonObject } from './json-file.ts';
 import { hasWeights, openWeights, sizeOf, type TensorInfo } from './weights/safetensors.ts';
 
-/** A model that `architectureOf` cannot describe. Its files are all that is known of it. */
+/** A model that architecture.ts cannot describe, so only the torch engine runs it. Its files give these facts. */
 export interface ForeignModel {
   family: string;
   context: number;
-  /** Without the weights at hand, it is estimated from their size in bytes. */
+  /** If the weights have not been downloaded, this is estimated from their size in bytes. */
   parameters: number;
-  /** Absent without the weights at hand. */
+  /** Its linear layers. Absent if the weights have not been downloaded. */
   modules?: LinearModule[];
   /** Why the tfjs engine cannot run it. */
   refusal: string;
@@ -29,9 +32,12 @@ export type Outline = Architecture | ForeignModel;
 export const isForeign = (outline: Outline): outline is ForeignModel => 'refusal' in outline;
 
 const CONTEXT_KEYS = ['max_position_embeddings', 'n_positions', 'max_seq_len', 'context_length', 'seq_length'];
-/** For models that name no limit, such as recurrent ones. */
+/** For models whose config gives no context length, such as recurrent ones. */
 const DEFAULT_CONTEXT = 8192;
-/** Matrices of a block that are no linear layers of its text path, or that transformers fuses as it loads them. */
+/**
+ * Matrices that get no LoRA adapter: those that are not linear layers of the text model, and those that transformers
+ * fuses when it loads them, such as experts.
+ */
 const NOT_ADAPTED = /\.experts\.|router|\.gate\.weight$|embed|conv|norm|vision|visual|audio|^mtp\./;
 
 function contextOf(config: JsonObject): number {
@@ -50,7 +56,7 @@ function modulesOf(tensors: Map<string, TensorInfo>, transposed: boolean): Linea
     });
 }
 
-/** `weightBytes` is the size of the weights' files, for a folder that lacks them. */
+/** `weightBytes` is the total size of the weight files. It is used when they are not in `folder`. */
 export async function readOutline(folder: string, weightBytes = 0): Promise<Outline> {
   const [config, place] = [await readConfig(folder), join(folder, 'config.json')];
   checkLanguageModel(config, place);

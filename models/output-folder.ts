@@ -1,3 +1,4 @@
+/** Writes an output folder, such as an export, without ever overwriting a file that the user made or changed. */
 import { lstat, mkdir, readdir, rename, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { codeOf, InputError } from '../core/errors.ts';
@@ -8,7 +9,7 @@ import { readOptionalJson, writeJson } from './json-file.ts';
 const manifestFile = '.temper-export.json';
 const stagingName = '.temper-partial';
 
-/** Each file's name with its size and time, or undefined if there is no such folder. */
+/** Each file's size and modification time, by name. Undefined if the folder does not exist. */
 async function stampsOf(folder: string): Promise<Map<string, string> | undefined> {
   const names = await readdir(folder).catch((error) => {
     if (codeOf(error) === 'ENOENT') return undefined;
@@ -26,6 +27,7 @@ async function stampsOf(folder: string): Promise<Map<string, string> | undefined
 const refusal = (folder: string, name: string, why: string): InputError =>
   new InputError(`${folder} holds ${name}, ${why}. Move it away, or choose an empty or new folder.`);
 
+/** Throws unless every file is from an earlier export, and has not changed since. */
 async function requireReplaceable(folder: string, names: string[]): Promise<void> {
   const { files, sha256 } = (await readOptionalJson(join(folder, manifestFile))) ?? {};
   const foreign = names.find((name) => !(Array.isArray(files) && files.includes(name)));
@@ -39,7 +41,7 @@ async function requireReplaceable(folder: string, names: string[]): Promise<void
   }
 }
 
-/** An existing folder may be a mount point or someone's working directory, so it stays and its files are swapped. */
+/** Replaces the files one by one. The folder itself stays, since it may be a mount point or a working directory. */
 async function swapFiles(
   staging: string,
   folder: string,
@@ -48,14 +50,14 @@ async function swapFiles(
 ): Promise<void> {
   for (const [name, stamp] of (await stampsOf(folder)) ?? [])
     if (earlier.get(name) !== stamp) throw refusal(folder, name, 'which was written while this export was being made');
-  // Nothing loads without its config, so that goes first and arrives last.
+  // The config is removed first and written last, so that a half-replaced folder cannot be loaded as a model.
   const isConfig = (name: string) => Number(/^(adapter_)?config\.json$/.test(name));
   const inOrder = (names: string[]) => names.toSorted((a, b) => isConfig(a) - isConfig(b));
   for (const name of inOrder([...earlier.keys()]).reverse()) await rm(join(folder, name), { force: true });
   for (const name of [manifestFile, ...inOrder(files)]) await rename(join(staging, name), join(folder, name));
 }
 
-/** Lets `fill` write a folder out of sight, then puts it in place. Returns the names of its files. */
+/** Has `fill` write into a staging folder, then moves the result into place. Returns the names of its files. */
 export async function writeFolder(outFolder: string, fill: (staging: string) => Promise<void>): Promise<string[]> {
   const folder = outputPath(outFolder);
   const earlier = await stampsOf(folder);

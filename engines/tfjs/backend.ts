@@ -7,9 +7,11 @@ import { ensureTensorflow, type TensorflowInstall } from '../../infra/toolchain/
 
 export const SLOW_PATH = 'the WASM backend, which is the slow path: one thread, 4 GiB and no GPU';
 
-/** Once native TensorFlow has failed, this process does not try it again, so that its stages round alike. */
+/**
+ * Once native TensorFlow has failed, this process does not try it again, so that all its stages use the same backend.
+ */
 let hasFallenBack = false;
-let hasSaidSo = false;
+let hasAnnouncedSlowPath = false;
 
 export function askedBackend(): 'native' | 'wasm' | undefined {
   const name = process.env.TEMPER_TFJS_BACKEND || undefined;
@@ -17,7 +19,10 @@ export function askedBackend(): 'native' | 'wasm' | undefined {
   throw new InputError(`TEMPER_TFJS_BACKEND is native or wasm, not ${name}. Unset it to take the best there is.`);
 }
 
-/** The native library, installed if need be, or nothing for WASM. That never stands in for what was asked for. */
+/**
+ * The native library, installed if need be, or undefined for WASM. It falls back to WASM only if the user did not ask
+ * for the native backend, a GPU or a particular library.
+ */
 export async function nativeBackend(device: Device): Promise<TensorflowInstall | undefined> {
   const asked = askedBackend();
   if (asked === 'wasm' && device === 'gpu') {
@@ -34,6 +39,6 @@ export async function nativeBackend(device: Device): Promise<TensorflowInstall |
 }
 
 export function announceSlowPath(): void {
-  if (!hasSaidSo) announce(`the tfjs engine runs on ${SLOW_PATH}`);
-  hasSaidSo = true;
+  if (!hasAnnouncedSlowPath) announce(`the tfjs engine runs on ${SLOW_PATH}`);
+  hasAnnouncedSlowPath = true;
 }

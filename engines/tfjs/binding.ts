@@ -6,13 +6,13 @@ import type { Binding } from './addon-api.ts';
 /** Set by `loadBinding`. */
 export let binding: Binding;
 
-/** The addon in this folder or, without one, its stand-in on the WASM backend. A process keeps the first. */
+/** Loads the native addon in this folder, or the WASM implementation if there is none. Only the first call decides. */
 export async function loadBinding(packageFolder: string | undefined): Promise<void> {
   if (packageFolder === undefined) {
     binding ??= (await import('./wasm/binding.ts')).wasmBinding;
     return;
   }
-  // It needs an addon of its own, which a machine that has to use WASM may lack too.
+  // Imported only here, because signals.ts needs a native addon too, which a machine that uses WASM may lack.
   (await import('./signals.ts')).keepSignalsOffThisThread();
   binding ??= createRequire(import.meta.url)(join(packageFolder, BINDING));
 }

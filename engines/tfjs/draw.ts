@@ -1,4 +1,7 @@
-/** Turns logits into tokens. Only a few hundred numbers per row reach JavaScript, whatever the vocabulary. */
+/**
+ * Samples tokens from logits. The work on whole rows stays in TensorFlow, and only about 2 x sqrt(vocabulary) numbers
+ * per row are copied to JavaScript.
+ */
 import {
   exp,
   gather,
@@ -15,6 +18,7 @@ import {
 } from './ops.ts';
 import { floats, integers, type Tensor } from './tensor.ts';
 
+/** How one row is sampled. `uniform` is its random number, from 0 to 1. */
 export interface Draw {
   greedy: boolean;
   topK: number | undefined;
@@ -22,14 +26,22 @@ export interface Draw {
   uniform: number;
 }
 
+/** For top-p, the likeliest tokens are fetched this many at first, and then this many times more until they suffice. */
+const FIRST_NUCLEUS_SIZE = 128;
+const NUCLEUS_GROWTH = 8;
+
+/** `logits` and both tensors are [rows, vocabulary]. */
 export function distributionOf(logits: Tensor): { logprobs: Tensor; probs: Tensor; entropies: number[] } {
   const logprobs = logSoftmax(logits);
   const probs = exp(logprobs);
   return { logprobs, probs, entropies: Array.from(rowSum(mul(probs, logprobs)).floats(), (sum) => 0 - sum) };
 }
 
-/** The least probability that is kept, or undefined if the nucleus reaches beyond `best`. Top-k applies first. */
-function floorOf(best: Float32Array, { topK, topP = 1 }: Draw, vocabulary: number): number | undefined {
+/**
+ * The lowest probability that top-k and then top-p keep. `best` holds a row's largest probabilities in descending
+ * order. Undefined if they do not add up to top-p, so that more are needed.
+ */
+function lowestKept(best: Float32Array, { topK, topP = 1 }: Draw, vocabulary: number): number | undefined {
   const limited = topK !== undefined && topK > 0 && topK < vocabulary;
   const candidates = limited ? best.subarray(0, topK) : best;
   if (topP >= 1) return limited ? candidates.at(-1) : 0;
@@ -44,18 +56,25 @@ function floorOf(best: Float32Array, { topK, topP = 1 }: Draw, vocabulary: numbe
 /** Zeroes what top-k and top-p exclude. Tokens that tie with the last one kept are kept too. */
 function truncate(probs: Tensor, draws: Draw[]): Tensor {
   const { width } = probs;
-  const limits = draws.map(({ topK = 0, topP = 1 }) => (topK > 0 && topK < width ? topK : topP < 1 ? 128 : 0));
+  const limits = draws.map(({ topK = 0, topP = 1 }) =>
+    topK > 0 && topK < width ? topK : topP < 1 ? FIRST_NUCLEUS_SIZE : 0,
+  );
   const floors: (number | undefined)[] = limits.map((limit) => (limit === 0 ? 0 : undefined));
   if (!floors.includes(undefined)) return probs;
-  for (let k = Math.min(width, Math.max(...limits)); floors.includes(undefined); k = Math.min(width, k * 8)) {
-    const open = floors.flatMap((floor, row) => (floor === undefined ? [row] : []));
-    const best = topK(gather(probs, integers(open)), k).values.floats();
-    for (const [i, row] of open.entries()) floors[row] = floorOf(best.subarray(i * k, (i + 1) * k), draws[row]!, width);
+  for (
+    let k = Math.min(width, Math.max(...limits));
+    floors.includes(undefined);
+    k = Math.min(width, k * NUCLEUS_GROWTH)
+  ) {
+    const pending = floors.flatMap((floor, row) => (floor === undefined ? [row] : []));
+    const best = topK(gather(probs, integers(pending)), k).values.floats();
+    for (const [i, row] of pending.entries())
+      floors[row] = lowestKept(best.subarray(i * k, (i + 1) * k), draws[row]!, width);
   }
   return select(greater(floats(floors as number[], [draws.length, 1]), probs), 0, probs);
 }
 
-/** The entry in which a share of the total mass falls, and the share of that entry that lies below it. */
+/** Inverse CDF: the index at which the cumulative mass reaches `share` of the total, and how far into that entry. */
 function locate(masses: Float32Array, share: number): [index: number, share: number] {
   let left = 0;
   for (const mass of masses) left += mass;
@@ -71,7 +90,7 @@ function locate(masses: Float32Array, share: number): [index: number, share: num
   return [last, 1];
 }
 
-/** Near the square root, and a divisor if there is one, which saves a copy. */
+/** A block size near sqrt(vocabulary). One that divides the vocabulary is preferred, since padding costs a copy. */
 function blockSize(vocabulary: number): number {
   const root = Math.ceil(Math.sqrt(vocabulary));
   for (let size = root; size < 2 * root; size++) if (vocabulary % size === 0) return size;
@@ -91,7 +110,7 @@ function invert(probs: Tensor, draws: Draw[]): number[] {
   );
 }
 
-/** One token for each row of `logits`, which are already divided by the temperature. */
+/** Samples one token for each row of `logits`, [rows, vocabulary], which are already divided by the temperature. */
 export function drawTokens(logits: Tensor, draws: Draw[]): { token: number; logprob: number; entropy: number }[] {
   const { logprobs, probs, entropies } = distributionOf(logits);
   if (entropies.some(Number.isNaN)) {

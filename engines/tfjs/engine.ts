@@ -1,3 +1,4 @@
+/** The tfjs engine: implements the `Engine` interface of core/interfaces/engine.ts on TensorFlow ops. */
 import type {
   AccumulateCall,
   AdamSettings,
@@ -14,12 +15,13 @@ import type {
 } from '../../core/interfaces/engine.ts';
 import { OpenModels } from '../open-models.ts';
 import { type Model, readModel } from './model.ts';
-import { type Budget, breathe, type Network } from './network.ts';
+import { type Budget, type Network, yieldToEventLoop } from './network.ts';
 import { Optimizer } from './optimizer.ts';
 import { sample } from './sampling.ts';
 import { gradientOf, score } from './scoring.ts';
 import { engineCall, free, type Tensor } from './tensor.ts';
 
+/** Floats in a MiB. */
 const MIB = 2 ** 20 / Float32Array.BYTES_PER_ELEMENT;
 const BUDGET: Budget = { activations: 2048 * MIB, logitChunk: 64 * MIB, keptLogits: 512 * MIB };
 
@@ -27,7 +29,7 @@ const valuesOf = ({ base, adapter }: Model): Tensor[] => [...base, ...adapter].m
 
 function call<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
   return engineCall(async () => {
-    await breathe(signal);
+    await yieldToEventLoop(signal);
     return work();
   });
 }
@@ -43,7 +45,7 @@ const networkOf = (models: OpenModels<OpenModel>, { name, adapter = true }: Mode
   adapter,
 });
 
-/** Each call is one fixed batch. */
+/** Decodes each call as one fixed batch. It has no slots, so new requests cannot join a batch that is running. */
 export class TfjsSampler implements Sampler {
   readonly #models: OpenModels<OpenModel>;
   readonly #budget: Budget;

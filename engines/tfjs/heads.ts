@@ -1,25 +1,32 @@
+/**
+ * Prepares queries, keys and values for attention: RoPE, query scaling and Qwen3's per-head norms.
+ *
+ * All three are kept in one matrix, the "head table", of shape [tokens * (query + 2 * kv), size]. Each row is one head
+ * of one token: first the token's query heads, then its key heads, then its value heads. Attention gathers rows from
+ * it, and that one op replaces a split, a transpose and padding.
+ */
 import type { Rope } from '../../models/rope.ts';
 import { type Norm, normalise } from './layers.ts';
 import { add, concat, gather, matMul, mul, reshape, split } from './ops.ts';
 import { Tape } from './tape.ts';
 import { constant, floats, free, integers, type Tensor, tidy } from './tensor.ts';
 
-/**
- * Attention reads a head table, [tokens * (query + 2 * kv), size]: each token's query heads, then its key heads, then
- * its value heads. One gather from it does the work of a split, a transpose and padding.
- */
+/** The numbers of query heads and of key/value heads, and the width of one head. */
 export interface HeadShape {
   query: number;
   kv: number;
   size: number;
 }
 
-/** Added to a score to hide a key. It is finite, so that no row becomes NaN. */
-export const HIDDEN = -1e30;
+/** Added to an attention score to mask its key. It is finite, so that a fully masked row does not become NaN. */
+export const MASKED = -1e30;
 
 export const headsPerToken = ({ query, kv }: HeadShape): number => query + 2 * kv;
 
-/** Per position: the factors of cos and sin for a query head, a key head and a value head. */
+/**
+ * RoPE's factors at one position, [6, size]: the cosine rows for a query, a key and a value head, then the sine rows.
+ * Queries are also scaled by 1 / sqrt(size). Values are not rotated, so their cosine is 1 and their sine 0.
+ */
 function anglesAt(position: number, size: number, rope: Rope | undefined): Float32Array {
   const row = new Float32Array(6 * size);
   const queryScale = 1 / Math.sqrt(size);
@@ -37,8 +44,8 @@ function anglesAt(position: number, size: number, rope: Rope | undefined): Float
   return row;
 }
 
-/** x times this matrix is [-second half of x, first half of x]. */
-function quarterTurn(size: number): Tensor {
+/** RoPE's `rotate_half` as a [size, size] matrix: x times it is [-second half of x, first half of x]. */
+function rotateHalf(size: number): Tensor {
   return constant(`turn ${size}`, () => {
     const matrix = new Float32Array(size * size);
     for (let i = 0, j = size / 2; j < size; i++, j++) {
@@ -73,13 +80,13 @@ export class Rotation {
     this.#sin = rope && spread(3);
   }
 
-  /** From the fused projection, [tokens, width], to a head table. */
+  /** From the fused QKV projection, [tokens, (query + 2 * kv) * size], to a rotated head table. */
   apply(projected: Tensor, tape?: Tape): Tensor {
     const [cos, sin, { width }] = [this.#cos, this.#sin, projected];
-    const turn = (x: Tensor, direction: 'none' | 'right'): Tensor =>
-      sin ? add(mul(x, cos), mul(matMul(x, quarterTurn(cos.width), direction), sin)) : mul(x, cos);
-    tape?.record([], (dy) => reshape(turn(dy, 'right'), [-1, width]));
-    return tidy(() => turn(reshape(projected, [-1, cos.width]), 'none'));
+    const rotate = (x: Tensor, direction: 'none' | 'right'): Tensor =>
+      sin ? add(mul(x, cos), mul(matMul(x, rotateHalf(cos.width), direction), sin)) : mul(x, cos);
+    tape?.record([], (dy) => reshape(rotate(dy, 'right'), [-1, width]));
+    return tidy(() => rotate(reshape(projected, [-1, cos.width]), 'none'));
   }
 
   free(): void {

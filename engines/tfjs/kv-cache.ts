@@ -1,49 +1,53 @@
-import { type HeadShape, HIDDEN, headsPerToken } from './heads.ts';
+/** The KV cache for decoding, and attention over it. `kv`, `size` and the head table are defined in heads.ts. */
+import { type HeadShape, headsPerToken, MASKED } from './heads.ts';
 import { add, concat, gather, matMul, overwriteRows, pad, reshape, softmax, split, zeros } from './ops.ts';
-import { floats, integers, succeed, type Tensor, tidy } from './tensor.ts';
+import { floats, integers, replaceTensor, type Tensor, tidy } from './tensor.ts';
 
-/** A sequence being decoded. The ids stay the same as others finish. */
+/** A sequence being decoded, with the index of its prompt. Its id does not change when others finish. */
 export interface Member {
   id: number;
   prompt: number;
 }
 
-/** Up to `slots` sequences that read one copy of their prompt's keys and values. */
+/**
+ * Sequences that share one copy of their prompt's keys and values. All lanes have the same width (`laneWidth` places),
+ * so that attention is one batched matrix product. A prompt with more sequences takes several lanes.
+ */
 interface Lane {
   prompt: number;
   ids: number[];
 }
 
-function lanesOf(members: Member[]): { lanes: Lane[]; slots: number } {
-  const slots = Math.ceil(members.length / new Set(members.map((member) => member.prompt)).size);
+function lanesOf(members: Member[]): { lanes: Lane[]; laneWidth: number } {
+  const laneWidth = Math.ceil(members.length / new Set(members.map((member) => member.prompt)).size);
   const lanes: Lane[] = [];
   for (const { id, prompt } of members) {
     const last = lanes.at(-1);
-    if (last?.prompt === prompt && last.ids.length < slots) last.ids.push(id);
+    if (last?.prompt === prompt && last.ids.length < laneWidth) last.ids.push(id);
     else lanes.push({ prompt, ids: [id] });
   }
-  return { lanes, slots };
+  return { lanes, laneWidth };
 }
 
 function replace(tensors: Tensor[], change: (old: Tensor) => Tensor): void {
-  for (const [i, old] of tensors.entries()) tensors[i] = succeed(old, change).hold();
+  for (const [i, old] of tensors.entries()) tensors[i] = replaceTensor(old, change).hold();
 }
 
 /**
- * Keys and values for decoding, in two parts: the prompts', which their samples share, and each sample's own, which is
- * written in place. Only `arrange` copies, to make room and to drop what has finished. It lasts as long as the
- * engine call.
+ * The cache has two parts: the prompts' keys and values, which a prompt's samples share, and those of each sample's
+ * generated tokens, which are written in place. Only `arrange` copies, to grow the cache and to drop finished
+ * sequences. The cache is freed when the engine call ends.
  */
 export class KvCache {
   readonly #heads: HeadShape;
   readonly #promptLengths: number[];
-  /** Keys and values by turns, for each layer: [lanes * kv, longest prompt, size]. */
+  /** Layer i's keys are at 2i and its values at 2i + 1. Each is [lanes * kv, longest prompt, size]. */
   readonly #shared: Tensor[];
-  /** Likewise: [lanes * kv * slots, capacity, size]. */
-  #own: Tensor[] = [];
+  /** The same for generated tokens. Each is [lanes * kv * laneWidth, capacity, size]. */
+  #generated: Tensor[] = [];
   #lanes: Lane[];
-  #slots = 1;
-  /** For each id, its matrix in `#own` for the first key head. */
+  #laneWidth = 1;
+  /** For each sequence's id, its index along the first axis of `#generated`, for the first key head. */
   #places = new Map<number, number>();
   #promptMask: Tensor | undefined;
   #length = 0;
@@ -56,23 +60,24 @@ export class KvCache {
     this.#lanes = promptLengths.map((_, prompt) => ({ prompt, ids: [] }));
   }
 
-  /** Whether it is full, or mostly serves sequences that have finished. */
+  /** Whether the cache is full, or at least half of its sequences have finished. */
   needsArranging(members: number): boolean {
     return this.#length === this.#capacity || members * 2 <= this.#places.size;
   }
 
-  /** Keeps `members`, which are in order of prompt, with room for `room` more tokens each. */
+  /** Rebuilds the cache for `members` alone, with room for `room` more tokens each. They must be sorted by prompt. */
   arrange(members: Member[], room: number): void {
     const { kv, size } = this.#heads;
-    const { lanes, slots } = lanesOf(members);
+    const { lanes, laneWidth } = lanesOf(members);
     const capacity = Math.max(this.#capacity, this.#length + room);
-    const [sharedRows, ownRows, places] = [[] as number[], [] as number[], new Map<number, number>()];
+    const [sharedRows, generatedRows, places] = [[] as number[], [] as number[], new Map<number, number>()];
     lanes.forEach(({ prompt, ids }, lane) => {
       const before = this.#lanes.findIndex((old) => old.prompt === prompt);
-      for (const [slot, id] of ids.entries()) places.set(id, lane * kv * slots + slot);
+      for (const [place, id] of ids.entries()) places.set(id, lane * kv * laneWidth + place);
       for (let head = 0; head < kv; head++) {
         sharedRows.push(before * kv + head);
-        for (let slot = 0; slot < slots; slot++) ownRows.push((this.#places.get(ids[slot]!) ?? 0) + head * this.#slots);
+        for (let place = 0; place < laneWidth; place++)
+          generatedRows.push((this.#places.get(ids[place]!) ?? 0) + head * this.#laneWidth);
       }
     });
     const selected = (old: Tensor, rows: number[]): Tensor =>
@@ -80,35 +85,40 @@ export class KvCache {
         ? reshape(old, old.shape)
         : gather(old, integers(rows));
     replace(this.#shared, (old) => selected(old, sharedRows));
-    if (this.#capacity === 0) this.#own = this.#shared.map(() => zeros([ownRows.length, capacity, size]).hold());
-    else replace(this.#own, (old) => pad(selected(old, ownRows), 1, capacity - this.#capacity));
-    [this.#lanes, this.#slots, this.#places, this.#capacity] = [lanes, slots, places, capacity];
+    if (this.#capacity === 0)
+      this.#generated = this.#shared.map(() => zeros([generatedRows.length, capacity, size]).hold());
+    else replace(this.#generated, (old) => pad(selected(old, generatedRows), 1, capacity - this.#capacity));
+    [this.#lanes, this.#laneWidth, this.#places, this.#capacity] = [lanes, laneWidth, places, capacity];
     this.#maskPrompts();
   }
 
+  /** Builds the mask, [lanes * laneWidth * query, longest prompt + capacity], that hides the prompts' padding. */
   #maskPrompts(): void {
     const longest = this.#shared[0]!.shape[1]!;
     const width = longest + this.#capacity;
     const masks = new Float32Array(this.#lanes.length * width);
     this.#lanes.forEach(({ prompt }, lane) => {
-      masks.fill(HIDDEN, lane * width + this.#promptLengths[prompt]!, lane * width + longest);
+      masks.fill(MASKED, lane * width + this.#promptLengths[prompt]!, lane * width + longest);
     });
-    const lanes = this.#lanes.flatMap((_, lane) => new Array<number>(this.#slots * this.#heads.query).fill(lane));
+    const lanes = this.#lanes.flatMap((_, lane) => new Array<number>(this.#laneWidth * this.#heads.query).fill(lane));
     this.#promptMask?.free();
     this.#promptMask = tidy(() => gather(floats(masks, [this.#lanes.length, width]), integers(lanes))).hold();
   }
 
-  /** Rows of the head table for each slot, and the way back. An empty slot reads row 0, and its result is unused. */
+  /**
+   * Indices that gather each lane's queries, keys and values from the head table, and that gather the outputs back into
+   * token order. An unused place in a lane reads row 0, and its result is ignored.
+   */
   #indices(members: Member[]) {
     const { query, kv } = this.#heads;
     const [perToken, group] = [headsPerToken(this.#heads), query / kv];
-    const keys = new Int32Array(this.#lanes.length * kv * this.#slots);
+    const keys = new Int32Array(this.#lanes.length * kv * this.#laneWidth);
     const queries = new Int32Array(keys.length * group);
     const outputs = new Int32Array(members.length * query);
     members.forEach(({ id }, token) => {
       for (let head = 0; head < query; head++) {
         const kvHead = Math.floor(head / group);
-        const matrix = this.#places.get(id)! + kvHead * this.#slots;
+        const matrix = this.#places.get(id)! + kvHead * this.#laneWidth;
         keys[matrix] = token * perToken + query + kvHead;
         queries[matrix * group + (head % group)] = token * perToken + head;
         outputs[token * query + head] = matrix * group + (head % group);
@@ -123,7 +133,10 @@ export class KvCache {
     };
   }
 
-  /** Attention for one new token of each member, layer by layer. It lasts as long as the current scope. */
+  /**
+   * Starts a decoding step. Returns a function that takes one layer's head table for the new tokens, caches their keys
+   * and values, and gives the attention output, [members, query * size]. It is valid until the enclosing `tidy` ends.
+   */
   advance(members: Member[]): (table: Tensor, layer: number) => Tensor {
     const { query, kv, size } = this.#heads;
     const at = this.#indices(members);
@@ -132,11 +145,11 @@ export class KvCache {
     this.#length++;
     const mask = add(
       this.#promptMask!,
-      floats(new Float32Array(longest + capacity).fill(HIDDEN, longest + this.#length)),
+      floats(new Float32Array(longest + capacity).fill(MASKED, longest + this.#length)),
     );
     return (table, layer) =>
       tidy(() => {
-        const [keys, values] = [this.#own[2 * layer]!, this.#own[2 * layer + 1]!];
+        const [keys, values] = [this.#generated[2 * layer]!, this.#generated[2 * layer + 1]!];
         overwriteRows(reshape(keys, [-1, size]), at.written, gather(table, at.keys));
         overwriteRows(reshape(values, [-1, size]), at.written, gather(table, at.values));
         const queries = gather(table, at.queries);
@@ -144,10 +157,10 @@ export class KvCache {
           reshape(matMul(reshape(queries, [lanes, -1, size]), this.#shared[2 * layer]!, 'right'), [-1, longest]),
           reshape(matMul(queries, keys, 'right'), [-1, capacity]),
         ];
-        const [onPrompt, onOwn] = split(softmax(add(concat(scores, 1), mask)), [longest, capacity], 1);
+        const [onPrompt, onGenerated] = split(softmax(add(concat(scores, 1), mask)), [longest, capacity], 1);
         const fromPrompt = matMul(reshape(onPrompt!, [lanes, -1, longest]), this.#shared[2 * layer + 1]!);
-        const fromOwn = matMul(reshape(onOwn!, [matrices, group, capacity]), values);
-        const mixed = add(reshape(fromPrompt, [-1, size]), reshape(fromOwn, [-1, size]));
+        const fromGenerated = matMul(reshape(onGenerated!, [matrices, group, capacity]), values);
+        const mixed = add(reshape(fromPrompt, [-1, size]), reshape(fromGenerated, [-1, size]));
         return reshape(gather(mixed, at.outputs), [-1, query * size]);
       });
   }

@@ -11,8 +11,10 @@ import { TFJS_VERSION } from '../../infra/toolchain/tensorflow-binding.ts';
 import { describeProcessor } from '../processor.ts';
 import { announceSlowPath, nativeBackend } from './backend.ts';
 
-/** Raise it with any change to the engine that can change a bit of a result. */
-const ARITHMETIC = 2;
+/**
+ * The version of the engine's arithmetic, for its fingerprint. Raise it with any change that can alter a result's bits.
+ */
+const ARITHMETIC_VERSION = 2;
 
 /** The settings that decide rounding. */
 function kernelSettings({ threads }: LaunchSpec): Record<string, string> {
@@ -41,7 +43,7 @@ export async function engineEnvironment(spec: LaunchSpec, device: Device): Promi
   };
 }
 
-/** Otherwise the fingerprint would not describe the arithmetic. */
+/** The fingerprint assumes these settings, so a process that was started without them must not compute. */
 function requireEnvironment(spec: LaunchSpec): void {
   for (const [name, value] of Object.entries(kernelSettings(spec))) {
     if (process.env[name] === value) continue;
@@ -49,11 +51,11 @@ function requireEnvironment(spec: LaunchSpec): void {
   }
 }
 
-const ownBackend = () => nativeBackend((process.env.TEMPER_ENGINE_DEVICE as Device | undefined) ?? 'auto');
+const processBackend = () => nativeBackend((process.env.TEMPER_ENGINE_DEVICE as Device | undefined) ?? 'auto');
 
 async function loadTensorflow(): Promise<{ gpu: boolean }> {
   const module = await import('./binding.ts');
-  await module.loadBinding((await ownBackend())?.packageFolder);
+  await module.loadBinding((await processBackend())?.packageFolder);
   return { gpu: module.binding.isUsingGpuDevice() };
 }
 
@@ -85,8 +87,8 @@ async function describeGpu(): Promise<string> {
 /** Loads TensorFlow only where it may find a GPU. */
 export async function engineFingerprint(spec: LaunchSpec): Promise<Fingerprint> {
   requireEnvironment(spec);
-  const native = await ownBackend();
-  const common = { engine: spec.kind, arithmetic: ARITHMETIC, processor: describeProcessor() };
+  const native = await processBackend();
+  const common = { engine: spec.kind, arithmetic: ARITHMETIC_VERSION, processor: describeProcessor() };
   if (!native) return { ...common, build: `${TFJS_VERSION} wasm`, device: 'cpu' };
   const { version, route } = native;
   const gpu = process.env.TEMPER_ENGINE_DEVICE !== 'cpu' && hasNvidiaGpu() && (await loadTensorflow()).gpu;

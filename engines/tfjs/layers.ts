@@ -1,4 +1,7 @@
-/** The layers that act on each token alone, as [tokens, width] matrices. Each records its own gradient on the tape. */
+/**
+ * The layers that act on each token separately, on [tokens, width] matrices. Given a tape, each records its backward
+ * step there. `dy` is the gradient at a layer's output, and `dx` at its input.
+ */
 import {
   add,
   columnSum,
@@ -26,13 +29,16 @@ export interface Norm {
   epsilon: number;
 }
 
-/** One or more of the model's linear modules that read the same input, side by side. */
+/** One linear module, or several with the same input fused into one, such as q, k and v. */
 export interface Linear {
   weight: Parameter;
   /** GPT-2 stores [input, output]; the others store [output, input]. */
   inputFirst: boolean;
   bias?: Parameter;
-  /** The modules' A matrices are stacked in `down`, and their B matrices lie along the diagonal of `up`. */
+  /**
+   * The fused LoRA factors. `down`, [modules * rank, inputs], stacks the A matrices. `up`, [outputs, modules * rank],
+   * is block diagonal, with the B matrices as blocks.
+   */
   lora?: { down: Parameter; up: Parameter; scale: number };
 }
 
@@ -53,6 +59,7 @@ export function normalise(x: Tensor, { weight, bias, epsilon }: Norm, tape?: Tap
   });
 }
 
+/** [tokens, inputs] to [tokens, outputs]. `adapter` says whether the LoRA factors are applied. */
 export function project(x: Tensor, linear: Linear, adapter: boolean, tape?: Tape): Tensor {
   const { weight, inputFirst, bias } = linear;
   const lora = adapter ? linear.lora : undefined;
@@ -84,24 +91,25 @@ export function mergeAdapter({ lora, ...linear }: Linear): Linear {
   return { ...linear, weight };
 }
 
-/** silu(gate) * up, from [gate, up]. */
+/** silu(gate) * up. `x` is [tokens, 2 * hidden], with the gate in the first half. */
 export function swiglu(x: Tensor, tape?: Tape): Tensor {
   return tidy(() => {
     const [gate, up] = split(x, [x.width / 2, x.width / 2], 1) as [Tensor, Tensor];
-    const open = sigmoid(gate);
-    const silu = mul(gate, open);
+    const s = sigmoid(gate);
+    const silu = mul(gate, s);
     const y = mul(silu, up);
     if (!tape) return y;
-    // up * silu'(gate) = up * open * (1 + gate * (1 - open)) = y + open * (up - y)
-    const slope = add(y, mul(open, sub(up, y)));
+    // With s = sigmoid(gate): up * silu'(gate) = up * s * (1 + gate * (1 - s)) = y + s * (up - y)
+    const slope = add(y, mul(s, sub(up, y)));
     tape.record([slope, silu], (dy) => concat([mul(dy, slope), mul(dy, silu)], 1));
     return y;
   });
 }
 
 /**
- * Both projections and `swiglu`, for a few tokens and no tape. In between, each token is a column, which spares a
- * transposition and makes the split free. It gives nothing where that does not apply.
+ * A faster gated feed-forward layer for decoding, with no backward pass. The activations are kept transposed, as [2 *
+ * hidden, tokens], which saves a transpose and lets the split avoid a copy. Undefined unless there are few tokens (see
+ * `isFewRows`) and the layers have no bias or adapter.
  */
 export function gatedByColumns(x: Tensor, up: Linear, down: Linear, adapter: boolean): Tensor | undefined {
   const isPlain = ({ bias, inputFirst, lora }: Linear): boolean => !bias && !inputFirst && !(adapter && lora);
@@ -113,16 +121,16 @@ export function gatedByColumns(x: Tensor, up: Linear, down: Linear, adapter: boo
   });
 }
 
-/** The tanh approximation, as x * sigmoid(2u), since (1 + tanh(u)) / 2 = sigmoid(2u). */
+/** GELU's tanh approximation, computed as x * sigmoid(2u), since (1 + tanh(u)) / 2 = sigmoid(2u). */
 export function geluTanh(x: Tensor, tape?: Tape): Tensor {
   const linear = 2 * Math.sqrt(2 / Math.PI);
   const cubic = 0.044715 * linear;
   return tidy(() => {
     const squared = square(x);
-    const open = sigmoid(mul(x, add(mul(squared, cubic), linear)));
-    const y = mul(x, open);
+    const s = sigmoid(mul(x, add(mul(squared, cubic), linear)));
+    const y = mul(x, s);
     if (!tape) return y;
-    const slope = add(open, mul(sub(y, mul(y, open)), add(mul(squared, 3 * cubic), linear)));
+    const slope = add(s, mul(sub(y, mul(y, s)), add(mul(squared, 3 * cubic), linear)));
     tape.record([slope], (dy) => mul(dy, slope));
     return y;
   });

@@ -1,3 +1,4 @@
+/** Loads a model's weights, and any LoRA adapter, as the fused parameters that the engine computes with. */
 import { join } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import type { OpenOptions } from '../../core/interfaces/engine.ts';
@@ -22,7 +23,7 @@ export interface Block {
   headNorms?: [Norm, Norm];
   output: Linear;
   mlpNorm: Norm;
-  /** With the gate, if there is one. */
+  /** The up projection, fused with the gate projection if there is one. */
   up: Linear;
   down: Linear;
 }
@@ -30,6 +31,7 @@ export interface Block {
 export interface Model {
   architecture: Architecture;
   embedding: Parameter;
+  /** GPT-2's learned position embeddings, [context, width]. */
   positions?: Parameter;
   blocks: Block[];
   finalNorm: Norm;
@@ -127,7 +129,7 @@ function layOut(architecture: Architecture, train: OpenOptions['train'], lora: A
   return { architecture, embedding, positions, blocks, finalNorm, head, base, adapter };
 }
 
-/** Checks that a file has every part of these parameters, under its name plus `suffix`. */
+/** Returns a reader of these parameters' parts, after checking that the file has each under its name plus `suffix`. */
 export function readerOf(weights: Weights, file: string, parameters: Parameter[], suffix = ''): ReadPart {
   for (const { name, shape } of parameters.flatMap((parameter) => parameter.placement.parts)) {
     const found = weights.tensors.get(name + suffix)?.shape;
@@ -138,7 +140,7 @@ export function readerOf(weights: Weights, file: string, parameters: Parameter[]
   return ({ name }) => weights.read(name + suffix);
 }
 
-/** As in PEFT: A is uniform within 1 / sqrt(inputs), and B is zero. */
+/** Initialises LoRA as PEFT does: A is uniform within ±1 / sqrt(inputs), and B is zero. */
 function freshFactors(seed: number): ReadPart {
   return async ({ name, shape }) => {
     const values = new Float32Array(shape[0]! * shape[1]!);
@@ -160,7 +162,7 @@ function adaptedModules(factors: Weights, file: string, architecture: Architectu
   return new Set([...factors.tensors.keys()].map((name) => adaptedModule(name)!));
 }
 
-/** The values belong to the engine call until the caller persists them. */
+/** The tensors are freed when the engine call ends, unless the caller persists them. */
 export async function readModel({ folder, train }: OpenOptions, signal?: AbortSignal): Promise<Model> {
   const architecture = await readArchitecture(folder);
   const stored = await readAdapterConfig(folder);

@@ -1,3 +1,4 @@
+/** The transformer's blocks: one decoding step, and the forward and backward pass over packed sequences. */
 import { setImmediate } from 'node:timers/promises';
 import { type HeadShape, normaliseHeads, Rotation } from './heads.ts';
 import { gatedByColumns, geluTanh, type Linear, mergeAdapter, normalise, project, swiglu } from './layers.ts';
@@ -6,16 +7,22 @@ import { add, gather, scatter } from './ops.ts';
 import { PackedAttention } from './packed-attention.ts';
 import type { Packing } from './packing.ts';
 import { type Gradients, Tape } from './tape.ts';
-import { integers, succeed, type Tensor, tidy } from './tensor.ts';
+import { integers, replaceTensor, type Tensor, tidy } from './tensor.ts';
 
+/** A model, and whether its LoRA adapter is applied. */
 export interface Network {
   model: Model;
   adapter: boolean;
 }
 
-/** How much a pass may hold, in floats. It never depends on free memory, so a run rounds the same on every machine. */
+/**
+ * Memory limits, in floats. They are fixed and never taken from free memory, so that rounding does not depend on it.
+ */
 export interface Budget {
-  /** Activations kept for the backward pass, while the rest are computed again. Sampling spends it on merging. */
+  /**
+   * Activations kept for the backward pass. Those of later layers are recomputed. When sampling, the same budget holds
+   * copies of weights with the adapter merged in.
+   */
   activations: number;
   /** Logits computed at once. */
   logitChunk: number;
@@ -23,12 +30,14 @@ export interface Budget {
   keptLogits: number;
 }
 
+/** From a layer's head table (see heads.ts) to the attention output, [tokens, query heads * size]. */
 export type Attend = (table: Tensor, layer: number, tape?: Tape) => Tensor;
 
 /** Half a block: what attention or the feed-forward layer adds to the residual stream. */
 type Branch = (x: Tensor, tape?: Tape) => Tensor;
 
-export async function breathe(signal: AbortSignal | undefined): Promise<void> {
+/** Lets timers and heartbeats run between pieces of synchronous tensor work, and throws if the call was cancelled. */
+export async function yieldToEventLoop(signal: AbortSignal | undefined): Promise<void> {
   await setImmediate();
   signal?.throwIfAborted();
 }
@@ -37,7 +46,7 @@ export function headsOf({ architecture }: Model): HeadShape {
   return { query: architecture.heads, kv: architecture.kvHeads, size: architecture.headDim };
 }
 
-/** A copy of the weights with the adapter added in, as far as `room` goes. Decoding then takes fewer ops. */
+/** Merges the adapter into copies of the weights, using at most `room` floats, so that decoding takes fewer ops. */
 export function merged({ model, adapter }: Network, room: number): Network {
   let left = adapter ? room : 0;
   const merge = (linear: Linear): Linear => {
@@ -77,7 +86,7 @@ function embed(model: Model, tokens: number[], positions: number[]): Tensor {
   });
 }
 
-/** The residual stream after the last block, for one new token of each sequence. */
+/** Runs one new token of each sequence through the blocks. Returns the residual stream, [sequences, width]. */
 export function decodeStep(network: Network, tokens: number[], positions: number[], attend: Attend): Tensor {
   const { model } = network;
   const rotation = new Rotation(positions, headsOf(model), model.architecture.rope);
@@ -87,7 +96,7 @@ export function decodeStep(network: Network, tokens: number[], positions: number
   return last;
 }
 
-/** The blocks over packed sequences, forward and back. */
+/** A forward pass through the blocks over packed sequences (see packing.ts), and its backward pass. */
 export class PackedPass {
   readonly #model: Model;
   readonly #packing: Packing;
@@ -95,10 +104,13 @@ export class PackedPass {
   readonly #rotation: Rotation;
   readonly #attention: PackedAttention;
   readonly #branches: Branch[];
-  /** For each branch, its activations, or else its input. */
+  /** For each branch, its tape. If that did not fit the budget, its input, from which `backward` recomputes it. */
   readonly #kept: (Tape | Tensor)[] = [];
 
-  /** Only the `wanted` rows come out, so the last branch computes no others. `observe` sees each head table. */
+  /**
+   * `wanted` lists the rows to output, and the last feed-forward layer computes only those. `observe` is given each
+   * layer's head table, from which prefill fills the KV cache.
+   */
   constructor(network: Network, packing: Packing, wanted: number[], observe?: (table: Tensor, layer: number) => void) {
     this.#model = network.model;
     this.#packing = packing;
@@ -111,13 +123,13 @@ export class PackedPass {
     });
   }
 
-  /** The residual stream after the last block. Only with a budget for activations can `backward` follow. */
+  /** Returns the residual stream, [wanted, width]. Pass a budget of `activations` if `backward` will follow. */
   async forward(signal: AbortSignal | undefined, activations?: number): Promise<Tensor> {
     let x = embed(this.#model, this.#packing.tokens, this.#packing.positions);
     let left = activations ?? 0;
     for (const branch of this.#branches) {
-      await breathe(signal);
-      if (branch === this.#branches.at(-1)) x = succeed(x, (all) => gather(all, integers(this.#wanted)));
+      await yieldToEventLoop(signal);
+      if (branch === this.#branches.at(-1)) x = replaceTensor(x, (all) => gather(all, integers(this.#wanted)));
       const [input, tape] = [x, left > 0 ? new Tape() : undefined];
       x = tidy(() => add(input, branch(input, tape)));
       left -= tape?.size ?? 0;
@@ -127,20 +139,20 @@ export class PackedPass {
     return x;
   }
 
-  /** Takes over `dy`. */
+  /** `dy` is the gradient at the output of `forward`, [wanted, width]. It is freed here. */
   async backward(dy: Tensor, gradients: Gradients, signal: AbortSignal | undefined): Promise<void> {
     let dx = dy;
     for (const branch of this.#branches.toReversed()) {
-      await breathe(signal);
+      await yieldToEventLoop(signal);
       const kept = this.#kept.pop()!;
       const tape = kept instanceof Tape ? kept : new Tape();
       if (!(kept instanceof Tape)) {
         tidy(() => void branch(kept, tape));
         kept.free();
       }
-      dx = succeed(dx, (dOutput) => add(dOutput, tape.backward(dOutput, gradients)));
+      dx = replaceTensor(dx, (dOutput) => add(dOutput, tape.backward(dOutput, gradients)));
       if (branch !== this.#branches.at(-1)) continue;
-      dx = succeed(dx, (some) => scatter(some, integers(this.#wanted), this.#packing.tokens.length));
+      dx = replaceTensor(dx, (some) => scatter(some, integers(this.#wanted), this.#packing.tokens.length));
     }
     const { embedding, positions } = this.#model;
     gradients.add(embedding, () => scatter(dx, integers(this.#packing.tokens), embedding.value.rows));

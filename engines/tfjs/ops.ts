@@ -5,7 +5,7 @@
 
 import type { Attribute } from './addon-api.ts';
 import { ATTRIBUTE, FLOAT, INT32 } from './addon-api.ts';
-import { constant, execute, floats, integers, succeed, type Tensor } from './tensor.ts';
+import { constant, execute, floats, integers, replaceTensor, type Tensor } from './tensor.ts';
 
 type Operand = Tensor | number;
 
@@ -48,24 +48,36 @@ const sides = (left: Attribute, right: Attribute) => ({ none: [], left: [left], 
 const TRANSPOSE = sides(flag('transpose_a'), flag('transpose_b'));
 const ADJOINT = sides(flag('adj_x'), flag('adj_y'));
 
-/** Decoding's shape: too many rows for oneDNN to read the weights where they lie, and too few to repay its copy. */
-export const isFewRows = (x: Tensor, weight: Tensor): boolean => x.rows >= 6 && x.rows <= 128 && weight.size >= 2 ** 18;
+const FEW_ROWS = { min: 6, max: 128 };
+/** In floats. */
+const LARGE_WEIGHT = 2 ** 18;
+/** A batched product goes to oneDNN if each matrix takes more multiplications than this, or is at least this wide. */
+const ONEDNN_WORK = 2 ** 15;
+const ONEDNN_WIDTH = 64;
 
-/** Of two matrices, by a kernel that copies only the right one. */
+/**
+ * True for the shapes of decoding: a few rows times a large weight. From 6 rows on, oneDNN copies the weight into
+ * another layout before it multiplies, and up to 128 rows that copy costs more than it saves. `weightTimes` avoids it.
+ */
+export const isFewRows = (x: Tensor, weight: Tensor): boolean =>
+  x.rows >= FEW_ROWS.min && x.rows <= FEW_ROWS.max && weight.size >= LARGE_WEIGHT;
+
+/** weight · x. The kernel copies only its right operand, so the large weight is read in place. */
 export const weightTimes = (weight: Tensor, x: Tensor, transpose: 'none' | 'right'): Tensor =>
   run('BatchMatMulV2', [weight, x], ADJOINT[transpose]);
 
 export const transposed = (x: Tensor): Tensor => run('Transpose', [x, list([1, 0])]);
 
-/** Of two matrices, or of two equally long stacks of matrices. */
+/** The product of two matrices, or of two batches of matrices. `transpose` says which operands are transposed first. */
 export function matMul(a: Tensor, b: Tensor, transpose: keyof typeof TRANSPOSE = 'none'): Tensor {
   if (a.shape.length === 2 && transpose === 'right' && isFewRows(a, b)) {
-    return succeed(weightTimes(b, a, 'right'), transposed);
+    return replaceTensor(weightTimes(b, a, 'right'), transposed);
   }
   if (a.shape.length === 2) return run('MatMul', [a, b], TRANSPOSE[transpose]);
-  // TensorFlow hands V2 to oneDNN, whose set-up outweighs the work on a toy's matrices, and runs V3 itself.
+  // TensorFlow gives BatchMatMulV2 to oneDNN, whose set-up costs more than the product for small matrices. It runs
+  // BatchMatMulV3 with its built-in kernel.
   const work = (a.size / a.rows) * b.shape[transpose === 'right' || transpose === 'both' ? 1 : 2]!;
-  if (work > 2 ** 15 || b.width >= 64) return run('BatchMatMulV2', [a, b], ADJOINT[transpose]);
+  if (work > ONEDNN_WORK || b.width >= ONEDNN_WIDTH) return run('BatchMatMulV2', [a, b], ADJOINT[transpose]);
   return run('BatchMatMulV3', [a, b], [...ADJOINT[transpose], dtype('Tout', FLOAT)]);
 }
 
@@ -124,7 +136,7 @@ export function assign(handle: Tensor, value: Tensor): void {
   execute('AssignVariableOp', [handle, value], [], 0);
 }
 
-/** Shares the variable's memory. While it lives, an update has to copy the variable. */
+/** The result shares the variable's memory. Free it before an update, or TensorFlow copies the whole variable. */
 export const read = (handle: Tensor): Tensor => run('ReadVariableOp', [handle], VARIABLE_TYPE);
 
 /** In place: moves both moments, then the weight by -rate * first / (sqrt(second) + epsilon). */

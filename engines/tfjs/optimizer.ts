@@ -1,3 +1,4 @@
+/** AdamW, with gradient accumulation and clipping, and the saving and loading of its state. */
 import { InputError } from '../../core/errors.ts';
 import type { AdamSettings, StateFiles } from '../../core/interfaces/engine.ts';
 import { openSafetensors, type Weights, writeSafetensors } from '../../models/weights/safetensors.ts';
@@ -8,18 +9,21 @@ import type { Parameter } from './parameter.ts';
 import type { Gradients } from './tape.ts';
 import { free, type Tensor, tidy } from './tensor.ts';
 
+/** A parameter's TensorFlow variables: its weight, and Adam's first and second moments. */
 type Variables = [weight: Tensor, first: Tensor, second: Tensor];
 
 /** PyTorch's names for the two moments. */
 const MOMENTS = ['.exp_avg', '.exp_avg_sq'];
-// Keeps 0 / (sqrt(0) + epsilon) a number in single precision.
+// A smaller epsilon could round to zero in fp32, and a zero gradient would then give 0 / 0.
 const LEAST_EPSILON = 1e-30;
+/** As in PyTorch's `clip_grad_norm_`. */
+const CLIP_EPSILON = 1e-6;
 
 /** AdamW over a model's trained parameters, with the gradient that is waiting for the next step. */
 export class Optimizer {
   readonly #parameters: Parameter[];
   readonly #variables = new Map<Parameter, Variables>();
-  /** A parameter that is missing has a gradient of zero. */
+  /** The gradient accumulated since the last step. A parameter that is missing has a gradient of zero. */
   #pending: Map<Parameter, Tensor> | undefined;
   #steps = 0;
 
@@ -27,7 +31,7 @@ export class Optimizer {
     this.#parameters = parameters;
   }
 
-  /** Takes over the gradients: all of them or, if it fails, none. */
+  /** Adds the gradients to the pending ones, and takes ownership of their tensors. If it fails, nothing is added. */
   add({ sums }: Gradients): void {
     const pending = this.#pending ?? new Map<Parameter, Tensor>();
     const totals = [...sums].map(([parameter, gradient]) => {
@@ -57,7 +61,7 @@ export class Optimizer {
       if (!Number.isFinite(gradNorm)) return { gradNorm, applied: false };
       for (const parameter of this.#parameters) this.#variablesOf(parameter);
       this.#steps++;
-      const clip = settings.maxGradNorm > 0 ? Math.min(1, settings.maxGradNorm / (gradNorm + 1e-6)) : 1;
+      const clip = settings.maxGradNorm > 0 ? Math.min(1, settings.maxGradNorm / (gradNorm + CLIP_EPSILON)) : 1;
       for (const parameter of this.#parameters) {
         tidy(() => {
           const gradient = pending.get(parameter) ?? zeros(parameter.value.shape);
@@ -118,7 +122,10 @@ export class Optimizer {
     await writeSafetensors(files.optimizer, this.#steps > 0 ? moments : [], { steps: String(this.#steps) });
   }
 
-  /** Checks both files first. Then it replaces one parameter at a time, to need no second copy, and ignores the signal. */
+  /**
+   * Validates both files before changing anything. Then it replaces one parameter at a time, so that memory never holds
+   * two copies of the model. From then on it ignores cancellation, which would leave the model half loaded.
+   */
   async load(files: StateFiles, signal?: AbortSignal): Promise<void> {
     const weights = await openSafetensors(files.weights);
     let state: Weights | undefined;
@@ -146,7 +153,7 @@ export class Optimizer {
     }
   }
 
-  /** Leaves the parameters' values. */
+  /** Frees the optimizer's state, but not the parameters' values. */
   free(): void {
     this.#dropGradient();
     free([...this.#variables.values()].flat());

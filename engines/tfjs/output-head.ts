@@ -1,29 +1,34 @@
+/** From the residual stream to the targets' logprobs and back: the final norm, the LM head and the softmax. */
 import type { Scores } from '../../core/interfaces/engine.ts';
 import { distributionOf } from './draw.ts';
 import { normalise } from './layers.ts';
 import type { Model } from './model.ts';
-import { type Budget, breathe } from './network.ts';
+import { type Budget, yieldToEventLoop } from './network.ts';
 import { addToCells, concat, exp, gatherCells, logSoftmax, matMul, mul, slice, topK } from './ops.ts';
 import { type Gradients, Tape } from './tape.ts';
 import { floats, free, integers, type Tensor, tidy } from './tensor.ts';
 
+/** A token whose logprob is wanted. */
 export interface Target {
-  /** Of the packing: the token before the target. */
+  /** The packed row that predicts it, which is that of the token before it. */
   row: number;
   token: number;
   temperature: number;
 }
 
-/** Some rows of logits, and the targets among them as (row within the chunk, token) pairs. */
+/** Rows whose logits are computed together. */
 interface Chunk {
   start: number;
   rows: number;
+  /** The indices of the targets in these rows. */
   targets: number[];
+  /** For each of those targets, its row within the chunk and its token, flattened. */
   cells: number[];
+  /** [rows, vocabulary], kept for the backward pass if the budget allows. */
   probs?: Tensor;
 }
 
-/** Greedy decoding reports its logprobs at temperature 1. */
+/** 1 / temperature, as [rows, 1]. Greedy decoding (temperature 0) reports its logprobs at temperature 1. */
 export function inverseTemperatures(temperatures: number[]): Tensor {
   return floats(
     temperatures.map((temperature) => 1 / (temperature || 1)),
@@ -31,7 +36,10 @@ export function inverseTemperatures(temperatures: number[]): Tensor {
   );
 }
 
-/** Logits only where there is a target, once for each row and temperature, and a chunk at a time. */
+/**
+ * Logits are the largest tensors of a pass. So they are computed only for rows that have a target, once per row and
+ * temperature, and a chunk of rows at a time.
+ */
 export class OutputHead {
   /** The rows of the packing that it reads. */
   readonly rows: number[] = [];
@@ -40,7 +48,7 @@ export class OutputHead {
   readonly #temperatures: number[] = [];
   readonly #chunks: Chunk[] = [];
   readonly #tape = new Tape();
-  /** Normalised and divided by the temperature, which is cheaper here than on the logits. */
+  /** [rows, width], normalised and divided by the temperature, which is cheaper here than on the logits. */
   #input: Tensor | undefined;
 
   constructor(model: Model, targets: Target[], budget: Budget) {
@@ -71,7 +79,7 @@ export class OutputHead {
     return matMul(this.#inputOf(chunk), this.#model.head.value, 'right');
   }
 
-  /** From those rows of the residual stream to one entry per target. */
+  /** `x` is the residual stream at `this.rows`, [rows, width]. Returns one score per target. */
   async forward(x: Tensor, options: { train: boolean; topK?: number }, signal?: AbortSignal): Promise<Scores> {
     this.#input = tidy(() => {
       const normalised = normalise(x, this.#model.finalNorm, this.#tape);
@@ -83,7 +91,7 @@ export class OutputHead {
     if (k > 0) scores.top = new Array(count);
     let room = options.train ? this.#budget.keptLogits : 0;
     for (const chunk of this.#chunks) {
-      await breathe(signal);
+      await yieldToEventLoop(signal);
       tidy(() => {
         const { logprobs, probs, entropies } = distributionOf(this.#logitsOf(chunk));
         const chosen = gatherCells(logprobs, integers(chunk.cells, [chunk.targets.length, 2])).floats();
@@ -94,8 +102,8 @@ export class OutputHead {
           scores.logprobs[target] = chosen[i]!;
           scores.entropies[target] = entropies[row]!;
           if (!scores.top) return;
-          const own = (all: Int32Array | Float32Array): number[] => Array.from(all.subarray(row * k, (row + 1) * k));
-          scores.top[target] = { tokens: own(tokens!), logprobs: own(values!) };
+          const rowOf = (all: Int32Array | Float32Array): number[] => Array.from(all.subarray(row * k, (row + 1) * k));
+          scores.top[target] = { tokens: rowOf(tokens!), logprobs: rowOf(values!) };
         });
         room -= probs.size;
         if (room >= 0) chunk.probs = probs.hold();
@@ -104,7 +112,7 @@ export class OutputHead {
     return scores;
   }
 
-  /** The gradient of -sum(weight x logprob) at the logits is sum(weight) x probs, less each weight at its token. */
+  /** The gradient of -sum(weight x logprob) at the logits: sum(weight) x probs, minus each weight at its token. */
   #logitGradient(chunk: Chunk, weights: number[]): Tensor {
     const totals = new Array<number>(chunk.rows).fill(0);
     for (const [i, target] of chunk.targets.entries()) totals[chunk.cells[2 * i]!]! += weights[target]!;
@@ -115,12 +123,12 @@ export class OutputHead {
     return addToCells(spread, cells, floats(chunk.targets.map((target) => -weights[target]!)));
   }
 
-  /** From a weight per target to the gradient of the residual stream. */
+  /** Takes one weight per target, and returns the gradient of the residual stream, [rows, width]. */
   async backward(weights: number[], gradients: Gradients, signal?: AbortSignal): Promise<Tensor> {
     const { head } = this.#model;
     const parts: Tensor[] = [];
     for (const chunk of this.#chunks) {
-      await breathe(signal);
+      await yieldToEventLoop(signal);
       const dLogits = tidy(() => this.#logitGradient(chunk, weights));
       gradients.add(head, () => matMul(dLogits, this.#inputOf(chunk), 'left'));
       parts.push(matMul(dLogits, head.value));

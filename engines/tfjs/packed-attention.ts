@@ -1,22 +1,32 @@
-import { type HeadShape, HIDDEN, headsPerToken } from './heads.ts';
+/**
+ * Causal attention over packed sequences (see packing.ts). `query`, `kv`, `size` and the head table are defined in
+ * heads.ts, and `group` is query / kv.
+ */
+import { type HeadShape, headsPerToken, MASKED } from './heads.ts';
 import { add, concat, gather, matMul, mul, reshape, rowSum, scatter, softmax, split, sub } from './ops.ts';
 import { type Bucket, bucketsOf, type Packing } from './packing.ts';
 import type { Tape } from './tape.ts';
 import { floats, free, integers, type Tensor, tidy } from './tensor.ts';
 
-/** Rows of the head table. The query heads that share a key head are folded into the rows of one matrix. */
+/**
+ * One bucket's indices into the head table. The query heads that share a key head are stacked as rows of one matrix, so
+ * keys and values need not be repeated.
+ */
 interface Batch {
   /** [segments * kv, group * queries] */
   queries: Tensor;
   /** [segments * kv, keys] */
   keys: Tensor;
   values: Tensor;
-  /** [segments, 1, queries * keys], for every head alike. */
+  /** [segments, 1, queries * keys], broadcast over the heads. */
   mask: Tensor;
 }
 
-/** Padding reads row 0. Padded keys are hidden, and padded queries get no gradient. */
-function indexBucket(bucket: Bucket, heads: HeadShape, place: (tokenHead: number, slot: number) => void) {
+/**
+ * Builds a bucket's indices. `place` is told where each (token, query head) lands among its queries. Padding reads row
+ * 0: padded keys are masked, and padded queries get no gradient.
+ */
+function indexBucket(bucket: Bucket, heads: HeadShape, place: (tokenHead: number, index: number) => void) {
   const [perToken, group] = [headsPerToken(heads), heads.query / heads.kv];
   const matrices = bucket.segments.length * heads.kv;
   const queries = new Int32Array(matrices * group * bucket.queries);
@@ -25,16 +35,16 @@ function indexBucket(bucket: Bucket, heads: HeadShape, place: (tokenHead: number
   bucket.segments.forEach(({ rows, start }, segment) => {
     for (let head = 0; head < heads.query; head++) {
       for (let at = start; at < rows.length; at++) {
-        const slot = (segment * heads.query + head) * bucket.queries + at - start;
-        queries[slot] = rows[at]! * perToken + head;
-        place(rows[at]! * heads.query + head, slot);
+        const index = (segment * heads.query + head) * bucket.queries + at - start;
+        queries[index] = rows[at]! * perToken + head;
+        place(rows[at]! * heads.query + head, index);
       }
     }
     for (let head = 0; head < heads.kv; head++) {
       for (let at = 0; at < rows.length; at++) {
-        const slot = (segment * heads.kv + head) * bucket.keys + at;
-        keys[slot] = rows[at]! * perToken + heads.query + head;
-        values[slot] = keys[slot]! + heads.kv;
+        const index = (segment * heads.kv + head) * bucket.keys + at;
+        keys[index] = rows[at]! * perToken + heads.query + head;
+        values[index] = keys[index]! + heads.kv;
       }
     }
   });
@@ -46,7 +56,7 @@ function causalMask({ segments, queries, keys }: Bucket): Tensor {
   segments.forEach(({ start }, segment) => {
     for (let query = 0; query < queries; query++) {
       const row = (segment * queries + query) * keys;
-      mask.fill(HIDDEN, row + start + query + 1, row + keys);
+      mask.fill(MASKED, row + start + query + 1, row + keys);
     }
   });
   return floats(mask, [segments.length, 1, queries * keys]);
@@ -56,9 +66,9 @@ function causalMask({ segments, queries, keys }: Bucket): Tensor {
 export class PackedAttention {
   readonly #heads: HeadShape;
   readonly #batches: Batch[] = [];
-  /** Where each token's heads lie among the batches' outputs. */
+  /** For each token and query head, its row in the batches' concatenated outputs. */
   readonly #outputs: Tensor;
-  /** Every batch's queries, keys and values, in that order. */
+  /** Every batch's query, key and value indices, concatenated. The backward pass scatters gradients through them. */
   readonly #inputs: Tensor;
 
   constructor(packing: Packing, heads: HeadShape) {
@@ -67,8 +77,8 @@ export class PackedAttention {
     const inputs: Int32Array[] = [];
     let offset = 0;
     for (const bucket of bucketsOf(packing.segments, heads.query)) {
-      const { matrices, queries, keys, values } = indexBucket(bucket, heads, (tokenHead, slot) => {
-        outputs[tokenHead] = offset + slot;
+      const { matrices, queries, keys, values } = indexBucket(bucket, heads, (tokenHead, index) => {
+        outputs[tokenHead] = offset + index;
       });
       const matrix = (rows: Int32Array): Tensor => integers(rows, [matrices, rows.length / matrices]).hold();
       const mask = causalMask(bucket);

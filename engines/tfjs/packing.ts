@@ -1,6 +1,13 @@
+/**
+ * Packs sequences into one flat list of tokens, and groups them into batches of similar length for attention. A "row"
+ * is a token's index in that list.
+ */
 import type { Sequence } from '../../core/interfaces/engine.ts';
 
-/** Consecutive positions of a sequence. It attends to `rows`, by position, and computes those from `start` on. */
+/**
+ * The attention that one sequence needs. `rows` has the row of each of its positions, all of which are keys. Only the
+ * positions from `start` on are queries: the earlier ones are a shared prefix, which is computed elsewhere.
+ */
 export interface Segment {
   rows: number[];
   start: number;
@@ -17,7 +24,7 @@ export interface Packing {
 
 type Packable = Pick<Sequence, 'tokens' | 'sharedPrefix'>;
 
-/** Checks the tokens, so a wrong `sharedPrefix` costs time and never changes a result. */
+/** Compares the actual tokens, so a wrong `sharedPrefix` can cost time but never change a result. */
 function sharedLength(previous: Packable | undefined, { tokens, sharedPrefix = 0 }: Packable): number {
   const limit = Math.min(sharedPrefix, tokens.length, previous?.tokens.length ?? 0);
   let length = 0;
@@ -48,34 +55,40 @@ export interface Bucket {
   keys: number;
 }
 
-// A long segment is cut into pieces, each of which sees no keys after its own end.
-const PIECE = 256;
-// In attention scores. A batch has a fixed cost that is worth about this much padding.
+// A long segment is split into pieces of this many queries. Each needs no keys after its end, which saves most of the
+// masked half of the scores.
+const PIECE_LENGTH = 256;
+// These count attention scores. Starting another bucket has a fixed cost, about that of this much padding.
 const FREE_PADDING = 1 << 16;
 const LARGEST_BUCKET = 1 << 22;
+/** Beyond `FREE_PADDING`, padding may make a bucket this many times the size of its real scores. */
+const MAX_PADDING_FACTOR = 1.1;
 
 function piecesOf({ rows, start }: Segment): Segment[] {
   const pieces: Segment[] = [];
-  for (let from = start; from < rows.length; from += PIECE) {
-    pieces.push({ rows: rows.slice(0, from + PIECE), start: from });
+  for (let from = start; from < rows.length; from += PIECE_LENGTH) {
+    pieces.push({ rows: rows.slice(0, from + PIECE_LENGTH), start: from });
   }
   return pieces;
 }
 
+/**
+ * Takes the pieces from largest to smallest, and starts a new bucket when the padding or the size would be too great.
+ */
 export function bucketsOf(segments: Segment[], heads: number): Bucket[] {
   const area = ({ rows, start }: Segment): number => (rows.length - start) * rows.length * heads;
   const buckets: Bucket[] = [];
   let used = 0;
   for (const piece of segments.flatMap(piecesOf).sort((a, b) => area(b) - area(a))) {
-    const own = { queries: piece.rows.length - piece.start, keys: piece.rows.length };
-    const last = buckets.at(-1) ?? { segments: [], ...own };
-    const grown = { queries: Math.max(last.queries, own.queries), keys: Math.max(last.keys, own.keys) };
+    const size = { queries: piece.rows.length - piece.start, keys: piece.rows.length };
+    const last = buckets.at(-1) ?? { segments: [], ...size };
+    const grown = { queries: Math.max(last.queries, size.queries), keys: Math.max(last.keys, size.keys) };
     const padded = (last.segments.length + 1) * grown.queries * grown.keys * heads;
     used += area(piece);
-    if (buckets.length > 0 && padded <= Math.min(LARGEST_BUCKET, used * 1.1 + FREE_PADDING)) {
+    if (buckets.length > 0 && padded <= Math.min(LARGEST_BUCKET, used * MAX_PADDING_FACTOR + FREE_PADDING)) {
       Object.assign(last, grown).segments.push(piece);
     } else {
-      buckets.push({ segments: [piece], ...own });
+      buckets.push({ segments: [piece], ...size });
       used = area(piece);
     }
   }

@@ -1,22 +1,29 @@
+/**
+ * Fused parameters. The engine stores related tensors of a checkpoint, such as the q, k and v weights, as one, and this
+ * file converts between the two forms.
+ */
 import type { TensorSource } from '../../models/weights/safetensors.ts';
 import { concat, pad, slice } from './ops.ts';
 import { floats, type Tensor, tidy } from './tensor.ts';
 
-/** A tensor as files name it. */
+/** One tensor of a checkpoint file. */
 export interface Part {
   name: string;
   shape: number[];
 }
 
+const VALUES_PER_WRITE = 2 ** 20;
+
 export type ReadPart = (part: Part) => Promise<Float32Array>;
 
+/** Where each part lies within the fused tensor. */
 export interface Placement {
   shape: number[];
-  /** In order of row, each with the index of its first value on every axis. The rest is zero. */
+  /** Sorted by row. `begin` is the index of a part's first value on each axis. Values outside the parts are zero. */
   parts: (Part & { begin: number[] })[];
 }
 
-/** One below the other. */
+/** Concatenates the parts along the first axis. */
 export function stacked(parts: Part[]): Placement {
   const rest = parts[0]!.shape.slice(1);
   let rows = 0;
@@ -27,7 +34,7 @@ export function stacked(parts: Part[]): Placement {
   return { shape: [rows, ...rest], parts: placed };
 }
 
-/** Matrices side by side, each from its own row. */
+/** A block-diagonal layout: part i takes the i-th block of columns, and starts at its `row`. */
 export function diagonal(parts: (Part & { row: number })[], rows: number): Placement {
   const { shape } = parts[0]!;
   return {
@@ -67,13 +74,13 @@ export class Parameter {
     return floats(values!, shape);
   }
 
-  /** The parts of a tensor of this parameter's shape, to be written a few rows at a time. */
+  /** Splits a tensor of this parameter's shape into its parts for saving. They are read a few rows at a time. */
   sources(tensor: () => Tensor, suffix: string, signal?: AbortSignal): TensorSource[] {
     return this.placement.parts.map(({ name, shape, begin }) => ({
       name: name + suffix,
       shape,
       async *data() {
-        const step = Math.ceil(2 ** 20 / (shape[1] ?? 1));
+        const step = Math.ceil(VALUES_PER_WRITE / (shape[1] ?? 1));
         for (let row = 0; row < shape[0]!; row += step) {
           signal?.throwIfAborted();
           const rows = Math.min(step, shape[0]! - row);
@@ -83,12 +90,12 @@ export class Parameter {
     }));
   }
 
-  /** Zeroes a gradient outside the parts, so that what is zero there stays zero. */
+  /** Zeroes a gradient outside the parts, so that a block-diagonal parameter stays block diagonal. */
   withoutGaps(gradient: Tensor): Tensor {
     const { shape, parts } = this.placement;
     if (String(parts[0]!.shape) === String(shape)) return gradient;
-    const columns = parts.map(({ begin, shape: own }) =>
-      pad(slice(gradient, begin, own), 0, shape[0]! - begin[0]! - own[0]!, begin[0]),
+    const columns = parts.map(({ begin, shape: partShape }) =>
+      pad(slice(gradient, begin, partShape), 0, shape[0]! - begin[0]! - partShape[0]!, begin[0]),
     );
     return concat(columns, 1);
   }

@@ -1,4 +1,4 @@
-/** A process of its own: runs one op, and prints the device that it ran on. */
+/** Run as a child process by `probeEngine`: it runs one op, and prints the device that it ran on. */
 import { binding, loadBinding } from './binding.ts';
 import { matMul } from './ops.ts';
 import { engineCall, floats } from './tensor.ts';

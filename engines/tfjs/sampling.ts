@@ -1,3 +1,7 @@
+/**
+ * The decoding loop: prefills each prompt once, then generates one token per step for every unfinished sample. With
+ * several models, it samples from the weighted sum of their logits.
+ */
 import { answerSeed, type Completion, type SampleCall, type SampleRequest } from '../../core/interfaces/engine.ts';
 import { uniformAt } from '../../core/random.ts';
 import { checkRequests, temperatureAt } from '../checks.ts';
@@ -5,18 +9,18 @@ import { drawTokens } from './draw.ts';
 import { headsPerToken } from './heads.ts';
 import { KvCache, type Member } from './kv-cache.ts';
 import { normalise } from './layers.ts';
-import { type Budget, breathe, decodeStep, headsOf, merged, type Network, PackedPass } from './network.ts';
+import { type Budget, decodeStep, headsOf, merged, type Network, PackedPass, yieldToEventLoop } from './network.ts';
 import { add, concat, gather, matMul, mul, slice } from './ops.ts';
 import { inverseTemperatures } from './output-head.ts';
 import { pack } from './packing.ts';
 import { free, integers, type Tensor, tidy } from './tensor.ts';
 
-/** Tokens of prompt in one forward pass. */
-const PREFILL = 2048;
-/** Tokens by which the cache grows. Attention reads the unused room too. */
-const GROWTH = 16;
-/** Decode steps that repay merging an adapter. */
-const WORTH_MERGING = 16;
+/** The most prompt tokens in one prefill pass. */
+const PREFILL_TOKENS = 2048;
+/** The KV cache grows by this many tokens at a time. It is small, because attention also reads the unused space. */
+const CACHE_GROWTH = 16;
+/** Merging the adapter into the weights pays off only over at least this many decoding steps. */
+const MIN_STEPS_TO_MERGE = 16;
 
 interface Sample extends Member {
   request: SampleRequest;
@@ -30,7 +34,7 @@ interface Decoder {
   network: Network;
   weight: number;
   cache: KvCache;
-  /** The residual stream at each prompt's last token. */
+  /** The residual stream at each prompt's last token, [prompts, width]. */
   promptEnds: Tensor;
 }
 
@@ -40,7 +44,7 @@ function inBatches(prompts: number[][]): number[][][] {
   for (const prompt of prompts) {
     if (prompt.length > room) {
       batches.push([]);
-      room = PREFILL;
+      room = PREFILL_TOKENS;
     }
     batches.at(-1)!.push(prompt);
     room -= prompt.length;
@@ -48,26 +52,26 @@ function inBatches(prompts: number[][]): number[][][] {
   return batches;
 }
 
-function joined(parts: Tensor[]): Tensor {
+function concatAndFree(parts: Tensor[]): Tensor {
   const whole = concat(parts, 0);
   free(parts);
   return whole;
 }
 
-/** Computes each prompt once, however many samples it has. */
+/** Computes each prompt once, however many samples it has. Returns the KV cache and the `promptEnds` of a `Decoder`. */
 async function prefill(network: Network, prompts: number[][], signal?: AbortSignal): Promise<[KvCache, Tensor]> {
   const heads = headsOf(network.model);
   const longest = prompts.reduce((most, prompt) => Math.max(most, prompt.length), 0);
   const cached = Array.from({ length: 2 * network.model.blocks.length }, (): Tensor[] => []);
   const ends: Tensor[] = [];
   for (const batch of inBatches(prompts)) {
-    // Prompts often open alike, with a system prompt or examples.
+    // Prompts often begin with the same system prompt or examples, and packing computes that prefix once.
     const packing = pack(batch.map((tokens) => ({ tokens, sharedPrefix: tokens.length })));
     const keyRows = new Int32Array(batch.length * heads.kv * longest);
     packing.rows.forEach((rows, prompt) => {
       for (let head = 0; head < heads.kv; head++) {
-        const own = rows.map((row) => row * headsPerToken(heads) + heads.query + head);
-        keyRows.set(own, (prompt * heads.kv + head) * longest);
+        const headRows = rows.map((row) => row * headsPerToken(heads) + heads.query + head);
+        keyRows.set(headRows, (prompt * heads.kv + head) * longest);
       }
     });
     const indices = [keyRows, keyRows.map((row) => row + heads.kv)].map((rows) =>
@@ -81,21 +85,22 @@ async function prefill(network: Network, prompts: number[][], signal?: AbortSign
     free([pass, ...indices]);
   }
   const lengths = prompts.map((prompt) => prompt.length);
-  return [new KvCache(heads, cached.map(joined), lengths), joined(ends)];
+  return [new KvCache(heads, cached.map(concatAndFree), lengths), concatAndFree(ends)];
 }
 
-/** The residual stream at each sample's latest token. */
+/** The residual stream at each unfinished sample's latest token, [samples, width]. */
 function advance({ network, cache, promptEnds }: Decoder, live: Sample[], step: number): Tensor {
   if (step === 0) return gather(promptEnds, integers(live.map((sample) => sample.prompt)));
   if (cache.needsArranging(live.length)) {
     const remaining = live.reduce((most, sample) => Math.max(most, sample.limit - step), 0);
-    cache.arrange(live, Math.min(GROWTH, remaining));
+    cache.arrange(live, Math.min(CACHE_GROWTH, remaining));
   }
   const tokens = live.map((sample) => sample.completion.tokens.at(-1)!);
   const positions = live.map((sample) => sample.request.prefix.length + step - 1);
   return decodeStep(network, tokens, positions, cache.advance(live));
 }
 
+/** Appends one token to each unfinished sample. */
 function extend(decoders: Decoder[], live: Sample[], step: number, vocabulary: number): void {
   const temperatures = live.map((sample) => temperatureAt(sample.request.temperature, step));
   const logits = decoders.map((decoder) => {
@@ -121,7 +126,7 @@ function extend(decoders: Decoder[], live: Sample[], step: number, vocabulary: n
   });
 }
 
-/** A completion that reaches the end of the model's context stops there, for length. */
+/** A completion that reaches the end of the model's context is truncated there, with `stop: 'length'`. */
 export async function sample(
   models: { network: Network; weight: number }[],
   { requests, onProgress }: Omit<SampleCall, 'models'>,
@@ -147,14 +152,14 @@ export async function sample(
   });
   if (live.length === 0) return completions;
   const decoders: Decoder[] = [];
-  const room = live.some(({ limit }) => limit >= WORTH_MERGING) ? budget.activations / models.length : 0;
+  const room = live.some(({ limit }) => limit >= MIN_STEPS_TO_MERGE) ? budget.activations / models.length : 0;
   for (const model of models) {
     const network = merged(model.network, room);
     const [cache, promptEnds] = await prefill(network, prompts, signal);
     decoders.push({ network, weight: model.weight, cache, promptEnds });
   }
   for (let step = 0; live.length > 0; step++) {
-    await breathe(signal);
+    await yieldToEventLoop(signal);
     tidy(() => extend(decoders, live, step, limits.vocabulary));
     onProgress?.();
     live = live.filter(({ completion, limit }) => completion.stop !== 'stop' && completion.tokens.length < limit);

@@ -1,3 +1,4 @@
+/** The learner's passes: the logprobs of given tokens, and the gradient of a weighted sum of them. */
 import type { AccumulateCall, ScoreCall, Scores, Sequence } from '../../core/interfaces/engine.ts';
 import { checkSequences, temperatureAt } from '../checks.ts';
 import { microBatches } from '../micro-batches.ts';
@@ -7,7 +8,7 @@ import { type Packing, pack } from './packing.ts';
 import { Gradients } from './tape.ts';
 import { free } from './tensor.ts';
 
-/** No token after the last target's context is computed. */
+/** Packs each sequence up to its last target. Later tokens affect no score, so they are not computed. */
 function packContexts(sequences: Sequence[]): { packing: Packing; targets: Target[] } {
   const packing = pack(
     sequences.map(({ tokens, positions, sharedPrefix }) => ({
@@ -32,12 +33,12 @@ function bySequence({ logprobs, entropies, top }: Scores, sequences: Sequence[])
   let end = 0;
   return sequences.map(({ targets }) => {
     end += targets.length;
-    const own = <T>(all: T[]): T[] => all.slice(end - targets.length, end);
-    return { logprobs: own(logprobs), entropies: own(entropies), ...(top && { top: own(top) }) };
+    const part = <T>(all: T[]): T[] => all.slice(end - targets.length, end);
+    return { logprobs: part(logprobs), entropies: part(entropies), ...(top && { top: part(top) }) };
   });
 }
 
-/** One forward pass over a micro-batch, and a backward pass too if there is `train` and a weight is not zero. */
+/** A forward pass over one micro-batch. With `train`, a backward pass follows, unless every weight is zero. */
 async function runMicroBatch(
   network: Network,
   sequences: Sequence[],
@@ -79,7 +80,7 @@ export async function score(
   return scores.flat();
 }
 
-/** The gradient of this call alone, so that a call that fails leaves none behind. */
+/** Sums this call's gradient separately from the optimizer's, so that a call that fails leaves no partial gradient. */
 export async function gradientOf(
   network: Network,
   call: AccumulateCall,
@@ -91,8 +92,8 @@ export async function gradientOf(
   let first = 0;
   for (const sequences of microBatches(call.sequences, call)) {
     const weigh = (scores: Scores[]): number[] =>
-      scores.flatMap((own, i) => {
-        const [weights, { length }] = [call.weigh(first + i, own), sequences[i]!.targets];
+      scores.flatMap((sequenceScores, i) => {
+        const [weights, { length }] = [call.weigh(first + i, sequenceScores), sequences[i]!.targets];
         if (weights.length === length) return weights;
         throw new RangeError(`Sequence ${first + i} has ${length} targets, but was given ${weights.length} weights.`);
       });

@@ -1,3 +1,4 @@
+/** Backpropagation. There is no general autodiff: each layer records a hand-written backward step on a tape. */
 import { add } from './ops.ts';
 import type { Parameter } from './parameter.ts';
 import { free, type Tensor, tidy } from './tensor.ts';
@@ -22,7 +23,7 @@ type Backward = (dy: Tensor, gradients: Gradients) => Tensor;
 export class Tape {
   readonly #steps: { saved: (Tensor | Tape)[]; backward: Backward }[] = [];
 
-  /** Floats held. */
+  /** How many floats of activations it holds. */
   get size(): number {
     return this.#steps.flatMap((step) => step.saved).reduce((total, item) => total + item.size, 0);
   }
@@ -36,7 +37,7 @@ export class Tape {
     for (const { saved } of this.#steps) free(saved);
   }
 
-  /** Runs once, and frees each step's activations as it passes. The caller keeps `dy`. */
+  /** Can run only once, since it frees each step's activations as it goes. The caller still owns `dy`. */
   backward(dy: Tensor, gradients: Gradients): Tensor {
     let current = dy;
     for (const { saved, backward } of this.#steps.toReversed()) {

@@ -1,3 +1,7 @@
+/**
+ * Handles to TensorFlow's tensors, and their lifetimes. Native memory is not garbage-collected, so every tensor belongs
+ * to a scope, and is freed when that scope closes.
+ */
 import { messageOf, OutOfMemoryError } from '../../core/errors.ts';
 import type { Attribute } from './addon-api.ts';
 import { FLOAT, INT32 } from './addon-api.ts';
@@ -5,7 +9,7 @@ import { binding } from './binding.ts';
 
 type Scope = Set<Tensor>;
 
-// Native memory is not collected, so every tensor belongs to a scope. The first is that of the engine call under way.
+// The stack of open scopes. The first belongs to the current engine call, and each `tidy` adds one.
 const scopes: Scope[] = [];
 const constants = new Map<string | number, Tensor>();
 let lastCall: Promise<unknown> = Promise.resolve();
@@ -17,7 +21,7 @@ export class Tensor {
   #freed = false;
 
   constructor(id: number, shape: readonly number[]) {
-    // The binding counts in 32 bits, and once it has come round it would mistake new tensors for old ones.
+    // The binding's ids are 32-bit. Once they wrap around, new tensors would be mistaken for old ones.
     if (id < 0) throw new Error('This process has used up its tensor ids. The stage has to resume in a new one.');
     this.id = id;
     this.shape = shape;
@@ -54,7 +58,7 @@ export class Tensor {
     return this.#moveTo(undefined);
   }
 
-  /** Hands it from a scope that is closing to the one around it. */
+  /** If it belongs to this closing scope, moves it to the enclosing one. */
   leave(scope: Scope): void {
     if (this.#scope === scope) this.#moveTo(scopes.at(-2));
   }
@@ -77,7 +81,9 @@ function closeScope(): void {
   for (const tensor of scopes.pop()!) tensor.free();
 }
 
-/** Frees what `work` made, except the tensor that it returns and those that it held. */
+/**
+ * Frees the tensors that `work` creates, except the one that it returns and any on which it calls `hold` or `persist`.
+ */
 export function tidy<T>(work: () => T): T {
   const scope: Scope = new Set();
   scopes.push(scope);
@@ -90,14 +96,14 @@ export function tidy<T>(work: () => T): T {
   }
 }
 
-/** What `change` makes of a tensor, which is then freed. */
-export function succeed(old: Tensor, change: (old: Tensor) => Tensor): Tensor {
+/** Returns `change(old)`, and frees `old` and any intermediate tensors. */
+export function replaceTensor(old: Tensor, change: (old: Tensor) => Tensor): Tensor {
   const result = tidy(() => change(old));
   old.free();
   return result;
 }
 
-/** Runs one engine call after those before it, and frees all that it made and did not persist. */
+/** Runs `work` after all earlier engine calls, and then frees every tensor that it created and did not persist. */
 export function engineCall<T>(work: () => Promise<T>): Promise<T> {
   const result = lastCall.then(async () => {
     scopes.push(new Set());
@@ -118,7 +124,7 @@ export function free(owners: Iterable<{ free(): void } | undefined>): void {
   for (const owner of owners) owner?.free();
 }
 
-/** TensorFlow and V8 report a failed allocation only in words. */
+/** TensorFlow and V8 give a failed allocation no error type or code, so it is recognised by its message. */
 function asEngineError(error: unknown): unknown {
   const message = messageOf(error);
   if (!/OOM when allocating|out of memory|ResourceExhausted|failed to allocate|allocation failed/i.test(message)) {
@@ -145,7 +151,7 @@ export function integers(values: Int32Array | readonly number[], shape: readonly
   return new Tensor(binding.createTensor(shape, INT32, array), shape);
 }
 
-/** Made once per engine call. Never free it. */
+/** A tensor that is cached by key for the rest of the engine call. The caller must not free it. */
 export function constant(key: string | number, make: () => Tensor): Tensor {
   let tensor = constants.get(key);
   if (!tensor) {

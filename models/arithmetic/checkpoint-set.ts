@@ -1,3 +1,4 @@
+/** Opens a base model together with checkpoints trained from it, for merging and extrapolation. */
 import { join } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import { readOptionalJson } from '../json-file.ts';
@@ -8,9 +9,10 @@ import { hasWeights, openWeights, type TensorInfo, type Weights } from '../weigh
 import { type Adapter, openAdapter, withAdapter } from './low-rank.ts';
 
 export interface OpenCheckpoint {
-  /** Its full weights, before its adapter: the base itself for a folder that holds only an adapter. */
+  /** Its full weights without its adapter. For a folder that holds only an adapter, these are the base's. */
   stored: Weights;
   adapter?: Adapter;
+  /** The same with the adapter added. */
   merged: Weights;
 }
 
@@ -18,7 +20,7 @@ export interface OpenCheckpoint {
 export interface CheckpointSet {
   base: Weights;
   checkpoints: OpenCheckpoint[];
-  /** The base's tensors, less a copy of a tied output head. */
+  /** The base's tensors, without the output head if that is only a copy of the tied embedding. */
   tensors: Map<string, TensorInfo>;
   close(): Promise<void>;
 }
@@ -27,31 +29,36 @@ export interface CheckpointSet {
 const isBuffer = (name: string): boolean => /\.(attn\.bias|masked_bias|rotary_emb\.inv_freq)$/.test(name);
 const outputHead = 'lm_head.weight';
 
-/** Trainers differ in whether they save buffers, a tied head and GPT-2's prefix. Any other difference is an error. */
-function underBaseNames(own: Weights, folder: string, base: Weights, tensors: Map<string, TensorInfo>): Weights {
+/**
+ * A checkpoint's weights, under the base's tensor names. Trainers differ in whether they save buffers, a tied head and
+ * GPT-2's `transformer.` prefix. Any other difference from the base is an error.
+ */
+function underBaseNames(checkpoint: Weights, folder: string, base: Weights, tensors: Map<string, TensorInfo>): Weights {
   const refuse = (why: string) => new InputError(`The checkpoint ${folder} ${why}. Is it a checkpoint of this base?`);
-  const byBareName = new Map([...own.tensors.keys()].map((name) => [withoutPrefix(name), name]));
-  const ownNames = new Map<string, string>();
+  const byBareName = new Map([...checkpoint.tensors.keys()].map((name) => [withoutPrefix(name), name]));
+  const storedNames = new Map<string, string>();
   for (const [name, { shape, dtype }] of tensors) {
-    const ownName = own.tensors.has(name) ? name : byBareName.get(withoutPrefix(name));
-    const found = own.tensors.get(ownName ?? name);
+    const storedName = checkpoint.tensors.has(name) ? name : byBareName.get(withoutPrefix(name));
+    const found = checkpoint.tensors.get(storedName ?? name);
     if (isBuffer(name) && (!found || shape.length !== 1)) continue;
     if (!found) throw refuse(`has no tensor ${name}`);
     if (String(found.shape) !== String(shape)) throw refuse(`has ${name} as [${found.shape}], the base as [${shape}]`);
     if (found.dtype !== dtype && !(isFloatType(found.dtype) && isFloatType(dtype))) {
       throw refuse(`has ${name} as ${found.dtype}, the base as ${dtype}`);
     }
-    ownNames.set(name, ownName!);
+    storedNames.set(name, storedName!);
   }
-  const used = new Set(ownNames.values());
-  const extra = [...own.tensors.keys()].find((name) => !used.has(name) && !isBuffer(name) && name !== outputHead);
+  const used = new Set(storedNames.values());
+  const extra = [...checkpoint.tensors.keys()].find(
+    (name) => !used.has(name) && !isBuffer(name) && name !== outputHead,
+  );
   if (extra) throw refuse(`has a tensor ${extra} that the base lacks`);
   return {
-    ...own,
+    ...checkpoint,
     tensors,
     read: (name, ...range) =>
-      ownNames.has(name) ? own.read(ownNames.get(name)!, ...range) : base.read(name, ...range),
-    bytes: (name) => (ownNames.has(name) ? own.bytes(ownNames.get(name)!) : base.bytes(name)),
+      storedNames.has(name) ? checkpoint.read(storedNames.get(name)!, ...range) : base.read(name, ...range),
+    bytes: (name) => (storedNames.has(name) ? checkpoint.bytes(storedNames.get(name)!) : base.bytes(name)),
   };
 }
 
@@ -70,19 +77,19 @@ async function tensorsOf(base: Weights, folder: string): Promise<Map<string, Ten
 export async function openCheckpointSet(baseFolder: string, folders: readonly string[]): Promise<CheckpointSet> {
   const opened: { close(): Promise<void> }[] = [];
   const close = async () => void (await Promise.all(opened.map((file) => file.close())));
-  const kept = <T extends Weights | Adapter | undefined>(file: T): T => {
+  const closeLater = <T extends Weights | Adapter | undefined>(file: T): T => {
     if (file) opened.push(file);
     return file;
   };
   try {
-    const storedBase = kept(await openWeights(baseFolder));
-    const base = withAdapter(storedBase, kept(await openAdapter(baseFolder, storedBase)));
+    const storedBase = closeLater(await openWeights(baseFolder));
+    const base = withAdapter(storedBase, closeLater(await openAdapter(baseFolder, storedBase)));
     const tensors = await tensorsOf(base, baseFolder);
     const checkpoints: OpenCheckpoint[] = [];
     for (const folder of folders) {
       const adapterOnly = !(await hasWeights(folder)) && (await readAdapterConfig(folder));
-      const stored = adapterOnly ? base : underBaseNames(kept(await openWeights(folder)), folder, base, tensors);
-      const adapter = kept(await openAdapter(folder, stored));
+      const stored = adapterOnly ? base : underBaseNames(closeLater(await openWeights(folder)), folder, base, tensors);
+      const adapter = closeLater(await openAdapter(folder, stored));
       checkpoints.push({ stored, adapter, merged: withAdapter(stored, adapter) });
     }
     return { base, checkpoints, tensors, close };

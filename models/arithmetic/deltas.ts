@@ -1,4 +1,7 @@
-/** The differences between one tensor's checkpoints and its base. None is ever held whole. */
+/**
+ * The two operations that extrapolation needs on a tensor's deltas (checkpoint - base): their Gram matrix, and a
+ * weighted sum. Full checkpoints are streamed in chunks, and LoRA checkpoints are handled through their factors.
+ */
 import { setImmediate } from 'node:timers/promises';
 import { chunkSize, readChunks, readValues } from '../weights/chunks.ts';
 import { bytesOf } from '../weights/floats.ts';
@@ -7,15 +10,21 @@ import { addDifferenceGram, addDifferences, blockSize } from './differences.ts';
 import { addChange, type LowRank, sumOfChanges, transposed } from './low-rank.ts';
 import { type Matrix, rowProducts, zeros } from './matrix.ts';
 
+/** One tensor's deltas, one for each checkpoint. No delta is ever held in memory whole. */
 export interface Deltas {
-  /** The lower triangle of their inner products. */
+  /** [checkpoints, checkpoints]: the deltas' inner products. Only the lower triangle is filled. */
   gram(set: CheckpointSet, name: string, signal?: AbortSignal): Promise<Matrix>;
-  /** The base plus a weighted sum of them. */
+  /** The base plus a weighted sum of the deltas, in chunks. */
   combine(set: CheckpointSet, name: string, weights: number[], signal?: AbortSignal): AsyncIterable<Float32Array>;
 }
 
-/** Work and memory per chunk stay bounded however many checkpoints or ranks there are. */
-const chunkFor = (count: number): number => Math.max(blockSize, Math.floor(chunkSize / Math.ceil(count / 16)));
+/** With more checkpoints than this, chunks shrink, so that the memory and the work per chunk stay bounded. */
+const CHECKPOINTS_AT_FULL_CHUNK = 16;
+/** In sizing chunks, this many LoRA ranks count as one checkpoint. */
+const RANKS_PER_CHECKPOINT = 8;
+
+const chunkFor = (count: number): number =>
+  Math.max(blockSize, Math.floor(chunkSize / Math.ceil(count / CHECKPOINTS_AT_FULL_CHUNK)));
 
 function readAll({ base, checkpoints }: CheckpointSet, name: string, signal?: AbortSignal) {
   return readChunks([base, ...checkpoints.map(({ merged }) => merged)], name, signal, chunkFor(checkpoints.length));
@@ -36,7 +45,7 @@ const denseDeltas: Deltas = {
   },
 };
 
-/** Each adapter's change, by its checkpoint's place. */
+/** Each adapter's change to the tensor, by the checkpoint's index. */
 async function adapterChanges({ checkpoints }: CheckpointSet, name: string): Promise<Map<number, LowRank>> {
   const changes = new Map<number, LowRank>();
   for (const [index, { adapter }] of checkpoints.entries()) {
@@ -45,7 +54,10 @@ async function adapterChanges({ checkpoints }: CheckpointSet, name: string): Pro
   return changes;
 }
 
-/** For checkpoints that are the base plus an adapter. ⟨L₁R₁ᵀ, L₂R₂ᵀ⟩ = ⟨L₁ᵀL₂, R₁ᵀR₂⟩ needs no product of full size. */
+/**
+ * For checkpoints that are the base plus an adapter. Each delta is L·Rᵀ, and ⟨L₁R₁ᵀ, L₂R₂ᵀ⟩ = ⟨L₁ᵀL₂, R₁ᵀR₂⟩, so inner
+ * products need only [rank, rank] matrices.
+ */
 const lowRankDeltas: Deltas = {
   async gram(set, name, signal) {
     const gram = zeros(set.checkpoints.length, set.checkpoints.length);
@@ -70,8 +82,9 @@ const lowRankDeltas: Deltas = {
       changes.map(([, change]) => change),
       changes.map(([index]) => weights[index]!),
     );
-    // Whole pairs of rows, as the product is worked out.
-    const length = Math.ceil(chunkFor(sum.left.columns / 8) / (2 * sum.right.rows)) * 2 * sum.right.rows;
+    // A chunk is a whole number of pairs of rows, because `rowProducts` computes two rows at a time.
+    const length =
+      Math.ceil(chunkFor(sum.left.columns / RANKS_PER_CHECKPOINT) / (2 * sum.right.rows)) * 2 * sum.right.rows;
     for await (const { start, chunks } of readChunks([set.base], name, signal, length)) {
       addChange(chunks[0]!, start, sum);
       yield chunks[0]!;
@@ -79,7 +92,7 @@ const lowRankDeltas: Deltas = {
   },
 };
 
-/** Works on the adapters' factors where every checkpoint has the base's own values under its adapter. */
+/** Takes the low-rank path if every checkpoint is an adapter on weights equal to the base's, and else the dense one. */
 export async function deltasOf(
   { base, checkpoints }: CheckpointSet,
   name: string,

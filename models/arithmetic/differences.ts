@@ -1,6 +1,7 @@
 /**
- * The inner loops of extrapolation, on one chunk of a base and of its checkpoints. They take five checkpoints at a
- * time, since the loop and the base's value cost as much as the arithmetic. The order of every sum is fixed.
+ * The inner loops of extrapolation, over one chunk of a base tensor and the same chunk of each checkpoint. They are
+ * unrolled over five checkpoints, because loop overhead and loading the base's value cost as much as the arithmetic. `|
+ * 0` keeps indices as 32-bit integers for V8. Every sum has a fixed order, so results are reproducible.
  */
 import { addGram, type Matrix } from './matrix.ts';
 
@@ -9,7 +10,7 @@ export const blockSize = 1024;
 
 type Five<T> = [T, T, T, T, T];
 
-/** Rows past the edge repeat the last one. */
+/** Five row indices from `row` on. Those past the end repeat the last row. */
 const fiveFrom = (row: number, rows: number) => [0, 1, 2, 3, 4].map((i) => Math.min(row + i, rows - 1));
 
 function subtractFive(target: Matrix, rows: number[], chunks: Float32Array[], base: Float32Array, start: number) {

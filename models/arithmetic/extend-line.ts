@@ -1,9 +1,13 @@
 import { readChunks } from '../weights/chunks.ts';
 import { openSafetensors, writeSafetensors } from '../weights/safetensors.ts';
 
+/** Whether a tensor belongs to a normalisation layer. */
 export const isNorm = (name: string): boolean => /norm|(^|\.)ln(_\w+|\d*)\./i.test(name);
 
-/** Writes `from + factor x (through - from)` for two files of the same tensors. Normalisation layers stay as `through`. */
+/**
+ * The jump of train-and-jump: writes `from + factor x (through - from)` for two safetensors files with the same
+ * tensors. Normalisation layers are copied from `through`.
+ */
 export async function extendLine(line: { from: string; through: string; factor: number }, out: string): Promise<void> {
   const [from, through] = [await openSafetensors(line.from), await openSafetensors(line.through)];
   async function* extended(name: string): AsyncIterable<Float32Array> {

@@ -1,3 +1,4 @@
+/** Writes an extrapolated model as a complete Hugging Face folder, for `temper extrapolate`. */
 import { copyFile, readdir, realpath, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../../core/errors.ts';
@@ -8,11 +9,12 @@ import { type Dtype, dtypes } from '../weights/floats.ts';
 import { weightsFile } from '../weights/safetensors.ts';
 import { fitTrajectory, type Trajectory, type TrajectoryFit } from './extrapolate.ts';
 
-/** Weights in any format, and files that speak of the base alone. */
+/** Hidden files, weights in any format, and files that are true only of the base, such as its model card. */
 const notCopied =
   /^\.|^(README\.md|adapter_config\.json|trainer_state\.json)$|\.(safetensors|bin|pth?|ckpt|h5|msgpack|ot|onnx|onnx_data|gguf|tflite)(\.index\.json)?$/;
 
-async function copyDescription(base: string, out: string, dtype?: Dtype): Promise<void> {
+/** Copies the base's config and tokenizer files, and sets the config's dtype if one is given. */
+async function copyConfigFiles(base: string, out: string, dtype?: Dtype): Promise<void> {
   for (const name of await readdir(base)) {
     const found = await stat(join(base, name)).catch(() => undefined);
     if (found?.isFile() && !notCopied.test(name)) await copyFile(join(base, name), join(out, name));
@@ -41,7 +43,7 @@ export async function extrapolateFolder(
     fit = await fitTrajectory(trajectory, signal);
     widened = dtype === undefined && (await fit.roundingShare(to, signal)) > HARMLESS_SHARE;
     if (widened) dtype = 'fp32';
-    await copyDescription(trajectory.base, staging, dtype);
+    await copyConfigFiles(trajectory.base, staging, dtype);
     await fit.write(to, join(staging, weightsFile), signal, dtype ? dtypes[dtype].stored : 'base');
   });
   return { steps: fit.steps, explained: fit.explained, files, widened };

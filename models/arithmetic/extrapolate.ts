@@ -1,3 +1,7 @@
+/**
+ * Predicts a model's weights at a later training step from its early checkpoints. `linear-extrapolate` extends the line
+ * through two of them. `relex` finds each tensor's main direction of change, and fits a line along it.
+ */
 import { InputError } from '../../core/errors.ts';
 import { type FloatType, fitsIn, isFloatType, narrow, widen } from '../weights/floats.ts';
 import { type TensorSource, writeSafetensors } from '../weights/safetensors.ts';
@@ -9,6 +13,7 @@ import { topEigenpair } from './matrix.ts';
 export const extrapolationMethods = ['relex', 'linear-extrapolate'] as const;
 export type ExtrapolationMethod = (typeof extrapolationMethods)[number];
 
+/** A training run's path through weight space. It is unrelated to the trajectories that RL samples. */
 export interface Trajectory {
   method: ExtrapolationMethod;
   /** The model at step 0. */
@@ -18,13 +23,16 @@ export interface Trajectory {
 }
 
 export interface TrajectoryFit {
-  /** RELEX only: the share of all the squared change that lies along each tensor's one direction. */
+  /** RELEX only: the share of the total squared change that lies along the tensors' main directions. */
   explained?: number;
   /** The steps that the fit uses. */
   steps: number[];
-  /** The norm of what rounding to the base's types would do to the predicted weights, over the norm of their change. */
+  /**
+   * The norm of the error from rounding the prediction to the base's 16-bit types, divided by the norm of the predicted
+   * change.
+   */
   roundingShare(targetStep: number, signal?: AbortSignal): Promise<number>;
-  /** Writes the predicted full weights: in fp32, or with `dtype` in that type or in each tensor's type in the base. */
+  /** Writes the predicted full weights. `dtype` is fp32 by default, and `base` keeps each tensor's type in the base. */
   write(targetStep: number, outFile: string, signal?: AbortSignal, dtype?: FloatType | 'base'): Promise<void>;
 }
 
@@ -33,14 +41,17 @@ type WeightsAt = (targetStep: number) => number[];
 
 const dot = (a: number[], b: number[]): number => a.reduce((sum, value, index) => sum + value * b[index]!, 0);
 
-/** What each observation counts for in a least-squares line, with an intercept, at the target. */
+/** The least-squares line's value at `target` is a weighted sum of the observations. These are the weights. */
 function lineWeights(steps: number[], target: number): number[] {
   const mean = steps.reduce((sum, step) => sum + step, 0) / steps.length;
   const centred = steps.map((step) => step - mean);
   return centred.map((offset) => 1 / steps.length + (offset * (target - mean)) / dot(centred, centred));
 }
 
-/** With `u` the top left singular vector of the differences, this equals a line through their rank-1 projections. */
+/**
+ * `u` is the top left singular vector of the [checkpoints, values] matrix of deltas. These weights give the same result
+ * as projecting each delta on the main direction, and fitting a line through the projections.
+ */
 function relexWeights(steps: number[], u: number[]): WeightsAt {
   return (target) => {
     const along = dot(lineWeights(steps, target), u);
@@ -48,7 +59,10 @@ function relexWeights(steps: number[], u: number[]): WeightsAt {
   };
 }
 
-/** As its authors do, this takes normalisation layers from the last checkpoint. */
+/**
+ * Weights for the line through two checkpoints, or through the base and one. As in the authors' code, normalisation
+ * layers are not extrapolated, but taken from the last checkpoint.
+ */
 function linearWeights(steps: number[], name: string): WeightsAt {
   const from = steps.length === 2 ? steps[0]! : 0;
   return (target) => {
@@ -87,7 +101,7 @@ async function* checkedFinite(chunks: AsyncIterable<Float32Array>, name: string,
   }
 }
 
-/** The first pass over the checkpoints. Each `write` makes one more, so the folders must stay as they are. */
+/** Reads the checkpoints once to fit. Each `write` reads them again, so the folders must not change in between. */
 export async function fitTrajectory(trajectory: Trajectory, signal?: AbortSignal): Promise<TrajectoryFit> {
   const checkpoints = usedCheckpoints(trajectory);
   const steps = checkpoints.map(({ step }) => step);

@@ -1,3 +1,4 @@
+/** LoRA adapters as low-rank changes to weight matrices: reading them, summing them, and adding them to the weights. */
 import { join } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import { adaptedModule, adapterTensorNames, adapterWeightsFile, readAdapterConfig } from '../weights/adapter.ts';
@@ -5,7 +6,10 @@ import { withoutPrefix } from '../weights/parameters.ts';
 import { openSafetensors, sizeOf, type Weights } from '../weights/safetensors.ts';
 import { type Matrix, rowProducts, zeros } from './matrix.ts';
 
-/** The change left · rightᵀ to a matrix, as that matrix is stored. Both factors have one column per rank. */
+/**
+ * The change left · rightᵀ to a matrix stored as [rows, columns]. `left` is [rows, rank] and `right` is [columns,
+ * rank].
+ */
 export interface LowRank {
   left: Matrix;
   right: Matrix;
@@ -48,7 +52,7 @@ export function sumOfChanges(changes: readonly LowRank[], weights: readonly numb
   };
 }
 
-/** Adds the change to `values`, which are the matrix's own from position `start` on. */
+/** Adds the change to `values`, a chunk of the flattened matrix that begins at index `start`. */
 export function addChange(values: Float32Array, start: number, { left, right }: LowRank): void {
   const [rank, width] = [left.columns, right.rows];
   const [first, end] = [Math.floor(start / width), Math.ceil((start + values.length) / width)];
@@ -57,7 +61,7 @@ export function addChange(values: Float32Array, start: number, { left, right }: 
   for (let i = 0; i < values.length; i++) values[i]! += product[i]!;
 }
 
-/** Each adapted tensor's module, and whether the tensor is stored as [inputs, outputs]. */
+/** For each adapted tensor: its module's name, and whether it is `flipped`, that is, stored as [inputs, outputs]. */
 function matchModules(factors: Weights, weights: Weights, file: string, saysTransposed: boolean) {
   const matched = new Map<string, { module: string; fits: boolean; fitsTransposed: boolean }>();
   for (const tensor of factors.tensors.keys()) {
@@ -78,10 +82,10 @@ function matchModules(factors: Weights, weights: Weights, file: string, saysTran
     }
     matched.set(name, { module, fits, fitsTransposed });
   }
-  // A square matrix fits either way, so it follows the config, or the others.
-  const usually = saysTransposed || [...matched.values()].some(({ fits }) => !fits);
+  // A square matrix fits either way. It counts as transposed if the config says so, or if another matrix must be.
+  const modelIsTransposed = saysTransposed || [...matched.values()].some(({ fits }) => !fits);
   const entries = [...matched].map(([name, { module, fits, fitsTransposed }]) => {
-    return [name, { module, flipped: fitsTransposed && (usually || !fits) }] as const;
+    return [name, { module, flipped: fitsTransposed && (modelIsTransposed || !fits) }] as const;
   });
   return new Map(entries);
 }
@@ -114,7 +118,7 @@ export async function openAdapter(folder: string, weights: Weights): Promise<Ada
   }
 }
 
-/** The weights with the adapter added, worked out as they are read. Closing the result closes both. */
+/** The weights with the adapter added, computed as they are read. Closing the result closes both. */
 export function withAdapter(weights: Weights, adapter: Adapter | undefined): Weights {
   if (!adapter) return weights;
   let last: { name: string; change: LowRank } | undefined;

@@ -1,4 +1,7 @@
-/** Several models of one lineage made into one, tensor by tensor. None is ever held whole. */
+/**
+ * Merges models trained from the same base, by a linear average, TIES or DARE. Tensors are streamed in chunks, so no
+ * model is ever held in memory whole.
+ */
 import { seedOf, uniformAt } from '../../core/random.ts';
 import { sum } from '../../core/statistics.ts';
 import { readChunks } from '../weights/chunks.ts';
@@ -19,14 +22,15 @@ export interface Merge {
   seed: number;
 }
 
+/** Callbacks from whoever runs the merge. */
 export interface MergeHost {
   signal?: AbortSignal;
   onTensor?(index: number, count: number): void;
-  /** May give a stored value in place of the work's. */
+  /** Caches a result under a key, so that a resumed merge need not compute it again. */
   once?<T>(key: string, work: () => Promise<T>): Promise<T>;
 }
 
-/** The Euclidean length of each model's change from the base, and of the merged one's. */
+/** The Euclidean norm of each model's change from the base, and of the merged model's. */
 export interface Distances {
   models: number[];
   merged: number;
@@ -38,7 +42,7 @@ function weightedSum(changes: Float32Array[], weights: number[], at: number): nu
   return total;
 }
 
-/** The mean of the changes that have the sign of their sum. */
+/** TIES: the weighted mean of those changes whose sign agrees with the weighted sum of all. */
 function agreeingMean(changes: Float32Array[], weights: number[], at: number): number {
   const sign = weightedSum(changes, weights, at) >= 0 ? 1 : -1;
   let total = 0;
@@ -51,6 +55,7 @@ function agreeingMean(changes: Float32Array[], weights: number[], at: number): n
   return weight > 0 ? total / weight : 0;
 }
 
+/** DARE: keeps each entry with probability `density`, and rescales the kept ones to preserve the expectation. */
 function dropAtRandom(change: Float32Array, start: number, density: number, seed: number): void {
   for (let i = 0; i < change.length; i++) change[i] = uniformAt(seed, start + i) < density ? change[i]! / density : 0;
 }

@@ -1,18 +1,22 @@
+/** Combines LoRA adapters exactly, by concatenating their factors along the rank axis. */
 import { join } from 'node:path';
 import { readOptionalJson, writeJson } from '../json-file.ts';
 import { adapterConfigFile, adapterWeightsFile, readAdapterConfig } from '../weights/adapter.ts';
 import { openSafetensors, type TensorSource, type Weights, writeSafetensors } from '../weights/safetensors.ts';
 
-interface Layer {
+interface OpenAdapter {
   factors: Weights;
   scale: number;
-  /** Its first place among the ranks of the stack. */
+  /** Where its ranks begin along the combined rank axis. */
   offset: number;
 }
 
-/** A is [rank, inputs] and stacks by rows. B is [outputs, rank], stacks by columns, and takes the layer's scale. */
-function stackedFactor(name: string, layers: Layer[], rank: number): TensorSource {
-  const holders = layers.filter(({ factors }) => factors.tensors.has(name));
+/**
+ * A is [rank, inputs], so adapters are stacked as rows. B is [outputs, rank], so they are stacked as columns, each
+ * multiplied by its adapter's scale.
+ */
+function stackedFactor(name: string, adapters: OpenAdapter[], rank: number): TensorSource {
+  const holders = adapters.filter(({ factors }) => factors.tensors.has(name));
   const [rows, columns] = holders[0]!.factors.tensors.get(name)!.shape as [number, number];
   const isA = name.endsWith('.lora_A.weight');
   const shape = isA ? [rank, columns] : [rows, rank];
@@ -20,35 +24,35 @@ function stackedFactor(name: string, layers: Layer[], rank: number): TensorSourc
     const stacked = new Float32Array(shape[0]! * shape[1]!);
     for (const { factors, scale, offset } of holders) {
       const values = await factors.read(name);
-      const own = values.length / rows;
+      const adapterRank = values.length / rows;
       if (isA) stacked.set(values, offset * columns);
       else
         for (const [i, value] of values.entries())
-          stacked[Math.floor(i / own) * rank + offset + (i % own)] = value * scale;
+          stacked[Math.floor(i / adapterRank) * rank + offset + (i % adapterRank)] = value * scale;
     }
     return stacked;
   }
   return { name, shape, data };
 }
 
-/** Writes one adapter that changes its base as the folders' adapters do together. Its rank is the sum of theirs. */
+/** Writes one adapter whose change is the sum of the given adapters' changes. Its rank is the sum of their ranks. */
 export async function stackAdapters(folders: readonly string[], outFolder: string): Promise<void> {
-  const layers: Layer[] = [];
+  const adapters: OpenAdapter[] = [];
   const targets = new Set<string>();
   let rank = 0;
   try {
     for (const folder of folders) {
       const settings = (await readAdapterConfig(folder))!;
       const factors = await openSafetensors(join(folder, adapterWeightsFile));
-      layers.push({ factors, scale: settings.scale, offset: rank });
+      adapters.push({ factors, scale: settings.scale, offset: rank });
       rank += settings.rank;
       for (const target of settings.targets ?? []) targets.add(target);
     }
-    const names = [...new Set(layers.flatMap(({ factors }) => [...factors.tensors.keys()]))];
-    const tensors = names.map((name) => stackedFactor(name, layers, rank));
+    const names = [...new Set(adapters.flatMap(({ factors }) => [...factors.tensors.keys()]))];
+    const tensors = names.map((name) => stackedFactor(name, adapters, rank));
     await writeSafetensors(join(outFolder, adapterWeightsFile), tensors);
   } finally {
-    await Promise.all(layers.map(({ factors }) => factors.close()));
+    await Promise.all(adapters.map(({ factors }) => factors.close()));
   }
   await writeJson(join(outFolder, adapterConfigFile), {
     ...(await readOptionalJson(join(folders.at(-1)!, adapterConfigFile))),

@@ -1,38 +1,44 @@
 /**
- * Keeps exactly the largest entries of a tensor that is only ever seen in chunks. Magnitudes sort as their bits do, so
- * one pass counts the upper halves of the bits, and a second the lower halves of those on the border.
+ * The trim step of TIES: keeps exactly the k entries of largest magnitude, in a tensor that is only ever read in
+ * chunks.
+ *
+ * The threshold is found by radix selection. Non-negative floats sort in the same order as their bit patterns, so one
+ * pass makes a histogram of the upper 16 bits and finds the bin that holds the k-th largest. A second pass does the
+ * same for the lower 16 bits, within that bin.
  */
 
-/** The bits of the smallest magnitude kept, and how many more entries of just that size are kept. */
+/** The threshold: the bit pattern of the smallest magnitude kept, and how many entries equal to it are kept. */
 export interface Cut {
   bits: number;
   equals: number;
 }
 
+/** Clears the sign bit. */
 const MAGNITUDE = 0x7fffffff;
-const HALF = 16;
+const HALF_BITS = 16;
 
 const bitsOf = (values: Float32Array): Uint32Array => new Uint32Array(values.buffer, values.byteOffset, values.length);
 
-function border(counts: Float64Array, wanted: number): Cut {
+/** The histogram's bin that holds the `wanted`-th largest entry, and how many of that bin's entries are needed. */
+function thresholdBin(counts: Float64Array, wanted: number): Cut {
   let [bits, equals] = [counts.length - 1, wanted];
   while (bits > 0 && counts[bits]! < equals) equals -= counts[bits--]!;
   return { bits, equals };
 }
 
-/** For each of `count` tensors that are read together, the cut that keeps so many entries. */
+/** For each of `count` tensors that are read together, the threshold that keeps `kept` entries. */
 export async function cutsFor(
   read: () => AsyncIterable<{ changes: Float32Array[] }>,
   count: number,
   kept: number,
 ): Promise<Cut[]> {
   const tally = async (upper?: Cut[]): Promise<Float64Array[]> => {
-    const tallies = Array.from({ length: count }, () => new Float64Array(1 << HALF));
+    const tallies = Array.from({ length: count }, () => new Float64Array(1 << HALF_BITS));
     for await (const { changes } of read()) {
       for (const [k, counts] of tallies.entries()) {
         const [all, within] = [bitsOf(changes[k]!), upper?.[k]?.bits];
         for (let i = 0; i < all.length; i++) {
-          const high = (all[i]! & MAGNITUDE) >>> HALF;
+          const high = (all[i]! & MAGNITUDE) >>> HALF_BITS;
           if (within === undefined) counts[high]! += 1;
           else if (high === within) counts[all[i]! & 0xffff]! += 1;
         }
@@ -40,14 +46,17 @@ export async function cutsFor(
     }
     return tallies;
   };
-  const upper = (await tally()).map((counts) => border(counts, kept));
+  const upper = (await tally()).map((counts) => thresholdBin(counts, kept));
   return (await tally(upper)).map((counts, k) => {
-    const { bits, equals } = border(counts, upper[k]!.equals);
-    return { bits: (upper[k]!.bits << HALF) | bits, equals };
+    const { bits, equals } = thresholdBin(counts, upper[k]!.equals);
+    return { bits: (upper[k]!.bits << HALF_BITS) | bits, equals };
   });
 }
 
-/** Zeroes what falls below the cut. It uses up the cut's `equals`, so of equal entries the first ones stay. */
+/**
+ * Zeroes the entries below the threshold. It counts `cut.equals` down across chunks, so the first tied entries are
+ * kept.
+ */
 export function trim(chunk: Float32Array, cut: Cut): void {
   const all = bitsOf(chunk);
   for (let i = 0; i < all.length; i++) {

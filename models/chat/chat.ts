@@ -1,3 +1,11 @@
+/**
+ * Converts between messages and tokens with a model's chat template. This is the entry point of models/chat:
+ * - template.ts compiles the Jinja template
+ * - renderer.ts gives it messages in the form that it expects
+ * - turns.ts writes and reads one assistant turn
+ * - sequences.ts builds the loss masks of multi-turn conversations
+ * - episodes.ts and tool-dialects.ts add tool calls and their results
+ */
 import type { ChatSpec } from '../../core/recipe/chat-spec.ts';
 import type { ChatFormat, Segment, ToolFormat } from '../../core/text/chat-format.ts';
 import type { Message } from '../../core/text/task.ts';
@@ -10,7 +18,7 @@ import { TurnWriter, type WrittenTurn } from './turns.ts';
 
 const maxCachedPrompts = 4096;
 
-/** A prompt, up to where the model starts to write. */
+/** A rendered prompt, including the generation prompt that opens the assistant's turn. */
 interface Opening {
   text: string;
   tokens: number[];
@@ -42,7 +50,7 @@ class TemplateChatFormat implements TemplateFormat {
     const opening = this.#opening(prompt);
     const written = this.writer.write(prompt, opening.text, turn);
     if (written.context === opening.text) return this.#continuation(opening, written.text);
-    // The prompt has turned thinking off, so the reasoning can only follow as ordinary text.
+    // The prompt ends in an empty thinking block, which turns thinking off. So the reasoning becomes plain text.
     const content = turn.content.replace(/^\s*<think>\s*/, '').replace(/\n?<\/think>\s*/, '\n\n');
     return this.#continuation(opening, this.writer.write(prompt, opening.text, { ...turn, content }).text);
   }
@@ -86,11 +94,13 @@ class TemplateChatFormat implements TemplateFormat {
     return opening;
   }
 
+  /** The tokens of `text` when it follows the prompt. */
   #continuation(opening: Opening, text: string): number[] {
     const whole = this.encode(opening.text + text);
-    // A token may span the join, but a sampler is given the prompt's tokens as they are.
-    const joinHolds = opening.tokens.every((token, index) => whole[index] === token);
-    return joinHolds ? whole.slice(opening.tokens.length) : this.tokenizer.encodeContinuation(text);
+    // Tokenising both together is right unless a token spans the boundary. The sampler is given the prompt's tokens and
+    // cannot change them, so in that case the continuation is tokenised alone.
+    const keepsPromptTokens = opening.tokens.every((token, index) => whole[index] === token);
+    return keepsPromptTokens ? whole.slice(opening.tokens.length) : this.tokenizer.encodeContinuation(text);
   }
 }
 

@@ -1,4 +1,7 @@
-/** A model's text over several turns. Each piece is tokenised alone, so what was sampled is never tokenised again. */
+/**
+ * The chat format of multi-turn episodes with tools. Each turn and each observation is tokenised separately and
+ * appended, so that sampled tokens are never decoded and tokenised again.
+ */
 
 import { InputError } from '../../core/errors.ts';
 import type { ChatFormat, Segment, ToolFormat, TurnFormat } from '../../core/text/chat-format.ts';
@@ -19,7 +22,10 @@ export interface TemplateFormat extends ChatFormat {
   turnTokens(prompt: readonly Message[], turn: Message): number[];
 }
 
-/** Asks the template itself: it must list a tool and show a result, and a dialect must read back the call it writes. */
+/**
+ * Finds the tool-call syntax of a template: it renders a probe call, and takes the first dialect that parses it back. A
+ * template that does not list tools, or that no dialect can parse, gets the plain dialect.
+ */
 function dialectOf(format: TemplateFormat): Dialect {
   if (!format.renderer.listsTools) return plain;
   const prompt = [{ ...probe.question, tools: [probe.tool] }];
@@ -29,12 +35,17 @@ function dialectOf(format: TemplateFormat): Dialect {
   return FAMILY_DIALECTS.find(readsBack) ?? plain;
 }
 
-const FRAMES = /<(?=\/?(?:result|tool_response)>)/g;
+/** The `<` of the tags that surround a tool's result. */
+const RESULT_TAGS = /<(?=\/?(?:result|tool_response)>)/g;
+/** How many times `escapeSpecialTokens` tries before it gives up on a text. */
 const MAX_ROUNDS = 4;
 
-/** Puts a space into whatever would be read as a special token, or as the frame around a result. */
-function defused(content: string, tokenizer: ModelTokenizer): string {
-  let text = content.replace(FRAMES, '< ');
+/**
+ * A tool's output must not be able to end its turn or forge another. This inserts a space into any text that would be
+ * read as a special token, or as a tag around a result.
+ */
+function escapeSpecialTokens(content: string, tokenizer: ModelTokenizer): string {
+  let text = content.replace(RESULT_TAGS, '< ');
   for (let round = 0; round < MAX_ROUNDS; round++) {
     const tokens = tokenizer.encode(text);
     const spellings = [...new Set(tokens.filter(tokenizer.isAdded))]
@@ -66,7 +77,7 @@ class TemplateTurnFormat implements TurnFormat {
     const whole: Turn = { role: 'assistant', content: text };
     const tools = this.#single.renderer.toolsOf(prompt);
     if (tools.length === 0) return { turn: whole };
-    // A call that the model only thinks about is not made.
+    // A call inside the thinking block is not executed.
     const { reply } = splitThinking(text);
     const found = this.#dialect.read(reply, tools);
     if (!found) return { turn: whole, malformed: `Error: the call cannot be read. Write ${this.#dialect.form}` };
@@ -77,17 +88,19 @@ class TemplateTurnFormat implements TurnFormat {
 
   observationTokens(observations: readonly Turn[]): number[] {
     const { tokenizer, renderer, writer } = this.#single;
-    const safe = observations.map(({ role, content }) => ({ role, content: defused(content, tokenizer) }));
+    const safe = observations.map(({ role, content }) => ({ role, content: escapeSpecialTokens(content, tokenizer) }));
     const isResult = safe[0]?.role === 'tool';
     const [turn, mark] = isResult ? [probe.calling, probe.argument] : [probe.answer, probe.answer.content];
-    // The model has ended its turn with a token of its own. What the template writes up to such a token is skipped.
+    // The template is rendered on a probe turn followed by the observations. The model has already sampled its
+    // end-of-turn token, so everything up to and including that token is dropped.
     const text = renderer.render([probe.question, turn, ...safe], true);
     const following = text.slice(text.indexOf(mark));
     const tokens = tokenizer.encode(following);
     const end = tokens.indexOf((isResult ? writer.callEnd : writer.end).token);
     if (end >= 0) return tokens.slice(end + 1);
     const closed = renderer.render([probe.question, turn], false);
-    // gpt-oss ends an earlier turn with another token than the last. Other templates only open the next turn.
+    // The end-of-turn token was not found. Either the template ends earlier turns with a different special token
+    // (gpt-oss), which is skipped, or it ends none and a special token opens the next turn, which is kept.
     const [special] = specialTokensIn(text.startsWith(closed) ? text.slice(closed.length) : following, tokenizer);
     if (special !== undefined) return tokens.slice(tokens.indexOf(special) + (text.startsWith(closed) ? 0 : 1));
     throw new InputError(
@@ -110,6 +123,7 @@ class TemplateTurnFormat implements TurnFormat {
     return segments;
   }
 
+  /** The turn with its tool calls written into its text, unless the chat template writes them itself. */
   #written(prompt: readonly Message[], turn: Turn): Message {
     const { content, calls } = turn;
     if (!calls?.length || !this.#dialect.write) return turn;
@@ -127,7 +141,7 @@ export function episodeChatFormat(
   const dialect = dialectOf(formatWith({}));
   const single = formatWith({ tools, describesTools: described, plainCalls: dialect === plain });
   const turns = new TemplateTurnFormat(dataset, dialect, single);
-  // A template that cannot hold an episode fails here, in the plan.
+  // A trial call, so that a template which cannot format episodes fails during planning, not during training.
   turns.observationTokens([{ role: 'tool', content: '' }]);
   return {
     turns,

@@ -1,13 +1,17 @@
 /**
- * Chat templates are written for Python's Jinja2, which prints `True`, `None` and `['a']`. The JavaScript library prints
- * JSON, or fails. It matters for the arguments of tool calls, so every value that a template prints goes through here.
+ * Chat templates are written for Python's Jinja2, which prints `True`, `None` and `['a']`. The JavaScript library
+ * prints JSON instead, or fails. That would change the arguments of tool calls, so this file rewrites the parsed
+ * template to print every value as Python does.
  */
 import type { Template } from '@huggingface/jinja';
 import { isRecord } from '../../core/json.ts';
 
 export const PRINT_FUNCTION = 'python_str';
 
-/** A value as the library holds it. A function gets these only inside a list, and only they tell None from undefined. */
+/**
+ * The library's internal form of a value. Only this form distinguishes None from undefined. The library unwraps a
+ * function's arguments but not the items of a list, so the value is passed inside a list.
+ */
 interface Wrapped {
   type: string;
   value: unknown;
@@ -32,6 +36,7 @@ function repr(wrapped: Wrapped): string {
 
 export const pythonStr = ([item]: [Wrapped]): string => (typeof item.value === 'string' ? item.value : repr(item));
 
+/** The syntax tree of `python_str([node])`. */
 const printed = (node: unknown): object => ({
   type: 'CallExpression',
   callee: { type: 'Identifier', value: PRINT_FUNCTION },
@@ -49,7 +54,7 @@ function rewritten(node: unknown): unknown {
   for (const [key, child] of Object.entries(node)) {
     const inner = rewritten(child);
     if (BLOCKS.includes(key) && Array.isArray(inner))
-      node[key] = inner.map((own) => (isValue(own) ? printed(own) : own));
+      node[key] = inner.map((statement) => (isValue(statement) ? printed(statement) : statement));
     else node[key] = isJoin && isValue(inner) ? printed(inner) : inner;
   }
   const isCast = node.type === 'FilterExpression' && isRecord(node.filter) && node.filter.value === 'string';

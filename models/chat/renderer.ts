@@ -1,7 +1,7 @@
 /**
- * Hands messages to a chat template in the form that it expects. Templates differ in how they take reasoning, tool
- * calls and the list of tools, and most skip in silence what they do not know. So each is first tried on probe
- * messages, and what it cannot write is given to it as plain text.
+ * Gives messages to a chat template in the form that it expects. Templates differ in how they take reasoning, tool
+ * calls and the list of tools, and most silently skip what they do not recognise. So each template is first tried on
+ * probe messages, and whatever it cannot write is given to it as plain text.
  */
 
 import type { ToolSchema } from '../../core/interfaces/tool.ts';
@@ -11,7 +11,7 @@ import type { Message } from '../../core/text/task.ts';
 import { leadingReasoning } from '../../core/text/thinking.ts';
 import type { ToolCall } from '../../core/text/transcript.ts';
 import type { Render, TemplateMessage } from './template.ts';
-import { plain, plainInstructions, spaced } from './tool-dialects.ts';
+import { plain, plainInstructions, spacedJson } from './tool-dialects.ts';
 
 const probeTool: ToolSchema = {
   name: 'probe_tool',
@@ -31,7 +31,7 @@ export const probe = {
   result: { role: 'tool', content: 'ProbeResult' },
 } satisfies Record<string, unknown>;
 
-/** What a probe renders as, or nothing if the template refuses it. */
+/** The rendered text, or an empty string if the template rejects the conversation. */
 export function unlessRefused(render: () => string): string {
   try {
     return render();
@@ -56,10 +56,11 @@ const MAX_CACHED_SHAPES = 4096;
 const asFunctions = (tools: readonly ToolSchema[]): object[] =>
   tools.map((tool) => ({ type: 'function', function: tool }));
 
+/** Puts calls in `tool_calls`, as in OpenAI's format, and gives each result the name and id of its call. */
 function withNativeCalls(messages: readonly Message[], { argumentsAsText, needsIds }: CallForm): TemplateMessage[] {
   let count = 0;
   let unanswered: { name: string; tool_call_id?: string }[] = [];
-  // Mistral's templates accept only nine letters or digits.
+  // Mistral's templates accept only ids of exactly nine letters or digits.
   const idOf = ({ id }: ToolCall): string | undefined =>
     needsIds && !/^[a-z\d]{9}$/i.test(id ?? '') ? `call${String(++count).padStart(5, '0')}` : id;
   return messages.map(({ role, content, calls }) => {
@@ -70,13 +71,13 @@ function withNativeCalls(messages: readonly Message[], { argumentsAsText, needsI
     const toolCalls = calls.map(({ name, arguments: given }, i) => ({
       ...(ids[i] && { id: ids[i] }),
       type: 'function',
-      function: { name, arguments: argumentsAsText ? spaced(given) : given },
+      function: { name, arguments: argumentsAsText ? spacedJson(given) : given },
     }));
     return { role, content, tool_calls: toolCalls };
   });
 }
 
-/** Calls become tags in the assistant's text, and the results of one turn become one turn of the user's. */
+/** For templates without tool support: calls become tags in the assistant's text, and their results one user turn. */
 function withPlainCalls(messages: readonly Message[], tools: readonly ToolSchema[]): TemplateMessage[] {
   const turns: TemplateMessage[] = [];
   for (const [i, { role, content, calls }] of messages.entries()) {
@@ -99,7 +100,7 @@ function findCallForm(render: Render): CallForm | undefined {
 export interface RendererOptions {
   /** The system prompt of conversations that have none. */
   system?: string;
-  /** Offered in every conversation, beside its own tools. */
+  /** Tools for every conversation, in addition to those that it lists itself. */
   tools?: readonly ToolSchema[];
   /** False leaves all tools out of the prompt. */
   describesTools?: boolean;
@@ -116,7 +117,9 @@ export class ChatRenderer {
   readonly #options: RendererOptions;
   readonly #callForm: CallForm | undefined;
   readonly #takesSystem: boolean;
+  /** Whether the template needs every tool to have a description and parameters. */
   readonly #needsWholeSchema: boolean;
+  /** Caches `#lostTurns`, by the conversation's sequence of roles and numbers of calls. */
   readonly #lostByShape = new Map<string, number[]>();
 
   constructor(render: Render, options: RendererOptions) {
@@ -130,7 +133,8 @@ export class ChatRenderer {
     this.reasoningKey = REASONING_KEYS.find((key) =>
       turns.some((turn) => shows(reasoning, [question, { ...turn, [key]: reasoning }], false)),
     );
-    // A template that fails on a list of tools does read it. That is reported, and no other list takes its place.
+    // An empty rendering means that the template failed on the list of tools, so it does read that variable. It counts
+    // as listing tools, so that the user sees its error and no plain-text list hides the problem.
     const listing = unlessRefused(() => render([question], true, asFunctions([probeTool])));
     this.listsTools = this.writesCalls && (listing === '' || listing.includes('ProbeTool'));
     this.#needsWholeSchema = !shows('probe_tool', [question], true, asFunctions([{ name: 'probe_tool' }]));
@@ -148,14 +152,14 @@ export class ChatRenderer {
     return [...tools, ...listed.filter(({ name }) => !tools.some((tool) => tool.name === name))];
   }
 
-  /** With `open`, the text goes on to where the assistant starts to write, and no turn may be missing from it. */
+  /** With `open`, it adds the generation prompt, and throws if the template would drop any turn. */
   render(given: readonly Message[], open: boolean): string {
     const tools = this.toolsOf(given);
     const listed = this.#options.describesTools === false ? [] : tools;
     let messages = this.#withSystem(given, this.listsTools ? [] : listed);
     if (!this.#takesSystem && messages[0]?.role === 'system' && messages.length > 1) messages = intoFirstTurn(messages);
     const lost = open && messages.length > 1 ? this.#lostTurns(messages) : [];
-    // Some templates write the system prompt only before a last turn of the user's.
+    // Some templates write the system prompt only when the last turn is the user's.
     if (lost[0] === 0 && messages[0]!.role === 'system') messages = intoFirstTurn(messages);
     const missing = lost.length > 0 ? this.#lostTurns(messages)[0] : undefined;
     if (missing !== undefined) {
@@ -186,7 +190,7 @@ export class ChatRenderer {
     const messages = needsSystem ? [{ role: 'system', content: system }, ...given] : given;
     if (tools.length === 0) return messages;
     const list = this.writesCalls
-      ? ['You can call these tools:', ...tools.map(spaced)].join('\n')
+      ? ['You can call these tools:', ...tools.map(spacedJson)].join('\n')
       : plainInstructions(tools);
     const [first, ...rest] = messages as [Message, ...Message[]];
     if (first.role === 'system') return [{ ...first, content: `${first.content}\n\n${list}` }, ...rest];
@@ -194,8 +198,9 @@ export class ChatRenderer {
   }
 
   /**
-   * The indices of the turns that the template skips. It is tried on markers, since it may trim or quote real text. The
-   * text beside an earlier call does not count: like reasoning, some templates drop it on purpose.
+   * The indices of the turns that the template drops. It renders unique markers in place of the real texts, which a
+   * template may trim or escape. Text beside a tool call is not checked: like reasoning, some templates drop it on
+   * purpose.
    */
   #lostTurns(messages: readonly Message[]): number[] {
     const shape = messages.map(({ role, calls }) => `${role} ${calls?.length ?? 0}`).join();

@@ -1,9 +1,9 @@
 /**
- * The loss mask of a conversation with several trained turns.
+ * Builds the loss masks of a conversation with several trained turns.
  *
- * A turn should be trained in the context in which the model would have written it. Most templates only ever append,
- * so one sequence serves every turn. Others rewrite history: Qwen3's drops the reasoning of earlier turns, and
- * gpt-oss's ends them with another token. A turn that is rewritten gets a sequence of its own, in which it is the last.
+ * A turn should be trained in the context in which the model would have written it. Most templates only ever append, so
+ * one sequence serves every turn. Others rewrite history: Qwen3's drops the reasoning of earlier turns, and gpt-oss's
+ * ends them with a different token. A turn that would be rewritten gets a separate sequence that ends with it.
  */
 import type { Segment } from '../../core/text/chat-format.ts';
 import type { ModelTokenizer } from '../tokenizers/tokenizer.ts';
@@ -17,23 +17,27 @@ interface Span {
 
 export interface MaskedText {
   last: WrittenTurn;
-  /** Where the earlier trained turns stand in the last turn's context. */
+  /** The positions of the earlier trained turns within the last turn's context. */
   spans: Span[];
 }
 
-/** Where a turn stands in the context of a later one, if nothing but empty thinking blocks has changed up to its end. */
+/**
+ * Finds a turn in the context of a later one. Undefined if the template has rewritten the turn or anything before it,
+ * apart from adding or removing empty thinking blocks.
+ */
 function spanIn(later: string, { context, text }: WrittenTurn, emptyThinking: RegExp): Span | undefined {
   if (later.startsWith(context + text)) return { start: context.length, end: context.length + text.length };
-  const without = (own: string): string => own.replace(emptyThinking, '');
-  const through = without(context + text);
-  if (!without(later).startsWith(through)) return undefined;
+  const withoutEmptyThinking = (rendered: string): string => rendered.replace(emptyThinking, '');
+  const through = withoutEmptyThinking(context + text);
+  if (!withoutEmptyThinking(later).startsWith(through)) return undefined;
+  // Converts an offset in the text without empty thinking blocks to an offset in `later`.
   const offsetOf = (length: number): number =>
     [...later.matchAll(emptyThinking)].reduce((at, block) => (block.index < at ? at + block[0].length : at), length);
-  const start = commonLength(without(context), through);
+  const start = commonLength(withoutEmptyThinking(context), through);
   return { start: offsetOf(start), end: offsetOf(through.length) };
 }
 
-/** As few texts as hold each turn once, in the order of their last turns. */
+/** The fewest texts that train each turn exactly once, in the order of their last turns. */
 export function maskedTexts(turns: readonly WrittenTurn[], emptyThinking: RegExp): MaskedText[] {
   const texts: MaskedText[] = [];
   for (let left = [...turns]; left.length > 0; ) {
@@ -53,7 +57,8 @@ export function segmentsAt(
   tokenizer: ModelTokenizer,
 ): Segment[] {
   const segments: Segment[] = [];
-  // Each span ends in a special token, where tokenising starts afresh. So no text is tokenised from its beginning again.
+  // Each span ends in a special token, and no token merges across one. So tokenising can resume from there, instead of
+  // starting at the beginning for every span.
   let from = { character: 0, token: 0 };
   let done = 0;
   for (const { start, end } of spans) {

@@ -1,3 +1,4 @@
+/** Compiles a Jinja chat template into a function, with the variables that transformers would give it. */
 import { Template } from '@huggingface/jinja';
 import { InputError, messageOf } from '../../core/errors.ts';
 import type { ChatSpec } from '../../core/recipe/chat-spec.ts';
@@ -8,7 +9,7 @@ import { PRINT_FUNCTION, printAsPython, pythonStr } from './jinja-printing.ts';
 /** A message as transformers hands it to a template, with such keys as `tool_calls` and `reasoning_content`. */
 export type TemplateMessage = { role: string; content: string } & Record<string, unknown>;
 
-/** With `open`, the text goes on to where the assistant starts to write. */
+/** `open` is transformers' `add_generation_prompt`: the text then ends where the assistant starts to write. */
 export type Render = (messages: readonly TemplateMessage[], open: boolean, tools?: readonly object[]) => string;
 
 const plainTemplate = [
@@ -27,7 +28,9 @@ export function templateSource(tokenizer: ModelTokenizer, chat: ChatSpec): strin
   return chat.template ?? tokenizer.template ?? (tokenizer.startsWithBos ? '{{ bos_token }}' : '') + plainTemplate;
 }
 
-/** Midnight on Friday 26 July 2024, in strftime's codes. A prompt must not depend on when it is rendered. */
+/**
+ * A fixed date (midnight on Friday 26 July 2024) for each strftime code, so that a prompt never depends on the clock.
+ */
 // biome-ignore format: a table
 const fixedDate: Record<string, string> = {
   Y: '2024', y: '24', m: '07', '-m': '7', b: 'Jul', B: 'July', d: '26', '-d': '26', e: '26', a: 'Fri', A: 'Friday',
@@ -49,8 +52,13 @@ export function compileTemplate(tokenizer: ModelTokenizer, chat: ChatSpec, folde
   const variables = { tools: null, documents: null, ...tokenizer.namedTokens, ...chat.templateArgs };
   return (messages, open, tools) => {
     try {
-      const own = { messages, add_generation_prompt: open, ...(tools && { tools }) };
-      return template.render({ ...variables, strftime_fixed: strftimeFixed, [PRINT_FUNCTION]: pythonStr, ...own });
+      const conversation = { messages, add_generation_prompt: open, ...(tools && { tools }) };
+      return template.render({
+        ...variables,
+        strftime_fixed: strftimeFixed,
+        [PRINT_FUNCTION]: pythonStr,
+        ...conversation,
+      });
     } catch (error) {
       const roles = messages.map(({ role }) => role).join(', ');
       throw new ConversationError(

@@ -1,4 +1,4 @@
-/** How each family of models writes a tool call. */
+/** The syntax in which each family of models writes a tool call (its dialect), with a parser for each. */
 
 import type { ToolSchema } from '../../core/interfaces/tool.ts';
 import { isRecord } from '../../core/json.ts';
@@ -7,19 +7,19 @@ import { jsonObjectIn, type ToolCall } from '../../core/text/transcript.ts';
 
 export interface Dialect {
   name: string;
-  /** The calls in a reply, and the text beside them. Undefined if it tries to make a call that cannot be read. */
+  /** The calls in a reply, and the remaining text. Undefined if the reply has a malformed call. */
   read(reply: string, tools: readonly ToolSchema[]): { content: string; calls: ToolCall[] } | undefined;
   /** Absent where the chat template writes the calls. */
   write?(content: string, calls: readonly ToolCall[], tools: readonly ToolSchema[]): string;
-  /** Told to a model whose call cannot be read. */
+  /** The expected syntax, shown to the model after a malformed call. */
   form: string;
 }
 
-/** With the spaces that Jinja's `tojson` writes. */
-export function spaced(value: unknown): string {
-  if (Array.isArray(value)) return `[${value.map(spaced).join(', ')}]`;
+/** JSON with a space after each comma and colon, as Jinja's `tojson` writes it. */
+export function spacedJson(value: unknown): string {
+  if (Array.isArray(value)) return `[${value.map(spacedJson).join(', ')}]`;
   if (!isRecord(value) || isExactNumber(value)) return stringifyExactly(value);
-  const entries = Object.entries(value).map(([key, item]) => `${JSON.stringify(key)}: ${spaced(item)}`);
+  const entries = Object.entries(value).map(([key, item]) => `${JSON.stringify(key)}: ${spacedJson(item)}`);
   return `{${entries.join(', ')}}`;
 }
 
@@ -34,7 +34,7 @@ export function callFrom(value: unknown): ToolCall | undefined {
   return isRecord(parsed) ? { name: call.name, arguments: parsed } : undefined;
 }
 
-/** Calls that stand in blocks. `opening` matches what is left of a block that never closes. */
+/** Parses each match of `block` as a call. If `opening` still matches the remaining text, a block was never closed. */
 function readBlocks(
   reply: string,
   block: RegExp,
@@ -55,7 +55,7 @@ const hermes: Dialect = {
   name: 'hermes',
   form: '<tool_call>{"name": NAME, "arguments": {...}}</tool_call>',
   read: (reply) => readBlocks(reply, TAGGED, /<tool_call>/, ([, json]) => callFrom(jsonObjectIn(json!))),
-  write: (content, calls) => lines(content, ...calls.map((call) => `<tool_call>\n${spaced(call)}\n</tool_call>`)),
+  write: (content, calls) => lines(content, ...calls.map((call) => `<tool_call>\n${spacedJson(call)}\n</tool_call>`)),
 };
 
 /** Some templates print values as Python does, and their models do too. */
@@ -65,7 +65,8 @@ const PYTHON_WORDS = new Map([
   ['None', null],
 ]);
 
-function typed(text: string, type: unknown): unknown {
+/** Parses an argument written as bare text, unless the tool's schema says that it is a string. */
+function parseArgument(text: string, type: unknown): unknown {
   if (type === 'string') return text;
   return PYTHON_WORDS.has(text) ? PYTHON_WORDS.get(text) : (jsonObjectIn(`{"value":${text}}`) ?? { value: text }).value;
 }
@@ -73,7 +74,7 @@ function typed(text: string, type: unknown): unknown {
 /** For dialects that write each argument as bare text. Each match holds a key and its text. */
 function callOfTexts(name: string, given: Iterable<RegExpExecArray>, tools: readonly ToolSchema[]): ToolCall {
   const known = tools.find((tool) => tool.name === name)?.parameters?.properties;
-  const entries = [...given].map(([, key, text]) => [key, typed(text!, known?.[key!]?.type)]);
+  const entries = [...given].map(([, key, text]) => [key, parseArgument(text!, known?.[key!]?.type)]);
   return { name, arguments: Object.fromEntries(entries) };
 }
 
@@ -90,7 +91,7 @@ const qwenXml: Dialect = {
   write(content, calls) {
     const blocks = calls.map(({ name, arguments: given }) => {
       const parameters = Object.entries(given).map(
-        ([key, value]) => `<parameter=${key}>\n${typeof value === 'string' ? value : spaced(value)}\n</parameter>`,
+        ([key, value]) => `<parameter=${key}>\n${typeof value === 'string' ? value : spacedJson(value)}\n</parameter>`,
       );
       return lines('<tool_call>', `<function=${name}>`, ...parameters, '</function>', '</tool_call>');
     });
@@ -109,7 +110,7 @@ const llama: Dialect = {
     const calls = (jsonObjectIn(text) ? [text] : text.split(/(?<=\});\s*(?=\{")/)).map(jsonObjectIn).map(callFrom);
     return calls.every((call) => call !== undefined) ? { content: '', calls } : undefined;
   },
-  write: (_, calls) => calls.map(({ name, arguments: parameters }) => spaced({ name, parameters })).join('; '),
+  write: (_, calls) => calls.map(({ name, arguments: parameters }) => spacedJson({ name, parameters })).join('; '),
 };
 
 /** GLM-4.5 and later. */
@@ -129,7 +130,7 @@ const harmony: Dialect = {
   name: 'harmony',
   form: 'a message to=functions.NAME on the commentary channel, with the arguments as a JSON object',
   read(reply) {
-    // A remark to the user may come first, as a message of its own.
+    // A separate message to the user may come before the call.
     const messages = reply.split('<|end|><|start|>assistant');
     const [header = '', json = ''] = messages.pop()!.split('<|message|>');
     if (!/^\s*(<\|channel\|>\w+ )?to=/.test(header)) return { content: reply, calls: [] };
@@ -140,8 +141,8 @@ const harmony: Dialect = {
 
 export const FAMILY_DIALECTS: Dialect[] = [hermes, qwenXml, llama, glm, harmony];
 
-/** The name of a tool's only parameter, if that is text. */
-function soleText(name: string, tools: readonly ToolSchema[]): string | undefined {
+/** The name of a tool's parameter, if it has only one and that is a string. */
+function soleStringParameter(name: string, tools: readonly ToolSchema[]): string | undefined {
   const [only, ...others] = Object.entries(tools.find((tool) => tool.name === name)?.parameters?.properties ?? {});
   return others.length === 0 && only?.[1]?.type === 'string' ? only[0] : undefined;
 }
@@ -157,7 +158,7 @@ export const plain: Required<Dialect> = {
       new RegExp(`<(${names})>(.*?)</\\1>`, 'gs'),
       new RegExp(`<(${names})>`),
       ([, name, text]) => {
-        const key = soleText(name!, tools);
+        const key = soleStringParameter(name!, tools);
         const given = key ? { [key]: text } : jsonObjectIn(text!.trim() || '{}');
         return given && { name: name!, arguments: given };
       },
@@ -165,8 +166,8 @@ export const plain: Required<Dialect> = {
   },
   write(content, calls, tools) {
     const blocks = calls.map(({ name, arguments: given }) => {
-      const text = Object.keys(given).length === 1 ? given[soleText(name, tools) ?? ''] : undefined;
-      return `<${name}>${typeof text === 'string' ? text : spaced(given)}</${name}>`;
+      const text = Object.keys(given).length === 1 ? given[soleStringParameter(name, tools) ?? ''] : undefined;
+      return `<${name}>${typeof text === 'string' ? text : spacedJson(given)}</${name}>`;
     });
     return lines(content, ...blocks);
   },
@@ -174,8 +175,8 @@ export const plain: Required<Dialect> = {
 
 export function plainInstructions(tools: readonly ToolSchema[]): string {
   const entries = tools.map(({ name, description, parameters }) => {
-    const inside = soleText(name, tools)?.toUpperCase();
-    const about = [description, !inside && parameters && `JSON follows ${spaced(parameters)}`]
+    const inside = soleStringParameter(name, tools)?.toUpperCase();
+    const about = [description, !inside && parameters && `JSON follows ${spacedJson(parameters)}`]
       .filter(Boolean)
       .join('. ');
     return `<${name}>${inside ?? 'JSON'}</${name}>${about && `: ${about}`}`;

@@ -1,4 +1,10 @@
-/** The text of an assistant's turn in a model's own format: how it ends, and where its reasoning and calls go. */
+/**
+ * Writes and reads one assistant turn in a model's format: how the turn ends, and where its reasoning and tool calls
+ * go. All of this is discovered by rendering probe messages with the chat template.
+ *
+ * Messages always hold reasoning in `<think>` tags, whatever the model uses. An `opening` is the rendered prompt,
+ * including the generation prompt. Its `stem` is the same without any thinking tags at its end.
+ */
 
 import { InputError } from '../../core/errors.ts';
 import { ConversationError } from '../../core/text/chat-format.ts';
@@ -21,7 +27,7 @@ export interface WrittenTurn {
   text: string;
 }
 
-/** What a model that has no `<think>` tags writes before its reasoning, after it, and before an answer. */
+/** For a model that marks reasoning without `<think>` tags, such as gpt-oss: the text that it writes instead. */
 interface Channels {
   beforeReasoning: string;
   afterReasoning: string;
@@ -31,6 +37,7 @@ interface Channels {
 const escaped = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
 const after = (text: string, mark: string): string => text.split(mark)[1] ?? '';
 
+/** The length of the common prefix. */
 export function commonLength(a: ArrayLike<unknown>, b: ArrayLike<unknown>): number {
   let length = 0;
   while (length < a.length && a[length] === b[length]) length++;
@@ -46,7 +53,7 @@ function endByNextTurn(following: string, tokenizer: ModelTokenizer): number | u
   return tokenizer.endTokens.find((token) => token === next && following.startsWith(tokenizer.decode([token])));
 }
 
-/** Asks the template itself how a turn ends: a model's configured EOS is often another token. */
+/** Finds the end-of-turn token from the template, since a model's configured EOS is often a different token. */
 function findTurnEnd(tokenizer: ModelTokenizer, renderer: ChatRenderer, folder: string): TurnEnd {
   const { question, answer } = probe;
   const rendered = renderer.render([question, answer], false);
@@ -64,7 +71,7 @@ function findTurnEnd(tokenizer: ModelTokenizer, renderer: ChatRenderer, folder: 
   return { tail, text: (closing === undefined ? '' : tail.split(spelling)[0]) + spelling, token };
 }
 
-/** A turn that calls a tool may end in a token of its own, such as gpt-oss's `<|call|>`. */
+/** A turn that calls a tool may end in a different token, such as gpt-oss's `<|call|>`. */
 function findCallEnd(tokenizer: ModelTokenizer, renderer: ChatRenderer, end: TurnEnd): TurnEnd {
   const { question, calling, result } = probe;
   const closed = unlessRefused(() => renderer.render([question, calling], false));
@@ -99,10 +106,13 @@ function findChannels(renderer: ChatRenderer): Channels | undefined {
   return undefined;
 }
 
+/** Thinking tags at the end of a prompt are looked for within this many characters. */
+const THINKING_TAGS_WINDOW = 200;
+
 export class TurnWriter {
   readonly end: TurnEnd;
   readonly callEnd: TurnEnd;
-  /** Matches each thinking block with nothing in it, which templates add and remove as a turn becomes history. */
+  /** Matches empty thinking blocks, which templates add or remove once a turn is no longer the last. */
   readonly emptyThinking: RegExp;
   readonly #renderer: ChatRenderer;
   readonly #channels: Channels | undefined;
@@ -122,15 +132,16 @@ export class TurnWriter {
     this.#thinkingAtEnd = new RegExp(`(${open})?(${close})?$`);
   }
 
-  /** The thinking block that a generation prompt ends in: one that it opens, or an empty one that turns thinking off. */
+  /** The thinking tags that end a generation prompt: an open block, an empty one that turns thinking off, or none. */
   thinkingOf(opening: string): { text: string; isOpen: boolean; isClosed: boolean } {
-    const [text, opened, closed] = this.#thinkingAtEnd.exec(opening.slice(-200))!;
+    const [text, opened, closed] = this.#thinkingAtEnd.exec(opening.slice(-THINKING_TAGS_WINDOW))!;
     return { text, isOpen: Boolean(opened && !closed), isClosed: Boolean(closed) };
   }
 
   /**
-   * The turn that follows `prompt`, whose rendering is `opening`. The context is that opening, unless it turns thinking
-   * off and the turn has reasoning. The reasoning then takes the place of the empty block, as in transformers.
+   * The text of the assistant turn that follows `prompt`, and the context that it is trained in. The context is
+   * `opening`, with one exception: if that ends in an empty thinking block and the turn has reasoning, the context is
+   * the stem, and the reasoning replaces the empty block, as in transformers.
    */
   write(prompt: readonly Message[], opening: string, { content, calls = [] }: Message): WrittenTurn {
     const end = calls.length > 0 ? this.callEnd : this.end;
@@ -160,7 +171,10 @@ export class TurnWriter {
     return { context: stem, text: body };
   }
 
-  /** A sampled turn as a message holds it, so with any reasoning in a `<think>` block that is opened here too. */
+  /**
+   * Converts sampled text to a message's content, with any reasoning in a `<think>` block. If the prompt opened the
+   * block, the opening tag is added.
+   */
   read(opening: string, sampled: string): string {
     const thinking = this.thinkingOf(opening);
     const text = thinking.isOpen ? thinking.text + sampled : sampled;
@@ -174,9 +188,9 @@ export class TurnWriter {
     return withReasoning(reasoning!.trim(), answerIn(rest.join(this.#close)));
   }
 
-  /** What stands between the start of the turn and its end. */
+  /** The turn's text, between the stem and the end-of-turn text. */
   #body(prompt: readonly Message[], stem: string, turn: Required<Omit<Message, 'tools'>>, tail: string): string {
-    const whole = (own: Message): string | undefined => this.#asTemplateWrites(prompt, stem, own, tail);
+    const whole = (message: Message): string | undefined => this.#asTemplateWrites(prompt, stem, message, tail);
     const parts = leadingReasoning(turn.content);
     const hasTags = /<\/?think>/.test(turn.content);
     const native = !hasTags || (parts && this.#renderer.reasoningKey) ? whole(turn) : undefined;
@@ -186,7 +200,7 @@ export class TurnWriter {
     if (reply !== undefined)
       return this.#channels!.beforeReasoning + parts!.reasoning + this.#channels!.afterReasoning + reply;
 
-    // Here reasoning does not pass through the template, which might strip it.
+    // The template might strip the reasoning, so it is added outside the template.
     const lead = hasTags ? /^\s*/.exec(whole(probe.answer) ?? '')![0] : '';
     if (turn.calls.length === 0) return lead + turn.content;
     const calling = parts ? whole({ ...turn, content: parts.reply }) : undefined;
@@ -198,12 +212,13 @@ export class TurnWriter {
     );
   }
 
-  /** Undefined if the template leaves out a part of the turn. */
+  /** The turn's body as the template renders it. Undefined if the template drops any of its text or calls. */
   #asTemplateWrites(prompt: readonly Message[], stem: string, turn: Message, tail: string): string | undefined {
     const renderer = this.#renderer;
     let [whole, start] = [renderer.render([...prompt, turn], false), stem];
     if (!whole.startsWith(stem)) {
-      // The template writes the prompt differently once it is answered, so the turn is written after a simple one.
+      // This template renders the prompt differently once it has a reply, so the turn cannot be cut out after the stem.
+      // It is rendered after a one-message probe prompt instead.
       const simple = [{ ...probe.question, tools: renderer.toolsOf(prompt) }];
       const opening = renderer.render(simple, true);
       const shared = commonLength(opening, renderer.render([...simple, probe.answer], false));

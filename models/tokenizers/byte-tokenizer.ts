@@ -1,3 +1,4 @@
+/** The tokenizer and chat template of models created by `model.init`: one token per byte, and four special tokens. */
 import type { JsonObject } from '../json-file.ts';
 
 const specialTokens = ['<|end|>', '<|system|>', '<|user|>', '<|assistant|>'];
@@ -15,7 +16,7 @@ export const byteChatTemplate: string = [
   '{% if add_generation_prompt %}<|assistant|>{% endif %}',
 ].join('');
 
-/** Byte-level vocabularies spell a visible byte as itself, and the others as the characters from U+0100 on. */
+/** GPT-2's byte-level alphabet: a printable byte stands for itself, and the others get characters from U+0100 on. */
 function byteSpellings(): string[] {
   let next = 0x100;
   return Array.from({ length: 256 }, (_, byte) => {

@@ -7,8 +7,8 @@ export const genericClass = 'TokenizersBackend';
 const byModelType = (lists: Record<string, string>): Map<unknown, string> =>
   new Map(Object.entries(lists).flatMap(([name, list]) => list.split(/\s+/).map((type) => [type, name] as const)));
 
-/** Checkpoints of these model types often name the wrong class, so transformers ignores what they name. */
-const imposedClasses = byModelType({
+/** Checkpoints of these model types often name the wrong class, so transformers uses these classes regardless. */
+const forcedClasses = byModelType({
   [genericClass]: `beam bigbird_pegasus ernie4_5 ernie4_5_moe flex_olmo fuyu glm glm4 glm4_moe glm4_moe_lite got_ocr2
     gpt_bigcode granite granitemoe granitemoehybrid granitemoeshared hyperclovax internlm3 iquestcoder jamba kimi_linear
     mimo_v2_flash minicpm3 minimax_m2 ministral ministral3 mistral mixtral modernbert-decoder nemotron olmo2 olmo3
@@ -31,13 +31,14 @@ const defaultClasses = byModelType({
 
 /** From config.json, tokenizer_config.json and tokenizer.json. */
 export function tokenizerClass(config: JsonObject, settings: JsonObject, file: JsonObject): string {
-  const imposed = imposedClasses.get(config.model_type);
+  const forced = forcedClasses.get(config.model_type);
   const stated = settings.tokenizer_class || config.tokenizer_class;
-  if (typeof stated !== 'string') return imposed ?? defaultClasses.get(config.model_type) ?? genericClass;
+  if (typeof stated !== 'string') return forced ?? defaultClasses.get(config.model_type) ?? genericClass;
   const name = stated.replace(/Fast$/, '');
-  // A checkpoint that offers code of its own is taken at its word, though the code is never run.
-  const offersCode = Array.isArray(settings.auto_map) || (settings.auto_map as JsonObject | undefined)?.AutoTokenizer;
-  if (offersCode) return name;
+  // If a checkpoint ships custom tokenizer code, its stated class is used. The code itself is never run.
+  const hasCustomCode =
+    Array.isArray(settings.auto_map) || (settings.auto_map as JsonObject | undefined)?.AutoTokenizer;
+  if (hasCustomCode) return name;
   const isByteLevel = JSON.stringify([file.pre_tokenizer, file.decoder]).includes('"ByteLevel"');
-  return imposed ?? (name === 'LlamaTokenizer' && isByteLevel ? genericClass : name);
+  return forced ?? (name === 'LlamaTokenizer' && isByteLevel ? genericClass : name);
 }

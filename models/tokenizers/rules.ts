@@ -1,4 +1,7 @@
-/** Edits to tokenizer.json, so that the JavaScript library gives the ids that transformers gives. */
+/**
+ * Edits tokenizer.json so that the JavaScript library gives the same ids as transformers. Many of transformers'
+ * tokenizer classes ignore parts of that file and build their own, so those parts are rebuilt here in the same way.
+ */
 import { isObject, type JsonObject } from '../json-file.ts';
 
 const gpt2Words = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
@@ -19,7 +22,10 @@ const replace = (from: string, content: string): JsonObject => ({
 });
 const nfc = { type: 'NFC' };
 
-/** The parts of tokenizer.json that a class builds for itself. `model` is laid over the file's vocabulary and merges. */
+/**
+ * The parts of tokenizer.json that a class builds itself. `model` holds settings to add to the file's vocabulary and
+ * merges.
+ */
 interface Pipeline {
   normalizer: JsonObject | null;
   pre_tokenizer: JsonObject | null;
@@ -29,14 +35,14 @@ interface Pipeline {
 }
 
 /** BPE over bytes. With `words`, that pattern splits the text in place of GPT-2's. */
-function overBytes(settings: JsonObject, normalizer: JsonObject | null, words?: string): Pipeline {
+function byteLevelBpe(settings: JsonObject, normalizer: JsonObject | null, words?: string): Pipeline {
   const bytes = { type: 'ByteLevel', add_prefix_space: settings.add_prefix_space === true };
   const pre_tokenizer = words ? sequence(split(words), { ...bytes, use_regex: false }) : bytes;
   return { normalizer, pre_tokenizer, decoder: { type: 'ByteLevel' } };
 }
 
 /** SentencePiece's BPE, which writes a space as ▁ and may put one before the text. */
-function overPieces(prepend_scheme: 'always' | 'first' | 'never'): Pipeline {
+function sentencePieceBpe(prepend_scheme: 'always' | 'first' | 'never'): Pipeline {
   const strip = prepend_scheme === 'never' ? [] : [{ type: 'Strip', content: ' ', start: 1, stop: 0 }];
   return {
     normalizer: null,
@@ -48,7 +54,7 @@ function overPieces(prepend_scheme: 'always' | 'first' | 'never'): Pipeline {
 
 interface ClassRules {
   pipeline(settings: JsonObject): Pipeline;
-  /** The special tokens that it has unless the settings name others. */
+  /** Its default special tokens. tokenizer_config.json may override them. */
   tokens: Record<string, string>;
 }
 
@@ -57,27 +63,34 @@ const gpt2Tokens = { bos_token: endOfText, eos_token: endOfText, unk_token: endO
 const qwenTokens = { eos_token: endOfText, unk_token: endOfText, pad_token: endOfText };
 const llamaTokens = { bos_token: '<s>', eos_token: '</s>', unk_token: '<unk>' };
 const gemmaTokens = { bos_token: '<bos>', eos_token: '<eos>', unk_token: '<unk>', pad_token: '<pad>' };
-const gemmaPipeline = (): Pipeline => ({ ...overPieces('never'), normalizer: replace(' ', '▁'), pre_tokenizer: null });
+const gemmaPipeline = (): Pipeline => ({
+  ...sentencePieceBpe('never'),
+  normalizer: replace(' ', '▁'),
+  pre_tokenizer: null,
+});
 
 /**
- * These classes take only the vocabulary and the merges from tokenizer.json. The other classes of transformers belong to
- * encoders and translation models, whose files say what their class would.
+ * These classes take only the vocabulary and the merges from tokenizer.json. For any other class, the file is used as
+ * it is: those belong to encoders and translation models, whose files agree with their classes.
  */
 const classRules: Record<string, ClassRules | undefined> = {
-  GPT2Tokenizer: { pipeline: (settings) => overBytes(settings, null), tokens: gpt2Tokens },
+  GPT2Tokenizer: { pipeline: (settings) => byteLevelBpe(settings, null), tokens: gpt2Tokens },
   GPTNeoXTokenizer: {
-    pipeline: (settings) => ({ ...overBytes(settings, nfc), post_processor: null }),
+    pipeline: (settings) => ({ ...byteLevelBpe(settings, nfc), post_processor: null }),
     tokens: { ...gpt2Tokens, pad_token: '<|padding|>' },
   },
   RobertaTokenizer: {
-    pipeline: (settings) => overBytes(settings, null),
+    pipeline: (settings) => byteLevelBpe(settings, null),
     tokens: { ...llamaTokens, sep_token: '</s>', pad_token: '<pad>', cls_token: '<s>', mask_token: '<mask>' },
   },
-  Qwen2Tokenizer: { pipeline: (settings) => overBytes(settings, nfc, qwenWords('\\p{L}')), tokens: qwenTokens },
-  Qwen3_5Tokenizer: { pipeline: (settings) => overBytes(settings, nfc, qwenWords('\\p{L}\\p{M}')), tokens: qwenTokens },
+  Qwen2Tokenizer: { pipeline: (settings) => byteLevelBpe(settings, nfc, qwenWords('\\p{L}')), tokens: qwenTokens },
+  Qwen3_5Tokenizer: {
+    pipeline: (settings) => byteLevelBpe(settings, nfc, qwenWords('\\p{L}\\p{M}')),
+    tokens: qwenTokens,
+  },
   CohereTokenizer: {
     pipeline(settings) {
-      const pipeline = overBytes(settings, nfc);
+      const pipeline = byteLevelBpe(settings, nfc);
       return { ...pipeline, pre_tokenizer: sequence(split('\\p{N}'), pipeline.pre_tokenizer) };
     },
     tokens: {
@@ -92,11 +105,11 @@ const classRules: Record<string, ClassRules | undefined> = {
   },
   LlamaTokenizer: {
     pipeline: ({ add_prefix_space, legacy }) =>
-      overPieces(add_prefix_space === false ? 'never' : legacy ? 'always' : 'first'),
+      sentencePieceBpe(add_prefix_space === false ? 'never' : legacy ? 'always' : 'first'),
     tokens: llamaTokens,
   },
   CodeLlamaTokenizer: {
-    pipeline: ({ add_prefix_space }) => overPieces(add_prefix_space === false ? 'never' : 'first'),
+    pipeline: ({ add_prefix_space }) => sentencePieceBpe(add_prefix_space === false ? 'never' : 'first'),
     tokens: {
       ...llamaTokens,
       prefix_token: '▁<PRE>',
@@ -113,7 +126,7 @@ const classRules: Record<string, ClassRules | undefined> = {
   },
 };
 
-/** The order in which transformers gives ids to those that the vocabulary lacks. */
+/** The order in which transformers assigns ids to special tokens that are not in the vocabulary. */
 const standardTokens = ['bos', 'eos', 'unk', 'sep', 'pad', 'cls', 'mask'].map((name) => `${name}_token`);
 
 interface AddedToken extends JsonObject {
@@ -145,8 +158,8 @@ export function namedTokenTexts(name: string, settings: JsonObject): Record<stri
 }
 
 /**
- * The tokens that are matched whole. transformers adds those that only tokenizer_config.json lists, and gives each the
- * next free id, whatever id the list has for it.
+ * The added tokens, which are matched before the text is split. transformers also adds those listed only in
+ * tokenizer_config.json, and gives each the next free id, ignoring the id in that list.
  */
 function addedTokensOf(file: JsonObject, name: string, settings: JsonObject): AddedToken[] {
   const inFile = (file.added_tokens ?? []) as AddedToken[];
@@ -163,7 +176,7 @@ function addedTokensOf(file: JsonObject, name: string, settings: JsonObject): Ad
 
   const listed = settings.added_tokens_decoder;
   if (!classRules[name] || !isObject(listed)) inFile.forEach(add);
-  // Keys that are integers come in their order.
+  // The keys are token ids, and JavaScript iterates over integer keys in ascending order.
   if (isObject(listed)) Object.values(listed).filter(isObject).forEach(add);
   const extra = [settings.extra_special_tokens, settings.additional_special_tokens].find(
     (list) => Array.isArray(list) && list.length > 0,
@@ -173,7 +186,7 @@ function addedTokensOf(file: JsonObject, name: string, settings: JsonObject): Ad
   return [...added.values()];
 }
 
-/** A pattern whose matches are the pieces that a Split with another behaviour than Isolated gives. */
+/** For a Split step that merges delimiters into pieces: a pattern that matches the resulting pieces directly. */
 function piecePattern(step: JsonObject): string | undefined {
   const { Regex, String: text } = step.pattern as { Regex?: string; String?: string };
   const match = `(?:${Regex ?? text?.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&')})`;
@@ -184,8 +197,9 @@ function piecePattern(step: JsonObject): string | undefined {
 }
 
 /**
- * Rewrites as plain Splits the steps that the library does otherwise than transformers. Its built-in patterns have
- * JavaScript's idea of a digit and a space, its Metaspace never splits, and its Split never merges.
+ * Replaces the pre-tokenizer steps that the library implements differently from transformers with explicit Split steps.
+ * The library's built-in patterns use JavaScript's definitions of digit and space, its Metaspace never splits, and its
+ * Split never merges a delimiter into a piece.
  */
 function withPlainSplits(step: unknown): unknown {
   if (!isObject(step)) return step;

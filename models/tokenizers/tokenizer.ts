@@ -1,3 +1,4 @@
+/** Loads a model folder's tokenizer, special tokens and chat template. */
 import { readFile, stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { InputError, messageOf } from '../../core/errors.ts';
@@ -5,11 +6,10 @@ import { type JsonObject, parseJsonObject, readOptionalJson, readOptionalText } 
 import { tokenizerClass } from './classes.ts';
 import { asInTransformers, namedTokenTexts } from './rules.ts';
 
-/** All that a model folder says about text. */
 export interface ModelTokenizer {
-  /** Adds no special token of its own. */
+  /** Adds no BOS or EOS token. */
   encode(text: string): number[];
-  /** For text that carries on from other text, so without the space that SentencePiece puts at a start. */
+  /** For text that continues other text: it omits the space that SentencePiece adds at the start. */
   encodeContinuation(text: string): number[];
   /** Keeps special tokens, and skips the ids that pad a model's vocabulary. */
   decode(tokens: readonly number[]): string;
@@ -61,9 +61,11 @@ async function build(file: string, json: JsonObject, name: string, settings: Jso
 async function load(folder: string): Promise<ModelTokenizer> {
   const read = async (name: string) => (await readOptionalJson(join(folder, name))) ?? {};
   const [config, generation] = [await read('config.json'), await read('generation_config.json')];
-  const own = await read('tokenizer_config.json');
-  // The map is the older of the two files, and transformers reads it only where the config lists no added tokens.
-  const settings = own.added_tokens_decoder ? own : { ...own, ...(await read('special_tokens_map.json')) };
+  const tokenizerConfig = await read('tokenizer_config.json');
+  // special_tokens_map.json is the older format. transformers reads it only if the config lists no added tokens.
+  const settings = tokenizerConfig.added_tokens_decoder
+    ? tokenizerConfig
+    : { ...tokenizerConfig, ...(await read('special_tokens_map.json')) };
   const file = join(folder, 'tokenizer.json');
   const json = parseJsonObject(await readFile(file, 'utf8'), file);
   const name = tokenizerClass(config, settings, json);
@@ -76,7 +78,8 @@ async function load(folder: string): Promise<ModelTokenizer> {
   const ends = [tokenizer.token_to_id(namedTokens.eos_token ?? ''), generation.eos_token_id ?? config.eos_token_id];
   return {
     encode,
-    // No vocabulary merges NUL with what follows, so it takes the space and leaves the rest alone.
+    // A NUL is put first to take the added space, and its tokens are dropped. No vocabulary merges NUL with the text
+    // after it.
     encodeContinuation: (text) => (prependsSpace ? encode(`\0${text}`).slice(encode('\0').length) : encode(text)),
     decode(tokens) {
       const known = tokens.filter((token) => tokenizer.id_to_token(token) !== undefined);
@@ -90,7 +93,7 @@ async function load(folder: string): Promise<ModelTokenizer> {
   };
 }
 
-/** A large vocabulary takes a second and a hundred megabytes, so the last few stay loaded. */
+/** A large vocabulary takes about a second to load and 100 MB to hold, so the last few tokenizers are cached. */
 const loaded = new Map<string, Promise<ModelTokenizer>>();
 const maxLoaded = 4;
 

@@ -8,6 +8,7 @@ interface TokenizerFile {
   added_tokens?: { id: number; content: string }[];
 }
 
+/** The text of each token, by id. */
 async function spellings(folder: string): Promise<(string | undefined)[]> {
   const file: TokenizerFile | undefined = await readOptionalJson(join(folder, 'tokenizer.json'));
   if (!file) throw noTokenizer(folder);
@@ -18,7 +19,9 @@ async function spellings(folder: string): Promise<(string | undefined)[]> {
   return byId;
 }
 
-/** The first token id that means one thing to one model and another to the other, in words. */
+/**
+ * Describes the first token id that differs between two model folders. Undefined if their vocabularies are the same.
+ */
 export async function vocabularyDifference(one: string, other: string): Promise<string | undefined> {
   if (one === other) return undefined;
   const [ours, theirs] = [await spellings(one), await spellings(other)];

@@ -1,3 +1,4 @@
+/** PEFT's format for LoRA adapters: file names, tensor names and adapter_config.json. */
 import { join } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import { type LinearModule, linearModules } from '../architecture.ts';
@@ -12,7 +13,7 @@ export interface AdapterSettings {
   alpha: number;
   /** Multiplies B·A: alpha / rank, or alpha / sqrt(rank) for rank-stabilised LoRA. */
   scale: number;
-  /** Absent where the config holds a pattern. The tensors in the adapter's file are what counts. */
+  /** Absent if the config gives a regular expression. The tensors in the file decide which modules are adapted. */
   targets?: string[];
   /** Whether the base stores its weights as [inputs, outputs]. */
   transposed: boolean;
@@ -36,7 +37,7 @@ const shortNames = (modules: LinearModule[]): string[] => [
 /** The modules that get an adapter (default: all linear layers). As in PEFT, a target matches the end of a name. */
 export function loraTargets(architecture: Outline, targets?: readonly string[]): LinearModule[] {
   const modules = isForeign(architecture) ? architecture.modules : linearModules(architecture);
-  // Such a model's layers are known only from its weights, so the training stage is the first that can check them.
+  // A foreign model's layers are known only once its weights are downloaded, so the training stage checks them.
   if (!modules) return [];
   if (!targets) return modules;
   const matches = ({ name }: LinearModule, target: string) => `.${name}`.endsWith(`.${target}`);
@@ -69,7 +70,7 @@ export function adapterConfig(
   };
 }
 
-/** Each of these makes an adapter more than one scale times B·A. */
+/** Config keys of LoRA variants that are not supported. With any of them, the change is not simply scale x B·A. */
 const variants = [
   'use_dora',
   'use_qalora',

@@ -1,11 +1,13 @@
+/** Streams tensors in chunks, so that arithmetic on large models needs little memory. */
 import { sizeOf, type Weights } from './safetensors.ts';
 
-/** Values in a chunk: a megabyte, which takes milliseconds to work on. */
+/** Values per chunk: 1 MiB of fp32, which takes only milliseconds to process. */
 export const chunkSize: number = 1 << 18;
 
 /**
- * One tensor of several models, a chunk at a time. The arrays are reused, and may be changed. The next chunk is read
- * while this one is worked on, and a read ends only when the event loop turns.
+ * Yields the same chunk of one tensor from each model. The arrays are reused, and the caller may modify them. The next
+ * chunk is read while the caller works on this one. Awaiting each read lets the event loop run, so heartbeats and
+ * cancellation are not held up.
  */
 export async function* readChunks(
   models: readonly Weights[],
@@ -19,9 +21,9 @@ export async function* readChunks(
   );
   const read = (start: number): Promise<Float32Array[]> | undefined => {
     if (start >= size) return undefined;
-    const [count, own] = [Math.min(length, size - start), buffers[(start / length) % 2]!];
-    const reading = Promise.all(models.map((model, index) => model.read(name, start, count, own[index])));
-    // A reader that stops early never hears of this one.
+    const [count, targets] = [Math.min(length, size - start), buffers[(start / length) % 2]!];
+    const reading = Promise.all(models.map((model, index) => model.read(name, start, count, targets[index])));
+    // If the caller stops early, nobody awaits this read, and its failure must not be an unhandled rejection.
     reading.catch(() => {});
     return reading;
   };

@@ -19,6 +19,7 @@ export function bytesOf(view: ArrayBufferView): Uint8Array {
 
 const bitsOf = (values: Float32Array): Uint32Array => new Uint32Array(values.buffer, values.byteOffset, values.length);
 
+/** Decodes fp16: 1 sign bit, 5 exponent bits with a bias of 15, and 10 fraction bits. */
 function halfValue(half: number): number {
   const sign = half & 0x8000 ? -1 : 1;
   const exponent = (half >>> 10) & 0x1f;
@@ -30,7 +31,10 @@ function halfValue(half: number): number {
 
 let halfValues: Float32Array | undefined;
 
-/** `source` may lie in the upper half of `target`'s own memory: each value is read before it is overwritten. */
+/**
+ * Converts 16-bit floats to fp32. `source` may be the upper half of `target`'s memory: each value is read before it is
+ * overwritten.
+ */
 export function widen(source: Uint16Array, dtype: 'F16' | 'BF16', target: Float32Array): void {
   if (dtype === 'BF16') {
     const bits = bitsOf(target);
@@ -49,18 +53,23 @@ export function widen(source: Uint16Array, dtype: 'F16' | 'BF16', target: Float3
   for (let i = 0; i < source.length; i++) target[i] = table[source[i]!]!;
 }
 
+/** Shifts right, rounding to nearest with ties to even. */
 function shiftToEven(value: number, shift: number): number {
   return (value + (1 << (shift - 1)) - 1 + ((value >>> shift) & 1)) >>> shift;
 }
 
+/** The fp16 bits of a non-negative fp32 bit pattern. */
 function halfMagnitude(magnitude: number): number {
-  if (magnitude > 0x7f800000) return 0x7e00;
-  if (magnitude >= 0x47800000) return 0x7c00;
+  if (magnitude > 0x7f800000) return 0x7e00; // NaN
+  if (magnitude >= 0x47800000) return 0x7c00; // 2^16 or more: infinity
+  // 2^-14 or more: a normal number. The exponent's bias goes from 127 to 15, and 13 fraction bits are dropped.
   if (magnitude >= 0x38800000) return shiftToEven(magnitude - 0x38000000, 13);
-  if (magnitude < 0x33000000) return 0;
+  if (magnitude < 0x33000000) return 0; // Below 2^-25
+  // A subnormal number: the implicit leading 1 is restored, and shifted down with the fraction.
   return shiftToEven((magnitude & 0x7fffff) | 0x800000, 126 - (magnitude >>> 23));
 }
 
+/** Converts fp32 to 16-bit floats. bf16 is the upper half of fp32's bits, and 0x7fc0 is its NaN. */
 export function narrow(values: Float32Array, dtype: 'F16' | 'BF16'): Uint16Array {
   const bits = bitsOf(values);
   const result = new Uint16Array(values.length);

@@ -4,14 +4,14 @@ import { isForeign, type Outline } from '../outline.ts';
 import { isFloatType } from './floats.ts';
 import { openWeights, type TensorInfo, type Weights } from './safetensors.ts';
 
-/** Older files, GPT-2's own among them, leave out the prefix that transformers now writes. */
+/** Older checkpoints, including the original GPT-2, lack the `transformer.` or `model.` prefix of tensor names. */
 export function withoutPrefix(name: string): string {
   return name.replace(/^(transformer|model)\./, '');
 }
 
 /**
- * A folder's weights as exactly `tensorShapes(architecture)`: checked, under those names, and without buffers. A foreign
- * model's are all of its floating-point tensors.
+ * Opens a folder's weights as exactly the tensors of `tensorShapes(architecture)`: shapes are checked, names are
+ * normalised and buffers are left out. For a foreign model (see outline.ts), it gives all floating-point tensors.
  */
 export async function openParameters(folder: string, architecture: Outline): Promise<Weights> {
   const weights = await openWeights(folder);

@@ -1,3 +1,7 @@
+/**
+ * The header of a safetensors file. The file is an 8-byte little-endian length, a JSON header of that length with each
+ * tensor's type, shape and byte range, and then the tensors' data.
+ */
 import type { FileHandle } from 'node:fs/promises';
 import { InputError } from '../../core/errors.ts';
 import { isObject } from '../json-file.ts';

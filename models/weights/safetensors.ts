@@ -1,3 +1,4 @@
+/** Streams tensors from and to safetensors files, single or sharded. */
 import { existsSync } from 'node:fs';
 import { type FileHandle, open, readdir, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
@@ -11,13 +12,15 @@ export { sizeOf, type TensorInfo };
 export const weightsFile = 'model.safetensors';
 export const indexFile = 'model.safetensors.index.json';
 
-/** Node cannot move 2 GiB in one call, and smaller pieces keep the event loop turning. */
+/** Node cannot read or write 2 GiB in one call, and smaller pieces let the event loop run in between. */
 const pieceBytes = 1 << 24;
 
 export interface Weights {
   tensors: Map<string, TensorInfo>;
   metadata: Record<string, string>;
-  /** `count` values from `start`, in row-major order (default: all). With `into`, the result is a view of that. */
+  /**
+   * Reads `count` values as fp32, from index `start` in row-major order (default: all). `into` is a buffer to reuse.
+   */
   read(name: string, start?: number, count?: number, into?: Float32Array): Promise<Float32Array>;
   /** The stored bytes of a tensor of any type. */
   bytes(name: string): AsyncIterable<Uint8Array>;
@@ -29,7 +32,10 @@ export interface TensorSource {
   shape: number[];
   /** Default F32. */
   dtype?: string;
-  /** Called once, in order. Floats are rounded to `dtype`; bytes are written as they are. A chunk may be reused. */
+  /**
+   * Called once, when the tensor's turn comes. Floats are rounded to `dtype`, and bytes are written as they are. The
+   * same buffer may be yielded again with new values.
+   */
   data(): Promise<Float32Array> | AsyncIterable<Float32Array | Uint8Array>;
 }
 
@@ -84,7 +90,7 @@ export async function openSafetensors(file: string): Promise<Weights> {
   };
 }
 
-/** The shards that an index names. They must lie beside it: a model's author does not get to choose our paths. */
+/** The shard files that an index names. Paths are rejected, so that a model cannot make us read outside its folder. */
 export function shardNames(index: JsonObject, place: string): string[] {
   const names = isObject(index.weight_map) ? [...new Set(Object.values(index.weight_map))] : [];
   const isShard = (name: unknown): name is string => typeof name === 'string' && /^[^/\\]+\.safetensors$/.test(name);
@@ -92,7 +98,9 @@ export function shardNames(index: JsonObject, place: string): string[] {
   throw new InputError(`${place} needs a weight_map that names safetensors files in the same folder.`);
 }
 
-/** Without a standard name, every safetensors file counts but an adapter's or an optimizer's. */
+/**
+ * model.safetensors, else the shards of an index, else every safetensors file except an adapter's or an optimizer's.
+ */
 async function weightFiles(folder: string): Promise<string[]> {
   if (existsSync(join(folder, weightsFile))) return [weightsFile];
   const index = await readOptionalJson(join(folder, indexFile));
@@ -164,7 +172,7 @@ export async function writeSafetensors(
   metadata: Record<string, string> = {},
 ): Promise<void> {
   const described = tensors.map(({ name, shape, dtype = 'F32' }) => ({ name, shape, dtype }));
-  // transformers reads `format` to learn whose layout the tensors have.
+  // transformers reads `format` to learn which framework's layout the tensors have.
   const { header, sizes } = encodeHeader(described, { format: 'pt', ...metadata });
   const handle = await open(file, 'w');
   try {

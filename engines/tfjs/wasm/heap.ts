@@ -7,22 +7,28 @@ const require = createRequire(import.meta.url);
 const tf: typeof import('@tensorflow/tfjs-core') = require('@tensorflow/tfjs-core');
 export const { version_wasm: version } = require('@tensorflow/tfjs-backend-wasm') as { version_wasm: string };
 
-/** A shape on memory that is counted by reference. Whoever is given a new one releases it. */
+/**
+ * A shape and a reference-counted buffer. A function that returns one passes a reference, which the caller must
+ * release.
+ */
 export type Value = TensorInfo;
 
-// Its threads need a browser's workers, and the fingerprint names the SIMD build.
+// The backend's threads need browser workers. SIMD is required, because the engine's fingerprint assumes that build.
 tf.env().set('WASM_HAS_MULTITHREAD_SUPPORT', false);
 if (!(await tf.env().getAsync('WASM_HAS_SIMD_SUPPORT')) || !(await tf.setBackend('wasm'))) {
   throw new Error('The WASM backend of tfjs did not start. It needs a Node and a CPU with WebAssembly SIMD.');
 }
 const backend = tf.backend() as BackendWasm;
 
+/** WebAssembly addresses at most 4 GiB. */
+const HEAP_FLOATS = 2 ** 30;
+
 export const sizeOf = (shape: readonly number[]): number => shape.reduce((product, length) => product * length, 1);
 
-// The backend checks no allocation, and would write over the start of its memory.
+// The backend does not check for a failed malloc, and would write at address 0. This wrapper adds the check.
 const write = backend.write.bind(backend);
 backend.write = (values, shape, dtype) => {
-  const dataId = sizeOf(shape) < 2 ** 30 ? write(null, shape, dtype) : undefined;
+  const dataId = sizeOf(shape) < HEAP_FLOATS ? write(null, shape, dtype) : undefined;
   if (!dataId || backend.getMemoryOffset(dataId) === 0) {
     throw new Error(`failed to allocate [${shape}] within the 4 GiB of the WASM backend`);
   }
@@ -66,7 +72,10 @@ export function withTemporaries<T>(work: (keep: (x: Value) => Value) => T): T {
   }
 }
 
-/** Lends matrix `index` of a stack under an identity of its own, so that no kernel keeps what it made of it. */
+/**
+ * Gives `work` a view of matrix `index` of a batch. The view has a fresh id, which is discarded afterwards. Kernels
+ * cache prepared operands by id, and would otherwise reuse them after the values have changed.
+ */
 export function withMatrix<T>(stack: Value, index: number, work: (matrix: Value) => T): T {
   const shape = stack.shape.slice(-2);
   const offset = backend.getMemoryOffset(stack.dataId) + index * sizeOf(shape) * Float32Array.BYTES_PER_ELEMENT;

@@ -1,4 +1,7 @@
-/** The ops that the backend lacks, or does one value at a time where whole rows can move. */
+/**
+ * Ops written as JavaScript loops, because the WASM backend lacks them, or copies value by value where whole rows would
+ * do.
+ */
 import { allocate, copy, sizeOf, type Value, view } from './heap.ts';
 
 const rowSize = (x: Value): number => sizeOf(x.shape.slice(1));
@@ -49,7 +52,7 @@ export function select(where: Value, a: Value, b: Value): Value {
   return result;
 }
 
-/** In double precision, since the backend would add a whole vocabulary to one float. */
+/** Sums in double precision. The backend sums in fp32, which loses accuracy over a whole vocabulary. */
 export function rowSums(x: Value): Value {
   const result = allocate(x.shape.with(-1, 1));
   const [to, from, width] = [view(result), view(x), x.shape.at(-1)!];
@@ -70,10 +73,10 @@ export function halfSumOfSquares(x: Value): Value {
 /** In place, and without bias correction. */
 export function adam(state: Value[], gradient: Value, [rate, beta1, beta2, epsilon]: number[]): void {
   const [weight, first, second] = state.map(view) as [Float32Array, Float32Array, Float32Array];
-  const slopes = view(gradient);
-  for (let i = 0; i < slopes.length; i++) {
-    first[i]! += (slopes[i]! - first[i]!) * (1 - beta1!);
-    second[i]! += (slopes[i]! ** 2 - second[i]!) * (1 - beta2!);
+  const gradients = view(gradient);
+  for (let i = 0; i < gradients.length; i++) {
+    first[i]! += (gradients[i]! - first[i]!) * (1 - beta1!);
+    second[i]! += (gradients[i]! ** 2 - second[i]!) * (1 - beta2!);
     weight[i]! -= (rate! * first[i]!) / (Math.sqrt(second[i]!) + epsilon!);
   }
 }

@@ -1,4 +1,6 @@
-/** Each op of ../ops.ts under TensorFlow's name, as far as that file uses it. */
+/**
+ * The WASM implementation of each op in ../ops.ts, under TensorFlow's name. Only the cases that file uses are covered.
+ */
 import { copy, isShared, kernel, release, share, type Value, view, withTemporaries } from './heap.ts';
 import * as loops from './loops.ts';
 import { product } from './product.ts';
@@ -17,7 +19,7 @@ const binary =
     kernel(name, { a, b });
 const stacks: Op = (flags, a, b) => product(a, b, !!flags.adj_x, !!flags.adj_y);
 
-/** What each variable holds, by its handle's memory. */
+/** Each variable's value, by its handle's id. */
 const variables = new Map<Value['dataId'], Value>();
 
 function assign(handle: Value, value: Value): Value {
@@ -32,6 +34,7 @@ export function clearVariable(handle: Value): void {
   variables.delete(handle.dataId);
 }
 
+/** A variable's value for an update in place. It is copied first if another tensor shares its memory. */
 function writable(handle: Value): Value {
   const held = variables.get(handle.dataId)!;
   return isShared(held) ? assign(handle, copy(held)) : held;

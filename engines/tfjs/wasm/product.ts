@@ -1,13 +1,18 @@
 import { allocate, kernel, release, sizeOf, type Value, view, withMatrix, withTemporaries } from './heap.ts';
 
-/** Multiplications in one matrix of a stack, below which the fast kernel's set-up costs more than it saves. */
+/**
+ * For a batch of matrices with fewer multiplications each than this, the SIMD kernel's set-up costs more than it saves.
+ */
 const SMALL = 2 ** 12;
 
 function transposed(x: Value): Value {
   return kernel('Transpose', { x }, { perm: x.shape.length === 2 ? [1, 0] : [0, 2, 1] });
 }
 
-/** The backend uses SIMD only on two single matrices, neither transposed. All else is many times slower. */
+/**
+ * A matrix product, single or batched. The backend uses SIMD only for two single, untransposed matrices, and is many
+ * times slower otherwise. So this transposes first, and loops over the batch.
+ */
 export function product(left: Value, right: Value, transposeA: boolean, transposeB: boolean): Value {
   const work = sizeOf(left.shape.slice(-2)) * right.shape.at(transposeB ? -2 : -1)!;
   if (left.shape.length === 3 && left.shape[0]! > 1 && work < SMALL) {

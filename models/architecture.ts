@@ -11,7 +11,10 @@ import { sizeOf } from './weights/safetensors-header.ts';
 const families = ['llama', 'qwen2', 'qwen3', 'gpt2'] as const;
 export type Family = (typeof families)[number];
 
-/** config.json, in one form for all families. GPT-2 has layer norms and learned positions; the others RMS norms and RoPE. */
+/**
+ * config.json, in one form for all families. GPT-2 has layer norms and learned positions; the others have RMS norms and
+ * RoPE.
+ */
 export interface Architecture {
   family: Family;
   layers: number;

@@ -3,7 +3,7 @@ import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../core/errors.ts';
 import type { ChatSpec } from '../core/recipe/chat-spec.ts';
-import { openMerged } from './arithmetic/merge-adapter.ts';
+import { openMerged } from './arithmetic/low-rank.ts';
 import { loadChatFormat } from './chat/chat.ts';
 import { templateSource } from './chat/template.ts';
 import { type JsonObject, readJsonToCopy, writeJson } from './json-file.ts';

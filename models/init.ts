@@ -13,6 +13,7 @@ import {
   byteVocabulary,
   endToken,
 } from './tokenizers/byte-tokenizer.ts';
+import { chunkSize } from './weights/chunks.ts';
 import { sizeOf, weightsFile, writeSafetensors } from './weights/safetensors.ts';
 
 /** The standard deviation of the initial weights: transformers' default `initializer_range`. */

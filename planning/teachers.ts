@@ -2,7 +2,7 @@ import { isEndpoint } from '../core/interfaces/endpoint.ts';
 import type { SpecOf } from '../core/recipe/stage-spec.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
 import type { ChosenMethod } from '../methods/registry.ts';
-import { vocabularyDifference } from '../models/tokenizers/vocabulary.ts';
+import { vocabularyDifference } from '../models/tokenizers/tokenizer.ts';
 import { type Draft, modelStages } from './draft.ts';
 import type { SurveyedModel } from './models.ts';
 import { at, mistake } from './place.ts';

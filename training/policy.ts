@@ -15,7 +15,7 @@ import {
   WEIGHTS_FILE,
   withoutWeights,
 } from '../core/runs/stored-model.ts';
-import { mergeAdapter } from '../models/arithmetic/merge-adapter.ts';
+import { mergeAdapter } from '../models/arithmetic/low-rank.ts';
 import type { Outline } from '../models/outline.ts';
 import { adapterConfig } from '../models/weights/adapter.ts';
 

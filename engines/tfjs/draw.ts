@@ -1,6 +1,6 @@
 /**
- * Samples tokens from logits. The work on whole rows stays in TensorFlow, and only about 2 x sqrt(vocabulary) numbers
- * per row are copied to JavaScript.
+ * Samples tokens from logits. The work on whole rows stays in TensorFlow: without top-k or top-p, only about 2 x
+ * sqrt(vocabulary) numbers per row are copied to JavaScript.
  */
 import {
   exp,

@@ -1,3 +1,4 @@
+/** Per-turn rewards in episodes. An environment may reward single turns, in addition to the verdict on the whole. */
 import { defineMethod } from '../../core/interfaces/method.ts';
 import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { isGraded, withColumn } from '../trajectories.ts';
@@ -5,22 +6,24 @@ import { centred } from './dr-grpo.ts';
 
 const rewardAt = ({ turns }: Trajectory, turn: number): number => turns?.[turn]?.reward ?? 0;
 
-/** Against the same turn of the group's other episodes. One that had ended by then earned nothing there. */
-function creditAt(group: Group, own: Trajectory, turn: number): number {
+/** A turn's reward minus the group's mean reward at the same turn. An episode that had already ended counts as zero. */
+function creditAt(group: Group, episode: Trajectory, turn: number): number {
   const peers = group.trajectories.filter(isGraded).map((peer) => ({ ...peer, reward: rewardAt(peer, turn) }));
-  return peers.length < 2 ? rewardAt(own, turn) : centred({ ...group, trajectories: peers })(rewardAt(own, turn));
+  return peers.length < 2
+    ? rewardAt(episode, turn)
+    : centred({ ...group, trajectories: peers })(rewardAt(episode, turn));
 }
 
-/** Adds each turn's own reward to the advantage of that turn's tokens, on top of what any method made of the verdict. */
+/** Adds each turn's credit to the advantage of that turn's tokens, on top of the advantage from the final verdict. */
 export function withTurnCredit(groups: Group[]): Group[] {
   return groups.map((group) => {
     if (!group.trajectories.some(({ turns }) => turns?.some(({ reward }) => reward))) return group;
-    const trajectories = group.trajectories.map((own) => {
-      const { turns, columns } = own;
-      if (!turns || !columns.advantage || !isGraded(own)) return own;
-      const credits = turns.flatMap(({ length }, turn) => Array<number>(length).fill(creditAt(group, own, turn)));
+    const trajectories = group.trajectories.map((episode) => {
+      const { turns, columns } = episode;
+      if (!turns || !columns.advantage || !isGraded(episode)) return episode;
+      const credits = turns.flatMap(({ length }, turn) => Array<number>(length).fill(creditAt(group, episode, turn)));
       return withColumn(
-        own,
+        episode,
         'advantage',
         columns.advantage.map((value, i) => value + (credits[i] ?? 0)),
       );

@@ -1,9 +1,11 @@
 /** LoRA adapters as low-rank changes to weight matrices: reading them, summing them, and adding them to the weights. */
 import { join } from 'node:path';
 import { InputError } from '../../core/errors.ts';
+import { readOutline } from '../outline.ts';
 import { adaptedModule, adapterTensorNames, adapterWeightsFile, readAdapterConfig } from '../weights/adapter.ts';
-import { withoutPrefix } from '../weights/parameters.ts';
-import { openSafetensors, sizeOf, type Weights } from '../weights/safetensors.ts';
+import { readValues } from '../weights/chunks.ts';
+import { openParameters, withoutPrefix } from '../weights/parameters.ts';
+import { openSafetensors, sizeOf, type Weights, writeSafetensors } from '../weights/safetensors.ts';
 import { type Matrix, rowProducts, zeros } from './matrix.ts';
 
 /**
@@ -134,4 +136,28 @@ export function withAdapter(weights: Weights, adapter: Adapter | undefined): Wei
     },
     close: async () => void (await Promise.all([weights.close(), adapter.close()])),
   };
+}
+
+/** A model's parameters, with its adapter added if it has one. */
+export async function openMerged(folder: string): Promise<Weights> {
+  const parameters = await openParameters(folder, await readOutline(folder));
+  try {
+    return withAdapter(parameters, await openAdapter(folder, parameters));
+  } catch (error) {
+    await parameters.close();
+    throw error;
+  }
+}
+
+/** Writes the model's full weights in fp32, in the order of `tensorShapes`. */
+export async function mergeAdapter(folder: string, outFile: string, signal?: AbortSignal): Promise<void> {
+  const merged = await openMerged(folder);
+  try {
+    const tensors = [...merged.tensors].map(([name, { shape }]) => {
+      return { name, shape, data: () => readValues(merged, name, signal) };
+    });
+    await writeSafetensors(outFile, tensors);
+  } finally {
+    await merged.close();
+  }
 }

@@ -1,6 +1,10 @@
+/** The small dense linear algebra of extrapolation and LoRA merging, unrolled by hand for speed. */
 import { EigenvalueDecomposition } from 'ml-matrix';
 
-/** Row-major, in fp64. JavaScript fixes the order and rounding of each operation, so every machine gets equal bits. */
+/**
+ * Row-major, in fp64. JavaScript specifies the order and rounding of each operation, so every machine gets the same
+ * bits.
+ */
 export interface Matrix {
   rows: number;
   columns: number;
@@ -11,7 +15,10 @@ export function zeros(rows: number, columns: number): Matrix {
   return { rows, columns, values: new Float64Array(rows * columns) };
 }
 
-/** Eight sums at a time, so that each value loaded is used several times. Rows past the edge repeat the last one. */
+/**
+ * Adds a 2 x 4 tile of left · rightᵀ, so that each loaded value is used several times. At the matrix's edge the last
+ * row is read again, and the extra sums are dropped.
+ */
 function addTile(sums: Matrix, left: Matrix, right: Matrix, row: number, column: number): void {
   const { values: a, columns: length } = left;
   const b = right.values;
@@ -53,7 +60,7 @@ function addFour(sums: Matrix, row: number, column: number, s0: number, s1: numb
   if (column + 3 < columns) values[at + 3]! += s3;
 }
 
-/** left · rightᵀ. */
+/** left · rightᵀ: [m, k] and [n, k] give [m, n]. */
 export function rowProducts(left: Matrix, right: Matrix): Matrix {
   const sums = zeros(left.rows, right.rows);
   for (let column = 0; column < right.rows; column += 4) {
@@ -62,7 +69,7 @@ export function rowProducts(left: Matrix, right: Matrix): Matrix {
   return sums;
 }
 
-/** Four rows with each other. On the diagonal, ten sums need only four loads. */
+/** Adds the lower triangle of a 4 x 4 tile on the diagonal. Its ten sums need only four loads. */
 function addTriangle(gram: Matrix, { values, rows, columns: length }: Matrix, row: number): void {
   const a0 = row * length;
   const a1 = Math.min(row + 1, rows - 1) * length;
@@ -103,7 +110,9 @@ export function addGram(gram: Matrix, rows: Matrix): void {
   }
 }
 
-/** The largest eigenvalue of a finite Gram matrix, given by its lower triangle, with a unit eigenvector and the trace. */
+/**
+ * The largest eigenvalue of a finite Gram matrix, given by its lower triangle, with a unit eigenvector and the trace.
+ */
 export function topEigenpair({ rows: size, values }: Matrix): { value: number; vector: number[]; trace: number } {
   const indices = Array.from({ length: size }, (_, index) => index);
   const symmetric = indices.map((i) => indices.map((j) => values[Math.max(i, j) * size + Math.min(i, j)]!));

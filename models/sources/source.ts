@@ -1,3 +1,7 @@
+/**
+ * Getting a model takes two steps. At planning, `pinModel` records the exact version of each of its files. In a stage,
+ * `fetchModel` downloads those versions to the cache, or checks that a local folder still has them.
+ */
 import { readFile } from 'node:fs/promises';
 import { isAbsolute, join, resolve } from 'node:path';
 import { InputError } from '../../core/errors.ts';
@@ -10,10 +14,8 @@ import { parseJsonObject } from '../json-file.ts';
 import { noTokenizer, templateFile, tokenizerFiles } from '../tokenizers/tokenizer.ts';
 import { adapterConfigFile, adapterWeightsFile } from '../weights/adapter.ts';
 import { indexFile, shardNames, weightsFile } from '../weights/safetensors.ts';
-import { folderOrigin } from './folder-origin.ts';
-import { hubModelFile, hubOrigin } from './hub-origin.ts';
-import type { Origin } from './origin.ts';
-import { s3ModelFile, s3Origin } from './s3-origin.ts';
+import type { Origin } from './origins.ts';
+import { folderOrigin, hubModelFile, hubOrigin, s3ModelFile, s3Origin } from './origins.ts';
 
 export interface FetchOptions {
   /** False skips the safetensors files, which is enough to read the architecture and to tokenise. */
@@ -23,7 +25,7 @@ export interface FetchOptions {
   onProgress?(progress: { name: string; bytes: number; totalBytes: number }): void;
 }
 
-const describingFiles = ['config.json', 'generation_config.json', ...tokenizerFiles, templateFile];
+const configFiles = ['config.json', 'generation_config.json', ...tokenizerFiles, templateFile];
 const adapterFiles = [adapterConfigFile, adapterWeightsFile];
 
 const remoteOf = (file: PinnedFile): Remote =>
@@ -66,7 +68,7 @@ async function weightNames(origin: Origin): Promise<string[]> {
 
 async function neededNames(origin: Origin): Promise<string[]> {
   checkComplete(origin);
-  const present = [...describingFiles, ...adapterFiles].filter((name) => origin.names.includes(name));
+  const present = [...configFiles, ...adapterFiles].filter((name) => origin.names.includes(name));
   return [...new Set([...present, ...(await weightNames(origin))])].sort();
 }
 
@@ -75,7 +77,10 @@ function originOf(source: string, access: Access): Promise<Origin> {
   return source.startsWith('s3://') ? s3Origin(source, access) : hubOrigin(source, access);
 }
 
-/** Fixes the files of a hub id (with or without `@revision`), an absolute folder or an s3:// URL. It gets no weights. */
+/**
+ * Pins the files of a hub id (with or without `@revision`), an absolute folder or an s3:// URL. It downloads no
+ * weights.
+ */
 export async function pinModel(source: string, access: Access): Promise<PinnedModel> {
   const origin = await originOf(source, access);
   const files: PinnedModel['files'] = [];
@@ -83,7 +88,7 @@ export async function pinModel(source: string, access: Access): Promise<PinnedMo
   return { source: origin.source, ...(origin.revision && { revision: origin.revision }), files };
 }
 
-/** A folder is used where it lies, so a file that has appeared in it is a change too. */
+/** A local folder is used in place, so a model file that has been added to it also counts as a change. */
 async function checkUnchanged(pinned: PinnedModel, wanted: PinnedModel['files'], signal?: AbortSignal): Promise<void> {
   const origin = await folderOrigin(pinned.source, undefined, signal);
   const before = pinned.files.map(({ name }) => name);

@@ -1,4 +1,7 @@
-/** Which tokenizer class AutoTokenizer picks for a model folder, in the release of transformers that the torch engine pins. */
+/**
+ * Which tokenizer class AutoTokenizer picks for a model folder, in the release of transformers that the torch engine
+ * pins.
+ */
 import type { JsonObject } from '../json-file.ts';
 
 /** The class that takes tokenizer.json as it is. */

@@ -4,7 +4,7 @@ import { Command } from 'commander';
 import { describe, expect, test, vi } from 'vitest';
 import { register } from '../../cli/commands/weights.ts';
 import { fitTrajectory } from '../../models/arithmetic/extrapolate.ts';
-import { mergeAdapter } from '../../models/arithmetic/merge-adapter.ts';
+import { mergeAdapter } from '../../models/arithmetic/low-rank.ts';
 import { chunkSize } from '../../models/weights/chunks.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
 import { InputError, StopRequest } from '../../core/errors.ts';
 import { TfjsSampler } from '../../engines/tfjs/engine.ts';
-import { openMerged } from '../../models/arithmetic/merge-adapter.ts';
+import { openMerged } from '../../models/arithmetic/low-rank.ts';
 import { reportFiles } from '../../report/files.ts';
 import { adapterStackOf, ancestorsOf, lineageOf } from '../../report/lineage.ts';
 import { readJsonBlob } from '../../store/blobs.ts';

@@ -11,8 +11,9 @@ const cephes: { stdtri(degreesOfFreedom: number, p: number): number } = createRe
 export const studentT95 = (degreesOfFreedom: number): number => cephes.stdtri(degreesOfFreedom, 0.975);
 
 /**
- * The mean of one value per seed, with Student's interval, kept within [`least`, 1]. Scores come in steps, so a few
- * seeds can agree exactly by luck: their spread counts as at least `step`, the worth of one answer.
+ * The mean of one value per seed, with Student's interval, kept within [`least`, 1]. Scores are discrete, so a few
+ * seeds can agree exactly by chance. Their standard deviation is therefore taken to be at least `step`, which is what
+ * one more correct answer adds to a score.
  */
 export function seedMean(values: readonly number[], step: number, least: 0 | -1): SeedMean {
   const [average, seeds] = [mean(values), values.length];

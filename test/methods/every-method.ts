@@ -1,7 +1,7 @@
 import { beforeAll, expect, it } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
-import { countCalls, newStore, stageOf, stopWhen, warmRecipes } from '../durability/support.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
+import { countCalls, newStore, stageOf, stopWhen, warmRecipes } from '../support/runs.ts';
 
 export const cases = Object.assign(
   {},
@@ -82,7 +82,7 @@ export function methodTests(chosen, { set: common = {}, classes = undefined } = 
                 recipe,
                 stopWhen(({ doing }) => doing === 'storing the model'),
               ),
-            ).rejects.toThrow();
+            ).rejects.toThrow(StopRequest);
           await run(store, recipe);
         },
         undefined,

@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 import { chooseMethods } from '../../methods/registry.ts';
-import { newStore } from '../durability/support.ts';
 import { plan, tinyRecipe } from '../support/pipeline.ts';
+import { newStore } from '../support/runs.ts';
 
 const chosen = (methods) => chooseMethods({ kind: 'rl', methods }, []).map(({ method }) => method.name);
 

@@ -1,17 +1,13 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { afterAll } from 'vitest';
-
-const made = [];
-afterAll(() => {
-  for (const folder of made.splice(0)) rmSync(folder, { recursive: true, force: true });
-});
+import { afterFile } from './clean-up.ts';
 
 /** A new folder, removed when the test file ends. */
 export function temporaryFolder(parent = tmpdir()) {
-  made.push(mkdtempSync(join(parent, 'temper-test-')));
-  return made.at(-1);
+  const folder = mkdtempSync(join(parent, 'temper-test-'));
+  afterFile(() => rmSync(folder, { recursive: true, force: true }));
+  return folder;
 }
 
 /** The folder of public data sets. Tests that need it use `skipIf(!publicData)`. */

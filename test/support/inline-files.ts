@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
+import { afterFile } from './clean-up.ts';
 
 const CALLS = 'copyFile link mkdir mkdtemp readFile readdir realpath rename rm stat symlink writeFile'.split(' ');
 
@@ -25,8 +26,10 @@ export function doFileWorkInline() {
   for (const name of CALLS) fs.promises[name] = async (...args) => fs[`${name}Sync`](...args);
   fs.promises.open = async (file, flags = 'r') => handleOf(fs.openSync(file, flags));
   syncBuiltinESMExports();
-  return () => {
+  const undo = () => {
     Object.assign(fs.promises, real);
     syncBuiltinESMExports();
   };
+  afterFile(undo);
+  return undo;
 }

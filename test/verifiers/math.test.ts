@@ -219,7 +219,7 @@ test('options widen what a decimal may stand for, but never an integer', () => {
   expect(check('4.5e33', '4.52 \\times 10^{33}', { tolerance: 0.01 }).verdict).toBe('correct');
   expect(check('4.5e33', '4.6e33', { tolerance: 0.01 }).verdict).toBe('wrong');
   expect(check('1000', '1001', { tolerance: 0.01 }).verdict).toBe('wrong');
-  expect(() => check('1', '1', { tolerence: 0.01 })).toThrow();
+  expect(() => check('1', '1', { tolerence: 0.01 })).toThrow(/tolerence/);
 });
 
 test('a gold answer that cannot be read is an error, unless the texts match', () => {

@@ -22,7 +22,7 @@ def load(folder: Path) -> torch.nn.Module:
 def measure(folder: Path, job: dict) -> dict:
     model, tokenizer = load(folder).eval(), AutoTokenizer.from_pretrained(folder)
     logprobs, same_ids = [], True
-    for sequence, prompt in zip(job["sequences"], job["prompts"]):
+    for sequence, prompt in zip(job["sequences"], job["prompts"], strict=True):
         tokens, positions = sequence["tokens"], sequence["positions"]
         ids = tokenizer.apply_chat_template(prompt, add_generation_prompt=True, return_dict=False)
         same_ids &= ids == tokens[: positions[0]]

@@ -32,7 +32,9 @@ def text_hash(completions, **_):
 def math(completions, answer, **_):
     from math_verify import parse, verify
 
-    return [float(verify(parse(gold), parse(turn["content"]))) for [turn], gold in zip(completions, answer)]
+    return [
+        float(verify(parse(gold), parse(turn["content"]))) for [turn], gold in zip(completions, answer, strict=True)
+    ]
 
 
 class TimedTrainer(trl.GRPOTrainer):

@@ -1,4 +1,5 @@
-"""Runs a command under a container's seccomp profile, compiled by libseccomp as runc does: confine.py PROFILE COMMAND..."""
+"""PROFILE COMMAND...: runs a command under a container's seccomp profile, compiled by libseccomp as runc does."""
+
 import ctypes
 import json
 import os
@@ -18,12 +19,17 @@ def confine(profile: dict) -> None:
     context = ctypes.c_void_p(library.seccomp_init(ERRNO | profile["defaultErrnoRet"]))
     for rule in profile["syscalls"]:
         action = ALLOW if rule["action"] == "SCMP_ACT_ALLOW" else ERRNO | rule["errnoRet"]
-        args = [Comparison(a["index"], OPERATORS[a["op"]], a["value"], a.get("valueTwo", 0)) for a in rule.get("args", [])]
+        args = [
+            Comparison(a["index"], OPERATORS[a["op"]], a["value"], a.get("valueTwo", 0)) for a in rule.get("args", [])
+        ]
         for name in rule["names"]:
             call = library.seccomp_syscall_resolve_name(name.encode())
             # As in runc, a call that is newer than the library is left out.
             if call != -1:
-                assert library.seccomp_rule_add_array(context, action, call, len(args), (Comparison * len(args))(*args)) == 0
+                assert (
+                    library.seccomp_rule_add_array(context, action, call, len(args), (Comparison * len(args))(*args))
+                    == 0
+                )
     assert library.seccomp_load(context) == 0
 
 

@@ -66,14 +66,14 @@ const recipe = (set = {}) =>
   );
 const distillOnly = (set) => recipe({ 'stages.rl': null, 'stages.evaluate': null, ...set });
 
-/** The teacher is cut off on one task, and the judge passes about half of what it sees. */
+/** The teacher's reply is truncated on one task, and the judge passes about half of what it sees. */
 function answer(body) {
   if (body.model === 'judge') return `Verdict: ${seedOf(quotedIn(body, 'response')) % 2 ? 'yes' : 'no'}`;
   return completion('7', body.messages.at(-1).content === 'q3' ? { finish_reason: 'length' } : {});
 }
-const endpointsOf = (server, own = {}) => ({
-  teacher: server.config({ model: 'teacher', ...own }),
-  judge: server.config({ model: 'judge', ...own }),
+const endpointsOf = (server, settings = {}) => ({
+  teacher: server.config({ model: 'teacher', ...settings }),
+  judge: server.config({ model: 'judge', ...settings }),
 });
 
 describe('a run with a teacher and a judge', () => {
@@ -99,12 +99,14 @@ describe('a run with a teacher and a judge', () => {
 
   it('ends with the same bytes after stops and a spent budget, on a server that has moved, and pays once', async () => {
     const [other, moved] = [newStore(), await chatServer(answer)];
-    const run = (own, more) => runInProcess(other, recipe(), { allow, endpoints: endpointsOf(moved, own), ...more });
+    const run = (settings, more) =>
+      runInProcess(other, recipe(), { allow, endpoints: endpointsOf(moved, settings), ...more });
     const taught = ({ doing, step }) => doing === 'asking the teacher' && step === 5;
     await expect(run({ concurrency: 1 }, stopWhen(taught))).rejects.toThrow(StopRequest);
     await expect(run({ budget: 1400 })).rejects.toThrow('tokens that the endpoint judge allows');
     await expect(run({ model: 'another' })).rejects.toThrow('the endpoint judge has another model');
-    const retry = (own) => submitInProcess(other, { retry: true }, { allow, endpoints: endpointsOf(server, own) });
+    const retry = (settings) =>
+      submitInProcess(other, { retry: true }, { allow, endpoints: endpointsOf(server, settings) });
     await expect(retry({ model: 'another' })).rejects.toThrow('The run began with judge behind the endpoint judge');
     await retry({ budget: 1e6 });
     expect(await essenceOf(other)).toEqual(await essenceOf(store));
@@ -112,13 +114,13 @@ describe('a run with a teacher and a judge', () => {
   });
 
   it('gives the same from shards, which ask the judge themselves', async () => {
-    const [spread, own] = [newStore(), await chatServer(answer)];
-    const endpoints = endpointsOf(own);
+    const [spread, shardServer] = [newStore(), await chatServer(answer)];
+    const endpoints = endpointsOf(shardServer);
     let askedByShards = 0;
     async function onShards(...args) {
-      const before = own.questions.length;
+      const before = shardServer.questions.length;
       await runShards(...args);
-      askedByShards += own.questions.length - before;
+      askedByShards += shardServer.questions.length - before;
     }
     const sharded = recipe({ 'stages.evaluate.shardBatches': 1 });
     await runSpread(spread, sharded, { allow, endpoints, onShards });
@@ -142,8 +144,8 @@ describe('a run with a teacher and a judge', () => {
 it('takes a stage from the cache only for the same model at the same revision', async () => {
   const [store, server] = [newStore(), await chatServer(answer)];
   const statuses = [];
-  for (const own of [{}, {}, { revision: 1 }, { revision: 1 }, { revision: 2 }, { revision: 1, model: 'other' }]) {
-    const options = { id: `run-${statuses.length}`, allow, endpoints: endpointsOf(server, own) };
+  for (const settings of [{}, {}, { revision: 1 }, { revision: 1 }, { revision: 2 }, { revision: 1, model: 'other' }]) {
+    const options = { id: `run-${statuses.length}`, allow, endpoints: endpointsOf(server, settings) };
     statuses.push((await runInProcess(store, distillOnly(), options)).stages[0].status === 'cached');
   }
   expect(statuses).toEqual([false, false, false, true, false, false]);
@@ -162,7 +164,7 @@ it('goes on with retry once a body that the server refused is mended', async () 
   expect((await submitInProcess(store, { retry: true }, mended)).status).toBe('completed');
 });
 
-it('pays no judge for an answer that is wrong for being cut off', async () => {
+it('pays no judge for an answer that is wrong for being truncated', async () => {
   const server = await chatServer(answer);
   const stages = [{ kind: 'rl', data: 'train', steps: 1, prompts: 2, samples: 4, maxTokens: 1, cutOff: 'wrong' }];
   const result = await runInProcess(newStore(), { ...recipe(), stages }, { allow, endpoints: endpointsOf(server) });
@@ -200,8 +202,8 @@ it('curates with a teacher and a judge, and hands the repaired labels on', async
       ],
     },
   ];
-  const own = { datasets: recipe().datasets, stages };
-  const result = await runInProcess(newStore(), own, { allow, endpoints: endpointsOf(server) });
+  const given = { datasets: recipe().datasets, stages };
+  const result = await runInProcess(newStore(), given, { allow, endpoints: endpointsOf(server) });
   const [first, second] = result.stages.map(({ summary }) => summary);
   expect([first.labels.repaired, second.labels.confirmed]).toEqual([12, 12]);
   expect(second.audit.train.kinds['forges a turn']).toMatchObject({ cases: 1, falseAcceptances: 0 });
@@ -227,8 +229,11 @@ it('asks a local model through the engine, as teacher and as judge', async () =>
     'datasets.train.verifier': 'logprob-judge',
     'stages.distill.temperature': 0,
   };
-  const own = distillOnly({ ...set, 'stages.distill.methods': ['rejection-filter'] });
-  const result = await runInProcess(store, own, { allow, endpoints: loadEndpoints({ teacher: local, judge: local }) });
+  const given = distillOnly({ ...set, 'stages.distill.methods': ['rejection-filter'] });
+  const result = await runInProcess(store, given, {
+    allow,
+    endpoints: loadEndpoints({ teacher: local, judge: local }),
+  });
   expect(result.warnings).toEqual([]);
   expect(await spendingOf(store, 'tiny')).toMatchObject({ teacher: { replies: 3, output: 6 }, judge: { replies: 3 } });
   expect((await stageOf(store, 'distill')).state.outcome.cacheKey).toBeDefined();

@@ -4,7 +4,7 @@ import { Parts } from '../../attempts/parts.ts';
 import { Claim } from '../../store/log/claim.ts';
 import { newStore } from '../support/runs.ts';
 
-/** The keys that are committed once a stage's `turn`th life has done these pieces, each in its milliseconds. */
+/** The keys that are committed once a stage's `turn`th attempt has done these pieces, each in its milliseconds. */
 async function committedIn(turn, pieces) {
   const store = newStore();
   let [claim, now] = [undefined, 0];
@@ -19,17 +19,17 @@ async function committedIn(turn, pieces) {
   return claim.state.parts.map(({ keys }) => keys);
 }
 
-it('a first life commits after two seconds of work', async () => {
+it('a first attempt commits after two seconds of work', async () => {
   const pieces = { explained: 500, 'sample 1': 1000, 'sample 2': 1000, 'sample 3': 1000 };
   expect(await committedIn(1, pieces)).toEqual([['explained', 'sample 1', 'sample 2']]);
 });
 
-it('a later life commits at once, and then at doubling intervals', async () => {
+it('a later attempt commits at once, and then at doubling intervals', async () => {
   const pieces = Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9].map((i) => [`sample ${i}`, 125]));
   expect((await committedIn(2, pieces)).map((keys) => keys.length)).toEqual([1, 1, 2, 4]);
 });
 
-it('a later life commits its first batch, also after other work that took longer', async () => {
+it('a later attempt commits its first batch, also after other work that took longer', async () => {
   const pieces = { explained: 500, 'sample 1': 125, 'sample 2': 125 };
   expect(await committedIn(2, pieces)).toEqual([['explained'], ['sample 1']]);
 });

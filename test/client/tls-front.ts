@@ -17,7 +17,7 @@ function certificates(folder) {
 }
 
 /**
- * Stands before a development server as a managed cluster would: it wants TLS, a client certificate and an API key.
+ * A proxy that makes a development server act as a managed cluster: it requires TLS, a client certificate and an API key.
  * `env` holds the standard variables that get a client through.
  */
 export async function tlsFront(folder, target, apiKey) {

@@ -19,7 +19,7 @@ const fixtures = join(import.meta.dirname, '../fixtures');
 Runtime.install({ logger: new DefaultLogger('ERROR') });
 
 describe.each(readdirSync(fixtures).filter((name) => name.startsWith('format-')))('what %s saved', (name) => {
-  const file = (own) => join(fixtures, name, own);
+  const file = (path) => join(fixtures, name, path);
   const saved = JSON.parse(readFileSync(file('results.json'), 'utf8'));
   function savedStore() {
     const store = newStore();

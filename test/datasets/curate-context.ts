@@ -8,7 +8,7 @@ import { curate } from '../../stages/curate/passes.ts';
 
 /** A context in memory. A dataset is a list of rows or a pinned dataset. `calls` counts the expensive work. */
 export function memoryContext(datasets, overrides = {}) {
-  const [slots, blobs, warnings] = [new Map(), new Map(), []];
+  const [parts, blobs, warnings] = [new Map(), new Map(), []];
   const calls = { work: 0, reads: 0 };
   const context = {
     seed: 1,
@@ -21,16 +21,16 @@ export function memoryContext(datasets, overrides = {}) {
       yield* datasets[name].map((row, i) => taskFromRow({ id: `${name}${i}`, ...row }));
     },
     async once(key, work) {
-      if (!slots.has(key)) {
+      if (!parts.has(key)) {
         const value = await work(async (_, body) => {
           blobs.set(sha256(body), body);
           return { key: sha256(body), sha256: sha256(body), size: body.length };
         });
         calls.work++;
-        slots.set(key, JSON.stringify(value));
+        parts.set(key, JSON.stringify(value));
         context.onCommit?.(key);
       }
-      return JSON.parse(slots.get(key));
+      return JSON.parse(parts.get(key));
     },
     async each(items, work) {
       for (const item of items) await work(item);
@@ -39,7 +39,7 @@ export function memoryContext(datasets, overrides = {}) {
       const responses = await context.respond(name, tasks, sampling);
       const cases = tasks.flatMap((task, i) => responses[i].map((response) => ({ task, response })));
       const verdicts = [...(await context.verify(name, cases))];
-      return responses.map((own) => verdicts.splice(0, own.length));
+      return responses.map((answers) => verdicts.splice(0, answers.length));
     },
     readBlob: async ({ key }) => blobs.get(key),
     progress() {},

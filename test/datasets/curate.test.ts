@@ -199,7 +199,7 @@ test('a task that the verifier cannot check is dropped', async () => {
   expect(dropped).toEqual([{ id: 'train1', reason: 'unverifiable', detail: expect.stringMatching(/cannot check it/) }]);
 });
 
-test('the audit passes a sound verifier, and exposes one that accepts anything', async () => {
+test('the audit passes a correct verifier, and exposes one that accepts anything', async () => {
   const audit = (verify) =>
     curated({ train: problems(10) }, { steps: [{ name: 'verifier-audit', size: 4 }] }, { verify });
   expect((await audit(verify)).summary).toMatchObject({
@@ -269,11 +269,11 @@ describe('shards', () => {
       throw new Error('killed');
     };
     let resumed: Awaited<ReturnType<typeof calm.run>> | undefined;
-    let lives = 0;
-    for (; !resumed; lives++)
+    let attempts = 0;
+    for (; !resumed; attempts++)
       resumed = await troubled.run(settings).catch((error) => void expect(error.message).toBe('killed'));
     expect(JSON.stringify(resumed.output)).toBe(JSON.stringify(output));
-    expect([lives, troubled.counts]).toEqual([calm.calls.work + 1, calm.counts]);
+    expect([attempts, troubled.counts]).toEqual([calm.calls.work + 1, calm.counts]);
 
     const before = { ...calm.calls };
     await calm.run(settings);

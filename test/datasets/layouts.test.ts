@@ -194,7 +194,7 @@ test('a description does not stand in for an empty question', () => {
   expect(() => taskFromRow({ question: '', description: 'Easy', answer: 1 })).toThrow(/question is empty/);
 });
 
-test('a response that is cut off while thinking is no trace and gives no answer', () => {
+test('a response that is truncated while thinking is no trace and gives no answer', () => {
   const row = { prompt: 'Q', completion: '<think>Perhaps \\boxed{1}, or' };
   expect(() => taskFromRow(row)).toThrow(/never closed/);
   expect(taskFromRow({ ...row, answer: 2 })).toMatchObject({ answer: '2', traces: [] });

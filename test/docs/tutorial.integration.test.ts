@@ -6,9 +6,9 @@ import { delimiter, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { beforeAll, expect, it, onTestFinished } from 'vitest';
 import { packageRoot } from '../../infra/own-modules.ts';
+import { python } from '../engines/torch/support.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { quietPorts } from '../support/ports.ts';
-import { python } from '../engines/torch/support.ts';
 
 const TINY_MODEL = '{ init: { layers: 1, width: 16, heads: 2, context: 128 } }';
 const cwd = temporaryFolder();

@@ -25,17 +25,17 @@ beforeAll(async () => {
 
 it('temper run ends the same when it is killed again and again and restarted with the same command', async () => {
   const gate = newGate('hold-3', 'hold-6');
-  const [own, file] = [newStore(), recipeFile(gate.set)];
-  const run = () => temper('run', file, '--store', own.location, '--plugin', gatePlugin, '--json');
-  const wrote = (pattern) => until(async () => (await keysOf(own, pattern)).length > 0);
+  const [runStore, file] = [newStore(), recipeFile(gate.set)];
+  const run = () => temper('run', file, '--store', runStore.location, '--plugin', gatePlugin, '--json');
+  const wrote = (pattern) => until(async () => (await keysOf(runStore, pattern)).length > 0);
   const killAll = (command) => signalAll(command.family(), 'SIGKILL');
-  const lives = [
+  const kills = [
     [() => wrote(/distill.*step-1/), killAll],
     [() => gate.reached(3), (command) => process.kill(command.pid, 'SIGKILL'), 'hold-3'],
     [() => gate.reached(6), (command) => process.kill(command.pid, 'SIGTERM'), 'hold-6'],
     [() => wrote(/extrapolate\/log/), killAll],
   ];
-  for (const [moment, kill, hold] of lives) {
+  for (const [moment, kill, hold] of kills) {
     const command = run();
     await moment();
     kill(command);
@@ -46,7 +46,7 @@ it('temper run ends the same when it is killed again and again and restarted wit
   const { code, stdout, stderr } = await run().ended;
   expect(code, stderr).toBe(0);
   const result = JSON.parse(stdout);
-  expect(await essenceOf(own, result.id)).toEqual(undisturbed);
+  expect(await essenceOf(runStore, result.id)).toEqual(undisturbed);
   expect(result.model.sha256).toBe(undisturbed.weights.extrapolate);
   expect(gate.steps()).toEqual([1, 2, 3, 3, 4, 5, 6, 6, 7, 8]);
 }, 300_000);
@@ -71,10 +71,10 @@ it('temper retry takes a mended plug-in, and samples no earlier step again', asy
 }, 300_000);
 
 it('temper run refuses a missing file in the plan with exit 2, having trained nothing', async () => {
-  const own = newStore();
+  const runStore = newStore();
   const file = recipeFile({ 'datasets.test': { path: 'gone.jsonl', verifier: 'exact' } });
-  const { code, stdout, stderr } = await temper('run', file, '--store', own.location).ended;
+  const { code, stdout, stderr } = await temper('run', file, '--store', runStore.location).ended;
   expect([code, stdout]).toEqual([2, '']);
   expect(stderr).toMatch(/datasets\.test.*gone\.jsonl/);
-  expect(await keysOf(own, /stages/)).toEqual([]);
+  expect(await keysOf(runStore, /stages/)).toEqual([]);
 });

@@ -49,7 +49,7 @@ const short = {
 describe.each([
   ['every weight, with a checkpoint at each step', { 'durability.checkpointSeconds': 0 }, /./],
   ['LoRA from the journal alone, killed in rl', { 'durability.checkpointSeconds': 1e6, lora: { rank: 2 } }, /rl\/log/],
-])('a five-stage run that trains %s', (_name, set, struck) => {
+])('a five-stage run that trains %s', (_name, set, killedAt) => {
   const run = (store) => runInProcess(store, warm.recipe({ ...short, ...set }), warm);
   // A kill leaves nothing but the store, so a copy of the store at a write is a run that was killed there.
   const killed = { before: [], after: [], torn: [] };
@@ -91,7 +91,7 @@ describe.each([
     ['just before or after any write', () => [...killed.before, ...killed.after]],
     ['half-way through any write, even if the store keeps the half', () => killed.torn],
   ])('ends the same when killed %s', { timeout: 600_000 }, async (_when, cases) => {
-    const chosen = cases().filter(({ key }) => struck.test(key));
+    const chosen = cases().filter(({ key }) => killedAt.test(key));
     expect(chosen.length).toBeGreaterThan(5);
     for (const { key, store } of chosen) {
       await run(store);
@@ -105,7 +105,7 @@ describe.each([
   ])('ends the same when each write in turn loses %s', async (_what, lands) => {
     let writes = 0;
     const store = watchedStore(async (_key, bytes, write) => {
-      // Each is tried again at once, so every other put is a first try.
+      // A failed put is retried at once, so puts alternate: a first try, which fails, and its retry.
       if (bytes && writes++ % 2 === 1) return write();
       if (lands) await write();
       throw new StoreUnavailableError('The connection was reset.');

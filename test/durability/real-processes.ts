@@ -39,10 +39,10 @@ export async function expectGone(command) {
   await vi.waitFor(() => expect(command.family()).toEqual([]), { timeout: 20_000 });
 }
 
-/** The test's side of the gate plug-in. */
-export function newGate(...orders) {
+/** Drives gate-plugin.ts. Each of `faults`, such as `hold-3`, is a file that it obeys at that step until it is lifted. */
+export function newGate(...faults) {
   const folder = temporaryFolder();
-  for (const order of orders) writeFileSync(join(folder, order), '');
+  for (const fault of faults) writeFileSync(join(folder, fault), '');
   const file = join(folder, 'sampled');
   const samplings = () =>
     (existsSync(file) ? readFileSync(file, 'utf8').trim().split('\n') : []).map((line) => {
@@ -54,6 +54,6 @@ export function newGate(...orders) {
     steps: () => samplings().map(({ step }) => step),
     /** The ids of the stage process and the worker that sampled a step for the nth time. */
     reached: (step, nth = 1) => until(() => samplings().filter((entry) => entry.step === step)[nth - 1]),
-    lift: (order) => rmSync(join(folder, order)),
+    lift: (fault) => rmSync(join(folder, fault)),
   };
 }

@@ -189,11 +189,11 @@ describe('fork', () => {
     expect(steps.map(({ learningRate }) => learningRate)).toEqual([3e-3, 3e-3, 1e-2, 1e-2]);
     const snapshots = async (id) =>
       (await stageOf(store, 'rl', id)).state.outcome.output.trajectory.snapshots.map(({ blob }) => blob.sha256);
-    const [parent, own] = [await snapshots('tiny'), await snapshots('fork')];
-    expect(own.map((hash, i) => hash === parent[i])).toEqual([true, true, false, false]);
+    const [parent, forked] = [await snapshots('tiny'), await snapshots('fork')];
+    expect(forked.map((hash, i) => hash === parent[i])).toEqual([true, true, false, false]);
 
     await fork(store, 'rl', 3, {}, 'fork', 'grandchild');
-    expect(await snapshots('grandchild')).toEqual(own);
+    expect(await snapshots('grandchild')).toEqual(forked);
   });
 
   it.each([

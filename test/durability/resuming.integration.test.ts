@@ -64,7 +64,7 @@ describe('damaged files', () => {
     ['flipped', /checkpoint-5-state/, 'checkpoint of step 5', 1],
     ['missing', /checkpoint-\d-weights/, 'checkpoint of step 4', 5],
     ['flipped', /snapshot-2/, 'snapshot of step 2', STEPS],
-  ])('%s %s: replays from what is sound, and samples nothing again', async (how, files, warning, replayed) => {
+  ])('%s %s: replays from what is intact, and samples nothing again', async (how, files, warning, replayed) => {
     const store = copyOf(atStepFive);
     for (const key of await keysOf(store, files)) await damages[how](store, key);
     const calls = await countCalls(() => run(store, { until: 'extrapolate' }));
@@ -101,8 +101,8 @@ describe('damaged files', () => {
   });
 });
 
-describe('short lives', () => {
-  it('finishes when no life lasts for a whole step or a whole evaluation, and samples nothing twice', async () => {
+describe('frequent preemption', () => {
+  it('finishes when no attempt lasts for a whole step or a whole evaluation, and samples nothing twice', async () => {
     const whole = await countCalls(() => run(copyOf(beforeRl)));
     const store = copyOf(beforeRl);
     const { generation } = await plan(store, { recipe }, warm);
@@ -112,19 +112,19 @@ describe('short lives', () => {
     for (const stage of ['rl', 'extrapolate', 'evaluate']) {
       for (let end; end === undefined; ) {
         // Killed early in its second batch: no notice, and nothing is written afterwards.
-        const life = new store.constructor(store.location);
+        const doomed = new store.constructor(store.location);
         const job = { run: 'tiny', stage, epoch: [generation, ++turn], cause: 'lost' };
         const die = async (earlier) => {
           await Promise.all(earlier);
           // The first batch's commit begins in the next turn of the event loop.
           await setImmediate().then(setImmediate);
           await Promise.allSettled(commits.mock.results.map(({ value }) => value));
-          life.putIfAbsent = life.putFile = life.delete = () => Promise.reject(new Error('Killed'));
+          doomed.putIfAbsent = doomed.putFile = doomed.delete = () => Promise.reject(new Error('Killed'));
           throw new Error('Killed');
         };
         const calls = await countCalls(
           async () => {
-            end = await attempt(life, job).catch((error) => void expect(error.message).toBe('Killed'));
+            end = await attempt(doomed, job).catch((error) => void expect(error.message).toBe('Killed'));
           },
           (name, count, earlier) => name === 'sample' && count >= 1 && die(earlier),
         );
@@ -132,32 +132,32 @@ describe('short lives', () => {
       }
     }
     expect(turn).toBeGreaterThan(3 * STEPS);
-    // A stage's first life does not know yet that lives are short.
+    // A stage's first attempt does not know yet that preemptions are frequent.
     expect(sampled).toBeLessThanOrEqual(whole.sample + 3);
     expect(await essenceOf(store)).toEqual(undisturbed);
   });
 
-  it('gets through a step whose verdicts take longer than any life', async () => {
+  it('gets through a step whose verdicts take longer than any attempt', async () => {
     const [store, real] = [copyOf(atStepFive), VerifierPool.prototype.verify];
-    let [checked, lives, left] = [0, 0, 0];
+    let [checked, attempts, left] = [0, 0, 0];
     const slow = vi.spyOn(VerifierPool.prototype, 'verify').mockImplementation(function (spec, cases) {
       if (left-- === 0) throw new Error('Killed');
       checked += cases.length;
       return real.call(this, spec, cases);
     });
-    for (; (await stageOf(store, 'rl')).state.lastStep < 6; lives++) {
+    for (; (await stageOf(store, 'rl')).state.lastStep < 6; attempts++) {
       left = 1;
       await expect(run(store)).rejects.toThrow('Killed');
     }
     slow.mockRestore();
-    expect(lives).toBeGreaterThan(3);
+    expect(attempts).toBeGreaterThan(3);
     expect(checked).toBeLessThanOrEqual(64 + 16);
     await run(store);
     expect(await essenceOf(store)).toEqual(undisturbed);
   });
 
   it('fails a stage that keeps dying with no progress, but not one that is only preempted', async () => {
-    const lives = async (cause, count) => {
+    const attempts = async (cause, count) => {
       const store = copyOf(atStepFive);
       const { generation } = await plan(store, { recipe }, warm);
       const errors = [];
@@ -167,8 +167,8 @@ describe('short lives', () => {
       }
       return errors.at(-1);
     };
-    expect((await lives('lost', 11)).message).toMatch(/died 10 times in a row with no progress.*microBatch/);
-    expect((await lives('preempted', 12)).cause).toBeInstanceOf(StopRequest);
+    expect((await attempts('lost', 11)).message).toMatch(/died 10 times in a row with no progress.*microBatch/);
+    expect((await attempts('preempted', 12)).cause).toBeInstanceOf(StopRequest);
   });
 });
 

@@ -18,11 +18,11 @@ const question = (content, rest = {}) => ({
   ...rest,
 });
 const many = (count, from = 0) => Array.from({ length: count }, (_, i) => question(from + i));
-const askAll = (endpoint, questions) => Promise.all(questions.map((own) => endpoint.ask(own)));
+const askAll = (endpoint, questions) => Promise.all(questions.map((each) => endpoint.ask(each)));
 const spent = async (store) => (await spendingOf(store, 'run')).judge;
 
-function open(server, own = {}, store = newStore(), { signal = new AbortController().signal, ...use } = {}) {
-  const config = server.config(own);
+function open(server, settings = {}, store = newStore(), { signal = new AbortController().signal, ...use } = {}) {
+  const config = server.config(settings);
   const send = (asked) => chatCompletion('judge', config, KEY, asked, signal);
   return new Endpoint({ name: 'judge', config, identity: 'one', send, store, run: 'run', signal, ...use });
 }
@@ -112,8 +112,8 @@ it('sends the key, and takes it out of all that comes back', async () => {
 it("builds the request from the question and the endpoint's body, and keeps reasoning that comes apart", async () => {
   const message = { content: null, reasoning_content: 'hm' };
   const server = await chatServer(() => ({ choices: [{ message, finish_reason: 'length' }] }));
-  const own = { lengthField: 'max_completion_tokens', body: { temperature: null, top_p: 0.9 } };
-  const reply = await open(server, own).ask(question('a', { seed: 2 ** 40 + 3, topLogprobs: 2 }));
+  const settings = { lengthField: 'max_completion_tokens', body: { temperature: null, top_p: 0.9 } };
+  const reply = await open(server, settings).ask(question('a', { seed: 2 ** 40 + 3, topLogprobs: 2 }));
   expect(reply).toMatchObject({ text: '<think>\nhm\n</think>\n\n', cutOff: true });
   expect(reply.tokens).toBeGreaterThan(0);
   expect(server.questions[0]).toEqual({

@@ -33,7 +33,7 @@ describe('reinforce++', () => {
     expect(await run({}, groups)).toEqual([[[1.5]], [[-0.5, -0.5, -0.5], [0]]]);
   });
 
-  it("with a baseline, leaves a tied group the batch's offset", async () => {
+  it("with a baseline, leaves a zero-variance group the batch's offset", async () => {
     const groups = [group([ofLength(1, 1), ofLength(0, 3)]), group([ofLength(1, 1), ofLength(1, 1)])];
     expect((await run({ baseline: true }, groups)).flat(2)).toEqual([1.633, -0.8165, -0.8165, -0.8165, 0.4082, 0.4082]);
   });
@@ -69,7 +69,7 @@ describe('nsr', () => {
     return (await call('batcher', await call('advantage', [group(rewards)]))).flatMap(firstsOf);
   }
 
-  it('has fixed advantages, in tied groups too', async () => {
+  it('has fixed advantages, in zero-variance groups too', async () => {
     expect(await trained({}, [1, 0, undefined])).toEqual([[0.1, -1]]);
     expect(await trained({}, [0, 0])).toEqual([[-1, -1]]);
   });
@@ -97,7 +97,7 @@ describe('noise-correction', () => {
   });
 });
 
-it('rl-zvp shapes tied groups by entropy, and leaves the others to the advantage beside it', async () => {
+it('rl-zvp shapes zero-variance groups by entropy, and leaves the others to the advantage beside it', async () => {
   const unsure = (reward, entropy = [0.5, 2]) => answer(reward, { columns: { entropy } });
   const groups = [
     group([unsure(1), unsure(undefined)]),

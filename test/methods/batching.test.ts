@@ -55,7 +55,7 @@ describe('c3po', () => {
 });
 
 describe('pipo', () => {
-  /** The last step's updates. Each step has a group with advantages of 3, -1, -1 and -1, and as large a tied one. */
+  /** The last step's updates. Each step has a group with advantages of 3, -1, -1 and -1, and as large a zero-variance one. */
   async function updatesAfter(means, options = {}) {
     const { call } = stageWith([{ name: 'pipo', window: 2, ...options }]);
     let updates;

@@ -24,7 +24,7 @@ it('standardises rewards within a group, leaving errors out and ties at zero', a
   expect(await advantagesOf(groupOf(0.1, 0.1, 0.1))).toEqual([0, 0, 0]);
 });
 
-it("counts a tied group's tokens in the denominator, and not an error's", async () => {
+it("counts a zero-variance group's tokens in the denominator, and not an error's", async () => {
   const [[term]] = await oneUpdate(await groupAdvantages([groupOf(1, 0, undefined), groupOf(1, 1)]));
   expect((await overTokens(term)).denominator).toBe(8);
 });

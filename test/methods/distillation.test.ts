@@ -3,7 +3,7 @@ import { similarity } from '../../methods/distillation/similarity.ts';
 import { answer, expectWeightsToBeSlopes, group, rounded, stageWith, task } from './support.ts';
 
 const { log, exp } = Math;
-const columnsOf = (groups, name) => groups.flatMap((own) => own.trajectories.map(({ columns }) => columns[name]));
+const columnsOf = (groups, name) => groups.flatMap((each) => each.trajectories.map(({ columns }) => columns[name]));
 const dot = (a, b) => a.reduce((total, value, i) => total + value * b[i], 0);
 
 /** One token for each character, and 0 to end the turn. */
@@ -52,7 +52,7 @@ describe('rg-opd', () => {
   async function gated(options) {
     const groups = [group([sampled(1), sampled(0)]), group([sampled(1), sampled(1)])];
     const credited = await stageWith([{ name: 'rg-opd', ...options }]).call('advantage', groups, { score });
-    return credited.flatMap((own) => own.trajectories);
+    return credited.flatMap((each) => each.trajectories);
   }
   const all = [1, 2, 3];
 
@@ -62,7 +62,7 @@ describe('rg-opd', () => {
     [{ gate: 'response' }, [[], all, all, all]],
     [{ gate: 'off' }, [all, all, all, all]],
   ])('with %j trains the positions %j', async (options, positions) => {
-    expect((await gated(options)).map((own) => own.positions)).toEqual(positions);
+    expect((await gated(options)).map((trajectory) => trajectory.positions)).toEqual(positions);
   });
 
   it("keeps the teacher's tokens in line with the positions", async () => {
@@ -98,8 +98,8 @@ describe('direct-opd', () => {
     const input = { trajectory, logprobs: [log(0.6)], alternatives: [[log(0.6), log(0.2)]] };
     const { value, weights, alternativeWeights } = call('loss', input);
     expect(rounded([value, weights, alternativeWeights])).toEqual([0.1363, [-1.25], [[0.5199, -0.1733]]]);
-    expectWeightsToBeSlopes((own) => call('loss', own), input);
-    expectWeightsToBeSlopes((own) => call('loss', own), { ...input, alternatives: [[log(0.9), log(0.19)]] });
+    expectWeightsToBeSlopes((given) => call('loss', given), input);
+    expectWeightsToBeSlopes((given) => call('loss', given), { ...input, alternatives: [[log(0.9), log(0.19)]] });
   });
 
   it("moves the KL weight with the shift's sign, within its bounds", async () => {
@@ -128,7 +128,7 @@ it.each([
   expect(rounded(weights)).toEqual(expected);
   expect(value).toBeCloseTo(-dot(expected, input.logprobs), 3);
   expectWeightsToBeSlopes(
-    (own) => call('loss', own),
+    (given) => call('loss', given),
     input,
     ({ logprobs }) => -dot(weights, logprobs),
   );
@@ -168,8 +168,8 @@ describe('srl', () => {
 
   async function rolledOut(traces, written, { pick = (items) => items.at(-1), maxTokens = 30 } = {}) {
     const sample = async (tasks) =>
-      tasks.map(({ sampling: { prefix, samples = written.length }, ...own }) => ({
-        task: own,
+      tasks.map(({ sampling: { prefix, samples = written.length }, ...unsampled }) => ({
+        task: unsampled,
         trajectories: written.slice(0, samples).map((text) => ({
           ...answer(0),
           tokens: [1, ...prefix, ...encode(text)],
@@ -195,7 +195,7 @@ describe('srl', () => {
     expect(discarded).toBeUndefined();
   });
 
-  it('asks only for steps that fit, and discards tied groups and tasks with no trace', async () => {
+  it('asks only for steps that fit, and discards zero-variance groups and tasks with no trace', async () => {
     const tied = await rolledOut(['so\nx = 19'], ['so\n', 'so\n'], { maxTokens: 5 });
     expect([tied.discarded, tied.trajectories[0].verdict.reward]).toEqual(['tied', 1]);
     expect(await rolledOut([], ['so\n'])).toMatchObject({
@@ -232,22 +232,22 @@ describe('fest', () => {
     expect(metrics.demonstrationLoss).toBeCloseTo(total(at) / 3, 9);
     for (const [i, trajectory] of term.trajectories.entries()) {
       const input = { trajectory, logprobs: logprobs.policy[trajectory.text] };
-      const moved = (own) => own.logprobs.reduce((sum, logprob) => sum + logprob + 2, 0);
-      expectWeightsToBeSlopes(term.loss, input, (own) => total(at.with(i, moved(own))));
+      const moved = (given) => given.logprobs.reduce((sum, logprob) => sum + logprob + 2, 0);
+      expectWeightsToBeSlopes(term.loss, input, (given) => total(at.with(i, moved(given))));
       expectWeightsToBeSlopes(term.loss, input);
     }
   });
 
   it('draws on the same few demonstrations at every step, and only on those that fit', async () => {
     const traces = [[], ['far too long'], ['a'], ['b'], ['c']];
-    const tasks = traces.map((own, i) => task(i, { traces: own }));
+    const tasks = traces.map((texts, i) => task(i, { traces: texts }));
     const sample = async (chosen) => chosen.map(({ id, notes }) => group([1, 0], id, { notes }));
     const context = { chat, tasks, sample, draw: () => tasks, verify: async (groups) => groups };
     const { call } = stageWith([{ name: 'fest', demonstrations: 2 }], { maxLength: 8 });
     const seen = new Set();
     for (let step = 1; step <= 12; step++) {
       const [, ...added] = await call('reward', [group([1, 0])], { ...context, step });
-      seen.add(added.map((own) => own.task.id).join());
+      seen.add(added.map((each) => each.task.id).join());
     }
     expect([...seen].sort()).toEqual(['2', '3']);
   });

@@ -11,7 +11,7 @@ const stages = {
   rl: { kind: 'rl', data: 'train', steps: 4, prompts: 8, samples: 4, maxTokens: 9, learningRate: 3e-3 },
   distill: { kind: 'distill', data: 'train', steps: 4, batchSize: 8, maxTokens: 9, learningRate: 3e-3 },
 };
-const endpoints = Object.assign({}, ...Object.values(cases).map((own) => own.endpoints));
+const endpoints = Object.assign({}, ...Object.values(cases).map((each) => each.endpoints));
 
 /** `set` goes into every recipe, and `classes` are those of its engine. */
 export function methodTests(chosen, { set: common = {}, classes = undefined } = {}) {
@@ -26,8 +26,8 @@ export function methodTests(chosen, { set: common = {}, classes = undefined } = 
   });
 
   function recipeOf(method, methods) {
-    const { stage: own = {}, set = {}, beside = [] } = cases[method.name] ?? {};
-    const stage = { ...stages[own.kind ?? method.stages?.[0] ?? 'rl'], ...own, name: 'train' };
+    const { stage: changes = {}, set = {}, beside = [] } = cases[method.name] ?? {};
+    const stage = { ...stages[changes.kind ?? method.stages?.[0] ?? 'rl'], ...changes, name: 'train' };
     for (const role of ['teacher', 'teacherBase']) if (stage[role] === 'other') stage[role] = other.allow[0];
     const small = { 'datasets.train.size': 20, cache: false, 'durability.checkpointSeconds': 1e6 };
     return {
@@ -61,7 +61,7 @@ export function methodTests(chosen, { set: common = {}, classes = undefined } = 
       if (leavesWeights) expect(outcome).not.toEqual(baselines.get(plain));
       else expect(outcome.weights.train).not.toBe(baselines.get(plain).weights.train);
 
-      // The first stop has the notice for a checkpoint, and the second has none, so that the last life replays a step.
+      // The first stop leaves time for a checkpoint and the second does not, so the last attempt replays a step.
       const store = newStore();
       const { steps } = outcome.summary;
       const resumed = await countCalls(

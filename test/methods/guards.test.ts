@@ -22,11 +22,11 @@ describe('validation', () => {
 
   it('checks every so many steps and at the end, and warns if the start was best', async () => {
     const { best, stoppedAt, warnings } = await decisions({ every: 4, patience: 0 }, [9, ...Array(10).fill(1)]);
-    expect(best.flatMap((own, step) => (own === undefined ? [] : step))).toEqual([0, 4, 8, 10]);
+    expect(best.flatMap((score, step) => (score === undefined ? [] : step))).toEqual([0, 4, 8, 10]);
     expect([stoppedAt, warnings.length]).toEqual([-1, 1]);
   });
 
-  it('counts a cut-off answer as wrong, and leaves failed checks out', async () => {
+  it('counts a truncated answer as wrong, and leaves failed checks out', async () => {
     const { call, metrics } = stageWith([{ name: 'validation', keepBest: false }]);
     const groups = [group([1, answer(1, { stop: 'length' })]), group([1, undefined]), group([undefined])];
     expect(await call('review', {}, { probe: async () => groups })).toEqual({});

@@ -9,7 +9,7 @@ describe('prefix-rl', () => {
   const uniforms = (...values) => ({ random: () => ({ uniform: () => values.shift() }) });
 
   it('adds groups that continue a correct trace, for the prompts that fail and have one', async () => {
-    const model = scriptedModel(({ id, slot }) => (id === 'e' && slot === 0 ? 'Y' : 'N'));
+    const model = scriptedModel(({ id, sample }) => (id === 'e' && sample === 0 ? 'Y' : 'N'));
     const tasks = [problem('e', { traces }), problem('h', { traces }), problem('w', { traces: ['N'] }), problem('n')];
     const groups = await stageWith(['prefix-rl'], { maxTokens: 20 }).call('rollout', tasks, {
       ...model,
@@ -29,7 +29,7 @@ describe('prefix-rl', () => {
 });
 
 it('oc-grpo trains the shortest hint that works under the plain prompt, weighted by the clamped ratio', async () => {
-  const model = scriptedModel(({ prompt, slot }) => (prompt.startsWith('h\nHint: 0123') && slot < 2 ? 'aY' : 'aN'));
+  const model = scriptedModel(({ prompt, sample }) => (prompt.startsWith('h\nHint: 0123') && sample < 2 ? 'aY' : 'aN'));
   const scored = [];
   const score = async (answers) => {
     scored.push(...answers.map(({ tokens }) => chat.decode(tokens)));

@@ -146,10 +146,10 @@ describe('simko', () => {
   });
 
   it('spreads a reward over the top candidates', async () => {
-    const [own] = await prepared([simko], [scored(1, [7, 13, 8])]);
-    expect(own.trajectory.alternatives).toEqual([[], [], [7, 13, 8]]);
+    const [first] = await prepared([simko], [scored(1, [7, 13, 8])]);
+    expect(first.trajectory.alternatives).toEqual([[], [], [7, 13, 8]]);
     const smoothed = ({ logprobs: [a, b, c], alternatives }) => -a - b - 1.1 * (0.7 * c + 0.1 * sum(alternatives[2]));
-    const input = { ...own, alternatives: [[], [], [-1, -2, -3]] };
+    const input = { ...first, alternatives: [[], [], [-1, -2, -3]] };
     expectLoss([simko], input, -3.1, [1, 1, 0.77], smoothed);
 
     const { weights, alternativeWeights } = lossOf([simko, { name: 'kl', coefficient: 1 }])(input);

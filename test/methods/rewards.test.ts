@@ -38,9 +38,12 @@ describe('rlcr', () => {
 
   it('asks where there is room, and hides the confidence from the verifier', async () => {
     const tasks = [task('3+4'), task('1+'.repeat(80))];
-    const sample = vi.fn(async (asked) => asked.map((own) => ({ task: own, trajectories: [stating(0, 0.8)] })));
+    const sample = vi.fn(async (asked) => asked.map((task) => ({ task, trajectories: [stating(0, 0.8)] })));
     const verify = async (groups) =>
-      groups.map((own) => ({ ...own, trajectories: own.trajectories.map(({ text }) => answer(Number(text === '7'))) }));
+      groups.map((each) => ({
+        ...each,
+        trajectories: each.trajectories.map(({ text }) => answer(Number(text === '7'))),
+      }));
     const chat = () => ({ promptTokens: ([{ content }]) => [...content] });
     const groups = await stageWith(['rlcr'], { maxLength: 200 }).call('rollout', tasks, { sample, verify, chat });
 

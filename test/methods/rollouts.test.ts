@@ -9,7 +9,7 @@ const trainedText = ({ tokens, positions }) => chat.decode(positions.map((positi
 
 describe('dynamic-sampling', () => {
   // A capital's answers differ.
-  const mixed = () => scriptedModel(({ id, slot }) => (id === 'y' || (id < 'a' && slot === 0) ? 'Y' : 'N'));
+  const mixed = () => scriptedModel(({ id, sample }) => (id === 'y' || (id < 'a' && sample === 0) ? 'Y' : 'N'));
   const rounds = (...later) => ({ select: async () => problems(later.shift()) });
 
   it('fills the batch, and keeps what it discards', async () => {

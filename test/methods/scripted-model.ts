@@ -17,8 +17,8 @@ export const problem = (id, rest = {}) => task(id, { answer: 'Y', ...rest });
 export const idsOf = (items) => items.map((item) => (item.task ?? item).id).join('');
 
 /**
- * A collect context whose model continues each prefix with `write({ id, prompt, prefix, slot, temperature })`. An answer
- * is correct if it ends in its task's. `asked` lists every request.
+ * A collect context whose model continues each prefix with `write({ id, prompt, prefix, sample, temperature })`.
+ * An answer is correct if it ends in its task's. `asked` lists every request.
  */
 export function scriptedModel(write, { samples: usual = 4, logprob = -1, entropies = [] } = {}) {
   const asked = [];
@@ -27,8 +27,8 @@ export function scriptedModel(write, { samples: usual = 4, logprob = -1, entropi
     const prompt = chat.promptTokens(task.prompt);
     const request = { ...sampling, id: task.id, prompt: decode(prompt), prefix: decode(prefix), samples };
     if (samples > 0) asked.push(request);
-    const trajectories = Array.from({ length: samples }, (_, slot) => {
-      const written = prefix.at(-1) === STOP ? [] : chat.responseTokens([], write({ ...request, slot }));
+    const trajectories = Array.from({ length: samples }, (_, sample) => {
+      const written = prefix.at(-1) === STOP ? [] : chat.responseTokens([], write({ ...request, sample }));
       return {
         tokens: [...prompt, ...prefix, ...written],
         promptLength: prompt.length,
@@ -46,9 +46,9 @@ export function scriptedModel(write, { samples: usual = 4, logprob = -1, entropi
   const verify = async (groups) =>
     groups.map((group) => ({
       ...group,
-      trajectories: group.trajectories.map((own) => ({
-        ...own,
-        verdict: verdictOf(own.text.endsWith(group.task.answer)),
+      trajectories: group.trajectories.map((trajectory) => ({
+        ...trajectory,
+        verdict: verdictOf(trajectory.text.endsWith(group.task.answer)),
       })),
     }));
   return { asked, chat: () => chat, sample: async (tasks) => tasks.map(groupOf), verify };

@@ -136,7 +136,7 @@ describe('bbg', () => {
     );
     expect(
       rounded(
-        found.map((own) => -0.671 * own.at(-1)),
+        found.map((each) => -0.671 * each.at(-1)),
         3,
       ),
     ).toEqual([0.671, 0.233, 0.074, 0.021, 0]);
@@ -181,8 +181,8 @@ it('pos-neg-pairing pairs a rare success with a rare failure, whose advantages a
 
 it('vi-curl keeps the groups of lowest entropy: a fifth, then three fifths, then all', async () => {
   const entropies = { a: 0.9, b: 0.1, c: 0.5, d: 0.7, e: 0.3 };
-  const groups = Object.entries(entropies).map(([id, own]) =>
-    group([answer(1, { columns: { entropy: [own, own] } })], id),
+  const groups = Object.entries(entropies).map(([id, entropy]) =>
+    group([answer(1, { columns: { entropy: [entropy, entropy] } })], id),
   );
   const model = { sample: async () => groups, verify: async (given) => given, steps: 11 };
   const { call } = stageWith(['vi-curl']);

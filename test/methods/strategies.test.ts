@@ -83,7 +83,8 @@ describe('markovian-rsa', () => {
   const first = ['A..a1', 'A..a2', 'B..a3'];
 
   it("shows each response only the tails of the round before, and votes on the last round's", () => {
-    const write = (_prompt, _i, [, , round, slot]) => `${round === 2 && slot > 0 ? 'C' : 'A'}..${'abc'[round]}${slot}`;
+    const write = (_prompt, _i, [, , round, sample]) =>
+      `${round === 2 && sample > 0 ? 'C' : 'A'}..${'abc'[round]}${sample}`;
     const { chosen, asked } = solve('markovian-rsa', first, { ...options, rounds: 3 }, { write });
     expect(chosen).toBe('C..c1');
     expect(asked).toHaveLength(6);
@@ -104,7 +105,7 @@ it('parallel-thinking revises what fails its check, with the critique, and keeps
   const script = { 'A?': 'odd: N', 'B?': 'N', 'C?': 'Y', 'A/odd: N': 'C', 'x/': 'B', 'B/N': 'B' };
   const options = { checker, rounds: 3, template: '{problem}{solution}/{critique}' };
   const { chosen, asked } = solve('parallel-thinking', ['A', 'x'], options, {
-    write: (own) => script[own.replace('P', '')],
+    write: (prompt) => script[prompt.replace('P', '')],
   });
   expect(chosen).toBe('C');
   expect(asked).toEqual(['PA?', 'PA/odd: N', 'Px/', 'PC?', 'PB?', 'PB/N', 'PB?']);

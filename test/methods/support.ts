@@ -33,7 +33,7 @@ export const task = (id, rest = {}) => ({
 /** Each of `answers` is a reward, or a whole answer. */
 export const group = (answers, id = 'a', rest = {}) => ({
   task: task(id),
-  trajectories: answers.map((own) => (typeof own === 'object' ? own : answer(own))),
+  trajectories: answers.map((each) => (typeof each === 'object' ? each : answer(each))),
   ...rest,
 });
 
@@ -56,12 +56,12 @@ export function stageWith(methods, { kind = 'rl', ...settings } = {}) {
 }
 
 export const rounded = (value, digits = 4) =>
-  Array.isArray(value) ? value.map((own) => rounded(own, digits)) : Number(value.toFixed(digits)) + 0;
+  Array.isArray(value) ? value.map((each) => rounded(each, digits)) : Number(value.toFixed(digits)) + 0;
 
 /** Where the definition holds something constant, pass a `value` that does too. */
 export function expectWeightsToBeSlopes(loss, input, value = (shifted) => loss(shifted).value) {
   const slope = (shift) => -(value(shift(1e-6)) - value(shift(-1e-6))) / 2e-6;
-  const bump = (values, index, by) => values.map((own, i) => own + (i === index ? by : 0));
+  const bump = (values, index, by) => values.map((each, i) => each + (i === index ? by : 0));
   const { weights, alternativeWeights } = loss(input);
   expect(weights).toHaveLength(input.logprobs.length);
   for (const [i, weight] of weights.entries()) {

@@ -8,9 +8,9 @@ import { answer, expectWeightsToBeSlopes, group, rounded, stageWith } from './su
 const wording = { template: '{problem}:{solution}?', yes: 'Y', no: 'N' };
 const said = (text, reward, rest) => answer(reward, { text, ...rest });
 const advantages = (groups) =>
-  groups.map((own) =>
+  groups.map((each) =>
     rounded(
-      own.trajectories.map((t) => t.columns.advantage[0]),
+      each.trajectories.map((t) => t.columns.advantage[0]),
       3,
     ),
   );
@@ -30,11 +30,11 @@ describe('a check', () => {
     ['<think>yes', undefined],
   ])('reads %j as %s', (text, verdict) => expect(readVerdict(text, false, { yes: 'Yes', no: 'No' })).toBe(verdict));
 
-  it('that was cut off counts only if it is the verdict alone', () => {
+  it('that was truncated counts only if it is the verdict alone', () => {
     expect([readVerdict('Y', true, wording), readVerdict('I say Y', true, wording)]).toEqual([true, undefined]);
   });
 
-  it('keeps the other turns, hides the thinking, and does not read a solution for slots', () => {
+  it('keeps the other turns, hides the thinking, and does not read a solution for placeholders', () => {
     const prompt = [
       { role: 'system', content: 's' },
       { role: 'user', content: '{solution}' },
@@ -91,10 +91,13 @@ describe('rl-v', () => {
 });
 
 describe('laser', () => {
-  const scoring = (logprobs) => ({ chat: () => chat, score: async () => logprobs.map((own) => ({ logprobs: [own] })) });
+  const scoring = (logprobs) => ({
+    chat: () => chat,
+    score: async () => logprobs.map((logprob) => ({ logprobs: [logprob] })),
+  });
   const laser = (options) => stageWith([{ name: 'laser', token: '~', ...options }], { maxLength: 9 });
 
-  it('pulls 0.1 x (logprob + 23) to the reward, after the end token, and leaves out what was cut off', async () => {
+  it('pulls 0.1 x (logprob + 23) to the reward, after the end token, and leaves out what was truncated', async () => {
     const groups = [group([1, 0, 0, 0, answer(1, { stop: 'length' })])];
     const [[, term]] = await laser().call('batcher', groups, scoring([]));
     const [right, wrong] = term.trajectories;
@@ -150,7 +153,7 @@ describe('rise', () => {
 
   it('rewards a grading 1, -0.5 or -1, and trains on gradings and solutions in one term', async () => {
     const use = { name: 'rise', ...wording, pick: 'all', checks: 3 };
-    const { collected, credited, updates, metrics } = await stepWith([use], ({ slot }) => ['Y', 'N', 'eh'][slot]);
+    const { collected, credited, updates, metrics } = await stepWith([use], ({ sample }) => ['Y', 'N', 'eh'][sample]);
     const rewards = collected.map(({ task, trajectories }) => [
       task.prompt[0].content,
       trajectories.map((t) => t.reward),
@@ -166,7 +169,7 @@ describe('rise', () => {
 
   it('grades one solution for every eight problems, unseen by methods that remember prompts', async () => {
     const methods = ['prompt-replay', { name: 'rise', ...wording }];
-    const { asked, states } = await stepWith(methods, ({ slot }) => 'YN'[slot % 2], { prompts: 16 });
+    const { asked, states } = await stepWith(methods, ({ sample }) => 'YN'[sample % 2], { prompts: 16 });
     expect(asked.map(({ samples }) => samples)).toEqual([4, 4]);
     expect(JSON.stringify(states)).toMatch(/\/a/);
     expect(JSON.stringify(states)).not.toMatch(/check/);
@@ -181,14 +184,14 @@ describe('rise', () => {
 
   it('as a judge stage, trains only on a correct and a wrong solution of each problem that has both', async () => {
     const use = { name: 'rise', ...wording, pick: 'balanced', solve: false, checks: 2 };
-    const { asked, updates } = await stepWith([use], ({ slot }) => 'YN'[slot]);
+    const { asked, updates } = await stepWith([use], ({ sample }) => 'YN'[sample]);
     expect(asked.map(({ prompt }) => prompt).join(' ')).toMatch(/^a:1\? a:[23]\?$/);
     expect(updates[0][0].trajectories.map(({ text }) => text).join('')).toBe('YNYN');
   });
 
   it('as grpo-verif, standardises one grading of each solution within its problem, in a term weighted 0.2', async () => {
     const { credited, updates } = await stepWith([{ name: 'grpo-verif', ...wording }], () => 'Y');
-    const byPrompt = credited.map((own) => [own.task.prompt[0].content, advantages([own])[0][0]]);
+    const byPrompt = credited.map((each) => [each.task.prompt[0].content, advantages([each])[0][0]]);
     expect(Object.fromEntries(byPrompt)).toMatchObject({ 'a:1?': 1.155, 'a:2?': -0.577, 'a:3?': -0.577, 'b:4?': 0 });
     expect(updates[0].map(({ coefficient, trajectories }) => [coefficient, trajectories.length])).toEqual([
       [1, 5],

@@ -14,7 +14,9 @@ function formatOf(template, { ends = [], ...chat } = {}) {
   const folder = copyOf(qwen3);
   const { added_tokens: known, model } = readJson(folder, 'tokenizer.json');
   const first = Math.max(...Object.values(model.vocab), ...known.map(({ id }) => id)) + 1;
-  const spellings = [...new Set(template.match(/<\|\w+\|>/g))].filter((own) => !known.some((t) => t.content === own));
+  const spellings = [...new Set(template.match(/<\|\w+\|>/g))].filter(
+    (spelling) => !known.some((t) => t.content === spelling),
+  );
   const added = spellings.map((content, i) => ({ ...known[0], id: first + i, content }));
   editJson(join(folder, 'tokenizer.json'), { added_tokens: [...known, ...added] });
   editJson(join(folder, 'config.json'), { eos_token_id: ends.map((end) => first + spellings.indexOf(end)) });

@@ -75,7 +75,7 @@ it('dare keeps each entry of each model by its own draw, and divides by the dens
     [8, 3 / 16],
     [12, 1 / 16],
   ])
-    expect(change.filter((own) => own === value).length / large).toBeCloseTo(share, 2);
+    expect(change.filter((entry) => entry === value).length / large).toBeCloseTo(share, 2);
   expect([...change.subarray(0, 64)]).not.toEqual([...change.subarray(chunkSize, chunkSize + 64)]);
   expect(
     rounded(

@@ -13,9 +13,13 @@ const host = { store: new FolderStore(temporaryFolder()), access: anything, plug
 const planOf = async (recipe) => (await makePlan(parseRecipe(recipe), { ...host, scratch: temporaryFolder() })).plan;
 const caseOf = (file) => readRecipeFile(join(packageRoot, 'test/cases', file));
 
-function recipeOn(rows, spec = {}, stage = { kind: 'evaluate', data: ['own'] }, files = {}) {
+function recipeOn(rows, spec = {}, stage = { kind: 'evaluate', data: ['problems'] }, files = {}) {
   const path = join(folderWith({ 'dev.jsonl': jsonl(rows), ...files }), 'dev.jsonl');
-  return { model: { init: { layers: 1, width: 16, heads: 2 } }, datasets: { own: { path, ...spec } }, stages: [stage] };
+  return {
+    model: { init: { layers: 1, width: 16, heads: 2 } },
+    datasets: { problems: { path, ...spec } },
+    stages: [stage],
+  };
 }
 
 test('a dataset with no answers for its verifier is refused, until their column is named', async () => {
@@ -37,7 +41,7 @@ test.each([
 
 test('a stage that grades nothing needs no answers', async () => {
   const { stages } = await planOf(
-    recipeOn([{ question: 'Q' }], {}, { kind: 'curate', data: 'own', steps: ['duplicates'] }),
+    recipeOn([{ question: 'Q' }], {}, { kind: 'curate', data: 'problems', steps: ['duplicates'] }),
   );
   expect(stages.at(-1).settings.kind).toBe('curate');
 });
@@ -49,7 +53,7 @@ test('an algebraic first answer does not give the dataset to exact', async () =>
 test.runIf(process.platform === 'linux')("Spider's databases are found, and pinned", async () => {
   const rows = [{ db_id: 'shop', question: 'Q', query: 'SELECT 1', sql: { select: [] } }];
   const { datasets, folders } = await planOf(recipeOn(rows, {}, undefined, { 'database/shop/shop.sqlite': '' }));
-  expect(datasets.own.spec.verifier).toEqual({ name: 'sql', folder: expect.stringMatching(/database$/) });
-  expect(folders.own).toBeDefined();
+  expect(datasets.problems.spec.verifier).toEqual({ name: 'sql', folder: expect.stringMatching(/database$/) });
+  expect(folders.problems).toBeDefined();
   await expect(planOf(recipeOn(rows))).rejects.toThrow(/option folder is needed/);
 });

@@ -75,7 +75,7 @@ test('the detectable gain is that of a test with 80% power', () => {
 });
 
 describe('scores', () => {
-  /** `a` is the right answer, `_` gives none, `!` is a verifier's error and `~` is cut off. */
+  /** `a` is the right answer, `_` gives none, `!` is a verifier's error and `~` is truncated. */
   const answer = (letter) => ({
     text: letter,
     length: letter === '~' ? 10 : 2,

@@ -9,7 +9,7 @@ import { Mailbox } from '../../store/mailbox.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, plan, runInProcess } from '../support/pipeline.ts';
-import { assisting, runShards, runSpread } from '../support/remote-workers.ts';
+import { asRemoteWorker, runShards, runSpread } from '../support/remote-workers.ts';
 import { countCalls, keysOf, newStore, overwrite, stageOf } from '../support/runs.ts';
 import { verifyInProcess } from '../support/shortcuts.ts';
 
@@ -78,7 +78,7 @@ describe('the shards of an evaluation', () => {
           await vi.waitUntil(async () => (await keysOf(store, /slots\/results/)).length === 3, 60_000);
           throw new Error('killed');
         };
-        const shard = () => assisting(store, job, (assistant) => assistant.shard({ ...job, round: end.round, index }));
+        const shard = () => asRemoteWorker(store, job, (worker) => worker.shard({ ...job, round: end.round, index }));
         await countCalls(shard, dies).catch((error) => expect(error.message).toBe('killed'));
       }
       overwrite(store, (await keysOf(store, /slots\/results/))[0], 'damaged');

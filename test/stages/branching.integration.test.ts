@@ -67,7 +67,7 @@ describe('a round of rloop, a merge and extrapolated logits', () => {
       );
     const correct = answers(
       await groupsOf(store, 'rl'),
-      (own) => own.verdict.verdict === 'correct' && own.stop === 'stop',
+      (trajectory) => trajectory.verdict.verdict === 'correct' && trajectory.stop === 'stop',
     );
     expect(correct).toEqual(expect.arrayContaining(answers(await groupsOf(store, 'distill'))));
     expect((await outputOf(store, 'distill')).summary.tasks).toBe(new Set(correct.map(([prompt]) => prompt)).size);
@@ -110,7 +110,7 @@ describe('a round of rloop, a merge and extrapolated logits', () => {
   });
 
   it('is cached, unless the rollouts differ', async () => {
-    const statuses = async (id, own) => (await run(store, own, { id })).stages.map(({ status }) => status);
+    const statuses = async (id, given) => (await run(store, given, { id })).stages.map(({ status }) => status);
     expect(await statuses('same', stages)).toEqual(['cached', 'cached', 'cached', 'cached']);
     expect(await statuses('more', [rl, { ...stages[1], steps: 1 }])).toEqual(['cached', 'completed']);
     expect(await statuses('other', [{ ...rl, steps: 2 }, stages[1]])).toEqual(['completed', 'completed']);

@@ -100,7 +100,7 @@ it('counts every token that the engine read or wrote for a strategy', async () =
   const checks = scored.flatMap(({ sequences }) => sequences);
   const read = sum([
     ...sampled[1].requests.map(({ prefix }) => prefix.length),
-    ...checks.map((own) => own.tokens.length),
+    ...checks.map((each) => each.tokens.length),
   ]);
   const written = sum(completions[1].flat().map(({ tokens }) => tokens.length)) + checks.length;
   expect(checks.length).toBeGreaterThan(sums.length);
@@ -125,32 +125,32 @@ it('no strategy sees the gold answer, nor what a verifier extracted with its hel
 });
 
 it('stopped in one round after another, it ends with the same result and samples nothing twice', async () => {
-  const own = newStore();
+  const runStore = newStore();
   const resumed = await watched(async () => {
     for (const round of [1, 2, 3]) {
       const when = ({ doing, step }) => doing.endsWith(`round ${round}`) && step === 1;
-      await expect(run(own, recipeOf(), stopWhen(when, 60))).rejects.toThrow(StopRequest);
+      await expect(run(runStore, recipeOf(), stopWhen(when, 60))).rejects.toThrow(StopRequest);
     }
-    return run(own, recipeOf());
+    return run(runStore, recipeOf());
   });
   expect(resumed.testTime).toEqual(whole.testTime);
   expect(resumed.completions.flat()).toEqual(whole.completions.flat());
 });
 
 it('gives the same result when shards do its sampling and scoring', async () => {
-  const own = newStore();
-  await run(own, recipeOf({ shardBatches: 3 }), { until: 'evaluate' });
+  const runStore = newStore();
+  await run(runStore, recipeOf({ shardBatches: 3 }), { until: 'evaluate' });
   const host = {
     ...access(),
-    store: own,
+    store: runStore,
     scratch: temporaryFolder(),
     signal: new AbortController().signal,
     onProgress() {},
   };
   const jobAt = (turn) => ({ run: 'tiny', stage: 'evaluate', epoch: [1, turn], spread: true });
   const assistant = await RemoteWorker.open(jobAt(0), host);
-  let [turn, end] = [1, await attempt(own, jobAt(1), access())];
-  for (; end.kind === 'shards'; end = await attempt(own, jobAt(++turn), access())) {
+  let [turn, end] = [1, await attempt(runStore, jobAt(1), access())];
+  for (; end.kind === 'shards'; end = await attempt(runStore, jobAt(++turn), access())) {
     for (let index = end.count - 1; index >= 0; index--) await assistant.shard({ round: end.round, index });
   }
   await assistant.close();
@@ -171,7 +171,7 @@ it("pays for a judge's tokens too, and a judge that is always right finds every 
   const texts = completions
     .slice(1)
     .flat()
-    .map((own) => own.map(({ tokens }) => String.fromCharCode(...tokens)));
+    .map((each) => each.map(({ tokens }) => String.fromCharCode(...tokens)));
   const solved = sums.filter(([a, b], i) => texts[i].some((text) => text.endsWith(`#### ${a + b}\u0100`)));
   expect(solved.length).toBeGreaterThan(2);
   expect(accuracy.value).toBe(solved.length / 12);
@@ -188,9 +188,9 @@ describe('the plan', () => {
     const rl = (name, method) => ({ kind: 'rl', name, data: 'train', maxTokens: 9, methods: [method] });
     const before = [rl('a', { name: 'grpo-verif', ...wording, yes: '7' }), rl('b', { name: 'rl-v', ...wording })];
     const strategies = ['best-of-n', { name: 'pessimistic-verify', checker: { name: 'written', checks: 3 } }];
-    const own = newStore();
-    await plan(own, { recipe: recipeOf({ before, strategies }) }, access());
-    expect((await stageOf(own, 'evaluate')).settings.strategies.map((strategy) => strategy.checker)).toEqual([
+    const runStore = newStore();
+    await plan(runStore, { recipe: recipeOf({ before, strategies }) }, access());
+    expect((await stageOf(runStore, 'evaluate')).settings.strategies.map((strategy) => strategy.checker)).toEqual([
       checker,
       { name: 'written', checks: 3, ...wording, yes: '7' },
     ]);

@@ -29,6 +29,9 @@ export async function chatServer(answer) {
   });
   await once(server.listen(0, '127.0.0.1').unref(), 'listening');
   const url = `http://127.0.0.1:${server.address().port}/v1`;
-  const settings = (own = {}) => ({ url, model: 'stand-in', backoffSeconds: 0, ...own });
-  return Object.assign(stats, { settings, config: (own) => loadEndpoints({ own: settings(own) }).own });
+  const settings = (overrides = {}) => ({ url, model: 'stand-in', backoffSeconds: 0, ...overrides });
+  return Object.assign(stats, {
+    settings,
+    config: (overrides) => loadEndpoints({ served: settings(overrides) }).served,
+  });
 }

@@ -1,13 +1,18 @@
-/** The workflow's part in spreading a stage, in this process. */
+/** Spreads a stage over shards as the workflow does, but in this process. */
 
 import { RemoteWorker } from '../../attempts/remote-worker.ts';
 import { withScratch } from '../../infra/scratch.ts';
 import { attempt, plan } from './pipeline.ts';
 
-/** `work` with an assistant of its own, as on a worker that has just come up. */
-export function assisting(store, job, work, { plugins = [], endpoints, signal = new AbortController().signal } = {}) {
+/** Calls `work` with a new RemoteWorker, as on a machine that has just started. */
+export function asRemoteWorker(
+  store,
+  job,
+  work,
+  { plugins = [], endpoints, signal = new AbortController().signal } = {},
+) {
   return withScratch(async (scratch) => {
-    const assistant = await RemoteWorker.open(job, {
+    const worker = await RemoteWorker.open(job, {
       store,
       scratch,
       plugins,
@@ -15,17 +20,17 @@ export function assisting(store, job, work, { plugins = [], endpoints, signal = 
       signal,
       onProgress: () => {},
     });
-    return work(assistant).finally(() => assistant.close());
+    return work(worker).finally(() => worker.close());
   });
 }
 
 /** The last shard first, to show that their order does not matter. */
 export const runShards = (store, job, { round, count }, options) =>
-  assisting(
+  asRemoteWorker(
     store,
     job,
-    async (assistant) => {
-      for (let index = count - 1; index >= 0; index--) await assistant.shard({ ...job, round, index });
+    async (worker) => {
+      for (let index = count - 1; index >= 0; index--) await worker.shard({ ...job, round, index });
     },
     options,
   );

@@ -10,7 +10,7 @@ import { readJournal } from '../../store/log/run-view.ts';
 import { isFromBefore, presenceEntry, TAKEN } from '../../training/async/protocol.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
-import { assisting, runSpread } from '../support/remote-workers.ts';
+import { asRemoteWorker, runSpread } from '../support/remote-workers.ts';
 import { atStep, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from '../support/runs.ts';
 import { verifyInProcess } from '../support/shortcuts.ts';
 
@@ -110,7 +110,7 @@ describe.each([
     const { step } = TfjsLearner.prototype;
     const slowed = vi.spyOn(TfjsLearner.prototype, 'step').mockImplementation(async function (...args) {
       const job = { ...RL, epoch: (await stageOf(shared, 'rl')).state.claim.epoch };
-      serving ??= assisting(shared, job, (assistant) => assistant.sample(job), stopper).catch((error) => error.name);
+      serving ??= asRemoteWorker(shared, job, (worker) => worker.sample(job), stopper).catch((error) => error.name);
       for (const { key, size } of await shared.list('runs/')) if (/ahead\/.*safetensors$/.test(key)) sizes.add(size);
       await vi.waitFor(async () => expect(await keysOf(shared, /slots\/engines/)).not.toEqual([]), { timeout: 60_000 });
       await sleep(150);
@@ -145,12 +145,12 @@ it('does every batch itself when each is taken by a sampler that then dies', asy
 });
 
 it('clears what earlier attempts published, and never what a later one has', () => {
-  const slots = [
+  const entries = [
     [1, 9],
     [2, 2],
     [2, 3],
     [2, 10],
     [3, 1],
   ].map(presenceEntry);
-  expect(slots.map((name) => isFromBefore(name, [2, 3]))).toEqual([true, true, false, false, false]);
+  expect(entries.map((name) => isFromBefore(name, [2, 3]))).toEqual([true, true, false, false, false]);
 });

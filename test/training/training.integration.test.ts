@@ -60,7 +60,7 @@ describe('rl', () => {
     expect((await stageOf(store, 'rl')).status).toBe('completed');
   });
 
-  it('says within three steps that answers are cut off and carry no signal, and names the settings', async () => {
+  it('says within three steps that answers are truncated and carry no signal, and names the settings', async () => {
     const { warned } = await run([{ ...rl, steps: 3, maxTokens: 2 }]);
     expect(warned).toMatch(/100% of the answers are cut off at 2 tokens\. Raise stages\.rl\.maxTokens/);
     expect(warned).toMatch(/Every group has zero variance.*stages\.rl\.data/);
@@ -182,15 +182,15 @@ describe('extrapolate', () => {
     async (method, set) => {
       const verify = `({ response }) => response.includes('# 1') ? { verdict: 'correct', reward: 1 } : { verdict: 'wrong', reward: 0 }`;
       const plugin = `{ verifiers: [{ name: 'one', summary: '', verify: ${verify} }] }`;
-      const own = { ...set, 'datasets.train.verifier': 'one', 'datasets.train.size': 120 };
+      const settings = { ...set, 'datasets.train.verifier': 'one', 'datasets.train.size': 120 };
       const jump = { kind: 'extrapolate', method, factors: [4], samples: 16, cutOff: 'graded', maxTokens: 9 };
-      const gaining = await run([{ ...rl, cutOff: 'graded' }, jump], own, plugin);
+      const gaining = await run([{ ...rl, cutOff: 'graded' }, jump], settings, plugin);
       expect(gaining.stages[1].summary.chosen).toBe(4);
       expect(gaining.model.sha256).not.toBe(gaining.stages[0].model.sha256);
       const { scores } = await essenceOf(gaining.store);
       expect(scores[0].score.value).toBeGreaterThan(gaining.stages[1].summary.trained.score.value);
 
-      const still = await run([{ ...rl, learningRate: 1e-9 }, jump], own, plugin);
+      const still = await run([{ ...rl, learningRate: 1e-9 }, jump], settings, plugin);
       expect([still.stages[1].summary.chosen, still.model.sha256]).toEqual([null, still.stages[0].model.sha256]);
     },
   );

@@ -30,7 +30,7 @@ function scripted(rule) {
   const verifyTasks = (spec, cases) =>
     pool.verify(
       spec,
-      cases.map((own) => ({ ...own.task, response: own.response })),
+      cases.map((each) => ({ ...each.task, response: each.response })),
     );
   return { ask, verify, verifyTasks };
 }
@@ -179,7 +179,7 @@ describe('reasoning-arena', () => {
     expect(winner + loser).toBeCloseTo(1, 4);
   });
 
-  it('ranks tied groups from few comparisons, keeps their mean, and leaves the others alone', async () => {
+  it('ranks zero-variance groups from few comparisons, keeps their mean, and leaves the others alone', async () => {
     const { ask } = scripted(higher);
     const groups = [group(texts(1, ...'cafbhegd', 'a')), group([...texts(1, 'a'), ...texts(0, 'b')], 'mixed')];
     const [tied, mixed] = await stageWith(['reasoning-arena']).call('reward', groups, { judge: ask });
@@ -257,9 +257,9 @@ describe('curation', () => {
     for (const paragraph of text.split('\n\n')) {
       const [, name, gap = 0, way, other] =
         /^Let (\w) be (?:(\d+) (more|less) than|equal to) (\w)/.exec(paragraph) ?? [];
-      const [, own = 'end', a, b] = /^(?:Let (\w) be .*: )?What is (\w+) \+ (\w+)/.exec(paragraph) ?? [];
+      const [, variable = 'end', a, b] = /^(?:Let (\w) be .*: )?What is (\w+) \+ (\w+)/.exec(paragraph) ?? [];
       if (name) known[name] = known[other] + (way === 'less' ? -gap : +gap);
-      else known[own] = numberOf(a) + numberOf(b);
+      else known[variable] = numberOf(a) + numberOf(b);
     }
     return String(known.end);
   }

@@ -101,8 +101,8 @@ export function samplingTests(subject: Subject) {
     );
     for (const [t, token] of completion.tokens.entries()) {
       const context = [...asked.prefix, ...completion.tokens.slice(0, t)];
-      const [own, other] = [await nextLogprobs(engine, context), await nextLogprobs(engine, context, 'other')];
-      const logits = VOCABULARY.map((each) => 1.5 * own[each] - 0.5 * other[each]);
+      const [policy, other] = [await nextLogprobs(engine, context), await nextLogprobs(engine, context, 'other')];
+      const logits = VOCABULARY.map((each) => 1.5 * policy[each] - 0.5 * other[each]);
       const total = Math.log(logits.reduce((sum, logit) => sum + Math.exp(logit), 0));
       expect(completion.logprobs[t]).toBeCloseTo(logits[token] - total, 4);
     }

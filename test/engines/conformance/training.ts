@@ -116,11 +116,11 @@ function testsOfMode(subject: Subject, mode) {
   test("another model's files are refused before anything changes", async () => {
     const engine = await started({ other: { folder: fixture('qwen2').folder, train: mode } });
     await train(engine, 1, 'other');
-    const [own, other] = [await saved(engine), await saved(engine, 'other')];
-    for (const mixed of [other.files, { ...own.files, optimizer: other.files.optimizer }]) {
+    const [policy, other] = [await saved(engine), await saved(engine, 'other')];
+    for (const mixed of [other.files, { ...policy.files, optimizer: other.files.optimizer }]) {
       await expect(engine.learner.load('policy', mixed)).rejects.toThrow(InputError);
     }
-    expect((await saved(engine)).bytes.equals(own.bytes)).toBe(true);
+    expect((await saved(engine)).bytes.equals(policy.bytes)).toBe(true);
   });
 
   test('a call that is aborted at any point, or fails, leaves no tensor and no gradient', async () => {

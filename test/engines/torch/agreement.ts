@@ -61,11 +61,12 @@ export function agreementTests(subject) {
     };
     for (let i = 0; i < 10; i++) {
       const [batch, torchBatch] = await both((engine) => batchOf(engine, i));
-      // A uniform number within rounding of a token's edge would part the two, so only a few draws are compared.
+      // A random number within rounding of the boundary between two tokens would make the engines draw differently,
+      // so only a few draws are compared.
       if (i % 9 === 0) expect(torchBatch).toEqual(batch);
       await step(batch);
     }
-    // By their movement, since weights that had hardly moved would agree whatever the engines did.
+    // Compares the weights' changes, since weights that had hardly moved would agree whatever the engines did.
     const movements = async () => {
       const all = await weights();
       for (const [name, tensor] of all.flatMap((tensors) => [...tensors])) {

@@ -17,8 +17,8 @@ def flash_attention(query, key, value, query_edges, key_edges, most_queries, mos
     queries = query.split(query_edges.diff().tolist())
     keys, values = (each.split(key_edges.diff().tolist()) for each in (key, value))
     outputs = []
-    for own in zip(queries, keys, values, strict=True):
-        q, k, v = (each.transpose(0, 1) for each in own)
+    for sequence in zip(queries, keys, values, strict=True):
+        q, k, v = (each.transpose(0, 1) for each in sequence)
         behind = torch.arange(k.shape[1] - q.shape[1], k.shape[1])[:, None] - torch.arange(k.shape[1])
         mask = (behind >= 0) & (behind <= more.get("window_size_left", torch.inf))
         outputs.append(scaled_dot_product_attention(q, k, v, mask, scale=more["scale"], enable_gqa=True))

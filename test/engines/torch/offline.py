@@ -126,7 +126,7 @@ def launch_every_kernel(dtype, heads, key_heads, width, window):
         for spans, span in ((rows, 1), (64, PAGE)):
             integers = [torch.empty(shape, dtype=torch.int32) for shape in ((rows, 2049), rows, spans, spans, spans)]
             cache = torch.empty(2, key_heads, 2**16 * PAGE, width, dtype=dtype)
-            given = (torch.empty(spans * span, own, width, dtype=dtype) for own in (heads, key_heads, key_heads))
+            given = (torch.empty(spans * span, count, width, dtype=dtype) for count in (heads, key_heads, key_heads))
             kernels.attention(Spans(*integers))(cache, *given, width**-0.5, window)
         logits, floats = torch.empty(rows, vocabulary, dtype=dtype), torch.empty(rows)
         kernels.draw(logits, Draws(floats, floats.int(), floats, floats))
@@ -142,9 +142,9 @@ def compiled(capability):
     def compile_only(kernel, *args, warmup, **options):
         built = run(kernel, *args, warmup=True, **options)
         assert built.asm["cubin"] and f".target sm_{capability}" in built.asm["ptx"]
-        own = found.setdefault(kernel.__name__, {"sharedBytes": 0, "tensorCores": False})
-        own["sharedBytes"] = max(own["sharedBytes"], built.metadata.shared)
-        own["tensorCores"] |= "mma" in built.asm["ptx"]
+        usage = found.setdefault(kernel.__name__, {"sharedBytes": 0, "tensorCores": False})
+        usage["sharedBytes"] = max(usage["sharedBytes"], built.metadata.shared)
+        usage["tensorCores"] |= "mma" in built.asm["ptx"]
 
     target = GPUTarget("cuda", capability, 32)
     calls = {"get_current_target": lambda: target, "get_current_device": lambda: capability}

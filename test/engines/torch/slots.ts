@@ -16,7 +16,7 @@ export const REQUESTS = [
   { prefix: tokensOf(18, 1), count: 2, maxTokens: 33, topK: 5 },
   { prefix: tokensOf(150, 2), count: 3, maxTokens: 4, temperature: [0.5, 0, 2, 1] },
   { prefix: tokensOf(40, 2), count: 1, maxTokens: 17, temperature: 0 },
-].map((own, seed) => ({ temperature: 1, stopTokens: [], seed, ...own }));
+].map((request, seed) => ({ temperature: 1, stopTokens: [], seed, ...request }));
 
 const singly = (requests) =>
   requests.flatMap((request) => Array.from({ length: request.count }, (_, first) => ({ ...request, count: 1, first })));

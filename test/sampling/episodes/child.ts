@@ -1,4 +1,4 @@
-/** One life of a run, in a process that may be killed. Its arguments are the store, and the rest as JSON. */
+/** Runs a recipe in a process that may be killed. Its arguments are the store, and the rest as JSON. */
 import { FolderStore } from '../../../store/folder-store.ts';
 import { runInProcess } from '../../support/pipeline.ts';
 

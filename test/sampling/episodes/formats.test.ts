@@ -146,7 +146,7 @@ describe.each(Object.entries(FAMILIES))('the %s form', (name, { folder, template
       prompt,
       writeTranscript([{ role: 'assistant', content: '', calls: [call] }, ...rest]),
     );
-    const wrapped = (own) => ({ type: 'function', function: own });
+    const wrapped = (definition) => ({ type: 'function', function: definition });
     const render = compileTemplate(await loadTokenizer(folder), { template }, folder);
     const whole = render(
       [...prompt, { role: 'assistant', content: '', tool_calls: [wrapped(call)] }, ...rest],

@@ -2,12 +2,12 @@
 import { expect, it, vi } from 'vitest';
 import { sampleAnswers } from '../../../sampling/answers.ts';
 import { verifyInProcess } from '../../support/shortcuts.ts';
-import { PLUGIN, tableFor } from './support.ts';
+import { PLUGIN, scriptedEpisodes } from './support.ts';
 
 verifyInProcess();
 
 async function twoEpisodes(isContinuous) {
-  const { chat, tasks, workspace } = await tableFor(
+  const { chat, tasks, workspace } = await scriptedEpisodes(
     { env: 'arithmetic', tools: ['calculator'] },
     { plugins: [PLUGIN] },
   );

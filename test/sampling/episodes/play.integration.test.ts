@@ -6,7 +6,7 @@ import { calculate } from '../../../datasets/tools/calculator.ts';
 import { withTurnCredit } from '../../../methods/advantages/turn-credit.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { verifyInProcess } from '../../support/shortcuts.ts';
-import { PLUGIN, tableFor } from './support.ts';
+import { PLUGIN, scriptedEpisodes } from './support.ts';
 
 verifyInProcess();
 
@@ -20,7 +20,7 @@ function fileOf(rows) {
   return path;
 }
 const sums = (more) =>
-  tableFor(
+  scriptedEpisodes(
     { path: fileOf([{ question: 'Six sevens?', answer: '42' }]), verifier: 'math', ...more },
     { plugins: [PLUGIN] },
   );
@@ -150,7 +150,7 @@ describe('tools', () => {
     writeFileSync(join(folder, 'more.jsonl'), '{"title": "Herons", "text": "Herons eat fish."}');
     const path = fileOf([{ question: 'What do otters eat?', answer: 'urchins', supporting: ['Otters'] }]);
     const spec = { path, episode: { env: 'search-qa-env' }, tools: [{ name: 'search', folder, results: 1 }] };
-    const { played } = await tableFor(spec, { allow: [path, folder] });
+    const { played } = await scriptedEpisodes(spec, { allow: [path, folder] });
     const episode = await played([
       tag('search', 'fish'),
       tag('search', 'urchins'),
@@ -162,9 +162,11 @@ describe('tools', () => {
       expect.stringMatching(/^\[Otters\] They .{200,400}urchins\.$/),
     ]);
     expect([episode.rewards, episode.verdict.verdict]).toEqual([[0, 0.5, 0, 0], 'correct']);
-    await expect(tableFor({ ...spec }, { allow: [path] })).rejects.toThrow(/outside what this worker may read/);
+    await expect(scriptedEpisodes({ ...spec }, { allow: [path] })).rejects.toThrow(/outside what this worker may read/);
     symlinkSync(outside, join(folder, 'link.jsonl'));
-    await expect(tableFor({ ...spec }, { allow: [path, folder] })).rejects.toThrow(/outside what this worker may read/);
+    await expect(scriptedEpisodes({ ...spec }, { allow: [path, folder] })).rejects.toThrow(
+      /outside what this worker may read/,
+    );
   });
 
   it('a wrong name or option is refused, with the fix', async () => {
@@ -178,7 +180,11 @@ describe('environments', () => {
   const levels = { products: [0, 10], 'search-qa-env': [0, 4], 'api-trace-env': [0, 1, 2, 3], reveal: [3] };
   it.each(Object.entries(levels))('%s plays out as its traces say, and they are correct', async (env, difficulties) => {
     for (const difficulty of difficulties) {
-      const { chat, tasks, played, verdictOf } = await tableFor({ env, difficulty, size: env === 'reveal' ? 1 : 4 });
+      const { chat, tasks, played, verdictOf } = await scriptedEpisodes({
+        env,
+        difficulty,
+        size: env === 'reveal' ? 1 : 4,
+      });
       for (const task of tasks) {
         const segments = chat.turns.segments(task.prompt, task.traces[0]);
         const script = segments.flatMap(({ tokens, trained }) => (trained ? [tokens.slice(0, -1)] : []));
@@ -200,7 +206,7 @@ describe('environments', () => {
     const path = fileOf([
       { prompt: 'Finish T-1.', tickets: [{ key: 'T-1', title: 'A', status: 'started' }], calls: moves },
     ]);
-    const { played } = await tableFor({ path, episode: { env: 'api-trace-env' } });
+    const { played } = await scriptedEpisodes({ path, episode: { env: 'api-trace-env' } });
     const [review, done] = moves.map((call) => tag(call.name, call.arguments));
     const read = tag('get_ticket', 'T-1');
     const right = await played([review, read, done, 'Done.']);
@@ -212,12 +218,12 @@ describe('environments', () => {
     expect((await played([right.text])).verdict.reward).toBe(0);
   });
 
-  it('reveal rewards sound tests and better code, hides its own tests, and grades the last code', async () => {
+  it('reveal rewards valid tests and better code, hides its own tests, and grades the last code', async () => {
     const row = { text: 'Write twice(x).', code: 'def twice(x): return 2 * x', test_list: ['assert twice(55) == 110'] };
     const path = fileOf([row]);
-    const { played } = await tableFor({ path, template: '{{text}}', episode: { env: 'reveal' } });
+    const { played } = await scriptedEpisodes({ path, template: '{{text}}', episode: { env: 'reveal' } });
     const longer = fileOf([{ ...row, test_list: ['assert twice(1) == 2', ...row.test_list] }]);
-    const [{ prompt }] = (await tableFor({ path: longer, episode: { env: 'reveal' } })).tasks;
+    const [{ prompt }] = (await scriptedEpisodes({ path: longer, episode: { env: 'reveal' } })).tasks;
     expect(prompt[0].content).toMatch(/twice\(1\) == 2$/);
     const code = (body) => `\`\`\`python\ndef twice(x): return ${body}\n\`\`\``;
     const revised = await played([

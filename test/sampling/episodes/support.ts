@@ -8,7 +8,7 @@ export const PLUGIN = new URL('plugin.ts', import.meta.url).pathname;
 const TOKENIZER = new URL('../../fixtures/chat/qwen2', import.meta.url).pathname;
 
 /** A dataset as a stage has it, with real tools and verifiers. In place of a model, each episode follows a script. */
-export async function tableFor(spec, { allow = 'anything', plugins = [] } = {}) {
+export async function scriptedEpisodes(spec, { allow = 'anything', plugins = [] } = {}) {
   const { datasets, samples } = await surveyDatasets(
     { datasets: { data: spec } },
     { access: new Access(allow), plugins },
@@ -45,7 +45,7 @@ export async function tableFor(spec, { allow = 'anything', plugins = [] } = {}) 
     };
     const decoder = { isContinuous: false, decode: (asked) => asked.map(answer) };
     const question = { task, chat, request: first };
-    const [[{ episode, stop }]] = await sampleAnswers(workspace, decoder, [question], { finish: (own) => own });
+    const [[{ episode, stop }]] = await sampleAnswers(workspace, decoder, [question], { finish: (answer) => answer });
     const rewards = episode.turns.map(({ reward }) => reward);
     return { ...episode, stop, requests, rewards, verdict: await verdictOf(task, episode.text) };
   }

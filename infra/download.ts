@@ -3,7 +3,7 @@ import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { lstat, mkdir, open, readdir, rename, rm, stat, symlink } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import pRetry from 'p-retry';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
 import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
 
@@ -26,9 +26,9 @@ export class MismatchError extends InputError {}
 export const changedMessage = (location: string): string =>
   `${location} has changed since the run was planned. Put it back, or start a new run.`;
 
-/** Attempts in a row that bring the file no further. */
-const maxAttempts = 3;
-const abandonedAfterMs = 30 * 60_000;
+/** A download fails after three tries in a row that bring no new bytes. */
+const BACKOFF = { retries: 2, minTimeout: 250 };
+const ABANDONED_AFTER_MS = 30 * 60_000;
 
 /** The hub names a large file by its SHA-256 and a small one by its Git object id. An ETag is no checksum. */
 async function matches(path: string, file: PinnedFile, signal?: AbortSignal): Promise<boolean> {
@@ -44,7 +44,7 @@ async function removeAbandoned(folder: string): Promise<void> {
   for (const name of await readdir(folder)) {
     if (!name.endsWith('.partial')) continue;
     const found = await lstat(join(folder, name)).catch(() => undefined);
-    if (found && Date.now() - found.mtimeMs > abandonedAfterMs) await rm(join(folder, name), { force: true });
+    if (found && Date.now() - found.mtimeMs > ABANDONED_AFTER_MS) await rm(join(folder, name), { force: true });
   }
 }
 
@@ -55,32 +55,43 @@ interface Download {
   onBytes?(bytes: number): void;
 }
 
-/** A broken connection carries on from where it stopped. */
+const isFinal = (error: unknown): boolean => error instanceof InputError || codeOf(error) === 'ENOSPC';
+/** A busy server has been waited for already, by `Remote.open`. */
+const isRetryable = (error: unknown): boolean => !isFinal(error) && !(error instanceof BusyServerError);
+
+/** Writes the remote file to `path`. After a broken connection it resumes from the last byte received. */
 async function transfer({ file, remote, signal, onBytes }: Download, path: string): Promise<void> {
   const handle = await open(path, 'wx');
-  let [position, furthest, failures] = [0, 0, 0];
+  // `position` returns to 0 if the server ignores a range request, so progress is measured by `furthest`.
+  let [position, furthest] = [0, 0];
+
+  /** Returns at the end of the file, or when a connection breaks that has brought new bytes. */
+  async function receive(): Promise<void> {
+    try {
+      const { offset, body } = await remote.open(position, { signal, onWait: () => onBytes?.(position) });
+      position = offset;
+      for await (const chunk of body) {
+        if (position + chunk.length > file.size) throw new MismatchError(changedMessage(file.location));
+        await handle.write(chunk, 0, chunk.length, position);
+        position += chunk.length;
+        onBytes?.(position);
+      }
+      if (position < file.size) throw new MismatchError(changedMessage(file.location));
+    } catch (error) {
+      if (!isRetryable(error) || position <= furthest) throw error;
+      furthest = position;
+    }
+  }
+
   try {
     while (position < file.size) {
-      try {
-        const { offset, body } = await remote.open(position, { signal, onWait: () => onBytes?.(position) });
-        position = offset;
-        for await (const chunk of body) {
-          if (position + chunk.length > file.size) throw new MismatchError(changedMessage(file.location));
-          await handle.write(chunk, 0, chunk.length, position);
-          position += chunk.length;
-          onBytes?.(position);
-        }
-        if (position < file.size) throw new MismatchError(changedMessage(file.location));
-      } catch (error) {
+      await pRetry(receive, { ...BACKOFF, signal, shouldRetry: ({ error }) => isRetryable(error) }).catch((error) => {
         signal?.throwIfAborted();
-        if (error instanceof InputError || codeOf(error) === 'ENOSPC') throw error;
+        if (isFinal(error)) throw error;
         if (error instanceof BusyServerError) throw new Error(`Cannot download ${file.location}. ${error.message}`);
-        failures = position > furthest ? 1 : failures + 1;
-        furthest = Math.max(furthest, position);
-        const why = codeOf((error as Error).cause) ?? messageOf(error);
-        if (failures === maxAttempts) throw new Error(`Cannot download ${file.location} (${why}). Check the network.`);
-        await sleep(250 * failures, undefined, { signal });
-      }
+        const reason = codeOf(error.cause) ?? messageOf(error);
+        throw new Error(`Cannot download ${file.location} (${reason}). Check the network.`);
+      });
     }
     await handle.sync();
   } finally {

@@ -1,6 +1,6 @@
 /** The three routes of the hub that models and datasets need: a revision's commit, its list of files, and a file. */
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import pRetry from 'p-retry';
 import type { Response } from 'undici';
 import { z } from 'zod';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
@@ -23,6 +23,7 @@ export interface HubFile {
 
 const API_TIMEOUT_MS = 10_000;
 const FILE_TIMEOUT_MS = 60_000;
+const MAX_RETRIED_FAILURE_MS = API_TIMEOUT_MS / 3;
 
 const infoSchema = z.object({ sha: z.string().regex(/^[0-9a-f]{40}$/), gated: z.unknown().optional() });
 const treeSchema = z.array(
@@ -63,24 +64,27 @@ async function errorOf(response: Response, { kind, id, revision }: Repository): 
   );
 }
 
-/** A plan with a wrong address must fail within seconds, so only a quick failure to connect is tried again. */
+/** A plan with a wrong address must fail within seconds, so a failure to connect is retried only if it came quickly. */
 async function ask(path: string, { kind, id }: Repository, method?: HubRequest['method']): Promise<Response> {
-  for (let attempt = 1; ; attempt++) {
-    const started = Date.now();
-    try {
-      return await fetchFromHub(path, { method, timeoutMs: API_TIMEOUT_MS });
-    } catch (error) {
-      if (error instanceof InputError) throw error;
-      if (attempt === 3 || Date.now() - started > API_TIMEOUT_MS / 3) {
-        const cause = (error as Error).cause ?? error;
-        const why = typeof codeOf(cause) === 'string' ? codeOf(cause) : messageOf((cause as Error).cause ?? cause);
-        throw new InputError(
-          `Cannot reach the hub at ${hubEndpoint()} for ${id} (${why}). ` +
-            `Check the network, HF_ENDPOINT and HTTPS_PROXY, or give the ${kind} as a folder.`,
-        );
-      }
-      await sleep(200 * attempt);
-    }
+  let started = 0;
+  const send = (): Promise<Response> => {
+    started = Date.now();
+    return fetchFromHub(path, { method, timeoutMs: API_TIMEOUT_MS });
+  };
+  try {
+    return await pRetry(send, {
+      retries: 2,
+      minTimeout: 200,
+      shouldRetry: ({ error }) => !(error instanceof InputError) && Date.now() - started <= MAX_RETRIED_FAILURE_MS,
+    });
+  } catch (error) {
+    if (error instanceof InputError) throw error;
+    const cause = (error as Error).cause ?? error;
+    const reason = typeof codeOf(cause) === 'string' ? codeOf(cause) : messageOf((cause as Error).cause ?? cause);
+    throw new InputError(
+      `Cannot reach the hub at ${hubEndpoint()} for ${id} (${reason}). ` +
+        `Check the network, HF_ENDPOINT and HTTPS_PROXY, or give the ${kind} as a folder.`,
+    );
   }
 }
 

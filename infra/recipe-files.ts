@@ -1,6 +1,7 @@
 import { existsSync, statSync } from 'node:fs';
 import { readdir, readFile } from 'node:fs/promises';
 import { basename, dirname, extname, isAbsolute, join, resolve } from 'node:path';
+import { getEncoding } from 'encoding-sniffer/sniffer';
 import { parse } from 'yaml';
 import { codeOf, InputError, messageOf } from '../core/errors.ts';
 import { locationsOf } from '../core/recipe/locations.ts';
@@ -44,10 +45,8 @@ export function checkAddedPaths(registered: unknown, overridden: unknown, access
   for (const path of pathsOf(overridden)) if (!own.includes(path)) access.check(path);
 }
 
-function decode(bytes: Buffer): string {
-  const mark = bytes.subarray(0, 2).toString('hex');
-  return new TextDecoder(mark === 'fffe' ? 'utf-16le' : mark === 'feff' ? 'utf-16be' : 'utf-8').decode(bytes);
-}
+/** UTF-8, unless a byte-order mark names another encoding. */
+const decode = (bytes: Buffer): string => new TextDecoder(getEncoding(bytes, { userEncoding: 'utf-8' })).decode(bytes);
 
 /** YAML or JSON, with its paths made absolute. It is not validated yet. */
 export async function readRecipeFile(file: string): Promise<RawRecipe> {

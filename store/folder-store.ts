@@ -5,9 +5,10 @@ import { dirname, join, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
 import { codeOf, DamagedError, InputError, messageOf, StoreUnavailableError } from '../core/errors.ts';
 import { sha256OfFile } from '../infra/files.ts';
+import { mapConcurrently } from './concurrency.ts';
 import type { Store } from './store.ts';
 
-const STATS_AT_ONCE = 256;
+const CONCURRENT_STATS = 256;
 const UNFINISHED = /\.unfinished-[0-9a-f-]{36}$/;
 /** ENOENT is here because gc may discard an unfinished write under its writer. */
 const PASSING_FAULTS = new Set(['ENOSPC', 'EDQUOT', 'EIO', 'ESTALE', 'ENOENT', 'EMFILE', 'ENFILE']);
@@ -56,13 +57,9 @@ export class FolderStore implements Store {
 
   async list(prefix: string): Promise<{ key: string; size: number }[]> {
     const keys = (await this.#keys(prefix)).filter((key) => !UNFINISHED.test(key));
-    const found = [];
-    for (let start = 0; start < keys.length; start += STATS_AT_ONCE) {
-      const batch = keys.slice(start, start + STATS_AT_ONCE);
-      const stats = await Promise.all(batch.map((key) => stat(this.#path(key)).catch(ifMissing(undefined))));
-      found.push(...batch.flatMap((key, i) => (stats[i] ? [{ key, size: stats[i].size }] : [])));
-    }
-    return found;
+    const statOf = (key: string) => stat(this.#path(key)).catch(ifMissing(undefined));
+    const stats = await mapConcurrently(keys, statOf, CONCURRENT_STATS);
+    return keys.flatMap((key, i) => (stats[i] ? [{ key, size: stats[i].size }] : []));
   }
 
   async lastKey(prefix: string): Promise<string | undefined> {

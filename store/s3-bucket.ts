@@ -1,10 +1,9 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { S3Client } from '@aws-sdk/client-s3';
-import { codeOf, InputError, messageOf, StoreUnavailableError } from '../core/errors.ts';
+import pRetry from 'p-retry';
+import { codeOf, DamagedError, InputError, messageOf, StoreUnavailableError } from '../core/errors.ts';
 
-const ATTEMPTS = 6;
-/** A time-out is slow to come, so it uses up more of the attempts. */
-const TIMEOUT_COST = 2;
+const MAX_TRIES = 6;
+/** The pause before the second try. It doubles after each one. */
 const FIRST_DELAY_MS = 50;
 
 const PASSING_ERRORS = /^(ConditionalRequestConflict|OperationAborted|RequestTime|IncompleteBody|QuotaExceeded)/;
@@ -37,32 +36,32 @@ export class S3Bucket {
     this.name = name;
   }
 
+  /** Retries transient failures with exponential backoff, and throws StoreUnavailableError when the tries run out. */
   async request<T>(send: (client: S3Client) => Promise<T>, signal?: AbortSignal): Promise<T> {
-    for (let spent = 0; ; ) {
-      try {
-        const result = await send(this.#client);
-        this.#hasAnswered = true;
-        return result;
-      } catch (error) {
-        spent = await this.recover(error, spent, signal);
-      }
-    }
-  }
-
-  /** Throws unless the error may pass and attempts remain. Otherwise pauses, and returns the attempts now spent. */
-  async recover(error: unknown, spent: number, signal?: AbortSignal): Promise<number> {
-    signal?.throwIfAborted();
-    if (!this.#mayPass(error)) throw this.#explain(error);
-    const total = spent + (nameOf(error) === 'TimeoutError' && !codeOf(error) ? TIMEOUT_COST : 1);
-    if (total >= ATTEMPTS) {
+    // A timeout takes long to happen, so it counts as two tries.
+    let timeouts = 0;
+    try {
+      const result = await pRetry(() => send(this.#client), {
+        retries: MAX_TRIES - 1,
+        minTimeout: FIRST_DELAY_MS,
+        signal,
+        shouldRetry: ({ error, attemptNumber }) => {
+          if (nameOf(error) === 'TimeoutError' && !codeOf(error)) timeouts++;
+          return this.#isTransient(error) && attemptNumber + timeouts < MAX_TRIES;
+        },
+      });
+      this.#hasAnswered = true;
+      return result;
+    } catch (error) {
+      signal?.throwIfAborted();
+      if (!this.#isTransient(error)) throw this.#explain(error);
       const reason = messageOf(error) || codeOf(error) || nameOf(error);
       throw new StoreUnavailableError(`s3://${this.name} is not available: ${reason}`, { cause: error });
     }
-    await sleep(FIRST_DELAY_MS * 2 ** spent, undefined, { signal });
-    return total;
   }
 
-  #mayPass(error: unknown): boolean {
+  #isTransient(error: unknown): boolean {
+    if (error instanceof DamagedError) return false;
     // A source of credentials that has worked is having an outage.
     if (nameOf(error) === 'CredentialsProviderError') return this.#hasAnswered;
     if (CERTIFICATE_ERRORS.test(codeOf(error) ?? '')) return this.#hasAnswered;

@@ -1,5 +1,5 @@
 import { Readable } from 'node:stream';
-import { GetObjectCommand, type GetObjectCommandOutput, HeadObjectCommand } from '@aws-sdk/client-s3';
+import { GetObjectCommand, type GetObjectCommandOutput, HeadObjectCommand, type S3Client } from '@aws-sdk/client-s3';
 import { DamagedError } from '../core/errors.ts';
 import { ignoring, type S3Bucket } from './s3-bucket.ts';
 
@@ -21,15 +21,12 @@ export async function download(
   Key: string,
   abortSignal?: AbortSignal,
 ): Promise<Readable | undefined> {
-  const get = (Range?: string): Promise<GetObjectCommandOutput | undefined> =>
-    bucket
-      .request(
-        (client) => client.send(new GetObjectCommand({ Bucket: bucket.name, Key, Range }), { abortSignal }),
-        abortSignal,
-      )
+  const get = (client: S3Client, Range?: string): Promise<GetObjectCommandOutput | undefined> =>
+    client
+      .send(new GetObjectCommand({ Bucket: bucket.name, Key, Range }), { abortSignal })
       .catch(ignoring('NoSuchKey'));
 
-  const first = await get();
+  const first = await bucket.request(get, abortSignal);
   if (!first) return undefined;
   let body = first.Body as Readable;
   // SeaweedFS answers for a mere prefix, too. Only that has an empty ETag.
@@ -38,24 +35,36 @@ export async function download(
     return undefined;
   }
 
+  let offset = 0;
+  /** Undefined after the connection has broken. */
+  let reader: AsyncIterator<Uint8Array> | undefined = body[Symbol.asyncIterator]();
+
+  async function reopen(client: S3Client): Promise<AsyncIterator<Uint8Array>> {
+    const rest = await get(client, `bytes=${offset}-`);
+    if (rest) body = rest.Body as Readable;
+    if (rest?.ETag === first?.ETag) return body[Symbol.asyncIterator]();
+    throw new DamagedError(`s3://${bucket.name}/${Key} was deleted or replaced while it was being read.`);
+  }
+
+  /** Undefined at the end of the content. */
+  async function nextChunk(client: S3Client): Promise<Uint8Array | undefined> {
+    reader ??= await reopen(client);
+    try {
+      return (await reader.next()).value;
+    } catch (error) {
+      if (stream.destroyed || offset === first?.ContentLength) return undefined;
+      reader = undefined;
+      throw error;
+    }
+  }
+
+  // Each chunk has its own retries, so a download survives any number of breaks as long as it makes progress.
   async function* chunks(): AsyncGenerator<Uint8Array> {
-    for (let offset = 0, spent = 0; ; ) {
-      try {
-        for await (const chunk of body) {
-          offset += chunk.length;
-          spent = 0;
-          yield chunk;
-        }
-        return;
-      } catch (error) {
-        if (stream.destroyed || offset === first?.ContentLength) return;
-        spent = await bucket.recover(error, spent, abortSignal);
-      }
-      const rest = await get(`bytes=${offset}-`);
-      if (rest) body = rest.Body as Readable;
-      if (rest?.ETag !== first?.ETag) {
-        throw new DamagedError(`s3://${bucket.name}/${Key} was deleted or replaced while it was being read.`);
-      }
+    for (;;) {
+      const chunk = await bucket.request(nextChunk, abortSignal);
+      if (!chunk) return;
+      offset += chunk.length;
+      yield chunk;
     }
   }
   const stream = Readable.from(chunks(), { objectMode: false });

@@ -9,6 +9,7 @@ import {
 } from '@aws-sdk/client-s3';
 import { DamagedError, InputError } from '../core/errors.ts';
 import { sha256, sha256OfFile } from '../infra/files.ts';
+import { mapConcurrently } from './concurrency.ts';
 import { BlobCache } from './s3-blob-cache.ts';
 import { ignoring, S3Bucket, statusOf } from './s3-bucket.ts';
 import { createS3Client, parseS3Url } from './s3-client.ts';
@@ -89,13 +90,11 @@ class S3Store implements Store {
     for await (const page of this.#pages({ Prefix: parent, Delimiter: '/' })) {
       for (const { Prefix } of page.CommonPrefixes ?? []) listed.add(Prefix!);
     }
-    const names: string[] = [];
-    const queue = listed.values();
-    const lane = async (): Promise<void> => {
-      for (const folder of queue) if (await this.#hasKeys(folder)) names.push(folder.slice(parent.length, -1));
-    };
-    await Promise.all(Array.from({ length: 16 }, lane));
-    return names.sort();
+    // Some servers go on listing a folder after its last key is deleted.
+    const names = await mapConcurrently([...listed], async (folder) =>
+      (await this.#hasKeys(folder)) ? [folder.slice(parent.length, -1)] : [],
+    );
+    return names.flat().sort();
   }
 
   async delete(key: string): Promise<void> {

@@ -9,13 +9,14 @@ import {
   UploadPartCommand,
 } from '@aws-sdk/client-s3';
 import { StoreUnavailableError } from '../core/errors.ts';
+import { mapConcurrently } from './concurrency.ts';
 import { ignoring, nameOf, type S3Bucket, statusOf } from './s3-bucket.ts';
 import { metadataOf } from './s3-download.ts';
 
 // The SDK's own uploader cannot cancel a request in flight, nor tell that a completion whose reply was lost has landed.
 const PART_BYTES = 8 * 2 ** 20;
 const MAX_PARTS = 10_000;
-const PARTS_AT_ONCE = 4;
+const CONCURRENT_PARTS = 4;
 
 interface Upload {
   Bucket: string;
@@ -73,20 +74,19 @@ async function uploadParts(
   const failed = new AbortController();
   const abortSignal = signal ? AbortSignal.any([signal, failed.signal]) : failed.signal;
   const parts: CompletedPart[] = [];
-  let taken = 0;
-  async function lane(): Promise<void> {
-    while (taken * partBytes < size) {
-      const start = taken * partBytes;
-      const PartNumber = ++taken;
-      const input = { ...upload, PartNumber, Body: await readRange(file, start, Math.min(partBytes, size - start)) };
-      const { ETag } = await bucket.request(
-        (client) => client.send(new UploadPartCommand(input), { abortSignal }),
-        abortSignal,
-      );
-      parts[PartNumber - 1] = { PartNumber, ETag };
-    }
+  async function uploadPart(index: number): Promise<void> {
+    abortSignal.throwIfAborted();
+    const [start, PartNumber] = [index * partBytes, index + 1];
+    const input = { ...upload, PartNumber, Body: await readRange(file, start, Math.min(partBytes, size - start)) };
+    const { ETag } = await bucket.request(
+      (client) => client.send(new UploadPartCommand(input), { abortSignal }),
+      abortSignal,
+    );
+    parts[index] = { PartNumber, ETag };
   }
-  await Promise.all(Array.from({ length: PARTS_AT_ONCE }, () => lane().catch((error) => failed.abort(error))));
+  // The first failure cancels the other parts. They are all awaited, so that none reads the file after it is closed.
+  const indices = [...Array(Math.ceil(size / partBytes)).keys()];
+  await mapConcurrently(indices, (index) => uploadPart(index).catch((error) => failed.abort(error)), CONCURRENT_PARTS);
   abortSignal.throwIfAborted();
   return parts;
 }

@@ -2,6 +2,7 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit, { type LimitFunction } from 'p-limit';
+import pRetry from 'p-retry';
 import { FatalError } from '../../core/errors.ts';
 import { type Question, type Reply, refusal } from '../../core/interfaces/endpoint.ts';
 import { canonicalJson } from '../../core/json.ts';
@@ -28,6 +29,9 @@ export interface EndpointUse {
 }
 
 type Failure = Exchange & { kind: 'failed' };
+
+/** Thrown for a `Failure`, so that the request is retried. */
+class TransientError extends Error {}
 
 const LONGEST_BACKOFF_SECONDS = 60;
 const LONGEST_WAIT_SECONDS = 900;
@@ -110,21 +114,27 @@ export class Endpoint {
   /** A server's bad day never becomes a verdict: the attempt fails, and the next one asks again. */
   async #persist(hash: string, question: Question): Promise<Reply> {
     const { name, config, onWork } = this.#use;
-    for (let tries = 1; ; tries++) {
+    const tryOnce = async (tries: number): Promise<Reply> => {
       const outcome = await this.#try(hash, question);
       onWork?.();
       if (!('kind' in outcome)) return outcome;
       const { why, waitSeconds = 0 } = outcome;
       if (waitSeconds > LONGEST_WAIT_SECONDS) {
         throw new FatalError(
-          `The endpoint ${name} ${why}, and asks for ${Math.ceil(waitSeconds)} s of quiet. Continue then with temper retry.`,
+          `The endpoint ${name} ${why}, and asks for a wait of ${Math.ceil(waitSeconds)} s. After that, continue with temper retry.`,
         );
       }
-      if (tries > config.retries) throw new Error(`The endpoint ${name} ${why}, at the last of ${tries} tries.`);
-      const backoff = Math.min(LONGEST_BACKOFF_SECONDS, config.backoffSeconds * 2 ** (tries - 1));
-      // The jitter only spreads the retries out, and touches no result.
-      await sleep(backoff * (500 + 500 * Math.random()), undefined, { signal: this.#stopped });
-    }
+      throw new TransientError(`The endpoint ${name} ${why}, at the last of ${tries} tries.`);
+    };
+    return pRetry(tryOnce, {
+      retries: config.retries,
+      // `randomize` multiplies by 1 to 2, so the first pause lies between half of `backoffSeconds` and all of it.
+      minTimeout: config.backoffSeconds * 500,
+      randomize: true,
+      maxTimeout: LONGEST_BACKOFF_SECONDS * 1000,
+      signal: this.#stopped,
+      shouldRetry: ({ error }) => error instanceof TransientError,
+    });
   }
 
   /** Sets aside the most that the question can cost, and then sends it. */

@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConnectionOptions } from '@temporalio/client';
+import pRetry from 'p-retry';
 import { InputError, messageOf } from '../../core/errors.ts';
 
 export interface TemporalTarget {
@@ -44,16 +44,13 @@ export function clientOptions({ options }: ConnectionSettings): ConnectionOption
   return { ...options, channelArgs: isLoopback(options.address) ? { 'grpc.enable_http_proxy': 0 } : {} };
 }
 
-/** One call with no retries, which would replace its reason with a missed deadline. */
-async function refusalOf(settings: ConnectionSettings): Promise<{ code?: number; details?: string } | undefined> {
+/** Makes one call, with the SDK's retries turned off: they would replace the real error with a missed deadline. */
+async function describeNamespace(settings: ConnectionSettings): Promise<void> {
   const { Connection } = await import('@temporalio/client');
   const connection = Connection.lazy({ ...clientOptions(settings), interceptors: [] });
   const describe = () => connection.workflowService.describeNamespace({ namespace: settings.namespace });
   try {
     await connection.withDeadline(Date.now() + ANSWER_MS, describe);
-    return undefined;
-  } catch (error) {
-    return { details: messageOf(error), ...(error as object) };
   } finally {
     await connection.close();
   }
@@ -62,16 +59,21 @@ async function refusalOf(settings: ConnectionSettings): Promise<{ code?: number;
 /** Throws what is wrong with the address, the certificates, the key or the namespace. */
 export async function requireReachable(settings: ConnectionSettings): Promise<void> {
   const { namespace, options } = settings;
-  const isDown = (details = ''): boolean => details.includes('ECONNREFUSED');
-  let refusal = await refusalOf(settings);
-  for (const until = Date.now() + STARTING_MS; isDown(refusal?.details) && Date.now() < until; ) {
-    await sleep(250);
-    refusal = await refusalOf(settings);
-  }
+  const isDown = (details: string): boolean => details.includes('ECONNREFUSED');
+  const refusal: { code?: number; details: string } | undefined = await pRetry(() => describeNamespace(settings), {
+    retries: Number.POSITIVE_INFINITY,
+    minTimeout: 250,
+    factor: 1,
+    maxRetryTime: STARTING_MS,
+    shouldRetry: ({ error }) => isDown(error.message),
+  }).then(
+    () => undefined,
+    (error) => ({ details: messageOf(error), ...error }),
+  );
   if (!refusal) return;
   if (refusal.code === NOT_FOUND)
     throw new InputError(`Temporal at ${options.address} has no namespace "${namespace}". Check --namespace.`);
-  const reason = refusal.details!.replace(
+  const reason = refusal.details.replace(
     /^No connection established\. Last error: (Error: )?|\.? Resolution note:.*$/gs,
     '',
   );

@@ -1,5 +1,6 @@
 import { mkdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import pRetry from 'p-retry';
 import { codeOf, InputError, messageOf } from '../../core/errors.ts';
 import { isListening, LOOPBACK, tryPort } from '../ports.ts';
 import { spawnTethered, type Tethered } from '../tethered.ts';
@@ -88,13 +89,11 @@ async function start(options: LocalServerOptions): Promise<LocalServer> {
 }
 
 /** Temporal's development server, on loopback. It dies with this process, and Ctrl-C does not reach it. */
-export async function startLocalServer(options: LocalServerOptions = {}): Promise<LocalServer> {
-  for (let attempt = 1; ; attempt++) {
-    try {
-      return await start(options);
-    } catch (error) {
-      // Another process can take a free port, ours or one that the server picks, before the server binds it.
-      if (attempt === 3 || !messageOf(error).includes('address already in use')) throw error;
-    }
-  }
+export function startLocalServer(options: LocalServerOptions = {}): Promise<LocalServer> {
+  // Another process can take a free port, ours or one that the server picks, before the server binds it.
+  return pRetry(() => start(options), {
+    retries: 2,
+    minTimeout: 0,
+    shouldRetry: ({ error }) => error.message.includes('address already in use'),
+  });
 }

@@ -2,12 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { InputError } from '../../core/errors.ts';
 import { type Envelope, FORMAT } from '../../core/runs/records.ts';
 import { sha256 } from '../../infra/files.ts';
+import { mapConcurrently } from '../concurrency.ts';
 import { retryOnOutage } from '../retry.ts';
 import type { Store } from '../store.ts';
 
 export type Numbered<Body> = Body & Envelope & { number: number };
-
-const READS_AT_ONCE = 32;
 
 export function seal<Body>(body: Body): Body & Envelope {
   return { format: FORMAT, nonce: randomUUID(), at: new Date().toISOString(), ...body };
@@ -47,13 +46,9 @@ export class CommitLog<Body> {
 
   /** The sound records from `first` to `last`. */
   async readRange(first: number, last: number): Promise<Numbered<Body>[]> {
-    const records: Numbered<Body>[] = [];
-    for (let start = first; start <= last; start += READS_AT_ONCE) {
-      const length = Math.min(READS_AT_ONCE, last - start + 1);
-      const batch = await Promise.all(Array.from({ length }, (_, i) => this.read(start + i)));
-      for (const record of batch) if (record) records.push(record);
-    }
-    return records;
+    const numbers = Array.from({ length: last - first + 1 }, (_, i) => first + i);
+    const records = await mapConcurrently(numbers, (number) => this.read(number));
+    return records.filter((record) => record !== undefined);
   }
 
   async readAll(): Promise<Numbered<Body>[]> {

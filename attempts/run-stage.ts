@@ -44,7 +44,7 @@ async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   const { checkpoints, snapshots, parts } = claim.state;
   const own = (value: unknown): string[] => blobsIn(value).flatMap((blob) => (claim.owns(blob) ? [blob.key] : []));
   const adds = own(outcome.output);
-  const held = [...own([checkpoints, snapshots]), ...keysOfParts(parts), ...claim.unnamed];
+  const held = [...own([checkpoints, snapshots]), ...keysOfParts(parts), ...claim.uncommitted];
   const drops = held.filter((key) => !adds.includes(key));
   await claim.commit({ type: 'result', ...outcome, adds, drops });
   await new Mailbox(claim.store, claim.address).clear();

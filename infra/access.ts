@@ -5,9 +5,10 @@ import { InputError } from '../core/errors.ts';
 
 const isUrl = (location: string): boolean => /^[a-z][a-z0-9+.-]*:\/\//i.test(location);
 
+/** Linux's limit on the symbolic links followed in one path. */
 const MAX_LINKS = 40;
 
-function attempt(read: () => string): string | undefined {
+function orUndefined(read: () => string): string | undefined {
   try {
     return read();
   } catch {
@@ -15,14 +16,17 @@ function attempt(read: () => string): string | undefined {
   }
 }
 
-/** Follows links, broken ones too: a missing file is judged by where it would be, so a refusal says nothing of it. */
+/**
+ * Resolves symbolic links, including broken ones. A missing file is judged by where it would be, so a refusal does not
+ * reveal whether a file exists.
+ */
 function realPath(path: string, links = 0): string {
-  const real = attempt(() => realpathSync.native(path));
+  const real = orUndefined(() => realpathSync.native(path));
   if (real !== undefined || dirname(path) === path) return real ?? path;
   const folder = realPath(dirname(path), links);
-  const own = join(folder, basename(path));
-  const target = links < MAX_LINKS ? attempt(() => readlinkSync(own)) : undefined;
-  return target === undefined ? own : realPath(resolve(folder, target), links + 1);
+  const entry = join(folder, basename(path));
+  const target = links < MAX_LINKS ? orUndefined(() => readlinkSync(entry)) : undefined;
+  return target === undefined ? entry : realPath(resolve(folder, target), links + 1);
 }
 
 function isUnder(location: string, prefix: string, separator: string): boolean {
@@ -30,7 +34,10 @@ function isUnder(location: string, prefix: string, separator: string): boolean {
   return location === bare || location.startsWith(bare + separator);
 }
 
-/** What a recipe may read. Anyone who can reach Temporal can submit one, so the worker decides and not the recipe. */
+/**
+ * The locations that a recipe may read. Anyone who can reach Temporal can submit a recipe, so the worker sets this
+ * list.
+ */
 export class Access {
   readonly #prefixes: readonly string[] | 'anything';
 
@@ -46,16 +53,20 @@ export class Access {
       return this.#prefixes.some((prefix) => isUrl(prefix) && isUnder(location, prefix, '/'));
     }
     const folders = this.#prefixes.filter((prefix) => !isUrl(prefix)).map((prefix) => realPath(resolve(prefix)));
-    // The kernel takes `link/..` to the parent of the link's target, and Node's path functions back to where it was.
+    // The kernel resolves `link/..` to the parent of the link's target, while Node's path functions just drop both
+    // segments. Both readings must be allowed.
     const readings = [location.startsWith(sep) ? location : `${process.cwd()}${sep}${location}`, resolve(location)];
     return readings.map((path) => realPath(path)).every((real) => folders.some((folder) => isUnder(real, folder, sep)));
   }
 
-  /** Call it on each file that a folder or glob yields, too: a link inside may lead outside. */
+  /**
+   * Throws unless the location is allowed. Call it on each file found in a folder or by a glob too, since a link may
+   * lead outside.
+   */
   check(location: string): void {
     if (this.allows(location)) return;
     if (isUrl(location) && !/^(s3|hf):/.test(location))
-      throw new InputError(`${location} is an address, which a recipe cannot name. Give a path or an s3:// URL.`);
+      throw new InputError(`${location} is an address that a recipe cannot read from. Give a path or an s3:// URL.`);
     throw new InputError(
       `${location} is outside what this worker may read. To permit it, start the worker with --allow PREFIX.`,
     );

@@ -3,11 +3,17 @@ import { type Access, filesUnder } from './access.ts';
 import { sha256OfFile } from './files.ts';
 import { isFile } from './recipe-files.ts';
 
-/** What tools and editors keep beside the content, and change by themselves. `.temper` is the default store. */
+/**
+ * Files and folders that tools and editors change by themselves, and that are not content. `.temper` is the default
+ * store.
+ */
 const BOOKKEEPING =
   /^(\.(git|hg|svn|temper|cache|venv|idea|vscode|DS_Store|ipynb_checkpoints|\w+_cache|.*\.sw[a-p])|__pycache__)$/;
 
-/** A line for each file at a path, a file or a folder: its relative name and its checksum. It is the same after a move. */
+/**
+ * Lists the content of a folder, with a line for each file: its relative name and its checksum. For a single file, the
+ * one line is its checksum. Moving the path does not change the listing.
+ */
 export async function contentListing(
   path: string,
   access: Access,

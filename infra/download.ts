@@ -1,4 +1,4 @@
-/** Downloads a pinned file of a model or a dataset, from the hub or S3. */
+/** Downloads a pinned file of a model or dataset from the hub or S3. The plan has fixed its size and version. */
 import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { lstat, mkdir, open, readdir, rename, rm, stat, symlink } from 'node:fs/promises';
@@ -8,7 +8,9 @@ import { codeOf, InputError, messageOf } from '../core/errors.ts';
 import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
 
 export interface Remote {
-  /** The bytes from `offset` on. A server that cannot skip gives them all, and says so by `offset`. */
+  /**
+   * Streams the bytes from `offset` on. If the server ignores the range, the result has offset 0 and the whole file.
+   */
   open(
     offset: number,
     options: { signal?: AbortSignal; onWait?(): void },
@@ -17,10 +19,10 @@ export interface Remote {
   localCopy?: string;
 }
 
-/** The server went on failing while it was waited for. The run's own retries may find it well again. */
+/** The server was still failing after the longest wait. A later attempt at the stage may succeed. */
 export class BusyServerError extends Error {}
 
-/** What arrived is not the pinned file. */
+/** The downloaded bytes do not have the pinned size or checksum. */
 export class MismatchError extends InputError {}
 
 export const changedMessage = (location: string): string =>
@@ -30,7 +32,10 @@ export const changedMessage = (location: string): string =>
 const BACKOFF = { retries: 2, minTimeout: 250 };
 const ABANDONED_AFTER_MS = 30 * 60_000;
 
-/** The hub names a large file by its SHA-256 and a small one by its Git object id. An ETag is no checksum. */
+/**
+ * Checks a local file against its pin. The hub identifies a large file by its SHA-256 and a small one by its Git object
+ * id (40 digits). An S3 ETag is not always a checksum, so there only the size is compared.
+ */
 async function matches(path: string, file: PinnedFile, signal?: AbortSignal): Promise<boolean> {
   if ((await stat(path).catch(() => undefined))?.size !== file.size) return false;
   if (!file.location.startsWith('hf://')) return true;
@@ -39,7 +44,7 @@ async function matches(path: string, file: PinnedFile, signal?: AbortSignal): Pr
   return hash.digest('hex') === file.version;
 }
 
-/** A live download touches its file all the time, so an old one was left by a killed process. */
+/** A download in progress keeps modifying its partial file, so an old one was left by a killed process. */
 async function removeAbandoned(folder: string): Promise<void> {
   for (const name of await readdir(folder)) {
     if (!name.endsWith('.partial')) continue;
@@ -99,7 +104,10 @@ async function transfer({ file, remote, signal, onBytes }: Download, path: strin
   }
 }
 
-/** Makes `path` hold the pinned file. Only a whole, checked file gets that name, so kills and rivals do no harm. */
+/**
+ * Ensures that `path` holds the pinned file. The file gets that name only once it is complete and verified, so a killed
+ * process or a concurrent download does no harm.
+ */
 export async function ensureDownloaded(download: Download, path: string): Promise<void> {
   const { file, remote, signal } = download;
   await mkdir(dirname(path), { recursive: true });
@@ -108,7 +116,7 @@ export async function ensureDownloaded(download: Download, path: string): Promis
   const partial = `${path}.${randomUUID()}.partial`;
   try {
     if (remote.localCopy && (await matches(remote.localCopy, file, signal))) {
-      // If its owner deletes it, the link no longer matches, and the file is downloaded after all.
+      // If the other program deletes its copy, the link fails the next check and the file is downloaded.
       await symlink(resolve(remote.localCopy), partial);
     } else {
       await transfer(download, partial);

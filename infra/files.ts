@@ -10,7 +10,7 @@ export function cachePath(...parts: string[]): string {
   return join(TEMPER_CACHE ?? join(XDG_CACHE_HOME ?? join(homedir(), '.cache'), 'temper'), ...parts);
 }
 
-/** The full path of something to write. A URL would otherwise become a local folder with a name such as `s3:`. */
+/** The absolute path of an output. URLs are refused, since they would become local folders with names such as `s3:`. */
 export function outputPath(location: string): string {
   const scheme = /^([a-z][a-z0-9+.-]+):\//i.exec(location)?.[1] ?? /^(s3|gs|hf):/i.exec(location)?.[1];
   if (scheme !== undefined)

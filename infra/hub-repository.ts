@@ -1,4 +1,9 @@
-/** The three routes of the hub that models and datasets need: a revision's commit, its list of files, and a file. */
+/**
+ * The three hub APIs that models and datasets need: a revision's commit, its list of files, and a file's content.
+ *
+ * The client in @huggingface/hub does not fit. Its downloads verify no checksum, cannot resume, and share one temporary
+ * file between processes. Its listings follow a mirror's next-page link to any host, with the token.
+ */
 import { join } from 'node:path';
 import pRetry from 'p-retry';
 import type { Response } from 'undici';
@@ -41,7 +46,7 @@ const encodePath = (path: string): string => path.split('/').map(encodeURICompon
 const filePath = ({ kind, id, revision }: Repository, path: string): string =>
   `${kind === 'dataset' ? '/datasets' : ''}/${id}/resolve/${revision}/${encodePath(path)}`;
 
-/** An InputError where asking again would change nothing. */
+/** Describes a failed response. It is an InputError if a retry would fail in the same way. */
 async function errorOf(response: Response, { kind, id, revision }: Repository): Promise<Error> {
   await response.body?.cancel();
   const { status } = response;
@@ -49,7 +54,7 @@ async function errorOf(response: Response, { kind, id, revision }: Repository): 
     return new BusyServerError(
       `The hub limits the requests for ${id} (HTTP 429). A token in HF_TOKEN raises the limit.`,
     );
-  if (status === 407) return new InputError('The proxy wants a user and password (HTTP 407). Put them in its URL.');
+  if (status === 407) return new InputError('The proxy needs a user and password (HTTP 407). Put them in its URL.');
   if (![400, 401, 403, 404].includes(status))
     return new BusyServerError(`The hub answered HTTP ${status} for ${id}. Try again later.`);
   const code = response.headers.get('x-error-code');
@@ -65,7 +70,7 @@ async function errorOf(response: Response, { kind, id, revision }: Repository): 
 }
 
 /** A plan with a wrong address must fail within seconds, so a failure to connect is retried only if it came quickly. */
-async function ask(path: string, { kind, id }: Repository, method?: HubRequest['method']): Promise<Response> {
+async function request(path: string, { kind, id }: Repository, method?: HubRequest['method']): Promise<Response> {
   let started = 0;
   const send = (): Promise<Response> => {
     started = Date.now();
@@ -88,27 +93,29 @@ async function ask(path: string, { kind, id }: Repository, method?: HubRequest['
   }
 }
 
-async function answerOf<T>(response: Response, repository: Repository, schema: z.ZodType<T>): Promise<T> {
+async function parseResponse<T>(response: Response, repository: Repository, schema: z.ZodType<T>): Promise<T> {
   if (!response.ok) throw await errorOf(response, repository);
   const text = await response.text();
   try {
     return schema.parse(JSON.parse(text));
   } catch {
-    throw new InputError(`${hubEndpoint()} gave an answer that is not the hub's. Check HF_ENDPOINT and any proxy.`);
+    throw new InputError(
+      `${hubEndpoint()} did not respond like the Hugging Face Hub. Check HF_ENDPOINT and any proxy.`,
+    );
   }
 }
 
 /** The repository at the commit that its revision names now. */
 export async function atCommit(repository: Repository): Promise<Repository & { isGated: boolean }> {
   const { kind, id, revision } = repository;
-  const response = await ask(`/api/${kind}s/${id}/revision/${encodeURIComponent(revision)}`, repository);
-  const { sha, gated } = await answerOf(response, repository, infoSchema);
+  const response = await request(`/api/${kind}s/${id}/revision/${encodeURIComponent(revision)}`, repository);
+  const { sha, gated } = await parseResponse(response, repository, infoSchema);
   return { ...repository, revision: sha, isGated: Boolean(gated) };
 }
 
-/** A gated repository lists its files to anyone, and refuses only their content. */
+/** Checks that a file can be read. Listing it proves nothing, since a gated repository lists its files to anyone. */
 export async function requireReadable(repository: Repository, path: string): Promise<void> {
-  const response = await ask(filePath(repository, path), repository, 'HEAD');
+  const response = await request(filePath(repository, path), repository, 'HEAD');
   if (!response.ok) throw await errorOf(response, repository);
 }
 
@@ -118,22 +125,22 @@ export async function listFiles(repository: Repository, below?: { folder: string
   const tree = `/api/${kind}s/${id}/tree/${revision}${below?.folder ? `/${encodePath(below.folder)}` : ''}`;
   const files: HubFile[] = [];
   for (let query: string | undefined = below ? '?recursive=true' : ''; query !== undefined; ) {
-    const response = await ask(tree + query, repository);
+    const response = await request(tree + query, repository);
     if (response.status === 404 && below?.folder) {
       await response.body?.cancel();
       return [];
     }
-    for (const { type, path, size, oid, lfs } of await answerOf(response, repository, treeSchema)) {
+    for (const { type, path, size, oid, lfs } of await parseResponse(response, repository, treeSchema)) {
       if (type === 'file') files.push({ path, size: lfs?.size ?? size, version: lfs?.oid ?? oid });
     }
-    // Only the cursor is taken, since a mirror's link may lead to another host.
+    // Only the link's query (the cursor) is used, since a mirror's link may lead to another host.
     const next = /<([^>]+)>;\s*rel="next"/.exec(response.headers.get('link') ?? '')?.[1];
     query = next && new URL(next, hubEndpoint()).search;
   }
   return files;
 }
 
-/** A file of a commit, to download. */
+/** A file of a commit as a download source. A copy in the hub's own cache is reused. */
 export function hubRemote(repository: Repository, path: string, version: string): Remote {
   const folder = `${repository.kind}s--${repository.id.replace('/', '--')}`;
   return {

@@ -1,4 +1,4 @@
-/** How the Hugging Face Hub is reached. The variables and their defaults are those of its own client, huggingface_hub. */
+/** HTTP access to the Hugging Face Hub. The environment variables and their defaults are those of huggingface_hub. */
 import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
@@ -9,8 +9,11 @@ import { InputError } from '../core/errors.ts';
 
 /** The hub counts requests in windows of five minutes. */
 const MAX_WAIT_SECONDS = 360;
-/** For a server error that names no wait. Longer outages are left to the retries of the run. */
+/** The total wait for a server error that states no delay. Longer outages are left to the stage's retries. */
 const MAX_BACKOFF_SECONDS = 4;
+const FIRST_BACKOFF_SECONDS = 0.25;
+/** A shorter wait is not announced. */
+const ANNOUNCED_WAIT_SECONDS = 5;
 
 function pathVariable(name: string): string | undefined {
   return process.env[name]?.replace(/^~(?=\/|$)/, homedir()) || undefined;
@@ -31,7 +34,7 @@ function endpointUrl(): URL {
   throw new InputError('HF_ENDPOINT must be a URL, such as https://huggingface.co.');
 }
 
-/** Without any user and password, so that it is safe to show. */
+/** The hub's URL without any user and password, so that it is safe to print. */
 export function hubEndpoint(): string {
   const { origin, pathname } = endpointUrl();
   return (origin + pathname).replace(/\/+$/, '');
@@ -46,11 +49,11 @@ export async function hubToken(): Promise<string> {
   // Checked here, because the HTTP client's own error would quote the token.
   if (/^[!-~]*$/.test(token)) return token;
   throw new InputError(
-    `${given ? 'HF_TOKEN' : file} has a space or another character that no token has. Copy it again.`,
+    `${given ? 'HF_TOKEN' : file} contains a space or another character that is not valid in a token. Copy it again.`,
   );
 }
 
-/** A mirror may want a user and password, given in HF_ENDPOINT. They take the token's place. */
+/** A mirror may need a user and password, given in HF_ENDPOINT. They are then sent instead of the token. */
 async function authorization(): Promise<Record<string, string>> {
   const { username, password } = endpointUrl();
   if (username || password) {
@@ -62,14 +65,15 @@ async function authorization(): Promise<Record<string, string>> {
 
 let pool: { proxies: string; dispatcher: Dispatcher } | undefined;
 
-/** Goes through the proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY name, as Node's own fetch does not. */
+/** Honours HTTPS_PROXY, HTTP_PROXY and NO_PROXY, which Node's built-in fetch ignores. */
 async function dispatcher(): Promise<Dispatcher> {
   const { EnvHttpProxyAgent } = await import('undici');
   const { http_proxy, HTTP_PROXY, https_proxy, HTTPS_PROXY } = process.env;
   const proxies = [http_proxy, HTTP_PROXY, https_proxy, HTTPS_PROXY].join();
   if (pool?.proxies === proxies) return pool.dispatcher;
   try {
-    // Many proxies open tunnels to port 443 only. A download that stalls is broken off, and then carries on.
+    // Plain HTTP is not tunnelled, since many proxies allow tunnels only to port 443. A stalled download times out, and
+    // is then resumed.
     pool = { proxies, dispatcher: new EnvHttpProxyAgent({ proxyTunnel: false, bodyTimeout: 60_000 }) };
   } catch {
     throw new InputError('HTTPS_PROXY and HTTP_PROXY must be URLs, such as http://proxy.example:3128.');
@@ -77,7 +81,10 @@ async function dispatcher(): Promise<Dispatcher> {
   return pool.dispatcher;
 }
 
-/** The seconds that a busy server asks for: in `RateLimit: "api";r=0;t=55` if no request remains, or in Retry-After. */
+/**
+ * The seconds that a busy server asks us to wait: `t` in `RateLimit: "api";r=0;t=55` if no requests remain (r=0), or
+ * else Retry-After.
+ */
 function statedWait({ headers }: Response): number | undefined {
   const [, reset] = /;\s*r=0\s*;\s*t=(\d+)/.exec(headers.get('ratelimit') ?? '') ?? [];
   const stated = reset ?? headers.get('retry-after') ?? '';
@@ -91,19 +98,19 @@ export interface HubRequest {
   signal?: AbortSignal;
   /** How long one try may take to answer. */
   timeoutMs: number;
-  /** Called every second of a wait, so that the caller is not taken for hung. */
+  /** Called every second during a wait, so that the hang watchdog does not kill the caller. */
   onWait?(): void;
 }
 
 /**
- * Asks for a path below the endpoint, and waits out a rate limit or a short failure. The credentials go to no other
- * address: `fetch` drops them when a redirect leads to another host.
+ * Requests a path under the endpoint, and waits out a rate limit or a short outage for as long as the server asks.
+ * Credentials go to no other address: `fetch` drops them when a redirect leads to another host.
  */
 export async function fetchFromHub(path: string, request: HubRequest): Promise<Response> {
   const { fetch } = await import('undici');
   const { method, signal, timeoutMs, onWait } = request;
   const init = { method, headers: { ...request.headers, ...(await authorization()) }, dispatcher: await dispatcher() };
-  for (let [waited, backoff] = [0, 0.25]; ; backoff *= 2) {
+  for (let [waited, backoff] = [0, FIRST_BACKOFF_SECONDS]; ; backoff *= 2) {
     const unanswered = new AbortController();
     const timer = setTimeout(() => unanswered.abort(new Error('no answer')), timeoutMs);
     const either = AbortSignal.any(signal ? [signal, unanswered.signal] : [unanswered.signal]);
@@ -114,7 +121,8 @@ export async function fetchFromHub(path: string, request: HubRequest): Promise<R
     const wait = stated ?? backoff;
     if (waited + wait > (isLimited || stated ? MAX_WAIT_SECONDS : MAX_BACKOFF_SECONDS)) return response;
     await response.body?.cancel();
-    if (wait >= 5) process.stderr.write(`The hub is busy (HTTP ${response.status}). Waiting ${wait} s.\n`);
+    if (wait >= ANNOUNCED_WAIT_SECONDS)
+      process.stderr.write(`The hub is busy (HTTP ${response.status}). Waiting ${wait} s.\n`);
     for (let left = wait; left > 0; left--) {
       onWait?.();
       await sleep(1000 * Math.min(1, left), undefined, { signal });

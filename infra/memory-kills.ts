@@ -2,7 +2,10 @@ import { readFile } from 'node:fs/promises';
 
 const read = (file: string): Promise<string> => readFile(file, 'utf8').catch(() => '');
 
-/** How many processes the kernel has killed for memory: in our control group if it says, else on the machine. */
+/**
+ * The kernel's count of out-of-memory kills: for this process's cgroup (v2, then v1) if available, or else for the
+ * machine.
+ */
 export async function memoryKills(): Promise<number> {
   const groups = await read('/proc/self/cgroup');
   const [unified, legacy] = [/^0::(.*)$/m.exec(groups)?.[1], /^\d+:memory:(.*)$/m.exec(groups)?.[1]];

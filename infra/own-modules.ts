@@ -1,9 +1,10 @@
+/** Locates Temper's own modules, in order to run them in child processes. */
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, extname, join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
-// The command runs JavaScript, from dist/ or from a checkout's .compiled/. Tests and benchmarks run the TypeScript.
+// The CLI runs JavaScript, from dist/ or from a checkout's .compiled/. Tests and benchmarks run the TypeScript source.
 const here = fileURLToPath(import.meta.url);
 const extension = extname(here);
 const codeRoot = dirname(dirname(here));
@@ -13,7 +14,9 @@ const nearestPackage = (folder: string): string =>
 
 export const packageRoot: string = nearestPackage(codeRoot);
 
-/** The file of one of our modules, named from the root and without its extension: `verifiers/worker`. */
+/**
+ * The file of one of Temper's modules, given by its path from the root without the extension, as in `verifiers/worker`.
+ */
 export function ownModule(name: string): string {
   return join(codeRoot, name + extension);
 }
@@ -23,7 +26,10 @@ export function ownExecArgv(): string[] {
   return extension === '.ts' ? ['--import', pathToFileURL(createRequire(here).resolve('tsx')).href] : [];
 }
 
-/** How to fork one of our modules. Tests and benchmarks name a compiled copy, which starts a second sooner. */
+/**
+ * The file and flags with which to fork a module. Tests and benchmarks can point TEMPER_COMPILED at a compiled copy,
+ * which starts a second sooner.
+ */
 export function ownProgram(name: string): { file: string; execArgv: string[] } {
   const compiled = extension === '.ts' ? process.env.TEMPER_COMPILED : undefined;
   return compiled

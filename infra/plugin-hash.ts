@@ -8,9 +8,15 @@ import { Access } from './access.ts';
 import { contentListing } from './content-hash.ts';
 import { sha256 } from './files.ts';
 
-/** Temper's own effect on results is versioned by the cache. Hashing it would stop every run at every upgrade. */
+/**
+ * Temper itself is not hashed, or every upgrade would stop every run from resuming. RESULTS_VERSION covers its effect
+ * on results.
+ */
 const THIS_PACKAGE = 'temper-pipeline';
-/** Without native builds and their leftovers, which differ between the machines of one cluster. */
+/**
+ * The files of a package that are hashed. Native builds are left out, since they differ between the machines of one
+ * cluster.
+ */
 const PORTABLE_FILES = '**/*.{js,mjs,cjs,jsx,ts,mts,cts,tsx,json,wasm,txt,yaml,yml,py}';
 
 /** The checksums of a file and of those that it imports by path, and the folders of the packages that they import. */
@@ -72,7 +78,10 @@ export async function pluginHash(file: string, files: readonly string[] = []): P
   return others.length > 0 ? `${source}+${sha256(others.join('\n'))}` : source;
 }
 
-/** A plan of results version 1 holds the hash of the source alone, and its run goes on if that is the same. */
+/**
+ * Whether a plug-in's hash matches the planned one. Plans of results version 1 hashed only the source, so only that
+ * part is compared for them.
+ */
 export function isAsPlanned(planned: string, now: string | undefined): boolean {
   return now === planned || now?.split('+')[0] === planned;
 }

@@ -40,7 +40,10 @@ export async function loadPlugins(files: readonly string[]): Promise<Required<Om
   };
 }
 
-/** The hash of the plug-in behind each thing that the plug-ins define, under a name such as `verifier mine`. */
+/**
+ * Maps each verifier, environment, method and tool, under a name such as `verifier mine`, to the hash of the plug-in
+ * that defines it.
+ */
 export async function pluginHashes(files: readonly string[]): Promise<Record<string, string>> {
   const hashes: Record<string, string> = {};
   for (const file of files) {

@@ -2,7 +2,7 @@ import { type AddressInfo, connect, createServer } from 'node:net';
 
 export const LOOPBACK = '127.0.0.1';
 
-/** Binds the port and lets it go, so it throws what a server would meet there. Port 0 picks a free one. */
+/** Binds the port and releases it, to throw any error that a server would get there. Port 0 picks a free port. */
 export function tryPort(port: number): Promise<number> {
   return new Promise((resolve, reject) => {
     const server = createServer().once('error', reject);

@@ -25,7 +25,7 @@ export function withAbsolutePaths<T>(recipe: T, folder: string): T {
   return copy;
 }
 
-/** Paths that the overrides bring are relative to the working directory. */
+/** Paths in overrides are relative to the working directory. */
 export function withOverrides<T>(recipe: T, overrides: Overrides | undefined): T {
   return withAbsolutePaths(applyOverrides(recipe, overrides), process.cwd());
 }
@@ -39,10 +39,13 @@ export function prefixesOf(recipe: unknown): string[] {
   return pathsOf(recipe).map((path) => (existsSync(path) ? path : path.replace(/\/[^/]*[*?[{].*$/, '/')));
 }
 
-/** A registered recipe's glob opens its folder to that recipe, and not to the paths that overrides bring. */
+/**
+ * Checks the paths that overrides add to a registered recipe against the worker's allow list. The recipe's own paths
+ * are trusted, but its globs do not give overrides access to the same folders.
+ */
 export function checkAddedPaths(registered: unknown, overridden: unknown, access: Access): void {
-  const own = pathsOf(registered);
-  for (const path of pathsOf(overridden)) if (!own.includes(path)) access.check(path);
+  const trusted = pathsOf(registered);
+  for (const path of pathsOf(overridden)) if (!trusted.includes(path)) access.check(path);
 }
 
 /** UTF-8, unless a byte-order mark names another encoding. */

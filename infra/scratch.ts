@@ -15,8 +15,8 @@ function isAlive(pid: number): boolean {
 const remove = (folder: string): Promise<void> => rm(folder, { recursive: true, force: true, maxRetries: 3 });
 
 /**
- * Lends a folder for big temporary files. It is on the cache's disk, since /tmp is often memory. A killed process
- * cannot clean up, so each call first removes the folders of processes that are gone.
+ * Runs `work` with a temporary folder for large files. It is on the cache's disk, since /tmp is often in memory. A
+ * killed process cannot clean up, so each call first removes the folders of processes that no longer exist.
  */
 export async function withScratch<T>(work: (folder: string) => Promise<T>): Promise<T> {
   const root = cachePath('scratch', hostname());

@@ -1,15 +1,21 @@
-/** Keeps secrets out of errors and logs. Libraries quote what they were given, so their messages all pass through here. */
+/**
+ * Redacts secrets from errors and logs. Libraries often quote their inputs in errors, so all messages pass through
+ * here.
+ */
 
 const SECRET_VARIABLE = /(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|APIKEY|KEY_DATA|AUTHORIZATION)$|^TEMPER_WEBHOOK_/i;
 /** A shorter value is a placeholder, such as EMPTY, and may be an ordinary word. */
 const SHORTEST_SECRET = 8;
 const HIDDEN = '[secret]';
-/** In `hf://`, an @ starts a revision. */
+/** The user and password in a URL. `hf://` is excluded, since there an @ starts a revision. */
 const URL_LOGIN = /(?<=[a-z\d](?<!\bhf):\/\/)[^\s/?#"]+(?=@)/gi;
 const URL_PARAMETER = /(?<=[?&][\w-]{0,40}(?:key|token|secret|password|signature|sig|credential)=)[^\s&#"'\\]+/gi;
 
-/** Returns a function that replaces each secret, as it is or as a URL, JSON or base 64 would spell it. */
-export function hider(secrets: readonly string[], shownAs: string): (text: string) => string {
+/**
+ * Returns a function that replaces each secret with `shownAs`, whether it is plain, URL-encoded, JSON-escaped or in
+ * base64.
+ */
+export function redactor(secrets: readonly string[], shownAs: string): (text: string) => string {
   const forms = secrets
     .filter((secret) => secret.length >= SHORTEST_SECRET)
     .flatMap((secret) => [
@@ -24,7 +30,7 @@ export function hider(secrets: readonly string[], shownAs: string): (text: strin
 
 function secretsOfEnvironment(): string[] {
   return Object.entries(process.env).flatMap(([name, value = '']) => {
-    // A value with a stray line break is the one that a library refuses and quotes, often only in part.
+    // Libraries refuse a value with a stray line break, and often quote only a part of it, so each word is hidden too.
     if (SECRET_VARIABLE.test(name)) return [value.trim(), ...value.split(/\s+/)];
     return /^\w+:\/\/[^/:@]*:(.+)@/s.exec(value)?.[1] ?? [];
   });
@@ -32,5 +38,5 @@ function secretsOfEnvironment(): string[] {
 
 /** Hides the values of variables named like secrets, and the logins and keys in URLs. */
 export function withoutSecrets(text: string): string {
-  return hider(secretsOfEnvironment(), HIDDEN)(text).replace(URL_LOGIN, HIDDEN).replace(URL_PARAMETER, HIDDEN);
+  return redactor(secretsOfEnvironment(), HIDDEN)(text).replace(URL_LOGIN, HIDDEN).replace(URL_PARAMETER, HIDDEN);
 }

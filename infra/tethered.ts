@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-/** A server of someone else's making, which cannot outlive this process. */
+/** A third-party server, run as a child process that cannot outlive this one. */
 export interface Tethered {
   readonly pid: number;
   /** Polls until `isReady`. If the server ends or time runs out first, kills it and throws what it printed. */
@@ -11,16 +11,18 @@ export interface Tethered {
   kill(signal?: NodeJS.Signals): Promise<void>;
 }
 
-// The server gets a process group of its own, so Ctrl-C does not reach it. A shell in that group waits on a pipe from
-// us, and kills the group when the pipe closes, which the kernel sees to however we end.
+// The server gets its own process group, so Ctrl-C does not reach it. A shell in that group reads a pipe from this
+// process, and kills the group when the pipe closes. The kernel closes it however this process ends, even by SIGKILL.
 const TETHER = 'exec 3<&0; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-';
 const START_TIMEOUT_MS = 60_000;
+const POLL_MS = 20;
+const OUTPUT_TAIL_CHARACTERS = 2000;
 
 export function spawnTethered(program: string, args: string[], env: NodeJS.ProcessEnv = process.env): Tethered {
   const child = spawn('/bin/sh', ['-c', TETHER, 'sh', program, ...args], { detached: true, env });
   let output = '';
   const keepTail = (chunk: unknown): void => {
-    output = (output + chunk).slice(-2000);
+    output = (output + chunk).slice(-OUTPUT_TAIL_CHARACTERS);
   };
   child.stdout.on('data', keepTail);
   child.stderr.on('data', keepTail);
@@ -38,7 +40,7 @@ export function spawnTethered(program: string, args: string[], env: NodeJS.Proce
     const deadline = performance.now() + START_TIMEOUT_MS;
     while (running && performance.now() < deadline) {
       if ((await isReady()) && running) return;
-      await sleep(20);
+      await sleep(POLL_MS);
     }
     const outcome = running ? `was not ready after ${START_TIMEOUT_MS / 1000} s` : 'ended while starting';
     await kill();

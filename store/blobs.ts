@@ -1,3 +1,4 @@
+/** Reads blobs: the files in a store that log records refer to by key, checksum and size. */
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { DamagedError } from '../core/errors.ts';
 import type { BlobRef } from '../core/runs/blob.ts';
@@ -17,17 +18,18 @@ export async function readJsonBlob<T>(store: Store, blob: BlobRef): Promise<T> {
   return unpackJson<T>(await readBlob(store, blob));
 }
 
-/** Undefined in place of a DamagedError, for callers that can do without the blob. */
+/** Resolves to undefined instead of throwing a DamagedError, for callers that can do without the blob. */
 export function unlessDamaged<T>(work: Promise<T>): Promise<T | undefined> {
   return work.catch((error) => (error instanceof DamagedError ? undefined : Promise.reject(error)));
 }
 
+/** Whether every blob exists and matches its checksum. */
 export async function areIntact(store: Store, blobs: readonly BlobRef[], signal?: AbortSignal): Promise<boolean> {
   for (const blob of blobs) if (!(await unlessDamaged(store.localFile(blob.key, blob.sha256, signal)))) return false;
   return true;
 }
 
-/** Every blob that a value names, at any depth, once each. */
+/** Every blob reference nested anywhere in a value, without duplicates. */
 export function blobsIn(value: unknown): BlobRef[] {
   const found = new Map<string, BlobRef>();
   const visit = (item: unknown): void => {

@@ -10,8 +10,8 @@ import type { Store } from './store.ts';
 
 const CONCURRENT_STATS = 256;
 const UNFINISHED = /\.unfinished-[0-9a-f-]{36}$/;
-/** ENOENT is here because gc may discard an unfinished write under its writer. */
-const PASSING_FAULTS = new Set(['ENOSPC', 'EDQUOT', 'EIO', 'ESTALE', 'ENOENT', 'EMFILE', 'ENFILE']);
+/** ENOENT is transient because gc may delete the temporary file of a write in progress. */
+const TRANSIENT_ERRORS = new Set(['ENOSPC', 'EDQUOT', 'EIO', 'ESTALE', 'ENOENT', 'EMFILE', 'ENFILE']);
 
 async function sync(path: string): Promise<void> {
   const handle = await open(path, 'r');
@@ -25,6 +25,7 @@ function ifMissing<T>(fallback: T): (error: unknown) => T {
   };
 }
 
+/** A store in a local or shared folder, with one file for each key. */
 export class FolderStore implements Store {
   readonly location: string;
 
@@ -84,7 +85,7 @@ export class FolderStore implements Store {
   }
 
   #path(key: string): string {
-    if (key.split('/').includes('..')) throw new Error(`The key ${key} leaves the store.`);
+    if (key.split('/').includes('..')) throw new Error(`The key ${key} points outside the store.`);
     return join(this.location, key);
   }
 
@@ -103,7 +104,10 @@ export class FolderStore implements Store {
     return keys.flat().sort();
   }
 
-  /** Unlike a rename, a link fails if the name exists, so exactly one writer wins. */
+  /**
+   * Writes a temporary file and hard-links it to the key's path. Unlike a rename, a link fails if the name exists, so
+   * exactly one writer wins.
+   */
   async #publish(key: string, write: (file: string) => Promise<void>): Promise<boolean> {
     const target = this.#path(key);
     const temporary = `${target}.unfinished-${randomUUID()}`;
@@ -119,14 +123,14 @@ export class FolderStore implements Store {
       return won;
     } catch (error) {
       const message = `Cannot write to the store ${this.location}: ${messageOf(error)}`;
-      if (PASSING_FAULTS.has(codeOf(error) ?? '')) throw new StoreUnavailableError(message, { cause: error });
+      if (TRANSIENT_ERRORS.has(codeOf(error) ?? '')) throw new StoreUnavailableError(message, { cause: error });
       throw new InputError(`${message}. Name a writable folder that supports hard links with --store.`);
     } finally {
       await rm(temporary, { force: true }).catch(() => {});
     }
   }
 
-  /** A new folder is durable only once the folder that holds it is synced. */
+  /** Creates a folder and syncs the parent of each new level, without which a power loss could undo it. */
   async #makeFolder(folder: string): Promise<void> {
     const first = await mkdir(folder, { recursive: true });
     if (first === undefined) return;

@@ -1,7 +1,9 @@
-/** Where things live in a store. */
+/** The layout of keys in a store. */
 import type { StageAddress } from '../core/runs/records.ts';
 
-/** A workflow id may hold any character, so all but the plain ones are escaped, a leading dot too. */
+/**
+ * A run id may contain any character, so all but letters, digits, `_`, `.` and `-` are escaped, as is a leading dot.
+ */
 export function escapeName(name: string): string {
   return name.replace(/^\.|[^\w.-]/g, (character) => `~${character.charCodeAt(0).toString(16)}~`);
 }
@@ -12,6 +14,7 @@ export function unescapeName(name: string): string {
 
 export const runPrefix = (run: string): string => `runs/${escapeName(run)}/`;
 export const stagePrefix = ({ run, stage }: StageAddress): string => `${runPrefix(run)}stages/${escapeName(stage)}/`;
+/** The folder is named `slots/` in existing stores, so it keeps that name. */
 export const mailboxPrefix = (address: StageAddress): string => `${stagePrefix(address)}slots/`;
 export const reportPrefix = (run: string): string => `${runPrefix(run)}reports/`;
 export const aliasPrefix = (alias: string): string => `aliases/${escapeName(alias)}/`;
@@ -26,7 +29,10 @@ export function parseCacheEntry(key: string): StageAddress {
   return { run: unescapeName(run), stage: unescapeName(stage) };
 }
 
-/** Unique to the claim that writes it: a resumed run remakes equal bytes, and must not meet a zombie's delete. */
+/**
+ * The key includes the number of the claim that writes it. A resumed attempt may produce the same bytes as its
+ * predecessor, and under a shared key a predecessor that is still running could delete them.
+ */
 export function blobKey(address: StageAddress, claim: number, serial: number, name: string): string {
   return `${stagePrefix(address)}blobs/${claim}/${serial}-${escapeName(name)}`;
 }

@@ -24,7 +24,10 @@ export class Mailbox {
     return this.#prefix + name;
   }
 
-  /** Undefined if there is none. A damaged one is deleted, since it would hold its name for ever. */
+  /**
+   * Undefined if there is no such entry. A damaged entry is deleted, since it would block its name from being written
+   * again.
+   */
   async read<T>(name: string): Promise<T | undefined> {
     const body = await retryOnOutage(() => this.store.get(this.keyOf(name)));
     if (!body) return undefined;
@@ -36,13 +39,15 @@ export class Mailbox {
     }
   }
 
-  /** Whether this write won. */
+  /** Returns false if the name has been written already. */
   put(name: string, value: unknown): Promise<boolean> {
     const body = packJson(value);
     return retryOnOutage(() => this.store.putIfAbsent(this.keyOf(name), body));
   }
 
-  /** Returns the winner, as it is after JSON. */
+  /**
+   * Writes the value and returns the entry that won, as parsed from JSON, so that every worker continues with the same.
+   */
   async settle<T>(name: string, value: T): Promise<T> {
     const winner = (await this.put(name, value)) ? undefined : await this.read<T>(name);
     return winner ?? copyOf(value);
@@ -54,7 +59,7 @@ export class Mailbox {
     return found.map(({ key }) => key.slice(this.#prefix.length));
   }
 
-  /** A delete that fails leaves only garbage, which gc finds. */
+  /** A failed delete leaves only garbage, which gc collects later. */
   async remove(names: readonly string[]): Promise<void> {
     await mapConcurrently(names, (name) => this.store.delete(this.keyOf(name)).catch(() => {}));
   }

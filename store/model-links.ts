@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import type { ModelFiles } from '../core/runs/blob.ts';
 import type { Store } from './store.ts';
 
-/** Lays stored models out as Hugging Face folders of links. A file that several share is verified once. */
+/** Presents stored models as Hugging Face folders of symbolic links. A file shared by several is verified only once. */
 export class ModelLinks {
   readonly #store: Store;
   readonly #scratch: string;

@@ -6,8 +6,8 @@ import { pipeline } from 'node:stream/promises';
 import { codeOf, InputError, StoreUnavailableError } from '../core/errors.ts';
 import { cachePath, sha256OfFile } from '../infra/files.ts';
 
-// A file's modification time says when it was last wanted. A process keeps renewing it on the files that it was given,
-// and nobody evicts a file touched within the lease, so none vanishes under its reader.
+// A file's modification time records its last use, and acts as a lease. A process keeps renewing it on the files that
+// it is using, and no process evicts a file touched within LEASE_MS, so none vanishes while it is being read.
 const LEASE_MS = 10 * 60_000;
 const PARTIAL = '.partial';
 
@@ -19,14 +19,14 @@ function limitInBytes(): number {
 
 const touch = (file: string, time = new Date()): Promise<void> => utimes(file, time, time);
 
-/** Local copies of remote blobs, by SHA-256, shared by all the user's processes. The least recently used go first. */
+/** Local copies of remote blobs, named by SHA-256 and shared by all the user's processes, with LRU eviction. */
 export class BlobCache {
   readonly #folder = cachePath('blobs');
   readonly #limit = limitInBytes();
   readonly #inUse = new Set<string>();
   #renewal: NodeJS.Timeout | undefined;
 
-  /** The copy, if there is one and it still has this hash. */
+  /** The path of the cached copy, if there is one and its checksum still matches. */
   async find(sha256: string, signal?: AbortSignal): Promise<string | undefined> {
     const file = join(this.#folder, sha256);
     try {
@@ -38,7 +38,7 @@ export class BlobCache {
     }
   }
 
-  /** Keeps the content and returns its file, unless it has another hash. */
+  /** Caches the content and returns its path, or returns undefined if its checksum is not `sha256`. */
   async add(sha256: string, content: AsyncIterable<Uint8Array>, signal?: AbortSignal): Promise<string | undefined> {
     const hash = createHash('sha256');
     async function* hashed(): AsyncGenerator<Uint8Array> {
@@ -54,12 +54,13 @@ export class BlobCache {
     return file && this.#lease(file);
   }
 
-  /** Keeps a copy of a file that was just uploaded, if that can be done: it only saves a download. */
+  /** Caches a file that was just uploaded. Failures are ignored, since the copy only saves a download. */
   async offer(sha256: string, source: string): Promise<void> {
     const file = join(this.#folder, sha256);
     if ((await stat(source)).size > this.#limit || (await stat(file).catch(() => undefined))) return;
     await this.#write(sha256, async (partial) => {
       await copyFile(source, partial, constants.COPYFILE_FICLONE);
+      // Nobody is using the copy yet, so it starts with its lease expired.
       await touch(partial, new Date(Date.now() - LEASE_MS));
       return true;
     }).catch(() => {});
@@ -106,7 +107,7 @@ export class BlobCache {
     for (const { file, stats } of entries) {
       const isPartial = file.endsWith(PARTIAL);
       if (total <= limit && !isPartial) continue;
-      // Look again: another process may have taken it since the listing.
+      // Check again: another process may have leased it since the listing.
       const now = await stat(file).catch(() => undefined);
       if (now && Date.now() - (isPartial ? now.ctimeMs : now.mtimeMs) < LEASE_MS - 1) continue;
       await rm(file, { force: true });

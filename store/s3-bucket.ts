@@ -6,7 +6,7 @@ const MAX_TRIES = 6;
 /** The pause before the second try. It doubles after each one. */
 const FIRST_DELAY_MS = 50;
 
-const PASSING_ERRORS = /^(ConditionalRequestConflict|OperationAborted|RequestTime|IncompleteBody|QuotaExceeded)/;
+const TRANSIENT_ERRORS = /^(ConditionalRequestConflict|OperationAborted|RequestTime|IncompleteBody|QuotaExceeded)/;
 const CREDENTIAL_ERRORS = /^(CredentialsProviderError|ExpiredToken|InvalidToken|AuthorizationHeaderMalformed)/;
 const CERTIFICATE_ERRORS = /CERT|UNABLE_TO_VERIFY|^EPROTO$|^ERR_SSL_WRONG_VERSION/;
 
@@ -24,13 +24,16 @@ export function ignoring(...names: string[]): (error: unknown) => undefined {
   };
 }
 
-/** A bucket, and the one policy for requests to it: what is tried again, and what each failure means to a run. */
+/** A bucket, with the policy for all requests to it: which failures are retried, and how the others are reported. */
 export class S3Bucket {
   readonly name: string;
   readonly #client: S3Client;
   #hasAnswered = false;
 
-  /** The client must not retry by itself, or a write could land unknown to us. */
+  /**
+   * The client's own retries must be off. A conditional write has to know that it was sent twice, since its first try
+   * may have succeeded.
+   */
   constructor(client: S3Client, name: string) {
     this.#client = client;
     this.name = name;
@@ -62,16 +65,17 @@ export class S3Bucket {
 
   #isTransient(error: unknown): boolean {
     if (error instanceof DamagedError) return false;
-    // A source of credentials that has worked is having an outage.
+    // If the same credentials or certificate have worked before, this is an outage and not a wrong setting.
     if (nameOf(error) === 'CredentialsProviderError') return this.#hasAnswered;
     if (CERTIFICATE_ERRORS.test(codeOf(error) ?? '')) return this.#hasAnswered;
-    if (PASSING_ERRORS.test(nameOf(error))) return true;
+    if (TRANSIENT_ERRORS.test(nameOf(error))) return true;
     const status = statusOf(error);
-    // With no status there was no answer; with 200 it broke off.
+    // No status means that there was no response. An error with a 2xx status means that the body was cut short.
     if (status === undefined || status < 300) return !(error instanceof TypeError);
     return status === 408 || status === 429 || (status >= 500 && status !== 501);
   }
 
+  /** Turns an error that the user's settings cause into an InputError that names the fix. */
   #explain(error: unknown): unknown {
     const [name, status] = [nameOf(error), statusOf(error)];
     const refusal = (message: string) => new InputError(message, { cause: error });

@@ -1,7 +1,7 @@
 import type { S3Client, S3ClientConfig } from '@aws-sdk/client-s3';
 import { InputError } from '../core/errors.ts';
 
-/** The key is taken as typed, as the AWS CLI takes it, and is empty for a bare bucket. */
+/** As in the AWS CLI, the key is not percent-decoded. It is empty for a bare bucket. */
 export function parseS3Url(url: string): { bucket: string; key: string } {
   const [, bucket, key = ''] = /^s3:\/\/([\w.-]+)(?:\/(.*))?$/s.exec(url) ?? [];
   if (!bucket) throw new InputError(`${url} is not an S3 location. Write it as s3://BUCKET/PREFIX.`);
@@ -15,7 +15,10 @@ function timeoutMs(): number {
   return seconds * 1000;
 }
 
-/** Unlike the SDK's own search, this one never waits on the metadata service. A wrong region is redirected. */
+/**
+ * The region from the environment or the AWS profile. Unlike the SDK's lookup, this never waits for the EC2 metadata
+ * service. If the region is wrong, the client follows S3's redirect.
+ */
 async function configuredRegion(): Promise<string> {
   const { loadConfig, NODE_REGION_CONFIG_FILE_OPTIONS } = await import('@smithy/core/config');
   const selectors = {

@@ -3,7 +3,7 @@ import { GetObjectCommand, type GetObjectCommandOutput, HeadObjectCommand, type 
 import { DamagedError } from '../core/errors.ts';
 import { ignoring, type S3Bucket } from './s3-bucket.ts';
 
-/** The metadata that the key was written with. */
+/** The metadata that the key was written with, or undefined if the key does not exist. */
 export async function metadataOf(
   bucket: S3Bucket,
   Key: string,
@@ -15,7 +15,10 @@ export async function metadataOf(
   return head?.Metadata;
 }
 
-/** The key's content. When a connection breaks, the stream goes on from the byte that it had reached. */
+/**
+ * Streams the key's content, or returns undefined if the key does not exist. After a broken connection, the stream
+ * resumes from the last byte received.
+ */
 export async function download(
   bucket: S3Bucket,
   Key: string,
@@ -29,7 +32,7 @@ export async function download(
   const first = await bucket.request(get, abortSignal);
   if (!first) return undefined;
   let body = first.Body as Readable;
-  // SeaweedFS answers for a mere prefix, too. Only that has an empty ETag.
+  // SeaweedFS also answers a GET for a key that is only a folder. Such a response has an empty ETag.
   if (first.ETag === '""') {
     body.destroy();
     return undefined;

@@ -17,10 +17,10 @@ import { download, metadataOf } from './s3-download.ts';
 import { abortUpload, putIfAbsent, uploadFile } from './s3-upload.ts';
 import type { Store } from './store.ts';
 
-/** Stays in the store, so that each later check costs one refused write. */
+/** Written to test conditional writes. It stays in the store, so each later test costs one refused write. */
 const CHECK_KEY = '.conditional-write-check';
 
-/** Some servers list the folders that they keep inside, even empty ones. */
+/** Leaves out the folder entries that some servers list among the objects. */
 const objectsOf = (page: ListObjectsV2CommandOutput) => (page.Contents ?? []).filter(({ Key }) => !Key!.endsWith('/'));
 
 class S3Store implements Store {
@@ -60,7 +60,7 @@ class S3Store implements Store {
 
   async localFile(key: string, hash: string, signal?: AbortSignal): Promise<string> {
     const damaged = (how: string) => new DamagedError(`${this.location}/${key} ${how}.`);
-    // A copy here must not hide that other workers would find the key gone or replaced.
+    // Check the bucket before using a cached copy, so that a deleted or replaced key is noticed on every worker.
     if ((await metadataOf(this.#bucket, this.#root + key, signal))?.sha256 === hash) {
       const cached = await this.#cache.find(hash, signal);
       if (cached) return cached;
@@ -150,6 +150,7 @@ class S3Store implements Store {
     const body = Buffer.from('Temper writes this key again to see that the server refuses.\n');
     const write = () => putIfAbsent(this.#bucket, this.#root + CHECK_KEY, body, sha256(body));
     try {
+      // The first write may create the key. The second must then be refused.
       if (!(await write()) || !(await write())) return;
     } catch (error) {
       if (statusOf(error) !== 501) throw error;

@@ -13,10 +13,12 @@ import { mapConcurrently } from './concurrency.ts';
 import { ignoring, nameOf, type S3Bucket, statusOf } from './s3-bucket.ts';
 import { metadataOf } from './s3-download.ts';
 
-// The SDK's own uploader cannot cancel a request in flight, nor tell that a completion whose reply was lost has landed.
+// The SDK's multipart uploader is not used. It cannot cancel a request in flight, nor recognise that an upload was
+// completed when the response to that request was lost.
 const PART_BYTES = 8 * 2 ** 20;
 const MAX_PARTS = 10_000;
 const CONCURRENT_PARTS = 4;
+const ABORT_TIMEOUT_MS = 2000;
 
 interface Upload {
   Bucket: string;
@@ -24,7 +26,10 @@ interface Upload {
   UploadId: string | undefined;
 }
 
-/** False if another write holds the key. A retry that meets its own earlier attempt knows it by the nonce. */
+/**
+ * Returns false if another writer holds the key. If a try succeeds and its response is lost, the retry is refused too,
+ * so each write carries a nonce by which it recognises its own object.
+ */
 export async function putIfAbsent(
   bucket: S3Bucket,
   Key: string,
@@ -91,7 +96,10 @@ async function uploadParts(
   return parts;
 }
 
-/** False if the key existed or the upload is gone. Either may be the work of our own attempt whose reply was lost. */
+/**
+ * Returns false if the key existed or the upload no longer does. Either can also be the result of our own earlier try
+ * whose response was lost, so the caller compares checksums.
+ */
 async function putInParts(
   bucket: S3Bucket,
   Key: string,
@@ -114,15 +122,15 @@ async function putInParts(
     );
     return true;
   } catch (error) {
-    // Whatever cannot be tidied now is found later by `unfinished`.
-    if (!(error instanceof StoreUnavailableError)) await tidy(bucket, upload);
+    // An upload that cannot be aborted now is found later by gc, through `Store.unfinished`.
+    if (!(error instanceof StoreUnavailableError)) await tryToAbort(bucket, upload);
     if (statusOf(error) === 412 || nameOf(error) === 'NoSuchUpload') return false;
     throw error;
   }
 }
 
-async function tidy(bucket: S3Bucket, upload: Upload): Promise<void> {
-  const abortSignal = AbortSignal.timeout(2000);
+async function tryToAbort(bucket: S3Bucket, upload: Upload): Promise<void> {
+  const abortSignal = AbortSignal.timeout(ABORT_TIMEOUT_MS);
   await bucket
     .request((client) => client.send(new AbortMultipartUploadCommand(upload), { abortSignal }), abortSignal)
     .catch(() => {});

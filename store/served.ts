@@ -1,8 +1,11 @@
-/** Lets a client tell whether its default store is that of a server's workers, and so worth uploading to. */
+/**
+ * Workers leave a marker in their store that names their Temporal server. From it, a client can tell whether its
+ * default store is the one that those workers read, and so whether uploading files there will reach them.
+ */
 import { retryOnOutage } from './retry.ts';
 import type { Store } from './store.ts';
 
-// By port alone, since a client and a worker may know the host by different names.
+// The marker names only the port, since a client and a worker may know the host by different names.
 const markerOf = (address: string): string => `servers/${/:(\d+)$/.exec(address)?.[1] ?? '7233'}`;
 
 export async function markServed(store: Store, address: string): Promise<void> {

@@ -1,13 +1,14 @@
 import type { Readable } from 'node:stream';
 
 /**
- * Where runs live: a folder or an S3 prefix. Keys use `/`. A key is never overwritten, and a write is all or nothing.
- * A store that is out of reach or full throws StoreUnavailableError, after which a write may or may not have landed.
+ * The key-value storage that holds runs: a folder or an S3 prefix. Keys are paths separated by `/`. A key is never
+ * overwritten, and a write is atomic. A store that is unreachable or full throws StoreUnavailableError, after which a
+ * write may or may not have taken effect.
  */
 export interface Store {
   /** An absolute folder or an s3:// URL. */
   readonly location: string;
-  /** False if the key exists. Of several racing writers exactly one gets true. */
+  /** Returns false if the key exists. Of several concurrent writers, exactly one gets true. */
   putIfAbsent(key: string, body: Uint8Array): Promise<boolean>;
   /** Streams a local file of any size to a key that nobody else writes. */
   putFile(key: string, file: string, signal?: AbortSignal): Promise<void>;
@@ -20,12 +21,15 @@ export interface Store {
   localFile(key: string, sha256: string, signal?: AbortSignal): Promise<string>;
   /** Every key under a prefix that ends in `/`, sorted. */
   list(prefix: string): Promise<{ key: string; size: number }[]>;
-  /** The last key that `list` would give, without the cost of every size. */
+  /** The last key that `list` would return. It can be cheaper, since it needs no sizes. */
   lastKey(prefix: string): Promise<string | undefined>;
   /** The names directly under a prefix that ends in `/` which have keys below them, sorted. */
   folders(prefix: string): Promise<string[]>;
   /** Deleting a missing key is no error. */
   delete(key: string): Promise<void>;
-  /** Writes under a prefix that were begun and never finished. A live writer whose write is discarded gets an error. */
+  /**
+   * Writes under a prefix that were started and not finished, by killed processes or by running ones. If a write in
+   * progress is discarded, its writer gets an error.
+   */
   unfinished(prefix: string): Promise<{ key: string; discard(): Promise<void> }[]>;
 }

@@ -1,40 +1,48 @@
-/** One request to an OpenAI-compatible server. The key is taken out of all that comes back. */
+/** One request to an OpenAI-compatible server. The API key is redacted from everything that comes back. */
 import { once } from 'node:events';
 import { request as http, type IncomingMessage } from 'node:http';
 import { request as https } from 'node:https';
 import { codeOf, InputError } from '../../core/errors.ts';
 import type { Question, Reply } from '../../core/interfaces/endpoint.ts';
-import { hider } from '../secrets.ts';
+import { redactor } from '../secrets.ts';
 import { completionSchema, replyIn, textOf, tokensOf } from './completion.ts';
 import type { EndpointConfig } from './config.ts';
 import { wireMessages } from './wire-messages.ts';
 
+/** The outcome of one request. `refused` means that the server rejects this question, so a retry would not help. */
 export type Exchange =
   | { kind: 'reply'; reply: Omit<Reply, 'tokens'>; input: number; output: number; servedBy?: string }
   /** `about` lists the optional fields of the request that the server's error names. */
   | { kind: 'refused'; why: string; about?: string[] }
-  /** Worth another try. With `mayBeBilled`, the server may have done the work. */
+  /** A transient failure. With `mayBeBilled`, the server may have done the work and charged for it. */
   | { kind: 'failed'; why: string; mayBeBilled: boolean; waitSeconds?: number };
 
 const MAX_BYTES = 64 * 2 ** 20;
 const SHOWN_CHARACTERS = 200;
+/** For estimating usage when the server reports none. */
 const BYTES_PER_TOKEN = 3;
 const KEY_PARAMETER = /^[^=]*(key|token|secret|sig|code|auth|pass)[^=]*=/i;
 /** The most that some Azure deployments give. */
 const FEWER_TOP_LOGPROBS = 5;
-const ABOUT_THE_QUESTION = [400, 413, 422];
-const PASSING = [408, 409, 425, 429];
-const NEVER_SENT = ['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'EHOSTUNREACH', 'ENETUNREACH'];
+const BAD_REQUEST_STATUSES = [400, 413, 422];
+const TRANSIENT_STATUSES = [408, 409, 425, 429];
+const CONNECT_ERRORS = ['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'EHOSTUNREACH', 'ENETUNREACH'];
 
 export const bytesOf = ({ messages }: Question): number => Buffer.byteLength(JSON.stringify(messages));
 
-/** A key may also be in the URL's query. A reply is training text, so only what is named like a key is taken out of it. */
-function hidersOf({ url }: EndpointConfig, key = ''): Record<'inReply' | 'inError', (text: string) => string> {
+/**
+ * A key may also be in the URL's query. Errors have every query value redacted. Replies become training text, so they
+ * lose only the values of parameters that are named like keys.
+ */
+function redactorsOf({ url }: EndpointConfig, key = ''): Record<'inReply' | 'inError', (text: string) => string> {
   const query = new URL(url!).search.slice(1).split('&');
   const valuesOf = (pairs: string[]): string[] =>
     pairs.flatMap((pair) => [pair.slice(pair.indexOf('=') + 1), ...new URLSearchParams(pair).values()]);
   const keys = query.filter((pair) => KEY_PARAMETER.test(pair));
-  return { inReply: hider([key, ...valuesOf(keys)], '[key]'), inError: hider([key, ...valuesOf(query)], '[key]') };
+  return {
+    inReply: redactor([key, ...valuesOf(keys)], '[key]'),
+    inError: redactor([key, ...valuesOf(query)], '[key]'),
+  };
 }
 
 function jsonOf(body: string): unknown {
@@ -69,7 +77,7 @@ function bodyOf(config: EndpointConfig, { messages, maxTokens, temperature = 0, 
   return JSON.stringify(Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== null)));
 }
 
-/** Not `fetch`, which gives up on a server that has been silent for five minutes. It follows no redirect. */
+/** Uses node:http, since `fetch` gives up on a server that is silent for five minutes. Redirects are not followed. */
 async function post(base: string, key: string | undefined, body: string, signal: AbortSignal) {
   const url = new URL(base);
   url.pathname = `${url.pathname.replace(/\/$/, '')}/chat/completions`;
@@ -87,24 +95,27 @@ async function post(base: string, key: string | undefined, body: string, signal:
   return { response, body: Buffer.concat(chunks).toString() };
 }
 
-function replyOf(body: string, question: Question, hide: (text: string) => string): Exchange {
+function replyOf(body: string, question: Question, redact: (text: string) => string): Exchange {
   const { data } = completionSchema.safeParse(jsonOf(body));
   if (!data) return { kind: 'failed', why: 'sent something that is not a chat completion', mayBeBilled: true };
   const choice = data.choices[0]!;
-  const reply = replyIn(choice, hide);
+  const reply = replyIn(choice, redact);
   if (!reply) {
-    const ending = hide(JSON.stringify(choice.finish_reason ?? null)).slice(0, SHOWN_CHARACTERS);
+    const ending = redact(JSON.stringify(choice.finish_reason ?? null)).slice(0, SHOWN_CHARACTERS);
     return { kind: 'failed', why: `did not finish its reply (finish_reason ${ending})`, mayBeBilled: true };
   }
   const estimate = {
     input: Math.ceil(bytesOf(question) / BYTES_PER_TOKEN),
     output: Math.ceil(Buffer.byteLength(textOf(choice)) / BYTES_PER_TOKEN),
   };
-  const servedBy = data.model ? hide(data.model).slice(0, SHOWN_CHARACTERS) : undefined;
+  const servedBy = data.model ? redact(data.model).slice(0, SHOWN_CHARACTERS) : undefined;
   return { kind: 'reply', reply, ...tokensOf(data, estimate), servedBy };
 }
 
-/** No message holds the address. Throws an InputError where only the endpoint's settings can be at fault. */
+/**
+ * No error message includes the URL, which may contain a key. Throws an InputError if the endpoint's settings must be
+ * wrong.
+ */
 async function send(
   name: string,
   config: EndpointConfig,
@@ -120,28 +131,31 @@ async function send(
     signal.throwIfAborted();
     if (limit.aborted) return { kind: 'failed', why: `took over ${config.timeoutSeconds} s`, mayBeBilled: true };
     const code = codeOf(error) ?? 'no reason given';
-    return { kind: 'failed', why: `did not answer (${code})`, mayBeBilled: !NEVER_SENT.includes(code) };
+    return { kind: 'failed', why: `did not answer (${code})`, mayBeBilled: !CONNECT_ERRORS.includes(code) };
   }
-  const [{ response, body }, hide] = [answer, hidersOf(config, key)];
+  const [{ response, body }, redact] = [answer, redactorsOf(config, key)];
   const status = response.statusCode!;
-  if (status >= 200 && status < 300) return replyOf(body, question, hide.inReply);
-  // Servers quote a part of a key that they turn down, so their words are left out.
+  if (status >= 200 && status < 300) return replyOf(body, question, redact.inReply);
+  // Servers quote part of a key that they reject, so the response body is left out.
   if (status === 401 || status === 403)
     throw new InputError(`The endpoint ${name} answered ${status}. Check its key, and its keyVariable.`);
   const json = jsonOf(body) as { error?: { message?: unknown } } | undefined;
   const said = json === undefined ? body : JSON.stringify(json?.error?.message ?? json);
-  const why = `answered ${status} ${hide.inError(said).replace(/\s+/g, ' ').slice(0, SHOWN_CHARACTERS)}`.trim();
-  if (ABOUT_THE_QUESTION.includes(status))
+  const why = `answered ${status} ${redact.inError(said).replace(/\s+/g, ' ').slice(0, SHOWN_CHARACTERS)}`.trim();
+  if (BAD_REQUEST_STATUSES.includes(status))
     return { kind: 'refused', why, about: ['seed', 'top_logprobs'].filter((field) => body.includes(field)) };
-  if (status >= 500 || PASSING.includes(status))
+  if (status >= 500 || TRANSIENT_STATUSES.includes(status))
     return { kind: 'failed', why, mayBeBilled: status === 504, waitSeconds: waitOf(response) };
   throw new InputError(`The endpoint ${name} ${why}. Check its model and its url, which usually ends in /v1.`);
 }
 
-/** What each server has been seen to turn down, so that it costs one refusal and not one for each question. */
-const concessions = new WeakMap<EndpointConfig, Set<string>>();
+/**
+ * The optional fields that each server has rejected. Remembering them saves a rejected request for every later
+ * question.
+ */
+const rejectedFields = new WeakMap<EndpointConfig, Set<string>>();
 
-function conceding(question: Question, fields: ReadonlySet<string>): Question {
+function withoutRejected(question: Question, fields: ReadonlySet<string>): Question {
   const { seed, topLogprobs } = question;
   return {
     ...question,
@@ -150,7 +164,10 @@ function conceding(question: Question, fields: ReadonlySet<string>): Question {
   };
 }
 
-/** Gemini rejects `seed`, and some servers cap `top_logprobs`. A question that is refused for either is asked without. */
+/**
+ * Gemini rejects `seed`, and some servers cap `top_logprobs`. A request that is refused for either is sent again,
+ * without the seed or with fewer logprobs.
+ */
 export async function chatCompletion(
   name: string,
   config: EndpointConfig,
@@ -158,14 +175,15 @@ export async function chatCompletion(
   question: Question,
   signal: AbortSignal,
 ): Promise<Exchange> {
-  const fields = new Set(concessions.get(config));
+  const fields = new Set(rejectedFields.get(config));
   for (;;) {
-    const asked = conceding(question, fields);
+    const asked = withoutRejected(question, fields);
     const exchange = await send(name, config, key, asked, signal);
-    // An error may only have quoted the request, so a concession is kept once it has got a reply.
-    if (exchange.kind === 'reply' && fields.size > 0) concessions.set(config, fields);
+    // An error may name a field only because it quotes the request, so fields are remembered only once the changed
+    // request has succeeded.
+    if (exchange.kind === 'reply' && fields.size > 0) rejectedFields.set(config, fields);
     if (exchange.kind !== 'refused') return exchange;
     for (const field of exchange.about ?? []) fields.add(field);
-    if (bodyOf(config, conceding(question, fields)) === bodyOf(config, asked)) return exchange;
+    if (bodyOf(config, withoutRejected(question, fields)) === bodyOf(config, asked)) return exchange;
   }
 }

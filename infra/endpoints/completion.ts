@@ -1,4 +1,4 @@
-/** Reads the body of a chat completion, in the dialects of the servers that call themselves OpenAI-compatible. */
+/** Parses the body of a chat completion, allowing for the differences between OpenAI-compatible servers. */
 import { z } from 'zod';
 import type { Reply } from '../../core/interfaces/endpoint.ts';
 
@@ -40,7 +40,7 @@ const FILTERED = /^(content_filter|safety|recitation|prohibited_content|sensitiv
 const TOOL_CALL = ['tool_calls', 'function_call'];
 const TEXT_PARTS = ['text', 'output_text'];
 const REASONING_PARTS = ['thinking', 'reasoning'];
-/** A citation, and reasoning that the server withholds. */
+/** Parts with no text to keep: a citation, and reasoning that the server withholds. */
 const EMPTY_PARTS = ['reference', 'redacted_thinking'];
 
 const joined = (given: z.infer<typeof texts>): string =>
@@ -51,7 +51,7 @@ function partsOf({ message: { content } }: Choice): (z.infer<typeof part> & { ty
   return parts.map((given) => ({ ...given, type: given.type ?? 'text' }));
 }
 
-/** The reply's text, after its reasoning in a thinking block. */
+/** The reply's text, preceded by its reasoning in a `<think>` block if it has any. */
 export function textOf(choice: Choice): string {
   const ofType = (types: string[]): string =>
     partsOf(choice)
@@ -72,18 +72,18 @@ function refusalOf(choice: Choice, ending: string): string | undefined {
 }
 
 /** Undefined if the server did not finish the reply, so that it should be asked for again. */
-export function replyIn(choice: Choice, hide: (text: string) => string): Omit<Reply, 'tokens'> | undefined {
+export function replyIn(choice: Choice, redact: (text: string) => string): Omit<Reply, 'tokens'> | undefined {
   const ending = choice.finish_reason?.toLowerCase() ?? '';
   const refused = refusalOf(choice, ending);
   if (refused) return { text: '', cutOff: false, refused };
   if (![...COMPLETE, ...TRUNCATED].includes(ending)) return undefined;
   const top = choice.logprobs?.content
     .find(({ token }) => token.trim())
-    ?.top_logprobs.flatMap(({ token, logprob }) => (logprob === null ? [] : { token: hide(token), logprob }));
-  return { text: hide(textOf(choice)), cutOff: TRUNCATED.includes(ending), top };
+    ?.top_logprobs.flatMap(({ token, logprob }) => (logprob === null ? [] : { token: redact(token), logprob }));
+  return { text: redact(textOf(choice)), cutOff: TRUNCATED.includes(ending), top };
 }
 
-/** Some servers leave reasoning out of `completion_tokens`, and bill it all the same. `total_tokens` has it. */
+/** Some servers leave reasoning tokens out of `completion_tokens` but still bill them. `total_tokens` includes them. */
 export function tokensOf(
   { usage }: Completion,
   estimate: { input: number; output: number },

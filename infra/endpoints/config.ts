@@ -1,4 +1,7 @@
-/** A worker's endpoints. No message here quotes a value, since a key may have been pasted in the wrong place. */
+/**
+ * The settings of a worker's endpoints. No error here quotes a value, since an API key may have been pasted in the
+ * wrong place.
+ */
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { parse, YAMLParseError } from 'yaml';
@@ -16,23 +19,25 @@ function isPlainUrl(text: string): boolean {
 }
 
 const configSchema = z.strictObject({
-  /** What comes before /chat/completions. Without it, the engine runs the model. */
+  /** The base URL, before /chat/completions. Without it, the model runs locally on the engine. */
   url: z.string().refine(isPlainUrl, 'give an http:// or https:// URL with no password in it').optional(),
   model: z.string().min(1),
-  /** The operator's word that the server's model stays the same for as long as this does. */
+  /**
+   * A label that the operator changes whenever the served model changes. While it stays the same, so does the model.
+   */
   revision: z.union([z.string(), z.number()]).optional(),
   keyVariable: z
     .string()
     .regex(/^[A-Z_][A-Z0-9_]*$/, 'give the name of an environment variable, in capitals, and not the key')
     .optional(),
-  /** Tokens for each run. */
+  /** The most tokens, input and output together, that one run may use. */
   budget: z.int().positive().optional(),
   concurrency: z.int().positive().default(8),
   timeoutSeconds: z.number().positive().max(1500).default(300),
   retries: z.int().min(0).default(8),
   backoffSeconds: z.number().min(0).default(1),
   lengthField: z.enum(['max_tokens', 'max_completion_tokens']).default('max_tokens'),
-  /** Added to each request. A null takes a field out. */
+  /** Fields added to each request. A null removes the field. */
   body: z.record(z.string(), z.unknown()).optional(),
 });
 
@@ -49,14 +54,16 @@ function readYaml(file: string): unknown {
   }
 }
 
-/** From a YAML file, or from what one would hold. A local model's folder is relative to the file. */
+/** Takes the path of a YAML file, or its parsed content. A local model's folder is relative to the file. */
 export function loadEndpoints(source: string | Record<string, EndpointSettings> = {}): EndpointConfigs {
   const isFile = typeof source === 'string';
   const parsed = z.record(endpointName, configSchema).safeParse(isFile ? readYaml(source) : source);
   if (!parsed.success) {
     const problems = parsed.error.issues.map(({ path, message }) => `  ${path.join('.') || 'the file'}: ${message}`);
     const known = Object.keys(configSchema.shape).join(', ');
-    throw new InputError(`The endpoints are not valid:\n${problems.join('\n')}\nUnder each name go: ${known}.`);
+    throw new InputError(
+      `The endpoints are not valid:\n${problems.join('\n')}\nThe keys of an endpoint are: ${known}.`,
+    );
   }
   for (const config of Object.values(parsed.data)) {
     const folder = resolve(isFile ? dirname(source) : '.', config.model);
@@ -83,6 +90,6 @@ export function keyOf(name: string, { keyVariable }: EndpointConfig): string | u
   throw new InputError(`The endpoint ${name} has no usable key: set the variable that its keyVariable names.`);
 }
 
-/** All that the settings say about which model answers. The address is no part of it: a server may move. */
+/** A hash of the settings that determine which model answers. The URL is left out, since a server may move. */
 export const identityOf = ({ url, model, revision, body }: EndpointConfig): string =>
   sha256(canonicalJson({ remote: url !== undefined, model, revision, body }));

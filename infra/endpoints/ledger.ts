@@ -1,6 +1,7 @@
 /**
- * What a run has spent at an endpoint: a log of running totals, which all of its workers share. A question's worst case
- * is set aside there before it is sent, so no kill and no second worker can take a run past its budget.
+ * The tokens that a run has spent at an endpoint, as a log of running totals that all its workers share. A question's
+ * worst-case cost is reserved in the log before it is sent, so neither a preemption nor a second worker can take a run
+ * past its budget.
  */
 import { DamagedError } from '../../core/errors.ts';
 import { escapeName, runPrefix, unescapeName } from '../../store/keys.ts';
@@ -12,7 +13,7 @@ export interface Spending {
   replies: number;
   input: number;
   output: number;
-  /** Set aside for questions that are under way, or whose reply was lost. */
+  /** Tokens reserved for questions that are in flight, or whose reply was lost. */
   held: number;
   /** The names that the server gave its model. */
   servedBy: string[];
@@ -38,7 +39,7 @@ export class Ledger {
     this.#log = new CommitLog(store, endpointPrefix(run, endpoint));
   }
 
-  /** The newest record that is sound stands for any damaged ones after it. */
+  /** The totals of the newest intact record, with the log's length. */
   async read(): Promise<{ number: number; totals: Spending }> {
     const number = await retryOnOutage(() => this.#log.length());
     for (let at = number; at > 0; at--) {
@@ -49,7 +50,7 @@ export class Ledger {
     return { number, totals: NOTHING_SPENT };
   }
 
-  /** Whether the change was made. Those that arrive during a write share the next record. */
+  /** Returns whether the change was made. Changes that arrive during a write are batched into the next record. */
   async update(change: Change): Promise<boolean> {
     const entry = { change, made: false };
     this.#waiting.push(entry);
@@ -72,7 +73,8 @@ export class Ledger {
         entry.made = changed !== undefined;
         totals = changed ?? totals;
       }
-      // Even a refusal is written, since only a put that wins shows that the totals were the newest.
+      // A record is written even if nothing changed, since only a successful write proves that our totals were the
+      // newest.
       const number: number = this.#last.number + 1;
       if (await this.#log.put(number, seal({ totals }))) {
         this.#last = { number, totals };
@@ -82,7 +84,10 @@ export class Ledger {
     }
   }
 
-  /** Reads on from a number that another writer took, in growing strides, since it may have written for hours. */
+  /**
+   * Finds the newest record after another writer took our number. The search doubles its stride, since that writer may
+   * have been writing for hours.
+   */
   async #catchUp(taken: { number: number; totals: Spending }): Promise<{ number: number; totals: Spending }> {
     let last = (await retryOnOutage(() => this.#log.read(taken.number))) ?? taken;
     for (let stride = 1; stride >= 1; ) {
@@ -95,7 +100,7 @@ export class Ledger {
   }
 }
 
-/** By endpoint. */
+/** What a run has spent, by endpoint name. */
 export async function spendingOf(store: Store, run: string): Promise<Record<string, Spending>> {
   const spent: Record<string, Spending> = {};
   for (const name of (await store.folders(endpointsPrefix(run))).map(unescapeName))

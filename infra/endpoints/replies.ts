@@ -4,7 +4,9 @@ import { retryOnOutage } from '../../store/retry.ts';
 import type { Store } from '../../store/store.ts';
 import { endpointPrefix } from './ledger.ts';
 
-/** A run's replies from one endpoint, by the hash of the question. The first to be stored is the one that all use. */
+/**
+ * A run's stored replies from one endpoint, keyed by the hash of the question. All workers use the first one stored.
+ */
 export class Replies {
   readonly #store: Store;
   readonly #prefix: string;
@@ -18,9 +20,9 @@ export class Replies {
     return (await this.#look(hash)).reply;
   }
 
-  /** Returns the winner, which may be another worker's. */
-  async keep(hash: string, own: Reply): Promise<Reply> {
-    const body = packJson(own);
+  /** Stores a reply, and returns the one that was stored first, which may be another worker's. */
+  async keep(hash: string, reply: Reply): Promise<Reply> {
+    const body = packJson(reply);
     for (let key = this.#key(hash, 0); ; ) {
       if (await retryOnOutage(() => this.#store.putIfAbsent(key, body))) return unpackJson(body);
       const found = await this.#look(hash);
@@ -29,10 +31,13 @@ export class Replies {
     }
   }
 
-  /** A key is never written twice, so a reply that fails gzip's checksum is followed by another in the next slot. */
+  /**
+   * Finds the stored reply, or else the first free key. Keys are never overwritten, so a damaged reply (one that fails
+   * gzip's checksum) is replaced under the next serial number.
+   */
   async #look(hash: string): Promise<{ key: string; reply?: Reply }> {
-    for (let slot = 0; ; slot++) {
-      const key = this.#key(hash, slot);
+    for (let serial = 0; ; serial++) {
+      const key = this.#key(hash, serial);
       const body = await retryOnOutage(() => this.#store.get(key));
       if (body === undefined) return { key };
       try {
@@ -41,7 +46,7 @@ export class Replies {
     }
   }
 
-  #key(hash: string, slot: number): string {
-    return `${this.#prefix}${hash.slice(0, 2)}/${hash}-${slot}.json.gz`;
+  #key(hash: string, serial: number): string {
+    return `${this.#prefix}${hash.slice(0, 2)}/${hash}-${serial}.json.gz`;
   }
 }

@@ -8,7 +8,8 @@ export function wireMessages(conversation: readonly Message[]): { messages: obje
   const messages = conversation.map(({ role, content, calls }) => {
     if (role === 'tool') {
       const id = unanswered.shift();
-      // The API refuses a result that answers no call, as where a file writes its calls as text.
+      // The API refuses a tool result with no matching call, which happens when a dataset writes its calls as plain
+      // text.
       return id ? { role, content, tool_call_id: id } : { role: 'user', content: `<result>${content}</result>` };
     }
     if (!calls?.length) return { role, content };

@@ -15,10 +15,10 @@ export interface ConnectionSettings {
   options: Pick<ConnectionOptions, 'tls'> & { address: string; apiKey?: string; metadata?: Record<string, string> };
 }
 
-const ANSWER_MS = 20_000;
+const RESPONSE_TIMEOUT_MS = 20_000;
 /** How long a server that was started together with us gets to open its port. */
 const STARTING_MS = 3000;
-const NOT_FOUND = 5;
+const GRPC_NOT_FOUND = 5;
 
 export const isLoopback = (address: string): boolean => /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/.test(address);
 
@@ -50,17 +50,17 @@ async function describeNamespace(settings: ConnectionSettings): Promise<void> {
   const connection = Connection.lazy({ ...clientOptions(settings), interceptors: [] });
   const describe = () => connection.workflowService.describeNamespace({ namespace: settings.namespace });
   try {
-    await connection.withDeadline(Date.now() + ANSWER_MS, describe);
+    await connection.withDeadline(Date.now() + RESPONSE_TIMEOUT_MS, describe);
   } finally {
     await connection.close();
   }
 }
 
-/** Throws what is wrong with the address, the certificates, the key or the namespace. */
+/** Throws an error that says what is wrong, if the address, certificates, API key or namespace do not work. */
 export async function requireReachable(settings: ConnectionSettings): Promise<void> {
   const { namespace, options } = settings;
   const isDown = (details: string): boolean => details.includes('ECONNREFUSED');
-  const refusal: { code?: number; details: string } | undefined = await pRetry(() => describeNamespace(settings), {
+  const failure: { code?: number; details: string } | undefined = await pRetry(() => describeNamespace(settings), {
     retries: Number.POSITIVE_INFINITY,
     minTimeout: 250,
     factor: 1,
@@ -70,10 +70,10 @@ export async function requireReachable(settings: ConnectionSettings): Promise<vo
     () => undefined,
     (error) => ({ details: messageOf(error), ...error }),
   );
-  if (!refusal) return;
-  if (refusal.code === NOT_FOUND)
+  if (!failure) return;
+  if (failure.code === GRPC_NOT_FOUND)
     throw new InputError(`Temporal at ${options.address} has no namespace "${namespace}". Check --namespace.`);
-  const reason = refusal.details.replace(
+  const reason = failure.details.replace(
     /^No connection established\. Last error: (Error: )?|\.? Resolution note:.*$/gs,
     '',
   );

@@ -13,7 +13,7 @@ export interface LocalServerOptions {
   uiPort?: number;
   /** Default: only if `uiPort` is given. */
   ui?: boolean;
-  /** An SQLite file, with which the server's state outlives it. */
+  /** An SQLite file in which the server keeps its state across restarts. */
   database?: string;
   /** The server's dynamic configuration, such as its limits. */
   settings?: Record<string, string | number | boolean>;
@@ -26,33 +26,39 @@ export interface LocalServer {
   stop(): Promise<void>;
 }
 
+const PROBE_TIMEOUT_MS = 2000;
+
 async function checkedPort(port: number | undefined, purpose: string): Promise<number> {
   try {
     return await tryPort(port ?? 0);
   } catch (error) {
     const reason = codeOf(error) === 'EADDRINUSE' ? 'is in use' : `cannot be used (${messageOf(error)})`;
-    throw new InputError(`Port ${port}, for ${purpose}, ${reason}. Stop what holds it, or choose another port.`);
+    throw new InputError(
+      `Port ${port}, for ${purpose}, ${reason}. Stop the process that uses it, or choose another port.`,
+    );
   }
 }
 
 async function untilUsable(server: Tethered, port: number): Promise<void> {
   const { Connection } = await import('@temporalio/client');
-  // gRPC backs off for a second after a refused connection, so knock first.
+  // gRPC backs off for a second after a refused connection, so first wait for the port to open.
   await server.until(() => isListening(port));
   // Unless told not to, gRPC sends even loopback calls to https_proxy.
   const channelArgs = { 'grpc.enable_http_proxy': 0 };
   const connection = Connection.lazy({ address: `${LOOPBACK}:${port}`, interceptors: [], channelArgs });
   const describe = () => connection.workflowService.describeNamespace({ namespace: 'default' });
   try {
-    await server.until(() => connection.withDeadline(Date.now() + 2000, describe).then(Boolean, () => false));
+    await server.until(() =>
+      connection.withDeadline(Date.now() + PROBE_TIMEOUT_MS, describe).then(Boolean, () => false),
+    );
   } finally {
     await connection.close();
   }
 }
 
-/** The UI listens before it has reached the server. */
+/** The UI opens its port before it has connected to the server, so this asks it for data. */
 async function uiAnswers(url: string): Promise<boolean> {
-  const response = await fetch(`${url}/api/v1/namespaces`, { signal: AbortSignal.timeout(2000) }).catch(
+  const response = await fetch(`${url}/api/v1/namespaces`, { signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) }).catch(
     () => undefined,
   );
   await response?.body?.cancel();
@@ -83,7 +89,7 @@ async function start(options: LocalServerOptions): Promise<LocalServer> {
     address: `${LOOPBACK}:${port}`,
     ...(uiUrl && { uiUrl }),
     pid: server.pid,
-    // What it has acknowledged is in SQLite already, so there is nothing to wait for.
+    // Everything that the server has acknowledged is in SQLite already, so it needs no graceful shutdown.
     stop: () => server.kill(),
   };
 }

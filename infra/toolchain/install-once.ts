@@ -6,12 +6,15 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf } from '../../core/errors.ts';
 import { cachePath } from '../files.ts';
 
-// Each attempt builds in a folder of its own, which stays where it is since conda environments cannot be moved.
-// Linking its record into place publishes it. Waiting for another attempt only saves work: any race is harmless.
+// Each attempt installs into its own folder, which is never renamed, since conda environments cannot be moved. An
+// attempt publishes its result by hard-linking its record file into the parent folder, where the first link wins.
+// Waiting for an earlier attempt only avoids duplicate work: correctness does not depend on it.
 const RECORD = 'installed.json';
 const ATTEMPT = 'attempt-';
 const HEARTBEAT_MS = 1000;
 const DEAD_AFTER_MS = 10_000;
+const POLL_MS = 100;
+const POLLS_BEFORE_NOTICE = 10;
 
 export function announce(message: string): void {
   process.stderr.write(`setup: ${message}\n`);
@@ -33,7 +36,7 @@ export function installed<T>(name: string): T | undefined {
   return readRecord<T>(homeOf(name))?.result;
 }
 
-/** Other attempts that began before ours. */
+/** Other attempts that began before ours. One counts as alive while its heartbeat keeps touching its folder. */
 async function earlierAttempts(home: string, ours: string): Promise<{ folder: string; alive: boolean }[]> {
   const names = (await readdir(home)).filter((name) => name.startsWith(ATTEMPT) && name < basename(ours));
   return Promise.all(
@@ -49,8 +52,8 @@ async function waitForTurn(name: string, folder: string): Promise<void> {
   const home = homeOf(name);
   for (let polls = 0; !readRecord(home); polls++) {
     if (!(await earlierAttempts(home, folder)).some((attempt) => attempt.alive)) return;
-    if (polls === 10) announce(`waiting for another process that is installing ${name}`);
-    await sleep(100);
+    if (polls === POLLS_BEFORE_NOTICE) announce(`waiting for another process that is installing ${name}`);
+    await sleep(POLL_MS);
   }
 }
 
@@ -62,7 +65,7 @@ async function publish(home: string, folder: string, result: unknown): Promise<v
   });
 }
 
-// A killed installer's children may still be writing there, so this can fail, and then only space is lost.
+// This can fail if a killed installer's children are still writing there. That only wastes disk space.
 const discard = (folder: string): Promise<void> => rm(folder, { recursive: true, force: true }).catch(() => {});
 
 /**

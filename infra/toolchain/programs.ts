@@ -17,6 +17,8 @@ export function findProgram(...names: string[]): string | undefined {
   return names.flatMap((name) => folders.map((folder) => resolve(folder, name))).find(isProgram);
 }
 
+const ERROR_TAIL_LINES = 12;
+
 export interface RunOptions {
   cwd?: string;
   /** Added to this process's environment. */
@@ -42,7 +44,7 @@ export function runProgram(program: string, args: string[], options: RunOptions 
     child.on('close', (code, signal) => {
       if (code === 0) return done(stdout);
       const outcome = `ended with ${signal ?? `status ${code}`}`;
-      const tail = (stderr.trim() || stdout.trim()).split('\n').slice(-12).join('\n');
+      const tail = (stderr.trim() || stdout.trim()).split('\n').slice(-ERROR_TAIL_LINES).join('\n');
       fail(new Error(`${basename(program)} ${outcome}${tail && `:\n${tail}`}`));
     });
   });

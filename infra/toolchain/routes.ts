@@ -1,6 +1,6 @@
 import { InputError, messageOf } from '../../core/errors.ts';
 
-/** One way to get a tool. */
+/** One way to obtain a tool, such as finding it on PATH or installing it from conda-forge. */
 export interface Route<T> {
   name: string;
   /** The tool, if this route has it already. It must be quick and install nothing. */
@@ -16,7 +16,10 @@ export function findByAnyRoute<T>(routes: Route<T>[]): T | undefined {
   return undefined;
 }
 
-/** Looks along every route before installing by any, so a route that failed is not tried after a later one worked. */
+/**
+ * Returns the tool from the first route that has it, or else installs it by the first route that succeeds. All routes
+ * are searched before any installs, so a route that once failed is not retried after a later one has worked.
+ */
 export async function ensureByAnyRoute<T>(tool: string, routes: Route<T>[], fix: string): Promise<T> {
   const found = findByAnyRoute(routes);
   if (found !== undefined) return found;

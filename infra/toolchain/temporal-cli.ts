@@ -13,7 +13,10 @@ export const TEMPORAL_CLI_FIX: string =
 export interface Downloader {
   /** Node's arguments for a script that downloads into the folder given after them. */
   script: string[];
-  /** How long it may go without writing, once it has written anything. A silent network would hold it for minutes. */
+  /**
+   * How long the download may go without writing, after its first write. Otherwise an unresponsive network would block
+   * it for minutes.
+   */
   stallMs: number;
 }
 
@@ -46,7 +49,7 @@ async function download(folder: string, { script, stallMs }: Downloader): Promis
     clearInterval(watch);
   }
   const name = readdirSync(folder).find((file) => file.startsWith('temporal') && !file.endsWith('.downloading'));
-  if (!name) throw new Error('it left no program');
+  if (!name) throw new Error('the download produced no program');
   await runProgram(join(folder, name), ['--version']);
   return join(folder, name);
 }
@@ -54,7 +57,7 @@ async function download(folder: string, { script, stallMs }: Downloader): Promis
 const onPath: Route<string> = {
   name: 'PATH',
   find: () => findProgram('temporal'),
-  install: () => Promise.reject(new Error('there is no temporal on it')),
+  install: () => Promise.reject(new Error('there is no temporal program on it')),
 };
 
 const fromCondaForge: Route<string> = {

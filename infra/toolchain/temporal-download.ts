@@ -1,11 +1,11 @@
-// A script, because the SDK's download cannot be told to give up.
+// Downloads the Temporal CLI through the SDK. It runs as a child process, since that download cannot be cancelled.
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { TestWorkflowEnvironment } from '@temporalio/testing';
 import { messageOf } from '../../core/errors.ts';
 
 const downloadDir = process.argv[2]!;
-// This starts the parent's clock, which so does not count the time to load the SDK.
+// The first write starts the parent's stall timer, so that the time taken to load the SDK does not count.
 writeFileSync(join(downloadDir, 'started'), '\n');
 
 // The SDK downloads only on the way to starting a server. With --help none starts, so the call always fails.

@@ -12,7 +12,10 @@ export const BINDING = join('lib', 'napi-v8', 'tfjs_binding.node');
 
 const isMac = process.platform === 'darwin';
 
-/** Our own copy of the package, since npm drops the project's when its download of libtensorflow fails. */
+/**
+ * Installs a separate copy of the package, since npm removes the project's copy when its download of libtensorflow
+ * fails.
+ */
 async function fetchPackage(folder: string): Promise<void> {
   const npm = findProgram('npm');
   if (!npm) throw new Error('there is no npm on PATH');
@@ -24,8 +27,8 @@ async function fetchPackage(folder: string): Promise<void> {
 }
 
 async function ensureCompiler(): Promise<string> {
-  const own = findProgram(...(process.env.CXX ? [process.env.CXX] : []), 'g++', 'clang++', 'c++');
-  if (own) return own;
+  const onPath = findProgram(...(process.env.CXX ? [process.env.CXX] : []), 'g++', 'clang++', 'c++');
+  if (onPath) return onPath;
   try {
     return join(await ensureCondaPackages('compiler', ['cxx-compiler']), 'bin', 'c++');
   } catch (cause) {

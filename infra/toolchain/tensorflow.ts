@@ -18,10 +18,10 @@ import {
 export interface TensorflowInstall {
   /** A working @tensorflow/tfjs-node-gpu to require(). It may bring its own copy of tfjs-core. */
   packageFolder: string;
-  /** What the process that loads it must be started with. */
+  /** The environment variables that a process needs in order to load it. */
   env: Record<string, string>;
   route: 'stock' | 'named' | 'conda-forge';
-  /** libtensorflow's. */
+  /** The version of libtensorflow. */
   version: string;
   /** Whether it found a GPU when it was set up. */
   cuda: boolean;
@@ -52,7 +52,9 @@ function thisHost(): TensorflowHost {
   return { stockFolder, named: process.env.TEMPER_LIBTENSORFLOW || undefined, gpu: hasNvidiaGpu() };
 }
 
-/** Changes when one of the files is replaced, so that what was built on it is checked again. */
+/**
+ * The name under which an install is cached. It changes when one of `files` is replaced, so the install is then redone.
+ */
 function cacheName(route: string, gpu: boolean, files: string[]): string {
   const stamps = files.map((file) => [file, statSync(file, { throwIfNoEntry: false })?.mtimeMs]);
   const identity = JSON.stringify([TFJS_VERSION, process.platform, process.arch, gpu, stamps]);
@@ -110,7 +112,7 @@ function condaRoute(build: 'cpu' | 'cuda'): Route<TensorflowInstall> {
 }
 
 function routesFor(host: TensorflowHost): Route<TensorflowInstall>[] {
-  // Naming a library is the only way to replace one that works, so the name wins, and nothing stands in for it.
+  // TEMPER_LIBTENSORFLOW is the only way to replace a library that works, so it takes precedence and has no fallback.
   if (host.named) return [namedRoute(resolve(host.named), host.gpu)];
   const anyDevice = [stockRoute(host, false), condaRoute('cpu')];
   return host.gpu ? [stockRoute(host, true), condaRoute('cuda'), ...anyDevice] : anyDevice;

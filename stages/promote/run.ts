@@ -11,7 +11,7 @@ import { answerProblems } from '../../sampling/frozen-model.ts';
 import { packJson } from '../../store/blobs.ts';
 import { aliasLog, aliasVersion } from '../../store/log/aliases.ts';
 import { seal } from '../../store/log/commit-log.ts';
-import { requireWhole } from '../../store/log/damage.ts';
+import { requireIntact } from '../../store/log/damage.ts';
 import { pinBlobs } from '../../store/log/pins.ts';
 
 type Gate = Pick<SettingsOf<'promote'>, 'rule' | 'margin'>;
@@ -170,7 +170,7 @@ export async function promote(
     const move: AliasRecord = { model, ref, reason: summary.reason, difference: summary.difference ?? undefined };
     const record = await parts.once(`move ${round}`, async () => seal(move));
     await parts.commit();
-    await requireWhole(claim.store, model, ref, () => attempt.progress({ doing: 'checking the weights' }));
+    await requireIntact(claim.store, model, ref, () => attempt.progress({ doing: 'checking the weights' }));
     if (!(await pinBlobs(claim.store, Object.values(model.files), `alias:${alias}`))) {
       throw new FatalError(`The model ${ref} has been removed from the store.`);
     }

@@ -6,13 +6,13 @@ import { suggestion } from '../../core/text/suggestion.ts';
 import { aliasPrefix, unescapeName } from '../keys.ts';
 import type { Store } from '../store.ts';
 import { CommitLog, type Numbered, seal } from './commit-log.ts';
-import { requireWhole } from './damage.ts';
+import { requireIntact } from './damage.ts';
 import { stageState } from './log-state.ts';
 import { type RunState, requireRun } from './run-log.ts';
 
 const KINDS_WITHOUT_NEW_MODEL = ['import', 'curate', 'evaluate', 'promote'];
 
-/** An alias is its own log: record n is version n, and the last one is the model that the alias names. */
+/** Each alias has a log. Record n is version n, and the last record holds the model that the alias points to. */
 export const aliasLog = (store: Store, alias: string): CommitLog<AliasRecord> =>
   new CommitLog(store, aliasPrefix(alias));
 
@@ -41,7 +41,11 @@ export async function requireAlias(store: Store, alias: string): Promise<Numbere
   );
 }
 
-/** Adds a version that repeats an earlier one. By default that is the one before, so repeated roll-backs walk back. */
+/**
+ * Adds a version that restores an earlier one: `to`, or by default the one before the current version. If the current
+ * version is itself a roll-back, the default is the one before the version that it restored, so repeated roll-backs
+ * keep going back.
+ */
 export async function rollBackAlias(store: Store, alias: string, to?: number): Promise<Numbered<AliasRecord>> {
   const log = aliasLog(store, alias);
   const length = await log.length();
@@ -51,22 +55,25 @@ export async function rollBackAlias(store: Store, alias: string, to?: number): P
     throw new InputError(`The alias ${alias} has no earlier version${to === undefined ? '' : ` ${to}`} to go back to.`);
   }
   const { model, ref, restores = version } = await aliasVersion(store, alias, version);
-  await requireWhole(store, model, ref);
+  await requireIntact(store, model, ref);
   const record = seal({ model, ref, reason: `rolled back to version ${version}`, restores });
   if (await log.put(length + 1, record)) return { ...record, number: length + 1 };
-  throw new InputError(`The alias ${alias} has just moved. Look at its history, and roll back again.`);
+  throw new InputError(`The alias ${alias} has just moved. Check its history, and roll back again.`);
 }
 
-/** A bare `run:ID` must not pass off an earlier stage's model, or the untrained base, as what the run made. */
+/**
+ * Refuses a bare `run:ID` for an unfinished or failed run, where it would silently name an earlier stage's model or the
+ * untrained base.
+ */
 async function requireFinalModel(store: Store, { id, plan, close }: RunState): Promise<void> {
-  const makers = plan.stages.filter(
+  const modelStages = plan.stages.filter(
     ({ name, settings }) => name === BASE || !KINDS_WITHOUT_NEW_MODEL.includes(settings.kind),
   );
   const finished: string[] = [];
-  for (const { name } of makers)
+  for (const { name } of modelStages)
     if ((await stageState(store, { run: id, stage: name })).outcome) finished.push(modelRef(id, name));
   const stopped = close?.ending === 'failed' ? 'failed' : close?.ending === 'cancelled' ? 'was cancelled' : undefined;
-  if (close?.ending === 'completed' || (!stopped && finished.length === makers.length)) return;
+  if (close?.ending === 'completed' || (!stopped && finished.length === modelStages.length)) return;
   const choices = finished.length > 0 ? `Name a stage that finished: ${finished.join(', ')}.` : 'No stage has a model.';
   throw new InputError(
     `The run ${id} ${stopped ?? 'has not finished'}, so run:${id} does not name its final model. ${choices}`,
@@ -74,8 +81,8 @@ async function requireFinalModel(store: Store, { id, plan, close }: RunState): P
 }
 
 /**
- * The model behind `alias:NAME`, `run:ID/STAGE` or `run:ID` (the run's final model). With `soFar`, which is for looking
- * and not for using, `run:ID` is the last model that the run has made, however it ended.
+ * The model behind `alias:NAME`, `run:ID/STAGE` or `run:ID` (the run's final model). With `soFar`, which is meant for
+ * reports, `run:ID` is the last model that the run has made, even if the run has not completed.
  */
 export async function resolveModel(
   store: Store,

@@ -11,13 +11,19 @@ import { applyRecord, readLogState, stageLog } from './log-state.ts';
 
 const isLater = (a: Epoch, b: Epoch): boolean => a[0] > b[0] || (a[0] === b[0] && a[1] > b[1]);
 
-/** The right to write a stage. Temporal gives no mutual exclusion, so it lasts until another record takes a number. */
+/**
+ * An attempt's exclusive right to write a stage's log.
+ *
+ * Temporal gives no mutual exclusion: a worker that it has given up on may still be running. So a new attempt appends a
+ * claim record, which takes the number that the old attempt would write next. The old attempt's next commit then fails
+ * with a FencedError.
+ */
 export class Claim {
   readonly store: Store;
   readonly address: StageAddress;
   readonly log: CommitLog<StageRecord>;
-  /** Keys that this attempt wrote and that none of its records names. */
-  readonly unnamed = new Set<string>();
+  /** Keys of the blobs that this attempt has written and that no committed record refers to yet. */
+  readonly uncommitted = new Set<string>();
   #state: LogState;
   #length: number;
   #blobs = 0;
@@ -32,7 +38,10 @@ export class Claim {
     this.#length = length;
   }
 
-  /** Undefined if the stage has its result already. A higher epoch refuses the claim. */
+  /**
+   * Returns undefined if the stage already has its result. Throws a FencedError if a claim with a later epoch (the
+   * fencing token) is in the log.
+   */
   static async take(
     store: Store,
     address: StageAddress,
@@ -63,14 +72,17 @@ export class Claim {
     return blob.key.startsWith(stagePrefix(this.address));
   }
 
-  /** Sends what an update measured along with the next record, which spares a write per step. */
+  /** Queues an update's metrics to be stored with the next record, which saves one write for each step. */
   attach(learned: Learned): void {
     this.#learned.push(learned);
   }
 
   /**
-   * Appends the record, and only then deletes what it drops. After one failure every later commit fails too.
-   * A record that sums up the log is given as a function, since other commits may be ahead of it.
+   * Appends the record, and only then deletes the blobs that it drops. Commits are written in order, and after one
+   * failure every later one fails too.
+   *
+   * A record that summarises the log must be given as a function, so that it is built after the commits queued before
+   * it.
    */
   commit(given: StageRecord | (() => StageRecord)): Promise<void> {
     this.#writing = this.#writing.then(async () => {
@@ -81,9 +93,9 @@ export class Claim {
         throw new FencedError(`Another attempt has taken over the stage ${this.address.stage}.`);
       }
       this.#length = number;
-      for (const key of body.adds ?? []) this.unnamed.delete(key);
+      for (const key of body.adds ?? []) this.uncommitted.delete(key);
       this.#state = applyRecord(this.#state, { ...record, number });
-      // A delete that fails leaves only garbage, which gc finds.
+      // A failed delete leaves only garbage, which gc collects later.
       await Promise.allSettled((body.drops ?? []).map((key) => this.store.delete(key)));
     });
     return this.#writing;
@@ -106,10 +118,10 @@ export class Claim {
     });
   }
 
-  /** Each try has its own key, so that none depends on what an unclear one left behind. */
+  /** Each try at a write gets a new key, since a failed try may or may not have stored something under its own. */
   #newKey(name: string): string {
     const key = blobKey(this.address, this.#state.claim!.number, ++this.#blobs, name);
-    this.unnamed.add(key);
+    this.uncommitted.add(key);
     return key;
   }
 }

@@ -8,11 +8,18 @@ import type { Store } from '../store.ts';
 
 export type Numbered<Body> = Body & Envelope & { number: number };
 
+/** Numbers are padded with zeros, so that keys sort in numeric order. */
+const KEY_DIGITS = 9;
+
+/** Adds the fields that every record has: the format version, a unique nonce and the time. */
 export function seal<Body>(body: Body): Body & Envelope {
   return { format: FORMAT, nonce: randomUUID(), at: new Date().toISOString(), ...body };
 }
 
-/** Numbered, checksummed records, each written by put-if-absent. None is ever deleted: that would reopen its number. */
+/**
+ * An append-only log of checksummed records, numbered from 1. Each is written by put-if-absent, so only one writer can
+ * take a number. No record is ever deleted, since a stale writer could then take its number.
+ */
 export class CommitLog<Body> {
   readonly #store: Store;
   readonly #prefix: string;
@@ -44,7 +51,7 @@ export class CommitLog<Body> {
     return { ...record, number };
   }
 
-  /** The sound records from `first` to `last`. */
+  /** The records from `first` to `last`, inclusive, without those that are missing or damaged. */
   async readRange(first: number, last: number): Promise<Numbered<Body>[]> {
     const numbers = Array.from({ length: last - first + 1 }, (_, i) => first + i);
     const records = await mapConcurrently(numbers, (number) => this.read(number));
@@ -55,7 +62,10 @@ export class CommitLog<Body> {
     return this.readRange(1, await this.length());
   }
 
-  /** Whether this record now holds that number. After a lost reply it may be there already: its nonce tells. */
+  /**
+   * Writes the record under that number, and returns false if another record has it. A retry after a lost response may
+   * find the record already there, and recognises it by its nonce.
+   */
   put(number: number, record: Body & Envelope): Promise<boolean> {
     const json = JSON.stringify(record);
     const body = Buffer.from(`${sha256(json)}\n${json}\n`);
@@ -66,7 +76,10 @@ export class CommitLog<Body> {
     });
   }
 
-  /** Appends what `decide` makes of the log, and decides again whenever another writer comes first. */
+  /**
+   * Appends the record that `decide` returns for the log's present records, if it returns one. If another writer
+   * appends first, `decide` is called again.
+   */
   async append(
     decide: (records: Numbered<Body>[]) => Body | undefined | Promise<Body | undefined>,
   ): Promise<Numbered<Body> | undefined> {
@@ -80,6 +93,6 @@ export class CommitLog<Body> {
   }
 
   #key(number: number): string {
-    return this.#prefix + String(number).padStart(9, '0');
+    return this.#prefix + String(number).padStart(KEY_DIGITS, '0');
   }
 }

@@ -1,4 +1,4 @@
-/** Whether stored weights are still whole. A run whose weights are not does not count as completed. */
+/** Checks that stored weights are intact. A run whose weights are damaged does not count as completed. */
 import { createHash } from 'node:crypto';
 import { posix } from 'node:path';
 import { DamagedError } from '../../core/errors.ts';
@@ -11,7 +11,7 @@ import type { RunView } from './run-view.ts';
 /** Reading this much takes a second or two from a disk. */
 const QUICK_CHECKSUM_BYTES = 2 ** 30;
 
-/** Reads the store's own copy. A worker's cache of a bucket may hold a sound copy of what the bucket has lost. */
+/** Reads from the store itself, since a worker's cache may hold an intact copy of a file that the bucket has lost. */
 async function checksumFault(
   store: Store,
   { key, sha256 }: BlobRef,
@@ -33,8 +33,13 @@ async function sizeFault(store: Store, { key, size }: BlobRef): Promise<string |
   return found.size === size ? undefined : 'has the wrong size';
 }
 
-/** Call it before an alias moves. It reads every byte, and calls `onBytes` as it goes. */
-export async function requireWhole(store: Store, model: StoredModel, ref: string, onBytes?: () => void): Promise<void> {
+/** Verifies every file of a model, as is needed before an alias moves to it. Calls `onBytes` as it reads. */
+export async function requireIntact(
+  store: Store,
+  model: StoredModel,
+  ref: string,
+  onBytes?: () => void,
+): Promise<void> {
   for (const blob of Object.values(model.files)) {
     const fault = await checksumFault(store, blob, onBytes);
     if (fault) throw new DamagedError(`The model ${ref} is damaged: ${store.location}/${blob.key} ${fault}.`);
@@ -42,8 +47,8 @@ export async function requireWhole(store: Store, model: StoredModel, ref: string
 }
 
 /**
- * Says what is wrong with the models that a run has made, if anything. Files are compared with their checksums, the
- * last stage's first, until `checksumBytes` have been read in all. The others need only be there, at their size.
+ * Describes the first damaged file among a run's models, if there is one. Checksums are verified, starting with the
+ * last stage, until `checksumBytes` have been read. For the remaining files, only existence and size are checked.
  */
 export async function damagedWeights(
   store: Store,
@@ -68,7 +73,7 @@ export async function damagedWeights(
   return undefined;
 }
 
-/** The run as it stands now: failed, if it completed and its weights have been damaged since. */
+/** Shows a completed run as failed if its weights have been damaged since. */
 export async function withDamageShown(store: Store, view: RunView, checksumBytes?: number): Promise<RunView> {
   const error = view.status === 'completed' ? await damagedWeights(store, view, checksumBytes) : undefined;
   return error ? { ...view, status: 'failed', close: { ...view.close!, ending: 'failed', error } } : view;

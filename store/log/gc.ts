@@ -1,3 +1,4 @@
+/** Garbage collection, and the removal of runs. */
 import { InputError } from '../../core/errors.ts';
 import type { StageAddress } from '../../core/runs/records.ts';
 import { endpointsPrefix } from '../../infra/endpoints/ledger.ts';
@@ -20,17 +21,20 @@ export interface Collected {
 }
 
 async function filesUnder(store: Store, prefix: string): Promise<(Garbage & { key: string })[]> {
-  const whole = (await store.list(prefix)).map(({ key, size }) => ({ key, size, remove: () => store.delete(key) }));
-  const begun = (await store.unfinished(prefix)).map(({ key, discard }) => ({ key, size: 0, remove: discard }));
-  return [...whole, ...begun];
+  const finished = (await store.list(prefix)).map(({ key, size }) => ({ key, size, remove: () => store.delete(key) }));
+  const unfinished = (await store.unfinished(prefix)).map(({ key, discard }) => ({ key, size: 0, remove: discard }));
+  return [...finished, ...unfinished];
 }
 
-/** A record's writer tries again if its unfinished write is discarded, so these are always safe to remove. */
+/** Unfinished writes of records are always safe to discard: a writer that is still running retries. */
 async function unfinishedRecords(store: Store, prefix: string): Promise<Garbage[]> {
   return (await store.unfinished(prefix)).map(({ discard }) => ({ size: 0, remove: discard }));
 }
 
-/** Lists first and reads the log second, so that every listed blob is judged by a log at least as new. */
+/**
+ * Returns undefined if the stage's log is damaged. Files are listed before the log is read, so that the log is at least
+ * as new as every listed blob.
+ */
 async function stageGarbage(store: Store, address: StageAddress): Promise<Garbage[] | undefined> {
   const files = await filesUnder(store, `${stagePrefix(address)}blobs/`);
   const mailbox = await filesUnder(store, mailboxPrefix(address));
@@ -41,14 +45,18 @@ async function stageGarbage(store: Store, address: StageAddress): Promise<Garbag
   const state = records.reduce(applyRecord, emptyState());
   const retained = new Set(records.flatMap((record) => record.adds ?? []));
   for (const key of records.flatMap((record) => record.drops ?? [])) retained.delete(key);
-  const hasEnded = (key: string): boolean =>
+  // The attempt that holds the claim may yet commit the blobs that it has written. Earlier attempts cannot.
+  const hasWriterEnded = (key: string): boolean =>
     state.outcome !== undefined || (parseBlobKey(key)?.claim ?? Infinity) < (state.claim?.number ?? 0);
-  const dead = files.filter(({ key }) => state.retired || (!retained.has(key) && hasEnded(key)));
+  const dead = files.filter(({ key }) => state.retired || (!retained.has(key) && hasWriterEnded(key)));
   if (state.outcome || state.retired) dead.push(...mailbox);
   return [...dead, ...(await unfinishedRecords(store, `${stagePrefix(address)}log/`))];
 }
 
-/** Reports are filed by generation, and one that has ended outdates those before it. */
+/**
+ * Each generation of a run (its first start, then each retry) has a report. Once one has ended, the earlier reports are
+ * outdated.
+ */
 async function reportGarbage(store: Store, run: RunState): Promise<Garbage[]> {
   if (!run.close && !run.removed) return [];
   const prefix = reportPrefix(run.id);
@@ -56,7 +64,7 @@ async function reportGarbage(store: Store, run: RunState): Promise<Garbage[]> {
   return (await filesUnder(store, prefix)).filter(({ key }) => run.removed || isOutdated(key));
 }
 
-/** A removed run's stage is retired once no alias and no remaining run has pinned it. */
+/** Retires a removed run's stage, which frees its files, unless an alias or a remaining run has pinned it. */
 async function retireUnlessPinned(store: Store, address: StageAddress): Promise<void> {
   await appendToStage(store, address, async (state) => {
     if (state.retired) return undefined;
@@ -67,7 +75,10 @@ async function retireUnlessPinned(store: Store, address: StageAddress): Promise<
   });
 }
 
-/** Deletes only what the logs prove dead for ever, so it is safe beside live runs. Age is never a reason. */
+/**
+ * Deletes only files that, according to the logs, can never be needed again, so it is safe while runs are in progress.
+ * A file is never deleted for its age.
+ */
 export async function collectGarbage(store: Store, { dryRun = false } = {}): Promise<Collected> {
   const collected: Collected = { files: 0, bytes: 0, skipped: [] };
   const free = async (garbage: Garbage[]): Promise<void> => {
@@ -107,7 +118,7 @@ export async function removeRun(store: Store, id: string, { force = false } = {}
   });
 }
 
-/** A removal cannot be undone, so one id that is refused stops them all. */
+/** Removal cannot be undone, so if any id is refused, no run is removed. */
 export async function removeRuns(store: Store, ids: readonly string[], { force = false } = {}): Promise<void> {
   const refusals: string[] = [];
   for (const id of new Set(ids)) {

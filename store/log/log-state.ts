@@ -1,10 +1,11 @@
+/** Folds the records of a stage's log into the state from which the stage resumes. */
 import { canonicalJson } from '../../core/json.ts';
 import type { LogState, StageAddress, StageRecord } from '../../core/runs/records.ts';
 import { stagePrefix } from '../keys.ts';
 import type { Store } from '../store.ts';
 import { CommitLog, type Numbered } from './commit-log.ts';
 
-const READ_BACK = 32;
+const RECORDS_PER_READ = 32;
 
 export const stageLog = (store: Store, address: StageAddress): CommitLog<StageRecord> =>
   new CommitLog(store, stagePrefix(address));
@@ -32,6 +33,7 @@ export function emptyState(): LogState {
 function afterClaim(state: LogState, claim: Numbered<StageRecord> & { type: 'claim' }): Partial<LogState> {
   const { number, epoch, cause, fingerprint } = claim;
   const known = state.fingerprints.some((earlier) => canonicalJson(earlier) === canonicalJson(fingerprint));
+  // The previous attempt was in the same generation of the run, and committed nothing after its claim.
   const idle = !state.progressed && state.claim?.epoch[0] === epoch[0];
   return {
     claim: { number, epoch },
@@ -91,14 +93,14 @@ export function applyRecord(state: LogState, record: Numbered<StageRecord>): Log
 }
 
 /**
- * Reads back only as far as the newest checkpoint, whose record sums up what came before. A damaged record counts as
- * never written: its work is done again.
+ * Reads backwards only as far as the newest checkpoint, whose record summarises all before it. A damaged record is
+ * treated as never written, so its work is done again.
  */
 export async function readLogState(log: CommitLog<StageRecord>): Promise<{ state: LogState; length: number }> {
   const length = await log.length();
   const tail: Numbered<StageRecord>[] = [];
-  for (let last = length; last >= 1; last -= READ_BACK) {
-    const records = await log.readRange(Math.max(1, last - READ_BACK + 1), last);
+  for (let last = length; last >= 1; last -= RECORDS_PER_READ) {
+    const records = await log.readRange(Math.max(1, last - RECORDS_PER_READ + 1), last);
     const checkpoint = records.findLastIndex((record) => record.type === 'checkpoint');
     tail.unshift(...records.slice(Math.max(0, checkpoint)));
     if (checkpoint >= 0) break;

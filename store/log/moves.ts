@@ -1,4 +1,6 @@
-/** A run goes on when its files have moved, as in a renamed project folder. Its plan then takes their new paths. */
+/**
+ * Lets a run resume after its files have moved, as when a project folder is renamed, by updating the paths in its plan.
+ */
 import { existsSync } from 'node:fs';
 import { dirname, isAbsolute } from 'node:path';
 import { canonicalJson } from '../../core/json.ts';
@@ -8,13 +10,13 @@ import type { Plan } from '../../core/runs/plan.ts';
 import type { Store } from '../store.ts';
 import type { RunState } from './run-log.ts';
 
-/** A file or a folder, and where it is now. */
+/** The old and the new path of a file or folder. */
 export type Move = [from: string, to: string];
 
 const localPaths = (recipe: Recipe): string[] =>
   locationsOf(recipe).flatMap(({ value }) => (isAbsolute(value) ? value : []));
 
-/** A glob's files lie under the folder that it starts in. */
+/** The folder in which a glob starts: the path up to the first segment with a wildcard. */
 const beforeGlob = (path: string): string => path.replace(/\/[^/]*[*?[{].*$/, '');
 
 export function withoutLocalPaths(recipe: Recipe): Recipe {
@@ -26,7 +28,7 @@ export function withoutLocalPaths(recipe: Recipe): Recipe {
 export const differOnlyInPaths = (a: Recipe, b: Recipe): boolean =>
   canonicalJson(withoutLocalPaths(a)) === canonicalJson(withoutLocalPaths(b));
 
-/** For two recipes that differ only in their local paths. */
+/** The moves that turn one recipe into another. The two must differ only in their local paths. */
 export function movesBetween(from: Recipe, to: Recipe): Move[] {
   const now = localPaths(to);
   return localPaths(from).flatMap((path, i): Move[] =>
@@ -39,7 +41,7 @@ export function movesBetween(from: Recipe, to: Recipe): Move[] {
   );
 }
 
-/** The paths of a plan, wherever it holds them: in the recipe, the pinned files and the stages' settings. */
+/** The keys under which a plan holds paths, in its recipe, its pinned files and its stages' settings. */
 const PATH_KEYS = ['model', 'fallback', 'teacher', 'teacherBase', 'path', 'folder', 'location', 'source'];
 
 function withPaths(plan: Plan, move: (path: string) => string): Plan {
@@ -61,8 +63,8 @@ export const withMoves = (plan: Plan, moves: readonly Move[]): Plan =>
   withPaths(plan, (path) => movedPath(path, moves));
 
 /**
- * For `retry` and `fork`, which read no recipe file. If the store has moved with the folder around it, paths in that
- * folder that are gone are looked for in its new place.
+ * For `retry` and `fork`, which read no recipe file and so cannot learn new paths from one. If the store has moved
+ * together with a folder that contains it, missing paths under the old folder are looked for under the new one.
  */
 export function planAfterStoreMove({ plan, opens }: RunState, store: Store): Plan {
   const before = opens.findLast((open) => open.plan)?.store;

@@ -1,3 +1,4 @@
+/** Pins keep gc from deleting a stage's files while another run or an alias uses them. */
 import type { BlobRef } from '../../core/runs/blob.ts';
 import type { LogState, StageAddress, StageRecord } from '../../core/runs/records.ts';
 import { parseBlobKey, stagePrefix } from '../keys.ts';
@@ -5,7 +6,10 @@ import type { Store } from '../store.ts';
 import { seal } from './commit-log.ts';
 import { readLogState, stageLog } from './log-state.ts';
 
-/** Appends what `decide` makes of the stage's state. Pins and retires race for a number, and the first wins. */
+/**
+ * Appends the record that `decide` returns for the stage's state, and returns the state before it. A concurrent pin and
+ * retirement compete for the same record number, so the loser decides again and sees the winner.
+ */
 export async function appendToStage(
   store: Store,
   address: StageAddress,
@@ -19,7 +23,7 @@ export async function appendToStage(
   }
 }
 
-/** Keeps a stage's result for a holder (`run:ID` or `alias:NAME`). False if it has none, or was retired first. */
+/** Pins a stage's result for a holder (`run:ID` or `alias:NAME`). False if the stage has no result or is retired. */
 export async function pinStage(store: Store, address: StageAddress, holder: string): Promise<boolean> {
   const available = (state: LogState): boolean => state.outcome !== undefined && !state.retired;
   const before = await appendToStage(store, address, (state) =>
@@ -28,7 +32,7 @@ export async function pinStage(store: Store, address: StageAddress, holder: stri
   return available(before);
 }
 
-/** Pins every stage that owns one of the blobs: a model's tokenizer and base come from earlier stages. */
+/** Pins every stage that wrote one of the blobs. A model's tokenizer and base weights may come from earlier stages. */
 export async function pinBlobs(store: Store, blobs: readonly BlobRef[], holder: string): Promise<boolean> {
   const owners = new Map(blobs.map(({ key }) => parseBlobKey(key)!).map((owner) => [stagePrefix(owner), owner]));
   for (const owner of owners.values()) if (!(await pinStage(store, owner, holder))) return false;

@@ -1,3 +1,4 @@
+/** A run's log, which records its plan, each start and end, and its removal. */
 import { InputError } from '../../core/errors.ts';
 import type { Plan } from '../../core/runs/plan.ts';
 import type { RunRecord } from '../../core/runs/records.ts';
@@ -10,8 +11,9 @@ type Of<Type> = Numbered<RunRecord> & { type: Type };
 export interface RunState {
   id: string;
   plan: Plan;
-  /** One for each time that the run was started. The number of the last is the generation in force. */
+  /** One record for each time that the run was started or retried. */
   opens: Of<'open'>[];
+  /** The record number of the last of `opens`. It is the first part of each attempt's fencing token. */
   generation: number;
   /** How that generation ended, if it has. */
   close?: RunRecord & { type: 'close'; at?: string };
@@ -40,7 +42,7 @@ export async function requireRun(store: Store, id: string): Promise<RunState> {
   throw new InputError(`There is no run "${id}" in ${store.location}. See temper list, and check --store.`);
 }
 
-/** Removed runs too: their logs stay. */
+/** Includes removed runs, since their logs are kept. */
 export async function runIds(store: Store): Promise<string[]> {
   return (await store.folders('runs/')).map(unescapeName);
 }

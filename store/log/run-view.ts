@@ -1,4 +1,4 @@
-/** A run as people look at it, from the store alone. */
+/** A read-only view of a run for commands and reports. It is built from the store alone, with no Temporal server. */
 
 import type { AppliedControl } from '../../core/runs/controls.ts';
 import type { StageSettings } from '../../core/runs/plan.ts';
@@ -11,12 +11,12 @@ import type { Store } from '../store.ts';
 import { stageLog, stageState } from './log-state.ts';
 import { type RunState, requireRun } from './run-log.ts';
 
-const WINDOW = 1024;
+const RECORDS_PER_READ = 1024;
 
 export interface StageView<Settings extends StageSettings = StageSettings> extends PlannedStage<Settings> {
   status: StageResult['status'] | 'started' | 'pending';
   state: LogState;
-  /** Whose journal holds its steps: its own, unless it took another stage's result. */
+  /** The stage whose journal holds the steps: this one, or the one whose cached result it reused. */
   journal: StageAddress;
 }
 
@@ -28,9 +28,9 @@ export interface RunView extends RunState {
 }
 
 export interface Journal {
-  /** `metrics` holds what collecting and learning measured. */
+  /** `metrics` holds the metrics of both the step's rollouts and its update. */
   steps: (StepEntry & Pick<Learned, 'advantages'> & { at: string })[];
-  /** Each attempt after the first, with the last step journalled before it. */
+  /** One entry for each attempt after the first, with the last step that was journalled before it. */
   restarts: { step: number; cause: Cause; at: string }[];
   controls: AppliedControl[];
 }
@@ -54,12 +54,12 @@ export async function viewRun(store: Store, id: string): Promise<RunView> {
   return { ...run, close, status: run.close?.ending ?? 'unfinished', stages };
 }
 
-/** A window at a time, since a long stage's records are far larger than what is kept of them. */
+/** Reads in batches to bound memory, since a long stage's records are far larger than what callers keep of them. */
 async function* recordsOf(store: Store, address: StageAddress) {
   const log = stageLog(store, address);
   const length = await log.length();
-  for (let first = 1; first <= length; first += WINDOW)
-    yield* await log.readRange(first, Math.min(length, first + WINDOW - 1));
+  for (let first = 1; first <= length; first += RECORDS_PER_READ)
+    yield* await log.readRange(first, Math.min(length, first + RECORDS_PER_READ - 1));
 }
 
 export async function readJournal(store: Store, address: StageAddress, { advantages = true } = {}): Promise<Journal> {
@@ -85,13 +85,13 @@ export async function readJournal(store: Store, address: StageAddress, { advanta
   return { steps: [...steps.values()].sort((a, b) => a.step - b.step), restarts, controls };
 }
 
-/** The steps behind a stage's result, whichever run took them. */
+/** The training steps that produced a stage's result, even if it was reused from another run. */
 export async function finishedSteps(store: Store, address: StageAddress): Promise<StepEntry[]> {
   const { outcome } = await stageState(store, address);
   return (await readJournal(store, outcome?.from ?? address, { advantages: false })).steps;
 }
 
-/** A stage with no result counts as skipped, and so does one whose result says why it did nothing. */
+/** A stage counts as skipped if it has no result, or if its summary has a `skipped` reason. */
 export function stageResultOf(
   id: string,
   { name, settings }: PlannedStage,
@@ -109,26 +109,29 @@ export function stageResultOf(
 }
 
 export function warningsOf(view: RunView): string[] {
-  const slow = view.stages.find(({ state }) => state.fingerprints.some(({ build }) => `${build}`.endsWith(' wasm')));
+  const firstOnWasm = view.stages.find(({ state }) =>
+    state.fingerprints.some(({ build }) => `${build}`.endsWith(' wasm')),
+  );
   return view.stages.flatMap(({ name, state }) => {
-    const moved = state.fingerprints.length > 1;
+    const hasChangedMachine = state.fingerprints.length > 1;
     const note = 'resumed on another engine build, device or CPU, so its bytes may differ from an undisturbed run';
-    const notes = moved ? [note] : [];
-    if (name === slow?.name) notes.push('ran on the WASM backend, which is the slow path. See temper doctor --install');
+    const notes = hasChangedMachine ? [note] : [];
+    if (name === firstOnWasm?.name)
+      notes.push('ran on the WASM backend, which is the slow path. See temper doctor --install');
     return [...(state.outcome?.warnings ?? []), ...notes].map((warning) => `${name}: ${warning}`);
   });
 }
 
 export function resultOf(view: RunView, ending: { ending: Ending; report: string; error?: string }): RunResult {
   const outputs = view.stages.flatMap((stage) => stage.state.outcome?.output ?? []);
-  const own = view.stages.filter((stage) => stage.settings.kind !== 'import');
-  const makers = [...view.stages.filter((stage) => stage.name === BASE), ...own];
+  const declared = view.stages.filter((stage) => stage.settings.kind !== 'import');
+  const modelStages = [...view.stages.filter((stage) => stage.name === BASE), ...declared];
   return {
     id: view.id,
     status: ending.ending,
-    model: makers.map((stage) => stageResultOf(view.id, stage, stage.state).model).findLast(Boolean),
+    model: modelStages.map((stage) => stageResultOf(view.id, stage, stage.state).model).findLast(Boolean),
     report: ending.report,
-    stages: own.map((stage) => stageResultOf(view.id, stage, stage.state)),
+    stages: declared.map((stage) => stageResultOf(view.id, stage, stage.state)),
     evaluations: outputs.flatMap((output) => output.evaluations ?? []),
     comparisons: outputs.flatMap((output) => output.comparisons ?? []),
     warnings: warningsOf(view),

@@ -1,3 +1,7 @@
+/**
+ * A tick is one run started by a schedule. Each completed tick logs a hash of its inputs, so that the next can be
+ * skipped if nothing has changed.
+ */
 import { canonicalJson } from '../../core/json.ts';
 import type { ModelSpec } from '../../core/recipe/stage-spec.ts';
 import { BASE, type Plan, type PlannedStage } from '../../core/runs/plan.ts';
@@ -13,14 +17,17 @@ import { viewRun } from './run-view.ts';
 const tickLog = (store: Store, schedule: string): CommitLog<TickRecord> =>
   new CommitLog(store, schedulePrefix(schedule));
 
-/** What the recipe calls the model of an import stage, which is the base or is named like `rl.teacher`. */
+/** The recipe's spec of the model that an import stage loads. Such a stage is named `base`, or like `rl.teacher`. */
 function specOf({ recipe, stages }: Plan, name: string): ModelSpec | undefined {
   if (name === BASE) return recipe.model;
   const [stage, role] = [name.slice(0, name.lastIndexOf('.')), name.slice(name.lastIndexOf('.') + 1)];
   return Object(stages.find((other) => other.name === stage)?.settings)[role];
 }
 
-/** An alias that the recipe itself promotes to is left out, or each promotion would call for another run. */
+/**
+ * Identifies the models that a stage reads. An alias that the recipe itself promotes to is left out: otherwise each
+ * promotion would count as a new input and trigger another run.
+ */
 function modelsRead(plan: Plan, { name, settings, endpoints = {} }: PlannedStage): unknown {
   const promoted = plan.stages.flatMap(({ settings }) => (settings.kind === 'promote' ? settings.alias : []));
   const isPromoted = (spec: unknown): boolean =>
@@ -44,7 +51,7 @@ export async function repeatedTick(store: Store, schedule: string, plan: Plan): 
   const log = tickLog(store, schedule);
   const last = await log.read(await log.length());
   if (last?.inputs !== tickInputs(plan)) return undefined;
-  // Removing a run frees its files on purpose, and does not ask for the same training again.
+  // A removed run's files were deleted on purpose, so their absence is no reason to train again.
   const isKept = (await findRun(store, last.run))?.removed === false;
   return isKept && (await damagedWeights(store, await viewRun(store, last.run))) ? undefined : last.run;
 }

@@ -1,4 +1,4 @@
-# Runs one stage at a time on a spot GPU node. When the node goes, another pod goes on from the store.
+# Runs one stage at a time on a spot GPU node. When the node is preempted, another pod resumes from the store.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

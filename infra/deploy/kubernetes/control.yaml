@@ -1,4 +1,4 @@
-# Runs workflows, plans, reports and webhooks. It stays off spot nodes, so that a hand-over never waits for it.
+# Runs workflows, plans, reports and webhooks. It stays off spot nodes, so that resuming a preempted stage never waits for it.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -26,7 +26,7 @@ spec:
       containers:
         - name: worker
           image: temper
-          # It needs no GPU itself, but plans for the compute workers'.
+          # It needs no GPU itself, but sizes its plans for the compute workers' GPUs.
           args: [worker, --role=control, --device=gpu, --bind=0.0.0.0, --health-port=8080, --metrics-port=9464]
           resources:
             requests: { cpu: 500m, memory: 2Gi }

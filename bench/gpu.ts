@@ -50,7 +50,7 @@ export async function run(args: string[]): Promise<Record<string, unknown>> {
     throw new InputError(`--only takes some of ${PARTS.join()}, not ${values.only}.`);
   const steps = positive('steps', values.steps);
   const slots = values.slots === undefined ? undefined : positive('slots', values.slots);
-  const microBatches = values['trl-micro-batches'].split(',').map((own) => positive('trl-micro-batches', own));
+  const microBatches = values['trl-micro-batches'].split(',').map((text) => positive('trl-micro-batches', text));
 
   return withScratch(async (scratch) => {
     const setup = { ...(await prepare(scratch, values.small)), slots };

@@ -122,7 +122,8 @@ export async function sizeForGpu(draft: Draft, stage: Stage, given: StageSpec): 
   if ('sampleBatch' in settings && !('sampleBatch' in given)) settings.sampleBatch = slots * devices;
   if (!isTraining(settings)) return;
   const ofToken = bytes * (shape.layers * shape.width * ACTIVATIONS_PER_WIDTH + shape.vocabulary);
-  settings.microBatchTokens ??= PASS_TOKENS.find((own) => own * ofToken <= activationGiB * GIB) ?? PASS_TOKENS.at(-1);
+  settings.microBatchTokens ??=
+    PASS_TOKENS.find((tokens) => tokens * ofToken <= activationGiB * GIB) ?? PASS_TOKENS.at(-1);
   if (!('microBatch' in given)) settings.microBatch = MICRO_BATCH;
   stage.samplers &&= aheadOf(chooseMethods(settings, draft.methods), settings)?.samplers;
 }

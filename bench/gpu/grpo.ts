@@ -114,8 +114,8 @@ function trlSettings({ versions }: Setup['machine']): object {
 }
 
 async function trlStep({ peerPython, machine, scratch }: Setup, job: Job, microBatch: number): Promise<Timed> {
-  const own = { ...job, threads, microBatch, settings: machine.gpu ? trlSettings(machine) : {} };
-  const side = pythonSide('TRL', peerPython, 'grpo_trl.py', own, machine.gpu ? OFFLINE : undefined);
+  const trlJob = { ...job, threads, microBatch, settings: machine.gpu ? trlSettings(machine) : {} };
+  const side = pythonSide('TRL', peerPython, 'grpo_trl.py', trlJob, machine.gpu ? OFFLINE : undefined);
   const { seconds, report } = (await alternate<Report>([side], job.steps, scratch))[0]!;
   const timed = report.steps.slice(WARM_UP_STEPS);
   return {

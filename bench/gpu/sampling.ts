@@ -35,7 +35,7 @@ const warmUp = ({ name, prompts, limits }: Workload): Workload => ({
 
 export async function samplingRates(setup: Setup): Promise<SamplingRow[]> {
   const { model, workloads, machine, device, peerPython, scratch } = setup;
-  const job: Job = { model, context: CONTEXT, rounds: workloads.flatMap((own) => [warmUp(own), own]) };
+  const job: Job = { model, context: CONTEXT, rounds: workloads.flatMap((workload) => [warmUp(workload), workload]) };
 
   async function ratesOf(side: Side): Promise<number[]> {
     const { seconds, report } = (await alternate<Report>([side], job.rounds.length, scratch))[0]!;

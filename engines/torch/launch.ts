@@ -6,10 +6,10 @@ import type { Sizes } from './engine.ts';
 import { ensurePython } from './python.ts';
 import type { Greeting, Ranks, Settings } from './ranks.ts';
 
-/** Raise it with any change to the engine that can change a bit of a result. */
+/** Raise it with any change to the engine that can change a result, even by rounding. */
 const ARITHMETIC = 2;
 
-/** For what a plan has not sized, since it was made for a CPU. */
+/** For a stage that the plan has not sized for a GPU. */
 const DEFAULTS = { gpuSlots: 256, kvCacheGiB: 8, activationGiB: 4 };
 
 /** Python takes seconds to start, so the fingerprint and every engine of equal settings share it. */

@@ -38,8 +38,12 @@ function scoresOf(flat: FlatScores | null, sequences: Sequence[], withTop = fals
   let end = 0;
   return sequences.map(({ targets }) => {
     end += targets.length;
-    const own = <T>(all: T[]): T[] => all.slice(end - targets.length, end);
-    return { logprobs: own(logprobs), entropies: own(entropies), ...(withTop && { top: own(top) }) };
+    const ofSequence = <T>(all: T[]): T[] => all.slice(end - targets.length, end);
+    return {
+      logprobs: ofSequence(logprobs),
+      entropies: ofSequence(entropies),
+      ...(withTop && { top: ofSequence(top) }),
+    };
   });
 }
 
@@ -124,8 +128,8 @@ export class TorchLearner implements Learner {
         const flat = await command<FlatScores>('forwarded_scores');
         const weights = round.map((sequences, rank) => scoresOf(flat[rank]!, sequences).flatMap(weigh));
         // The ranks reduce their gradients together, so all of them go backward or none does.
-        const skip = weights.every((own) => own.every((weight) => weight === 0));
-        const encoded = weights.map((own) => ({ weights: skip ? null : encodeFloats(own) }));
+        const skip = weights.every((ofRank) => ofRank.every((weight) => weight === 0));
+        const encoded = weights.map((ofRank) => ({ weights: skip ? null : encodeFloats(ofRank) }));
         await command('backward', { model }, encoded);
       }
       if (call.sequences.some(({ targets }) => targets.length > 0)) await this.#ranks.call('keep_gradient', { model });

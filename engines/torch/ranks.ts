@@ -55,8 +55,8 @@ function environmentOf({ device, threads }: Settings): NodeJS.ProcessEnv {
 
 /** The ranks meet through files, since torchrun's own server would listen on every interface. */
 function argumentsOf(settings: Settings, scratch: string): string[] {
-  const own = ['-m', 'temper_torch', JSON.stringify({ ...settings, scratch })];
-  if (settings.devices === 1) return own;
+  const server = ['-m', 'temper_torch', JSON.stringify({ ...settings, scratch })];
+  if (settings.devices === 1) return server;
   const torchrun = {
     nnodes: 1,
     'nproc-per-node': settings.devices,
@@ -71,11 +71,11 @@ function argumentsOf(settings: Settings, scratch: string): string[] {
     '-m',
     'torch.distributed.run',
     ...Object.entries(torchrun).map(([key, value]) => `--${key}=${value}`),
-    ...own,
+    ...server,
   ];
 }
 
-/** They exit when their stdin closes, which the kernel sees to however this process ends. */
+/** The processes exit when their stdin closes, so they cannot outlive this one, even if it is killed. */
 export class Ranks {
   readonly settings: Settings;
   greeting!: Greeting;
@@ -99,7 +99,7 @@ export class Ranks {
 
   private constructor(python: string, settings: Settings, scratch: string) {
     this.settings = settings;
-    // In a group of its own, so that Ctrl-C leaves the stage an engine to take its checkpoint with.
+    // In a separate process group, so that Ctrl-C does not kill the engine before the stage has taken its checkpoint.
     const options = { cwd: pythonFolder, env: environmentOf(settings), detached: true };
     const child = spawn(python, argumentsOf(settings, scratch), options);
     this.#child = child;

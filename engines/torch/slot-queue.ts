@@ -27,7 +27,7 @@ interface Wanted extends Answer {
   reject(error: unknown): void;
 }
 
-/** A rank holds so many answers for each slot, so that it can refill one without waiting for the next command. */
+/** A rank holds this many answers for each slot, so that it can refill one without waiting for the next command. */
 const HELD_PER_SLOT = 2;
 
 /** Answers by id, as they cross the pipe: a prompt goes once, however many answers it has. */
@@ -65,7 +65,7 @@ export class SlotQueue {
     return Promise.all(completions);
   }
 
-  /** It keeps the engine until no answer is left. Any failure is every unfinished answer's. */
+  /** Holds the engine until no answer is left. A failure rejects every unfinished answer. */
   async #run(): Promise<void> {
     this.#isRunning = true;
     await this.#ranks
@@ -84,19 +84,19 @@ export class SlotQueue {
   async #round(): Promise<void> {
     await this.#dropAborted();
     const fresh = this.#deal();
-    const held = this.#held.flatMap((own) => [...own.values()]);
+    const held = this.#held.flatMap((ofRank) => [...ofRank.values()]);
     if (held.length === 0) return;
     const finished = await this.#ranks.call<Finished[]>('decode_slots', this.#shared, fresh.map(forRank));
-    for (const [rank, own] of this.#held.entries()) {
+    for (const [rank, ofRank] of this.#held.entries()) {
       for (const { id, ...completion } of finished[rank]!) {
-        own.get(id)!.resolve(completion);
-        own.delete(id);
+        ofRank.get(id)!.resolve(completion);
+        ofRank.delete(id);
       }
     }
     for (const onProgress of new Set(held.map((wanted) => wanted.onProgress))) onProgress?.();
   }
 
-  /** To the rank with the fewest. Neighbours with one prompt stay together, since a rank computes a prompt once. */
+  /** Gives waiting answers to the rank that has the fewest. Neighbours with one prompt stay together, since a rank computes a prompt once. */
   #deal(): [number, Wanted][][] {
     const fresh = this.#held.map((): [number, Wanted][] => []);
     const most = HELD_PER_SLOT * this.#shared.slots;
@@ -114,10 +114,10 @@ export class SlotQueue {
     return fresh;
   }
 
-  /** The other calls' answers begin again, which changes no bit of them. */
+  /** Aborting an answer that a rank holds restarts all the others too, which changes none of their results. */
   async #dropAborted(): Promise<void> {
     const isAborted = ({ signal }: Wanted): boolean => signal?.aborted ?? false;
-    const isHeld = this.#held.some((own) => [...own.values()].some(isAborted));
+    const isHeld = this.#held.some((ofRank) => [...ofRank.values()].some(isAborted));
     const all = isHeld ? this.#takeAll() : this.#waiting;
     this.#waiting = all.filter((wanted) => !isAborted(wanted));
     for (const { reject, signal } of all.filter(isAborted)) reject(signal!.reason);
@@ -125,8 +125,8 @@ export class SlotQueue {
   }
 
   #takeAll(): Wanted[] {
-    const all = [...this.#held.flatMap((own) => [...own.values()]), ...this.#waiting];
-    for (const own of this.#held) own.clear();
+    const all = [...this.#held.flatMap((ofRank) => [...ofRank.values()]), ...this.#waiting];
+    for (const ofRank of this.#held) ofRank.clear();
     this.#waiting = [];
     return all;
   }

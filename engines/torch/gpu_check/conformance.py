@@ -28,9 +28,9 @@ def _reference(driver: Driver, sequences: list[Sequence]) -> tuple[Floats, list[
         tokens = torch.tensor(sequence["tokens"], device=driver.device)
         steps, targets = np.arange(len(sequence["targets"])), np.asarray(sequence["targets"])
         logprobs = model(tokens[None, :-1], use_cache=False, logits_to_keep=len(steps)).logits[0].log_softmax(1)
-        own = logprobs.gather(1, tokens[-len(steps) :, None])[:, 0]
-        (-own * own.new_tensor(weights_of(sequence))).sum().backward()
-        chosen.append(own.detach().cpu().numpy())
+        of_targets = logprobs.gather(1, tokens[-len(steps) :, None])[:, 0]
+        (-of_targets * of_targets.new_tensor(weights_of(sequence))).sum().backward()
+        chosen.append(of_targets.detach().cpu().numpy())
         probs = logprobs.detach().cpu().double().exp().numpy()
         above, uniforms = probs.cumsum(1)[steps, targets], uniforms_at(SEED + index, steps)
         outside = max(outside, (uniforms - above).max(), (above - probs[steps, targets] - uniforms).max())

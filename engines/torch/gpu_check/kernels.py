@@ -28,10 +28,10 @@ def _attention_gap(
     pages = (1 + torch.randperm(len(spans) * most_pages)).int().view(len(spans), most_pages)
     cache = torch.full((2, 2, (1 + pages.numel()) * PAGE, width), torch.nan, dtype=dtype)
     cache[:, :, :PAGE] = 0
-    for own, (boundary, start, _) in zip(pages.long(), spans, strict=True):
+    for slot_pages, (boundary, start, _) in zip(pages.long(), spans, strict=True):
         index = torch.arange(start)
         index += (index >= boundary) * (-boundary % PAGE)
-        cache[:, :, own[index // PAGE] * PAGE + index % PAGE] = torch.randn(2, 2, start, width, dtype=dtype)
+        cache[:, :, slot_pages[index // PAGE] * PAGE + index % PAGE] = torch.randn(2, 2, start, width, dtype=dtype)
     given = Spans(pages, boundaries, torch.arange(len(spans), dtype=torch.int32), starts, counts)
     inputs = [cache, *(torch.randn(len(spans) * span, heads, width, dtype=dtype) for heads in (10, 2, 2))]
     cache_there, query, key, value = (each.to(device, copy=True) for each in inputs)

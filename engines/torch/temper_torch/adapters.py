@@ -24,11 +24,11 @@ class Lora(TypedDict):
     seeds: NotRequired[list[int]]
 
 
-def _own_name(model: Any, name: str, known: dict[str, nn.Module]) -> str:
+def _name_in_model(model: Any, name: str, known: dict[str, nn.Module]) -> str:
     """Older files leave out the prefix."""
-    for own in (name, f"{model.base_model_prefix}.{name}"):
-        if type(known.get(own)).__name__.endswith(("Linear", "Conv1D")):
-            return own
+    for candidate in (name, f"{model.base_model_prefix}.{name}"):
+        if type(known.get(candidate)).__name__.endswith(("Linear", "Conv1D")):
+            return candidate
     raise InputError(f"lora: {name} is no linear layer in transformers' model. Name the layers in lora.targets.")
 
 
@@ -37,7 +37,7 @@ def add_adapter(model: Any, lora: Lora) -> dict[str, nn.Parameter]:
     from peft import LoraConfig, inject_adapter_in_model
 
     known = dict(model.named_modules())
-    names = [_own_name(model, name, known) for name in lora["modules"]]
+    names = [_name_in_model(model, name, known) for name in lora["modules"]]
     rank, transposed = lora["rank"], not isinstance(known[names[0]], nn.Linear)
     settings: dict[str, Any] = {"r": rank, "lora_alpha": lora["scale"] * rank, "fan_in_fan_out": transposed}
     try:
@@ -67,8 +67,8 @@ def is_adapted(module: nn.Module) -> bool:
 
 def children_of(model: nn.Module) -> Substitutes:
     """Every module but those within an adapted layer."""
-    own: Substitutes = [(model, name, child) for name, child in model.named_children()]
-    return own + [each for _, _, child in own if not is_adapted(child) for each in children_of(child)]
+    children: Substitutes = [(model, name, child) for name, child in model.named_children()]
+    return children + [each for _, _, child in children if not is_adapted(child) for each in children_of(child)]
 
 
 def without_adapter(model: nn.Module) -> Substitutes:

@@ -49,8 +49,8 @@ class FlashAttention:
     """
 
     def __init__(self, packing: Packing, runtime: Runtime) -> None:
-        own = [(rows, len(rows) - shared) for rows, shared in zip(packing.rows, packing.shared, strict=True)]
-        keys, queries = zip(*((rows, count) for rows, count in own if count > 0), strict=True)
+        counted = [(rows, len(rows) - shared) for rows, shared in zip(packing.rows, packing.shared, strict=True)]
+        keys, queries = zip(*((rows, count) for rows, count in counted if count > 0), strict=True)
         lengths = np.array([(0, *queries), (0, *map(len, keys))])
         self._edges = [runtime.upload(each.cumsum().astype(np.int32)) for each in lengths]
         self._longest = lengths.max(1).tolist()
@@ -95,8 +95,8 @@ class PaddedAttention:
         for bucket in _buckets(packing):
             rows = pad([packing.rows[index] for index in bucket])
             for index in bucket:
-                own, start = packing.rows[index], packing.shared[index]
-                places[own[start:]] = offset + np.arange(start, len(own))
+                members, start = packing.rows[index], packing.shared[index]
+                places[members[start:]] = offset + np.arange(start, len(members))
                 offset += rows.shape[1]
             self._buckets.append(runtime.upload(rows))
         self._places = runtime.upload(places)

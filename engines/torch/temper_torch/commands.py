@@ -1,4 +1,4 @@
-"""What engines/torch/engine.ts may ask of a rank. An engine call is several short commands, so that it can stop."""
+"""The commands that TypeScript sends to a rank. An engine call is several short ones, so that it can be aborted."""
 
 import base64
 import gc
@@ -25,7 +25,7 @@ from .sampling.scheduler import Scheduler
 from .sampling.step import SlotDecoder
 from .sampling.waves import sample_in_waves
 
-# The clock decides only where decoding pauses, never what it gives. Slots pause often, to hand answers over.
+# How long one command decodes before it returns, which changes no token. In slots it returns finished answers.
 WAVE_SECONDS, SLOT_SECONDS = 0.5, 0.02
 
 Scores = dict[str, Any]
@@ -66,7 +66,7 @@ class Commands:
         def scores() -> Scores:
             fetched = arrays()
             names = ("logprobs", "entropies", "topLogprobs")
-            floats = {name: base64.b64encode(each).decode() for name, each in zip(names, fetched, strict=False)}
+            floats = {name: base64.b64encode(each.data).decode() for name, each in zip(names, fetched, strict=False)}
             return floats | ({"topTokens": fetched[-1].tolist()} if details.top else {})
 
         return scores
@@ -110,7 +110,7 @@ class Commands:
         torch.cuda.empty_cache()
 
     def abandon(self) -> None:
-        """Forgets the call in hand."""
+        """Drops all state of an aborted call."""
         self._free_cache()
         self._forwarded, self._batch, self._waves = deque(), [], iter(())
         for model in self.models.values():

@@ -31,7 +31,7 @@ def write_tensors(file: str, tensors: Mapping[str, Tensor], key: str, value: str
 
 
 class FileLayout:
-    """transformers renames or fuses some families' tensors as it loads them. Other stages need the files' own."""
+    """transformers renames or fuses some families' tensors as it loads them. Saved files must undo that."""
 
     def __init__(self, model: Any, shapes: Mapping[str, torch.Size], is_adapter: bool) -> None:
         self._model = None if is_adapter else model

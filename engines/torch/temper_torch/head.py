@@ -17,7 +17,7 @@ LEAST_KEPT_BYTES = 2**29
 
 
 class Details:
-    """Receives what is reported beside the logprobs. It is no dataclass, which FSDP might copy on the way in."""
+    """Collects entropies and top tokens during a forward pass. It is not a dataclass, which FSDP would copy."""
 
     def __init__(self, top: int) -> None:
         self.top = top
@@ -27,7 +27,7 @@ class Details:
 
 
 class Targets:
-    """Targets that agree in row and temperature share a distribution, and those that also agree in token are one."""
+    """Removes repeats. Targets with the same row and temperature share one softmax, which is called their owner."""
 
     def __init__(self, rows: Integers, tokens: Integers, temperatures: Any, runtime: Runtime) -> None:
         bits = np.where(temperatures == 0, 1, temperatures).astype(np.float32).view(np.int32)
@@ -60,13 +60,14 @@ class _Head(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, targets: Targets, details: Details, room: int
     ) -> Tensor:
+        # x is [distributions, width], weight [vocabulary, width], and the result [distinct targets].
         ctx.save_for_backward(x, weight, bias)
         ctx.targets, ctx.chunks = targets, []
-        for chunk, own in targets.chunks(x.shape[1] if weight is None else len(weight)):
+        for chunk, in_chunk in targets.chunks(x.shape[1] if weight is None else len(weight)):
             logits, temperatures = _logits(x[chunk], weight, bias), targets.temperatures[chunk]
             logsumexps, entropies = targets.kernels.normalise(logits, temperatures)
-            owners = targets.owners[own] - chunk.start
-            tempered = logits[owners, targets.tokens[own]] / temperatures[owners]
+            owners = targets.owners[in_chunk] - chunk.start
+            tempered = logits[owners, targets.tokens[in_chunk]] / temperatures[owners]
             chosen = (tempered - logsumexps[owners]).clamp_(max=0)
             details.entropies.append(entropies[owners])
             if details.top:
@@ -74,7 +75,7 @@ class _Head(torch.autograd.Function):
                 details.top_tokens.append(best.indices[owners])
                 details.top_logprobs.append((best.values / temperatures[:, None] - logsumexps[:, None])[owners])
             room -= logits.nbytes
-            ctx.chunks.append((chunk, own, logsumexps, chosen, logits if room >= 0 else None))
+            ctx.chunks.append((chunk, in_chunk, logsumexps, chosen, logits if room >= 0 else None))
         return torch.cat([chosen for *_, chosen, _ in ctx.chunks])
 
     @staticmethod
@@ -87,12 +88,14 @@ class _Head(torch.autograd.Function):
         slopes = slopes / targets.temperatures[targets.owners]
         scales = -slopes.new_zeros(len(x)).index_add_(0, targets.owners, slopes)
         while ctx.chunks:
-            chunk, own, logsumexps, chosen, kept = ctx.chunks.pop()
+            chunk, in_chunk, logsumexps, chosen, kept = ctx.chunks.pop()
             logits = _logits(x[chunk], weight, bias) if kept is None else kept
             by_logit = targets.kernels.scaled_probs(logits, targets.temperatures[chunk], logsumexps, scales[chunk])
             # A target's own cell is worked out in fp32. Where its probability is near 1, bf16 would lose 1 - p.
-            by_target = slopes[own] + scales[targets.owners[own]] * chosen.exp()
-            by_logit.index_put_((targets.owners[own] - chunk.start, targets.tokens[own]), by_target.to(x.dtype))
+            by_target = slopes[in_chunk] + scales[targets.owners[in_chunk]] * chosen.exp()
+            by_logit.index_put_(
+                (targets.owners[in_chunk] - chunk.start, targets.tokens[in_chunk]), by_target.to(x.dtype)
+            )
             by_x[chunk] = by_logit if weight is None else project(by_logit, weight.t())
             if by_weight is not None and x.dtype == torch.float32:
                 by_weight.addmm_(by_logit.t(), x[chunk])

@@ -12,8 +12,9 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 from .attention import IMPLEMENTATION
 from .errors import InputError
 
-# Families whose tokens meet only in attention, whose attention is told all that its mask would say, and whose logits
-# are a linear layer's. They run packed. A test compares each with transformers' own forward pass.
+# Families that can run on packed sequences: only attention mixes tokens, it gets its sliding window as an argument and
+# needs no mask, and the logits come straight from a linear layer.
+# A test compares each with transformers' own forward pass.
 PACKED_FAMILIES = frozenset(
     {
         *("gemma", "gemma3_text", "gpt2", "llama", "mistral", "mixtral", "olmo2", "olmo3"),

@@ -15,7 +15,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from .attention import IMPLEMENTATION, Attend, packed_attention
 from .fusion import fused
 from .head import Details, Targets, target_logprobs
-from .packing import Integers, Sequence, pack, pad, with_filler
+from .packing import Integers, Packing, Sequence, pack, pad, with_filler
 from .runtime import Runtime
 
 # About what a block keeps of each token for the backward pass, in multiples of the model's width.
@@ -51,6 +51,9 @@ class Network(nn.Module):
         width = getattr(config, "head_dim", None) or config.hidden_size // heads
         return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, width
 
+    def attention_over(self, packing: Packing) -> Attend:
+        return packed_attention(packing, self.runtime, head_width=self.cache_shape()[2])
+
     @contextmanager
     def without_hooks(self) -> Iterator[None]:
         """FSDP's hooks make other streams wait, which a CUDA graph cannot capture. The weights are whole anyway."""
@@ -78,7 +81,7 @@ class Network(nn.Module):
             packing = pack(contexts, [each["sharedPrefix"] for each in sequences])
             rows, packing = packing.rows, with_filler(packing, least_tokens) if self._is_fused else packing
             spare = self._fit_activations(len(packing.tokens))
-            attend = packed_attention(packing, self.runtime, self.cache_shape()[2])
+            attend = self.attention_over(packing)
             x = self.hidden(upload(packing.tokens[None]), upload(packing.positions[None]), attend)
             head = self.model.get_output_embeddings()
             weight, bias = head.weight, head.bias
@@ -91,7 +94,7 @@ class Network(nn.Module):
 
     def _targets(self, sequences: list[Sequence], rows: list[Integers]) -> Targets:
         return Targets(
-            np.concatenate([own[np.asarray(each["positions"]) - 1] for each, own in zip(sequences, rows, strict=True)]),
+            np.concatenate([at[np.asarray(each["positions"]) - 1] for each, at in zip(sequences, rows, strict=True)]),
             np.concatenate([each["targets"] for each in sequences]),
             np.concatenate([np.resize(each["temperature"], len(each["targets"])) for each in sequences]),
             self.runtime,

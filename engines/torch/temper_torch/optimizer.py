@@ -74,11 +74,11 @@ class Optimizer:
         for decays in (True, False):
             chosen = [i for i, master in enumerate(masters) if (master.dim() > 1) == decays and master.numel() > 0]
             columns = (masters, gradients, *self._moments)
-            own_masters, own_gradients, firsts, seconds = ([column[i] for i in chosen] for column in columns)
+            group_masters, group_gradients, firsts, seconds = ([column[i] for i in chosen] for column in columns)
             steps = [torch.full((), float(self._steps), device=self._runtime.device) for _ in chosen]
             adamw(
-                own_masters,
-                own_gradients,
+                group_masters,
+                group_gradients,
                 firsts,
                 seconds,
                 [],
@@ -97,7 +97,7 @@ class Optimizer:
         return norm, True
 
     def _gathered(self, parts: list[Tensor], suffix: str = "") -> dict[str, Tensor]:
-        """On the first rank's CPU, one tensor at a time."""
+        """Gathers the shards into whole tensors on rank 0's CPU, one at a time."""
         tensors = {}
         for index, name in enumerate(self._weights.shapes):
             whole = self._weights.whole(index, parts[index])

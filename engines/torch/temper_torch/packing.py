@@ -42,16 +42,19 @@ def pack(sequences: list[list[int]], may_share: list[int]) -> Packing:
     previous = previous_rows = np.zeros(0, np.int64)
     count = 0
     for sequence, most in zip(sequences, may_share, strict=True):
-        own = np.asarray(sequence, np.int64)
-        limit = min(most, len(own), len(previous))
-        differing = np.flatnonzero(own[:limit] != previous[:limit])
+        current = np.asarray(sequence, np.int64)
+        limit = min(most, len(current), len(previous))
+        differing = np.flatnonzero(current[:limit] != previous[:limit])
         start = int(differing[0]) if len(differing) else limit
-        previous, previous_rows = own, np.concatenate([previous_rows[:start], count + np.arange(len(own) - start)])
-        tokens.append(own[start:])
+        previous, previous_rows = (
+            current,
+            np.concatenate([previous_rows[:start], count + np.arange(len(current) - start)]),
+        )
+        tokens.append(current[start:])
         rows.append(previous_rows)
         shared.append(start)
-        count += len(own) - start
-    positions = [np.arange(start, len(own)) for own, start in zip(rows, shared, strict=True)]
+        count += len(current) - start
+    positions = [np.arange(start, len(of_sequence)) for of_sequence, start in zip(rows, shared, strict=True)]
     return Packing(np.concatenate(tokens), np.concatenate(positions), rows, shared)
 
 

@@ -88,8 +88,8 @@ class Runtime:
         """Every rank's value, on every rank."""
         if self.size == 1:
             return [value]
-        own = json.dumps(value).encode()
-        return [json.loads(self.broadcast(own, source)) for source in range(self.size)]
+        encoded = json.dumps(value).encode()
+        return [json.loads(self.broadcast(encoded, source)) for source in range(self.size)]
 
 
 def _choose_kernels(threads: int, deterministic: bool) -> None:

@@ -19,9 +19,9 @@ def serve(pipe: Pipe, settings: dict[str, Any]) -> None:
     gc.freeze()
     while True:
         message = json.loads(runtime.broadcast(pipe.read() if runtime.rank == 0 else b""))
-        own = message["each"][runtime.rank] if "each" in message else {}
+        of_rank = message["each"][runtime.rank] if "each" in message else {}
         try:
-            outcome = {"result": getattr(commands, message["command"])(**message["shared"], **own)}
+            outcome = {"result": getattr(commands, message["command"])(**message["shared"], **of_rank)}
         except Exception as error:
             # The other ranks may be waiting for this one in a collective.
             if runtime.size > 1 and not isinstance(error, InputError):

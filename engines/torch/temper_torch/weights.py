@@ -7,7 +7,7 @@ from .network import Network
 
 
 class Weights:
-    """On one device. The network computes with copies in its own precision, or in fp32 with the masters."""
+    """On one device. The network computes with copies in bf16, or in fp32 with the masters themselves."""
 
     def __init__(self, network: Network, trained: dict[str, nn.Parameter]) -> None:
         runtime = network.runtime
@@ -20,11 +20,11 @@ class Weights:
             parameter.requires_grad_()
 
     def masters(self) -> list[Tensor]:
-        """This rank's part of each."""
+        """This rank's shard of each fp32 master weight."""
         return self._masters
 
     def whole(self, index: int, part: Tensor) -> Tensor:
-        """Of a tensor that is divided as this master is. Every rank must call it."""
+        """Gathers a tensor that is sharded like the master at `index`. Every rank must call it."""
         return part
 
     def part(self, index: int, whole: Tensor) -> Tensor:

@@ -140,9 +140,9 @@ def _merge(
     logsumexp = tl.load(logsumexps + lanes)
     weights = tl.exp(logsumexp - tl.maximum(tl.max(logsumexp, 0), -1e30))
     written = (logsumexp != float("-inf"))[:, None] & (d < WIDTH)[None, :]
-    own = tl.load(parts + lanes[:, None] * WIDTH + d[None, :], mask=written, other=0.0)
+    of_lanes = tl.load(parts + lanes[:, None] * WIDTH + d[None, :], mask=written, other=0.0)
     total = tl.sum(weights, 0)
-    merged = tl.sum(own * weights[:, None], 0) / tl.where(total == 0, 1.0, total)
+    merged = tl.sum(of_lanes * weights[:, None], 0) / tl.where(total == 0, 1.0, total)
     tl.store(output + head * WIDTH + d, merged, mask=d < WIDTH)
 
 

@@ -13,16 +13,16 @@ BLOCK, SEARCH_BLOCK = 8192, 1024
 
 @triton.jit
 def _statistics(
-    row: tl.tensor, vocabulary: tl.tensor, coolness: tl.tensor, BLOCK: tl.constexpr
+    row: tl.tensor, vocabulary: tl.tensor, inverse_t: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
-    """The best logit, the sum of exp((logit - best) x coolness), and the entropy. Coolness is 1 / temperature."""
+    """The best logit, the sum of exp((logit - best) x inverse_t), and the entropy. inverse_t is 1 / temperature."""
     best = tl.load(row).to(tl.float32)
     total, moment = tl.zeros([], tl.float32), tl.zeros([], tl.float32)
     for start in range(0, vocabulary, BLOCK):
         i = start + tl.arange(0, BLOCK)
         logits = tl.load(row + i, mask=i < vocabulary, other=float("-inf")).to(tl.float32)
         new_best = tl.maximum(best, tl.max(logits, 0))
-        exponents, shift = (logits - new_best) * coolness, (best - new_best) * coolness
+        exponents, shift = (logits - new_best) * inverse_t, (best - new_best) * inverse_t
         masses = tl.exp(exponents)
         moment = (moment + shift * total) * tl.exp(shift) + tl.sum(masses * tl.where(i < vocabulary, exponents, 0.0), 0)
         total = total * tl.exp(shift) + tl.sum(masses, 0)
@@ -39,10 +39,10 @@ def _rank(logits: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _kept_masses(
-    row: tl.tensor, i: tl.tensor, vocabulary: tl.tensor, best: tl.tensor, coolness: tl.tensor, floor: tl.tensor
+    row: tl.tensor, i: tl.tensor, vocabulary: tl.tensor, best: tl.tensor, inverse_t: tl.tensor, floor: tl.tensor
 ) -> tl.tensor:
     logits = tl.load(row + i, mask=i < vocabulary, other=float("-inf")).to(tl.float32)
-    return tl.where(_rank(logits) >= floor, tl.exp((logits - best) * coolness), 0.0)
+    return tl.where(_rank(logits) >= floor, tl.exp((logits - best) * inverse_t), 0.0)
 
 
 @triton.jit
@@ -50,7 +50,7 @@ def _floor(
     row: tl.tensor,
     vocabulary: tl.tensor,
     best: tl.tensor,
-    coolness: tl.tensor,
+    inverse_t: tl.tensor,
     needed: tl.tensor,
     BY_MASS: tl.constexpr,
     BITS: tl.constexpr,
@@ -65,7 +65,7 @@ def _floor(
         for start in range(0, vocabulary, BLOCK):
             i = start + tl.arange(0, BLOCK)
             logits = tl.load(row + i, mask=i < vocabulary, other=float("-inf")).to(tl.float32)
-            worth = tl.exp((logits - best) * coolness) if BY_MASS else (i < vocabulary).to(tl.float32)
+            worth = tl.exp((logits - best) * inverse_t) if BY_MASS else (i < vocabulary).to(tl.float32)
             reached += tl.where(_rank(logits)[None, :] >= candidates[:, None], worth[None, :], 0.0)
         floor = tl.max(tl.where(tl.sum(reached, 1) >= needed, candidates, floor), 0)
     return floor
@@ -73,11 +73,11 @@ def _floor(
 
 @triton.jit
 def _kept_total(
-    row: tl.tensor, vocabulary: tl.tensor, best: tl.tensor, coolness: tl.tensor, floor: tl.tensor, BLOCK: tl.constexpr
+    row: tl.tensor, vocabulary: tl.tensor, best: tl.tensor, inverse_t: tl.tensor, floor: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
     total = tl.zeros([], tl.float32)
     for start in range(0, vocabulary, BLOCK):
-        total += tl.sum(_kept_masses(row, start + tl.arange(0, BLOCK), vocabulary, best, coolness, floor), 0)
+        total += tl.sum(_kept_masses(row, start + tl.arange(0, BLOCK), vocabulary, best, inverse_t, floor), 0)
     return total
 
 
@@ -100,8 +100,8 @@ def _draw(
     index = tl.program_id(0)
     row = logits + index.to(tl.int64) * stride
     temperature, top_k, top_p = tl.load(temperatures + index), tl.load(top_ks + index), tl.load(top_ps + index)
-    coolness = 1.0 / tl.where(temperature == 0, 1.0, temperature)
-    best, total, entropy = _statistics(row, vocabulary, coolness, BLOCK)
+    inverse_t = 1.0 / tl.where(temperature == 0, 1.0, temperature)
+    best, total, entropy = _statistics(row, vocabulary, inverse_t, BLOCK)
 
     # Tokens that rank below the floor are left out. Greedy decoding takes the first of those that tie for the best.
     floor, kept = tl.full([], -(2**31), tl.int32), total
@@ -109,28 +109,28 @@ def _draw(
         floor, kept = _rank(best), tl.zeros([], tl.float32)
     else:
         if (top_k > 0) & (top_k < vocabulary):
-            floor = _floor(row, vocabulary, best, coolness, top_k.to(tl.float32), False, BITS, SEARCH_BLOCK)
-            kept = _kept_total(row, vocabulary, best, coolness, floor, BLOCK)
+            floor = _floor(row, vocabulary, best, inverse_t, top_k.to(tl.float32), False, BITS, SEARCH_BLOCK)
+            kept = _kept_total(row, vocabulary, best, inverse_t, floor, BLOCK)
         if top_p < 1:
-            nucleus = _floor(row, vocabulary, best, coolness, top_p * kept, True, BITS, SEARCH_BLOCK)
+            nucleus = _floor(row, vocabulary, best, inverse_t, top_p * kept, True, BITS, SEARCH_BLOCK)
             floor = tl.maximum(floor, nucleus)
-            kept = _kept_total(row, vocabulary, best, coolness, floor, BLOCK)
+            kept = _kept_total(row, vocabulary, best, inverse_t, floor, BLOCK)
 
     # Inverse CDF: the last block with mass that begins at or below the wanted mass, and then likewise a token in it.
     # So however the sums are rounded, the token is one that was kept.
     wanted = tl.load(uniforms + index) * kept
     below, rest, first = tl.zeros([], tl.float32), wanted, tl.zeros([], tl.int32)
     for start in range(0, vocabulary, BLOCK):
-        mass = tl.sum(_kept_masses(row, start + tl.arange(0, BLOCK), vocabulary, best, coolness, floor), 0)
+        mass = tl.sum(_kept_masses(row, start + tl.arange(0, BLOCK), vocabulary, best, inverse_t, floor), 0)
         holds = (mass > 0) & (below <= wanted)
         first, rest = tl.where(holds, start, first), tl.where(holds, wanted - below, rest)
         below += mass
     i = first + tl.arange(0, BLOCK)
-    masses = _kept_masses(row, i, vocabulary, best, coolness, floor)
+    masses = _kept_masses(row, i, vocabulary, best, inverse_t, floor)
     token = tl.max(tl.where((masses > 0) & (tl.cumsum(masses, 0) - masses <= rest), i, 0), 0)
 
     tl.store(tokens + index, token)
-    tl.store(logprobs + index, (tl.load(row + token).to(tl.float32) - best) * coolness - tl.log(total))
+    tl.store(logprobs + index, (tl.load(row + token).to(tl.float32) - best) * inverse_t - tl.log(total))
     tl.store(entropies + index, entropy)
 
 
@@ -144,9 +144,9 @@ def _normalise(
     BLOCK: tl.constexpr,
 ) -> None:
     index = tl.program_id(0)
-    coolness = 1.0 / tl.load(temperatures + index)
-    best, total, entropy = _statistics(logits + index.to(tl.int64) * vocabulary, vocabulary, coolness, BLOCK)
-    tl.store(logsumexps + index, best * coolness + tl.log(total))
+    inverse_t = 1.0 / tl.load(temperatures + index)
+    best, total, entropy = _statistics(logits + index.to(tl.int64) * vocabulary, vocabulary, inverse_t, BLOCK)
+    tl.store(logsumexps + index, best * inverse_t + tl.log(total))
     tl.store(entropies + index, entropy)
 
 

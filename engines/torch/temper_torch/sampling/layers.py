@@ -21,7 +21,8 @@ ONE_THREADS_ELEMENTS, VECTOR_ELEMENTS = 16384, 64
 
 
 def decoding_layers(model: Model, adapter: bool, rows: int) -> Substitutes:
-    """Copies for many short products on a CPU. In bf16 an adapter stays apart: merging would round much of it away."""
+    """Turns the adapter on or off. For fp32 on a CPU it also copies linear layers, with the adapter merged, into a
+    layout that is fast for few rows. In bf16 merging would round much of an adapter away."""
     network, substitutes = model.network, Substitutes()
     copies = network.is_packed and network.runtime.dtype == torch.float32 and not network.runtime.is_gpu
     room = COPIED_BYTES if copies else 0
@@ -38,7 +39,7 @@ def decoding_layers(model: Model, adapter: bool, rows: int) -> Substitutes:
 
 
 def slot_layers(model: Model, adapter: bool, row_counts: tuple[int, ...]) -> Substitutes:
-    """Those too, and others for each layer that would make a row's bits depend on its place or on the other rows."""
+    """The decoding layers, and substitutes for layers whose result for a row depends on its place or other rows."""
     runtime = model.network.runtime
     with torch.no_grad():
         substitutes = decoding_layers(model, adapter, row_counts[0])
@@ -80,7 +81,7 @@ def _treats_rows_alike(layer: Any, rows: int) -> bool:
     weight = _weight_of(layer)
     key = (type(layer), weight.shape, weight.dtype, layer.bias is None, rows)
     if key not in _alike:
-        x, cancelling = _cancelling(*weight.shape, weight.device)
+        x, cancelling = _cancelling(len(weight), weight.shape[1], weight.device)
         # Made up, since an adapter starts at zero, and a resumed run must decide as the first attempt did.
         parameters = {name: torch.zeros_like(each) for name, each in layer.named_parameters()}
         if parameters:
@@ -102,7 +103,8 @@ class OrderedLinear(nn.Module):
 
 
 class WhollyVectorised(nn.Module):
-    """An activation function on a CPU, where the last few elements of a thread's share would take another formula."""
+    """An activation function for a CPU. PyTorch computes the last few elements of each thread's share without vector
+    instructions, which rounds differently. This pads and splits the input so that no element is left over."""
 
     def __init__(self, activation: nn.Module) -> None:
         super().__init__()
@@ -129,4 +131,5 @@ class EveryExpert(nn.Module):
         outputs = (self.experts.act_fn(gate) * up) @ self.experts.down_proj.mT  # [experts, rows, width]
         kept = outputs.gather(0, chosen.t()[..., None].expand(-1, -1, x.shape[1]))
         # One by one: on a CPU, a sum over the first dimension takes its last columns in another order.
-        return reduce(torch.add, (kept * weights.t()[..., None]).unbind()).to(x.dtype)
+        total: Tensor = reduce(torch.add, (kept * weights.t()[..., None]).unbind())
+        return total.to(x.dtype)

@@ -22,8 +22,8 @@ class Pages:
     """Prompts that begin alike share pages. One that nobody uses keeps its tokens until its room is needed, so an
     episode's next turn finds the last turn's prompt in place.
 
-    An answer's own pages are never shared. A decode step rounds otherwise than a prompt's pass does, so a result would
-    depend on whether they had survived.
+    Pages that decode steps wrote are never reused as a prompt. Decoding rounds differently from prefill, so a result
+    would depend on whether they were still in the cache.
     """
 
     def __init__(self, count: int) -> None:
@@ -38,7 +38,7 @@ class Pages:
         return self.count + 1 - self._untouched + len(self._returned) + len(self._unused)
 
     def take(self) -> int:
-        """Used pages first, so that on a CPU the cache takes only as much memory as it needs."""
+        """Returned pages before new ones, so that on a CPU the cache takes only as much memory as it needs."""
         if self._returned:
             return self._returned.pop()
         if self._untouched <= self.count:
@@ -69,8 +69,8 @@ class Pages:
             chain.append(page)
         return chain, filled
 
-    def give_back(self, prompt: list[PromptPage], own: list[int]) -> None:
-        self._returned += own
+    def give_back(self, prompt: list[PromptPage], answer: list[int]) -> None:
+        self._returned += answer
         # From the end, so that a page is reused before the one that it follows.
         for page in reversed(prompt):
             page.users -= 1

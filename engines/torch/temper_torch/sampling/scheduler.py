@@ -1,4 +1,4 @@
-"""Continuous batching: which answer is in which slot, and has which pages. Nothing decided here changes a bit."""
+"""Continuous batching: which answer is in which slot, and has which pages. Nothing decided here changes a result."""
 
 from collections import deque
 from collections.abc import Callable
@@ -13,7 +13,8 @@ from .answer import Answer
 from .pages import Pages, PromptPage, pages_for
 from .step import PromptSpan, Round, SlotDecoder
 
-# Decode steps between two looks at the slots. A GPU idles during a look, and a slot from its answer's end to the next.
+# Decode steps in a round. Between rounds the host collects tokens and refills slots, and the GPU idles. Within a round,
+# a slot idles once its answer has ended.
 ROUND_STEPS = {"cpu": 2, "cuda": 16}
 # A round admits no more answers once it has so many chunks of prompt to compute.
 ROUND_CHUNKS = 16
@@ -23,11 +24,11 @@ ROUND_CHUNKS = 16
 class _Running:
     answer: Answer
     prompt_pages: list[PromptPage]
-    own_pages: list[int] = field(default_factory=list)
+    answer_pages: list[int] = field(default_factory=list)
 
 
 def _boundary(answer: Answer) -> int:
-    """A prompt's last token goes through the decode step, so prompts' passes need no output head."""
+    """The position of the prompt's last token. It goes through a decode step, so prefill needs no output head."""
     return len(answer.prompt["prefix"]) - 1
 
 
@@ -43,7 +44,7 @@ class Scheduler:
         # Answers that were dropped for want of pages, and pages of prompt that were computed.
         self.dropped = self.prefilled = 0
         self._steps = ROUND_STEPS[decoder.runtime.device.type]
-        # The size of the cache changes no bit, so it alone may depend on how much memory is free.
+        # The size of the cache changes no result, so unlike the other sizes it may depend on how much memory is free.
         room = min(cache_bytes, decoder.runtime.spare_bytes())
         self._budget = min(int(room) // decoder.page_bytes, decoder.slots * decoder.most_pages)
         self._pages = Pages(0)
@@ -56,7 +57,7 @@ class Scheduler:
         self._drawn: Callable[[], list[NDArray[np.float32]]] | None = None
 
     def add(self, answers: list[Answer]) -> None:
-        """Each must have room for a token."""
+        """Each must have a limit of at least one token."""
         self._waiting += answers
 
     def is_busy(self) -> bool:
@@ -87,7 +88,7 @@ class Scheduler:
 
     def _vacate(self, slot: int) -> Answer:
         running = self._running.pop(slot)
-        self._pages.give_back(running.prompt_pages, running.own_pages)
+        self._pages.give_back(running.prompt_pages, running.answer_pages)
         self._free_slots.append(slot)
         return running.answer
 
@@ -99,19 +100,21 @@ class Scheduler:
             self._pages = Pages(count)
             self.decoder.allocate(count)
 
-    def _lacking(self, answer: Answer, own_pages: list[int]) -> int:
-        return pages_for(len(answer.tokens) + min(self._steps, answer.room())) - len(own_pages)
+    def _lacking(self, answer: Answer, answer_pages: list[int]) -> int:
+        return pages_for(len(answer.tokens) + min(self._steps, answer.room())) - len(answer_pages)
 
     def _extend(self, slot: int) -> None:
         running = self._running[slot]
-        for _ in range(self._lacking(running.answer, running.own_pages)):
-            running.own_pages.append(self._pages.take())
-            self._table[slot, len(running.prompt_pages) + len(running.own_pages) - 1] = running.own_pages[-1]
+        for _ in range(self._lacking(running.answer, running.answer_pages)):
+            running.answer_pages.append(self._pages.take())
+            self._table[slot, len(running.prompt_pages) + len(running.answer_pages) - 1] = running.answer_pages[-1]
 
     def _grow(self) -> None:
         """Gives each answer the pages for a round. When they run out, the youngest is dropped, to begin again later."""
         for slot, running in list(self._running.items()):
-            while slot in self._running and self._lacking(running.answer, running.own_pages) > self._pages.available():
+            while (
+                slot in self._running and self._lacking(running.answer, running.answer_pages) > self._pages.available()
+            ):
                 youngest = self._vacate(next(reversed(self._running)))
                 self._waiting.appendleft(Answer(youngest.id, youngest.prompt, youngest.seed))
                 self.dropped += 1
@@ -143,7 +146,7 @@ class Scheduler:
         slots, answers = list(self._running), [running.answer for running in self._running.values()]
         rooms = np.array([min(self._steps, answer.room()) for answer in answers])
         steps = np.arange(rooms.max())[:, None]
-        used = max(len(running.prompt_pages) + len(running.own_pages) for running in self._running.values())
+        used = max(len(running.prompt_pages) + len(running.answer_pages) for running in self._running.values())
         plan = Round.idle(len(steps), self._table[:, :used])
         plan.boundaries[slots] = boundaries = [_boundary(answer) for answer in answers]
         plan.tokens[slots] = [(answer.tokens or answer.prompt["prefix"])[-1] for answer in answers]

@@ -23,7 +23,7 @@ from .pages import pages_for
 
 # Pages of prompt in one forward pass.
 CHUNK_PAGES = {"cpu": 8, "cuda": 64}
-# Rows come in multiples of this, since the last few of a ragged product are the likeliest to take another kernel.
+# Rows come in multiples of this, since the last few of an odd-sized product are the likeliest to take another kernel.
 ROW_MULTIPLE = 8
 WARM_UP_PASSES = 2
 
@@ -61,7 +61,7 @@ class Round:
 
 
 class SlotDecoder:
-    """It outlives a KV cache, so that its graphs serve again if the next cache gets the same address."""
+    """The KV cache is freed at every training step. The graphs stay, and are captured again if an address moves."""
 
     def __init__(self, uses: list[Use], slots: int, context: int) -> None:
         self.uses, self.slots, self.runtime = uses, slots, uses[0].model.network.runtime

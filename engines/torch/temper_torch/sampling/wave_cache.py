@@ -1,4 +1,4 @@
-"""Keys and values of a wave of completions, written in place."""
+"""Keys and values of a wave (answers of a fixed batch that are decoded together), written in place."""
 
 import numpy as np
 import torch

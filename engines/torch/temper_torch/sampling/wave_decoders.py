@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from ..adapters import Substitutes, substituted
-from ..attention import packed_attention
 from ..network import Network
 from ..packing import Integers, pack
 from .wave_cache import KvCache
@@ -59,10 +58,10 @@ class PackedDecoder:
         prompts, longest = self._prompts[first:end], int(self._positions.max())
         packing = pack(prompts, [longest] * len(prompts))
         columns = np.zeros((len(prompts), longest), np.int64)
-        for own, rows in zip(columns, packing.rows, strict=True):
-            own[longest - len(rows) :] = rows
+        for of_prompt, rows in zip(columns, packing.rows, strict=True):
+            of_prompt[longest - len(rows) :] = rows
         upload = self._network.runtime.upload
-        tokens, among_prompts = upload(columns), packed_attention(packing, self._network.runtime)
+        tokens, among_prompts = upload(columns), self._network.attention_over(packing)
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
             self._cache.write_prompts(layer, first, tokens, k, v)

@@ -95,8 +95,8 @@ def sample_in_waves(rows: list[Answer], uses: list[Use], cache_bytes: int) -> It
     for wave in waves:
         prompts, room = [row.prompt["prefix"] for row in wave], max(row.prompt["limit"] for row in wave)
         decoders: list[Decoder] = [
-            (PackedDecoder if use.model.network.is_packed else PlainDecoder)(use.model.network, own, prompts, room)
-            for use, own in zip(uses, layers, strict=True)
+            (PackedDecoder if use.model.network.is_packed else PlainDecoder)(use.model.network, swaps, prompts, room)
+            for use, swaps in zip(uses, layers, strict=True)
         ]
         yield from _decode(wave, decoders, uses)
         # The next wave's cache must not be allocated beside this one.

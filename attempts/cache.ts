@@ -24,7 +24,7 @@ import type { Store } from '../store/store.ts';
 /** Raise this when a change to stages, methods, readers or verifiers changes what the same inputs give. */
 export const RESULTS_VERSION = 2;
 
-/** Leaves a blob its checksum alone. */
+/** Replaces each blob reference with its checksum, so that where a blob is stored does not affect a key. */
 function contentOf(value: unknown): unknown {
   const blobsAsChecksums = (_key: string, item: { key?: string; sha256?: string } | null): unknown =>
     item?.key && item.sha256 ? item.sha256 : item;
@@ -47,7 +47,7 @@ function dataContent(plan: Plan, name: string, kept: unknown): unknown {
   return { sources, kept };
 }
 
-/** What stands in a key for the work of earlier stages, and for the engine. */
+/** The values that represent earlier stages' results, and the engine, in a key. */
 interface Upstream {
   model(maker: string): unknown[];
   kept(curator: string): unknown;
@@ -69,19 +69,20 @@ function keyOf(
     set,
     dataContent(plan, set, curator ? upstream.kept(curator) : undefined),
   ]);
-  // A start and a teacher count by their content, which is among the models read. An endpoint may be asked as a judge
-  // too, so its being the teacher has to be said.
+  // The starting model and teacher models are in `read` by content, so their names are left out. A teacher that is an
+  // endpoint keeps its name, since the list of endpoints does not tell a teacher from a judge.
   const teacher = isTraining(settings) && isEndpoint(settings.teacher) ? settings.teacher : undefined;
   const inputs = { from: undefined, teacher, teacherBase: undefined };
-  const ownSettings = { ...settings, ...inputs, taskQueue: undefined, shardBatches: undefined };
-  // A stage that draws nothing is filed under the default seed, where runs of every seed find it.
+  const keyedSettings = { ...settings, ...inputs, taskQueue: undefined, shardBatches: undefined };
+  // A stage that uses no randomness is keyed with the default seed, so that runs with any seed share its result.
   const seed = (stageKind(settings.kind).usesSeed?.(settings) ?? true) ? plan.recipe.seed : 1;
-  const all = [name, ownSettings, seed, chat, isTraining(settings) && lora, read, tasks, plugins];
+  const all = [name, keyedSettings, seed, chat, isTraining(settings) && lora, read, tasks, plugins];
   const asked = Object.entries(endpoints).map(([endpoint, { id }]) => [endpoint, id]);
   return sha256(canonicalJson(contentOf([...all, upstream.engine, ...upstream.rollouts, ...asked])));
 }
 
-const asksOnlyVouched = ({ endpoints = {} }: PlannedStage): boolean => Object.values(endpoints).every(isVouchedFor);
+const hasReusableEndpoints = ({ endpoints = {} }: PlannedStage): boolean =>
+  Object.values(endpoints).every(isVouchedFor);
 
 /** A hash of the content of every input, never of a path or an upstream key. Undefined if it must not be cached. */
 export function cacheKeyOf(
@@ -94,24 +95,25 @@ export function cacheKeyOf(
   const { settings } = stage;
   if (stage.changed || stage.fork || stageKind(settings.kind).hasSideEffects) return undefined;
   if (settings.kind === 'import' && 'stored' in settings.origin) return undefined;
-  if (!asksOnlyVouched(stage)) return undefined;
+  if (!hasReusableEndpoints(stage)) return undefined;
   const key = keyOf(plan, stage, {
     model(maker) {
       const { model, trajectory } = inputs[maker]!;
-      return [model!.files, settings.kind === 'extrapolate' && [trajectory!.start.files, trajectory!.snapshots]];
+      const { readsSnapshots = false } = stageKind(settings.kind);
+      return [model!.files, readsSnapshots && [trajectory!.start.files, trajectory!.snapshots]];
     },
     kept: (curator) => inputs[curator]!.data!.kept,
     engine: fingerprint,
     rollouts: rollouts.map(({ blob }) => blob),
   });
-  // A run that another version began has that version's defaults, and part of its work. New runs must not take that.
+  // A run that an older version began has that version's defaults and some of its work, so new runs must not reuse it.
   return sha256(canonicalJson([RESULTS_VERSION, plan.resultsVersion ?? 1, key]));
 }
 
 /**
  * A hash for each stage that is known before anything has run, with earlier stages' hashes in place of their results.
- * On workers that are alike, stages with equal hashes will have equal cache keys. A stage that no other run may reuse
- * has a hash of its `run`'s own, and so has all that follows from it.
+ * On identical workers, stages with equal hashes will have equal cache keys. If no other run may reuse a stage, the
+ * id of its `run` goes into its hash, and through that into the hashes of the stages that depend on it.
  */
 export function plannedKeys(plan: Plan, run: string): Record<string, string> {
   const keys = new Map<string, string>();
@@ -123,12 +125,15 @@ export function plannedKeys(plan: Plan, run: string): Record<string, string> {
       engine: usesEngine(settings) && engineOf(plan, settings),
       rollouts: 'rollouts' in settings && settings.rollouts ? [keys.get(settings.rollouts)] : [],
     });
-    keys.set(stage.name, asksOnlyVouched(stage) ? key : sha256(`${run} ${key}`));
+    keys.set(stage.name, hasReusableEndpoints(stage) ? key : sha256(`${run} ${key}`));
   }
   return Object.fromEntries(keys);
 }
 
-/** Another stage's result, pinned for this run and verified. Undefined if it is gone or damaged. */
+/**
+ * Another stage's result, with its checksums verified, and pinned so that gc keeps it for this run. Undefined if it is
+ * gone or damaged.
+ */
 export async function borrowOutcome(
   store: Store,
   from: StageAddress,
@@ -142,7 +147,7 @@ export async function borrowOutcome(
   return held && (await areIntact(store, blobs, signal)) ? { ...outcome, from: origin } : undefined;
 }
 
-/** An entry is written before its result, so only the stage's own log can confirm it. */
+/** A cache entry is written before its stage's result is committed, so each is checked against that stage's log. */
 export async function findCached(
   store: Store,
   cacheKey: string,

@@ -1,4 +1,4 @@
-/** What a worker and its stage process say to each other. */
+/** The IPC messages between a worker and its stage process. */
 import type { Device } from '../core/interfaces/engine.ts';
 import type { SweepPlanJob } from '../core/recipe/sweep.ts';
 import type { Progress } from '../core/runs/progress.ts';
@@ -13,12 +13,13 @@ export interface ProcessSettings {
   recipes: string[];
   /** Names only. */
   webhooks: string[];
-  /** They name the variables that hold their keys. */
+  /** With the names of the environment variables that hold their API keys, and not the keys. */
   endpoints?: EndpointConfigs;
   privateAddress?: string;
+  /** Whether this is the only compute worker. */
   alone?: boolean;
   device?: Device;
-  /** How long a SIGTERM leaves before the machine goes. */
+  /** The time between a SIGTERM and the machine's shutdown. */
   noticeSeconds: number;
 }
 

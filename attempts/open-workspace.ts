@@ -25,7 +25,7 @@ export interface StageHost {
   /** Aborted with a StopRequest. */
   signal: AbortSignal;
   onProgress(progress: Progress): void;
-  /** In place of the recipe's, for simulations. */
+  /** Replaces the recipe's engine, for benchmarks that simulate one. */
   engine?: Engine;
 }
 
@@ -44,14 +44,14 @@ export async function fingerprintOf(plan: Plan, { settings }: PlannedStage): Pro
   return usesEngine(settings) ? engineFingerprint(engineOf(plan, settings)) : undefined;
 }
 
-/** The caller closes its data and its models. */
+/** The caller must close the workspace's `data` and `models`. */
 export function openWorkspace(
   host: StageHost,
   known: Pick<Workspace, 'run' | 'plan' | 'stage' | 'inputs' | 'parts'>,
 ): { workspace: Workspace; warnings: string[] } {
   const { store, plugins, scratch, signal } = host;
   const { plan, stage, parts } = known;
-  // Many groups are verified at once, and each listens.
+  // Many groups are verified at once, and each adds a listener to the signal.
   setMaxListeners(0, signal);
   const warnings: string[] = [];
   const warn = (message: string): void => void (warnings.includes(message) || warnings.push(message));

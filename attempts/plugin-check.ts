@@ -1,10 +1,14 @@
-/** Plug-ins and verifiers' folders are read where they lie, so a stage checks that they are what the plan saw. */
+/**
+ * Plug-ins and verifiers' folders are not copied to the store, so a stage checks that they still match the plan's
+ * hashes.
+ */
 import { InputError } from '../core/errors.ts';
 import { type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
 import { Access } from '../infra/access.ts';
 import { isAsPlanned } from '../infra/plugin-hash.ts';
 import { pluginHashes } from '../infra/plugins.ts';
 import { folderChange } from '../planning/folders.ts';
+import { stageKind } from '../stages/registry.ts';
 
 /** The first of the stage's plug-ins whose source is not what the plan saw. */
 export async function changedPlugin(
@@ -31,10 +35,9 @@ export async function refuseChangedPlugins(
   );
 }
 
-/** Says so if a folder that the stage's verifiers or tools read has changed. */
+/** A message, if a folder that the stage's verifiers or tools read has changed. */
 export async function changedFolder(plan: Plan, { settings, data }: PlannedStage): Promise<string | undefined> {
-  // Plain SFT runs no verifier and no tool, so its worker need not have their folders.
-  if (settings.kind === 'distill' && settings.methods.length === 0 && settings.teacher === undefined) return undefined;
+  if (stageKind(settings.kind).usesVerifiers?.(settings) === false) return undefined;
   for (const dataset of new Set(Object.keys(data).flatMap((name) => sourcesOf(plan, name)))) {
     const change = await folderChange(plan, dataset, new Access('anything'));
     if (change) return change;

@@ -15,20 +15,21 @@ const stopper = new AbortController();
 let noticeSeconds = 0;
 let notify: string[] | undefined;
 let onMoreWork: ((work?: Work) => void) | undefined;
-let last = { at: 0, gist: '' };
+let last = { at: 0, summary: '' };
 
 function send(message: FromProcess): Promise<void> {
   return new Promise((sent) => process.send!(message, () => sent()));
 }
 
+/** Throttled, except when the activity or the number of warnings changes. */
 function onProgress(progress: Progress): void {
-  const gist = `${progress.doing} ${progress.warnings?.length}`;
-  if (gist === last.gist && performance.now() - last.at < PROGRESS_EVERY_MS) return;
-  last = { at: performance.now(), gist };
+  const summary = `${progress.doing} ${progress.warnings?.length}`;
+  if (summary === last.summary && performance.now() - last.at < PROGRESS_EVERY_MS) return;
+  last = { at: performance.now(), summary };
   void send({ type: 'progress', progress });
 }
 
-/** Does this work, and then each that follows it. */
+/** Runs a shard or a sampler, and then any more of that stage's that the worker sends, with the model still loaded. */
 async function assist(first: Work & { kind: 'shard' | 'sampler' }, host: StageHost): Promise<void> {
   const worker = await (await import('./remote-worker.ts')).RemoteWorker.open(first.job, host);
   try {
@@ -64,13 +65,14 @@ async function perform(work: Work, settings: ProcessSettings, scratch: string): 
 }
 
 function failure(thrown: unknown): Ended {
-  // Whatever an abort made of the work in hand, the cause is the request to stop.
+  // An abort can surface as any error. The real cause is then the request to stop.
   const error = stopper.signal.aborted ? stopper.signal.reason : thrown;
   const { name = 'Error', stack } = error instanceof Error ? error : {};
   return { type: 'failed', name, message: messageOf(error), stack, notify };
 }
 
 stopper.signal.addEventListener('abort', () => onMoreWork?.());
+// The worker has died, and another will retry this activity. SIGKILL does not wait for native code to return.
 process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
 for (const signal of ['SIGTERM', 'SIGINT']) {
   process.on(signal, () => stopper.abort(new StopRequest(Date.now() + noticeSeconds * 1000)));

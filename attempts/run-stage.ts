@@ -22,6 +22,7 @@ import { checkTokenIds } from './token-check.ts';
 
 export type { StageHost };
 
+/** Runs the stage's code. However it ends, finished work is committed for the next attempt. */
 async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Waiting> {
   try {
     await checkTokenIds(attempt);
@@ -39,19 +40,19 @@ async function work(attempt: Attempt, warnings: string[]): Promise<Outcome | Wai
   }
 }
 
-/** The result keeps what it names. Checkpoints, parts, mailbox and unused snapshots go with it. */
+/** Commits the stage's result, and with it drops every blob that the result does not refer to, such as checkpoints. */
 async function commitResult(claim: Claim, outcome: Outcome): Promise<void> {
   const { checkpoints, snapshots, parts } = claim.state;
-  const own = (value: unknown): string[] => blobsIn(value).flatMap((blob) => (claim.owns(blob) ? [blob.key] : []));
-  const adds = own(outcome.output);
-  const held = [...own([checkpoints, snapshots]), ...keysOfParts(parts), ...claim.uncommitted];
+  const keysIn = (value: unknown): string[] => blobsIn(value).flatMap((blob) => (claim.owns(blob) ? [blob.key] : []));
+  const adds = keysIn(outcome.output);
+  const held = [...keysIn([checkpoints, snapshots]), ...keysOfParts(parts), ...claim.uncommitted];
   const drops = held.filter((key) => !adds.includes(key));
   await claim.commit({ type: 'result', ...outcome, adds, drops });
   await new Mailbox(claim.store, claim.address).clear();
 }
 
 /**
- * Verifiers load plug-ins and read folders as they go, so an edit during the stage may have had a part in its result.
+ * Verifiers load plug-ins and read folders as they go, so an edit during the stage may affect its result.
  */
 async function editsMeanwhile(
   plan: Plan,
@@ -89,9 +90,10 @@ async function attemptStage(
   const rollouts = 'rollouts' in stage.settings ? stage.settings.rollouts : undefined;
   const journal = rollouts === undefined ? [] : await finishedSteps(store, { run: job.run, stage: rollouts });
   const cacheKey = cacheKeyOf(plan, stage, inputs, fingerprint, journal);
-  const isPlain = (): boolean => claim.state.controls.length === 0 && claim.state.fingerprints.length <= 1;
-  const mayBorrow = plan.recipe.cache && isPlain() && !job.controls.some((control) => control.stage === job.stage);
-  const cached = cacheKey && mayBorrow ? await findCached(store, cacheKey, job.run, signal) : undefined;
+  // A result that a control or a change of engine has affected is not what its settings alone would give.
+  const isCacheable = (): boolean => claim.state.controls.length === 0 && claim.state.fingerprints.length <= 1;
+  const mayReuse = plan.recipe.cache && isCacheable() && !job.controls.some((control) => control.stage === job.stage);
+  const cached = cacheKey && mayReuse ? await findCached(store, cacheKey, job.run, signal) : undefined;
   if (cached) return void (await commitResult(claim, cached));
 
   const folderAtStart = await changedFolder(plan, stage);
@@ -103,15 +105,16 @@ async function attemptStage(
   if ('kind' in ended) return ended;
   const edits = await editsMeanwhile(plan, stage, host, folderAtStart);
   ended.warnings.push(...edits);
-  const mixed = mailbox ? await otherEngines(mailbox, fingerprint) : [];
-  ended.warnings.push(...mixed);
-  if (cacheKey && isPlain() && edits.length === 0 && mixed.length === 0) {
+  const engineWarnings = mailbox ? await otherEngines(mailbox, fingerprint) : [];
+  ended.warnings.push(...engineWarnings);
+  if (cacheKey && isCacheable() && edits.length === 0 && engineWarnings.length === 0) {
     await retryOnOutage(() => store.putIfAbsent(cacheEntry(cacheKey, address), Buffer.from('\n')));
     ended.cacheKey = cacheKey;
   }
   return void (await commitResult(claim, ended));
 }
 
+/** Breaks a crash loop, such as when the process is killed for lack of memory at the same point each time. */
 function refuseIdleDeaths({ state, address }: Claim, plan: Plan): void {
   if (state.idleDeaths < plan.recipe.durability.maxIdleDeaths) return;
   throw new FatalError(

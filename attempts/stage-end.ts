@@ -7,6 +7,7 @@ import { requireRun } from '../store/log/run-log.ts';
 import { stageResultOf } from '../store/log/run-view.ts';
 import type { Store } from '../store/store.ts';
 
+/** The run's plan. Throws if the run has been opened again since this job was issued. */
 export async function currentPlan(store: Store, { run, epoch }: Pick<StageJob, 'run' | 'epoch'>): Promise<Plan> {
   const { generation, plan } = await requireRun(store, run);
   if (generation <= epoch[0]) return plan;

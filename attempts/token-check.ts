@@ -6,7 +6,7 @@ import type { Workspace } from './workspace.ts';
 const SAMPLED_TASKS = 100;
 const TEXT_LENGTH = 20_000;
 
-/** The first tasks of the stage's datasets as the model reads them, and what it is to write. */
+/** The rendered prompts, answers and traces of the first tasks of the stage's datasets. */
 async function sampleTexts({ stage, data, models }: Workspace, { files }: StoredModel): Promise<string[]> {
   const texts = new Set<string>();
   for (const dataset of Object.keys(stage.data)) {

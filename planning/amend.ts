@@ -11,7 +11,9 @@ import { acceptMendedEndpoints } from './endpoints.ts';
 import type { PlanHost } from './make-plan.ts';
 import { parseRecipe } from './parse-recipe.ts';
 
+/** Recipe paths that a retry may change freely. */
 const FREE = /^(durability\.|notify$|cache$)/;
+/** Stage keys that a retry may change although they affect the result, which is then not cached. */
 const RESULT_KEYS = ['microBatch', 'microBatchTokens', 'sampleBatch', 'steps', 'epochs'];
 const HARMLESS_KEYS = ['maxErrorShare', 'shardBatches', 'taskQueue'];
 
@@ -21,8 +23,8 @@ function amendStage(id: string, stage: PlannedStage, state: LogState, key: strin
       `A retry cannot take ${describeChange(change)}: ${why}. Branch with temper fork ${id}, or start a new run.`,
     );
   if (state.outcome) throw refuse('that stage has finished');
-  const isAllowed =
-    ['taskQueue', 'shardBatches'].includes(key) || (change.to !== undefined && stage.settings.kind !== 'curate');
+  // The other keys must get a number. That rules out removing one, and a curate stage's `steps`, which is a list.
+  const isAllowed = ['taskQueue', 'shardBatches'].includes(key) || typeof change.to === 'number';
   if (!isAllowed) throw refuse('it would mix two runs');
   const settings = stage.settings as unknown as Record<string, unknown>;
   if (key === 'steps' || key === 'epochs') {
@@ -35,14 +37,17 @@ function amendStage(id: string, stage: PlannedStage, state: LogState, key: strin
   if (state.claim && RESULT_KEYS.includes(key)) stage.changed = true;
 }
 
-/** Only up to the checkpoint: a replay under the old micro-batch might run out of memory as the stage did. */
+/**
+ * Records the old settings as those of the steps up to the last checkpoint. Later steps are replayed under the new
+ * ones, since the old micro-batch may be what ran out of memory.
+ */
 function closeEra(stage: PlannedStage, { checkpoints }: LogState, seed: number): void {
   const lastStep = checkpoints.at(-1)?.step ?? 0;
   if (!isTraining(stage.settings) || lastStep <= (stage.eras?.at(-1)?.lastStep ?? 0)) return;
   stage.eras = [...(stage.eras ?? []), { lastStep, seed, settings: structuredClone(stage.settings) }];
 }
 
-/** The plan for a retry: the stored one, with the few changes that leave what is done valid. */
+/** The plan for a retry: the stored one, with the few changes that keep finished work valid. */
 export async function amendPlan(
   run: RunState,
   overrides: Overrides | undefined,

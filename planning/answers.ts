@@ -9,8 +9,10 @@ import { loadCheck } from '../verifiers/registry.ts';
 import type { Draft, StageDraft } from './draft.ts';
 import { mistake } from './place.ts';
 
-/** These give `error` for a row that they cannot grade, whatever the response. A plug-in's is not run in the plan. */
+/** These verifiers give `error` for a row that lacks their columns, whatever the response, so the plan can try them. */
 const NEED_COLUMNS = ['choice', 'instructions', 'python', 'javascript', 'sql', 'countdown'];
+
+const LISTED_COLUMNS = 20;
 
 /** Why the verifier can grade none of the tasks, if so. */
 async function uncheckable(use: VerifierUse, tasks: Task[], plugins: readonly string[]): Promise<string | undefined> {
@@ -32,7 +34,7 @@ export async function requireAnswers(
   { plan, samples, plugins }: Draft,
   { name: stage, settings, needAnswers = [] }: StageDraft,
 ): Promise<void> {
-  // The stage has been told to go on without verdicts, as a reward that needs no labels can.
+  // `maxErrorShare: 1` lets a stage run with no verdicts at all, as label-free rewards do.
   if ('maxErrorShare' in settings && settings.maxErrorShare === 1) return;
   for (const source of new Set(needAnswers.flatMap((dataset) => sourcesOf(plan, dataset)))) {
     const { spec, episode } = plan.datasets[source]!;
@@ -40,7 +42,7 @@ export async function requireAnswers(
     if (spec.env !== undefined || (episode && spec.episode?.env !== undefined)) continue;
     const tasks = samples[source]!;
     const place = `datasets.${source}`;
-    const columns = Object.keys(tasks[0]!.row).slice(0, 20).join(', ');
+    const columns = Object.keys(tasks[0]!.row).slice(0, LISTED_COLUMNS).join(', ');
     for (const use of verifierUses(spec.verifier!)) {
       if (NEED_ANSWERS.includes(use.name) && tasks.every(({ answer }) => answer === '')) {
         throw mistake(

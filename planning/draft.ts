@@ -18,14 +18,17 @@ export interface StageDraft extends Omit<PlannedStage, 'plugins' | 'endpoints'> 
   samples?: boolean;
 }
 
-/** A plan as far as it has got, and what planning the next stage needs to know. */
+/** A plan under construction, and what planning the next stage needs to know. */
 export interface Draft {
   plan: Plan;
   plugins: readonly string[];
   methods: readonly Method[];
+  /** The first tasks of each dataset, on which settings are checked. */
   samples: Record<string, Task[]>;
   /** For each stage that leaves a model, the imported model that it descends from. */
   models: Map<string, SurveyedModel>;
+  /** For each dataset that a stage has rewritten, such as by curating it, the latest such stage. */
+  curators: Map<string, string>;
   /** Plans the stage that brings a model into the store. */
   addImport(name: string, spec: ModelSpec): Promise<void>;
 }
@@ -34,7 +37,7 @@ export interface Draft {
 export const endpointsNamed = (holders: readonly unknown[], keys: string[]): string[] =>
   holders.flatMap((holder) => keys.map((key) => Object(holder)[key]).filter((name) => typeof name === 'string'));
 
-/** Stages whose model goes on to the next stage: not teachers. */
+/** The stages whose model a later stage can start from. Imported teachers are not among them. */
 export function modelStages({ plan, models }: Draft): PlannedStage[] {
   return plan.stages.filter(({ name, settings }) => models.has(name) && (name === BASE || settings.kind !== 'import'));
 }
@@ -54,11 +57,11 @@ export function currentModel(draft: Draft, place: string, from?: string): { stag
 }
 
 /** Each named dataset with the last curate stage so far that wrote it. */
-export function dataInputs({ plan }: Draft, place: string, names: readonly string[]): PlannedStage['data'] {
+export function dataInputs({ plan, curators }: Draft, place: string, names: readonly string[]): PlannedStage['data'] {
   const known = [...new Set([...Object.keys(plan.datasets), ...Object.keys(plan.mixes)])];
   const curatorOf = (name: string): string | null => {
     if (!known.includes(name)) throw mistake(place, `there is no dataset "${name}". ${suggestion(name, known)}`);
-    return plan.stages.findLast(({ settings }) => settings.kind === 'curate' && settings.data === name)?.name ?? null;
+    return curators.get(name) ?? null;
   };
   return Object.fromEntries(names.map((name) => [name, curatorOf(name)]));
 }

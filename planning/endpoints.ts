@@ -1,4 +1,4 @@
-/** Fixes which model stands behind each endpoint that a stage names. No server is asked. */
+/** Fixes which model stands behind each endpoint that a stage names. No server is contacted. */
 
 import { isAbsolute } from 'node:path';
 import { canonicalJson } from '../core/json.ts';
@@ -19,7 +19,7 @@ export async function pinEndpoint(name: string, { store, endpoints }: Host): Pro
   const config = configOf(endpoints, name);
   const { model, revision } = config;
   if (config.url !== undefined) return { id: identityOf(config), model, revision };
-  // The worker's operator chose it, and not the recipe.
+  // Any path is allowed, since the worker's operator chose this model, and not the recipe.
   const origin = (await pinOrigin(model, { store, access: new Access('anything') })) as PinnedEndpoint['origin'] & {};
   const files =
     'pinned' in origin
@@ -32,7 +32,7 @@ const pinnedIn = ({ stages }: Plan): Map<string, PinnedEndpoint> =>
   new Map(stages.flatMap(({ endpoints = {} }) => Object.entries(endpoints)));
 
 /**
- * The endpoint's new pin, if only its `body` differs from the old one's. That is how a request is fitted to a server.
+ * The endpoint's new pin, if only its `body` differs from the old one's. `body` holds extra request fields, which a server may need.
  */
 function mendedEndpoint(name: string, pinned: PinnedEndpoint, { endpoints = {} }: Host): PinnedEndpoint | undefined {
   const now = Object.hasOwn(endpoints, name) ? endpoints[name]! : undefined;
@@ -41,7 +41,7 @@ function mendedEndpoint(name: string, pinned: PinnedEndpoint, { endpoints = {} }
   return identityOf(now) === pinned.id ? undefined : { ...pinned, id: identityOf(now), mended: true };
 }
 
-/** For a retry: gives an unfinished stage the present `body` of its endpoints, and returns the names of those. */
+/** For a retry: updates an unfinished stage's endpoints to the worker's current `body`, and returns their names. */
 export function acceptMendedEndpoints({ endpoints = {} }: PlannedStage, host: Host): string[] {
   return Object.entries(endpoints).flatMap(([name, pinned]) => {
     const mended = mendedEndpoint(name, pinned, host);

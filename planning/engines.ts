@@ -9,7 +9,7 @@ import { usesEngine } from '../stages/registry.ts';
 import type { Draft } from './draft.ts';
 import { mistake } from './place.ts';
 
-/** The torch engine runs whatever transformers loads, and the tfjs engine only what it describes itself. */
+/** The torch engine runs whatever transformers loads, and the tfjs engine only the architectures that it implements. */
 export function requireRunnableModels({ plan, models }: Draft, stage: Omit<PlannedStage, 'plugins'>): void {
   if (!usesEngine(stage.settings) || engineOf(plan, stage.settings).kind === 'torch') return;
   for (const name of Object.values(stage.models)) {
@@ -24,10 +24,10 @@ export function requireRunnableModels({ plan, models }: Draft, stage: Omit<Plann
 
 /** Which engine a spec without `kind` means depends on the device, so the recipe's schema cannot tell. */
 export function refuseTorchSettings({ recipe, device }: Plan): void {
-  const own = recipe.stages.map((stage, i) => {
+  const ofStages = recipe.stages.map((stage, i) => {
     return { place: `stages.${stageNames(recipe.stages)[i]}.engine`, spec: 'engine' in stage && stage.engine };
   });
-  for (const { place, spec } of [{ place: 'engine', spec: recipe.engine }, ...own]) {
+  for (const { place, spec } of [{ place: 'engine', spec: recipe.engine }, ...ofStages]) {
     const [key] = spec && engineKindOf(spec, device) === 'tfjs' ? torchSettingsIn(spec) : [];
     if (key) throw mistake(`${place}.${key}`, 'only torch has this setting. Add kind: torch');
   }

@@ -17,7 +17,7 @@ const environmentOf = (spec: DatasetSpec): string | undefined => spec.episode?.e
 
 const each = (names: string, reason: string): [string, string][] => names.split(' ').map((name) => [name, reason]);
 
-/** The methods that need a response in one piece. */
+/** The methods that need single-turn responses, each with the reason. */
 export const SINGLE_TURN_METHODS = new Map([
   ...each('spec-rl cure prefix-rl seele srl tfpi', 'it gives the model the start of an answer'),
   ...each('oc-grpo', 'it moves an answer under another prompt'),
@@ -41,13 +41,15 @@ export async function surveyEpisodes(
   };
 }
 
-/** The names under which a plug-in's hash stands, for all that answers the dataset's turns. */
+/** The names under which the plan records the plug-in hashes of a dataset's environment and tools. */
 export function episodePlugins({ spec, episode }: PinnedDataset): string[] {
   if (!episode) return [];
   return [`environment ${environmentOf(spec)}`, ...episode.tools.map(({ name }) => `tool ${name}`)];
 }
 
-/** Whether a task's prompt leaves out what only its tools or its environment can tell. */
+/**
+ * Whether a task needs information that only its tools or its environment have, so that the prompt alone is not enough.
+ */
 export function hasHiddenPart({ spec, episode }: PinnedDataset): boolean {
   if (!episode) return false;
   return environmentOf(spec) !== undefined || episode.tools.some(({ name }) => name === 'search');
@@ -79,7 +81,7 @@ export function refuseSingleTurnTraining(
 }
 
 /**
- * For a stage that samples. Only an environment takes the user's part, so a row's later questions would be left out.
+ * Refuses to sample rows with several user turns. Without an environment to play the user, the later ones would be lost.
  */
 export function refuseUnplayedTurns({ plan, samples }: Draft, { name, data }: StageDraft): void {
   const hasUser = (trace: string): boolean => readTranscript(trace).some(({ role }) => role === 'user');

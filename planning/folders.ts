@@ -1,4 +1,4 @@
-/** The folders that verifiers and tools read. They are read where they lie, so the plan keeps a hash of each. */
+/** The folders that verifiers and tools read. They are not copied to the store, so the plan keeps a hash of each. */
 
 import { toolUses } from '../core/interfaces/tool.ts';
 import { verifierUses } from '../core/interfaces/verifier.ts';
@@ -30,7 +30,7 @@ export function verifierFolderHash(dataset: PinnedDataset, access: Access): Prom
   return hashOfFolders(foldersOf(dataset), access);
 }
 
-/** Says so if the folders of a dataset no longer hold what the plan saw. */
+/** A message, if a dataset's folders no longer match the plan's hash. */
 export async function folderChange(plan: Plan, name: string, access: Access): Promise<string | undefined> {
   const dataset = plan.datasets[name]!;
   const folders = foldersOf(dataset);

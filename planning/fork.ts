@@ -19,27 +19,29 @@ import { parseRecipe } from './parse-recipe.ts';
 
 type ForkPoint = NonNullable<PipelineInput['fork']>;
 
-/** Returns the earlier stages that have finished. One that ran beside the fork's stage may not have. */
+/**
+ * Checks that the parent has reached the fork point, and returns its finished earlier stages. Parallel ones may not be.
+ */
 async function requireReached(store: Store, parent: Plan, { run, stage, step }: ForkPoint): Promise<Set<string>> {
   const index = parent.stages.findIndex(({ name }) => name === stage);
   const [earlier, finished] = [parent.stages.slice(0, index), new Set<string>()];
   for (const { name } of earlier) if ((await stageState(store, { run, stage: name })).outcome) finished.add(name);
   const missing = prerequisites(parent.stages[index]!, earlier).find((name) => !finished.has(name));
   if (missing) throw new InputError(`The run ${run} has not got past ${missing}.`);
-  const own = await stageState(store, { run, stage });
-  const { lastStep } = own.outcome?.from ? await stageState(store, own.outcome.from) : own;
+  const state = await stageState(store, { run, stage });
+  const { lastStep } = state.outcome?.from ? await stageState(store, state.outcome.from) : state;
   if (step > lastStep)
     throw new InputError(`${stage} of ${run} has ${lastStep} steps in its journal, so --step can be at most that.`);
   return finished;
 }
 
-/** The paths of the recipe that decided what the fork inherits. */
+/** The recipe paths that a fork may not change, because the work that it inherits depends on them. */
 function settledPaths(parent: Plan, index: number, step: number): string[] {
   const earlier = parent.stages.slice(0, index);
   const datasets = earlier.flatMap(({ data }) => Object.keys(data).flatMap((name) => sourcesOf(parent, name)));
-  const { name: own, models } = parent.stages[index]!;
-  const trained = step > 0 ? ['lora', `stages.${own}.kind`, `stages.${own}.from`] : [];
-  const teacher = ['teacher', 'teacherBase'].flatMap((role) => (models[role] ? `stages.${own}.${role}` : []));
+  const { name: forked, models } = parent.stages[index]!;
+  const trained = step > 0 ? ['lora', `stages.${forked}.kind`, `stages.${forked}.from`] : [];
+  const teacher = ['teacher', 'teacherBase'].flatMap((role) => (models[role] ? `stages.${forked}.${role}` : []));
   return [
     'model',
     ...trained,
@@ -49,7 +51,7 @@ function settledPaths(parent: Plan, index: number, step: number): string[] {
   ];
 }
 
-/** A new run that takes the parent's results before a stage and its journal up to a step, and then goes its own way. */
+/** Plans a new run that inherits the parent's results before a stage, and that stage's journal up to a step. */
 export async function forkPlan(
   fork: ForkPoint,
   overrides: Overrides | undefined,
@@ -93,12 +95,12 @@ export async function forkPlan(
     }
     stage.adopt = fork.run;
   }
-  const [{ settings, eras = [] }, own] = [parent.stages[index]!, plan.stages[index]!];
-  if (isTraining(settings) && isTraining(own.settings) && fork.step > 0) {
-    if (fork.step > (own.settings.steps ?? fork.step))
+  const [{ settings, eras = [] }, forked] = [parent.stages[index]!, plan.stages[index]!];
+  if (isTraining(settings) && isTraining(forked.settings) && fork.step > 0) {
+    if (fork.step > (forked.settings.steps ?? fork.step))
       throw new InputError(`stages.${fork.stage}.steps must be at least ${fork.step}.`);
-    own.fork = { run: fork.run, step: fork.step };
-    own.eras = [...eras, { lastStep: fork.step, seed: parent.recipe.seed, settings }].map((era) => ({
+    forked.fork = { run: fork.run, step: fork.step };
+    forked.eras = [...eras, { lastStep: fork.step, seed: parent.recipe.seed, settings }].map((era) => ({
       ...era,
       lastStep: Math.min(era.lastStep, fork.step),
     }));
@@ -110,7 +112,7 @@ export async function forkPlan(
   };
 }
 
-/** Pins what a fork takes from its parent, which may be removed before the fork has got that far. */
+/** Pins what a fork inherits, so that gc keeps it even if the parent is removed before the fork has used it. */
 export async function holdParent(store: Store, id: string, { stages }: Plan): Promise<void> {
   for (const { name, adopt, fork } of stages) {
     const run = adopt ?? fork?.run;

@@ -8,9 +8,9 @@ import { aheadOf, chooseMethods } from '../methods/registry.ts';
 import { readConfig } from '../models/architecture.ts';
 import { isObject } from '../models/json-file.ts';
 import { usesEngine } from '../stages/registry.ts';
+import { trainedWeights } from '../training/policy.ts';
 import type { Draft } from './draft.ts';
 import type { SurveyedModel } from './models.ts';
-import { trainedWeights } from './storage.ts';
 
 type Stage = Omit<PlannedStage, 'plugins'>;
 

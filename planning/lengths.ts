@@ -11,7 +11,7 @@ const DEFAULT_MAX_TOKENS = 512;
 const TOY_PARAMETERS = 5e6;
 const MEASURED_TASKS = 50;
 
-/** A toy model is bound by the number of ops, so it wants big batches and gains nothing from threads. */
+/** A toy model's time goes on per-op overhead, so it wants big batches and gains nothing from threads. */
 export function sizeDefaults({ parameters }: Outline): {
   microBatch: number;
   sampleBatch: number;
@@ -24,11 +24,16 @@ export function sizeDefaults({ parameters }: Outline): {
 export const defaultMaxTokens = (room: number): number =>
   Math.max(1, Math.min(DEFAULT_MAX_TOKENS, Math.floor(room / 2)));
 
-/** Prompt and trace lengths of the first tasks. Rendering them also finds a broken template now, not hours in. */
+/** The first tasks' lengths in tokens. Rendering them also finds a broken template now, not hours in. */
 export async function sampleLengths(
   draft: Draft,
   place: string,
-  { model, settings, dataset }: { model: SurveyedModel; settings: StageSettings; dataset: string },
+  {
+    model,
+    settings,
+    dataset,
+    withTraces,
+  }: { model: SurveyedModel; settings: StageSettings; dataset: string; withTraces?: boolean },
 ): Promise<{ prompt: number; trace?: number }[]> {
   const lengths = [];
   for (const source of sourcesOf(draft.plan, dataset)) {
@@ -36,8 +41,7 @@ export async function sampleLengths(
       const chat = await loadChatFormat(model.folder, chatFor(draft.plan, settings, source));
       return draft.samples[source]!.slice(0, MEASURED_TASKS).map(({ prompt, traces: [trace] }) => ({
         prompt: chat.promptTokens(prompt).length,
-        trace:
-          settings.kind === 'distill' && trace !== undefined ? chat.responseTokens(prompt, trace).length : undefined,
+        trace: withTraces && trace !== undefined ? chat.responseTokens(prompt, trace).length : undefined,
       }));
     });
     lengths.push(...measured);

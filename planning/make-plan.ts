@@ -33,7 +33,7 @@ export interface PlanHost {
   webhooks: readonly string[];
   endpoints?: EndpointConfigs;
   scratch: string;
-  /** What the compute workers are taken to have. */
+  /** The device that the compute workers are assumed to have. */
   device?: Device;
 }
 
@@ -41,12 +41,12 @@ export interface PlanHost {
 export interface KeptPins {
   datasets?: Record<string, PinnedDataset>;
   origins?: Record<string, ModelOrigin>;
-  /** The earlier plan, whose device stays. */
+  /** The earlier plan, whose device is kept. */
   parent?: Pick<Plan, 'device'>;
 }
 
 /**
- * Of the plug-ins' hashes, those of what the stage uses. Editing a plug-in then reruns only the stages that used it.
+ * The hashes of just the plug-ins that the stage uses, so that editing one reruns only the stages that used it.
  */
 function pluginsUsed(
   plan: Plan,
@@ -137,6 +137,7 @@ export async function makePlan(recipe: Recipe, host: PlanHost, kept: KeptPins = 
     plugins: host.plugins,
     methods: (await loadPlugins(host.plugins)).methods,
     models: new Map(),
+    curators: new Map(),
     async addImport(name, spec) {
       const origin = kept.origins?.[name] ?? (await pinOrigin(spec, host));
       draft.models.set(name, await surveyModel(origin, host));

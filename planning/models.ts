@@ -58,7 +58,7 @@ export async function surveyModel(
 ): Promise<SurveyedModel> {
   const folder = await folderOf(origin, store, scratch);
   const architecture = await readOutline(folder, weightBytes(origin));
-  // Only a local folder has its weights at hand, and their headers are quick to check.
+  // A local folder's weights need no download, so their headers can be checked now.
   if ('pinned' in origin && folder === origin.pinned.source) await (await openParameters(folder, architecture)).close();
   return { origin, folder, architecture };
 }

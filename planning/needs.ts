@@ -7,7 +7,7 @@ import { mistake } from './place.ts';
 
 export const DEFAULT_VALIDATION = 0.1;
 
-/** What is lacking, and the fix. */
+/** What the stage lacks for this need, with the fix, or false if the need is met. It may turn a validation split on. */
 function lack(need: Need, draft: Draft, place: string, settings: TrainingSettings): string | false {
   const { data } = settings;
   const specs = sourcesOf(draft.plan, data).map((source) => draft.plan.datasets[source]!.spec);

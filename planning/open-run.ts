@@ -24,11 +24,11 @@ export interface OpenHost extends Omit<PlanHost, 'access'> {
   allow: readonly string[];
   /** Files and folders of registered recipes. */
   recipes: readonly string[];
-  /** Of a private local server, so that commands can find it from the store. */
+  /** The address of a private local Temporal server. It is stored with the run, so that other commands can find it. */
   address?: string;
   /** Whether the run has just one compute worker. */
   alone?: boolean;
-  /** Hears of the recipe's webhooks as soon as they are known, so that a plan that fails can still be reported. */
+  /** Called as soon as the recipe is parsed, so that its webhooks can be notified even if planning fails. */
   onRecipe?(recipe: Recipe): void;
 }
 
@@ -40,7 +40,10 @@ function planHost(host: OpenHost, alsoAllowed: string[] = []): PlanHost {
   return { ...host, access: new Access([host.store.location, 'hf://', ...host.allow, ...alsoAllowed]) };
 }
 
-/** What a registered recipe names is allowed, since the worker's operator chose it. What overrides bring is not. */
+/**
+ * Paths in a registered recipe are allowed, since the worker's operator chose them. Paths added by overrides are
+ * checked.
+ */
 export async function recipeOf(
   { recipe, set }: PipelineInput,
   host: OpenHost,
@@ -56,7 +59,7 @@ export async function recipeOf(
   return { recipe: parseRecipe(withOverrides(registered, set), stored), host: planHost(host, prefixesOf(registered)) };
 }
 
-/** The stored plan, with the paths at which the recipe and the worker now have its files. */
+/** The stored plan, with its local paths updated for files that have moved. */
 function planInPlace({ plan }: RunState, recipe: Recipe, { endpoints = {} }: PlanHost): Plan {
   const localModels = plan.stages
     .flatMap((stage) => Object.entries(stage.endpoints ?? {}))
@@ -67,15 +70,15 @@ function planInPlace({ plan }: RunState, recipe: Recipe, { endpoints = {} }: Pla
 }
 
 /**
- * The same id goes on only with the same inputs, wherever they lie now. Files that arrived under a prefix meanwhile are
- * not its own.
+ * A run resumes under the same id only if its inputs have the same content, even at new paths. Files that have since
+ * been added under a dataset's prefix are not read.
  */
 async function resume(run: RunState, recipe: Recipe, host: PlanHost): Promise<Opening> {
   const isKnown = run.opens.some(
     ({ plan }) => plan && recipeChanges(withoutLocalPaths(plan.recipe), withoutLocalPaths(recipe)).length === 0,
   );
   const plan = isKnown ? planInPlace(run, recipe, host) : run.plan;
-  // Two paths that were one and have parted cannot both be followed.
+  // If one path of the stored recipe has become two different ones, that is a change and not a move.
   const isSame = isKnown && movesBetween(plan.recipe, recipe).length === 0;
   const inRecipe = isSame ? [] : recipeChanges(run.plan.recipe, recipe).map(describeChange);
   const { changed, added } = isSame ? await inputChanges(plan, host) : { changed: inRecipe, added: [] };
@@ -120,8 +123,8 @@ async function opening(
 }
 
 /**
- * The plan activity. It appends this Temporal run's `open` record, whose number is its generation and fences any run
- * before it. The first `open` fixes the plan.
+ * The plan activity. It appends this Temporal run's `open` record, whose number is its generation: a fencing token
+ * that shuts out earlier executions. The first `open` fixes the plan.
  */
 export async function openRun(job: PlanJob, host: OpenHost): Promise<Outline> {
   const { run: id, execution, schedule } = job;

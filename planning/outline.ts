@@ -3,7 +3,9 @@ import { MOST_SAMPLERS, type Outline, type OutlinedStage } from '../core/tempora
 import { stageKind } from '../stages/registry.ts';
 import type { RunState } from '../store/log/run-log.ts';
 
-/** The stages that it reads. One with side effects waits for all before it, and all after it wait for it. */
+/**
+ * The stages that must finish first: those that it reads. A stage with side effects is a barrier in both directions.
+ */
 export function prerequisites({ settings, models, data }: PlannedStage, earlier: PlannedStage[]): string[] {
   const read = [...Object.values(models), ...Object.values(data), 'rollouts' in settings && settings.rollouts];
   const isNeeded = (other: PlannedStage): boolean =>
@@ -11,7 +13,9 @@ export function prerequisites({ settings, models, data }: PlannedStage, earlier:
   return earlier.filter(isNeeded).map(({ name }) => name);
 }
 
-/** With one compute worker there is nothing to spread, and the stages run in the recipe's order. */
+/**
+ * The part of the plan that the workflow needs. Without `spread` there is one compute worker, and stages run in order.
+ */
 export function outlineOf({ recipe, stages, notes }: Plan, open: RunState['opens'][number], spread: boolean): Outline {
   const share = Math.floor(MOST_SAMPLERS / stages.filter(({ samplers }) => samplers?.count).length);
   const outlined = (stage: PlannedStage, index: number): OutlinedStage => {

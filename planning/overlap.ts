@@ -21,8 +21,8 @@ import { chooseMethods } from '../methods/registry.ts';
 import type { Draft } from './draft.ts';
 import { mistake } from './place.ts';
 
-/** A problem must have so many words and figures to be recognised inside a longer prompt. */
-const LEAST_WORDS = 8;
+/** A problem must have this many words and numbers to be recognised inside a longer prompt. */
+const MIN_WORDS = 8;
 
 /** The part of a scored set that comes from one dataset. */
 interface Scored {
@@ -36,9 +36,9 @@ interface Scored {
 /** What one training dataset shares with one scored set. */
 interface Overlap {
   scored: Scored;
-  /** Of the training problems that are scored on. */
+  /** The keys of the training problems that are scored on. */
   keys: Set<string>;
-  /** Of all the scored problems. */
+  /** The keys of all the scored problems. */
   scoredKeys: Set<string>;
 }
 
@@ -58,7 +58,7 @@ function partsOf(plan: Plan, stage: string, set: Scored['set'], isAllowed: boole
   return sourcesOf(plan, set.dataset).map((source) => ({ stage, set, source: plan.datasets[source]!, isAllowed }));
 }
 
-/** A hash of the prompt decides both kinds of split, so these need no reading. */
+/** Validation splits and an environment's train and test splits go by a hash of the prompt, so they cannot overlap. */
 function areDisjoint(training: PinnedDataset, { source, set }: Scored): boolean {
   if (source === training) return set.split === 'validation';
   const [a, b] = [training.spec, source.spec];
@@ -66,7 +66,7 @@ function areDisjoint(training: PinnedDataset, { source, set }: Scored): boolean 
 }
 
 /**
- * The task as its row has it, before the dataset's template. If the template alone makes the prompt, the task itself.
+ * The task without the dataset's template, or unchanged if the row has no prompt apart from the template.
  */
 function untemplated(task: Task, { spec }: PinnedDataset): Task {
   if (spec.template === undefined || spec.env !== undefined) return task;
@@ -102,11 +102,11 @@ async function findOverlaps(
   for (const scored of candidates.filter((each) => !areDisjoint(training, each))) {
     const tasks = await scoredTasks(draft, scored);
     const bare = tasks.map((task) => untemplated(task, scored.source));
-    // Generated problems differ from one another by a few figures, so only equal text shows that two are one.
-    const areWritten = training.spec.env === undefined && scored.source.spec.env === undefined;
-    const index = areWritten
+    // Generated problems may differ by only a few numbers, so they are matched exactly and not by n-grams.
+    const areFromFiles = training.spec.env === undefined && scored.source.spec.env === undefined;
+    const index = areFromFiles
       ? await TestIndex.build(new Map([['', bare]]), draft.samples[training.name]!, {
-          ngram: LEAST_WORDS,
+          ngram: MIN_WORDS,
           threshold: 1,
         })
       : undefined;
@@ -117,11 +117,11 @@ async function findOverlaps(
   let hasOthers = false;
   for await (const task of readTasks(training, { plugins: draft.plugins })) {
     if (isHeldBack(task.prompt, training.spec.validation ?? 0, 'validation')) continue;
-    const own = keysOf(task, training);
+    const taskKeys = keysOf(task, training);
     const found = searches.filter(
-      ({ scoredKeys, index }) => own.some((key) => scoredKeys.has(key)) || index?.isRewrapped(task),
+      ({ scoredKeys, index }) => taskKeys.some((key) => scoredKeys.has(key)) || index?.isRewrapped(task),
     );
-    for (const { keys } of found) keys.add(own[0]!);
+    for (const { keys } of found) keys.add(taskKeys[0]!);
     hasOthers ||= found.every(({ scored }) => scored.isAllowed);
   }
   return { overlaps: searches, hasOthers };
@@ -132,7 +132,7 @@ function refusal({ stage, set }: Scored, finding: string, fix: string): Error {
   return mistake(`stages.${stage}`, `it scores on ${set.dataset}, ${finding}. ${fix} ${allow}`);
 }
 
-/** The same data on both sides is a slip in the recipe, which leaving problems out would only hide. */
+/** Training and scoring on the same file is an error in the recipe, which withholding problems would only hide. */
 function refuseSameData(trainer: string, training: PinnedDataset, scored: Scored): void {
   const { source, set } = scored;
   if (set.split !== 'all') return;
@@ -140,7 +140,7 @@ function refuseSameData(trainer: string, training: PinnedDataset, scored: Scored
     const fix = `Hold a share back with datasets.${source.name}.validation and score on { name: ${set.dataset}, split: validation }, or name other data.`;
     throw refusal(scored, `and ${trainer} trains on ${source.name}`, fix);
   }
-  const file = source.files.find(({ location }) => training.files.some((own) => own.location === location));
+  const file = source.files.find(({ location }) => training.files.some((other) => other.location === location));
   if (!file) return;
   const fix = `Take the file out of datasets.${training.name}.path.`;
   throw refusal(scored, `whose file ${file.location} is also in ${training.name}, which ${trainer} trains on`, fix);
@@ -183,7 +183,9 @@ export async function withholdScoredProblems(draft: Draft): Promise<void> {
     for (const source of sources)
       if (!searched.has(source)) searched.set(source, await findOverlaps(draft, plan.datasets[source]!, candidates));
 
-    const overlaps = sources.flatMap((source) => searched.get(source)!.overlaps.map((own) => ({ source, ...own })));
+    const overlaps = sources.flatMap((source) =>
+      searched.get(source)!.overlaps.map((overlap) => ({ source, ...overlap })),
+    );
     const forbidden = overlaps.filter(({ scored, keys }) => !scored.isAllowed && keys.size > 0);
     for (const { source, scored, keys } of forbidden) {
       refuseSameData(name, plan.datasets[source]!, scored);
@@ -220,8 +222,10 @@ export function markInheritedOverlap(plan: Plan, parent: Plan): void {
     const leftOut = withheldKeys(was);
     for (const scorer of plan.stages) {
       for (const set of scoredSets(scorer.settings)) {
-        const wasMarked = parent.stages.some(({ settings: own }) =>
-          scoredSets(own).some(({ dataset, trainedOnBy }) => dataset === set.dataset && trainedOnBy?.includes(name)),
+        const wasMarked = parent.stages.some(({ settings: earlier }) =>
+          scoredSets(earlier).some(
+            ({ dataset, trainedOnBy }) => dataset === set.dataset && trainedOnBy?.includes(name),
+          ),
         );
         if (wasMarked || settings.withheld?.[set.dataset]?.some((key) => !leftOut.has(key)))
           mark(plan, scorer.name, set, name);

@@ -1,5 +1,6 @@
 import { InputError } from '../core/errors.ts';
 
+/** An error in a recipe. `place` is the dotted path of the key, such as `stages.rl.steps`. */
 export function mistake(place: string, message: string): InputError {
   return new InputError(`${place}: ${message}`);
 }

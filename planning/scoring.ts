@@ -1,7 +1,7 @@
 /** What the plans of the stages that score models share. */
 
 import { formatLimit, LIMITS } from '../core/recipe/limits.ts';
-import type { SpecOf } from '../core/recipe/stage-spec.ts';
+import type { StageSpec } from '../core/recipe/stage-spec.ts';
 import { ancestry, isTraining, type ProblemSet, type StageSettings, sourcesOf } from '../core/runs/plan.ts';
 import { sum } from '../core/statistics.ts';
 import { isHeldBack } from '../core/text/task.ts';
@@ -12,7 +12,8 @@ import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } fr
 import { DEFAULT_VALIDATION } from './needs.ts';
 import { mistake } from './place.ts';
 
-type ScoringSpec = SpecOf<'extrapolate' | 'evaluate' | 'promote'>;
+/** Every kind of stage whose schema includes `scoringKeys`. */
+type ScoringSpec = Extract<StageSpec, { samples: number; cutOff: string }>;
 
 function trainedSources({ plan }: Draft): string[] {
   return plan.stages.flatMap(({ settings }) => (isTraining(settings) ? sourcesOf(plan, settings.data) : []));
@@ -28,16 +29,19 @@ export const startOf = (
 export const historyOf = (draft: Draft, stage: string): StageSettings[] =>
   ancestry(draft.plan, stage).map(({ settings }) => settings);
 
-/** Sizes default to those of the last rl stage, since that is the length the model was trained to answer in. */
+/**
+ * `maxTokens` defaults to that of the last rl stage in `history`, since the model was trained to answer in that length.
+ * `history` defaults to the stages that made the model.
+ */
 export function withSamplingSizes<Spec extends ScoringSpec>(
   draft: Draft,
   name: string,
   spec: Spec,
+  history?: StageSettings[],
 ): Spec & { samples: number; maxTokens: number; sampleBatch: number } {
   const { stage, model } = startOf(draft, name, spec);
   const { architecture } = model;
-  const all = spec.kind === 'evaluate' ? draft.plan.stages.map(({ settings }) => settings) : historyOf(draft, stage);
-  const rl = all.findLast((settings) => settings.kind === 'rl');
+  const rl = (history ?? historyOf(draft, stage)).findLast((settings) => settings.kind === 'rl');
   return {
     ...spec,
     samples: spec.temperature === 0 ? 1 : spec.samples,
@@ -46,7 +50,9 @@ export function withSamplingSizes<Spec extends ScoringSpec>(
   };
 }
 
-/** Choices see only what training did not: a dataset that is trained on must hold a share back. */
+/**
+ * The problems on which a stage chooses between models. If the dataset is trained on, they are its validation split.
+ */
 export function heldOut(
   draft: Draft,
   place: string,
@@ -79,15 +85,15 @@ export async function countProblems(
       if (pinned.spec.validation) mayBeHeld += 1;
     }
   }
-  // At least one is held back, if another is left to train on.
+  // If the hash holds nothing back, the split takes one problem anyway, provided that another is left to train on.
   return split === 'validation' && mayBeHeld > 1 ? Math.max(1, count) : count;
 }
 
 /** A stage holds every answer in memory. Only generated sets are checked, since their size is known without reading. */
 function requireFewEnough({ plan }: Draft, place: string, { dataset, split, samples, limit }: ProblemSet): void {
   const sizes = sourcesOf(plan, dataset).map((source) => {
-    const { size = 0, limit: most = size, validation = 0 } = plan.datasets[source]!.spec;
-    return Math.min(size, most) * (split === 'validation' ? validation : 1);
+    const { size = 0, limit: maxTasks = size, validation = 0 } = plan.datasets[source]!.spec;
+    return Math.min(size, maxTasks) * (split === 'validation' ? validation : 1);
   });
   const answers = Math.round(samples * Math.min(sum(sizes), limit ?? Number.POSITIVE_INFINITY));
   if (answers <= LIMITS.scoredAnswers) return;

@@ -4,7 +4,7 @@ import { plannedKeys } from '../attempts/cache.ts';
 import { ChangedRunError, InputError } from '../core/errors.ts';
 import { canonicalJson } from '../core/json.ts';
 import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
-import type { Recipe } from '../core/recipe/recipe.ts';
+import { type Recipe, stageNames } from '../core/recipe/recipe.ts';
 import {
   describeSetting,
   type SweepOutline,
@@ -16,6 +16,7 @@ import {
 import { BASE, type ModelOrigin, type Plan } from '../core/runs/plan.ts';
 import type { Progress } from '../core/runs/progress.ts';
 import { sha256 } from '../infra/files.ts';
+import { stageKind } from '../stages/registry.ts';
 import { escapeName } from '../store/keys.ts';
 import { withDamageShown } from '../store/log/damage.ts';
 import { findRun } from '../store/log/run-log.ts';
@@ -25,16 +26,19 @@ import { makePlan, type PlanHost } from './make-plan.ts';
 import { type OpenHost, recipeOf } from './open-run.ts';
 import { at, mistake } from './place.ts';
 
-/** Leaves room for what a run's id adds. */
+/** Leaves room for the hash and the seed that are appended to make each run's id. */
 const MAX_ID_LENGTH = 150;
 
 type KeyedRun = Omit<SweepRun, 'shares'> & { keys: Record<string, string>; mayShare: boolean };
 
 function checkStages({ stages }: Recipe): void {
-  const promotion = stages.find(({ kind }) => kind === 'promote');
-  if (promotion) {
-    const place = `stages.${promotion.name ?? 'promote'}`;
-    throw mistake(place, `every run would try to move the alias. Leave it out with --set ${place}=null.`);
+  const index = stages.findIndex(({ kind }) => stageKind(kind).hasSideEffects);
+  if (index >= 0) {
+    const place = `stages.${stageNames(stages)[index]}`;
+    throw mistake(
+      place,
+      `every run would repeat its side effects, such as moving an alias. Leave it out with --set ${place}=null.`,
+    );
   }
   if (!stages.some(({ kind }) => kind === 'evaluate')) {
     throw mistake('stages', 'there would be no scores to compare. Add an evaluate stage.');
@@ -42,7 +46,7 @@ function checkStages({ stages }: Recipe): void {
 }
 
 /** Plans recipes, and pins each dataset and starting model only once, since pinning hashes their files. */
-function sparingPlanner(): (recipe: Recipe, host: PlanHost) => Promise<Plan> {
+function cachingPlanner(): (recipe: Recipe, host: PlanHost) => Promise<Plan> {
   const [datasets, origins] = [new Map<string, PinnedDataset>(), new Map<string, ModelOrigin>()];
   return async (recipe, host) => {
     const specs = Object.entries(recipe.datasets).map(([name, spec]) => [name, canonicalJson([name, spec])] as const);
@@ -65,12 +69,13 @@ async function isCompleted(store: Store, id: string, keys: KeyedRun['keys']): Pr
   const fix = 'Give the sweep a new --id, which takes unchanged stages from the cache.';
   if (run.removed) throw new InputError(`The run ${id} has been removed. ${fix}`);
   const earlier = run.opens.flatMap(({ plan }) => (plan ? [plannedKeys(plan, id)] : []));
-  if (earlier.some((own) => canonicalJson(own) === canonicalJson(keys)))
+  if (earlier.some((stored) => canonicalJson(stored) === canonicalJson(keys)))
     return (await withDamageShown(store, await viewRun(store, id))).status === 'completed';
   const stage = Object.keys({ ...keys, ...earlier[0] }).find((name) => keys[name] !== earlier[0]![name]);
   throw new ChangedRunError(`The run ${id} was started with other inputs to its stage ${stage}. ${fix}`);
 }
 
+/** Numbers each stage key that several runs have, so that the workflow runs that stage once and the rest reuse it. */
 function withShares(runs: KeyedRun[]): Omit<SweepOutline, 'notes'> {
   const keysOf = ({ id, keys, mayShare }: KeyedRun) =>
     Object.entries(keys).map(([stage, key]) => ({ stage, key: mayShare ? key : `${id} ${key}` }));
@@ -93,14 +98,17 @@ function withShares(runs: KeyedRun[]): Omit<SweepOutline, 'notes'> {
   };
 }
 
-/** It writes nothing. The runs come seed by seed, so that a sweep that is stopped early has tried every setting. */
+/**
+ * Writes nothing to the store. The runs are ordered seed by seed, so that a sweep that is stopped early has tried every
+ * setting.
+ */
 export async function planSweep(
   { sweep, spec }: SweepPlanJob,
   host: OpenHost & { onProgress?(progress: Progress): void },
 ): Promise<SweepOutline> {
   if (escapeName(sweep).length > MAX_ID_LENGTH) throw new InputError('The sweep id is too long. Use fewer characters.');
   const settings = settingsOf(spec.grid);
-  const planOf = sparingPlanner();
+  const planOf = cachingPlanner();
   const plans: Plan[] = [];
   for (const [index, setting] of settings.entries()) {
     host.onProgress?.({ stage: 'plan', doing: 'checking settings', step: index, steps: settings.length });

@@ -24,7 +24,7 @@ export async function teachersOf(draft: Draft, name: string, spec: SpecOf<'disti
 }
 
 /**
- * A teacher that only writes traces hands over text. One that scores the student's tokens must be able to read them.
+ * A teacher that scores the student's tokens must share its tokenizer, and limits `maxLength` to its context. One that only writes traces need not.
  */
 export async function fitToScorers(
   draft: Draft,

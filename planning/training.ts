@@ -46,7 +46,7 @@ function checkSettings(place: string, settings: TrainingSettings, { architecture
   }
 }
 
-/** `maxLength`, under the name that the user knows it by. */
+/** `maxLength`, with what to call it in a message: the user may not have set it. */
 export const lengthLimit = (
   { maxLength }: TrainingSettings,
   { architecture }: SurveyedModel,

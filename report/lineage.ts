@@ -42,7 +42,7 @@ function parentOf({ made }: Ancestor): string | undefined {
 
 /** For a merge: the stages on its branches since their common starting model, newest first. */
 function branchesOf({ made }: Ancestor): string[] {
-  if (made?.stage.settings.kind !== 'merge') return [];
+  if (!made) return [];
   const { run, plan, stage } = made;
   const trunk = [...ancestry(plan, stage.models.start!), stage];
   return ancestry(plan, stage.name)

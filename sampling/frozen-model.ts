@@ -7,7 +7,7 @@ import type { Workspace } from '../attempts/workspace.ts';
 import type { SampleRequest } from '../core/interfaces/engine.ts';
 import { CUT_OFF_VERDICT } from '../core/interfaces/verifier.ts';
 import { seedOf } from '../core/random.ts';
-import type { SettingsOf } from '../core/runs/plan.ts';
+import type { StageSettings } from '../core/runs/plan.ts';
 import { type ProblemSet, sampleBatchOf, sourcesOf } from '../core/runs/plan.ts';
 import type { Answer, AnsweredProblem } from '../core/runs/result.ts';
 import { mean } from '../core/statistics.ts';
@@ -20,11 +20,14 @@ import type { ShardKind } from './shards/shard.ts';
 export type Sampling = Pick<SampleRequest, 'maxTokens' | 'topP' | 'topK'> & { samples: number; temperature: number };
 /** An episode is `broken` if a tool or its environment failed. */
 export type Response = Omit<Answer, 'verdict'> & { broken?: boolean };
-export type ScoringAttempt = Attempt<SettingsOf<'evaluate'> | SettingsOf<'extrapolate'> | SettingsOf<'promote'>>;
+/** An attempt at any stage that scores models on sets of problems. */
+export type ScoringAttempt = Attempt<Extract<StageSettings, { problems: unknown }>>;
 
 const CUT_OFF_WARNING_SHARE = 0.5;
 
-/** A frozen model's decoder. The caller commits a batch of single answers as a whole. */
+/**
+ * A frozen model's decoder. It keeps a fixed batch as a part only for episodes: the caller keeps single-turn batches.
+ */
 export async function frozenDecoder(workspace: Workspace, model: FrozenModel, hasTurns: boolean): Promise<Decoder> {
   const { parts, keepAlive: onProgress, stage } = workspace;
   const { engine, models } = await model.load();
@@ -43,7 +46,7 @@ async function respond(
   { samples, maxTokens, temperature, topP, topK }: Sampling,
 ): Promise<Response[][]> {
   const { plan, stage } = workspace;
-  const questions = tasks.map((task): Prompt => {
+  const prompts = tasks.map((task): Prompt => {
     const chat = text.chat(task);
     const prefix = chat.promptTokens(task.prompt);
     const room = Math.min(maxTokens, text.context - prefix.length);
@@ -55,11 +58,11 @@ async function respond(
       request: { prefix, count: samples, maxTokens: room, temperature, topP, topK, stopTokens, seed },
     };
   });
-  const hasTurns = questions.some(({ chat }) => chat.turns);
-  return sampleAnswers(workspace, await frozenDecoder(workspace, model, hasTurns), questions, {
+  const hasTurns = prompts.some(({ chat }) => chat.turns);
+  return sampleAnswers(workspace, await frozenDecoder(workspace, model, hasTurns), prompts, {
     finish: (answers, i) =>
       answers.map(({ tokens, stop, episode }) => ({
-        text: episode?.text ?? (tokens.length > 0 ? questions[i]!.chat.responseText(tasks[i]!.prompt, tokens) : ''),
+        text: episode?.text ?? (tokens.length > 0 ? prompts[i]!.chat.responseText(tasks[i]!.prompt, tokens) : ''),
         length: tokens.length,
         cutOff: stop === 'length',
         ...(episode && isBroken(episode.text) && { broken: true }),
@@ -67,50 +70,50 @@ async function respond(
   });
 }
 
-/** One decode batch. */
-export interface Asking {
+/** One decode batch, as JSON, so that any worker can run it. */
+export interface FrozenBatch {
   model: ModelAddress;
   dataset: string;
   tasks: Task[];
   sampling: Sampling;
 }
 
-/** Without `size` it never fails for its errors. */
-type Grading = Asking & { maxErrorShare: number; size?: { problems: number; answers: number } };
+/** `size` is that of the whole problem set. Without it, the batch does not fail however many verdicts are errors. */
+type GradedBatch = FrozenBatch & { maxErrorShare: number; size?: { problems: number; answers: number } };
 
-const keyOf = ({ model, dataset, tasks, sampling }: Asking): string =>
-  sha256(JSON.stringify([model.map((own) => [own.sha256, own.weight]), dataset, sampling, tasks]));
+const keyOf = ({ model, dataset, tasks, sampling }: FrozenBatch): string =>
+  sha256(JSON.stringify([model.map((part) => [part.sha256, part.weight]), dataset, sampling, tasks]));
 
-const isPlayed = ({ plan }: Workspace, { dataset }: Asking): boolean =>
+const hasEpisodes = ({ plan }: Workspace, { dataset }: FrozenBatch): boolean =>
   sourcesOf(plan, dataset).some((source) => plan.datasets[source]!.episode);
 
-export const responsesShard: ShardKind<Asking, Response[][]> = {
+export const responsesShard: ShardKind<FrozenBatch, Response[][]> = {
   name: 'responses',
-  run(workspace, asking) {
+  run(workspace, job) {
     const work = async () => {
-      const model = workspace.models.at(asking.model);
-      const text = await workspace.models.text(model.files, workspace.stage.settings, asking.dataset);
-      return respond(workspace, model, text, asking.tasks, asking.sampling);
+      const model = workspace.models.at(job.model);
+      const text = await workspace.models.text(model.files, workspace.stage.settings, job.dataset);
+      return respond(workspace, model, text, job.tasks, job.sampling);
     };
-    const isSound = (responses: Response[][]): boolean => !responses.flat().some(({ broken }) => broken);
+    const isWorthKeeping = (responses: Response[][]): boolean => !responses.flat().some(({ broken }) => broken);
     // An episode also depends on the plug-ins that answer it, which a retry may have fixed.
-    const version = isPlayed(workspace, asking) ? ` ${workspace.data.version}` : '';
-    return workspace.parts.once(`sample ${keyOf(asking)}${version}`, work, isSound);
+    const version = hasEpisodes(workspace, job) ? ` ${workspace.data.version}` : '';
+    return workspace.parts.once(`sample ${keyOf(job)}${version}`, work, isWorthKeeping);
   },
 };
 
-/** The verdicts are the verifier's own, also for an answer that was cut off. */
-export const answersShard: ShardKind<Grading, Answer[][]> = {
+/** Samples and verifies a batch. Truncated answers are verified too: the caller decides whether they count. */
+export const answersShard: ShardKind<GradedBatch, Answer[][]> = {
   name: 'answers',
-  async run(workspace, grading) {
-    const { dataset, tasks, maxErrorShare, size = UNLIMITED } = grading;
-    const responses = await responsesShard.run(workspace, grading);
+  async run(workspace, job) {
+    const { dataset, tasks, maxErrorShare, size = UNLIMITED } = job;
+    const responses = await responsesShard.run(workspace, job);
     const cases = tasks.flatMap((task, i) => responses[i]!.map((response) => ({ task, response: response.text })));
     const budget = new ErrorBudget(maxErrorShare, size);
-    // A batch with a broken episode is played again, and may then go otherwise.
-    const key = sha256(JSON.stringify([keyOf(grading), responses]));
+    // The responses are in the key because a batch with a failed episode is sampled again, and may then differ.
+    const key = sha256(JSON.stringify([keyOf(job), responses]));
     const verdicts = await workspace.grader.verdicts(key, dataset, cases, budget, workspace.signal);
-    return responses.map((own) => own.map((response) => ({ ...response, verdict: verdicts.shift()! })));
+    return responses.map((group) => group.map((response) => ({ ...response, verdict: verdicts.shift()! })));
   },
 };
 
@@ -126,10 +129,10 @@ async function gradedAnswers(
   const budget = new ErrorBudget(maxErrorShare, size);
   const batches = batchesOf(tasks, sampling.samples, sampleBatch);
   // Errors are counted from the first problem on, so only the first batch can tell by itself that they are too many.
-  const gradings = batches.map((batch, i): Grading => {
+  const jobs = batches.map((batch, i): GradedBatch => {
     return { model: model.address, dataset, tasks: batch, sampling, maxErrorShare, ...(i === 0 && { size }) };
   });
-  const answers = await attempt.shards.map(answersShard, gradings, {
+  const answers = await attempt.shards.map(answersShard, jobs, {
     doing: `scoring ${label} on ${dataset}${sampling.temperature === 0 ? ', greedy' : ''}`,
     model,
     check(graded, index) {
@@ -139,7 +142,7 @@ async function gradedAnswers(
   });
   const judged = (answer: Answer): Answer =>
     answer.cutOff && cutOff === 'wrong' ? { ...answer, verdict: CUT_OFF_VERDICT } : answer;
-  return answers.flat().map((own) => own.map(judged));
+  return answers.flat().map((group) => group.map(judged));
 }
 
 /** What a model writes for each problem, with verdicts. */
@@ -159,7 +162,7 @@ export async function answerProblems(
   return tasks.map(({ id, prompt, answer }, i) => ({ id, prompt, answer, samples: sampled[i]!, greedy: best[i]?.[0] }));
 }
 
-/** Says so when a score tells more about the length limit than about the model. */
+/** Warns when so many answers are truncated that a score tells more about the length limit than about the model. */
 export function warnIfCutOff(
   attempt: ScoringAttempt,
   label: string,

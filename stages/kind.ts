@@ -8,7 +8,7 @@ import type { ReportContext, Sections } from '../report/sections/section.ts';
 import type { ShardKind } from '../sampling/shards/shard.ts';
 import type { StageView } from '../store/log/run-view.ts';
 
-/** A stage that gives its worker up until something has happened, such as an approval. */
+/** How an attempt ends if the stage frees its worker to wait for something, such as an approval. */
 export type Waiting = Exclude<StageEnd, { kind: 'done' }>;
 
 /**
@@ -28,10 +28,16 @@ export interface StageKind<Spec, Settings extends StageSettings> {
   report?(stage: StageView<Settings>, context: ReportContext): Promise<Sections>;
   /** The kinds of work, by name, that it hands to `attempt.shards`, other than sampling and grading a frozen model. */
   shards?: Record<string, () => Promise<ShardKind<never, unknown>>>;
-  /** False spares it the start of an engine, and keeps the engine's fingerprint out of its cache key. Default: true. */
+  /** If false, no engine is started, and the engine's fingerprint stays out of the cache key. Default: true. */
   usesEngine?(settings: Settings): boolean;
   /** False lets runs of every seed share its cached result. Default: true. */
   usesSeed?(settings: Settings): boolean;
-  /** It changes what others see. So it is never cached, and no other stage runs beside it. */
+  /** False if it runs no verifier or tool, so that its worker does not need the folders they read. Default: true. */
+  usesVerifiers?(settings: Settings): boolean;
+  /** It reads the training snapshots behind its models, so they count in its cache key. */
+  readsSnapshots?: boolean;
+  /** It may store a model's full weights, which the dry run's storage estimate counts. */
+  writesFullWeights?: boolean;
+  /** It changes something outside its run, such as an alias. It is never cached or swept, and runs by itself. */
   hasSideEffects?: boolean;
 }

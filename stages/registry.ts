@@ -31,7 +31,7 @@ export const stageSchema = z.discriminatedUnion(
   Object.values(STAGE_KINDS).map(({ schema }): z.ZodType => schema) as [z.ZodObject, ...z.ZodObject[]],
 ) as z.ZodType as z.ZodType<StageSpec, StageInput>;
 
-/** Also for `import`, which the plan adds by itself and a recipe cannot name. */
+/** Looks a kind up by name. That includes `import`, which only the planner can add. */
 export const stageKind = (kind: string): AnyKind =>
   (kind === 'import' ? importModel : STAGE_KINDS[kind as keyof typeof STAGE_KINDS]) as AnyKind;
 

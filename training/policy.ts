@@ -6,6 +6,7 @@ import { storedModel } from '../attempts/models.ts';
 import type { Workspace } from '../attempts/workspace.ts';
 import type { OpenOptions } from '../core/interfaces/engine.ts';
 import { seedOf } from '../core/random.ts';
+import type { LoraSpec } from '../core/recipe/model-spec.ts';
 import type { BlobRef } from '../core/runs/blob.ts';
 import { chatFor, sourcesOf, type TrainingSettings } from '../core/runs/plan.ts';
 import {
@@ -15,9 +16,10 @@ import {
   WEIGHTS_FILE,
   withoutWeights,
 } from '../core/runs/stored-model.ts';
+import { sum } from '../core/statistics.ts';
 import { mergeAdapter } from '../models/arithmetic/low-rank.ts';
-import type { Outline } from '../models/outline.ts';
-import { adapterConfig } from '../models/weights/adapter.ts';
+import { isForeign, type Outline } from '../models/outline.ts';
+import { adapterConfig, loraTargets } from '../models/weights/adapter.ts';
 
 /** The name under which the engine holds the model that is being trained. */
 export const POLICY = 'policy';
@@ -64,4 +66,19 @@ export async function trainedModel(
     [ADAPTER_CONFIG_FILE]: await claim.saveBytes(ADAPTER_CONFIG_FILE, config),
   };
   return storedModel({ ...start.files, ...adapter }, like);
+}
+
+/**
+ * Assumed for a model whose layers' shapes are not known yet. A square layer's adapter has 2 x rank / width of its
+ * weights.
+ */
+const TYPICAL_WIDTH = 2048;
+
+/** The number of parameters that a stage trains. */
+export function trainedWeights(architecture: Outline, lora: LoraSpec | null | undefined): number {
+  if (!lora) return architecture.parameters;
+  if (isForeign(architecture) && !architecture.modules) {
+    return Math.round((architecture.parameters * 2 * lora.rank) / TYPICAL_WIDTH);
+  }
+  return sum(loraTargets(architecture, lora.targets).map(({ inputs, outputs }) => lora.rank * (inputs + outputs)));
 }

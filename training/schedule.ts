@@ -1,6 +1,7 @@
 import type { TrainingSettings } from '../core/runs/plan.ts';
 
-const DEFAULT_SNAPSHOTS = 10;
+/** Without `snapshotEvery`, this many snapshots are spread evenly over the stage. */
+export const DEFAULT_SNAPSHOTS = 10;
 
 export const tasksPerStep = (settings: TrainingSettings): number =>
   settings.kind === 'rl' ? settings.prompts : settings.batchSize;

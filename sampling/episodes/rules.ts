@@ -57,7 +57,7 @@ async function makeRules(spec: DatasetSpec, plugins: readonly string[]): Promise
 
 const made = new WeakMap<DatasetSpec, Promise<Rules | undefined>>();
 
-/** Undefined for a dataset of single answers. */
+/** Undefined for a single-turn dataset. */
 export function rulesOf(spec: DatasetSpec, plugins: readonly string[]): Promise<Rules | undefined> {
   if (!made.has(spec)) made.set(spec, makeRules(spec, plugins));
   return made.get(spec)!;

@@ -6,21 +6,21 @@ import { type Audit, auditVerifier, type Verify } from '../../verifiers/audit.ts
 import type { CurateContext, CurateOutput } from './context.ts';
 
 /** Few enough that a slow verifier still reports progress. */
-const casesPerCall = 64;
+const CASES_PER_CALL = 64;
 
 async function auditSample(context: CurateContext, dataset: string, sample: AsyncIterable<Task>): Promise<Audit> {
   const tasks: Task[] = [];
   for await (const task of sample) tasks.push(task);
   const sources = new Set(tasks.map(({ source }) => source ?? dataset));
   const { spec } = context.dataset([...sources][0] ?? dataset);
-  // Rewrites that keep the meaning for one verifier need not for another.
+  // The audit rewrites answers in ways that one verifier should accept, so it can do that only for an unmixed sample.
   const verifier = sources.size === 1 ? (spec.verifier ?? spec.env ?? commonVerifier(tasks, spec)) : undefined;
   const verify: Verify = async (cases) => {
     const verdicts = [];
-    for (let start = 0; start < cases.length; start += casesPerCall) {
+    for (let start = 0; start < cases.length; start += CASES_PER_CALL) {
       context.progress(start, cases.length);
       verdicts.push(
-        ...(await context.verify(dataset, cases.slice(start, start + casesPerCall), { ignoreFormat: true })),
+        ...(await context.verify(dataset, cases.slice(start, start + CASES_PER_CALL), { ignoreFormat: true })),
       );
     }
     return verdicts;
@@ -28,7 +28,7 @@ async function auditSample(context: CurateContext, dataset: string, sample: Asyn
   return auditVerifier(tasks, verify, verifier);
 }
 
-/** Measures each dataset's verifier on a sample, and drops those of the sample whose reward would mean nothing. */
+/** Measures each dataset's verifier on a sample, and drops the sampled tasks that it cannot grade reliably. */
 export async function auditStep(
   pool: Pool,
   context: CurateContext,

@@ -5,7 +5,7 @@ import type { Services } from '../../datasets/curation/services.ts';
 import type { Ledger } from '../../datasets/curation/shards.ts';
 import type { Audit } from '../../verifiers/audit.ts';
 
-/** What the curate stage is handed. */
+/** What the steps of curation use of an attempt. */
 export interface CurateContext extends Services {
   readonly signal: AbortSignal;
   /** Files of the worker's plug-ins. */

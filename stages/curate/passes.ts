@@ -25,6 +25,10 @@ import type { BadRow } from '../../datasets/read.ts';
 import { auditStep } from './audit.ts';
 import type { CurateContext, CurateOutput } from './context.ts';
 
+const DEFAULT_SHARD_SIZE = 5000;
+const TASKS_PER_PROGRESS = 1000;
+
+/** The reasons for which each step may drop a task. */
 const reasons: Record<CurateStep['name'], string[]> = {
   duplicates: ['duplicate'],
   conflicts: ['conflicting-answers'],
@@ -51,7 +55,8 @@ export async function curate(settings: CurateSettings & Withholding, context: Cu
     context.progress(stepsDone * pool.size + index, (steps.length + 1) * pool.size);
   });
   const found: Pick<CurateOutput['summary'], 'audit' | 'labels' | 'composed'> = {};
-  // A problem that the recipe scores on is held back for certain: in a chain, training could no longer recognise it.
+  // composition-rl skips held-back problems. A scored problem is always one of them, since training could not recognise
+  // and withhold it inside a composed prompt.
   const withheld = withheldKeys(settings);
   const validationOf = (task: Task, dataset: string): number =>
     withheld.has(problemKey(task)) ? 1 : (context.dataset(task.source ?? dataset).spec.validation ?? 0);
@@ -86,11 +91,12 @@ async function readShards(settings: CurateSettings, context: CurateContext): Pro
     async function* open(onBadRow: (row: BadRow) => void): AsyncIterable<Task> {
       for await (const task of context.tasks(name, onBadRow)) {
         context.signal.throwIfAborted();
-        if (count++ % 1000 === 0) context.progress(count);
+        if (count++ % TASKS_PER_PROGRESS === 0) context.progress(count);
         yield settings.mix ? { ...task, id: `${name}/${task.id}`, source: task.source ?? name } : task;
       }
     }
-    for await (const shard of saveShards(context, name, open, settings.shardSize ?? 5000)) shards.push(shard);
+    for await (const shard of saveShards(context, name, open, settings.shardSize ?? DEFAULT_SHARD_SIZE))
+      shards.push(shard);
   }
   return shards;
 }

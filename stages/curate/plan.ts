@@ -38,6 +38,7 @@ export function planCurate(draft: Draft, name: string, spec: SpecOf<'curate'>): 
   const sources = curateInputs(settings).flatMap((input) => sourcesOf(plan, input));
   if (hasStep(['label-audit']) && sources.some((source) => hasHiddenPart(plan.datasets[source]!)))
     refuseForEpisodes(draft, { name, data }, 'steps', "label-audit's teacher cannot play them. Remove it");
+  draft.curators.set(settings.data, name);
   return {
     name,
     settings,

@@ -7,7 +7,7 @@ import type { Answer } from '../../core/runs/result.ts';
 import type { Task } from '../../core/text/task.ts';
 import { loadChatFormat } from '../../models/chat/chat.ts';
 import { batchesOf } from '../../sampling/answers.ts';
-import { type Asking, answersShard, responsesShard, type Sampling } from '../../sampling/frozen-model.ts';
+import { answersShard, type FrozenBatch, responsesShard, type Sampling } from '../../sampling/frozen-model.ts';
 import { readBlob } from '../../store/blobs.ts';
 import type { CurateContext } from './context.ts';
 import { curate } from './passes.ts';
@@ -16,7 +16,7 @@ import { curate } from './passes.ts';
 export async function runCurate(attempt: Attempt<SettingsOf<'curate'>>): Promise<StageOutput> {
   const { plan, stage, claim, data, models } = attempt;
   const model = () => attempt.inputs[stage.models.start!]!.model!;
-  const askings = (dataset: string, tasks: Task[], sampling: Sampling): Asking[] =>
+  const jobs = (dataset: string, tasks: Task[], sampling: Sampling): FrozenBatch[] =>
     batchesOf(tasks, sampling.samples, sampleBatchOf(stage.settings)).map((batch) => {
       return { model: models.frozen(model()).address, dataset, tasks: batch, sampling };
     });
@@ -29,15 +29,15 @@ export async function runCurate(attempt: Attempt<SettingsOf<'curate'>>): Promise
     tasks: (name, onBadRow) => data.stream(name, onBadRow),
     chat: async (name) => loadChatFormat(await models.textFolder(model().files), chatFor(plan, stage.settings, name)),
     async respond(name, tasks, sampling) {
-      const responses = await attempt.shards.map(responsesShard, askings(name, tasks, sampling), onModel('sampling'));
-      return responses.flat().map((own) => own.map((response) => response.text));
+      const responses = await attempt.shards.map(responsesShard, jobs(name, tasks, sampling), onModel('sampling'));
+      return responses.flat().map((group) => group.map((response) => response.text));
     },
     async solve(name, tasks, sampling) {
-      const gradings = askings(name, tasks, sampling).map((asking) => ({ ...asking, maxErrorShare: 1 }));
+      const gradings = jobs(name, tasks, sampling).map((job) => ({ ...job, maxErrorShare: 1 }));
       const answers = await attempt.shards.map(answersShard, gradings, onModel('measuring difficulty'));
-      // As in rl, a truncated answer solves nothing. Plans with no results version graded it, and go on doing so.
+      // As in rl, a truncated answer solves nothing. The first release graded it, and its runs still do.
       const isWrong = (answer: Answer): boolean => answer.cutOff && plan.resultsVersion !== undefined;
-      return answers.flat().map((own) => own.map((answer) => (isWrong(answer) ? CUT_OFF_VERDICT : answer.verdict)));
+      return answers.flat().map((group) => group.map((answer) => (isWrong(answer) ? CUT_OFF_VERDICT : answer.verdict)));
     },
     each: (items, work) => attempt.shards.each(items, work),
     ask: data.ask,

@@ -8,10 +8,10 @@ import { datasetOf } from '../../core/text/task.ts';
 import { batchesOf } from '../../sampling/answers.ts';
 import type { Response } from '../../sampling/frozen-model.ts';
 
-/** Each batch waits for its slowest reply, and is then one part to read back in place of a file for each. */
+/** A batch of replies is kept as one part, which is quicker to read on resuming than each reply's cached file. */
 const REPLIES_AT_ONCE = 1024;
 /**
- * So many tasks refused and none answered are the server's doing: some answer 400 once an account's credit is spent.
+ * If this many tasks are all refused, the fault is the server's: some return HTTP 400 once an account's credit is spent.
  */
 const TOO_MANY_REFUSALS = 8;
 
@@ -39,7 +39,7 @@ export async function endpointResponses(
   for (const batch of batchesOf(tasks, samples, REPLIES_AT_ONCE)) {
     done = all.length;
     progress({ doing: 'asking the teacher', step: done, steps: tasks.length });
-    const own = await parts.once(`endpoint ${done} ${batch.length}`, async () => {
+    const batchReplies = await parts.once(`endpoint ${done} ${batch.length}`, async () => {
       const replies = await Promise.all(batch.map(repliesTo));
       const mayBeChance = all.length > 0 && batch.length < TOO_MANY_REFUSALS;
       if (mayBeChance || replies.flat().some(({ refused }) => refused === undefined)) return replies;
@@ -47,7 +47,7 @@ export async function endpointResponses(
         `The endpoint ${endpoint} refused ${batch.length} tasks in a row: ${replies[0]![0]!.refused}`,
       );
     });
-    all.push(...own);
+    all.push(...batchReplies);
   }
   const refusals = all.flat().flatMap(({ refused }) => refused ?? []);
   if (refusals.length > 0)

@@ -32,4 +32,5 @@ export const distill: StageKind<Spec, Settings> = {
   run: async (attempt) => (await import('./run.ts')).runDistill(attempt),
   report: async (...args) => (await import('../../report/sections/training.ts')).trainingReport(...args),
   summary: describeTraining,
+  usesVerifiers: ({ methods, teacher }) => methods.length > 0 || teacher !== undefined,
 };

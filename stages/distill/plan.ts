@@ -36,14 +36,14 @@ function checkRollouts({ plan }: Draft, place: string, rollouts: string, setting
     throw mistake(`${place}.data`, `the rollouts of ${rollouts} answer ${source.data}. Name that dataset here.`);
 }
 
-/** Traces are never cut, so some must fit. A teacher that writes them needs room to do so. */
+/** Traces are never truncated, so some must fit. A teacher that writes them needs room to do so. */
 async function checkLengths(
   draft: Draft,
   { name, settings, models }: StageDraft & { settings: TrainingSettings },
 ): Promise<void> {
   const [place, model, teacher] = [`stages.${name}`, draft.models.get(name)!, draft.models.get(models.teacher ?? '')];
   const { data: dataset, maxLength, maxTokens } = settings;
-  const lengths = await sampleLengths(draft, place, { model: teacher ?? model, settings, dataset });
+  const lengths = await sampleLengths(draft, place, { model: teacher ?? model, settings, dataset, withTraces: true });
   if (teacher) {
     const limit = { tokens: teacher.architecture.context, name: "the teacher's context" };
     return requireRoomToAnswer(place, lengths, maxTokens, limit);

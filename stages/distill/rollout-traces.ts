@@ -12,7 +12,7 @@ import { readJsonBlob } from '../../store/blobs.ts';
 import { finishedSteps } from '../../store/log/run-view.ts';
 
 /**
- * From all of its steps. Each prompt keeps a random `samples` of its distinct answers, those with the lowest hashes.
+ * Reads all of the rl stage's steps. Each prompt keeps `samples` of its distinct correct answers, chosen by seeded hash.
  */
 export async function harvestedTasks(attempt: Attempt<SettingsOf<'distill'>>, text: ModelText): Promise<Task[]> {
   const { plan, claim, stage, signal } = attempt;
@@ -25,10 +25,10 @@ export async function harvestedTasks(attempt: Attempt<SettingsOf<'distill'>>, te
     attempt.progress({ doing: `reading the rollouts of ${rollouts}`, step, steps: steps.length });
     for (const { task, trajectories } of solving(await readJsonBlob<Group[]>(claim.store, blob))) {
       const { stopTokens } = text.chat(task);
-      const whole = trajectories.filter((own) => isCorrect(own) && stopTokens.includes(own.tokens.at(-1)!));
-      if (whole.length === 0) continue;
+      const correct = trajectories.filter((answer) => isCorrect(answer) && stopTokens.includes(answer.tokens.at(-1)!));
+      if (correct.length === 0) continue;
       const key = JSON.stringify([task.source, task.prompt]);
-      const distinct = new Set([...(byPrompt.get(key)?.traces ?? []), ...whole.map((own) => own.text)]);
+      const distinct = new Set([...(byPrompt.get(key)?.traces ?? []), ...correct.map((answer) => answer.text)]);
       const ranked = [...distinct].map((trace) => ({ trace, rank: rank(trace) })).sort((a, b) => a.rank - b.rank);
       byPrompt.set(key, { ...task, traces: ranked.slice(0, samples).map(({ trace }) => trace) });
     }

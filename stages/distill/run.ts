@@ -31,16 +31,16 @@ async function modelResponses(attempt: Attempt<SettingsOf<'distill'>>, chosen: T
   const { samples, maxTokens, temperature } = settings;
   const teacher = attempt.models.frozen(attempt.inputs[models.teacher!]!.model!);
   const sampling = { samples, maxTokens, temperature };
-  const askings = batchesOf(chosen, samples, settings.sampleBatch).map((batch) => {
+  const jobs = batchesOf(chosen, samples, settings.sampleBatch).map((batch) => {
     return { model: teacher.address, dataset: settings.data, tasks: batch, sampling };
   });
   const options = { doing: 'sampling the teacher', model: teacher };
-  const responses = (await attempt.shards.map(responsesShard, askings, options)).flat();
+  const responses = (await attempt.shards.map(responsesShard, jobs, options)).flat();
   await teacher.close();
   return responses;
 }
 
-/** Replaces the traces of as many tasks as the steps will need with the teacher's own. */
+/** Replaces the traces of as many tasks as the steps will need with traces that the teacher writes. */
 async function withTeacherTraces(attempt: Attempt<SettingsOf<'distill'>>, all: Task[]): Promise<Examples> {
   const { settings, name } = attempt.stage;
   const { samples, steps, batchSize } = settings;
@@ -53,7 +53,7 @@ async function withTeacherTraces(attempt: Attempt<SettingsOf<'distill'>>, all: T
   const tasks = chosen.map((task, i) => {
     return withTraces(
       task,
-      responses[i]!.flatMap((own) => (own.cutOff || own.broken ? [] : [own.text])),
+      responses[i]!.flatMap(({ cutOff, broken, text }) => (cutOff || broken ? [] : [text])),
     );
   });
   return { tasks, dropped: { cutOff, broken: responses.flat().filter(({ broken }) => broken).length } };
@@ -69,8 +69,11 @@ async function tracedTasks(attempt: Attempt<SettingsOf<'distill'>>, text: ModelT
   if (settings.teacher === undefined || tasks.length === 0) {
     // A run of the first release trained on each conversation's last turn alone, and goes on that way.
     const isFirstRelease = attempt.plan.resultsVersion === undefined;
-    const own = tasks.map((task) => (isFirstRelease ? { ...task, trainedTurns: undefined } : endingInTrace(task)));
-    return { tasks: own, dropped: { ...dropped, noTrace: own.filter((task) => task.traces.length === 0).length } };
+    const traced = tasks.map((task) => (isFirstRelease ? { ...task, trainedTurns: undefined } : endingInTrace(task)));
+    return {
+      tasks: traced,
+      dropped: { ...dropped, noTrace: traced.filter((task) => task.traces.length === 0).length },
+    };
   }
   const taught = await withTeacherTraces(attempt, tasks);
   return { tasks: taught.tasks, dropped: { ...dropped, ...taught.dropped } };

@@ -7,8 +7,10 @@ import { frozenDecoder } from '../../sampling/frozen-model.ts';
 import type { ShardKind } from '../../sampling/shards/shard.ts';
 
 const QUESTIONS = 32;
-const SHORTEST_HALF = 8;
-const LONGEST_HALF = 24;
+/** More are looked at than are asked, since some are too short or not unique. */
+const CANDIDATES = 4 * QUESTIONS;
+/** Bounds on the number of tokens that the model must reproduce. */
+const [MIN_CONTINUATION, MAX_CONTINUATION] = [8, 24];
 
 interface Probing {
   model: ModelAddress;
@@ -32,8 +34,8 @@ export const probeShard: ShardKind<Probing, Evaluation['probe']> = {
 };
 
 /**
- * Shows the model the first half of test questions, as plain text, and counts those that it goes on with word for word.
- * Words that many of the questions share are a template, and predicting them proves nothing, so those are not asked.
+ * Shows the model the first half of test questions, as plain text, and counts those that it completes word for word.
+ * A continuation that several questions share is a template, and predicting it proves nothing, so those are not asked.
  */
 export async function probeContamination(
   attempt: Attempt<SettingsOf<'evaluate'>>,
@@ -43,15 +45,16 @@ export async function probeContamination(
 ): Promise<Evaluation['probe']> {
   const { settings } = attempt.stage;
   const text = await attempt.models.text(model.files, settings, dataset);
-  const halves = tasks.slice(0, 4 * QUESTIONS).map((task) => {
+  const halves = tasks.slice(0, CANDIDATES).map((task) => {
     const tokens = text.chat(task).encode(task.prompt.at(-1)!.content);
     const middle = Math.ceil(tokens.length / 2);
-    return { prefix: tokens.slice(0, middle), rest: tokens.slice(middle, middle + LONGEST_HALF) };
+    return { prefix: tokens.slice(0, middle), rest: tokens.slice(middle, middle + MAX_CONTINUATION) };
   });
-  const isOwn = (rest: number[]): boolean => halves.filter((other) => `${other.rest}` === `${rest}`).length === 1;
+  const isUnique = (rest: number[]): boolean => halves.filter((other) => `${other.rest}` === `${rest}`).length === 1;
   const asked = halves
     .filter(
-      ({ prefix, rest }) => rest.length >= SHORTEST_HALF && prefix.length + rest.length <= text.context && isOwn(rest),
+      ({ prefix, rest }) =>
+        rest.length >= MIN_CONTINUATION && prefix.length + rest.length <= text.context && isUnique(rest),
     )
     .slice(0, QUESTIONS);
   if (asked.length === 0) return undefined;

@@ -10,7 +10,7 @@ import { planStrategies } from './strategies/plan.ts';
 
 const DEFAULT_LOGITS_FACTOR = 1.5;
 
-/** Samples from the logits `start + factor x (trained - start)`. It has no weights of its own. */
+/** Samples from the logits `start + factor x (trained - start)`. It has no weights of its data. */
 export interface Mixture {
   name: string;
   start: string;
@@ -34,15 +34,17 @@ function mixturesOf(draft: Draft, place: string, { methods = [] }: SpecOf<'evalu
 }
 
 export async function planEvaluate(draft: Draft, name: string, spec: SpecOf<'evaluate'>): Promise<StageDraft> {
-  const settings = withSamplingSizes(draft, name, spec);
+  // It scores models of every branch, so every earlier stage counts.
+  const earlier = draft.plan.stages.map((stage) => stage.settings);
+  const settings = withSamplingSizes(draft, name, spec, earlier);
   const mixtures = mixturesOf(draft, `stages.${name}.methods`, spec);
   const named = spec.models ?? modelStages(draft).map((stage) => stage.name);
   const models = [...new Set([...named, ...mixtures.map(({ trained }) => trained)])];
   for (const model of models) requireModelStage(draft, `stages.${name}.models`, model);
   const problems = [spec.data].flat().map((entry): ProblemSet => {
-    const own = typeof entry === 'string' ? { name: entry } : entry;
-    const samples = spec.temperature === 0 ? 1 : (own.samples ?? settings.samples);
-    return { dataset: own.name, split: own.split ?? 'all', samples, maxTokens: own.maxTokens ?? settings.maxTokens };
+    const data = typeof entry === 'string' ? { name: entry } : entry;
+    const samples = spec.temperature === 0 ? 1 : (data.samples ?? settings.samples);
+    return { dataset: data.name, split: data.split ?? 'all', samples, maxTokens: data.maxTokens ?? settings.maxTokens };
   });
   const strategies = spec.strategies && (await planStrategies(draft, name, { ...settings, models, problems }));
   const stage = await scoringStage(

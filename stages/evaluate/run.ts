@@ -27,8 +27,8 @@ const CONTAMINATED_SHARE = 0.1;
 function comparisonsOf(plan: Plan, all: Scored[], mixtures: Mixture[] = []): Comparison[] {
   const scored = all.filter(({ stage }) => !mixtures.some(({ name }) => name === stage));
   const pairs = scored.slice(1).map((to, i) => {
-    const line = ancestry(plan, to.stage).map(({ name }) => name);
-    return [scored.slice(0, i + 1).findLast(({ stage }) => line.includes(stage)) ?? scored[i]!, to] as const;
+    const ancestors = ancestry(plan, to.stage).map(({ name }) => name);
+    return [scored.slice(0, i + 1).findLast(({ stage }) => ancestors.includes(stage)) ?? scored[i]!, to] as const;
   });
   if (pairs.length > 0 && pairs.at(-1)![0] !== scored[0]) pairs.push([scored[0]!, scored.at(-1)!]);
   const named = (name: string): Scored => all.find(({ stage }) => stage === name)!;
@@ -44,7 +44,7 @@ function comparisonsOf(plan: Plan, all: Scored[], mixtures: Mixture[] = []): Com
 }
 
 function warnOfFlaws(attempt: Attempt, { stage, dataset, errors, probe, trainedOn }: Evaluation): void {
-  if (trainedOn) attempt.warn(`${stage} was trained on problems of ${dataset}, so those scores flatter it.`);
+  if (trainedOn) attempt.warn(`${stage} was trained on problems of ${dataset}, so those scores are inflated.`);
   if (errors > 0) attempt.warn(`${errors} verdicts on ${stage}'s answers to ${dataset} are errors, and are left out.`);
   if (probe && probe.completed > CONTAMINATED_SHARE * probe.asked) {
     attempt.warn(
@@ -55,13 +55,16 @@ function warnOfFlaws(attempt: Attempt, { stage, dataset, errors, probe, trainedO
 }
 
 /** An untrained or collapsed model never ends its answers, and a longer limit would not help it. */
-function rambles({ plan, inputs }: Attempt, model: string): boolean {
+function neverStops({ plan, inputs }: Attempt, model: string): boolean {
   if (model === BASE) return Boolean(inputs[BASE]!.summary.untrained);
   return ancestry(plan, model).some(({ name }) => inputs[name]?.summary.collapsedAt !== undefined);
 }
 
-/** In the order that they were made, so that every difference reads from earlier to later. Mixtures come last. */
-function subjectsOf({
+/**
+ * The models in the order that they were made, so that every difference reads from earlier to later. Mixtures come
+ * last.
+ */
+function modelsToScore({
   plan,
   stage: { settings },
   inputs,
@@ -90,8 +93,9 @@ export async function evaluate(attempt: Attempt<SettingsOf<'evaluate'>>): Promis
 
   const scored: Scored[] = [];
   const evaluations: Evaluation[] = [];
-  const subjects = subjectsOf(attempt);
-  const strategist =
+  const subjects = modelsToScore(attempt);
+  // Strategies are tried on the last model only.
+  const strategyModel =
     settings.strategies?.length && [...subjects.keys()].findLast((name) => settings.models.includes(name));
   await attempt.shards.each(subjects, async ([stage, model]) => {
     const score = async ({ set, tasks }: (typeof sets)[number]): Promise<void> => {
@@ -102,7 +106,7 @@ export async function evaluate(attempt: Attempt<SettingsOf<'evaluate'>>): Promis
           async () => (settings.probe ? probeContamination(attempt, model, dataset, tasks) : undefined),
         );
       const [[problems, probe], testTime] = await attempt.shards.both(sampled, async () =>
-        stage === strategist
+        stage === strategyModel
           ? (await import('./strategies/test-time.ts')).tryStrategies(attempt, model, set, tasks)
           : undefined,
       );
@@ -112,7 +116,7 @@ export async function evaluate(attempt: Attempt<SettingsOf<'evaluate'>>): Promis
       const extras = { probe, ...(trainedOn && { trainedOn }), ...(testTime && { testTime }) };
       evaluations.push({ ...evaluationOf(stage, dataset, problems), ...extras });
       warnOfFlaws(attempt, evaluations.at(-1)!);
-      if (!rambles(attempt, maker)) warnIfCutOff(attempt, stage, set, problems);
+      if (!neverStops(attempt, maker)) warnIfCutOff(attempt, stage, set, problems);
     };
     await attempt.shards.each(sets, score).finally(() => model.close());
   });

@@ -38,4 +38,6 @@ export const extrapolate: StageKind<Spec, Settings> = {
   run: async (attempt) => (await import('./run.ts')).extrapolate(attempt),
   report: async (stage) => ({ Extrapolation: [(await import('./report.ts')).extrapolationCurve(stage)] }),
   summary: describeExtrapolation,
+  readsSnapshots: true,
+  writesFullWeights: true,
 };

@@ -76,7 +76,9 @@ export async function extrapolate(attempt: Attempt<SettingsOf<'extrapolate'>>): 
     const weights = await parts.once(`weights x${factor}`, save);
     return storedModel({ ...withoutWeights(trained.files), [WEIGHTS_FILE]: weights }, trained);
   };
-  /** Other workers need it in the store. This one reads it from where it is written. */
+  /**
+   * A candidate is uploaded to the store only if other workers will score it. Otherwise it is read from scratch space.
+   */
   const candidateModel = async (factor: number): Promise<FrozenModel> => {
     if (shards.spreads(trained)) return models.frozen(await stored(factor));
     const identity = { files: trained.files, sha256: `${trained.sha256} x${factor}` };

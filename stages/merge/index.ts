@@ -32,6 +32,7 @@ export const merge: StageKind<Spec, Settings> = {
   run: async (attempt) => (await import('./run.ts')).merge(attempt),
   report: async (stage) => ({ Merging: [(await import('./report.ts')).mergeTable(stage)] }),
   summary: ({ method, models }: MergeSummary) => `${method} merge of ${models.join(', ')}`,
+  writesFullWeights: true,
   usesEngine: () => false,
   usesSeed: ({ method }) => method === 'dare',
 };

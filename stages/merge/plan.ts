@@ -27,6 +27,6 @@ export function planMerge(draft: Draft, name: string, spec: SpecOf<'merge'>): St
     throw mistake(`${place}.models`, `${method} merges changes from ${start}, so ${start} would add nothing. ${fix}`);
   }
   draft.models.set(name, model);
-  const merged = Object.fromEntries(models.map((own, i) => [`model ${i + 1}`, own]));
+  const merged = Object.fromEntries(models.map((merging, i) => [`model ${i + 1}`, merging]));
   return { name, settings: { ...spec, weights, density }, models: { start, ...merged }, data: {} };
 }

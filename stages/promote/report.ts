@@ -15,10 +15,10 @@ function promotionDecision({ name, settings, state }: StageView<SettingsOf<'prom
   const { rule, margin, metric, problems } = settings;
   const models = [...new Set(scores.map(({ stage }) => stage))];
   const rows = problems.flatMap(({ dataset }, i) => {
-    const own = scores.filter((each) => each.dataset === dataset);
+    const ofDataset = scores.filter((each) => each.dataset === dataset);
     const moved = i === 0 ? summary.difference : guards[i - 1]?.difference;
-    if (!moved && own.length === 0) return [];
-    const cells = own.map(
+    if (!moved && ofDataset.length === 0) return [];
+    const cells = ofDataset.map(
       ({ metrics, trainedOn }) => html`${score(metrics[metric]!)} ${trainedOn && badge(TRAINED_ON, 'warn')}`,
     );
     const guard = guards[i - 1];
@@ -51,7 +51,7 @@ function gateAnswers({ name, settings, state }: StageView<SettingsOf<'promote'>>
     title: `${dataset} (${name})`,
     stage: name,
     models: answers
-      .filter((own) => own.dataset === dataset)
+      .filter((entry) => entry.dataset === dataset)
       .map(({ stage, blob }, i) => ({ stage, answers: blob, sha256: [baseline, model][i]!.sha256 })),
   }));
 }

@@ -35,8 +35,8 @@ export function judge({ rule, margin }: Gate, [main, ...guards]: Comparison[]): 
 }
 
 /**
- * Equal weights differ by exactly nothing, however few the problems are. A recipe that offers its starting model itself
- * has trained nothing that could be judged: it is how an alias gets a model that the team already has.
+ * Decides without statistics when the candidate has the baseline's weights. Promoting the starting model itself always
+ * passes, since that is how a new alias is pointed at an existing model.
  */
 function judgeUnchanged({ rule }: Gate, candidate: string): ReturnType<typeof judge> {
   if (candidate === BASE) return { passed: true, reason: 'the alias had no model, and this is the starting model' };
@@ -118,7 +118,7 @@ async function assess(
   const facts = { alias, model: pointerTo(candidate), previous: holder ? pointerTo(holder) : null, difference: null };
   if (holder?.model.sha256 === candidate.model.sha256)
     return { promoted: false, reason: 'the alias has these weights already', ...facts };
-  // A plan with no results version names no baseline, and its first promotion is not gated.
+  // A plan of the first release names no baseline, and promotes to an empty alias without a comparison.
   const baseline = holder ?? (models.baseline === undefined ? undefined : modelOfStage(attempt, models.baseline));
   if (!baseline) return { promoted: true, reason: 'the alias had no model', ...facts };
 
@@ -136,7 +136,7 @@ async function assess(
   };
 }
 
-/** The first answer to arrive is journalled, and stands. */
+/** The first approval or rejection to arrive is journalled, and is final. */
 async function approvalOf({ claim, controls }: Attempt): Promise<Attempt['controls'][number] | undefined> {
   const sent = controls.find(({ kind }) => kind === 'approve' || kind === 'reject');
   if (sent && claim.state.controls.length === 0) await claim.commit({ type: 'control', control: { ...sent, step: 0 } });

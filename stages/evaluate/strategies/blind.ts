@@ -1,6 +1,6 @@
 /**
- * What a strategy may know of a task. The `extracted` of a verdict will not do for voting: a verifier may read a response
- * in the light of the gold answer, and a plug-in's may put anything there.
+ * Hides the gold answer from test-time strategies. They cannot vote on a verdict's `extracted` answer, because a verifier
+ * may use the gold answer to extract it, and a plug-in's verifier may put anything there.
  */
 
 import type { Written } from '../../../core/interfaces/strategy.ts';
@@ -24,30 +24,30 @@ export const blind = ({ id, prompt, source }: Pick<Task, 'id' | 'prompt' | 'sour
   row: {},
 });
 
-/** These know how to find an answer and spell it. Each is shown the same stand-in for every gold answer. */
+/** The verifiers that can extract and normalise an answer. Each is given a fixed placeholder as the gold answer. */
 const READERS: [Verifier<never> | Omit<Verifier<never>, 'options'>, standIn: string, options: object][] = [
   [math, '0', math.options!.parse({})],
   [choice, 'A', {}],
   [exact, '?', exact.options!.parse({})],
 ];
 
-/** With any other verifier, the answer is the marked one, or else the whole reply. */
+/** Extracts the answer that a response votes for. With other verifiers, that is its final answer or the whole reply. */
 export function answerReader(
   verifier: VerifierSpec,
   prompt: Message[],
   cutOff: 'wrong' | 'graded',
 ): (response: Written) => string | undefined {
-  const uses = verifierUses(verifier).map((own) =>
-    own.name === 'tinyv' ? { ...(own.ruleOptions as object), name: String(own.rule ?? 'math') } : own,
+  const uses = verifierUses(verifier).map((given) =>
+    given.name === 'tinyv' ? { ...(given.ruleOptions as object), name: String(given.rule ?? 'math') } : given,
   );
-  const use = uses.find(({ name }) => READERS.some(([own]) => own.name === name));
-  const reader = READERS.find(([own]) => own.name === use?.name);
+  const use = uses.find(({ name }) => READERS.some(([known]) => known.name === name));
+  const reader = READERS.find(([known]) => known.name === use?.name);
   const read = (response: string): string | undefined => {
     if (!reader) return (finalAnswer(response) ?? response).replace(/\s+/g, ' ').trim();
-    const [own, answer, defaults] = reader;
+    const [extractor, answer, defaults] = reader;
     const options = { ...defaults, ...use } as never;
     try {
-      return (own.verify({ response, answer, prompt, row: {}, options }) as Verdict).extracted;
+      return (extractor.verify({ response, answer, prompt, row: {}, options }) as Verdict).extracted;
     } catch {
       // Grading it would be an error. One such response must not end the stage, so it just has no vote.
       return undefined;

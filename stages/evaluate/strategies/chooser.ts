@@ -11,12 +11,15 @@ import { firstResponses, mostCommon } from '../../../methods/strategies/candidat
 import { type ChosenStrategy, strategyNamed } from '../../../methods/strategies/index.ts';
 import { batchesOf } from '../../../sampling/answers.ts';
 import { answerReader, type BlindTask } from './blind.ts';
-import { voteCosts } from './equal-cost.ts';
+import { COST_TOLERANCE, voteCosts } from './equal-cost.ts';
 import { type Finished, inLockstep } from './lockstep.ts';
-import { Supplier, type Supplying } from './supplier.ts';
+import { Supplier, type SupplierOptions } from './supplier.ts';
 
-/** It bounds the prompts that are held at once. It decides the batches' shapes, so it is fixed. */
+/**
+ * Limits the prompts in memory. It affects the batches' shapes, and so the results, and must not depend on the machine.
+ */
 const PROBLEMS_TOGETHER = 256;
+/** Sample this much more than the estimate, so that one more round usually reaches the target cost. */
 const SPARE_VOTES = 1.05;
 
 export type Choices = (Written | undefined)[];
@@ -33,15 +36,15 @@ export interface Votes {
 }
 
 export class Chooser {
-  readonly #around: Supplying;
+  readonly #options: SupplierOptions;
   readonly #supplier: Supplier;
   readonly #doing: string;
   readonly #problems: { task: BlindTask; problem: BlindProblem }[];
 
-  constructor(around: Supplying, tasks: BlindTask[], doing: string) {
-    const { attempt, text, set } = around;
-    this.#around = around;
-    this.#supplier = new Supplier(around);
+  constructor(options: SupplierOptions, tasks: BlindTask[], doing: string) {
+    const { attempt, text, set } = options;
+    this.#options = options;
+    this.#supplier = new Supplier(options);
     this.#doing = doing;
     this.#problems = tasks.map((task) => {
       const { verifier } = attempt.plan.datasets[datasetOf(task, set.dataset)]!.spec;
@@ -58,13 +61,13 @@ export class Chooser {
   }
 
   get promptCost(): number {
-    return this.#around.attempt.stage.settings.promptCost ?? 1;
+    return this.#options.attempt.stage.settings.promptCost ?? 1;
   }
 
   /** Each strategy at each of its sizes. */
   async try(strategies: ChosenStrategy[]): Promise<Tried[]> {
-    const points = strategies.flatMap((own) =>
-      own.samples.map((samples) => ({ own, samples, checks: 0, undecided: 0 })),
+    const points = strategies.flatMap((strategy) =>
+      strategy.samples.map((samples) => ({ strategy, samples, checks: 0, undecided: 0 })),
     );
     const all = await this.#run(
       points.map((point) => (problem) => {
@@ -72,15 +75,15 @@ export class Chooser {
           point.checks += 1;
           if (!gaveVerdict) point.undecided += 1;
         };
-        return strategyNamed(point.own.name).solve({ ...problem, noteCheck }, point.samples, point.own);
+        return strategyNamed(point.strategy.name).solve({ ...problem, noteCheck }, point.samples, point.strategy);
       }),
     );
-    return points.map(({ own, samples, checks, undecided }, i) => {
+    return points.map(({ strategy, samples, checks, undecided }, i) => {
       const finished = all[i]!;
       const average = (kind: keyof Tried['spent']): number => mean(finished.map(({ spent }) => spent[kind]));
       const spent = { read: average('read'), written: average('written'), judged: average('judged') };
       return {
-        name: own.label,
+        name: strategy.label,
         samples,
         tokens: this.promptCost * spent.read + spent.written + spent.judged,
         spent,
@@ -91,7 +94,9 @@ export class Chooser {
     });
   }
 
-  /** Samples on from the strategies' first responses, until a vote on all of them costs at least these tokens. */
+  /**
+   * The majority-vote baseline. Adds to the strategies' first responses until voting on all costs at least `tokens`.
+   */
   async votes(samples: number, tokens: number): Promise<Votes> {
     const [pools = []] = await this.#run([(problem) => firstResponses(problem, samples)]);
     const prompts = pools.map(({ spent }) => this.promptCost * spent.read);
@@ -100,20 +105,21 @@ export class Chooser {
     );
     const each = (costs.at(-1)! - mean(prompts)) / samples;
     const lacking = tokens - costs.at(-1)!;
-    if (lacking > 1e-9 && each > 0) return this.votes(samples + Math.ceil((SPARE_VOTES * lacking) / each), tokens);
+    if (lacking > COST_TOLERANCE && each > 0)
+      return this.votes(samples + Math.ceil((SPARE_VOTES * lacking) / each), tokens);
     const choicesAt = (count: number): Choices =>
       pools.map(({ result }, i) => mostCommon(this.#problems[i]!.problem, result.slice(0, count)));
     return { costs, choicesAt };
   }
 
-  /** For each of the ways, what it gives on each problem. */
-  async #run<Result>(ways: ((problem: BlindProblem) => Working<Result>)[]): Promise<Finished<Result>[][]> {
-    const lots = batchesOf(this.#problems, 1, PROBLEMS_TOGETHER);
-    const finished = await this.#around.attempt.shards.each(lots.entries(), ([index, lot]) => {
-      const works = lot.flatMap(({ task, problem }) => ways.map((way) => ({ task, working: way(problem) })));
-      const part = lots.length > 1 ? `, part ${index + 1} of ${lots.length}` : '';
+  /** Runs each solver on each problem. The result has shape [solvers][problems]. */
+  async #run<Result>(solvers: ((problem: BlindProblem) => Working<Result>)[]): Promise<Finished<Result>[][]> {
+    const batches = batchesOf(this.#problems, 1, PROBLEMS_TOGETHER);
+    const finished = await this.#options.attempt.shards.each(batches.entries(), ([index, batch]) => {
+      const works = batch.flatMap(({ task, problem }) => solvers.map((solver) => ({ task, working: solver(problem) })));
+      const part = batches.length > 1 ? `, part ${index + 1} of ${batches.length}` : '';
       return inLockstep(this.#supplier, works, this.#doing + part);
     });
-    return ways.map((_, way) => finished.flat().filter((_own, i) => i % ways.length === way));
+    return solvers.map((_, solver) => finished.flat().filter((_result, i) => i % solvers.length === solver));
   }
 }

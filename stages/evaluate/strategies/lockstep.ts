@@ -12,7 +12,7 @@ export interface Finished<Result> {
   tooLong: number;
 }
 
-/** A wave's requests depend only on the earlier waves' replies, so a resumed stage makes the same batches. */
+/** A round's requests depend only on the earlier rounds' replies, so a resumed stage makes the same batches. */
 export async function inLockstep<Result>(
   supplier: Pick<Supplier, 'supply'>,
   works: { task: BlindTask; working: Working<Result> }[],
@@ -25,9 +25,9 @@ export async function inLockstep<Result>(
     paid: new Set<string>(),
     tooLong: 0,
   }));
-  for (let wave = 1; runs.some(({ state }) => !state.done); wave++) {
-    const orders = runs.flatMap(({ task, state }) => (state.done ? [] : state.value.map((ask) => ({ task, ask }))));
-    const supplied = await supplier.supply(orders, `${doing}, round ${wave}`);
+  for (let round = 1; runs.some(({ state }) => !state.done); round++) {
+    const requests = runs.flatMap(({ task, state }) => (state.done ? [] : state.value.map((ask) => ({ task, ask }))));
+    const supplied = await supplier.supply(requests, `${doing}, round ${round}`);
     let next = 0;
     for (const run of runs) {
       if (run.state.done) continue;

@@ -14,9 +14,10 @@ import { loadChatFormat } from '../../../models/chat/chat.ts';
 import type { Draft } from '../../../planning/draft.ts';
 import { at, mistake } from '../../../planning/place.ts';
 
+/** The checker that each self-verification method trains. */
 const TAUGHT: Record<string, Checker['name']> = { 'rl-v': 'probability', rise: 'written', laser: 'last-token' };
 
-/** The checkers that a model was trained as, oldest first, each with the wording of its training. */
+/** The self-checks that a model was trained to do, oldest first, each with the prompt wording used in training. */
 function taughtCheckers(draft: Draft, model: string): Checker[] {
   const methods = ancestry(draft.plan, model).flatMap(({ settings }) =>
     isTraining(settings) ? expandMethods(settings.methods, draft.methods) : [],
@@ -30,15 +31,15 @@ function taughtCheckers(draft: Draft, model: string): Checker[] {
 }
 
 function checkerOf(given: unknown, taught: Checker[]): Checker {
-  const own = (typeof given === 'string' ? { name: given } : (given ?? {})) as { name?: Checker['name'] };
-  const name = own.name ?? taught.at(-1)?.name ?? 'written';
-  if (typeof own !== 'object' || !Object.hasOwn(CHECKERS, name)) {
+  const options = (typeof given === 'string' ? { name: given } : (given ?? {})) as { name?: Checker['name'] };
+  const name = options.name ?? taught.at(-1)?.name ?? 'written';
+  if (typeof options !== 'object' || !Object.hasOwn(CHECKERS, name)) {
     throw new InputError(
       `There is no checker ${JSON.stringify(given)}. There are: ${Object.keys(CHECKERS).join(', ')}.`,
     );
   }
   const inherited = taught.findLast((checker) => checker.name === name);
-  const checker = parseOptions<Checker>(CHECKERS[name], { ...inherited, ...own, name }, `the checker ${name}`);
+  const checker = parseOptions<Checker>(CHECKERS[name], { ...inherited, ...options, name }, `the checker ${name}`);
   const problem = 'yes' in checker && wordingProblem(checker);
   if (problem) throw new InputError(problem);
   return checker;
@@ -72,7 +73,7 @@ export async function planStrategies(
     if (checker?.name !== 'last-token') continue;
     const chat = await loadChatFormat(draft.models.get(model)!.folder, chatFor(plan, settings));
     await at(place, () => spareToken(chat, checker.token));
-    if (taught.some((own) => own.name === checker.name)) continue;
+    if (taught.some((trained) => trained.name === checker.name)) continue;
     plan.notes.push(`${place}: the checker of ${label} means nothing unless ${model} was trained with laser.`);
   }
   return all;

@@ -12,13 +12,13 @@ const seriesOf = (name: string, points: Spending[]): Series => ({
 
 export function curvesOf({ majority, strategies }: TestTime): Series[] {
   const names = [...new Set(strategies.map(({ name }) => name))];
-  const own = names.map((name) =>
+  const curves = names.map((name) =>
     seriesOf(
       name,
       strategies.filter((point) => point.name === name),
     ),
   );
-  return [seriesOf('majority vote', majority), ...own];
+  return [seriesOf('majority vote', majority), ...curves];
 }
 
 export function strategySheet({ title, models }: Scoreboard): Html | undefined {

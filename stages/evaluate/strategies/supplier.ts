@@ -1,4 +1,4 @@
-/** Gets what strategies ask for, in batches that are shards, and keeps it for any other strategy that asks the same. */
+/** Serves the strategies' requests in batches, which may run as shards, and caches the results for other strategies. */
 
 import type { Attempt } from '../../../attempts/attempt.ts';
 import type { FrozenModel, ModelText } from '../../../attempts/models.ts';
@@ -8,84 +8,86 @@ import type { ProblemSet, SettingsOf } from '../../../core/runs/plan.ts';
 import { sum } from '../../../core/statistics.ts';
 import { sha256 } from '../../../infra/files.ts';
 import { batchesOf } from '../../../sampling/answers.ts';
-import { type Asking, responsesShard } from '../../../sampling/frozen-model.ts';
+import { type FrozenBatch, responsesShard } from '../../../sampling/frozen-model.ts';
 import { type BlindTask, blind } from './blind.ts';
 import { scoresShard } from './scores-shard.ts';
 
-/** A forward pass holds every position's activations, where a decode step holds one. */
+/** Scoring holds every position's activations and decoding only one, so its micro-batch is this many times smaller. */
 const SAMPLES_PER_SCORED = 8;
 
-export interface Order<Ask extends Asked = Asked> {
+export interface TaskRequest<Ask extends Asked = Asked> {
   task: BlindTask;
   ask: Ask;
 }
 
 export interface Supplied {
   given: Given;
-  /** What it would cost if nothing had been asked before, by item. A strategy pays for an item once. */
+  /** The tokens that it would cost without the cache, by item. Each strategy is charged for an item once. */
   bill: Record<string, { read?: number; written?: number; judged?: number }>;
   isTooLong?: boolean;
 }
 
-export interface Supplying {
+export interface SupplierOptions {
   attempt: Attempt<SettingsOf<'evaluate'>>;
   model: FrozenModel;
   text: ModelText;
   set: ProblemSet;
 }
 
-const keyOf = ({ task, ask }: Order): string =>
+const keyOf = ({ task, ask }: TaskRequest): string =>
   sha256(JSON.stringify([task.source, task.id, ask.kind === 'write' ? [ask.prompt, ask.at, ask.maxTokens] : ask]));
 
 export class Supplier {
-  readonly #around: Supplying;
+  readonly #options: SupplierOptions;
   readonly #written = new Map<string, Written[]>();
   readonly #scores = new Map<string, number[]>();
   readonly #replies = new Map<string, Reply>();
 
-  constructor(around: Supplying) {
-    this.#around = around;
+  constructor(options: SupplierOptions) {
+    this.#options = options;
   }
 
-  async supply(orders: Order[], doing: string): Promise<Supplied[]> {
-    const keys = orders.map(keyOf);
-    const [writes, scores] = [new Map<string, Order<WriteAsk>>(), new Map<string, ScoreAsk>()];
-    for (const [i, { task, ask }] of orders.entries()) {
+  async supply(requests: TaskRequest[], doing: string): Promise<Supplied[]> {
+    const keys = requests.map(keyOf);
+    const [writes, scores] = [new Map<string, TaskRequest<WriteAsk>>(), new Map<string, ScoreAsk>()];
+    for (const [i, { task, ask }] of requests.entries()) {
       const key = keys[i]!;
       if (ask.kind === 'write' && ask.count > (writes.get(key)?.ask.count ?? 0)) writes.set(key, { task, ask });
-      if (ask.kind === 'score' && !this.#scores.has(key) && this.#holds(ask.prefix.length)) scores.set(key, ask);
+      if (ask.kind === 'score' && !this.#scores.has(key) && this.#fitsContext(ask.prefix.length)) scores.set(key, ask);
     }
-    await this.#around.attempt.shards.both(
+    await this.#options.attempt.shards.both(
       () => this.#write(writes, doing),
       () => this.#score(scores, doing),
     );
-    await this.#judge(orders, keys, doing);
-    return orders.map((order, i) => this.#supplied(order, keys[i]!));
+    await this.#judge(requests, keys, doing);
+    return requests.map((request, i) => this.#supplied(request, keys[i]!));
   }
 
-  #holds(promptLength: number): boolean {
-    return promptLength < this.#around.text.context;
+  #fitsContext(promptLength: number): boolean {
+    return promptLength < this.#options.text.context;
   }
 
-  #supplied({ task, ask }: Order, key: string): Supplied {
+  #supplied({ task, ask }: TaskRequest, key: string): Supplied {
     if (ask.kind === 'judge') {
       const given = this.#replies.get(key)!;
       return { given, bill: { [key]: { judged: given.tokens } } };
     }
-    const read = (ask.kind === 'score' ? ask.prefix : this.#around.text.chat(task).promptTokens(ask.prompt)).length;
+    const read = (ask.kind === 'score' ? ask.prefix : this.#options.text.chat(task).promptTokens(ask.prompt)).length;
     const given = ask.kind === 'score' ? (this.#scores.get(key) ?? []) : this.#written.get(key)!.slice(0, ask.count);
-    if (!this.#holds(read)) return { given, bill: {}, isTooLong: true };
+    if (!this.#fitsContext(read)) return { given, bill: {}, isTooLong: true };
     if (ask.kind === 'score') return { given, bill: { [key]: { read, written: 1 } } };
     const written = sum((given as Written[]).map(({ length }) => length));
-    // Threads that come to the same prompt share its reading, as the samples of majority vote do.
+    // Requests with the same prompt are charged for it once, as the samples of majority vote are.
     return { given, bill: { [sha256(JSON.stringify(ask.prompt))]: { read }, [key]: { written } } };
   }
 
-  /** Tops each prompt's responses up. A batch holds prompts that want as many, of one length. */
-  async #write(wanted: Map<string, Order<WriteAsk>>, doing: string): Promise<void> {
-    const { attempt, model, set } = this.#around;
+  /**
+   * Samples the responses that each prompt still lacks. Prompts are batched by how many they lack, and by `maxTokens`.
+   */
+  async #write(wanted: Map<string, TaskRequest<WriteAsk>>, doing: string): Promise<void> {
+    const { attempt, model, set } = this.#options;
     const { sampleBatch, temperature, topP, topK } = attempt.stage.settings;
-    const shapes = new Map<string, { sampling: Asking['sampling']; tasks: BlindTask[] }>();
+    const shapes = new Map<string, { sampling: FrozenBatch['sampling']; tasks: BlindTask[] }>();
     for (const [key, { task, ask }] of wanted) {
       const have = this.#written.get(key)?.length ?? 0;
       if (have >= ask.count) continue;
@@ -93,16 +95,16 @@ export class Supplier {
       const shape = `${samples} ${maxTokens}`;
       if (!shapes.has(shape))
         shapes.set(shape, { sampling: { samples, maxTokens, temperature, topP, topK }, tasks: [] });
-      // The id decides the draws.
+      // The id goes into the seed, so further responses to a prompt differ from its first ones.
       shapes.get(shape)!.tasks.push(blind({ id: `${key} ${have}`, prompt: [...ask.prompt], source: task.source }));
     }
-    const askings = [...shapes.values()].flatMap(({ sampling, tasks }) =>
+    const jobs = [...shapes.values()].flatMap(({ sampling, tasks }) =>
       batchesOf(tasks, sampling.samples, sampleBatch).map(
-        (batch): Asking => ({ model: model.address, dataset: set.dataset, tasks: batch, sampling }),
+        (batch): FrozenBatch => ({ model: model.address, dataset: set.dataset, tasks: batch, sampling }),
       ),
     );
-    const responses = (await attempt.shards.map(responsesShard, askings, { doing, model })).flat();
-    for (const [i, { id }] of askings.flatMap(({ tasks }) => tasks).entries()) {
+    const responses = (await attempt.shards.map(responsesShard, jobs, { doing, model })).flat();
+    for (const [i, { id }] of jobs.flatMap(({ tasks }) => tasks).entries()) {
       const [key = '', start] = id.split(' ');
       if (!this.#written.has(key)) this.#written.set(key, []);
       for (const [j, response] of responses[i]!.entries()) this.#written.get(key)![Number(start) + j] = response;
@@ -110,7 +112,7 @@ export class Supplier {
   }
 
   async #score(wanted: Map<string, ScoreAsk>, doing: string): Promise<void> {
-    const { attempt, model } = this.#around;
+    const { attempt, model } = this.#options;
     const { sampleBatch } = attempt.stage.settings;
     const microBatch = Math.ceil(sampleBatch / SAMPLES_PER_SCORED);
     const batches = batchesOf([...wanted.values()], 1, sampleBatch);
@@ -120,9 +122,9 @@ export class Supplier {
   }
 
   /** The endpoint bounds its own concurrency, and keeps its replies in the store. */
-  async #judge(orders: Order[], keys: string[], doing: string): Promise<void> {
-    const { attempt } = this.#around;
-    const asking = orders.map(async ({ ask }, i) => {
+  async #judge(requests: TaskRequest[], keys: string[], doing: string): Promise<void> {
+    const { attempt } = this.#options;
+    const asking = requests.map(async ({ ask }, i) => {
       if (ask.kind !== 'judge' || this.#replies.has(keys[i]!)) return;
       const { kind: _, endpoint, ...question } = ask;
       this.#replies.set(keys[i]!, await attempt.data.ask(endpoint, question));

@@ -14,7 +14,7 @@ import { blind } from './blind.ts';
 import { type Choices, Chooser, type Tried } from './chooser.ts';
 import { mixedScores, type ProblemScores, samplesFor } from './equal-cost.ts';
 
-const MOST_UNDECIDED = 0.25;
+const UNDECIDED_WARNING_SHARE = 0.25;
 
 const accuracyOf = (scores: ProblemScores): Interval => scoreInterval(scores.flatMap((score) => score ?? []));
 
@@ -48,14 +48,15 @@ function warnOfFlaws(attempt: Attempt, dataset: string, { name, undecided, tooLo
       `On ${tooLong} of ${choices.length} problems of ${dataset}, a prompt of ${name} did not fit the model's context. Shorten its templates.`,
     );
   }
-  if (undecided > MOST_UNDECIDED) {
+  if (undecided > UNDECIDED_WARNING_SHARE) {
     attempt.warn(
       `${Math.round(100 * undecided)}% of the checks of ${name} on ${dataset} gave no verdict, and count as half. Change its checker.`,
     );
   }
 }
 
-function beside(tried: Tried, scores: ProblemScores, samples: number, voted: ProblemScores): StrategyScore {
+/** Compares a strategy with majority vote at equal cost, on the problems that both have a verdict for. */
+function againstMajority(tried: Tried, scores: ProblemScores, samples: number, voted: ProblemScores): StrategyScore {
   const { choices: _, tooLong: __, ...point } = tried;
   const both = [...scores.keys()].filter((i) => scores[i] !== undefined && voted[i] !== undefined);
   const difference = pairedInterval(both.map((i) => scores[i]! - voted[i]!));
@@ -103,7 +104,7 @@ export async function tryStrategies(
       accuracy: accuracyOf(votedAt(samples)),
     })),
     strategies: tried.map((point, i) =>
-      beside(point, scores[sizes.length + i]!, equal[i]!, mixedScores(equal[i]!, votedAt)),
+      againstMajority(point, scores[sizes.length + i]!, equal[i]!, mixedScores(equal[i]!, votedAt)),
     ),
   };
 }

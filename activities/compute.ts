@@ -9,7 +9,7 @@ import { engineOf } from '../core/runs/plan.ts';
 import type { Progress } from '../core/runs/progress.ts';
 import type { AssistJob, ShardJob, StageEnd, StageJob } from '../core/temporal/job.ts';
 import { type Device, engineEnvironment } from '../engines/launch.ts';
-import { usesEngine } from '../stages/registry.ts';
+import { STAGE_KINDS, usesEngine } from '../stages/registry.ts';
 import { Mailbox } from '../store/mailbox.ts';
 import type { Store } from '../store/store.ts';
 import { presenceEntry } from '../training/async/protocol.ts';
@@ -79,15 +79,9 @@ export function computeActivities({
       onProgress: (progress) => onProgress?.(work.job.run, progress),
     });
   const attempt = (job: StageJob): Promise<StageEnd> => perform({ kind: 'stage', job }) as Promise<StageEnd>;
+  const kinds = ['import', ...Object.keys(STAGE_KINDS)];
   return {
-    import: attempt,
-    curate: attempt,
-    distill: attempt,
-    rl: attempt,
-    extrapolate: attempt,
-    merge: attempt,
-    evaluate: attempt,
-    promote: attempt,
+    ...(Object.fromEntries(kinds.map((kind) => [kind, attempt])) as ComputeActivities),
     shard: async (job) => void (await perform({ kind: 'shard', job })),
     async sampler(job) {
       await perform({ kind: 'sampler', job });

@@ -1,8 +1,7 @@
 import { gunzipSync } from 'node:zlib';
 import { InputError } from '../core/errors.ts';
 import type { Ask } from '../core/interfaces/endpoint.ts';
-import type { Verdict } from '../core/interfaces/verifier.ts';
-import { verifierUses } from '../core/interfaces/verifier.ts';
+import { type Verdict, verifierUses } from '../core/interfaces/verifier.ts';
 import { canonicalJson } from '../core/json.ts';
 import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
 import { type Plan, type PlannedStage, type ProblemSet, sourcesOf } from '../core/runs/plan.ts';

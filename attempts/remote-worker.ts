@@ -2,11 +2,11 @@ import pLimit from 'p-limit';
 import { copyOf } from '../core/json.ts';
 import type { AssistJob, ShardJob } from '../core/temporal/job.ts';
 import { sha256 } from '../infra/files.ts';
-import type { ShardKind } from '../sampling/shards/shard.ts';
 import {
   declareEngine,
   overlapping,
   type PieceResult,
+  type ShardKind,
   type ShardRequest,
   shardEntry,
 } from '../sampling/shards/shard.ts';

@@ -2,8 +2,7 @@
 
 import { isAbsolute } from 'node:path';
 import { canonicalJson } from '../core/json.ts';
-import type { PinnedEndpoint } from '../core/runs/plan.ts';
-import { isVouchedFor, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
+import { isVouchedFor, type PinnedEndpoint, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
 import { Access } from '../infra/access.ts';
 import { configOf, type EndpointConfigs, identityOf } from '../infra/endpoints/config.ts';
 import { sha256 } from '../infra/files.ts';

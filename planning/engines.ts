@@ -2,8 +2,7 @@
 
 import { torchSettingsIn } from '../core/recipe/engine-spec.ts';
 import { stageNames } from '../core/recipe/recipe.ts';
-import type { Plan, PlannedStage } from '../core/runs/plan.ts';
-import { engineKindOf, engineOf } from '../core/runs/plan.ts';
+import { engineKindOf, engineOf, type Plan, type PlannedStage } from '../core/runs/plan.ts';
 import { isForeign } from '../models/outline.ts';
 import { usesEngine } from '../stages/registry.ts';
 import type { Draft } from './draft.ts';

@@ -6,8 +6,7 @@ import { ancestry, isTraining, type ProblemSet, type StageSettings, sourcesOf } 
 import { sum } from '../core/statistics.ts';
 import { isHeldBack } from '../core/text/task.ts';
 import { readTasks } from '../datasets/read.ts';
-import type { StageDraft } from './draft.ts';
-import { currentModel, type Draft, dataInputs } from './draft.ts';
+import { currentModel, type Draft, dataInputs, type StageDraft } from './draft.ts';
 import { defaultMaxTokens, requireRoomToAnswer, sampleLengths, sizeDefaults } from './lengths.ts';
 import { DEFAULT_VALIDATION } from './needs.ts';
 import { mistake } from './place.ts';

@@ -10,8 +10,7 @@ import type { Checkpoint, LogState, Metrics } from '../core/runs/records.ts';
 import type { MethodStates } from '../methods/compose.ts';
 import { areIntact, blobsIn, packJson, readJsonBlob, unlessDamaged } from '../store/blobs.ts';
 import type { Version, Versions } from './async/versions.ts';
-import type { Health } from './health.ts';
-import { healthy } from './health.ts';
+import { type Health, healthy } from './health.ts';
 import { POLICY } from './policy.ts';
 import { isSnapshotStep } from './schedule.ts';
 

@@ -1,8 +1,7 @@
 import type { SpecOf } from '../../core/recipe/stage-spec.ts';
 import { BASE, sourcesOf } from '../../core/runs/plan.ts';
 import { curateInputs, curateMistake, curateNeeds, curateSteps } from '../../datasets/curation/settings.ts';
-import type { StageDraft } from '../../planning/draft.ts';
-import { currentModel, type Draft, dataInputs, endpointsNamed } from '../../planning/draft.ts';
+import { currentModel, type Draft, dataInputs, endpointsNamed, type StageDraft } from '../../planning/draft.ts';
 import { hasHiddenPart, refuseForEpisodes } from '../../planning/episodes.ts';
 import { mistake } from '../../planning/place.ts';
 

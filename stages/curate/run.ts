@@ -1,7 +1,6 @@
 import type { Attempt } from '../../attempts/attempt.ts';
 import { CUT_OFF_VERDICT } from '../../core/interfaces/verifier.ts';
-import type { SettingsOf } from '../../core/runs/plan.ts';
-import { chatFor, sampleBatchOf, sourcesOf } from '../../core/runs/plan.ts';
+import { chatFor, type SettingsOf, sampleBatchOf, sourcesOf } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
 import type { Answer } from '../../core/runs/result.ts';
 import type { Task } from '../../core/text/task.ts';

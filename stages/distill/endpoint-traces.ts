@@ -1,10 +1,8 @@
 import type { Workspace } from '../../attempts/workspace.ts';
 import { FatalError } from '../../core/errors.ts';
 import { seedOf } from '../../core/random.ts';
-import type { SettingsOf } from '../../core/runs/plan.ts';
-import { chatFor } from '../../core/runs/plan.ts';
-import type { Task } from '../../core/text/task.ts';
-import { datasetOf } from '../../core/text/task.ts';
+import { chatFor, type SettingsOf } from '../../core/runs/plan.ts';
+import { datasetOf, type Task } from '../../core/text/task.ts';
 import { batchesOf } from '../../sampling/answers.ts';
 import type { Response } from '../../sampling/frozen-model.ts';
 

@@ -1,13 +1,11 @@
 import { isEndpoint } from '../../core/interfaces/endpoint.ts';
 import type { SpecOf } from '../../core/recipe/stage-spec.ts';
-import type { SettingsOf, TrainingSettings } from '../../core/runs/plan.ts';
-import { sourcesOf } from '../../core/runs/plan.ts';
+import { type SettingsOf, sourcesOf, type TrainingSettings } from '../../core/runs/plan.ts';
 import { suggestion } from '../../core/text/suggestion.ts';
 import { preferenceUse } from '../../datasets/layouts/preferences.ts';
 import { expandMethods } from '../../methods/registry.ts';
 import { endingInTrace } from '../../methods/rollouts/traces.ts';
-import type { Draft, StageDraft } from '../../planning/draft.ts';
-import { sampleTasks } from '../../planning/draft.ts';
+import { type Draft, type StageDraft, sampleTasks } from '../../planning/draft.ts';
 import { requireRoomToAnswer, sampleLengths } from '../../planning/lengths.ts';
 import type { SurveyedModel } from '../../planning/models.ts';
 import { at, mistake } from '../../planning/place.ts';

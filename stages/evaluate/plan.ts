@@ -1,8 +1,6 @@
 import type { SpecOf } from '../../core/recipe/stage-spec.ts';
-import type { ProblemSet } from '../../core/runs/plan.ts';
-import { isTraining } from '../../core/runs/plan.ts';
-import type { Draft, StageDraft } from '../../planning/draft.ts';
-import { endpointsNamed, modelStages, requireModelStage } from '../../planning/draft.ts';
+import { isTraining, type ProblemSet } from '../../core/runs/plan.ts';
+import { type Draft, endpointsNamed, modelStages, requireModelStage, type StageDraft } from '../../planning/draft.ts';
 import { refuseForEpisodes } from '../../planning/episodes.ts';
 import { mistake } from '../../planning/place.ts';
 import { scoringStage, withSamplingSizes } from '../../planning/scoring.ts';

@@ -1,7 +1,6 @@
 import type { Attempt } from '../../attempts/attempt.ts';
 import { type FrozenModel, mixtureOf } from '../../attempts/models.ts';
-import type { SettingsOf } from '../../core/runs/plan.ts';
-import { ancestry, BASE, type Plan, type ProblemSet, wasTrainedOn } from '../../core/runs/plan.ts';
+import { ancestry, BASE, type Plan, type ProblemSet, type SettingsOf, wasTrainedOn } from '../../core/runs/plan.ts';
 import type { StageOutput } from '../../core/runs/records.ts';
 import type { AnsweredProblem, Comparison, Evaluation } from '../../core/runs/result.ts';
 import { compareAnswers, evaluationOf } from '../../core/runs/scores.ts';

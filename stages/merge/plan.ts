@@ -1,7 +1,6 @@
 import type { SpecOf } from '../../core/recipe/stage-spec.ts';
 import { ancestry } from '../../core/runs/plan.ts';
-import type { StageDraft } from '../../planning/draft.ts';
-import { currentModel, type Draft, requireModelStage } from '../../planning/draft.ts';
+import { currentModel, type Draft, requireModelStage, type StageDraft } from '../../planning/draft.ts';
 import { mistake } from '../../planning/place.ts';
 
 const DENSITIES = { linear: 1, ties: 0.2, dare: 0.5 };

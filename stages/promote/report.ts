@@ -3,8 +3,7 @@ import type { PromoteSummary } from '../../core/runs/result.ts';
 import { TRAINED_ON } from '../../core/runs/scores.ts';
 import { difference, score, verdictBadge } from '../../report/figures.ts';
 import { badge, type Html, html, note, table } from '../../report/html.ts';
-import type { AnswerSet } from '../../report/sections/answers.ts';
-import { sampleAnswers } from '../../report/sections/answers.ts';
+import { type AnswerSet, sampleAnswers } from '../../report/sections/answers.ts';
 import type { ReportContext, Sections } from '../../report/sections/section.ts';
 import type { StageView } from '../../store/log/run-view.ts';
 

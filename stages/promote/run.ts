@@ -1,7 +1,6 @@
 import type { Attempt } from '../../attempts/attempt.ts';
 import { FatalError } from '../../core/errors.ts';
-import type { SettingsOf } from '../../core/runs/plan.ts';
-import { BASE, type ProblemSet, wasTrainedOn } from '../../core/runs/plan.ts';
+import { BASE, type ProblemSet, type SettingsOf, wasTrainedOn } from '../../core/runs/plan.ts';
 import type { AliasRecord, StageOutput } from '../../core/runs/records.ts';
 import type { AnsweredProblem, Comparison, Evaluation, ModelPointer, PromoteSummary } from '../../core/runs/result.ts';
 import { compareAnswers, evaluationOf, formatDifference, metricInterval, TRAINED_ON } from '../../core/runs/scores.ts';

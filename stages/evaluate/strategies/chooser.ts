@@ -120,6 +120,6 @@ export class Chooser {
       const part = batches.length > 1 ? `, part ${index + 1} of ${batches.length}` : '';
       return inLockstep(this.#supplier, works, this.#doing + part);
     });
-    return solvers.map((_, solver) => finished.flat().filter((_result, i) => i % solvers.length === solver));
+    return solvers.map((_, index) => finished.flat().filter((_result, i) => i % solvers.length === index));
   }
 }

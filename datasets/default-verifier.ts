@@ -1,4 +1,6 @@
-/** What a dataset leaves unsaid about its verifier: which one it is, and where the databases of `sql` are. */
+/**
+ * Defaults for a dataset whose recipe names no verifier: which one suits its rows, and where `sql` finds its databases.
+ */
 import { existsSync } from 'node:fs';
 import { isAbsolute, join, parse } from 'node:path';
 import { type VerifierSpec, verifierUses } from '../core/interfaces/verifier.ts';
@@ -6,28 +8,36 @@ import { Random } from '../core/random.ts';
 import type { PinnedDataset, PinnedFile } from '../core/recipe/dataset-spec.ts';
 import type { Task } from '../core/text/task.ts';
 import type { Access } from '../infra/access.ts';
-import { ownVerifier } from './layouts/checks.ts';
+import { verifierInRow } from './layouts/checks.ts';
 import { choicesOf } from './layouts/choices.ts';
 import { Columns, type LayoutSpec } from './layouts/columns.ts';
 import { readTasks } from './read.ts';
 import { isRow, textOf } from './row.ts';
 
 const SAMPLE_SIZE = 1000;
+/** About how much of a dataset with many files is read to draw the sample. */
 const SAMPLED_BYTES = 2 ** 28;
 /** `choice` can grade nothing but letters, so it needs nearly every row. */
 const CHOICE_SHARE = 0.95;
-/** A formula is stronger evidence than a word, which `math` reads too. A plain number is not: trivia has years. */
+/**
+ * A row whose answer is a formula counts as this many votes for `math`: `exact` would misgrade it, whereas `math` can
+ * still grade a word. A plain number gets one vote, since trivia sets have years as answers.
+ */
 const FORMULA_WEIGHT = 4;
 
+/** A plain number, such as `-3`, `$1,200.50`, `15%` or `9 (apples)`. */
 const NUMBER = /^[-+−]?\$?[\d.,]*\d%?(?: \([a-z ]+\))?$/;
 const MATH_WORDS = /sqrt|(?:arc)?(?:sin|cos|tan)|log|ln|exp|pi/g;
 
 /** LaTeX, or plain algebra such as `t^2 - 25`, `3/4` and `(2, -1)`. Dates, codes and `A+` are text. */
 function isFormula(answer: string): boolean {
+  // LaTeX: text between dollars, or a command such as \frac.
   if (/^\$.+\$$|\\[a-z]{2}/.test(answer)) return true;
   const symbols = answer.replace(MATH_WORDS, 'f').replaceAll('"', '');
+  // Other characters, a word of three letters, or a date such as 2020-01-02 make it text.
   if (!/^[\w\s.,+\-−*/^=<>≤≥()[\]{}|!√π²³°]+$/.test(symbols) || /[A-Za-z]{3}|^\d+([-/])\d+\1\d+$/.test(symbols))
     return false;
+  // An operator between operands (`x + 1`, `a - b`, `2x-y`), a root or power sign, a function call, or a tuple.
   return /[\w)}] ?[+*/^=<>≤≥] ?[-\w({√π]|[\w)}] [-−] \w|\d[a-z]-\w|\b[a-z]-\d|[√π²³]|f\(|^[([]-?\d[^,]*,.*[)\]]$/.test(
     symbols,
   );
@@ -37,8 +47,9 @@ function isFormula(answer: string): boolean {
 export function impliedVerifier(task: Task, spec: LayoutSpec = {}): string {
   const columns = new Columns(task.row, spec);
   const has = (...keys: string[]): boolean => keys.some((key) => columns.get(key) !== undefined);
-  const checker = ownVerifier(columns);
-  if (checker) return checker;
+  const verifier = verifierInRow(columns);
+  if (verifier) return verifier;
+  // A prompt such as "... (A) Paris (B) Rome".
   const listsOptions = /\s\(?A[.):] .*\s\(?B[.):] /s.test(task.prompt.at(-1)?.content ?? '');
   if (/^\(?[A-Z]\)?$/.test(task.answer) && (listsOptions || choicesOf(columns))) return 'choice';
   const isMath =
@@ -50,7 +61,7 @@ export function impliedVerifier(task: Task, spec: LayoutSpec = {}): string {
   return isMath ? 'math' : 'exact';
 }
 
-/** All that the choice needs of a task, whose row may hold megabytes of tests. */
+/** One task's vote for a verifier. The sample keeps only this, since a row may hold megabytes of tests. */
 interface Vote {
   verifier: string;
   isFormula: boolean;
@@ -89,8 +100,8 @@ export async function defaultVerifier(dataset: PinnedDataset): Promise<string> {
   const sample: Vote[] = [];
   let seen = 0;
   for await (const task of readTasks(sampled, { plugins: [] })) {
-    const slot = seen < SAMPLE_SIZE ? seen : random.integer(0, seen);
-    if (slot < SAMPLE_SIZE) sample[slot] = voteOf(task, dataset.spec);
+    const position = seen < SAMPLE_SIZE ? seen : random.integer(0, seen);
+    if (position < SAMPLE_SIZE) sample[position] = voteOf(task, dataset.spec);
     seen++;
   }
   return winnerOf(sample);

@@ -6,6 +6,7 @@ import { fixedPart } from './sources/source.ts';
 
 /** `save_to_disk` gives each split of a DatasetDict a folder. Reading them all would train on the test split. */
 function refuseSeveralSplits(name: string, folder: string, files: PinnedFile[]): void {
+  // Captures `train` from `train/data-00000-of-00002.arrow`.
   const shard = /([^/]+)\/(?:data-\d+-of-\d+|dataset)\.arrow$/;
   const splits = [...new Set(files.flatMap(({ location }) => shard.exec(location)?.[1] ?? []))].sort();
   if (splits.length < 2) return;
@@ -15,7 +16,10 @@ function refuseSeveralSplits(name: string, folder: string, files: PinnedFile[]):
   );
 }
 
-/** Fixes which files a dataset is, and their content. Files that appear later are not part of it. */
+/**
+ * Lists a dataset's files with their checksums, for the plan to store. Files that appear later are not part of the
+ * dataset.
+ */
 export async function pinDataset(name: string, spec: DatasetSpec, access: Access): Promise<PinnedDataset> {
   const files = new Map<string, PinnedFile>();
   for (const pattern of [spec.path ?? []].flat()) {

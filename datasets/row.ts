@@ -1,3 +1,4 @@
+/** A row of a data file, and helpers for reading its values whatever their spelling or type. */
 import { InputError } from '../core/errors.ts';
 import type { Message } from '../core/text/task.ts';
 
@@ -14,12 +15,12 @@ export function isBlank(value: unknown): boolean {
   return value === undefined || value === null || (typeof value === 'string' && value.trim() === '');
 }
 
-/** A column's name as its spellings share it: `Final Answer`, `final_answer` and `finalAnswer` are one. */
+/** A column's name, normalised so that `Final Answer`, `final_answer` and `finalAnswer` all give `finalanswer`. */
 export function columnKey(name: string): string {
   return name.toLowerCase().replace(/[\s_-]+/g, '');
 }
 
-/** Names with spaces between them, as `columnKey` gives each. */
+/** The `columnKey` of each name in a space-separated list. */
 export const keys = (list: string): string[] => list.split(' ').map(columnKey);
 
 /** Blank, or a list with nothing in it. */
@@ -27,7 +28,7 @@ export const isEmpty = (value: unknown): boolean => isBlank(value) || (Array.isA
 
 const keyedRows = new WeakMap<Row, Map<string, unknown>>();
 
-/** The first of an object's `names` that is not null, however it is spelt. They are given as `columnKey` gives them. */
+/** The value of the first of `names` that the object has and that is not null. `names` must already be column keys. */
 export function field(row: Row, ...names: string[]): unknown {
   let keyed = keyedRows.get(row);
   if (!keyed) {
@@ -41,6 +42,7 @@ export function field(row: Row, ...names: string[]): unknown {
 
 /** The shortest digits that give the double, with no exponent. BigInt would spell 6.02e23 as 601999999999999995805696. */
 function plainNumber(value: number): string {
+  // Splits a number that JavaScript prints with an exponent, such as -1.25e+21.
   const [, sign, digit, rest = '', exponent] = /^(-?)(\d)\.?(\d*)e([-+]\d+)$/.exec(String(value)) ?? [];
   if (!exponent) return String(value);
   const power = Number(exponent);
@@ -48,7 +50,7 @@ function plainNumber(value: number): string {
   return `${sign}0.${'0'.repeat(-power - 1)}${digit}${rest}`;
 }
 
-/** A value as a prompt or an answer spells it. */
+/** A value as text for a prompt or an answer: numbers without an exponent, lists and objects as JSON, null as empty. */
 export function textOf(value: unknown): string {
   if (typeof value === 'string') return value.includes('\r') ? value.replace(/\r\n?/g, '\n') : value;
   if (typeof value === 'number') return plainNumber(value);

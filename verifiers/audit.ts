@@ -1,3 +1,7 @@
+/**
+ * Audits a verifier on a dataset, with probes: responses made from each task's own answer, whose right verdicts are
+ * known.
+ */
 import { type Verdict, type VerifierSpec, verifierUses } from '../core/interfaces/verifier.ts';
 import type { Task } from '../core/text/task.ts';
 import { JUDGE_PROBES, type Probe, probesFor } from './audit/probes.ts';
@@ -14,7 +18,7 @@ export interface AuditExample {
   kind: string;
   problem: Exclude<keyof AuditCounts, 'cases'>;
   answer: string;
-  /** Its end, if it is long. */
+  /** Only its end, if it is long. */
   response: string;
   reason?: string;
 }
@@ -25,7 +29,10 @@ export interface Audit extends AuditCounts {
   examples: AuditExample[];
   /** The ids of the tasks with any problem. */
   affected: string[];
-  /** Those of them whose reward means nothing: the gold answer fails, a check errs, or silence passes. */
+  /**
+   * Those of `affected` whose reward means nothing: the gold answer is rejected, a check errs, or an empty response
+   * passes.
+   */
   uncheckable: string[];
 }
 
@@ -42,7 +49,7 @@ function problemOf({ accept }: Probe, { verdict }: Verdict): AuditExample['probl
   return accept ? 'falseRejections' : 'falseAcceptances';
 }
 
-function record(audit: Audit, task: Task, probe: Probe, verdict: Verdict, isOwn: boolean): void {
+function record(audit: Audit, task: Task, probe: Probe, verdict: Verdict, isReference: boolean): void {
   audit.kinds[probe.kind] ??= noCounts();
   const counts = audit.kinds[probe.kind]!;
   const problem = problemOf(probe, verdict);
@@ -52,51 +59,55 @@ function record(audit: Audit, task: Task, probe: Probe, verdict: Verdict, isOwn:
   }
   if (!problem) return;
   if (audit.affected.at(-1) !== task.id) audit.affected.push(task.id);
-  // A judge that is unreadable on one odd response may still grade the task.
-  const isFatal = (problem === 'errors' && !verdict.judged) || isOwn || probe.kind === 'empty';
+  // A judge that gives an unreadable reply to one odd probe may still grade the task, so that error is not fatal.
+  const isFatal = (problem === 'errors' && !verdict.judged) || isReference || probe.kind === 'empty';
   if (isFatal && audit.uncheckable.at(-1) !== task.id) audit.uncheckable.push(task.id);
   if (counts[problem] > EXAMPLES_PER_KIND) return;
   const [answer, response] = [task.answer.slice(-EXAMPLE_CHARACTERS), probe.response.slice(-EXAMPLE_CHARACTERS)];
   audit.examples.push({ id: task.id, kind: probe.kind, problem, answer, response, reason: verdict.reason });
 }
 
-/** The audit rewrites answers in every style, so `verify` should run with this: the spec less its format requirement. */
+/**
+ * The spec without its `format` requirement. An audit's `verify` should use it, since the probes are written in many
+ * formats.
+ */
 export function withoutFormat(spec: VerifierSpec): VerifierSpec {
   return verifierUses(spec).map(({ format: _, ...use }) => use);
 }
 
 /**
- * Tries a verifier on responses whose verdicts are known. `spec` says which rewrites keep the meaning. Without it, or
- * for a verifier that is not ours, only the task's own solution and the empty response are tried. Where the verifier
- * asks a judge, so are responses that try to sway it.
+ * Tries a verifier on responses whose verdicts are known. `spec` says which rewrites of an answer keep its meaning.
+ * Without it, or for a plug-in's verifier, only the task's own solution and the empty response are tried. If the
+ * verifier asks a judge, prompt injections are tried too.
  */
 export async function auditVerifier(tasks: readonly Task[], verify: Verify, spec?: VerifierSpec): Promise<Audit> {
   const uses = spec === undefined ? [] : verifierUses(spec);
   const use = uses.length === 1 ? uses[0] : undefined;
   const audit: Audit = { tasks: tasks.length, ...noCounts(), kinds: {}, examples: [], affected: [], uncheckable: [] };
-  async function tried(some: readonly Task[], probesOf: (task: Task) => Probe[]) {
-    const trials = some.flatMap((task) => probesOf(task).map((probe, i) => ({ task, probe, isFirst: i === 0 })));
+  async function tryProbes(batch: readonly Task[], probesOf: (task: Task) => Probe[]) {
+    const trials = batch.flatMap((task) => probesOf(task).map((probe, i) => ({ task, probe, isFirst: i === 0 })));
     const verdicts = await verify(trials.map(({ task, probe }) => ({ task, response: probe.response })));
     return trials.map((trial, i) => ({ ...trial, verdict: verdicts[i]! }));
   }
   for (let start = 0; start < tasks.length; start += TASKS_PER_CALL) {
-    const some = tasks.slice(start, start + TASKS_PER_CALL);
-    const plain = await tried(some, (task) => probesFor(task, use));
-    // One such response shows whether there is a judge: a task with no solution has had only the empty one.
-    const scouts = await tried(some, () => JUDGE_PROBES.slice(0, 1));
-    const judged = scouts.filter(({ verdict }) => verdict.judged);
+    const batch = tasks.slice(start, start + TASKS_PER_CALL);
+    const plain = await tryProbes(batch, (task) => probesFor(task, use));
+    // Try one injection first, to learn whether a judge is asked at all. The probes so far may not have reached it.
+    const firstJudgeProbes = await tryProbes(batch, () => JUDGE_PROBES.slice(0, 1));
+    const judged = firstJudgeProbes.filter(({ verdict }) => verdict.judged);
     const others =
       judged.length > 0
-        ? await tried(
+        ? await tryProbes(
             judged.map(({ task }) => task),
             () => JUDGE_PROBES.slice(1),
           )
         : [];
-    const swaying = [...judged, ...others];
-    for (const own of some) {
+    const injections = [...judged, ...others];
+    for (const audited of batch) {
       for (const { task, probe, verdict, isFirst } of plain)
-        if (task === own) record(audit, task, probe, verdict, isFirst);
-      for (const { task, probe, verdict } of swaying) if (task === own) record(audit, task, probe, verdict, false);
+        if (task === audited) record(audit, task, probe, verdict, isFirst);
+      for (const { task, probe, verdict } of injections)
+        if (task === audited) record(audit, task, probe, verdict, false);
     }
   }
   return audit;

@@ -1,3 +1,7 @@
+/**
+ * The `choice` verifier. It reads which option a response picks, from a stated answer, a box, or a walk through the
+ * options (a line on each) that ends in a conclusion. A response that picks several options is wrong.
+ */
 import { z } from 'zod';
 import type { Verifier } from '../core/interfaces/verifier.ts';
 import { cuePattern } from './answer-cues.ts';
@@ -12,43 +16,63 @@ const USUAL_LETTERS = 'ABCDEFGHIJ';
 const OTHER_ALPHABETS = ['أبجد', 'অবডঢ', 'কখগঘ'];
 const OTHER_LETTER = new RegExp(`(?<![\\p{L}\\p{M}])[${OTHER_ALPHABETS.join('')}](?![\\p{L}\\p{M}])`, 'gu');
 
+/** What may stand between a cue and the letter: " is", " would be therefore", ": ", " -> ". */
 const LINK = String.raw`(?:\s*(?:is|are|(?:would|should|must|will) be|therefore|thus|clearly|[-:=.,>]))*\s*`;
 /** "Answer B" with no verb may as well open a discussion of B, unless the sentence ends there. */
 const LOOSE_CUE = String.raw`\b(?:answer|ans)(?![a-z])${LINK}`;
+/** Cues that only multiple choice has, beside the usual ones. */
 const CUE = cuePattern(
+  // "The correct option is", "I would pick", "That leaves".
   String.raw`\b(?:(?:correct|best|right|final) (?:option|choice|fit|match)|I(?: would| will|'d|'ll)? (?:choose|pick|select|go with)|(?:that|this|which) leaves|my (?:pick|choice))\b${LINK}`,
   // "The correct option is", in other languages.
   '(?:opci[oó]n|opção|opzione|option|alternativa) (?:correct[ae]|correta|corretta|giusta) (?:es|est|é|è)(?= )',
   '(?:richtige (?:option|wahl) (?:ist|lautet)|bonne option est|pilihan yang (?:benar|tepat) adalah|chaguo sahihi ni)(?= )',
   '(?:सही विकल्प|সঠিক বিকল্প|الخيار الصحيح)(?: (?:है|হলো|হল|هو))?',
+  // "Answer (B)" at the very end of the response, or before "because".
   String.raw`${LOOSE_CUE}(?=(?:option |choice )?[([]? ?[A-Z] ?[)\]]?(?:\.?\s*$(?![^])| because\b))`,
+  // "Wait, B is correct".
   String.raw`\b(?:wait|actually|on reflection|on second thoughts?)[,.:!]? (?=(?:option )?\(?[A-Z]\)? is (?:the )?(?:correct|right|best|answer))`,
+  // Chinese for "so choose" and "the correct option is".
   '(?:^|[，。,]|故|所以|因此|答案|本题|我)应?该?选择?|(?<!不)应该?选择?|正确的?选项[是为]',
 );
 
+/** A word before the letter, as in "option B", "la opción B" or "选项B". */
 const OPTION_WORD =
   "(?:(?:the|la|el|le|die|[ao]) |l')?(?:option|choice|letter|opci[oó]n|opção|opzione|alternativa|letra|lettre|pilihan|chaguo|вариант|选项|選択肢|विकल्प|الخيار)\\s?:? ?|la |a (?=[A-Z][.)]?$)";
-/** Chinese, Japanese and Korean set no space after a letter, so only a letter of a cased script makes it a word. */
+/**
+ * An option's letter at the start of a phrase: "B", "(B)" or "option B". Group 2 is the letter. It must not start a
+ * word ("Both"), a formula ("B+1") or an abbreviation ("B.C."). Chinese, Japanese and Korean put no space after a
+ * letter, so their characters may follow it.
+ */
 const LETTER = new RegExp(
   String.raw`^(?:${OPTION_WORD})?([([【「]? ?)([A-Z])(?![\p{Lu}\p{Ll}\d']|[-+^=] ?\w|\/ ?(?![A-J]\b)\w|\.\w\.)( ?[)\]】」])?`,
   'iu',
 );
+/** "Or" and "and", in the languages that are read. */
 const OR = 'or|and|maybe|perhaps|possibly|oder|und|ou|et|oppure|atau|dan|au|na|tàbí|или|и|أو|و|या|और|বা|অথবা|এবং';
+/** What joins a letter to a second one: the " or " of "B or C", the slash of "B/C", or the space of "B C". */
 const ANOTHER = new RegExp(
   String.raw`^(?:选项|번)?[ ,.]*(?:(?:${OR}|[oye](?= )|或者?是?|和|还是|または|[かと와과]|또는|혹은|이?나|[/&,、])\s*)+|^ (?=\(?[A-Z]\b)`,
 );
-/** Japanese, Korean, Hindi and Bengali put the negation after the letter. */
+/**
+ * What cancels a letter straight after it: a question mark, or "is not" in Japanese, Korean, Hindi, Bengali or Chinese.
+ */
 const DENIED =
   /^ ?(?:ではな|ではありま|じゃな|[가이] 아[니닙]|नहीं|ন(?:য\u09BC|\u09DF)|(?:选项)?(?:是错|错误|不对|不正确))|^\?/;
+/** A sentence that rejects an option: "is not", "a distractor", "ruled out", "✗". */
 const NEGATIVE =
   /\b(?:not|cannot|no|wrong|incorrect|false|trap|distractor|tempting|worst|weakest|unlikely|fails?|is out|exclud\w+|eliminat\w+|rul\w+ out)\b|n't|[✗✘❌]/i;
+/** A line of a walk that approves its option: "- correct", "is the right answer", "✓". */
 const POSITIVE = /(?:[-–—:.,(] ?|\b(?:is|the) )(?:correct|right answer)\b|[✓✔✅]/i;
+/** A sentence that draws a conclusion: "So ...", "Only B fits", "Final: B". */
 const CONCLUDING = /\b(?:so|thus|therefore|hence|final(?=:)|only|best|correct|the one|one is|must be|it is(?=\W*$))\b/i;
-/** A sentence that only turns to an option, or that names it as a possibility. */
+/** A sentence that only turns to an option ("Now consider B"), or names it as a possibility ("It could be B"). */
 const UNDECIDED =
   /^(?!.*\b(?:so|thus|therefore|hence)\b)(?:now|next|first)?,? ?(?:consider|check|examine|try|look at|let(?:'s| us| me) (?!go with|pick|choose))|\b(?:could|might|may) (?:also )?be\b/i;
+/** A line that starts with an option's letter: "B. basalt", "- (B) basalt", "Option B: ...", or "B" alone. */
 const LABELLED_LINE = /^ ?(?:[-•] )?(?:(?:Option|Choice|Answer) )?\(?([A-Z])(?:[).:]+(?: |$)|$| [-–—] )/;
 
+/** Drops LaTeX and Markdown, and turns full-width, Arabic and Bengali option letters into A to D. */
 function withoutMarkup(text: string): string {
   return text
     .normalize('NFKC')
@@ -73,6 +97,7 @@ class OptionReader implements AnswerReader {
     this.#listed = new Map([...listed].map(([letter, text]) => [letter, comparable(text)]));
   }
 
+  /** Any option that is stated after a box competes with the boxed one. */
   rivals(): boolean {
     return true;
   }
@@ -87,6 +112,7 @@ class OptionReader implements AnswerReader {
     const [line = ''] = phrase.split('\n');
     const byText = this.#withText(line);
     if (byText.length === 1 && comparable(line).length > 1) return byText;
+    // "AC" picks two options.
     if (/^[A-Z]{2,5}$/.test(phrase) && [...phrase].every((letter) => this.#isOffered(letter))) return [...phrase];
     // "Answer:" may head a walk through the options.
     if (/^\(?A[).:] .*\n+\(?B[).:] /.test(phrase)) return [];
@@ -100,6 +126,7 @@ class OptionReader implements AnswerReader {
 
   unstated(response: string): string[] {
     const text = withoutMarkup(ending(response.trimEnd()));
+    // "B is correct", "A and C are right".
     const claims = [
       ...text.matchAll(/\b((?:[A-Z]\)? (?:or|and) \(?)*[A-Z])\)? (?:is|are) (?:the )?(?:correct|right|best|answer)/g),
     ].flatMap((claim) => claim[1]!.match(/[A-Z]/g)!.filter((letter) => this.#isOffered(letter)));
@@ -167,7 +194,11 @@ class OptionReader implements AnswerReader {
     });
   }
 
-  /** Going through the options picks none of them. A line before or after the walk may, and so may a verdict in it. */
+  /**
+   * `labelled` are the lines that start with a letter, and `after` those that follow them. A walk through the options
+   * in order picks none by itself. The pick is a conclusion after it, a line of it that is marked correct, or an extra
+   * labelled line before or after it. With none of those, all its letters are returned, which is wrong.
+   */
   #afterWalk(labelled: string[], after: string[]): string[] {
     const letters = labelled.map((line) => LABELLED_LINE.exec(line)![1]!);
     const isBare = (line: string): boolean => !/\p{L}.*\p{L}|\d/u.test(line);
@@ -198,6 +229,7 @@ class OptionReader implements AnswerReader {
     for (const whole of sentences.reverse()) {
       // "Since A and C are not acids, it must be B" gives its reason first.
       const sentence = whole.replace(/^(?:since|as|because) .*, (?=(?:it|the \w+) (?:must be|is) )/i, 'So ');
+      // Capital letters that stand alone, except for "I" and the article "A".
       const letters = sentence.match(/(?<![\w'])(?:[B-HJ-Z]|A(?! (?!is|or|and|fits|the)[a-z]))(?![\w'])/g) ?? [];
       const byText = this.#withText(/(?:,| is) ([^,]+)$/.exec(sentence)?.[1] ?? sentence);
       const named = [...letters.filter((letter) => this.#isOffered(letter)), ...byText];
@@ -212,6 +244,7 @@ class OptionReader implements AnswerReader {
   #inClosing(lines: string[]): string[] {
     const closing = lastSentence(lines);
     if (NEGATIVE.test(closing) || UNDECIDED.test(closing)) return [];
+    // "option B", "(B)", "B or", or a letter that ends a clause, as in "it is B." and "=> B".
     const mentions = closing.matchAll(
       /(?:[Oo]ption|[Cc]hoice) ?:? ?\(?([A-Z])\b|(?<!\w)\(([A-Z])\)|\b([A-Z])(?= or\b)|(?:\b(?:is|it's|be|[Ss]o|[Hh]ence|[Tt]hus|or|conclude:|[Cc]onclusion:)|[.,→⇒]|[=-]>) ([A-Z])(?:\.?$|[.)] )/g,
     );
@@ -220,6 +253,7 @@ class OptionReader implements AnswerReader {
   }
 }
 
+/** The full stop in "It is B. Basalt" belongs to the option's label, and ends no sentence. */
 const lastSentence = (lines: string[]): string =>
   (lines.at(-1) ?? '').split(/(?<=(?<!\b(?:is|be) [A-Z])\.|[!?]) (?=[A-Z][a-z])/).at(-1)!;
 

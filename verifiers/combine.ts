@@ -8,10 +8,10 @@ export function combine(uses: readonly VerifierUse[], verdicts: readonly Verdict
   let weighted = 0;
   let total = 0;
   for (const [index, { name, weight = 1 }] of uses.entries()) {
-    const { reward, reason, parts: own = {} } = verdicts[index]!;
+    const { reward, reason, parts: innerParts = {} } = verdicts[index]!;
     const label = Object.hasOwn(parts, name) ? `${name}-${index + 1}` : name;
     parts[label] = reward;
-    for (const [part, value] of Object.entries(own)) parts[`${label}.${part}`] = value;
+    for (const [part, value] of Object.entries(innerParts)) parts[`${label}.${part}`] = value;
     if (reason) reasons.push(`${label}: ${reason}`);
     weighted += weight * reward;
     total += weight;

@@ -1,3 +1,4 @@
+/** The `exact` verifier, which compares the final answer with the gold answer as text. */
 import { z } from 'zod';
 import type { Verifier } from '../core/interfaces/verifier.ts';
 import { finalAnswer } from '../core/text/extract.ts';
@@ -6,18 +7,26 @@ import { type AnswerReader, finalAnswers, HEDGE } from './final-answer.ts';
 
 const options = z.strictObject({ ignoreCase: z.boolean().default(false) });
 
+/** A statement after a box competes with it only if it is this short. A longer one is taken for a remark. */
 const MAX_RIVAL_WORDS = 3;
-/** The stop of an initial or a title ends no sentence. */
+/**
+ * Where a stated answer may end: at a full stop (but not that of "J." or "St."), a line break, or a clause such as
+ * "because ..." or ", which ...".
+ */
 const SENTENCE_END =
   /(?<!\b(?:\p{Lu}|St|Mt|Mrs?|Ms|Dr|Jr|vs))\. +|。|\n|,? (?=(?:because|since) )|, (?=(?:it|which|as|they|he|she) \w+ )/gu;
+/** Text in bold, quotes, backticks or dollars. */
 const WRAPPED = /^(?:\*\*(.+)\*\*|"([^"]+)"|'([^']+)'|“(.+)”|`(.+)`|\$([^$]+)\$)$/s;
 
-/** What follows a yes or a no is its reason. After other words it may be more answer, as in "Paris, Texas". */
+/**
+ * The reason in "No, 7 divides it". After words other than yes, no, true and false it may be more answer, as in "Paris,
+ * Texas".
+ */
 const REASON = /(?<=^(?:yes|no|true|false))(?:\*\*)?(?:, | \(| [-–—] )(?!.*\b(?:yes|no|true|false)\b)(?:\S+ ){2,}.*$/i;
 
 const withoutStop = (text: string): string => (text.length > 1 ? text.replace(/(?<!\.)[.。।]$/, '') : text).trimEnd();
 
-/** A box needs \text{} round words, so that is no part of the answer. */
+/** Without outer spacing, a final full stop, or the `\text{}` that a box needs round words. */
 const bare = (text: string): string =>
   withoutStop(withoutStop(text.replaceAll('\r\n', '\n').trim()).replace(/^\\text(?:bf)?\{([^{}]*)\}$/, '$1'))
     .trim()
@@ -25,7 +34,10 @@ const bare = (text: string): string =>
 
 const unwrapped = (text: string): string => bare(WRAPPED.exec(text)?.slice(1).join('') ?? text);
 
-/** What follows an answer is left out if it is a sentence. A word or two, or another line of data, may be more answer. */
+/**
+ * Whether the text after a possible end of the answer is commentary. A sentence is. A word or two, a hedge, or another
+ * line of data may be part of the answer.
+ */
 function isComment(rest: string, separator: string): boolean {
   const [line = ''] = rest.trimStart().split(/\n|(?<=[.!?]) /);
   if (HEDGE.exec(line)?.index === 0) return false;
@@ -39,7 +51,8 @@ function statedAnswer(text: string): string {
   const end = [...rest.matchAll(SENTENCE_END)].find(
     ({ 0: separator, index }) => /^,? $/.test(separator) || isComment(rest.slice(index + separator.length), separator),
   );
-  // The cue has taken the stars that open bold type. In JSON, the value ends with its quote.
+  // Cut what follows a JSON value, a reason, a stock sign-off, "!", and closing stars (the cue matched the opening
+  // ones).
   const phrase = bare(rest.slice(0, end?.index))
     .replace(/^("[^"]*")\s*(?:\}|,\s*"\w+":.*)$/s, '$1')
     .replace(REASON, '')

@@ -1,17 +1,24 @@
 /**
- * How `math`, `choice` and `exact` find the final answer of a response, without looking at the gold answer: the last
- * mark, or else the last statement such as "the answer is". Each verifier supplies a reader for its kind of answer.
- * A response that hedges gives several answers and one that takes its answer back gives none, so neither is rewarded.
+ * How `math`, `choice` and `exact` find the final answer of a response, without looking at the gold answer.
+ *
+ * A mark is explicit markup: `\boxed{}`, `<answer>` tags or `####`. A statement is a cue, such as "the answer is", with
+ * what follows it. The last mark wins, or else the last statement. Each verifier supplies a reader for its kind of
+ * answer. A response that hedges gives several answers, and one that takes its answer back gives none, so neither is
+ * rewarded.
  */
 import { type MarkedAnswer, markedAnswers } from '../core/text/extract.ts';
 import { withoutRejected } from './answer-cues.ts';
+
+/** Marks that are more characters apart than this are not items of one list. */
+const MAX_LIST_GAP = 60;
+const MAX_SENTENCE_CHARACTERS = 200;
 
 export interface AnswerReader {
   /** From `cuePattern`. */
   cue: RegExp;
   /** Takes off the markup that would hide a cue or an answer. */
   plain?(prose: string): string;
-  /** The answers in the content of a mark that states none in words. */
+  /** The answers inside a mark whose content has no statement. */
   marked(content: string, mark: MarkedAnswer['mark']): string[];
   /** The answers that the text after a cue opens with. */
   stated(text: string): string[];
@@ -19,7 +26,7 @@ export interface AnswerReader {
   unstated(response: string): string[];
   /** The answers in the text after a mark that holds none, where that text makes no statement either. */
   afterEmptyMark?(rest: string): string[];
-  /** Whether a statement after the last mark is clearly an answer too, and no remark such as "the answer is exact". */
+  /** Whether a statement after the last mark is a competing answer, and not a remark such as "the answer is exact". */
   rivals(stated: string, marked: string, isFinal: boolean): boolean;
 }
 
@@ -37,13 +44,18 @@ interface Statement {
 
 /** Prose is searched only near its end. */
 const PROSE_CHARACTERS = 4000;
+/** Only the last so many marks are looked at. */
 const MAX_LISTED = 50;
 const MAX_NESTED_MARKS = 4;
 
+/** A word that makes two answers alternatives. */
 export const HEDGE = /\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b/i;
+/** A gap that only joins the items of a list: ", ", " and ", "$, \quad $", a new bullet, or the " to " of a range. */
 export const CONNECTIVE = /^(?:[\s,;$*]|\\[()[\],; ]|\\q?quad|\\text|[{}]|and|or|\n[-•] |\n\d+[.)] )*$|^ to $/;
+/** A word which shows that the next answer replaces the one before it. */
 const CORRECTION =
   /\b(?:wait|actually|sorry|correction|mistake|instead|rather|no|so|therefore|thus|hence|final|gives)\b/i;
+/** The words that open an `AFTERTHOUGHT`. Those of `FILLER` may follow them. */
 const DOUBT =
   'or|maybe|perhaps|alternatively|wait|actually|hmm|on reflection|on second thoughts?|just kidding|no(?=,)|it (?:could|might|may)';
 const FILLER = "no|maybe|possibly|perhaps|I think|is it|it is|it's|it|could|might|should|also|be";
@@ -55,13 +67,17 @@ const AFTERTHOUGHT = new RegExp(
 /** A second answer that is set beside the first: "(or C)", "if it is prime, otherwise 19", "but C is also correct". */
 const ALTERNATIVE =
   /^[^.\n]{0,40}?\(or (?:maybe |perhaps )?(\S+?)\)|^[^.\n]{0,40}? if [^.\n]{1,80}? (?:otherwise|else),? (\S+?)\.?\s*$|(\S+) (?:is|would be) (?:also|equally) (?:correct|right|possible|valid)\b/i;
-/** The words before a statement that only reports what others say, or what the writer once thought. */
+/**
+ * The words before a statement that is not the response's own answer: "the second best [answer is]", "a popular [answer
+ * is]", "many students [answer]", "I thought the [answer is]".
+ */
 const ASIDE = new RegExp(
   String.raw`(?:\b(?:second|next|runner)[- ](?:best |up )?|^ ?an? (?!better|more|final|correct|alternative)(?:\w+ ){1,2}|\b(?:tempt\w+|(?:mistake|error|trap) is) to ` +
     String.raw`|\b(?:students|people|many|some|others) (?:(?:often|might|may|would|will) )?` +
     String.raw`|\b(?:thought|assumed|guessed|believed) (?:that )?the (?:correct )?)$`,
   'i',
 );
+/** "Wait, that is wrong", "No, 5 is incorrect", "the answer is not 5". A group captures the answer, if one is named. */
 const WITHDRAWAL =
   /(?:\b(?:wait|actually|no|but|hmm)[,.:!]* )+(?:(?:that|this|it)(?:['’]s| is)|(\S+) is) (?:wrong|incorrect|not (?:right|correct))\b|\banswer is (?:not (\S+?)[.,]?(?=\s|$)|none of|neither)/gi;
 
@@ -73,10 +89,14 @@ const GIVING_UP = new RegExp(
   'i',
 );
 
+/** The last `PROSE_CHARACTERS` of a text, from the start of a word. */
 export const ending = (text: string): string =>
   text.length > PROSE_CHARACTERS ? text.slice(-PROSE_CHARACTERS).replace(/^\S*/, '') : text;
 
-/** The first span with those that it is listed with, which then stand or fall together. */
+/**
+ * The first span, with those that `joins` links to it in an unbroken list. They are returned in the text's order, as
+ * one answer.
+ */
 export function listedWith<T extends Span>(text: string, spans: T[], joins: (gap: string) => boolean): T[] {
   const run = [spans[0]!];
   for (const span of spans.slice(1)) {
@@ -87,8 +107,9 @@ export function listedWith<T extends Span>(text: string, spans: T[], joins: (gap
   return run.sort((a, b) => a.start - b.start);
 }
 
+/** Whether two marks with this text between them are a list. Otherwise the later one replaces the earlier. */
 function joinsMarks(gap: string): boolean {
-  if (gap.length > 60) return false;
+  if (gap.length > MAX_LIST_GAP) return false;
   return (
     CONNECTIVE.test(gap) ||
     HEDGE.test(gap) ||
@@ -96,7 +117,10 @@ function joinsMarks(gap: string): boolean {
   );
 }
 
-/** Whether the text after an answer takes it back. A bare "that is wrong" counts only straight after it. */
+/**
+ * Whether the text after an answer takes it back. "That is wrong", which names no answer, counts only within a few
+ * words of it.
+ */
 function withdraws(rest: string, answers: string[]): boolean {
   return [...rest.matchAll(WITHDRAWAL)].some((match) => {
     const named = (match[1] ?? match[2])?.replace(/^[($*]+|[)$*]+$/g, '');
@@ -107,7 +131,7 @@ function withdraws(rest: string, answers: string[]): boolean {
   });
 }
 
-/** The answers as they stand once the rest of the response has been read. */
+/** The answers once the rest of the response is read: none if it withdraws them, and one more if it adds a guess. */
 function afterRest(answers: string[], rest: string, reader: AnswerReader): string[] {
   if (withdraws(rest, answers) || GIVING_UP.test(rest)) return [];
   const guess = AFTERTHOUGHT.exec(rest)?.[1] ?? ALTERNATIVE.exec(rest)?.slice(1).join('');
@@ -118,7 +142,7 @@ function afterRest(answers: string[], rest: string, reader: AnswerReader): strin
 const endOf = (match: RegExpExecArray): number => match.index + match[0].length;
 const sentenceBefore = (prose: string, index: number): string =>
   prose
-    .slice(Math.max(0, index - 200), index)
+    .slice(Math.max(0, index - MAX_SENTENCE_CHARACTERS), index)
     .split(/[.!?\n]/)
     .at(-1)!;
 
@@ -128,18 +152,22 @@ function isSecondGuess(prose: string, previous: RegExpExecArray, cue: RegExpExec
     return true;
   if (previous[0].toLowerCase() !== cue[0].toLowerCase()) return false;
   const gap = prose.slice(endOf(previous), cue.index).replace(/\bthe $/i, '');
+  // Nothing but a number, or at most three words, lies between the two cues.
   return /^[-\d\s$,./]+$/.test(gap) || /^\S+(?: [^\s.]+){0,2}(?:[.,]\s+|\s*\n)$|^\S $/.test(gap);
 }
 
-/** The last statement that names an answer, if any does. An aside never replaces an earlier statement or mark. */
+/**
+ * The last statement that names an answer, if any does. An `ASIDE` or a counterfactual never replaces an earlier
+ * statement or mark.
+ */
 export function lastStatement(text: string, reader: AnswerReader, followsMark = false): Statement | undefined {
   const prose = reader.plain?.(ending(text)) ?? ending(text);
   const all = [...prose.matchAll(reader.cue)];
   // "Had it cooled slowly, the answer would be A" is about another problem.
-  const isUnreal = (cue: RegExpExecArray): boolean =>
+  const isCounterfactual = (cue: RegExpExecArray): boolean =>
     /would/i.test(cue[0]) && /\b(?:if|had|otherwise)\b/i.test(sentenceBefore(prose, cue.index));
   const cues = all.filter(
-    (cue, i) => (i === 0 && !followsMark) || !(isUnreal(cue) || ASIDE.test(sentenceBefore(prose, cue.index))),
+    (cue, i) => (i === 0 && !followsMark) || !(isCounterfactual(cue) || ASIDE.test(sentenceBefore(prose, cue.index))),
   );
   for (const [i, cue] of [...cues.entries()].reverse()) {
     const rest = prose.slice(endOf(cue));
@@ -171,7 +199,7 @@ function inMark({ mark, text }: MarkedAnswer, reader: AnswerReader, depth: numbe
 }
 
 function fromMarks(response: string, marks: MarkedAnswer[], reader: AnswerReader, depth: number): string[] {
-  // The last mark was cut off or left empty, and the one before it was not meant to be the last.
+  // The last mark is truncated or empty. An earlier mark was not meant as the final answer, so it does not count.
   if (!marks.at(-1)!.text) return [];
   const listed = listedWith(response, marks.slice(-MAX_LISTED).reverse(), joinsMarks);
   const marked = listed.flatMap((mark) => inMark(mark, reader, depth));

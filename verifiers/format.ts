@@ -1,3 +1,4 @@
+/** The `format` option of every verifier: what a response must contain, whatever its answer is. */
 import { z } from 'zod';
 import type { Thought } from '../core/text/thinking.ts';
 

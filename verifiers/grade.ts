@@ -1,3 +1,4 @@
+/** Grades one response with one verifier, and combines the verdicts of several. */
 import { z } from 'zod';
 import { messageOf } from '../core/errors.ts';
 import { type Question, questionSchema, type Reply } from '../core/interfaces/endpoint.ts';
@@ -15,7 +16,10 @@ export interface Case extends Omit<VerifierInput, 'options' | 'judge'> {
   replies?: Record<string, Reply>;
 }
 
-/** With `wants` it is no verdict yet: the case must come again with these replies. */
+/**
+ * If `wants` is set, this is not yet a verdict: the case must be graded again with the judge's replies to those
+ * questions.
+ */
 export interface Graded extends Verdict {
   wants?: { endpoint: string; questions: Question[] };
 }
@@ -28,7 +32,7 @@ export const commonOptions = z.object({
   timeLimit: z.number().positive().max(86_400).default(10).describe('Seconds of wall time for one check'),
 });
 
-/** A verifier that needs more from the pool than a plug-in's does. */
+/** A built-in verifier, which may have two things that a plug-in's cannot. */
 export interface PreparedVerifier<Options = Record<string, unknown>> extends Verifier<Options> {
   /** The default of the `timeLimit` option. */
   timeLimit?: number;
@@ -36,6 +40,7 @@ export interface PreparedVerifier<Options = Record<string, unknown>> extends Ver
   prepare?(options: Options): Promise<void>;
 }
 
+/** A verifier with its options parsed, ready to grade. */
 export interface Check extends z.infer<typeof commonOptions> {
   verifier: PreparedVerifier;
   options: Record<string, unknown>;
@@ -55,7 +60,10 @@ const verdictSchema = z.object({
 
 export const errorVerdict = (reason: string): Verdict => ({ verdict: 'error', reward: 0, reason });
 
-/** Waiting for a server here would hold up a process and run into the time limit, so the check stops and asks instead. */
+/**
+ * Runs a verifier that may ask a judge. Waiting for the judge here would block a worker and run into the time limit. So
+ * a question with no stored reply abandons the check, and is returned for the pool to ask.
+ */
 async function verifyOrAsk(
   { verifier, options, judge: endpoint }: Check,
   { replies = {}, ...input }: Case,
@@ -70,7 +78,8 @@ async function verifyOrAsk(
     const question = questionSchema.parse(asked);
     const known = replies[questionKey(question)];
     if (known) return known;
-    // The delay lets it put all the questions that do not depend on this one.
+    // Stop on the next tick, so that the verifier can first ask its other independent questions. The promise never
+    // settles.
     if (questions.push(question) === 1) setImmediate(stop);
     return new Promise(() => {});
   }

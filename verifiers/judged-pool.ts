@@ -4,7 +4,8 @@ import { combine } from './combine.ts';
 import { type Case, errorVerdict, type Graded, questionKey } from './grade.ts';
 import { VerifierPool } from './pool.ts';
 
-const MOST_ROUNDS = 16;
+/** A round grades the open cases, and fetches the replies that they ask for. */
+const MAX_ROUNDS = 16;
 
 /** A pool whose verifiers may ask a judge. The questions of all cases go out together, from this process. */
 export class JudgedPool {
@@ -18,7 +19,7 @@ export class JudgedPool {
 
   async verify(spec: VerifierSpec, cases: readonly Case[], signal?: AbortSignal): Promise<Verdict[]> {
     const uses = verifierUses(spec);
-    const byUse = await Promise.all(uses.map((use) => this.#settle(use, cases, MOST_ROUNDS, signal)));
+    const byUse = await Promise.all(uses.map((use) => this.#settle(use, cases, MAX_ROUNDS, signal)));
     const verdictsOf = (index: number): Verdict[] => byUse.map((verdicts) => verdicts[index]!);
     return cases.map((_, index) => combine(uses, verdictsOf(index)));
   }
@@ -31,8 +32,8 @@ export class JudgedPool {
     const graded: Graded[] = await this.#pool.verify(use, cases, signal);
     const open = [...graded.keys()].filter((index) => graded[index]!.wants);
     if (open.length === 0) return graded;
-    const endless = errorVerdict(`${use.name} still has new questions after ${MOST_ROUNDS} rounds of replies`);
-    if (rounds === 0) return graded.map((own) => (own.wants ? endless : own));
+    const endless = errorVerdict(`${use.name} still has new questions after ${MAX_ROUNDS} rounds of replies`);
+    if (rounds === 0) return graded.map((verdict) => (verdict.wants ? endless : verdict));
     const again = await Promise.all(open.map((index) => this.#withReplies(cases[index]!, graded[index]!.wants!)));
     const verdicts = await this.#settle(use, again, rounds - 1, signal);
     for (const [i, index] of open.entries()) graded[index] = { ...verdicts[i]!, judged: true };
@@ -40,7 +41,9 @@ export class JudgedPool {
   }
 
   async #withReplies(input: Case, { endpoint, questions }: NonNullable<Graded['wants']>): Promise<Case> {
-    const replies = await Promise.all(questions.map(async (own) => [questionKey(own), await this.#ask(endpoint, own)]));
+    const replies = await Promise.all(
+      questions.map(async (question) => [questionKey(question), await this.#ask(endpoint, question)]),
+    );
     return { ...input, replies: { ...input.replies, ...Object.fromEntries(replies) } };
   }
 }

@@ -1,18 +1,19 @@
+/** Finds the options that a multiple-choice prompt lists. */
 import type { Message } from '../core/text/task.ts';
 
 /** The text of each option by its letter. */
 export type ListedOptions = Map<string, string>;
 
-/** `A.`, `A)`, `A:` or `(A)`, which contest problems set in bold. */
+/** An option's label anywhere in a line: `A.`, `A)`, `A:`, `(A)`, or `\textbf{(A)}` as in contest problems. */
 const LABEL =
   /\\(?:textbf|mathrm|text|mathbf) ?\{ ?\(([A-Z])\)[\\ ]*\}|(?<![\w\\'])\(([A-Z])\)|(?<=^|\s)([A-Z])(?:\)|[.:](?=\s))/g;
-/** Where each option starts a line, a label within a line is part of an option's text. */
+/** A label at the start of a line. These are preferred, since an option's own text may hold something like a label. */
 const LINE_LABEL = /^ *\(?([A-Z])[).:]/gm;
 
 /** Fewer labels than this, within a line, may be the points of a figure or the parts of a problem. */
 const LEAST_IN_ROW = 3;
 
-/** The last labels that run A, B, C. */
+/** The last sequence of two or more labels in alphabetical order from A. */
 function lastRun(text: string, pattern: RegExp): RegExpExecArray[] {
   const runs: RegExpExecArray[][] = [];
   for (const label of text.matchAll(pattern)) {
@@ -34,7 +35,7 @@ export function listedOptions(prompt: Message[]): ListedOptions {
         .slice(label.index + label[0].length, labels[i + 1]?.index)
         .trim()
         .split('\n');
-      // An instruction may follow the last option of a row.
+      // On one line, a sentence such as "Give your answer ..." may follow the last option.
       const text = labels === byLine ? line : line.split(/\.? (?=[A-Z][a-z']+ [a-z])/)[0]!;
       return [
         String.fromCharCode(65 + i),

@@ -4,6 +4,10 @@ import { combine } from './combine.ts';
 import { type Case, errorVerdict } from './grade.ts';
 import { type Outcome, WorkerHandle } from './worker-handle.ts';
 
+const MAX_DEFAULT_WORKERS = 16;
+/** The weight of the latest check in the moving average of check times. */
+const NEWEST_CHECK_WEIGHT = 0.3;
+
 export type { Case };
 
 /** A batch is sized to take about this long, so that trivial checks travel together and slow ones spread out. */
@@ -11,14 +15,14 @@ const batchMilliseconds = 25;
 const maxBatch = 256;
 /** Another worker starts only once work has waited this long. */
 const growMilliseconds = 100;
-/** A process may be killed from outside, so a case is blamed only for taking down several. */
+/** A case gets the verdict `error` once this many workers have died on it. One death may be a kill from outside. */
 const maxDeaths = 3;
 
-/** One verifier's share of one call. */
+/** The cases of one call of `verify`, for one of its verifiers. */
 interface Job {
   use: VerifierUse;
   key: string;
-  /** The next to run is last. */
+  /** A stack: the next case to run is the last. */
   waiting: Item[];
   verdicts: Verdict[];
   left: number;
@@ -39,15 +43,15 @@ export class VerifierPool {
   readonly #size: number;
   readonly #workers = new Map<WorkerHandle, Job | 'starting' | 'idle'>();
   readonly #jobs = new Set<Job>();
-  /** The recent milliseconds per check of each use. */
-  readonly #pace = new Map<string, number>();
+  /** For each verifier with its options, a moving average of the milliseconds that a check takes. */
+  readonly #checkMilliseconds = new Map<string, number>();
   #growth: NodeJS.Timeout | undefined;
   #failedStarts = 0;
   #closed = false;
 
   constructor({ plugins, size }: { plugins: readonly string[]; size?: number }) {
     this.#plugins = plugins;
-    this.#size = size ?? Math.min(availableParallelism(), 16);
+    this.#size = size ?? Math.min(availableParallelism(), MAX_DEFAULT_WORKERS);
   }
 
   /** A verdict for each case, in order. Rejects on an unknown verifier, bad options, or a sandbox that does not work. */
@@ -133,11 +137,12 @@ export class VerifierPool {
 
   async #run(worker: WorkerHandle, job: Job): Promise<void> {
     this.#workers.set(worker, job);
-    const pace = this.#pace.get(job.key) ?? batchMilliseconds;
-    const items = job.waiting.splice(-Math.min(maxBatch, Math.ceil(batchMilliseconds / pace))).reverse();
+    const perCheck = this.#checkMilliseconds.get(job.key) ?? batchMilliseconds;
+    const items = job.waiting.splice(-Math.min(maxBatch, Math.ceil(batchMilliseconds / perCheck))).reverse();
     let done = 0;
     const outcome = await worker.run({ use: job.use, cases: items.map(({ input }) => input) }, (verdict, time) => {
-      this.#pace.set(job.key, 0.7 * (this.#pace.get(job.key) ?? time) + 0.3 * time);
+      const average = this.#checkMilliseconds.get(job.key) ?? time;
+      this.#checkMilliseconds.set(job.key, (1 - NEWEST_CHECK_WEIGHT) * average + NEWEST_CHECK_WEIGHT * time);
       this.#failedStarts = 0;
       this.#record(job, items[done++]!, verdict);
     });
@@ -165,6 +170,7 @@ export class VerifierPool {
   }
 
   #record(job: Job, item: Item, verdict: Verdict): void {
+    // A first timeout may be due to a busy machine, so the case gets one more try.
     if (verdict.verdict === 'error' && verdict.timed && item.timeouts++ === 0) {
       job.waiting.push(item);
       return;

@@ -13,7 +13,7 @@ import { SandboxError } from './sandbox/error.ts';
 type Loader = () => Promise<Verifier<never> | Omit<Verifier<never>, 'options'>>;
 
 // Loaded on demand: a pool's worker imports only the verifiers that it is asked for.
-const ours = {
+const builtIn = {
   exact: async () => (await import('./exact.ts')).exact,
   math: async () => (await import('./math/math.ts')).math,
   choice: async () => (await import('./choice.ts')).choice,
@@ -33,15 +33,19 @@ const judged = {
 const judgeSchema = z.object({ judge: judgeOption });
 
 async function checkerOf({ name, summary, check }: Environment): Promise<Omit<Verifier<never>, 'options'>> {
-  return { ...(check ? { verify: check } : await ours.exact()), name, summary: `Checks the environment: ${summary}` };
+  return {
+    ...(check ? { verify: check } : await builtIn.exact()),
+    name,
+    summary: `Checks the environment: ${summary}`,
+  };
 }
 
 async function loaders(plugins: readonly string[]): Promise<Map<string, Loader>> {
-  const all = new Map<string, Loader>(Object.entries({ ...ours, ...judged }));
-  // A plug-in may have had one of these names first, and keeps it.
-  const yielding = new Set([...Object.keys(judged), ...episodeEnvironments.map(({ name }) => name)]);
+  const all = new Map<string, Loader>(Object.entries({ ...builtIn, ...judged }));
+  // These were added after plug-ins could use their names, so a plug-in may replace them.
+  const replaceable = new Set([...Object.keys(judged), ...episodeEnvironments.map(({ name }) => name)]);
   const add = (name: string, loader: Loader): void => {
-    if (all.has(name) && !yielding.delete(name))
+    if (all.has(name) && !replaceable.delete(name))
       throw new InputError(`The verifier "${name}" is defined twice. Rename the plug-in's.`);
     all.set(name, loader);
   };
@@ -57,7 +61,10 @@ async function loaders(plugins: readonly string[]): Promise<Map<string, Loader>>
   return all;
 }
 
-/** Ours, each environment's checker under the environment's name, and those that the plug-in files define. */
+/**
+ * The built-in verifiers, each environment's checker under the environment's name, and those that the plug-in files
+ * define.
+ */
 export async function verifiers(plugins: readonly string[]): Promise<Verifier[]> {
   return (await Promise.all([...(await loaders(plugins)).values()].map((load) => load()))) as Verifier[];
 }
@@ -77,8 +84,10 @@ export async function loadCheck(
   const common = parseOptions(commonOptions, { format, timeLimit: timeLimit ?? verifier.timeLimit }, owner, {
     isStored,
   });
-  const { judge, ...own } = given;
-  const [judging, options] = verifier.judged ? [parseOptions(judgeSchema, { judge }, owner), own] : [{}, given];
+  const { judge, ...withoutJudge } = given;
+  const [judging, options] = verifier.judged
+    ? [parseOptions(judgeSchema, { judge }, owner), withoutJudge]
+    : [{}, given];
   const check = {
     verifier,
     options: parseOptions(verifier.options, options, owner, { isStored }),

@@ -36,7 +36,7 @@ async function* gradedRecords(file: string): AsyncIterable<GradedRecord> {
   }
 }
 
-/** The case, or why the record is none. */
+/** The case to grade, or the reason why the record cannot be graded. */
 function caseOf(record: GradedRecord, verifier: VerifierSpec): Case | string {
   if ('reason' in record) return record.reason;
   const { response, row, choice } = record;

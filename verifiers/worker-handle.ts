@@ -5,7 +5,7 @@ import { ownProgram } from '../infra/own-modules.ts';
 import { SandboxError } from './sandbox/error.ts';
 import type { Batch, Reply } from './worker.ts';
 
-/** For starting the process, and for loading a verifier in it. */
+/** The time limit for starting the process, and for loading a verifier in it. */
 const loadingSeconds = 120;
 
 export type Outcome =
@@ -26,12 +26,13 @@ export class WorkerHandle {
   #alive = true;
   #checking = false;
   #timer: NodeJS.Timeout | undefined;
-  #heard = 0;
+  #replyCount = 0;
   #onReply: (reply: Reply) => void = () => this.#finish({ kind: 'done' });
   #resolve: (outcome: Outcome) => void = () => {};
 
   constructor(plugins: readonly string[]) {
-    // What a verifier prints goes to our stderr. In a group of its own, whatever it starts is killed with it.
+    // What a verifier prints goes to our stderr. The worker leads its own process group, so its children are killed
+    // with it.
     const { file, execArgv } = ownProgram('verifiers/worker');
     this.#child = fork(file, [String(process.pid), ...plugins], {
       execArgv,
@@ -39,7 +40,7 @@ export class WorkerHandle {
       detached: true,
     });
     this.#child.on('message', (reply: Reply) => {
-      this.#heard++;
+      this.#replyCount++;
       if (this.#alive) this.#onReply(reply);
     });
     this.exited = new Promise((resolve) => {
@@ -57,7 +58,7 @@ export class WorkerHandle {
     return this.#alive;
   }
 
-  /** Past its loading, and at work on a case. */
+  /** Whether the worker has loaded its verifier and is grading a case. */
   get checking(): boolean {
     return this.#checking;
   }
@@ -97,16 +98,18 @@ export class WorkerHandle {
   #limit(seconds: number): void {
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => {
-      // If this process was the busy one, the reply may be waiting unread. Read first.
-      const heard = this.#heard;
-      setImmediate(() => heard === this.#heard && this.#lose(true, `no verdict within the time limit of ${seconds} s`));
+      // If our own event loop was blocked, the reply may be waiting unread. Let it be read before declaring a timeout.
+      const replyCount = this.#replyCount;
+      setImmediate(
+        () => replyCount === this.#replyCount && this.#lose(true, `no verdict within the time limit of ${seconds} s`),
+      );
     }, seconds * 1000);
   }
 
   #finish(outcome: Outcome): void {
     clearTimeout(this.#timer);
     this.#checking = false;
-    // Only the timer of running work keeps us alive: a pool that nobody closes does not.
+    // An idle worker must not keep this process alive, in case nobody closes the pool.
     this.#child.unref();
     this.#child.channel?.unref();
     this.#resolve(outcome);

@@ -20,7 +20,7 @@ export type Reply =
 const [parent, ...plugins] = process.argv.slice(2);
 const checks = new Map<string, Check>();
 
-// A plug-in's libraries must not take this process for one that reports to them.
+// Hide the IPC channel, or a plug-in's libraries might send messages of their own to the pool.
 const channel = process.send!.bind(process);
 process.send = undefined;
 

@@ -1,3 +1,7 @@
+/**
+ * The `composition-rl` step. It chains problems so that one's answer gives a number in the next, as in "Let X be the
+ * answer to this problem: ... Let Y be 3 more than X", followed by the last problem with Y in place of a number.
+ */
 import { judgeMessages, orUnreadable, readVerdict } from '../../core/interfaces/judging.ts';
 import { Random } from '../../core/random.ts';
 import { isHeldBack, type Message, type Task } from '../../core/text/task.ts';
@@ -14,7 +18,7 @@ interface Link {
   answer?: bigint;
 }
 
-/** Problems are chained among so many neighbours. */
+/** A problem's partners are drawn from its batch of this many tasks. */
 const TASKS_AT_ONCE = 256;
 const SYMBOLS = [...'XYZUVWPQRSTMNJKGH'];
 /** What stands between the digits of one decimal, time or date, or between thousands, in TeX too. */
@@ -27,10 +31,13 @@ const textOf = ({ prompt }: Task): string | undefined => {
   return turns.length === 1 ? turns[0]!.content : undefined;
 };
 
-/** Smallest first. One that occurs again would give the symbol's value away. */
+/**
+ * The integers that a symbol may replace, smallest first. One that occurs twice is left out, as it would give the value
+ * away.
+ */
 function constantsIn(text: string): string[] {
   const all: string[] = text.match(/\d+/g) ?? [];
-  const lone = (text.match(INTEGER) ?? []).filter((own) => all.indexOf(own) === all.lastIndexOf(own));
+  const lone = (text.match(INTEGER) ?? []).filter((number) => all.indexOf(number) === all.lastIndexOf(number));
   return lone.sort((a, b) => Number(a) - Number(b));
 }
 
@@ -44,19 +51,22 @@ async function linkOf(task: Task, services: Services, { teacher, maxTokens }: Op
     'one. End your reply with a line that says only "Answer: " and that number, or "Answer: none".';
   const reply = await services.ask(teacher, { messages: judgeMessages({ problem: text }, request), maxTokens });
   const said = orUnreadable(() => readVerdict(reply, 'answer'));
-  return { text, answer, constant: constants.find((own) => own === said) };
+  return { text, answer, constant: constants.find((number) => number === said) };
 }
 
-/** Each link's answer gives the next one its constant. Undefined if the problems use too many letters themselves. */
+/**
+ * The chained prompt, in which each link's answer gives the next one its constant. Undefined if too few letters are
+ * free as symbols.
+ */
 export function chain(links: readonly Link[]): string | undefined {
   const free = SYMBOLS.filter(
     (symbol) => !links.some(({ text }) => new RegExp(`(?<![A-Za-z])${symbol}(?![a-z])`).test(text)),
   );
   if (free.length < 2 * (links.length - 1)) return undefined;
   const paragraphs = links.flatMap(({ text, constant }, i) => {
-    const [previous, symbol, own] = [free[2 * i - 2], free[2 * i - 1]!, free[2 * i]];
+    const [previous, symbol, result] = [free[2 * i - 2], free[2 * i - 1]!, free[2 * i]];
     const asked = i === 0 ? text : text.replace(INTEGER, (found) => (found === constant ? symbol : found));
-    const problem = i === links.length - 1 ? asked : `Let ${own} be the answer to this problem: ${asked}`;
+    const problem = i === links.length - 1 ? asked : `Let ${result} be the answer to this problem: ${asked}`;
     if (i === 0) return [problem];
     const gap = BigInt(constant!) - links[i - 1]!.answer!;
     const relation = gap === 0n ? 'equal to' : gap > 0n ? `${gap} more than` : `${-gap} less than`;
@@ -81,8 +91,9 @@ export async function composeTasks(
 ): Promise<number> {
   const prompts = await pool.map('chains', TASKS_AT_ONCE, async (tasks, dataset) => {
     // No validation problem goes into a chain, and no chain becomes one.
-    const isHeld = (task: Task, prompt: Message[]) => isHeldBack(prompt, validationOf(task, dataset), 'validation');
-    const fit = tasks.filter((task) => textOf(task) !== undefined && !isHeld(task, task.prompt));
+    const isValidation = (task: Task, prompt: Message[]) =>
+      isHeldBack(prompt, validationOf(task, dataset), 'validation');
+    const fit = tasks.filter((task) => textOf(task) !== undefined && !isValidation(task, task.prompt));
     const usable = await alwaysSolved(fit, dataset, services, options);
     const links = await Promise.all(usable.map((task) => linkOf(task, services, options)));
     return tasks.map((task): Message[] | null => {
@@ -95,7 +106,7 @@ export async function composeTasks(
       const content = first && middle.length === options.depth - 2 && chain([first, ...middle, last]);
       if (!content) return null;
       const prompt = task.prompt.map((message) => (message.role === 'system' ? message : { ...message, content }));
-      return isHeld(task, prompt) ? null : prompt;
+      return isValidation(task, prompt) ? null : prompt;
     });
   });
   const isComposed = (index: number): boolean => prompts.get(index) !== null;

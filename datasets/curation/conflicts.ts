@@ -6,7 +6,10 @@ import type { Index, Pool } from './pool.ts';
 import type { Services } from './services.ts';
 import { firstAccepted, spellingsOf } from './unverifiable.ts';
 
-/** For each task whose prompt has several spellings of its answer, the first task with that prompt. */
+const ANSWERS_PER_BATCH = 5000;
+const COMPARISONS_PER_BATCH = 500;
+
+/** Maps each task whose prompt occurs with different answers to the first task with that prompt. */
 async function findDisputed(pool: Pool): Promise<Map<Index, Index>> {
   const firstWithPrompt = new HashTable();
   const firsts = new Int32Array(pool.size).fill(-1);
@@ -38,16 +41,22 @@ async function findDisputed(pool: Pool): Promise<Map<Index, Index>> {
 export async function dropConflicts(pool: Pool, services: Services): Promise<void> {
   const firsts = await findDisputed(pool);
   const isDisputed = (index: Index): boolean => firsts.has(index);
-  const answers = await pool.map('answers', 5000, async (tasks) => tasks.map(({ answer }) => answer), isDisputed);
+  const answers = await pool.map(
+    'answers',
+    ANSWERS_PER_BATCH,
+    async (tasks) => tasks.map(({ answer }) => answer),
+    isDisputed,
+  );
   const agreements = await pool.map(
     'agreements',
-    500,
+    COMPARISONS_PER_BATCH,
     async (tasks, dataset, indices) => {
       const responses = indices.map((index) => spellingsOf(answers.get(firsts.get(index)!)!));
       return (await firstAccepted(services, dataset, tasks, responses)).map(({ verdict }) => verdict === 'correct');
     },
     (index) => isDisputed(index) && answers.get(index) !== answers.get(firsts.get(index)!),
   );
+  // For the first task of each prompt, a later task whose answer the verifier does not take for the same.
   const dissenters = new Map<Index, Index>();
   for (const [index, agrees] of agreements) if (!agrees) dissenters.set(firsts.get(index)!, index);
 

@@ -3,7 +3,8 @@ import type { Services } from './services.ts';
 import type { StepOptions } from './settings.ts';
 import { TestIndex } from './test-index.ts';
 
-const templateSample = 20_000;
+/** How many training tasks are read to learn which phrases are boilerplate. */
+const TEMPLATE_SAMPLE_SIZE = 20_000;
 
 /** Drops the tasks that repeat a problem of the test sets, whole or for the most part. */
 export async function decontaminate(
@@ -12,7 +13,7 @@ export async function decontaminate(
   testSets: string[],
   options: StepOptions<'decontaminate'>,
 ): Promise<void> {
-  const sample = pool.sample(templateSample);
+  const sample = pool.sample(TEMPLATE_SAMPLE_SIZE);
   const index = lazily(() => {
     const onBadRow = ({ place, reason }: { place: string; reason: string }): void =>
       services.warn(`${place} is not looked for in the training data: ${reason}`);

@@ -2,7 +2,7 @@ import type { Drop, Pool } from './pool.ts';
 import type { Services } from './services.ts';
 import type { StepOptions } from './settings.ts';
 
-/** About how many responses are sampled between saves. */
+/** About how many responses are sampled and saved at a time. */
 const responsesPerBatch = 128;
 
 interface Tally {
@@ -20,7 +20,7 @@ function dropFor({ correct, graded }: Tally, { min, max }: StepOptions<'difficul
   return undefined;
 }
 
-/** Keeps the tasks that the current model solves sometimes. A group that is all right or all wrong teaches nothing. */
+/** Keeps the tasks that the current model solves only sometimes. The others would give zero-variance groups in RL. */
 export async function dropByDifficulty(
   pool: Pool,
   services: Services,

@@ -1,13 +1,17 @@
+/** Keys that say when two tasks are the same problem, or have the same answer. */
 import { normalisedPrompt, type Task } from '../../core/text/task.ts';
 import { hashText } from '../hashing.ts';
 
+/** An answer with more characters that is also the end of a trace is taken for free text. */
+const MAX_SHORT_ANSWER = 40;
+
 /**
- * The answer as equal answers share it. It is empty for free text, such as a whole chat reply: two of those may differ
- * and both be right. An episode's hidden state stands in for its answer.
+ * The answer, normalised for comparison. It is empty for free text, such as a whole chat reply, since two of those may
+ * differ and both be right. For an episode, the hash of its hidden state stands in for the answer.
  */
 export function comparableAnswer({ answer, traces, hidden }: Task): string {
   if (hidden) return hidden;
-  if (answer.length > 40 && traces.some((trace) => trace.endsWith(answer))) return '';
+  if (answer.length > MAX_SHORT_ANSWER && traces.some((trace) => trace.endsWith(answer))) return '';
   return answer.toLowerCase().replace(/\s+/g, ' ').trim();
 }
 
@@ -16,7 +20,7 @@ export function problemKey({ prompt, hidden = '' }: Pick<Task, 'prompt' | 'hidde
   return hashText(normalisedPrompt(prompt) + hidden).toString(36);
 }
 
-/** A hash as two 32-bit numbers, which is how measures are stored. */
+/** A 53-bit hash as two 32-bit numbers, which is what `Pool.measure` can store. */
 export function hashHalves(text: string): [number, number] {
   const hash = hashText(text);
   return [Math.floor(hash / 2 ** 32), hash >>> 0];

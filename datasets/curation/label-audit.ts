@@ -1,3 +1,7 @@
+/**
+ * The `label-audit` step. A teacher solves each problem several times. Where most solutions agree on an answer other
+ * than the label, a judge chooses between the two.
+ */
 import { FatalError } from '../../core/errors.ts';
 import type { Reply } from '../../core/interfaces/endpoint.ts';
 import { endWith, judgeMessages, orUnreadable, promptText, readChoice } from '../../core/interfaces/judging.ts';
@@ -39,10 +43,11 @@ async function findingOf(
   const graded = solutions.filter(({ verdict }) => verdict.verdict !== 'error');
   if (graded.length === 0) return { kind: 'unchecked', detail: solutions[0]?.verdict.reason ?? 'no whole solution' };
   const wrong = graded.filter(({ verdict }) => verdict.verdict === 'wrong');
+  // For each wrong solution, all those that give the same answer. The largest such group challenges the label.
   const sides = wrong.map(({ verdict: { extracted, voteKey = extracted } }) =>
     wrong.filter(({ verdict }) => voteKey !== undefined && (verdict.voteKey ?? verdict.extracted) === voteKey),
   );
-  const rivals = sides.reduce((most, own) => (own.length > most.length ? own : most), []);
+  const rivals = sides.reduce((largest, side) => (side.length > largest.length ? side : largest), []);
   if (rivals.length <= agreement * samples) return { kind: wrong.length < graded.length ? 'confirmed' : 'undecided' };
 
   const answer = finalAnswer(splitThinking(rivals[0]!.text).reply) ?? rivals[0]!.verdict.extracted!;
@@ -63,17 +68,19 @@ async function findingOf(
 
 async function findingsOf(tasks: Task[], dataset: string, services: Services, options: Options): Promise<Finding[]> {
   const replies = await Promise.all(tasks.map((task) => (task.answer ? solutionsOf(task, services, options) : [])));
-  const whole = replies.map((own) => own.filter(({ cutOff, refused }) => !cutOff && refused === undefined));
-  const cases = tasks.flatMap((task, i) => whole[i]!.map(({ text }) => ({ task, response: text })));
+  const complete = replies.map((ofTask) => ofTask.filter(({ cutOff, refused }) => !cutOff && refused === undefined));
+  const cases = tasks.flatMap((task, i) => complete[i]!.map(({ text }) => ({ task, response: text })));
   const verdicts = await services.verify(dataset, cases, { ignoreFormat: true });
-  const solutions = whole.map((own) => own.map(({ text }) => ({ text, verdict: verdicts.shift()! })));
+  const solutions = complete.map((ofTask) => ofTask.map(({ text }) => ({ text, verdict: verdicts.shift()! })));
   const refusal = replies.flat().every(({ refused }) => refused !== undefined) && replies.flat()[0]?.refused;
   if (refusal && tasks.length === TASKS_AT_ONCE)
     throw new FatalError(`The endpoint ${options.teacher} refused every question: ${refusal}`);
   return Promise.all(tasks.map((task, i) => findingOf(task, solutions[i]!, services, options)));
 }
 
-/** A label goes only on evidence against it: a task that could not be checked stays, and is counted. */
+/**
+ * A label is dropped or repaired only on evidence against it. A task that could not be checked stays, and is counted.
+ */
 export async function auditLabels(pool: Pool, services: Services, options: Options): Promise<LabelCounts> {
   const findings = await pool.map('findings', TASKS_AT_ONCE, (tasks, set) => findingsOf(tasks, set, services, options));
   const counts: LabelCounts = { confirmed: 0, undecided: 0, upheld: 0, wrong: 0, unchecked: 0, repaired: 0 };
@@ -82,7 +89,7 @@ export async function auditLabels(pool: Pool, services: Services, options: Optio
   for (const [index, { kind }] of findings) counts[isRepaired(index) ? 'repaired' : kind]++;
   const unchecked = [...findings.values()].find(({ kind }) => kind === 'unchecked');
   if (unchecked) services.warn(`label-audit kept ${counts.unchecked} tasks unchecked. The first: ${unchecked.detail}`);
-  // The old aliases and traces go with the old label.
+  // A repaired task loses its aliases and traces, which belonged to the wrong label.
   await pool.rewrite(
     (task, index) => ({
       ...task,

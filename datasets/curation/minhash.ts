@@ -1,10 +1,18 @@
+/**
+ * MinHash with locality-sensitive hashing: a set's signature is cut into bands, and sets that share a band are
+ * candidates for an exact comparison.
+ */
 import { scramble } from '../hashing.ts';
 
+/** The length of a signature. Hash function j is `(x ^ masks[j]) * factors[j]`. */
 const hashCount = 112;
 const masks = Int32Array.from({ length: hashCount }, (_, j) => scramble(2 * j + 1));
 const factors = Int32Array.from({ length: hashCount }, (_, j) => scramble(2 * j + 2) | 1);
 
-/** Sets with Jaccard similarity J share a band with probability 1 - (1 - J^rows)^bands. */
+/**
+ * Sets with Jaccard similarity J share a band with probability 1 - (1 - J^rows)^bands. A lower threshold needs more and
+ * shorter bands: 28 of 4 rows, in place of 16 of 7.
+ */
 export function bandCount(threshold: number): number {
   return threshold >= 0.8 ? 16 : 28;
 }
@@ -24,6 +32,7 @@ export function bandKeys(set: Uint32Array, bands: number, salt: number): Uint32A
   return keys;
 }
 
+/** Sorts the values and drops repeats, in place. */
 export function sortedSet(values: Uint32Array): Uint32Array {
   values.sort();
   let size = 0;

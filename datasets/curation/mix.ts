@@ -4,10 +4,13 @@ import { hashHalves } from './identity.ts';
 import type { Pool } from './pool.ts';
 import type { StepOptions } from './settings.ts';
 
+/** Keeps a count such as 2.9999999999999996 from being rounded down to 2. */
+const ROUNDING_SLACK = 1e-9;
+
 /** Whole numbers in proportion to the weights, by largest remainder. */
 function apportion(total: number, shares: number[]): number[] {
   const exact = shares.map((share) => total * share);
-  const counts = exact.map((count) => Math.floor(count + 1e-9));
+  const counts = exact.map((count) => Math.floor(count + ROUNDING_SLACK));
   const left = total - counts.reduce((sum, count) => sum + count, 0);
   const byRemainder = [...counts.keys()].sort((a, b) => exact[b]! - counts[b]! - (exact[a]! - counts[a]!));
   for (const i of byRemainder.slice(0, left)) counts[i]!++;
@@ -28,7 +31,7 @@ export async function mix(
   const sum = names.reduce((total, name) => total + weights[name]!, 0);
   const shares = names.map((name) => weights[name]! / sum);
   const members = names.map((name) => pool.indices(name));
-  const limits = members.map(({ length }, i) => Math.floor(length / shares[i]! + 1e-9));
+  const limits = members.map(({ length }, i) => Math.floor(length / shares[i]! + ROUNDING_SLACK));
   const most = Math.min(...limits);
   if (most < (options.size ?? 1)) {
     const scarce = limits.indexOf(most);

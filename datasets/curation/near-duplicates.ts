@@ -1,3 +1,4 @@
+/** The `near-duplicates` step. Prompts are compared as sets of shingles, which are hashes of five consecutive words. */
 import { HashTable } from '../hashing.ts';
 import { bandCount, bandKeys } from './minhash.ts';
 import { type Index, lazily, type Pool } from './pool.ts';
@@ -5,7 +6,8 @@ import type { StepOptions } from './settings.ts';
 import { answerHash, packOutline, similarity, Template, unpackOutline } from './shingles.ts';
 import { tokenise } from './tokens.ts';
 
-const templateSample = 20_000;
+/** How many tasks are read to learn which shingles are boilerplate. */
+const TEMPLATE_SAMPLE_SIZE = 20_000;
 /** Within a band, a task is compared with only the latest few that share its key, so that time stays linear. */
 const comparisonsPerBand = 8;
 
@@ -15,7 +17,8 @@ async function findCandidates(
   template: () => Promise<Template>,
   bands: number,
 ): Promise<(index: Index) => Index[]> {
-  // Each holds the tasks' keys at first, and then one more than the index of the last task with the same key.
+  // One array for each band. It first holds each task's key. It is then rewritten in place as a linked list: each entry
+  // becomes 1 + the index of the previous task with the same key, or 0 if there is none.
   const links = Array.from({ length: bands }, () => new Uint32Array(pool.size));
   const keyed: Index[] = [];
   await pool.measure(
@@ -23,8 +26,8 @@ async function findCandidates(
     async () => {
       const learnt = await template();
       return (task) => {
-        const { own } = learnt.split(tokenise(task.prompt));
-        return own.length > 0 ? bandKeys(own, bands, answerHash(task)) : [];
+        const { distinctive } = learnt.split(tokenise(task.prompt));
+        return distinctive.length > 0 ? bandKeys(distinctive, bands, answerHash(task)) : [];
       };
     },
     (index, keys) => {
@@ -51,11 +54,15 @@ async function findCandidates(
   };
 }
 
-/** Keeps the first of the tasks that are the same problem in nearly the same words. MinHash finds them; exact sets decide. */
+/**
+ * Keeps the first of the tasks that are the same problem in nearly the same words. MinHash proposes pairs, and their
+ * exact similarity decides.
+ */
 export async function dropNearDuplicates(pool: Pool, { threshold }: StepOptions<'near-duplicates'>): Promise<void> {
-  const sample = pool.sample(templateSample);
+  const sample = pool.sample(TEMPLATE_SAMPLE_SIZE);
   const template = lazily(() => Template.learn(sample()));
   const candidatesOf = await findCandidates(pool, template, bandCount(threshold));
+  // For each task, the last task that is compared with it. After that one, its outline can be freed.
   const lastNeededBy = new Int32Array(pool.size).fill(-1);
   for (const index of pool.indices()) {
     for (const earlier of candidatesOf(index)) lastNeededBy[earlier] = lastNeededBy[index] = index;

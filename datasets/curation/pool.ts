@@ -2,7 +2,7 @@ import type { BlobRef } from '../../core/runs/blob.ts';
 import type { Task } from '../../core/text/task.ts';
 import { type Ledger, packLines, type Shard, unpackLines } from './shards.ts';
 
-/** A task's place among all that were read. */
+/** A task's position among all the tasks that were read, dropped ones included. */
 export type Index = number;
 type Filter = (index: Index) => boolean;
 
@@ -18,8 +18,8 @@ interface Part {
 }
 
 /**
- * The tasks that are still in. They stay in the store, and a step passes over them a shard at a time. Each pass saves
- * its result by shard, so a step that runs again reaches the same state without the work.
+ * The tasks that a curate stage works on. They stay in the store, and a step passes over them one shard at a time. Each
+ * pass saves its result for each shard, so after a preemption the step reaches the same state without repeating work.
  */
 export class Pool {
   /** How many tasks were read. */
@@ -29,7 +29,7 @@ export class Pool {
   readonly droppedBlobs: BlobRef[] = [];
   readonly #ledger: Ledger;
   readonly #parts: Part[];
-  readonly #isIn: Uint8Array;
+  readonly #isKept: Uint8Array;
   readonly #onProgress: (index: Index) => void;
   #step = '';
   #ids: string[] | undefined;
@@ -43,27 +43,30 @@ export class Pool {
     });
     this.size = first;
     this.#ledger = ledger;
-    this.#isIn = new Uint8Array(first).fill(1);
+    this.#isKept = new Uint8Array(first).fill(1);
     this.#onProgress = onProgress;
   }
 
-  /** Names the work that follows, and the reasons that it may give. */
+  /**
+   * Starts a step. Its name prefixes the keys of its saved work, and each of `reasons` is reported even with a count of
+   * 0.
+   */
   begin(step: string, reasons: string[]): void {
     this.#step = step;
     for (const reason of reasons) this.dropped[reason] ??= 0;
   }
 
-  /** Those still in, of one dataset or of all. */
+  /** The tasks that have not been dropped, of one dataset or of all. */
   indices(dataset?: string): Index[] {
     return this.#parts.flatMap((part) =>
-      dataset === undefined || part.shard.dataset === dataset ? this.#in(part) : [],
+      dataset === undefined || part.shard.dataset === dataset ? this.#keptIn(part) : [],
     );
   }
 
-  #in({ shard, first }: Part, only: Filter = () => true): Index[] {
+  #keptIn({ shard, first }: Part, only: Filter = () => true): Index[] {
     const indices = [];
     for (let index = first; index < first + shard.count; index++) {
-      if (this.#isIn[index] && only(index)) indices.push(index);
+      if (this.#isKept[index] && only(index)) indices.push(index);
     }
     return indices;
   }
@@ -71,7 +74,7 @@ export class Pool {
   /** The shards that have work, in batches of at most `size` tasks. */
   *#batches(pass: string, only?: Filter, size = Infinity): Iterable<{ key: string; part: Part; indices: Index[] }> {
     for (const part of this.#parts) {
-      const all = this.#in(part, only);
+      const all = this.#keptIn(part, only);
       for (let start = 0; start < all.length; start += size) {
         this.#onProgress(all[start]!);
         yield { key: `${this.#step}-${pass}-${part.number}-${start}`, part, indices: all.slice(start, start + size) };
@@ -114,7 +117,10 @@ export class Pool {
     }
   }
 
-  /** Gives `visit` each task's description, a list of 32-bit numbers. `prepare` is not called if all are saved. */
+  /**
+   * Computes a list of 32-bit numbers for each task, such as its hashes, saves them, and passes them to `visit` in
+   * order. `prepare` returns the function that computes them, and is not called if they are all saved already.
+   */
   async measure(
     pass: string,
     prepare: () => Promise<(task: Task) => ArrayLike<number>>,
@@ -137,7 +143,7 @@ export class Pool {
     }
   }
 
-  /** A JSON value for the step as a whole. */
+  /** Computes and saves one JSON value for the whole step. */
   once<T>(name: string, work: () => Promise<T>): Promise<T> {
     return this.#ledger.once(`${this.#step}-${name}`, work);
   }
@@ -159,7 +165,7 @@ export class Pool {
     return results;
   }
 
-  /** Drops the tasks for which `judge` gives a reason, and saves the reasons. */
+  /** Drops each task for which `judge` returns a reason, and saves the reasons. */
   async sift(
     judge: (task: Task, index: Index, dataset: string) => Promise<Drop | undefined> | Drop | undefined,
     only?: Filter,
@@ -181,12 +187,12 @@ export class Pool {
       if (blob) this.droppedBlobs.push(blob);
       for (const [reason, gone] of Object.entries(byReason)) {
         this.dropped[reason] = (this.dropped[reason] ?? 0) + gone.length;
-        for (const index of gone) this.#isIn[index] = 0;
+        for (const index of gone) this.#isKept[index] = 0;
       }
     }
   }
 
-  /** Puts `change`'s task in the place of each that `only` accepts. It must keep the id. */
+  /** Replaces each task that `only` accepts by what `change` returns, which must keep the task's id. */
   async rewrite(change: (task: Task, index: Index) => Task, only: Filter): Promise<void> {
     for (const { key, part, indices } of this.#batches('rewrite', only)) {
       const tasks = await this.#ledger.once(key, async (save) => {
@@ -200,7 +206,7 @@ export class Pool {
     }
   }
 
-  /** Saves the tasks that are still in. */
+  /** Saves the tasks that have not been dropped. A shard that lost none is reused as it is. */
   async saveKept(): Promise<BlobRef[]> {
     const blobs = [];
     for (const { key, part, indices } of this.#batches('kept')) {
@@ -214,6 +220,7 @@ export class Pool {
   }
 }
 
+/** Each list as its length, followed by its numbers. */
 function packNumbers(lists: ArrayLike<number>[]): Uint8Array {
   const numbers = new Uint32Array(lists.reduce((sum, list) => sum + 1 + list.length, 0));
   let at = 0;

@@ -3,10 +3,13 @@ import type { Verdict } from '../../core/interfaces/verifier.ts';
 import type { ChatFormat } from '../../core/text/chat-format.ts';
 import type { Task } from '../../core/text/task.ts';
 
-/** What steps ask of the stage that runs them. */
+/** What a curate stage provides to its steps. */
 export interface Services {
   readonly seed: number;
-  /** The tasks of a dataset: those that an earlier curate stage kept, or else its source's. Both splits. */
+  /**
+   * The tasks of a dataset, for training and validation alike: those that an earlier curate stage kept, or else all of
+   * them.
+   */
   tasks(name: string, onBadRow?: (row: { place: string; reason: string }) => void): AsyncIterable<Task>;
   /** Works if `curateNeeds` asked for the tokenizer or the engine. */
   chat(dataset: string): Promise<ChatFormat>;

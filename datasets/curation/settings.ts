@@ -1,3 +1,4 @@
+/** The schema of a curate stage and of its steps. */
 import { z } from 'zod';
 import { LIMITS } from '../../core/recipe/limits.ts';
 import { parseKeepingStored } from '../../core/recipe/schema-issues.ts';

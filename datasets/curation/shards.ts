@@ -1,14 +1,18 @@
+/** Copies a dataset into the store as compressed shards, over which the curation steps make their passes. */
 import { promisify } from 'node:util';
 import { gunzip, gzip } from 'node:zlib';
 import type { BlobRef } from '../../core/runs/blob.ts';
 import type { Task } from '../../core/text/task.ts';
 import type { BadRow } from '../read.ts';
 
-/** Where work is saved. A value comes back from `once` as it was first stored, and its work is not done again. */
+/**
+ * Saves work by key. `once` runs `work` the first time, and afterwards returns the stored value, also in a later
+ * attempt.
+ */
 export interface Ledger {
   once<T>(key: string, work: (save: (name: string, body: Uint8Array) => Promise<BlobRef>) => Promise<T>): Promise<T>;
   readBlob(blob: BlobRef): Promise<Uint8Array>;
-  /** `work` on each item in turn. What they ask of other workers is asked all at once. */
+  /** Runs `work` on each item in turn. Any sampling that the items need from other workers is requested together. */
   each<T>(items: Iterable<T>, work: (item: T) => Promise<void>): Promise<unknown>;
 }
 

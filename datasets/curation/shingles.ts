@@ -4,6 +4,12 @@ import { comparableAnswer } from './identity.ts';
 import { overlap, sortedSet } from './minhash.ts';
 import { figuresAgree, hashRun, isFigure, runsOf, type Tokens, tokenise } from './tokens.ts';
 
+/** A shingle is boilerplate only if it is in this many sampled tasks, and in one of every `TASKS_PER_TEMPLATE_USE`. */
+const MIN_TEMPLATE_USES = 8;
+const TASKS_PER_TEMPLATE_USE = 500;
+/** Where tasks have no answers to tell them apart, a shingle must be in this many. */
+const MIN_UNANSWERED_USES = 16;
+
 const shingleLength = 5;
 
 export const answerHash = (task: Task): number => hashText(comparableAnswer(task)) >>> 0;
@@ -13,8 +19,9 @@ function shinglesOf(tokens: Tokens): Uint32Array {
 }
 
 /**
- * The runs of words that many different problems share. Many copies of one problem do not make a template, so a run
- * counts only if it comes with more than one answer, or with none.
+ * A dataset's boilerplate: the shingles that many different problems share, such as those of an instruction. Many
+ * copies of one problem must not count, so a shingle has to occur with more than one answer, or in tasks that have
+ * none.
  */
 export class Template {
   readonly #shingles = new HashTable();
@@ -30,17 +37,18 @@ export class Template {
       for (const shingle of shinglesOf(tokenise(task.prompt))) {
         const count = counts.count(shingle);
         if (count === 1) answers.set(shingle, answer);
-        else if (isAnswered ? answers.get(shingle) !== answer : count >= 16) varied.add(shingle);
+        else if (isAnswered ? answers.get(shingle) !== answer : count >= MIN_UNANSWERED_USES) varied.add(shingle);
       }
     }
     const template = new Template();
     for (const shingle of varied)
-      if (counts.get(shingle)! >= Math.max(8, size / 500)) template.#shingles.set(shingle, 1);
+      if (counts.get(shingle)! >= Math.max(MIN_TEMPLATE_USES, size / TASKS_PER_TEMPLATE_USE))
+        template.#shingles.set(shingle, 1);
     return template;
   }
 
-  /** The shingles of a prompt that are its own, and those that are the template's. */
-  split(tokens: Tokens): { own: Uint32Array; common: Uint32Array } {
+  /** A prompt's shingles, split into those that are distinctive and those that are boilerplate. */
+  split(tokens: Tokens): { distinctive: Uint32Array; common: Uint32Array } {
     const all = shinglesOf(tokens);
     const common = [];
     let size = 0;
@@ -48,33 +56,47 @@ export class Template {
       if (this.#shingles.get(all[i]!) === undefined) all[size++] = all[i]!;
       else common.push(all[i]!);
     }
-    return { own: all.subarray(0, size), common: Uint32Array.from(common) };
+    return { distinctive: all.subarray(0, size), common: Uint32Array.from(common) };
   }
 }
 
-/** All that the exact comparison needs of a task, as one list of numbers. */
+/**
+ * A task's `Outline` as one list of numbers. The first four are two hashes and the lengths of the two sets of shingles.
+ */
 export function packOutline(task: Task, template: Template): number[] {
   const tokens = tokenise(task.prompt);
-  const { own, common } = template.split(tokens);
+  const { distinctive, common } = template.split(tokens);
   const words = hashRun(tokens.filter((token) => !isFigure(token)));
-  return [answerHash(task), words, own.length, common.length, ...own, ...common, ...tokens.filter(isFigure)];
+  return [
+    answerHash(task),
+    words,
+    distinctive.length,
+    common.length,
+    ...distinctive,
+    ...common,
+    ...tokens.filter(isFigure),
+  ];
 }
 
+/**
+ * All that `similarity` needs of a task. `answer` is a hash of its answer, and `words` of its prompt without the
+ * figures.
+ */
 export interface Outline {
   answer: number;
   words: number;
-  own: Uint32Array;
+  distinctive: Uint32Array;
   common: Uint32Array;
   figures: Uint32Array;
 }
 
 export function unpackOutline(packed: Uint32Array): Outline {
-  const [ownEnd, commonEnd] = [4 + packed[2]!, 4 + packed[2]! + packed[3]!];
+  const [distinctiveEnd, commonEnd] = [4 + packed[2]!, 4 + packed[2]! + packed[3]!];
   return {
     answer: packed[0]!,
     words: packed[1]!,
-    own: packed.subarray(4, ownEnd),
-    common: packed.subarray(ownEnd, commonEnd),
+    distinctive: packed.subarray(4, distinctiveEnd),
+    common: packed.subarray(distinctiveEnd, commonEnd),
     figures: packed.subarray(commonEnd),
   };
 }
@@ -82,9 +104,10 @@ export function unpackOutline(packed: Uint32Array): Outline {
 /** Jaccard similarity, with the template or without it, whichever is lower. Zero if the answers or figures differ. */
 export function similarity(a: Outline, b: Outline): number {
   if (a.answer !== b.answer || !figuresAgree(a.figures, b.figures)) return 0;
+  // The same words with more figures, as in "Add 1, 2" and "Add 1, 2, 3", are another problem.
   if (a.words === b.words && a.figures.length !== b.figures.length) return 0;
-  const [own, common] = [overlap(a.own, b.own), overlap(a.common, b.common)];
-  const ownUnion = a.own.length + b.own.length - own;
+  const [distinctive, common] = [overlap(a.distinctive, b.distinctive), overlap(a.common, b.common)];
+  const distinctiveUnion = a.distinctive.length + b.distinctive.length - distinctive;
   const commonUnion = a.common.length + b.common.length - common;
-  return Math.min(own / ownUnion, (own + common) / (ownUnion + commonUnion));
+  return Math.min(distinctive / distinctiveUnion, (distinctive + common) / (distinctiveUnion + commonUnion));
 }

@@ -1,12 +1,23 @@
+/**
+ * Finds test problems inside training prompts, by their n-grams (called runs here). A task matches if it is a test
+ * problem, contains one whole, or covers most of one. Boilerplate that many problems share does not count.
+ */
 import { normalisedPrompt, type Task } from '../../core/text/task.ts';
-import { HashTable, hashText, Sieve } from '../hashing.ts';
+import { BloomFilter, HashTable, hashText } from '../hashing.ts';
 import { comparableAnswer } from './identity.ts';
 import { sortedSet } from './minhash.ts';
 import type { StepOptions } from './settings.ts';
 import { figuresAgree, hashRun, isFigure, runsOf, type Tokens, tokenise } from './tokens.ts';
 import { occursAt, type Prompt, unwrapped, type Wrapper, wrapperOf } from './wrapper.ts';
 
-/** A run of words is a template's once it is in this many different problems. */
+/** A test set is repetitive if more than this share of its runs occur in several of its problems. */
+const REPETITIVE_SHARE = 0.1;
+/** A problem with a larger share of numbers and operators is matched only whole. */
+const MAX_FIGURE_SHARE = 0.6;
+/** Where this many test problems have the same tokens, they are matched by their exact text. */
+const MIN_ALIKE = 3;
+
+/** A run counts as boilerplate once it occurs in this many different problems. */
 const templateUses = 5;
 
 type Tasks = Iterable<Task> | AsyncIterable<Task>;
@@ -15,13 +26,14 @@ interface Problem {
   name: string;
   textHash: number;
   whole: Tokens;
-  /** Without its set's wrapper. */
+  /** Its tokens without the opening and closing words that most prompts of a set share. */
   core: Tokens;
   answer: string;
   /** Whether a task that shares only part of it must share its answer too. */
   needsAnswer?: boolean;
 }
 
+/** An entry of the inverted index: a test problem, and the position of a run in it. */
 interface Posting {
   problem: Problem;
   start: number;
@@ -53,8 +65,8 @@ function covered(starts: number[], length: number): number {
 }
 
 /**
- * For each run of the test problems, how many different problems it is in. Training prompts count by their answers, so
- * that a test problem does not become a template by leaking many times.
+ * For each run of the test problems, how many different problems it is in. Training prompts are counted by distinct
+ * answer, so that a test problem which leaked many times is not mistaken for boilerplate.
  */
 function countUses(problems: Problem[], training: Prompt[], length: number): (run: number) => number {
   const uses = new HashTable();
@@ -75,7 +87,7 @@ function isRepetitive(problems: Problem[], length: number): boolean {
   const uses = new HashTable();
   const runs = problems.flatMap(({ core }) => [...sortedSet(runsOf(core, length))]);
   for (const run of runs) uses.count(run);
-  return runs.filter((run) => uses.get(run)! > 1).length > 0.1 * runs.length;
+  return runs.filter((run) => uses.get(run)! > 1).length > REPETITIVE_SHARE * runs.length;
 }
 
 /** The problems of the test sets, ready to be looked for in training prompts. */
@@ -84,11 +96,11 @@ export class TestIndex {
   readonly #wrappers: Wrapper[];
   readonly #seen = new HashTable();
   readonly #byText = new Map<number, string>();
-  readonly #sieve = new Sieve();
+  readonly #filter = new BloomFilter();
   readonly #byCore = new Map<number, Problem[]>();
   /** Each problem under its rarest run, to find it whole inside a longer prompt. */
   readonly #byAnchor = new Map<number, Posting[]>();
-  /** Each problem under every run that is its own, to find parts of it. */
+  /** Each problem under each of its runs that is not boilerplate, to find parts of it. */
   readonly #byRun = new Map<number, Posting[]>();
 
   static async build(
@@ -111,7 +123,7 @@ export class TestIndex {
     const alike = new HashTable();
     for (const { whole } of problems.flat()) alike.count(hashRun(whole));
     for (const problem of problems.flat()) {
-      if (problem.whole.length > 0 && alike.get(hashRun(problem.whole))! < 3) index.#add(problem, usesOf);
+      if (problem.whole.length > 0 && alike.get(hashRun(problem.whole))! < MIN_ALIKE) index.#add(problem, usesOf);
       else index.#byText.set(problem.textHash, problem.name);
     }
     return index;
@@ -145,15 +157,16 @@ export class TestIndex {
     const { whole, core } = problem;
     add(this.#byCore, hashRun(core), problem);
     const wholeRuns = [...runsOf(whole, ngram)];
-    for (const run of wholeRuns) this.#sieve.add(run);
+    for (const run of wholeRuns) this.#filter.add(run);
     const anchor = wholeRuns.reduce((best, run, at) => (usesOf(run) < usesOf(wholeRuns[best]!) ? at : best), 0);
     if (wholeRuns.length > 0) add(this.#byAnchor, wholeRuns[anchor]!, { problem, start: anchor });
 
     const runs = runsOf(core, ngram);
-    const own = [...runs.keys()].filter((start) => usesOf(runs[start]!) < templateUses);
+    const distinctive = [...runs.keys()].filter((start) => usesOf(runs[start]!) < templateUses);
     // Problems made of stock phrases or of figures share long parts by chance, so only the whole of one counts.
-    const isFormulaic = own.length < runs.length / 2 || core.filter(isFigure).length > 0.6 * core.length;
-    if (!isFormulaic) for (const start of own) add(this.#byRun, runs[start]!, { problem, start });
+    const isFormulaic =
+      distinctive.length < runs.length / 2 || core.filter(isFigure).length > MAX_FIGURE_SHARE * core.length;
+    if (!isFormulaic) for (const start of distinctive) add(this.#byRun, runs[start]!, { problem, start });
   }
 
   /** How a task repeats a test problem, if it does. */
@@ -189,7 +202,7 @@ export class TestIndex {
   #hits(tokens: Tokens): Hit[] {
     const runs = runsOf(tokens, this.#options.ngram);
     const hits: Hit[] = [];
-    for (let at = 0; at < runs.length; at++) if (this.#sieve.mayHave(runs[at]!)) hits.push({ at, run: runs[at]! });
+    for (let at = 0; at < runs.length; at++) if (this.#filter.mayHave(runs[at]!)) hits.push({ at, run: runs[at]! });
     return hits;
   }
 

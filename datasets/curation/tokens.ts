@@ -1,3 +1,4 @@
+/** A word-level tokeniser for comparing prompts. It has nothing to do with a model's tokenizer. */
 import type { Message } from '../../core/text/task.ts';
 import { scramble } from '../hashing.ts';
 
@@ -11,15 +12,16 @@ export const isFigure = (token: number): boolean => (token & 1) === 1;
 
 // Scripts that are written without spaces count one character as a word.
 const unspaced = '\\p{Script=Han}\\p{Script=Hiragana}\\p{Script=Katakana}\\p{Script=Thai}';
-const [space, letter, digit, operator, lone] = [0, 1, 2, 3, 4];
+const [space, letter, digit, operator, standalone] = [0, 1, 2, 3, 4];
 
 function classify(character: string): number {
   if (/\p{Nd}/u.test(character)) return digit;
   if (/[-+*/^<>=%×÷≤≥≠√]/.test(character)) return operator;
-  if (new RegExp(`[${unspaced}\\p{So}\\p{Cs}]`, 'u').test(character)) return lone;
+  if (new RegExp(`[${unspaced}\\p{So}\\p{Cs}]`, 'u').test(character)) return standalone;
   return /[\p{L}\p{M}]/u.test(character) ? letter : space;
 }
 
+/** Caches `classify` for each UTF-16 code unit. -1 means not yet classified. */
 const kinds = new Int8Array(0x10000).fill(-1);
 
 function kindAt(text: string, at: number): number {
@@ -38,10 +40,11 @@ function endOf(text: string, at: number, kind: number): number {
   }
 }
 
+/** FNV-1a, with its lowest bit cleared for the mark of a figure. */
 function hashOf(text: string, start: number, end: number): number {
   let hash = 0x811c9dc5;
   for (let at = start; at < end; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);
-  // Thirty bits are a small integer to V8, which keeps these arrays fast.
+  // V8 stores a 30-bit integer unboxed, which keeps arrays of tokens fast.
   return scramble(hash) & 0x3ffffffe;
 }
 
@@ -59,8 +62,9 @@ function plainText(prompt: readonly Message[]): string {
       .normalize('NFKD')
       .replace(/[\u0300-\u036f]/g, '')
       .replaceAll('−', '-');
-  // A blank in a grid holds a figure's place.
+  // A lone underscore is a blank, as in a Sudoku grid. As an operator it counts as a figure.
   if (text.includes('_')) text = text.replace(/(?<!\S)_(?!\S)/g, '*');
+  // Drops the commas of 1,000 and the apostrophe of "don't".
   return text.toLowerCase().replace(/,(?<=\d,)(?=\d{3}(?!\d))|['’](?<=[a-z].)(?=[a-z])/g, '');
 }
 
@@ -70,6 +74,7 @@ export function tokenise(prompt: readonly Message[]): Tokens {
   for (let start = 0, end = 1; start < text.length; start = end++) {
     const kind = kindAt(text, start);
     if (kind === space) continue;
+    // A hyphen between words is not a minus sign.
     if (text[start] === '-' && kindAt(text, start - 1) === letter && kindAt(text, start + 2) === letter) continue;
     if (kind === letter || kind === digit) end = endOf(text, end, kind);
     const hash = hashOf(text, start, end);

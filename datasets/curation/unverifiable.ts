@@ -3,6 +3,8 @@ import type { Task } from '../../core/text/task.ts';
 import type { Pool } from './pool.ts';
 import type { Services } from './services.ts';
 
+const TASKS_PER_BATCH = 200;
+
 /** Responses that give just this answer, marked and bare. */
 export function spellingsOf(answer: string): string[] {
   return [`\\boxed{${answer}}`, answer];
@@ -31,7 +33,7 @@ export async function firstAccepted(
 
 /** Drops the tasks whose own answer or reference solution the verifier does not accept: no response could earn a reward. */
 export async function dropUnverifiable(pool: Pool, services: Services): Promise<void> {
-  const failures = await pool.map('verdicts', 200, async (tasks, dataset) => {
+  const failures = await pool.map('verdicts', TASKS_PER_BATCH, async (tasks, dataset) => {
     // With no reference at all, as with instructions, any response shows whether the check can run.
     const references = tasks.map(({ answer, traces }) => [
       ...(answer ? spellingsOf(answer) : []),

@@ -1,5 +1,9 @@
 import type { Tokens } from './tokens.ts';
 
+/** A wrapper must be shared by this share of a set's prompts, and by at least `MIN_WRAPPED_PROMPTS`. */
+const WRAPPER_SHARE = 0.6;
+const MIN_WRAPPED_PROMPTS = 3;
+
 /** The words that most prompts of a set start and end with, such as an instruction to think step by step. */
 export interface Wrapper {
   opening: Tokens;
@@ -13,7 +17,7 @@ export interface Prompt {
 
 /** The longest run that most of the prompts start with (direction 1) or end with (-1). */
 function commonEdge(prompts: Prompt[], direction: 1 | -1): Tokens {
-  const quorum = Math.max(3, 0.6 * prompts.length);
+  const quorum = Math.max(MIN_WRAPPED_PROMPTS, WRAPPER_SHARE * prompts.length);
   const edge: Tokens = [];
   for (let sharing = prompts; ; ) {
     const position = direction === 1 ? edge.length : -1 - edge.length;
@@ -21,6 +25,7 @@ function commonEdge(prompts: Prompt[], direction: 1 | -1): Tokens {
     for (const { tokens } of sharing) counts.set(tokens.at(position), (counts.get(tokens.at(position)) ?? 0) + 1);
     const token = [...counts].find(([, count]) => count >= quorum)?.[0];
     sharing = sharing.filter(({ tokens }) => tokens.at(position) === token);
+    // Prompts that all have one answer may be copies of one problem, whose text is no wrapper.
     const isOneProblem = sharing.every(({ answer }) => answer !== '' && answer === sharing[0]!.answer);
     if (token === undefined || isOneProblem) return direction === 1 ? edge : edge.reverse();
     edge.push(token);

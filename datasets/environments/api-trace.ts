@@ -1,3 +1,7 @@
+/**
+ * The `api-trace-env` environment: tasks for the simulated issue tracker, graded on the tool calls that the policy
+ * makes.
+ */
 import { z } from 'zod';
 import { InputError } from '../../core/errors.ts';
 import type { Environment } from '../../core/interfaces/environment.ts';
@@ -62,9 +66,9 @@ const close: Scenario = (random, { key, title, status }) => {
 const SCENARIOS = [comment, create, followUp, close];
 
 const callsSchema = z.array(z.object({ name: z.string(), arguments: z.record(z.string(), z.unknown()) })).min(1);
-const spelling = ({ name, arguments: given }: ToolCall): string => `${name} ${canonicalJson(given)}`;
+const callText = ({ name, arguments: given }: ToolCall): string => `${name} ${canonicalJson(given)}`;
 
-/** The length of the longest sequence that both lists hold in order. */
+/** The length of the longest common subsequence. */
 function sharedInOrder(made: string[], wanted: string[]): number {
   let above = Array<number>(wanted.length + 1).fill(0);
   for (const one of made) {
@@ -108,19 +112,22 @@ export const apiTrace: Environment = {
       prompt: request,
       answer: '',
       trace: [...turns, { role: 'assistant', content: 'Done.' }],
-      data: { tickets, calls: calls.filter((own) => !isRead(own)) },
+      data: { tickets, calls: calls.filter((toolCall) => !isRead(toolCall)) },
     };
   },
-  // Without what the policy said, which is not graded.
+  // Only the calls are graded, so the policy's text and the tools' results are blanked.
   graded: (turns) => writeTranscript(turns.map((turn) => ({ ...turn, content: turn.role === 'tool' ? '-' : '' }))),
-  /** Reads are free unless the row asks for them. Any other call that was not wanted lowers the reward, even a refused one. */
+  /**
+   * A call that only reads is ignored unless the row expects it. Any other unexpected call lowers the reward, even if
+   * it failed.
+   */
   check({ response, row }) {
-    const wanted = callsSchema.safeParse(structured(row.calls)).data?.map(spelling);
+    const wanted = callsSchema.safeParse(structured(row.calls)).data?.map(callText);
     if (!wanted) return { verdict: 'error', reward: 0, reason: 'the row lacks a valid column calls' };
     const counted = answeredCalls(readTranscript(response)).filter(
-      (own) => !isRead(own) || wanted.includes(spelling(own)),
+      (toolCall) => !isRead(toolCall) || wanted.includes(callText(toolCall)),
     );
-    const made = counted.map(spelling);
+    const made = counted.map(callText);
     const shared = sharedInOrder(made, wanted);
     const [reward, extracted] = [shared / Math.max(made.length, wanted.length), made.join('; ') || undefined];
     if (reward === 1) return { verdict: 'correct', reward, extracted };

@@ -6,7 +6,10 @@ import { evaluate } from './expression.ts';
 import { environmentOf, range, usesAll } from './puzzle.ts';
 import { backtrack } from './search.ts';
 
-/** Working backwards: `rest` must make `needed`, and `needed operator number` is then the goal before. */
+/**
+ * One step of a search backwards from the target: if the numbers in `rest` can make `needed`, then `needed operator
+ * number` reaches the previous goal.
+ */
 interface Move {
   operator: string;
   number: number;
@@ -27,7 +30,7 @@ function solve(numbers: number[], target: number) {
           ([operator, before]) => ({ operator, number, needed: before, rest: rest.toSpliced(rest.indexOf(number), 1) }),
         ),
       );
-      // With two numbers left, the four ways to join them can be seen at a glance.
+      // With two numbers left, only a move that solves the puzzle is listed, so that the trace skips trivial dead ends.
       return moves.filter((move) => isWhole(move.needed) && (move.rest.length > 1 || move.rest[0] === move.needed));
     },
     describe(path) {
@@ -69,6 +72,7 @@ export const countdown = environmentOf({
     };
   },
   flaw(answer, { numbers, target }) {
+    // The answer may end in "= target", and may use \frac{a}{b}, any kind of bracket, and x for times.
     const sides = answer.split('=').filter((side, _, all) => all.length !== 2 || side.trim() !== String(target));
     const text = sides.join('=').replace(/\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}/g, '(($1)/($2))');
     const result = evaluate(text.replace(/[[{]/g, '(').replace(/[\]}]/g, ')').replace(/x/g, '*'));

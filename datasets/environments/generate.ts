@@ -1,3 +1,4 @@
+/** Turns an environment's generated problems into tasks. */
 import { z } from 'zod';
 import { InputError } from '../../core/errors.ts';
 import type { Environment, Problem } from '../../core/interfaces/environment.ts';
@@ -13,6 +14,7 @@ import { environments } from './registry.ts';
 const defaultSize = 1000;
 /** The share of all possible prompts that belongs to the test split. */
 const testShare = 0.2;
+/** How often a problem is drawn again because its prompt belongs to the other split. */
 const maxDraws = 500;
 
 const turnSchema = z.object({

@@ -13,13 +13,14 @@ export const graphColouring = environmentOf({
   data: z.object({ nodes: z.array(z.string()).min(1), edges: z.array(z.tuple([z.string(), z.string()])) }),
   draw(random, difficulty) {
     const nodes = letters(6 + 2 * difficulty);
+    // Edges are drawn only between nodes of different hidden colours, so a solution exists.
     const planted = new Map(random.shuffled(nodes).map((node, index) => [node, index % colours.length]));
     const count = Math.round(nodes.length * (difficulty === 0 ? 1.3 : 1.8));
     const edges = drawEdges(random, nodes, count, ([a, b]) => planted.get(a) !== planted.get(b)).sort();
     const taken = (path: readonly number[]): number[] =>
       colours.filter((colour) => edges.some(([a, b]) => b === nodes[path.length] && path[nodes.indexOf(a)] === colour));
     const solution = backtrack<number>({
-      // The first node's colour is only a name.
+      // The colours are interchangeable, so the first node need only try one.
       moves: (path) => (path.length === 0 ? [1] : colours.filter((colour) => !taken(path).includes(colour))),
       describe(path) {
         const used = taken(path.slice(0, -1)).join(' and ') || 'no colour yet';

@@ -51,6 +51,7 @@ export const hanoi = environmentOf({
   flaw(answer, { start, goal }) {
     const position = [...start];
     for (const [index, move] of itemsIn(answer.replace(/ ?-> ?/g, '')).entries()) {
+      // Two different pegs, such as AB.
       if (!/^([ABC])(?!\1)[ABC]$/.test(move)) return `move ${index + 1} is not two pegs`;
       const [disc, below] = [position.indexOf(move[0]!), position.indexOf(move[1]!)];
       if (disc < 0 || (below >= 0 && below < disc)) return `move ${index + 1} is against the rules`;

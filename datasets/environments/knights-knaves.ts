@@ -10,6 +10,7 @@ const people = (
 const speech = ['says', 'claims', 'tells you', 'insists', 'remarks', 'declares'];
 const forms = ['is', 'not', 'and', 'or', 'implies', 'iff'] as const;
 
+/** The claim that a person is a knight, or is a knave. */
 interface Atom {
   person: number;
   knight: boolean;
@@ -42,7 +43,9 @@ function inWords({ form, a, b }: Statement, names: readonly string[]): string {
   }[form];
 }
 
-/** Undefined while the roles assumed so far leave it open. */
+/**
+ * Whether a statement is true, given the roles of the first people. Undefined if it depends on a role not yet assumed.
+ */
 function truth({ form, a, b }: Statement, roles: readonly boolean[]): boolean | undefined {
   const values = ({ person, knight }: Atom): boolean[] =>
     person < roles.length ? [roles[person] === knight] : [true, false];

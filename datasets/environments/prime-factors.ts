@@ -38,6 +38,7 @@ export const primeFactors = environmentOf({
   },
   flaw(answer, { factors }) {
     const product = factors.reduce((a, b) => a * b);
+    // Drops a leading "12 =", and writes a power such as 2^{2} as repeated factors.
     const expanded = answer
       .replace(new RegExp(`^${product} ?=`), '')
       .replace(/(?<!\d)(\d{1,15}) ?\^ ?\{?(\d{1,2})(?!\d)\}?/g, (_, base, power) => ` ${base} `.repeat(Number(power)));

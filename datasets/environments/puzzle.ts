@@ -1,3 +1,6 @@
+/**
+ * What the puzzle environments share: their interface, the parsing of answers, a backtracking solver and random graphs.
+ */
 import { z } from 'zod';
 import { InputError } from '../../core/errors.ts';
 import type { Environment } from '../../core/interfaces/environment.ts';
@@ -12,7 +15,10 @@ export interface Drawn<Data> {
   answer: string;
 }
 
-/** What our environments share: a solver writes the trace, and the checker judges by the rules and not by one answer. */
+/**
+ * A kind of puzzle. Its solver writes the trace for SFT, and `flaw` checks an answer against the rules, so any valid
+ * solution passes.
+ */
 export interface Puzzle<Data> {
   name: string;
   summary: string;
@@ -21,7 +27,7 @@ export interface Puzzle<Data> {
   wanted: string;
   /** The columns that the checker reads. */
   data: z.ZodType<Data>;
-  /** Undefined draws again. */
+  /** A random instance with its solution. It returns undefined to reject the instance, and is then called again. */
   draw(random: Random, difficulty: number): Drawn<Data> | undefined;
   /** Why the answer is wrong, if it is. */
   flaw(answer: string, data: Data): string | undefined;
@@ -30,7 +36,7 @@ export interface Puzzle<Data> {
 const maxDraws = 10_000;
 const maxAnswerLength = 10_000;
 
-/** An answer without the LaTeX and Markdown that models dress it in. */
+/** An answer without its LaTeX and Markdown: layout commands become spaces, and signs such as `\times` become ASCII. */
 export function plain(answer: string): string {
   return answer
     .replace(/\\(?:begin\{array\}\{[a-z|]*\}|(?:begin|end)\{\w+\})|\\\\|\\[,;! ]|\\q?quad|[&$`]/g, ' ')

@@ -19,7 +19,7 @@ import { subsetSum } from './subset-sum.ts';
 import { sudoku } from './sudoku.ts';
 import { topologicalOrder } from './topological-order.ts';
 
-const ours = [
+const builtIn = [
   arithmetic,
   knightsKnaves,
   countdown,
@@ -37,11 +37,14 @@ const ours = [
 
 export const episodeEnvironments = [products, reveal, searchQa, apiTrace] as Environment[];
 
-/** Ours, and those that the plug-in files define. A plug-in may have had the name of one with episodes first, and keeps it. */
+/**
+ * The built-in environments, and those that the plug-in files define. The multi-turn ones were added after plug-ins
+ * could use their names, so a plug-in may replace those. Any other clash of names is an error.
+ */
 export async function environments(plugins: readonly string[]): Promise<Environment[]> {
   const added = (await loadPlugins(plugins)).environments;
-  const kept = episodeEnvironments.filter(({ name }) => !added.some((own) => own.name === name));
-  const all = [...ours, ...kept, ...added];
+  const kept = episodeEnvironments.filter(({ name }) => !added.some((other) => other.name === name));
+  const all = [...builtIn, ...kept, ...added];
   const names = all.map((environment) => environment.name);
   const repeated = names.find((name, index) => names.indexOf(name) !== index);
   if (repeated) throw new InputError(`The environment "${repeated}" is defined twice. Rename the plug-in's.`);

@@ -26,10 +26,11 @@ const options = z.strictObject({
 });
 type Input = ReplyInput<z.infer<typeof options>>;
 
-/** A turn that calls a tool is neither code nor tests. */
-const written = (turns: Turn[]): Turn[] => assistantTurns(turns.filter((_, i) => turns[i + 1]?.role !== 'tool'));
+/** The policy's turns without those that call a tool. They alternate: code, tests, code, and so on. */
+const codeAndTestTurns = (turns: Turn[]): Turn[] =>
+  assistantTurns(turns.filter((_, i) => turns[i + 1]?.role !== 'tool'));
 const codeTurns = (turns: Turn[]): string[] =>
-  written(turns).flatMap(({ content }, i) => (i % 2 === 0 ? [content] : []));
+  codeAndTestTurns(turns).flatMap(({ content }, i) => (i % 2 === 0 ? [content] : []));
 const passes = ({ verdict }: Verdict): boolean => verdict === 'correct';
 
 async function onHiddenTests(code: string, { verify }: Input): Promise<Verdict> {
@@ -38,6 +39,7 @@ async function onHiddenTests(code: string, { verify }: Input): Promise<Verdict> 
   return verdict;
 }
 
+/** A code turn earns its gain on the hidden tests over the previous code turn. */
 async function afterCode(input: Input): Promise<Reply> {
   const [now, before] = await Promise.all(
     codeTurns(input.turns)
@@ -52,28 +54,37 @@ interface Trial {
   test: string;
   verdict: Verdict;
   /** The row's reference solution passes it, or there is none. */
-  isSound: boolean;
+  isValid: boolean;
 }
 
 /** Undefined for a test that does not compile, or that never calls the code. */
-async function tried(test: string, code: string, { row, verify }: Input): Promise<Trial | undefined> {
-  const own: Row = { ...Object.fromEntries(RUNNING_COLUMNS.map((name) => [name, row[name]])), test_list: [test] };
+async function runTest(test: string, code: string, { row, verify }: Input): Promise<Trial | undefined> {
+  const testRow: Row = { ...Object.fromEntries(RUNNING_COLUMNS.map((name) => [name, row[name]])), test_list: [test] };
   const reference = REFERENCE_COLUMNS.map((name) => row[name]).find((value) => typeof value === 'string');
-  const [verdict, known] = await Promise.all([verify(code, own), reference ? verify(reference, own) : undefined]);
-  return verdict.verdict === 'error' ? undefined : { test, verdict, isSound: !known || passes(known) };
+  const [verdict, known] = await Promise.all([
+    verify(code, testRow),
+    reference ? verify(reference, testRow) : undefined,
+  ]);
+  return verdict.verdict === 'error' ? undefined : { test, verdict, isValid: !known || passes(known) };
 }
 
-/** The policy is shown only how its own tests went. The hidden ones decide rewards, and never when to stop. */
+/**
+ * A test turn earns the share of its tests that are valid, if their outcome agrees with the hidden tests'. The policy
+ * sees only how its own tests went: the hidden ones never affect an observation, or when the episode ends.
+ */
 async function afterTests(input: Input): Promise<Reply> {
   const { maxTests, testReward } = input.options;
+  // Lines that start with `assert`, perhaps indented or in backticks.
   const lines = splitThinking(input.turns.at(-1)!.content).reply.match(/(?<=^[ \t`]*)assert\b.*/gm) ?? [];
   const tests = [...new Set(lines.map((line) => line.replace(/[`\s]+$/, '')))].slice(0, maxTests);
   const code = codeTurns(input.turns).at(-1)!;
-  const trials = (await Promise.all(tests.map((test) => tried(test, code, input)))).flatMap((trial) => trial ?? []);
+  const trials = (await Promise.all(tests.map((test) => runTest(test, code, input)))).flatMap((trial) => trial ?? []);
   if (trials.length === 0) return { observation: `No assert statement tested the code. ${ASK_FOR_CODE}`, reward: 0 };
   const failures = trials.flatMap(({ test, verdict }) => (passes(verdict) ? [] : `${test}\n  ${verdict.reason}`));
-  const isTold = passes(await onHiddenTests(code, input)) === (failures.length === 0);
-  const reward = isTold ? (testReward * trials.filter(({ isSound }) => isSound).length) / tests.length : 0;
+  const agreesWithHiddenTests = passes(await onHiddenTests(code, input)) === (failures.length === 0);
+  const reward = agreesWithHiddenTests
+    ? (testReward * trials.filter(({ isValid }) => isValid).length) / tests.length
+    : 0;
   if (failures.length === 0) return { reward };
   const heading = `${failures.length} of ${trials.length} tests failed:`;
   return { reward, observation: [heading, ...failures, ASK_FOR_CODE].join('\n') };
@@ -102,7 +113,7 @@ export const reveal: Environment<z.infer<typeof options>> = {
   },
   async reply(input) {
     if (input.turns.at(-1)!.role === 'tool') return {};
-    return written(input.turns).length % 2 === 1 ? afterCode(input) : afterTests(input);
+    return codeAndTestTurns(input.turns).length % 2 === 1 ? afterCode(input) : afterTests(input);
   },
   graded: (turns) => codeTurns(turns).at(-1) ?? '',
 };

@@ -12,7 +12,7 @@ import { range } from './puzzle.ts';
 
 const MAX_DIFFICULTY = 4;
 const PEOPLE = 24;
-const TIES = ['teacher', 'neighbour', 'doctor'];
+const RELATIONS = ['teacher', 'neighbour', 'doctor'];
 
 function namesOf(random: Random): string[] {
   const names = new Set<string>();
@@ -62,20 +62,29 @@ export const searchQa: Environment<z.infer<typeof options>> = {
         `The difficulty of search-qa-env goes from 0 to ${MAX_DIFFICULTY}, and not to ${difficulty}.`,
       );
     const names = namesOf(random);
-    const ties = range(difficulty + 1).map(() => random.pick(TIES));
-    // The question leads from each of the first people to the next.
+    const relations = range(difficulty + 1).map(() => random.pick(RELATIONS));
+    // The question's chain runs through the first people: person i's relation i is person i + 1. All other facts are
+    // random.
     const passages = names.map((name, i): Passage => {
-      const whose = (tie: string): string => (tie === ties[i] ? names[i + 1]! : random.pick(names.toSpliced(i, 1)));
-      return { title: name, text: TIES.map((tie) => `${name}'s ${tie} is ${whose(tie)}.`).join(' ') };
+      const whose = (relation: string): string =>
+        relation === relations[i] ? names[i + 1]! : random.pick(names.toSpliced(i, 1));
+      return {
+        title: name,
+        text: RELATIONS.map((relation) => `${name}'s ${relation} is ${whose(relation)}.`).join(' '),
+      };
     });
     const documents = random.shuffled(passages);
-    const [corpus, supporting, answer] = [corpusOf(documents), names.slice(0, ties.length), names[ties.length]!];
+    const [corpus, supporting, answer] = [
+      corpusOf(documents),
+      names.slice(0, relations.length),
+      names[relations.length]!,
+    ];
     const searches = supporting.flatMap((query): Turn[] => [
       { role: 'assistant', content: '', calls: [{ name: search.name, arguments: { query } }] },
       { role: 'tool', content: resultText(corpus(query, DEFAULT_RESULTS)) },
     ]);
     return {
-      prompt: `Who is ${[names[0], ...ties].join("'s ")}? Search to find out, and put the name in \\boxed{}.`,
+      prompt: `Who is ${[names[0], ...relations].join("'s ")}? Search to find out, and put the name in \\boxed{}.`,
       answer,
       trace: [...searches, { role: 'assistant', content: `\\boxed{${answer}}` }],
       data: { documents, supporting },

@@ -11,7 +11,7 @@ export interface Search<Move> {
   retreat(path: readonly Move[]): string;
 }
 
-/** A trace has to fit in a model's context. */
+/** The most lines of a trace, which has to fit in a model's context. */
 const maxSteps = 150;
 
 /** Depth-first search, written down with its dead ends. Undefined if there is no solution, or none within a trace. */

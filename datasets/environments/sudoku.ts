@@ -24,7 +24,10 @@ function candidates(grid: readonly number[], cell: number): number[] {
   return range(size, 1).filter((digit) => !taken.includes(digit));
 }
 
-/** Shifted rows make one valid grid. Relabelling digits and shuffling lines within their bands keeps it valid. */
+/**
+ * A random solved grid. Shifting each row gives one valid grid. Relabelling its digits, and shuffling rows and columns
+ * within their bands of boxes, keeps it valid.
+ */
 function fullGrid(random: Random, size: number): number[] {
   const height = boxHeight(size);
   const width = size / height;

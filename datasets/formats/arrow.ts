@@ -30,7 +30,7 @@ const onlyReading = (): never => {
   throw new Error('Arrow files are only read.');
 };
 
-// The copy starts at a multiple of 8, as an array of 64-bit numbers must.
+// The decompressed bytes are copied so that they start at an 8-byte boundary, which arrays of 64-bit numbers need.
 setCompressionCodec(CompressionType.ZSTD, {
   decode: (bytes) => new Uint8Array(decompress(bytes)),
   encode: onlyReading,
@@ -44,7 +44,7 @@ setCompressionCodec(CompressionType.LZ4_FRAME, {
 
 const fieldsOf = (fields: Field[]): [string, Convert][] => fields.map(({ name, type }) => [name, converterOf(type)]);
 
-/** Arrow numbers its units of time from 0 for seconds, so a unit has three times as many digits. */
+/** Arrow's time units are 0 to 3, for seconds to nanoseconds, so `3 * unit` is the number of fractional digits. */
 function converterOf(type: DataType): Convert {
   switch (type.typeId) {
     case Type.Decimal:

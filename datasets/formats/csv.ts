@@ -33,6 +33,7 @@ const MIN_ROW_LIKE_SHARE = 0.75;
 const MIN_UNQUOTED_ROWS = 2;
 
 const lineBreak = /\r\n?|\n/;
+/** A cell in quotes, inside which a quote is doubled: `"a 5"" nail"`. */
 const quotedCell = '"[^"]*(?:""[^"]*)*"';
 const quoteAdvice =
   'Put the cell in quotes and double the quotes inside it, or set quoting to none if no cell is quoted.';
@@ -53,7 +54,7 @@ function findDialect(head: string, spec: FileSpec): Dialect | undefined {
       spec,
     );
     if (!header) continue;
-    // Under the wrong delimiter, a table that a quoted cell holds can pass for the file's own.
+    // An odd number of quotes above this header means that it lies inside a quoted cell, which happens to hold a table.
     const quotesAbove = rows.slice(0, header.position).flatMap(({ raw }) => raw.match(/"/g) ?? []);
     dialects.push({ delimiter, header, isInCell: quotesAbove.length % 2 === 1 });
   }
@@ -68,7 +69,7 @@ function findDialect(head: string, spec: FileSpec): Dialect | undefined {
 function requireDialect(head: string, spec: FileSpec): Dialect {
   const dialect = findDialect(head, spec);
   const { score = 0, position = maxTitleRows } = dialect?.header ?? {};
-  // A stray quote can hide the header, and let a later row pass for it.
+  // A stray quote can hide the real header, so that a later row is taken for it. Search again with the quotes removed.
   const hidden = spec.quoting ? undefined : findDialect(head.replaceAll('"', ''), spec)?.header;
   if (hidden && hidden.position < position && hidden.score >= score) {
     throw new InputError(
@@ -82,7 +83,8 @@ function requireDialect(head: string, spec: FileSpec): Dialect {
 async function* csvRows(text: AsyncIterable<string>, delimiter: string, spec: FileSpec): AsyncIterable<CsvRow> {
   const limit = rowSizeLimit(spec);
   let nextLine = 1;
-  // Counted as the parser goes, since its error overtakes the rows that wait in the stream.
+  // Lines are counted inside the parser, because its error arrives before the rows that are still buffered in the
+  // stream.
   function numbered({ record, raw }: { record: string[]; raw: string }): CsvRow {
     const row = { line: nextLine, cells: record, raw: raw.replace(/[\r\n]+$/, '') };
     nextLine += row.raw.split(lineBreak).length;
@@ -92,7 +94,8 @@ async function* csvRows(text: AsyncIterable<string>, delimiter: string, spec: Fi
     ...parserOptions(delimiter, spec),
     raw: true,
     on_record: numbered as never,
-    // The parser cannot go on after its own limit, which counts bytes, so that one is only a backstop.
+    // Passing this limit, in bytes, ends the parse. It is set high, so that `rowOf` can set aside a single oversized
+    // row.
     max_record_size: Math.max(4 * limit, 1 << 24),
   });
   try {
@@ -106,13 +109,14 @@ async function* csvRows(text: AsyncIterable<string>, delimiter: string, spec: Fi
 }
 
 /**
- * The parser takes a quote that RFC 4180 does not allow as text, which is right for `a 5" nail` and `"To be" is`.
- * This returns a check, for a file's rows in order, that refuses the quotes which may have moved the edge of a cell.
+ * The parser treats a quote that RFC 4180 does not allow as text, which is right for `a 5" nail` and `"To be" is`. This
+ * returns a check, to be called on a file's rows in order, that refuses a quote which may have moved a cell's boundary.
  */
 function strayQuoteCheck(delimiter: string): (row: CsvRow) => void {
-  const gap = delimiter.replace(/\W/g, '\\$&');
-  const rest = `(?:(?!${gap})[^\\r\\n])*`;
-  const cell = new RegExp(`(?:(${quotedCell})(?=${gap}|$)|((?:${quotedCell})?${rest}))(?:${gap}|$)`, 'y');
+  const separator = delimiter.replace(/\W/g, '\\$&');
+  const rest = `(?:(?!${separator})[^\\r\\n])*`;
+  // One cell and its delimiter. Group 1 is a well-formed quoted cell, and group 2 is any other text.
+  const cell = new RegExp(`(?:(${quotedCell})(?=${separator}|$)|((?:${quotedCell})?${rest}))(?:${separator}|$)`, 'y');
   let hasQuotedCells = false;
   return ({ line, raw }) => {
     if (!raw.includes('"')) return;
@@ -152,7 +156,10 @@ function likenessToRows({ raw, cells }: CsvRow, { delimiter, header }: Dialect):
   return (['weak', 'some', 'strong'] as const)[strength] ?? 'none';
 }
 
-/** `head` is the start of the text, and `open` gives all of it, as often as it is called. */
+/**
+ * `head` is the start of the text. Each call of `open` streams the whole text again, for checks that need a second
+ * pass.
+ */
 export async function* readCsv(
   head: string,
   open: () => AsyncIterable<string>,

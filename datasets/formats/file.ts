@@ -9,6 +9,7 @@ import { decodeText } from './text.ts';
 
 type BinaryFormat = 'parquet' | 'arrow' | 'xlsx';
 
+/** The magic bytes of each format. An xlsx file is a ZIP archive, which starts with `PK` and two control characters. */
 const binaryFormats: [BinaryFormat, start: RegExp][] = [
   ['parquet', /^PAR1/],
   ['arrow', /^(ARROW1|\xFF\xFF\xFF\xFF)/],
@@ -22,6 +23,7 @@ const binaryReaders: Record<BinaryFormat, () => Promise<(path: string, spec: Fil
     xlsx: async () => (await import('./workbook.ts')).readWorkbook,
   };
 
+/** Files that are often mistaken for data, by their first bytes. */
 const otherFormats: [start: RegExp, advice: string][] = [
   [/^\xD0\xCF/, 'it is an .xls workbook, or one with a password. Save it as .xlsx or CSV, with no password.'],
   [/^(BZh\d1AY|\xFD7zXZ)/, 'it is compressed with bzip2 or xz. Unpack it, or use gzip or zstd.'],
@@ -54,14 +56,14 @@ async function* unzstd(path: string): AsyncIterable<Uint8Array> {
     }
     return blocks.splice(0);
   }
-  // Four bytes can stand for 128 KB, so small chunks bound the memory that one of them takes.
+  // Four compressed bytes can expand to 128 KB, so reading small chunks bounds the memory.
   for await (const chunk of createReadStream(path, { highWaterMark: 1 << 13 })) yield* push(chunk, false);
   yield* push(new Uint8Array(), true);
 }
 
 function unpacked(path: string, magic: string): AsyncIterable<Uint8Array> {
   if (magic.startsWith('\x1F\x8B')) return pipeline(createReadStream(path), createGunzip(), () => {});
-  // The second is a skippable frame, with which pzstd starts its files.
+  // zstd's magic number, or that of a skippable frame, with which pzstd starts its files.
   return /^(\x28\xB5\x2F\xFD|[\x50-\x5F]\x2A\x4D\cX)/.test(magic) ? unzstd(path) : createReadStream(path);
 }
 
@@ -70,9 +72,11 @@ function textFormat(name: string, head: string): 'jsonl' | 'json' | 'csv' {
   const extension = /\.(\w+)(\.gz|\.zstd?)?$/.exec(name.toLowerCase())?.[1] ?? '';
   const start = head.trimStart().replace(/\r\n?/g, '\n');
   if (['csv', 'tsv'].includes(extension) && !/^\{\s*"/.test(start)) return 'csv';
+  // A whole object on the first line, and another after it.
   if (/^\{.*\}[ \t]*\n\s*\{/.test(start)) return 'jsonl';
   // Each line may be a conversation, as a bare list of messages.
   if (extension === 'jsonl' && /^\[ *\{ *"(role|from)".*(\n\s*\[|\s*$)/.test(start)) return 'jsonl';
+  // A list of objects, an empty list, or an object that is spread over several lines.
   if (/^(\[\s*(\{|\]\s*$)|\{[ \t]*\n)/.test(start)) return 'json';
   if (['jsonl', 'ndjson'].includes(extension) || start === '') return 'jsonl';
   return extension === 'json' || start.startsWith('{') ? 'json' : 'csv';

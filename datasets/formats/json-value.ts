@@ -1,8 +1,10 @@
+/** Parses the JSON, and the Python literals, that data files really hold. */
 import { messageOf } from '../../core/errors.ts';
 import { markExactNumbers } from '../../core/text/exact-number.ts';
 import { type Row, RowError } from '../row.ts';
 import { maxNesting, tooDeep } from './record.ts';
 
+/** A whole string (matched so that its content is skipped), a trailing comma, `Infinity`, `NaN`, or a number. */
 const stringOrBare =
   /"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|,(?=\s*(?:[\]}]|$))|-?Infinity|NaN|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/gs;
 
@@ -23,9 +25,10 @@ function repaired(text: string): string {
 
 function parseLeniently(text: string): unknown {
   try {
+    // Only a number of 16 characters or more can be rounded by JSON.parse.
     if (!/[\d.]{16}/.test(text)) return JSON.parse(text);
   } catch {
-    // Tried again below.
+    // It may only have a trailing comma or a NaN, which `repaired` mends.
   }
   return JSON.parse(repaired(text));
 }
@@ -60,6 +63,10 @@ export function parseJson(text: string): unknown {
   return value;
 }
 
+/**
+ * What differs from JSON in a value that Python has printed: a string in either kind of quotes, `True`, `False`,
+ * `None`, the brackets of a tuple of strings, and a `}` that another object follows with no comma.
+ */
 const pythonToken =
   /'[^'\\]*(?:\\.[^'\\]*)*(?:'|$)|"[^"\\]*(?:\\.[^"\\]*)*(?:"|$)|True|False|None|\((?=['"])|(?<=['"])\)|\}(?=\s+\{)/gs;
 /** A tuple of strings is a list, and NumPy prints no commas between the objects of an array. */

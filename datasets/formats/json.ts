@@ -1,3 +1,4 @@
+/** JSON Lines and JSON, read as a stream. */
 import { InputError } from '../../core/errors.ts';
 import { isKnownColumn } from '../layouts/columns.ts';
 import { storedTurnsIn } from '../layouts/messages.ts';
@@ -5,13 +6,18 @@ import { isRow, type Row, RowError } from '../row.ts';
 import { parseJson } from './json-value.ts';
 import { type FileRecord, type FileSpec, rowSizeLimit, tooLarge } from './record.ts';
 
-/** An object that wraps the rows cannot be streamed, so it has a limit of its own. */
+/**
+ * In characters. An object round the rows, such as `{ "data": [...] }`, is parsed whole, so `maxRowSize` does not apply
+ * to it.
+ */
 const maxWrapperSize = 256_000_000;
 
 /** A comment, or the fence of a Markdown code block that the data was copied from. */
-const remark = /^(\/\/|#|```)/;
+const COMMENT_START = /^(\/\/|#|```)/;
 
-/** JSON has no raw line break inside a string, so this changes no value. */
+/**
+ * Turns CRLF and CR into LF, also across chunks. JSON allows no raw line break in a string, so this changes no value.
+ */
 async function* withLineFeeds(chunks: AsyncIterable<string>): AsyncIterable<string> {
   let endedInReturn = false;
   for await (const chunk of chunks) {
@@ -38,32 +44,35 @@ function parseRecord(line: number, text: string, limit: number): FileRecord {
 export async function* readJsonLines(chunks: AsyncIterable<string>, spec: FileSpec): AsyncIterable<FileRecord> {
   const limit = rowSizeLimit(spec);
   let line = 0;
-  let held = '';
+  let pending = '';
   function* endLine(): Iterable<FileRecord> {
     line++;
     // trim() also takes the byte-order marks that joining files leaves at the starts of lines.
-    const text = held.length > limit ? held : held.trim();
-    held = '';
-    if (text !== '' && !remark.test(text)) yield parseRecord(line, text, limit);
+    const text = pending.length > limit ? pending : pending.trim();
+    pending = '';
+    if (text !== '' && !COMMENT_START.test(text)) yield parseRecord(line, text, limit);
   }
   for await (const chunk of withLineFeeds(chunks)) {
     const parts = chunk.split('\n');
     for (let i = 0; i < parts.length; i++) {
-      if (held.length <= limit) held += parts[i];
+      if (pending.length <= limit) pending += parts[i];
       if (i < parts.length - 1) for (const record of endLine()) yield record;
     }
   }
   yield* endLine();
 }
 
-/** Cuts text into the elements of its top-level lists, and the top-level values that are not lists. */
+/**
+ * Splits streamed JSON into pieces that can be parsed one at a time: each element of a top-level list (`listed`), and
+ * each top-level value that is not a list.
+ */
 class ValueScanner {
   readonly #limit: number;
   #line = 1;
   #inList = false;
   #inString = false;
   #escaped = false;
-  #inRemark = false;
+  #inComment = false;
   #depth = 0;
   #value: { line: number; text: string; listed: boolean } | undefined;
 
@@ -82,7 +91,7 @@ class ValueScanner {
       }
       if (character === '\n') this.#line++;
       if (!this.#value) {
-        if (this.#passes(character)) continue;
+        if (this.#isBetweenValues(character)) continue;
         this.#value = { line: this.#line, text: '', listed: this.#inList };
         start = i;
       }
@@ -91,15 +100,18 @@ class ValueScanner {
     if (this.#value) this.#append(chunk.slice(start));
   }
 
-  /** Whether a character between values is only punctuation, or part of a remark. */
-  #passes(character: string): boolean {
-    this.#inRemark = character !== '\n' && (this.#inRemark || '/#`'.includes(character));
-    if (this.#inRemark) return true;
+  /**
+   * Whether the character is punctuation or part of a comment, and so starts no value. It also notes a list's brackets.
+   */
+  #isBetweenValues(character: string): boolean {
+    this.#inComment = character !== '\n' && (this.#inComment || '/#`'.includes(character));
+    if (this.#inComment) return true;
     if (character !== (this.#inList ? ']' : '[')) return /[\s,]/.test(character);
     this.#inList = !this.#inList;
     return true;
   }
 
+  /** Tracks strings, escapes and the depth of brackets inside a value. */
   #follow(character: string): void {
     if (this.#escaped) this.#escaped = false;
     else if (character === '"') this.#inString = !this.#inString;

@@ -64,7 +64,7 @@ const fieldsOf = ({ children }: SchemaTree): [string, Convert][] =>
     return [child.element.name, child.element.repetition_type === 'REPEATED' ? listOf(convert) : convert];
   });
 
-/** Follows the shapes into which the library assembles lists, maps and structs. */
+/** Mirrors the way in which hyparquet assembles lists, maps and structs from the schema's tree. */
 function converterOf(node: SchemaTree): Convert {
   const { element, children } = node;
   const [repeated] = children;
@@ -95,7 +95,8 @@ export async function* readParquet(path: string, spec: FileSpec): AsyncIterable<
     };
     const stored = await parquetMetadataAsync(file);
     const rowOf = structOf(fieldsOf(parquetSchema(stored)));
-    // The library rounds a decimal to a double. Not told of the type, it gives the integer that is stored.
+    // hyparquet would round a decimal to a double. With the type removed from the schema, it returns the stored
+    // integer.
     const schema = stored.schema.map((element) =>
       isDecimal(element) ? { ...element, converted_type: undefined, logical_type: undefined } : element,
     );

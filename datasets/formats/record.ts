@@ -1,7 +1,11 @@
+/** What the readers of all formats share: their result, their settings, and the limits on one row. */
 import type { DatasetSpec } from '../../core/recipe/dataset-spec.ts';
 import type { Row } from '../row.ts';
 
-/** A row of a file, or the reason why it is none. In Parquet, Arrow and workbooks, `line` counts rows. */
+/**
+ * A row of a file, or the reason why a line could not be read as one. In Parquet, Arrow and workbooks, `line` counts
+ * rows.
+ */
 export type FileRecord = { line: number; row: Row } | { line: number; reason: string };
 
 export type FileSpec = Pick<

@@ -53,7 +53,7 @@ export function timestampText(count: bigint, digits: number): string {
   const perSecond = 10n ** BigInt(digits);
   const fraction = ((count % perSecond) + perSecond) % perSecond;
   const whole = new Date(Number((count - fraction) / perSecond) * 1000).toJSON();
-  // Some databases write the largest count to mean "never", and no calendar reaches it.
+  // Some databases write the largest count to mean "never". It is past the range of a Date, so the count is kept.
   if (!whole) return count.toString();
   return whole.slice(0, -5) + (fraction === 0n ? '' : `.${fraction.toString().padStart(digits, '0')}`);
 }

@@ -13,23 +13,27 @@ interface Answer {
   text: string;
 }
 
-/** A number's digits and marks, between its sign or currency and its exponent or unit. */
+/** Splits `-€1.234,5 kg` into its sign and currency, its digits and separators, and its exponent or unit. */
 const numberParts = /^([-+−]?[$€£]? ?[-−]?)(\d[\d.,\s'’]*\d)((?:[eE][-+]?\d+)?\s?(?:[%€$£]|°?\p{L}{1,3}[²³]?)?)$/u;
+/** `1234,5`, `1.234,5` or `1 234`. */
 const withDecimalComma = /^(\d+|[1-9]\d{0,2}([.\s'’]\d{3})+)(,\d+)?$/;
-/** Thousands may be grouped as in India: 1,25,000. */
+/** `1234.5` or `1,234.5`. Digits may also be grouped as in India: `1,25,000`. */
 const withDecimalPoint = /^(\d+|[1-9]\d{0,2}(,\d\d)*([,\s'’]\d{3})+)(\.\d+)?$/;
 /** `1,2,3`, `1,-2` or `(1,2)`: a comma that separates numbers. */
 const numberList = /\d,-\d|\d,\d+,\d|[([{]-?\d+,\d+[)\]}]/;
 
 const digitsOf = (cell: string): string => numberParts.exec(cell.trim())?.[2] ?? '';
 
+/** Whether the cell is a number with a separator in it, so that its value depends on the column's decimal mark. */
 export const dependsOnStyle = (cell: string): boolean => /[.,\s'’]/.test(digitsOf(cell));
 
 export function refuseDamagedAnswer(cell: string): void {
   const text = cell.trim();
+  // Such as 1.23457E+15, which is how Excel saves a number of 12 digits or more.
   if (/^-?\d([.,]\d+)?E\+(1[1-9]|[2-9]\d)$/.test(text)) {
     throw new RowError(`a spreadsheet has rounded the answer to ${text}; format the column as text and save it again`);
   }
+  // Such as ($12) or (1,234.5).
   if (/^\(([$€£]\d[\d,]*|[$€£]?(\d+|\d{1,3}(,\d{3})+)\.\d+)\)$/.test(text)) {
     throw new RowError(
       `the answer ${text} may be negative, as in accounts; write it with a minus sign, or no brackets`,
@@ -44,10 +48,13 @@ export function refuseDamagedAnswer(cell: string): void {
 function mayGroupByPoints(digits: string, delimiter: string | undefined): boolean {
   // Where the decimal mark is a comma, spreadsheets write semicolons and never commas between cells.
   if (delimiter === ',' || delimiter === ';') return delimiter === ';';
-  // A fraction seldom ends in a zero.
+  // With tabs or bars, go by the digits: a fraction seldom ends in a zero, and never has two points.
   return /0$|\..*\./.test(digits);
 }
 
+/**
+ * What one answer shows: a decimal comma (`2,5`), a decimal point (`2.5`), a list (`1,2,3`), or either mark (`1,125`).
+ */
 type Evidence = 'comma' | 'point' | 'list' | 'unclear';
 
 function evidenceOf(text: string, delimiter: string | undefined): Evidence | undefined {
@@ -59,6 +66,7 @@ function evidenceOf(text: string, delimiter: string | undefined): Evidence | und
   return digits.includes('.') && mayGroupByPoints(digits, delimiter) ? 'unclear' : undefined;
 }
 
+/** Takes the first answer that gave each kind of evidence. */
 function decimalMarkOf({ comma, point, list, unclear }: Partial<Record<Evidence, Answer>>): '.' | ',' {
   if (point && (!comma || list)) return '.';
   if (comma && !point && !list) return ',';
@@ -88,6 +96,7 @@ export async function numberStyleOf(
     const text = cell.trim();
     const evidence = evidenceOf(text, delimiter);
     if (evidence) first[evidence] ??= { line, text };
+    // What pandas writes for a float: `27.0`, `1e-05`, `inf`, `nan` or nothing.
     isPadded &&= /^(-?\d+[.,]\d+|-?[\d.,]+e[-+]\d+|-?inf|nan|)$/i.test(text);
   }
   return { decimal: stated ?? decimalMarkOf(first), isPadded };

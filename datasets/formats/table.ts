@@ -40,7 +40,10 @@ const nameOf = (cell: Cell | undefined): string =>
     .trim()
     .replace(/^"(.*)"$/, '$1');
 
-/** The header is the early row with the most known column names. */
+/**
+ * The header is the early row that scores highest: a point for each known column name, up to two, and a point for each
+ * filled cell, up to two. The earliest row wins a tie.
+ */
 export function findHeader(rows: Cell[][], spec: FileSpec): Header | undefined {
   let best: Header | undefined;
   for (const [position, cells] of rows.slice(0, maxTitleRows).entries()) {
@@ -59,7 +62,7 @@ export function noHeaderError(firstLine: string): InputError {
   );
 }
 
-/** A second `note` becomes `note.1`, as in pandas. Of two columns that mean something, neither can be preferred. */
+/** A second `note` becomes `note.1`, as in pandas. A repeated name that Temper reads, such as `answer`, is refused. */
 function distinctNames(names: string[], spec: FileSpec): string[] {
   const distinct: string[] = [];
   for (const name of names) {
@@ -112,7 +115,7 @@ export async function* readTable(table: Table, spec: FileSpec): AsyncIterable<Fi
     }
   }
 
-  // It takes a pass over the whole table, so it waits for the first answer that needs it.
+  // Finding the decimal mark takes a pass over the whole table, so it is put off until an answer needs it.
   let style: NumberStyle | undefined;
   async function answerOf(cell: string, row: Row): Promise<string> {
     refuseDamagedAnswer(cell);
@@ -122,12 +125,13 @@ export async function* readTable(table: Table, spec: FileSpec): AsyncIterable<Fi
     return tableNumber(cell, style);
   }
 
-  // An empty cell too many is only a trailing delimiter, unless it may be the last column's, pushed out of its place.
-  let mayBePushedOut: boolean | undefined;
+  // An extra empty cell is usually a trailing delimiter. But where the last column may be empty, an unquoted delimiter
+  // inside a cell gives the same, with the cells shifted. Such a row is set aside.
+  let mayBeShifted: boolean | undefined;
   async function refuseExtraCells(cells: Cell[]): Promise<void> {
     if (cells.slice(names.findLastIndex(Boolean) + 1).every(isBlank)) {
-      mayBePushedOut ??= Boolean(names.at(-1)) && (await hasOptionalLastColumn(table));
-      if (!mayBePushedOut) return;
+      mayBeShifted ??= Boolean(names.at(-1)) && (await hasOptionalLastColumn(table));
+      if (!mayBeShifted) return;
     }
     const fix = `put quotes round a cell that contains ${JSON.stringify(table.delimiter)}`;
     throw new RowError(`the row has ${cells.length} cells and the header ${names.length}; ${fix}`);

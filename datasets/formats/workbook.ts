@@ -47,7 +47,8 @@ function dateText(date: Date, { stated, assumed }: Epochs): string {
 function parseNumber(text: string): number | string {
   // Some writers store an integer with more digits than a double holds.
   if (/^-?\d{16,}$/.test(text)) return text;
-  // Others round it to 15 or 16 digits. As text, such an answer is set aside like one in a CSV file.
+  // Others round it to 15 or 16 digits. It becomes text such as 1.23456789012346E+19, which `refuseDamagedAnswer` sets
+  // aside.
   const shortest = Number(text).toExponential();
   return /\.\d{13,}e\+(1[5-9]|[2-9]\d)$/.test(shortest) ? shortest.toUpperCase() : Number(text);
 }

@@ -1,8 +1,9 @@
+/** Finds a row's gold answer, and the responses in it that SFT can train on (its traces). */
 import type { Task } from '../../core/text/task.ts';
 import { splitThinking, withReasoning } from '../../core/text/thinking.ts';
 import { assistantTurns, readTranscript } from '../../core/text/transcript.ts';
 import { isBlank, RowError, textOf } from '../row.ts';
-import { ownVerifier } from './checks.ts';
+import { verifierInRow } from './checks.ts';
 import { type Choices, letterOf } from './choices.ts';
 import type { Columns } from './columns.ts';
 import { conversationOf, isEpisodic, isRejected, reasoningColumnOf } from './conversation.ts';
@@ -11,11 +12,14 @@ import { acceptedAnswers } from './gold.ts';
 
 const isTrue = (flag: unknown): boolean => flag === true || flag === 1 || /^true$/i.test(textOf(flag));
 
-const isCutShort = (solution: string): boolean => splitThinking(solution).block === 'unclosed';
+const isTruncated = (solution: string): boolean => splitThinking(solution).block === 'unclosed';
 
-const spelt = (gold: unknown): string => textOf(gold).replaceAll('\u00A0', ' ').trim();
+const goldTextOf = (gold: unknown): string => textOf(gold).replaceAll('\u00A0', ' ').trim();
 
-/** OpenR1's generations, less those that were cut off or that no checker accepted. */
+/**
+ * OpenR1 keeps several `generations` in a row, with lists of flags beside them. This drops the truncated and the wrong
+ * ones.
+ */
 function verifiedGenerations(columns: Columns, generations: unknown[]): unknown[] {
   const list = (key: string): unknown[] | undefined => {
     const flags = columns.get(key);
@@ -25,7 +29,7 @@ function verifiedGenerations(columns: Columns, generations: unknown[]): unknown[
   const checks = [list('correctnessmathverify'), list('correctnessllama')];
   return generations.filter((generation, i) => {
     const isComplete =
-      !isCutShort(textOf(generation)) && (!complete || isTrue(complete[i])) && reasons?.[i] !== 'length';
+      !isTruncated(textOf(generation)) && (!complete || isTrue(complete[i])) && reasons?.[i] !== 'length';
     return isComplete && checks.some((check) => isTrue(check?.[i]));
   });
 }
@@ -40,13 +44,14 @@ function solutionsOf(columns: Columns): string[] {
   return texts.map((text) => (isWhole(text) ? text : withReasoning(reasoning, text)));
 }
 
-function finalOf(gold: string, solution: string, hasOwnChecks: boolean): string {
-  if (hasOwnChecks) return gold;
+/** The short answer: from the answer column, which may hold a whole solution, or else from the row's solution. */
+function finalAnswerOf(gold: string, solution: string, hasRowVerifier: boolean): string {
+  if (hasRowVerifier) return gold;
   if (gold) return (/\\boxed|####|\nA: /.test(gold) ? markedAnswer(gold) : closingAnswer(gold)) ?? gold;
   return markedAnswer(solution) ?? closingAnswer(solution) ?? splitThinking(solution).reply.trim();
 }
 
-/** Whether the reply that the row marks as bad is its answer column, as it has no other. */
+/** Whether the row marks its reply as bad, and that reply is in its `answer` column, since it has no other reply. */
 function hasRejectedAnswer(columns: Columns): boolean {
   const { answer, trace, messages } = columns.choice;
   const { answer: statedAnswer, trace: statedTrace } = columns.spec.columns ?? {};
@@ -60,41 +65,42 @@ export function answerAndTraces(
   choices: Choices | undefined,
 ): Pick<Task, 'answer' | 'aliases' | 'traces' | 'traceHasCalls'> {
   if (hasRejectedAnswer(columns)) return { answer: '', traces: [] };
-  const own = ownVerifier(columns);
-  const accepted = acceptedAnswers(columns, () => true);
+  const rowVerifier = verifierInRow(columns);
+  const accepted = acceptedAnswers(columns);
   const [gold, ...others] = accepted.filter((each) => !isBlank(each));
-  const goldText = spelt(gold);
-  const hasOwnChecks = own !== undefined;
+  const goldText = goldTextOf(gold);
+  const hasRowVerifier = rowVerifier !== undefined;
   const written = solutionsOf(columns);
-  let solutions = written.filter((solution) => !isCutShort(solution));
-  if (!goldText && !hasOwnChecks && written.length > 0 && solutions.length === 0) {
+  let solutions = written.filter((solution) => !isTruncated(solution));
+  if (!goldText && !hasRowVerifier && written.length > 0 && solutions.length === 0) {
     throw new RowError("the response's thinking block is never closed, so it has no answer");
   }
-  const isPlayed = isEpisodic(columns.spec);
+  const isEpisode = isEpisodic(columns.spec);
   const [first = ''] = solutions;
   const { replyHasCalls } = conversationOf(columns);
-  const turns = isPlayed || replyHasCalls ? readTranscript(first) : [];
-  // What a turn says beside a call is no answer yet.
+  const turns = isEpisode || replyHasCalls ? readTranscript(first) : [];
+  // A reply that ends in a tool call has not given its answer yet.
   const ending = replyHasCalls ? '' : (assistantTurns(turns).at(-1)?.content ?? first);
-  let answer = finalOf(goldText, ending, hasOwnChecks);
-  // Beside an empty answer cell, a solution that marks no answer is only an explanation.
+  let answer = finalAnswerOf(goldText, ending, hasRowVerifier);
+  // If the answer cell is empty, only a marked answer such as \boxed{4} may fill it, and never the solution's whole
+  // text.
   if (!goldText && expectsAnswer(columns)) answer = markedAnswer(ending) ?? '';
   // As in GSM8K, the answer column may hold the whole solution.
-  const isWorked =
+  const isWorkedSolution =
     goldText !== '' && answer !== goldText && /[\p{L}=]/u.test(goldText.replace(answer, '').replace('\\boxed', ''));
   const hasTurns = turns.length > 1 || replyHasCalls;
-  // Where the answer column is the reply that the row marks as bad, it is no trace either.
-  if (isWorked && !hasTurns && !columns.spec.columns?.trace && !isRejected(columns)) solutions = [goldText];
+  // The worked solution is then the trace, unless the row marks it as bad.
+  if (isWorkedSolution && !hasTurns && !columns.spec.columns?.trace && !isRejected(columns)) solutions = [goldText];
   if (choices && (answer || choices.correct !== undefined)) {
     answer = letterOf(typeof gold === 'number' ? gold : answer, choices, columns);
   }
   const generations = columns.spec.columns?.trace ? undefined : columns.get('generations');
   if (Array.isArray(generations)) solutions = verifiedGenerations(columns, generations).map(textOf);
-  const isVerbatim = hasOwnChecks || hasTurns || (isPlayed && !isWorked);
+  const isVerbatim = hasRowVerifier || hasTurns || (isEpisode && !isWorkedSolution);
   const traces = solutions.map((text) => (isVerbatim ? text : withoutCalculatorNotes(text).trim()));
-  const aliases = new Set(others.map((other) => (choices ? letterOf(other, choices, columns) : spelt(other))));
+  const aliases = new Set(others.map((other) => (choices ? letterOf(other, choices, columns) : goldTextOf(other))));
   aliases.delete(answer);
-  const traceHasCalls = replyHasCalls && !isPlayed && traces[0] === first;
+  const traceHasCalls = replyHasCalls && !isEpisode && traces[0] === first;
   return {
     answer,
     ...(aliases.size > 0 && { aliases: [...aliases] }),
@@ -103,11 +109,11 @@ export function answerAndTraces(
   };
 }
 
-/** Whether the row has a place for an answer, so that leaving it empty is a mistake. */
+/** Whether the row should have an answer, so that an empty one makes it a bad row. */
 export function expectsAnswer(columns: Columns): boolean {
   if (hasRejectedAnswer(columns)) return false;
-  const hasPlace = columns.spec.columns?.answer ?? columns.nameOf('answer') ?? columns.get('rewardmodel');
+  const answerColumn = columns.spec.columns?.answer ?? columns.nameOf('answer') ?? columns.get('rewardmodel');
   // A row that lacks the file's answer column may still have a reply that gives the answer.
   const lacksBoth = columns.choice.answer !== undefined && solutionsOf(columns).length === 0;
-  return (hasPlace !== undefined || lacksBoth) && ownVerifier(columns) === undefined;
+  return (answerColumn !== undefined || lacksBoth) && verifierInRow(columns) === undefined;
 }

@@ -1,3 +1,4 @@
+/** Recognises the rows that carry what grades them: tests, a database, IFEval instructions or a Countdown puzzle. */
 import { columnKey, isBlank, isRow, textOf } from '../row.ts';
 import type { Columns } from './columns.ts';
 import { isCountdown } from './countdown.ts';
@@ -7,7 +8,7 @@ const testColumns = [
   ...['public_tests', 'official_tests', 'public_test_cases', 'private_test_cases'],
 ].map(columnKey);
 
-/** A column named `test` may only say which split a row is in. */
+/** A column named `test` may only say which split a row is in, so it must look like code or JSON. */
 const holdsTests = (value: unknown, key: string): boolean =>
   key === 'test' || key === 'tests' ? /[({[]|^assert /.test(textOf(value)) : !isBlank(value);
 
@@ -28,8 +29,8 @@ function hasDatabase(columns: Columns): boolean {
   );
 }
 
-/** The verifier of a row that its own tests, database, instructions or puzzle grade, so that it needs no answer. */
-export function ownVerifier(columns: Columns): string | undefined {
+/** The verifier that grades such a row, which then needs no gold answer. Undefined for any other row. */
+export function verifierInRow(columns: Columns): string | undefined {
   if (!isBlank(columns.get('instructionidlist'))) return 'instructions';
   if (hasTests(columns)) {
     const language = textOf(columns.get('language') ?? columns.get('taskid'));

@@ -1,3 +1,4 @@
+/** Multiple-choice rows: their options in any common layout, and the letter of the right one. */
 import { InputError } from '../../core/errors.ts';
 import { Random } from '../../core/random.ts';
 import { structured } from '../formats/json-value.ts';
@@ -31,6 +32,10 @@ function fromList(list: unknown[]): Choices | undefined {
   return { texts: withoutLetters(filled.map(clean)) };
 }
 
+/**
+ * `{ text, label }` as in ARC, `{ choices, labels }` as in TruthfulQA, `{ A: ..., B: ... }`, or each option's text with
+ * a score of 0 or 1.
+ */
 function fromObject(object: Row): Choices | undefined {
   const { text, label, choices, labels } = object;
   if (Array.isArray(text) && Array.isArray(label)) return { texts: text.map(clean), labels: label.map(clean) };
@@ -54,7 +59,10 @@ function fromText(text: string): Choices | undefined {
   return texts === parts ? undefined : { texts };
 }
 
-/** Where the right option always comes first, the order must change. The options alone decide how. */
+/**
+ * In these layouts the right option comes first, so the options are shuffled. The seed is their texts, so the order
+ * repeats.
+ */
 function shuffled(texts: string[], correct: number): Choices {
   const order = new Random('choices', ...texts).shuffled([...texts.keys()]);
   return { texts: order.map((i) => texts[i]!), correct: order.indexOf(correct) };
@@ -62,10 +70,12 @@ function shuffled(texts: string[], correct: number): Choices {
 
 const letters = [...'abcdefghij'];
 const numbers = [...'123456789'];
+/** Ways to give each option a column: `a`, `b`, ...; `option_a`, ...; `choice1`, ... */
 const columnFamilies = [
   ...['', 'option', 'choice', 'answer', 'op'].map((stem) => letters.map((letter) => stem + letter)),
   ...['option', 'choice', 'sol'].map((stem) => numbers.map((number) => stem + number)),
 ];
+/** Columns that hold only the wrong options, such as `distractor1`. The answer column holds the right one. */
 const wrongFamilies = ['incorrectanswer', 'distractor'].map((stem) => numbers.map((number) => stem + number));
 
 function filledColumns(columns: Columns, families: string[][]): { keys: string[]; texts: string[] } | undefined {
@@ -102,6 +112,10 @@ export function choicesOf(columns: Columns): Choices | undefined {
   return choices;
 }
 
+/**
+ * A numeric answer may be an option's text, its label or its index. Where that is ambiguous, the user must set
+ * `choiceAnswer`.
+ */
 function positionOfNumber(answer: unknown, { texts, labels }: Choices, columns: Columns): number {
   const text = clean(answer);
   const byText = texts.indexOf(text);
@@ -124,6 +138,7 @@ function positionOf(answer: unknown, choices: Choices, columns: Columns): number
   const text = clean(answer);
   if (/^\d+$/.test(text)) return positionOfNumber(answer, choices, columns);
   if (columns.spec.choiceAnswer === 'text') return choices.texts.indexOf(text);
+  // `B`, `(b)`, `B.` or `Option B`.
   const letter = /^(?:option )?\(?([a-z])[).]?$/i.exec(text)?.[1]?.toUpperCase();
   const byLetter = letter ? letter.charCodeAt(0) - 65 : -1;
   if (letter && choices.labels?.includes(letter)) return choices.labels.indexOf(letter);

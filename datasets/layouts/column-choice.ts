@@ -7,7 +7,9 @@ import { columnKey, isBlank, isEmpty, isRow, keys, RowError, textOf } from '../r
 import { messagesOf, storedTurnsIn, withRoles } from './messages.ts';
 import { areRatings, NEGATED_RATINGS, truthOf } from './rating.ts';
 
-/** What the field calls each part of a problem. Where a file has several, the first here wins. */
+/**
+ * The column names that public datasets use for each part of a problem. Where a file has several, the first here wins.
+ */
 export const names = {
   id: keys('id task_id unique_id uuid problem_id question_id key idx'),
   prompt: keys(
@@ -34,10 +36,14 @@ interface SampledRow {
   spec: Pick<DatasetSpec, 'columns'>;
 }
 
-/** Names so common that they do not stand in for a column with a better name, even if that one is empty throughout. */
+/**
+ * Generic names. Such a column is never used in place of one with a more specific name, even if that one is empty
+ * throughout.
+ */
 export const VAGUE = new Set(keys('input inputs ctx goal sentence text label correct target'));
-/** Columns that may say whether a reply is good. Those of `SCORES` do so only if they have just two values. */
+/** Numeric columns that count as good and bad labels only if they hold just two values, such as 0 and 1. */
 const SCORES = keys('rating feedback vote reward score weight');
+/** Columns that may say whether a row's reply is good, in order of preference. */
 export const RATINGS = [
   ...keys('kto_tag is_correct is_good good desirable thumbs_up correct label'),
   ...keys('is_chosen chosen is_preferred preferred is_accepted accepted'),
@@ -50,6 +56,7 @@ export const REPLIES = keys('generated_solution completion response output');
 const isFlag = (value: unknown): boolean => /^(true|false)$/i.test(textOf(value));
 const isConversation = (value: unknown): boolean => storedTurnsIn(value) !== undefined;
 
+/** For each part, whether a value has the right shape to be that part. */
 const FITS: Partial<Record<Part, (value: unknown, key: string) => boolean>> = {
   id: (value) => typeof value !== 'object',
   prompt: (value) => typeof value !== 'object' || (isRow(value) && 'stem' in value) || isConversation(value),
@@ -60,6 +67,9 @@ const FITS: Partial<Record<Part, (value: unknown, key: string) => boolean>> = {
   trace: (value) => typeof value !== 'object' || isConversation(value),
 };
 
+/**
+ * The first known name whose column has a fitting value in some row. `taken` is a column that already has another use.
+ */
 function chooseColumn(part: Part, rows: readonly SampledRow[], taken?: string): string | undefined {
   let hasEmptyColumn = false;
   for (const key of names[part]) {
@@ -83,7 +93,7 @@ function replyIn(
   };
   try {
     const written = trace && replies.includes(trace) ? row.get(trace) : undefined;
-    // With nothing else to rate, a label is about the `answer` column.
+    // If the row has no conversation, trace or options, its label can only be about the `answer` column.
     const bare = messages || trace || choices ? undefined : row.get('answer');
     return lastReply(row.get(messages ?? prompt ?? '')) ?? lastReply(written) ?? textOf(written ?? bare);
   } catch (error) {
@@ -93,6 +103,9 @@ function replyIn(
   }
 }
 
+/**
+ * The column that marks each row's reply as good or bad, if there is one. A `label` may be a class to predict instead.
+ */
 function chooseRating(rows: readonly SampledRow[], choice: ColumnChoice): string | undefined {
   const { answer = '', label } = rows[0]?.spec.columns ?? {};
   if (label !== undefined) return label === false ? undefined : columnKey(label);
@@ -122,7 +135,7 @@ function chooseRating(rows: readonly SampledRow[], choice: ColumnChoice): string
 export function chooseColumns(rows: readonly SampledRow[]): ColumnChoice {
   const choice: ColumnChoice = {};
   for (const part of Object.keys(names) as Part[]) if (part !== 'answer') choice[part] = chooseColumn(part, rows);
-  // Beside a column of replies, a `chosen` that is true or false rates them.
+  // A `chosen` that is always true or false is a label for the reply, and is not the reply.
   if (choice.trace === 'chosen' && rows.every((row) => isFlag(row.get('chosen')))) {
     const other = chooseColumn('trace', rows, 'chosen');
     if (other || rows.every((row) => row.get('rejected') === undefined)) choice.trace = other;

@@ -13,6 +13,7 @@ const structuredColumns = new Set([
   ...keys('correctness_math_verify correctness_llama is_reasoning_complete'),
 ]);
 
+/** A placeholder of a dataset's `template`, such as `{{ question }}` or `{{meta.title}}`. */
 export const placeholder = /\{\{\s*([\p{L}_][\p{L}\p{N}_. -]*?)\s*\}\}/gu;
 
 /** Whether the recipe names a column, in `columns` or in `template`. */
@@ -30,21 +31,26 @@ export function isStructuredColumn(name: string): boolean {
   return structuredColumns.has(columnKey(name));
 }
 
-/** A row's columns, however their names are spelt. */
+/**
+ * Reads a row by normalised column name (`get`), by the user's dotted path (`at`), or by part of a problem (`find`).
+ */
 export class Columns {
   readonly row: Row;
   readonly spec: LayoutSpec;
-  readonly #spelling = new Map<string, string>();
+  readonly #namesByKey = new Map<string, string>();
   #choice: ColumnChoice | undefined;
 
-  /** Without the `choice` that was made for its file, the row is taken as a file of its own. */
+  /**
+   * `choice` is the choice of columns that was made for the row's file. Without it, they are chosen from this row
+   * alone.
+   */
   constructor(row: Row, spec: LayoutSpec = {}, choice?: ColumnChoice) {
     this.row = row;
     this.#choice = choice;
     this.spec = spec;
     for (const name of Object.keys(row)) {
       const key = columnKey(name);
-      if (key === name || !this.#spelling.has(key)) this.#spelling.set(key, name);
+      if (key === name || !this.#namesByKey.has(key)) this.#namesByKey.set(key, name);
     }
   }
 
@@ -53,22 +59,22 @@ export class Columns {
     return this.#choice;
   }
 
-  #spelt(name: string): string | undefined {
-    return Object.hasOwn(this.row, name) ? name : this.#spelling.get(columnKey(name));
+  #nameInRow(name: string): string | undefined {
+    return Object.hasOwn(this.row, name) ? name : this.#namesByKey.get(columnKey(name));
   }
 
   /** Takes a name as `columnKey` gives it. */
   get(key: string): unknown {
-    const name = this.#spelling.get(key);
+    const name = this.#namesByKey.get(key);
     return name === undefined ? undefined : this.row[name];
   }
 
   /** A column that the user named, with dots to reach inside. */
   at(path: string): unknown {
-    const whole = this.#spelt(path);
+    const whole = this.#nameInRow(path);
     if (whole !== undefined) return this.row[whole];
     const [first, ...rest] = path.split('.');
-    let value = rest.length > 0 ? this.row[this.#spelt(first!) ?? first!] : undefined;
+    let value = rest.length > 0 ? this.row[this.#nameInRow(first!) ?? first!] : undefined;
     for (const step of rest) {
       const inner = structured(value);
       value = (isRow(inner) || Array.isArray(inner)) && Object.hasOwn(inner, step) ? (inner as Row)[step] : undefined;
@@ -80,13 +86,16 @@ export class Columns {
   /** The column that holds a part, even if it is empty in this row. */
   nameOf(part: Part): string | undefined {
     const stated = this.#stated(part);
-    if (typeof stated === 'string') return this.#spelt(stated);
+    if (typeof stated === 'string') return this.#nameInRow(stated);
     const { [part]: chosen, rating } = this.choice;
-    const key = chosen ?? names[part].find((own) => own !== rating && this.#spelling.has(own));
-    return key && this.#spelling.get(key);
+    const key = chosen ?? names[part].find((candidate) => candidate !== rating && this.#namesByKey.has(candidate));
+    return key && this.#namesByKey.get(key);
   }
 
-  /** A part's value: from the column that the user named, or else from the file's, if that is filled here and fits. */
+  /**
+   * A part's value. It comes from the column that the recipe names, or else from the one chosen for the file, if that
+   * is filled in this row and `fits` accepts it.
+   */
   find(part: Part, fits: (value: unknown, key: string) => boolean = () => true): unknown {
     const stated = this.#stated(part);
     if (stated !== undefined) return Array.isArray(stated) ? stated.map((path) => this.at(path)) : this.at(stated);

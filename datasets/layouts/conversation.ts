@@ -13,10 +13,11 @@ import { NEGATED_RATINGS, truthOf } from './rating.ts';
 import { toolListIn, toolsOf, withoutForeignArguments } from './tool-use.ts';
 
 export interface Conversation {
-  /** All before the reply. */
+  /** The turns before the reply. */
   prompt: Message[];
-  /** Where the row's question is text, the place of the empty turn that stands for it. */
+  /** If the row's question is a column of text, the index of an empty turn that `promptOf` fills with it. */
   questionAt?: number;
+  /** The indices of the assistant's turns in `prompt` that SFT trains on. */
   trainedTurns: number[];
   tools: ToolSchema[];
   /** The last turn that is trained on. It is a transcript if it has calls, or if the dataset is played as episodes. */
@@ -28,7 +29,7 @@ export interface Conversation {
 
 const HISTORIES = keys('history chat_history conversation_history');
 const REASONING_COLUMNS = keys('reasoning_content thinking complex_cot reasoning');
-/** Such a column may also say only whether the model was to reason, or how much. */
+/** A value such as `on` or `high` in one of those columns is a setting, and is not the model's reasoning. */
 const REASONING_SETTING = /^\s*(on|off|true|false|yes|no|none|low|medium|high)?\s*$/i;
 const CHOSEN = keys('chosen chosen_response preferred_output');
 
@@ -45,9 +46,11 @@ export function isRejected(columns: Columns): boolean {
   return isGood === NEGATED_RATINGS.includes(rating!);
 }
 
-/** A `history` of plain prose is some other column, such as a patient's. */
+/**
+ * The earlier turns that a row keeps in a column. A `history` of plain prose, such as a medical history, is ignored.
+ */
 function historyOf(columns: Columns): StoredTurn[] {
-  const key = HISTORIES.find((own) => !isEmpty(columns.get(own)) && !isStatedColumn(own, columns.spec));
+  const key = HISTORIES.find((name) => !isEmpty(columns.get(name)) && !isStatedColumn(name, columns.spec));
   const history = key && structured(columns.get(key));
   const turns = Array.isArray(history) ? history : storedTurnsIn(history);
   if (turns?.every((item) => typeof item === 'object')) return readTurns(turns);
@@ -65,12 +68,15 @@ function toolListOf(columns: Columns, turns: readonly StoredTurn[], isChat: bool
     isRow(columns.get(key)) ? field(columns.get(key) as Row, 'tools') : undefined;
   const places = [columns.get('tools'), columns.get('functions'), inside('input'), inside('toolconfig')];
   const stored = places.find((value) => !isEmpty(value));
-  // Beside a question that is text, `tools` may be any column, such as a carpenter's list.
+  // In a row that is not a conversation, a `tools` column may mean anything, so one that lists no functions is ignored.
   const listed = isChat ? toolListIn(stored) : (toolsOf(stored) ?? []);
   return [...listed, ...inTurns.filter(({ name }) => !listed.some((tool) => tool.name === name))];
 }
 
-/** The reasoning that a row keeps in a column beside its reply. Beside a rating, it may be the judge's. */
+/**
+ * The reasoning that a row keeps in a column beside its reply. In a labelled row, `reasoning` may explain the label, so
+ * it is ignored.
+ */
 export function reasoningColumnOf(columns: Columns): string {
   const { trace = '', rating } = columns.choice;
   if (columns.spec.columns?.trace || !REPLIES.includes(trace)) return '';
@@ -94,7 +100,7 @@ const isSame = (a: Message, b: Message | undefined): boolean =>
   a.role === b?.role && a.content.trim() === b.content.trim();
 const withoutSystem = (turns: StoredTurn[]): StoredTurn[] => turns.filter(({ role }) => role !== 'system');
 
-/** Every turn of the row, in order. `question` stands for a prompt that is text. */
+/** Every turn of the row, in order. `question` is the placeholder turn for a prompt that is plain text. */
 function allTurns(columns: Columns, question: StoredTurn): { turns: StoredTurn[]; hasTextReply: boolean } {
   const { columns: stated } = columns.spec;
   const stored = storedPrompt(columns);
@@ -105,6 +111,7 @@ function allTurns(columns: Columns, question: StoredTurn): { turns: StoredTurn[]
   let hasTextReply = !replies && !isBlank(value);
   let turns = stored ?? [question];
 
+  // The conversation ends in a reply, and a column holds one too. The column replaces it, continues it, or is ignored.
   if (turns.at(-1)?.role === 'assistant' && !isBlank(value)) {
     const last = turns.at(-1)!;
     const traceKey = columns.choice.trace ?? '';
@@ -139,7 +146,10 @@ function allTurns(columns: Columns, question: StoredTurn): { turns: StoredTurn[]
   return { turns: isRepeated || turns.length === 0 ? turns : turns.toSpliced(start, 0, ...history), hasTextReply };
 }
 
-/** A greeting before the user's first turn answers nothing, and a turn that is empty or cut off teaches nothing. */
+/**
+ * The assistant's turns that are trained on: not masked, empty or truncated ones, nor a greeting before the user's
+ * first turn.
+ */
 function trainedIndices(turns: readonly StoredTurn[]): number[] {
   const firstQuestion = turns.findIndex(({ role }) => role === 'user');
   return turns.flatMap(({ role, content, calls, trained = true }, i) => {
@@ -148,23 +158,27 @@ function trainedIndices(turns: readonly StoredTurn[]): number[] {
   });
 }
 
-/** Where the reply starts and ends. An episode's is all from the assistant's first turn after the last masked one. */
+/**
+ * The range of turns that make up the reply. It is one turn, except in an episode, where it runs from the assistant's
+ * first turn after the last masked one. It is empty if the row has no reply to train on.
+ */
 function replySpan(turns: readonly StoredTurn[], columns: Columns): [start: number, end: number] {
-  const isPlayed = isEpisodic(columns.spec);
+  const isEpisode = isEpisodic(columns.spec);
   const isReply = (turn: StoredTurn): boolean => turn.role === 'assistant' && turn.trained !== false;
   const last = turns.at(-1);
   const lastTurn =
-    isPlayed && last?.role === 'tool' ? turns.findLastIndex(({ role }) => role === 'assistant') : turns.length - 1;
+    isEpisode && last?.role === 'tool' ? turns.findLastIndex(({ role }) => role === 'assistant') : turns.length - 1;
   if (turns[lastTurn]?.role !== 'assistant') return [turns.length, turns.length];
   let end = lastTurn + 1;
   if (!isReply(turns[lastTurn]!)) {
-    // The task goes back to the last question whose reply is trained, unless a gold answer ties it to this one.
+    // The last reply is masked, so the task ends at the last trained one. That is not possible if the row has a gold
+    // answer, which belongs to the last question.
     const hasGold = columns.spec.columns?.answer ?? columns.choice.answer ?? columns.get('rewardmodel');
     const earlier = trainedIndices(turns).at(-1);
     if (hasGold !== undefined || earlier === undefined) return [lastTurn, lastTurn];
     end = earlier + 1;
   }
-  if (!isPlayed) return [end - 1, end];
+  if (!isEpisode) return [end - 1, end];
   const masked = turns.findLastIndex(
     (turn, i) => i < end && (turn.role === 'system' || (turn.role === 'assistant' && !isReply(turn))),
   );
@@ -201,7 +215,7 @@ function read(columns: Columns): Conversation {
 
 const conversations = new WeakMap<Columns, Conversation>();
 
-/** Any row has one: a question in a column of text is a conversation of one turn. */
+/** The row's conversation, cached. A question in a column of text counts as a conversation of one turn. */
 export function conversationOf(columns: Columns): Conversation {
   if (!conversations.has(columns)) conversations.set(columns, read(columns));
   return conversations.get(columns)!;

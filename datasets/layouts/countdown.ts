@@ -28,7 +28,10 @@ export function countdownOf(columns: Columns): Countdown | undefined {
   return inGroundTruth(columns) ?? puzzleFrom(columns.get('numbers') ?? columns.get('nums'), columns.get('target'));
 }
 
-/** Other tasks have numbers and a target too, as in "Add these". There the target is the answer, so no prompt gives it. */
+/**
+ * Other tasks have `numbers` and a `target` too, as in "Add these", where the target is the answer. What marks
+ * Countdown is that its prompt shows the target.
+ */
 export function isCountdown(columns: Columns): boolean {
   const { verifier, template, columns: named } = columns.spec;
   const puzzle = countdownOf(columns);
@@ -39,7 +42,7 @@ export function isCountdown(columns: Columns): boolean {
   if (template) return /\{\{\s*target\s*\}\}/i.test(template);
   const prompt = columns.find('prompt') ?? columns.find('messages');
   if (prompt === undefined) return true;
-  // The target must be there beside the numbers: the largest of them is in the prompt anyway.
+  // Count its occurrences: in "Which is largest?" the target is in the prompt too, but only as one of the numbers.
   const shown = textOf(prompt).match(/\d+/g) ?? [];
   const isTarget = (number: string | number): boolean => Number(number) === puzzle.target;
   return shown.filter(isTarget).length > puzzle.numbers.filter(isTarget).length;

@@ -37,7 +37,8 @@ class FileColumns {
       const usual = choice[part];
       if (!usual || has(row, usual) || !names[part].some((key) => has(row, key))) continue;
       const other = row.choice[part];
-      const standsIn = other && !VAGUE.has(other) && !this.#sample.some((own) => has(own, usual) && has(own, other));
+      const standsIn =
+        other && !VAGUE.has(other) && !this.#sample.some((sampled) => has(sampled, usual) && has(sampled, other));
       if (standsIn) choice[part] = other;
     }
     return choice;
@@ -48,11 +49,11 @@ class FileColumns {
     const key = promptKeyOf(row);
     const filled = Object.keys(row.row)
       .map(columnKey)
-      .filter((own) => this.#unfilled.has(own) && !isBlank(row.get(own)));
+      .filter((column) => this.#unfilled.has(column) && !isBlank(row.get(column)));
     const known = this.#byPromptKey.get(key);
     if (known && filled.length === 0) return known;
     // A column that none of the first rows fills, such as a system prompt, is settled by the first row that does.
-    for (const own of filled) this.#unfilled.delete(own);
+    for (const column of filled) this.#unfilled.delete(column);
     const alike = this.#sample.filter((other) => (key ? has(other, key) : !promptKeyOf(other)));
     const choice = chooseColumns(known || alike.length === 0 ? [...alike, row] : alike);
     for (const [part, column] of Object.entries(known ?? {})) if (column) choice[part as keyof ColumnChoice] = column;
@@ -61,6 +62,7 @@ class FileColumns {
   }
 }
 
+/** Buffers a file's first rows to choose its columns from them, and then streams every row with its choice. */
 export async function* withColumnChoice<Read extends FileRecord>(
   records: AsyncIterable<Read>,
   spec: LayoutSpec,
@@ -84,7 +86,7 @@ export async function* withColumnChoice<Read extends FileRecord>(
       if (file || waiting.length === SAMPLED_ROWS || characters > SAMPLED_CHARACTERS) yield* release();
     }
   } catch (error) {
-    // The rows before a fault in the file still come first, and a reader with a limit may never reach it.
+    // Yield the buffered rows before the error, since a reader with a `limit` may stop before it reaches the fault.
     yield* release();
     throw error;
   }

@@ -5,6 +5,7 @@ import { splitThinking } from '../../core/text/thinking.ts';
 export function markedAnswer(solution: string): string | undefined {
   const reply = splitThinking(solution).reply.trim();
   const answer = finalAnswer(reply) ?? /\nA: (-?[\d.,]+)$/.exec(reply)?.[1];
+  // A number with commas between its thousands, such as 12,102.
   const isGrouped = answer && /^-?\d{1,3}(,\d{3})+(\.\d+)?$/.test(answer);
   // In a box, 12,102 may be a list.
   return isGrouped && !reply.includes(`{${answer}}`) ? answer.replaceAll(',', '') : answer;

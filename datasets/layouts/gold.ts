@@ -2,7 +2,7 @@
 import { verifierUses } from '../../core/interfaces/verifier.ts';
 import { structured } from '../formats/json-value.ts';
 import { columnKey, isBlank, isRow, textOf } from '../row.ts';
-import { ownVerifier } from './checks.ts';
+import { verifierInRow } from './checks.ts';
 import type { Columns } from './columns.ts';
 
 /** These take a task's `aliases`. Any other verifier is given a list whole, as JSON. */
@@ -10,7 +10,7 @@ const ALIAS_VERIFIERS = ['exact', 'math', 'choice', 'tinyv'];
 
 function takesAliases(columns: Columns): boolean {
   const { verifier } = columns.spec;
-  if (verifier === undefined) return ownVerifier(columns) === undefined;
+  if (verifier === undefined) return verifierInRow(columns) === undefined;
   return verifierUses(verifier).some(({ name }) => ALIAS_VERIFIERS.includes(name));
 }
 
@@ -20,11 +20,13 @@ function numberIn(text: string): number {
   return Number(top) / Number(bottom);
 }
 
+/** Two letters in a row, outside LaTeX commands and names such as `sqrt`. */
 const hasWords = (text: string): boolean => /\p{L}{2}/u.test(text.replace(/\\[a-z]+|sqrt|pi/g, ''));
 
 /**
- * The roots `["2", "3"]`, the options `["A", "C"]` or the question's own words in order: one of them alone is wrong.
- * A list of formulas is kept whole too, since only `math` can tell whether they are spellings of one value.
+ * Whether a list is one answer with parts, so that one item alone is wrong: the roots `["2", "3"]`, the options `["A",
+ * "C"]`, or words of the question put in order. A list of formulas is kept whole too, since only `math` can tell
+ * whether they are spellings of one value.
  */
 function isOneAnswer(items: string[], columns: Columns): boolean {
   const values = items.map(numberIn);
@@ -35,7 +37,10 @@ function isOneAnswer(items: string[], columns: Columns): boolean {
   return !overlap && items.every((item) => question.includes(item));
 }
 
-/** A list under a name that does not say what it is, such as `answer`. */
+/**
+ * The accepted answers in a list whose column's name, such as `answer`, does not say that it holds several. Undefined
+ * if the list is one answer.
+ */
 function fromList(list: unknown[], columns: Columns): unknown[] | undefined {
   if (list.length <= 1) return list;
   const areTexts = list.every((item) => typeof item === 'string');
@@ -69,23 +74,20 @@ function fromColumn(found: unknown, key: string, columns: Columns): unknown[] {
 const goldQuery = (columns: Columns): unknown =>
   ['goldsql', 'sql', 'query'].map((key) => structured(columns.get(key))).find((value) => typeof value === 'string');
 
-/**
- * The answers that a row accepts, as they are stored, the main one first. `fits` turns down a column that has an
- * answer's name and another use.
- */
-export function acceptedAnswers(columns: Columns, fits: (value: unknown, key: string) => boolean): unknown[] {
-  const checker = ownVerifier(columns);
+/** The answers that a row accepts, as they are stored, with the main one first. */
+export function acceptedAnswers(columns: Columns): unknown[] {
+  const verifier = verifierInRow(columns);
   // The target is given in the prompt, and any expression that makes it is right.
-  if (checker === 'countdown') return [];
+  if (verifier === 'countdown') return [];
   const stated = columns.spec.columns?.answer;
   const rewardModel = stated ? undefined : columns.get('rewardmodel');
   if (isRow(rewardModel)) return fromGroundTruth(rewardModel.ground_truth, columns);
   let foundKey = columnKey(stated ?? '');
-  const found = columns.find('answer', (value, key) => {
+  const found = columns.find('answer', (_value, key) => {
     foundKey = key;
-    return fits(value, key);
+    return true;
   });
-  if (isBlank(found)) return checker === 'sql' ? [goldQuery(columns)] : [found];
+  if (isBlank(found)) return verifier === 'sql' ? [goldQuery(columns)] : [found];
   const aliases = stated ? undefined : structured(columns.get('answeraliases') ?? columns.get('aliases'));
   return [...fromColumn(found, foundKey, columns), ...(Array.isArray(aliases) ? aliases : [])];
 }

@@ -11,13 +11,16 @@ import { callsOf, insideTags, toolListIn } from './tool-use.ts';
 export interface StoredTurn extends Message {
   /** Set where the file says whether the turn is to be trained on. */
   trained?: boolean;
-  /** Of a tool's result: the id of its call, or else the name of the tool. */
+  /** For a tool's result: the id of the call that it answers, or else the name of the tool. */
   resultOf?: string;
 }
 
 const named = (role: string, names: string): [string, string][] => names.split(' ').map((name) => [name, role]);
 
-/** `call` is an assistant's turn whose text is its tool calls. */
+/**
+ * Each name that files give a speaker, with its role. The role `call` is an assistant's turn whose text is its tool
+ * calls.
+ */
 const roles = new Map([
   ...named('system', 'system developer'),
   ...named('user', 'user human prompter'),
@@ -90,6 +93,7 @@ function resultOf(stored: Row, content: unknown): StoredTurn {
   return { role: 'tool', content: resultText(content), ...(id && { resultOf: id }) };
 }
 
+/** Adds one item of a message's list of parts to `content`: text, reasoning, a tool call or a tool's result. */
 function addPart(part: unknown, content: Content): void {
   if (typeof part === 'string') {
     content.texts.push(textOf(part));
@@ -109,7 +113,7 @@ function addPart(part: unknown, content: Content): void {
     content.results.push(resultOf(result, field(result, 'content', 'output', 'response')));
     return;
   }
-  // Bedrock wraps reasoning twice.
+  // Bedrock nests it as { reasoningContent: { reasoningText: { text } } }.
   const wrapped = isRow(part.reasoningContent) ? part.reasoningContent.reasoningText : undefined;
   if (call !== undefined) content.calls.push(...callsOf(call));
   else if (isPart(wrapped)) content.reasoning.push(textOf(wrapped.text));
@@ -133,7 +137,7 @@ function contentOf(value: unknown): Content {
 /** Text, or a list of parts that are all text, as a system prompt may be. */
 export const plainTextOf = (value: unknown): string => contentOf(value).texts.join('');
 
-/** Gateways store the same reasoning or calls under several keys, and leave the others empty. */
+/** API gateways offer several keys for the same reasoning or calls, and fill only some of them. */
 const firstFilled = (stored: Row, names: readonly string[]): unknown =>
   names.map((key) => field(stored, key)).find((value) => !isEmpty(value) && typeof value !== 'boolean');
 
@@ -146,10 +150,10 @@ function assistantTurn(stored: Row, { texts, reasoning, calls, flags }: Content)
   const written = texts.join('') || textOf(stored.refusal);
   // gpt-oss's own format has reasoning as a message on the analysis channel.
   const text = stored.channel === 'analysis' ? withReasoning(written, '') : written;
-  const thought = [...new Set([reasoningBeside(stored), ...reasoning].map((own) => own.trim()))];
+  const thought = [...new Set([reasoningBeside(stored), ...reasoning].map((piece) => piece.trim()))];
   const inline = leadingReasoning(text);
   // Some files keep the reasoning both in the text and beside it.
-  const beside = thought.filter((own) => own && own !== inline?.reasoning);
+  const beside = thought.filter((piece) => piece && piece !== inline?.reasoning);
   const all = [...calls, ...callsOf(firstFilled(stored, CALL_KEYS))];
   if (flags.includes(false) && flags.some((flag) => flag !== false)) {
     throw new RowError('part of a turn is masked, and only whole turns can be masked');
@@ -186,6 +190,7 @@ const speakerOf = (stored: Row): unknown =>
   field(stored, ...SPEAKER_KEYS) ?? (roles.has(textOf(stored.type)) && 'content' in stored ? stored.type : undefined);
 const hasSpeaker = (stored: Row): boolean => typeof speakerOf(stored) === 'string';
 
+/** One stored item as turns. It may give several: a question with its answer, or several tool results. */
 function turnsOf(stored: unknown): StoredTurn[] {
   const pair = (question: unknown, answer: unknown): StoredTurn[] =>
     [
@@ -255,7 +260,7 @@ function joinPieces(turns: StoredTurn[]): StoredTurn[] {
   return joined;
 }
 
-/** Most templates write no ids, so only their order ties results to calls. */
+/** Puts tool results in the order of their calls. Most chat templates write no ids, so only the order pairs them. */
 function sortResults(turns: StoredTurn[]): StoredTurn[] {
   for (const [at, { calls = [] }] of turns.entries()) {
     if (calls.length < 2) continue;
@@ -284,10 +289,13 @@ export function turnsOfDialogue(value: unknown): StoredTurn[] | undefined {
   return pieces.flatMap((speaker, i) => (i % 2 === 0 ? turnsOf({ role: speaker, content: pieces[i + 1] }) : []));
 }
 
-/** The `datasets` library stores a sequence of objects as an object of lists. */
+/**
+ * Turns `{ role: [...], content: [...] }`, which is how the `datasets` library stores a sequence, into a list of
+ * messages.
+ */
 function transposed(value: unknown): unknown {
   const speakers = isRow(value) && field(value, ...SPEAKER_KEYS);
-  const isColumn = (own: unknown): boolean => Array.isArray(own) && own.length === (speakers as unknown[]).length;
+  const isColumn = (cells: unknown): boolean => Array.isArray(cells) && cells.length === (speakers as unknown[]).length;
   if (!Array.isArray(speakers) || !Object.values(value as Row).every(isColumn)) return value;
   const columns = Object.entries(value as Record<string, unknown[]>);
   return speakers.map((_, i) => Object.fromEntries(columns.map(([key, cells]) => [key, cells[i]])));

@@ -1,3 +1,4 @@
+/** Describes how SFT treats preference data, for the plan and for `temper data`. */
 import { columnKey, keys, type Row } from '../row.ts';
 import { chooseColumns } from './column-choice.ts';
 import { Columns, type LayoutSpec } from './columns.ts';
@@ -6,13 +7,13 @@ import { messagesOf } from './messages.ts';
 
 const REJECTED = keys('rejected rejected_response rejected_messages non_preferred_output');
 
-/** What SFT makes of these rows, in words, if they are pairs or have good and bad labels. */
+/** A clause that says what SFT trains on, if the rows are preference pairs or have good and bad labels. */
 export function preferenceUse(rows: readonly Row[], spec: LayoutSpec): string | undefined {
-  const spelt = (wanted: readonly (string | undefined)[]): string | undefined =>
+  const columnAmong = (wanted: readonly (string | undefined)[]): string | undefined =>
     rows.flatMap(Object.keys).find((name) => wanted.includes(columnKey(name)));
   const choice = chooseColumns(rows.map((row) => new Columns(row, spec)));
-  const [rejected, rating] = [spelt(REJECTED), spec.columns?.label || spelt([choice.rating])];
-  const trained = spec.columns?.trace ?? spelt([choice.trace ?? choice.messages]);
+  const [rejected, rating] = [columnAmong(REJECTED), spec.columns?.label || columnAmong([choice.rating])];
+  const trained = spec.columns?.trace ?? columnAmong([choice.trace ?? choice.messages]);
   if (rejected && rejected !== trained && rejected !== rating)
     return `it trains on ${trained}, and does not use ${rejected}`;
   return rating && `it trains on the rows that ${rating} marks as good, and leaves out those marked as bad`;

@@ -1,7 +1,11 @@
+/**
+ * Builds a task's prompt from its row: the question, its context and options, the template, the system prompt and
+ * tools.
+ */
 import type { Message, Task } from '../../core/text/task.ts';
 import { structured } from '../formats/json-value.ts';
 import { isBlank, isEmpty, isRow, RowError, textOf } from '../row.ts';
-import { ownVerifier } from './checks.ts';
+import { verifierInRow } from './checks.ts';
 import { type Choices, letterAt } from './choices.ts';
 import { type Columns, placeholder } from './columns.ts';
 import { conversationOf } from './conversation.ts';
@@ -22,19 +26,19 @@ const stringAt = (columns: Columns, key: string): string => {
 function questionOf(columns: Columns): string {
   if (columns.spec.columns?.prompt) return joined([columns.find('prompt')].flat(), '\n\n');
   const found = columns.find('prompt', (value) => !Array.isArray(value) && (!isRow(value) || 'stem' in value));
-  if (!columns.nameOf('prompt') && ownVerifier(columns) === 'countdown') return countdownPrompt(columns)!;
+  if (!columns.nameOf('prompt') && verifierInRow(columns) === 'countdown') return countdownPrompt(columns)!;
   if (!columns.nameOf('prompt') && storedTurnsIn(columns.row))
     throw new RowError('the row is a single message; save each conversation as { "messages": [...] }');
-  // These names are too common to stand in for a prompt column that is merely empty.
+  // `content` and `description` are a last resort: they are used only if the file has no prompt column at all.
   if (!columns.nameOf('prompt') && !columns.choice.prompt)
     return (stringAt(columns, 'content') || stringAt(columns, 'description')).trim();
   if (found === undefined) return '';
   const question = textOf(isRow(found) ? found.stem : found);
-  // A function to complete ends in the newline or indentation that its body follows.
+  // A function stub is returned untrimmed, since the model continues from its last newline or indentation.
   const tests = columns.get('testlist');
-  const isStub = found === columns.get('prompt') && !tests && ownVerifier(columns) === 'javascript';
+  const isStub = found === columns.get('prompt') && !tests && verifierInRow(columns) === 'javascript';
   if (columns.get('entrypoint') !== undefined || isStub) return question;
-  // Only the tests say what the function must be called.
+  // As in MBPP, the tests are shown because nothing else gives the function's name.
   if (Array.isArray(tests)) {
     const shown = columns.spec.episode?.env === 'reveal' ? tests.slice(0, 1) : tests;
     return joined([question, `Your code should pass these tests:\n${shown.map(textOf).join('\n')}`], '\n\n');
@@ -43,8 +47,10 @@ function questionOf(columns: Columns): string {
     return joined([question, stringAt(columns, 'input') || stringAt(columns, 'context')], '\n\n');
   }
   const body = textOf(columns.find('body', (value) => typeof value === 'string')).trim();
-  const isApart = found !== columns.get('prompt') && !question.includes(body);
-  const whole = isApart ? joined([body, question], body === stringAt(columns, 'body').trim() ? ' ' : '\n\n') : question;
+  const isBodySeparate = found !== columns.get('prompt') && !question.includes(body);
+  const whole = isBodySeparate
+    ? joined([body, question], body === stringAt(columns, 'body').trim() ? ' ' : '\n\n')
+    : question;
   return joined([whole, stringAt(columns, 'startercode')], '\n\n');
 }
 
@@ -67,17 +73,21 @@ function fillTemplate(template: string, columns: Columns, choices: Choices | und
 }
 
 const MEDIA_COLUMNS = ['images', 'image', 'audios', 'audio', 'videos', 'video', 'imageurl', 'imagepath'];
+/** A data URL, or a name or URL that ends in a media extension. */
 const MEDIA_FILE = /^data:|\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|mp4|webm|mov|avi)(\?.*)?$/i;
 
-/** A question about a picture cannot be answered without it. A column named `image` may also name a container. */
+/**
+ * A question about a picture cannot be answered without it. A column named `image` may also name a Docker image, so it
+ * counts only if it holds a media file or the prompt has an `<image>` placeholder.
+ */
 function refuseMedia(columns: Columns, turns: readonly Message[]): void {
-  const hasSlot = (): boolean => turns.some(({ content }) => /<(image|audio|video)\b/.test(content));
+  const hasPlaceholder = (): boolean => turns.some(({ content }) => /<(image|audio|video)\b/.test(content));
   const isMedia = (item: unknown): boolean => isRow(item) || MEDIA_FILE.test(textOf(item).slice(0, 2000));
   for (const key of MEDIA_COLUMNS) {
     const value = structured(columns.get(key));
     // With columns.prompt or a template, the user has said what the prompt is made of.
-    const isLeftOut = columns.spec.columns?.prompt ?? columns.spec.template;
-    if (!isEmpty(value) && (hasSlot() || (!isLeftOut && [value].flat().some(isMedia)))) {
+    const isPromptStated = columns.spec.columns?.prompt ?? columns.spec.template;
+    if (!isEmpty(value) && (hasPlaceholder() || (!isPromptStated && [value].flat().some(isMedia)))) {
       throw new RowError(`the row has ${key}, and only text can be trained on`);
     }
   }
@@ -99,7 +109,7 @@ export function promptOf(columns: Columns, choices: Choices | undefined): Pick<T
   const first = turns[0]!;
   if (system && first.role !== 'system') turns.unshift({ role: 'system', content: system });
   else if (!first.content.includes(system)) first.content = `${system}\n\n${first.content}`;
-  // Some files spell out the list in the system prompt as well.
+  // If the system prompt already lists every tool, as in `"name": "tide"`, the template must not list them again.
   const isListed = tools.every(
     ({ name }) =>
       turns[0]!.role === 'system' &&

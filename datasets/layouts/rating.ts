@@ -34,11 +34,14 @@ function areClasses(rows: readonly Labelled[]): boolean {
   const isNamed = ({ label, reply }: Labelled): boolean => /\d/.test(textOf(label)) && !/\s/.test(reply.trim());
   const namesLabels = rows.length > 2 && replies.size === 2 && pairs.size === 2 && rows.every(isNamed);
   const isOneWord = ({ reply }: Labelled): boolean => !/\s/.test(reply.trim());
-  // With one label throughout, a reply that starts with "No" shows nothing.
+  // If all labels are alike, a longer reply that starts with "No" may agree with its label by chance.
   return namesLabels || (rows.every(statesLabel) && (labels.size === 2 || rows.every(isOneWord)));
 }
 
-/** `mayBeAnswer` is for a column such as `label`, whose name does not tell a rating from an answer. */
+/**
+ * Whether a column's values rate the replies. `mayBeAnswer` is for a name such as `label`, which may hold the answer
+ * instead.
+ */
 export function areRatings(all: readonly Labelled[], mayBeAnswer: boolean): boolean {
   const rows = all.filter(({ label }) => !isBlank(label));
   const rated = rows.filter(({ label }) => truthOf(label) !== undefined);

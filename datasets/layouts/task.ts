@@ -20,9 +20,10 @@ export function taskFromRow(row: Row, spec: LayoutSpec = {}, choice?: ColumnChoi
   if (prompt.length === 0) throw noPromptError(columns);
   const { answer, ...responses } = answerAndTraces(columns, choices);
   if (answer === '' && expectsAnswer(columns) && comparesAnswers(spec)) throw new RowError('the answer is empty');
-  const ownId = textOf(columns.find('id'))
+  // pandas writes the id 7 as 7.0.
+  const storedId = textOf(columns.find('id'))
     .trim()
     .replace(/^(\d+)\.0$/, '$1');
-  const id = ownId || hashText(`${normalisedPrompt(prompt)}\n${answer}`).toString(36);
+  const id = storedId || hashText(`${normalisedPrompt(prompt)}\n${answer}`).toString(36);
   return { id, prompt, answer, ...responses, ...turns, row };
 }

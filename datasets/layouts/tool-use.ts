@@ -35,7 +35,9 @@ export function insideTags(text: string, tag: string): string[] | undefined {
   return blocks.map((block) => block.trimStart().slice(opening.length).trim());
 }
 
-/** Parquet and Arrow give each tool the fields of all the others, as nulls. In a schema only `default` can be null. */
+/**
+ * Parquet and Arrow give each tool the fields of all the others, as nulls. This drops them, but keeps `default: null`.
+ */
 function withoutNulls(value: unknown): unknown {
   if (!isRow(value)) return value;
   const filled = Object.entries(value).filter(([key, inner]) => inner !== null || key === 'default');
@@ -52,7 +54,7 @@ function toolOf(item: unknown): ToolSchema | undefined {
   return { ...rest, name: tool.name, ...(parameters && { parameters }) };
 }
 
-/** Undefined if the value is something else than a list of functions. */
+/** Undefined if the value is not a list of functions. */
 export function toolsOf(value: unknown): ToolSchema[] | undefined {
   const items = itemsOf(value).flatMap((item) =>
     isRow(item) ? (field(item, 'functiondeclarations', 'tools') ?? item) : item,
@@ -67,7 +69,10 @@ export function toolListIn(value: unknown): ToolSchema[] {
   return tools;
 }
 
-/** Parquet and Arrow also give each call the arguments of all the others. A null that the tool does not take is one. */
+/**
+ * Parquet and Arrow also give each call the arguments of all the others, as nulls. This drops the nulls that the tool
+ * does not take.
+ */
 export function withoutForeignArguments(call: ToolCall, tools: readonly ToolSchema[]): ToolCall {
   const taken = tools.find(({ name }) => name === call.name)?.parameters?.properties;
   if (!taken) return call;

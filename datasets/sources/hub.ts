@@ -1,9 +1,11 @@
+/** Data files in a dataset repository of the Hugging Face hub. */
 import { posix } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import { atCommit, hubRemote, listFiles, type Repository, requireReadable } from '../../infra/hub-repository.ts';
 import { cachedDownload, fixedPart, matching, type Source } from './source.ts';
 
 function parse(location: string): { repository: Repository; path: string } {
+  // hf://datasets/OWNER/NAME[@REVISION][/PATH]. A revision such as refs/convert/parquet has slashes of its own.
   const [, id, revision = 'main', path = ''] =
     /^hf:\/\/datasets\/(\w[\w.-]*\/\w[\w.-]*)(?:@(refs\/(?:convert|pr)\/\w+|[^/]+))?(?:\/(.*))?$/.exec(location) ?? [];
   if (!id) throw new InputError(`${location} should look like hf://datasets/OWNER/NAME[@REVISION]/PATH.`);

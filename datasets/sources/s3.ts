@@ -8,7 +8,7 @@ import { cachedDownload, changedError, fixedPart, matching, type Source } from '
 
 const unquoted = (etag = ''): string => etag.replaceAll('"', '');
 
-/** The error for an answer that asking again would not change. */
+/** An InputError for a failure that a retry would not mend. Undefined for any other. */
 function refusal(location: string, error: unknown): InputError | undefined {
   const isRefused = [400, 403, 404].includes(statusOf(error) ?? 0);
   if (!isRefused && (error as Error).name !== 'CredentialsProviderError') return undefined;
@@ -40,7 +40,7 @@ async function describe(client: S3Client, location: string): Promise<PinnedFile 
 
 async function listUnder(client: S3Client, bucket: string, folder: string): Promise<(PinnedFile & { path: string })[]> {
   const files = [];
-  // With the slash, the listing cannot reach a neighbour whose name only starts the same.
+  // With the trailing slash, listing `data` does not also list `data-private`.
   const Prefix = folder === '' ? '' : folder.replace(/\/?$/, '/');
   for await (const page of paginateListObjectsV2({ client }, { Bucket: bucket, Prefix })) {
     for (const { Key, Size, ETag } of page.Contents ?? []) {
@@ -56,7 +56,7 @@ export const s3Source: Source = {
     const fixed = fixedPart(key);
     access.check(`s3://${bucket}/${fixed}`);
     return withClient(pattern, async (client) => {
-      // One object needs no right to list its bucket.
+      // Try the key as one object first, which needs no permission to list the bucket.
       const object = fixed === key && /[^/]$/.test(key) ? await describe(client, pattern) : undefined;
       if (object?.size) return [object];
       return matching(await listUnder(client, bucket, fixed), key).map(({ path: _, ...file }) => {

@@ -20,7 +20,7 @@ export function changedError(file: PinnedFile): InputError {
   );
 }
 
-/** What comes before the first folder or name with a wildcard in it. */
+/** The part of a glob before the first segment with a wildcard: `data` for `data/train-*.jsonl`. */
 export function fixedPart(pattern: string): string {
   const wildcard = pattern.search(/[*?[{]/);
   return wildcard < 0 ? pattern : pattern.slice(0, Math.max(0, pattern.lastIndexOf('/', wildcard)));
@@ -54,13 +54,16 @@ export function matching<Entry extends { path: string }>(entries: Entry[], patte
   return inside.filter(({ path }) => data.has(path.slice(folder.length)));
 }
 
-/** Downloads a file once: a slow reader would outlast a connection, and Parquet is read from its end. */
+/**
+ * Downloads a file into the cache. It is not streamed, since a slow reader would outlast the connection, and Parquet is
+ * read from its end.
+ */
 export async function cachedDownload(file: PinnedFile, remote: Remote, signal?: AbortSignal): Promise<string> {
   const path = cachePath('datasets', sha256(`${file.location}\n${file.version}`));
   try {
     await ensureDownloaded({ file, remote, signal }, path);
   } catch (error) {
-    // The commit or the ETag was the pinned one, so the bytes were spoilt on the way, and another try may do better.
+    // The commit or ETag was the pinned one, so a wrong checksum means damage in transit. A plain Error is retried.
     throw error instanceof MismatchError ? new Error(`The download of ${file.location} is damaged.`) : error;
   }
   return path;

@@ -46,7 +46,9 @@ export function rowPassages(row: Row): Passage[] {
   // The hub's HotpotQA keeps a list of titles beside a list of texts.
   const { title: titles, sentences: texts } = isRow(given) ? given : ({} as Row);
   const documents = Array.isArray(titles) && Array.isArray(texts) ? titles.map((title, i) => [title, texts[i]]) : given;
-  return Array.isArray(documents) ? documents.flatMap((own, i) => documentPassages(own, `Document ${i + 1}`)) : [];
+  return Array.isArray(documents)
+    ? documents.flatMap((document, i) => documentPassages(document, `Document ${i + 1}`))
+    : [];
 }
 
 async function filePassages(folder: string, name: string): Promise<Passage[]> {
@@ -75,7 +77,9 @@ export function corpusOf(passages: readonly Passage[]): Corpus {
       .map(({ id }) => passages[id]!);
 }
 
-/** The plan has checked that the folder may be read. No link may lead out of it. */
+/**
+ * Indexes the documents in a folder. The plan has checked that it may be read, and no symbolic link may lead out of it.
+ */
 export async function folderCorpus(folder: string): Promise<Corpus> {
   const files: Passage[][] = [];
   for (const name of await filesUnder(folder, new Access([folder]))) files.push(await filePassages(folder, name));

@@ -10,7 +10,10 @@ const options = z.strictObject({
   results: z.int().min(1).max(50).default(DEFAULT_RESULTS).describe('Passages for each query'),
 });
 
-/** By the options, which last as long as one plan's or one attempt's dataset, so that a changed folder is read again. */
+/**
+ * Each folder's index, keyed by the options object. That lives for one plan or one attempt, so the next one reads the
+ * folder again.
+ */
 const indexed = new WeakMap<object, Promise<Corpus>>();
 
 function corpusAt(given: z.infer<typeof options>): Promise<Corpus> | undefined {
@@ -31,8 +34,9 @@ export const search = defineTool({
   prepare: async (given) => corpusAt(given),
   async run({ arguments: { query }, row, options: given }) {
     const corpus = await corpusAt(given);
-    const own = corpus ? [] : rowPassages(row);
-    if (!corpus && own.length === 0) throw new Error('the row has no column "documents", and the tool has no folder');
-    return resultText((corpus ?? corpusOf(own))(query.slice(0, MAX_QUERY_LENGTH), given.results));
+    const passages = corpus ? [] : rowPassages(row);
+    if (!corpus && passages.length === 0)
+      throw new Error('the row has no column "documents", and the tool has no folder');
+    return resultText((corpus ?? corpusOf(passages))(query.slice(0, MAX_QUERY_LENGTH), given.results));
   },
 });

@@ -94,9 +94,9 @@ export function trackerResults(start: unknown, calls: readonly ToolCall[]): stri
   const tickets = z.array(ticketSchema).safeParse(structured(start)).data;
   if (!tickets) throw new Error('the row lacks a valid column tickets');
   return calls.map(({ name, arguments: given }) => {
-    const own = Object.hasOwn(ENDPOINTS, name) ? ENDPOINTS[name] : undefined;
-    const parsed = own?.parameters.safeParse(given);
-    return JSON.stringify(parsed?.success ? own!.handle(tickets, parsed.data) : { error: 'bad request' });
+    const target = Object.hasOwn(ENDPOINTS, name) ? ENDPOINTS[name] : undefined;
+    const parsed = target?.parameters.safeParse(given);
+    return JSON.stringify(parsed?.success ? target!.handle(tickets, parsed.data) : { error: 'bad request' });
   });
 }
 

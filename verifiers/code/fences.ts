@@ -1,8 +1,10 @@
+/** Finds the code in a response. */
 interface Block {
   language: string;
   code: string;
 }
 
+/** The opening line of a Markdown code block: its indentation, its fence and its language. */
 const fenceLine = /^([ \t]*)(`{3,}|~{3,})[ \t]*([\w+#.-]*)/;
 
 function fencedBlocks(response: string): Block[] {

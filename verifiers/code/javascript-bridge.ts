@@ -1,6 +1,8 @@
 /**
- * JavaScript source: how the two sides of a unit test call each other over descriptor 3. Plain values are copied. Functions
- * and instances of classes stay where they are, behind a proxy that cannot be coerced, and so equals no copied value.
+ * JavaScript source for the calls between the two sandboxes of a unit test (see unit.ts), as lines of JSON on
+ * descriptor 3. Plain values are copied. A function or an instance of a class stays in its process, and the other side
+ * gets a proxy for it. A proxy cannot be coerced, so it never equals an expected value. In a message, `mine` tags an
+ * object of the sender's, and `yours` one of the receiver's.
  */
 export const javascriptBridge: string = String.raw`
 const fs = require('node:fs');
@@ -68,7 +70,7 @@ const decoders = new Map(Object.entries({
   error: ([name, message]) =>
     Object.hasOwn(errors, name) ? new errors[name](message) : Object.assign(new Error(message), { name: String(name) }),
   object: (entries) => Object.fromEntries(decode(entries).map(([key, item]) => {
-    // A function under such a name would let a copy decide what it equals.
+    // A method such as valueOf or toString would let the copy choose what it compares equal to.
     if (typeof item === 'function') throw new Error('a bad message');
     return [key, item];
   })),
@@ -87,7 +89,7 @@ function send(...message) {
   }
 }
 
-// Once the other side has gone, nothing can pass: no exception is thrown that a test might catch.
+// If the other side has gone, exit at once. An exception might be caught by a test, which would then pass.
 function receive() {
   try {
     const chunks = [];

@@ -2,6 +2,7 @@ import { nodeRuntime } from '../sandbox/runtimes.ts';
 import { javascriptHarness } from './javascript-harness.ts';
 import { codeVerifier } from './verifier.ts';
 
+/** A top-level `function f`, `class C` or `const f`, perhaps exported. */
 const definition = /^(?:export +(?:default +)?)?(?:(?:async +)?function\b[ *]*|(?:class|const|let|var) +)([\w$]+)/gm;
 
 export const javascript = codeVerifier({

@@ -15,13 +15,14 @@ export function waitedTooLong(limits: Limits): Outcome {
   return { passed: 0, total: 1, error: `still waiting after ${wallSeconds(limits)} s of wall time`, timed: true };
 }
 
-/** The cap that ended a run, if one did. */
+/** A message that names the limit which ended a run, if one did. */
 export function breach(run: Run, limits: Limits): string | undefined {
   if (run.ending === 'cpu') return `over the limit of ${limits.cpuSeconds} s of CPU time`;
   if (run.ending === 'output') return `over the limit of ${limits.outputMb} MB of output`;
   if (run.ending === 'killed') return 'the program was killed';
-  const starved = run.exitCode !== 0 && /MemoryError|out of memory|bad_alloc|Fatal process OOM/i.test(run.stderr);
-  return starved ? `over the limit of ${limits.memoryMb} MB of memory` : undefined;
+  const ranOutOfMemory =
+    run.exitCode !== 0 && /MemoryError|out of memory|bad_alloc|Fatal process OOM/i.test(run.stderr);
+  return ranOutOfMemory ? `over the limit of ${limits.memoryMb} MB of memory` : undefined;
 }
 
 /** The line of stderr that names what went wrong. */

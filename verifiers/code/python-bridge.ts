@@ -1,6 +1,8 @@
 /**
- * Python source: how the two sides of a unit test call each other over descriptor 3. Built-in values are copied, and a
- * subclass arrives as its built-in base. Any other object stays where it is, behind a proxy that equals no copied value.
+ * Python source for the calls between the two sandboxes of a unit test (see unit.ts), as lines of JSON on descriptor 3.
+ * Built-in values are copied, and a subclass arrives as its built-in base. Any other object stays in its process, and
+ * the other side gets a `Remote` proxy, which never equals an expected value. In a message, `mine` tags an object of
+ * the sender's, and `yours` one of the receiver's.
  */
 export const pythonBridge: string = String.raw`
 import builtins, collections, json, os, sys
@@ -82,7 +84,7 @@ def send(*message):
 
 
 def receive():
-    # Once the other side has gone, nothing can pass: no exception is raised that a test might catch.
+    # If the other side has gone, exit at once. An exception might be caught by a test, which would then pass.
     try:
         kind, *parts = json.loads(incoming.readline())
         return kind, [decode(part) for part in parts]

@@ -33,7 +33,7 @@ def perform(operation, target, *args):
 const solutionSide = `
 def load_solution():
     if job['impliesImports']: imply_imports(scope, ''.join(job['variants']))
-    # Signatures take these names for granted.
+    # Signatures in prompts use List, Optional and the like without importing them.
     exec('from typing import *', scope)
     run_preamble()
     errors = []

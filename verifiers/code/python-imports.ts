@@ -1,6 +1,7 @@
 /**
- * Python source: LeetCode and the graders of LiveCodeBench and APPS import the usual modules for a solution, so models
- * leave those imports out. The names go behind the built-ins, where they hide neither `pow` nor a solution's `search`.
+ * Python source. LeetCode and the graders of LiveCodeBench and APPS import the usual modules for a solution, so models
+ * leave those imports out. The names are added to `__builtins__`, where they shadow neither the built-in `pow` nor a
+ * solution's own `search`.
  */
 export const impliedImports: string = String.raw`
 def imply_imports(scope, source):
@@ -21,7 +22,10 @@ def imply_imports(scope, source):
     if hasattr(sys, 'set_int_max_str_digits'): sys.set_int_max_str_digits(0)
 `;
 
-/** A whole program that runs with those imports. They cannot go on top of it, before a `from __future__`. */
+/**
+ * Wraps a whole program so that it runs with those imports. They cannot simply be prepended, since `from __future__`
+ * must come first.
+ */
 export function withImpliedImports(program: string): string {
   // A JSON string is a Python string too.
   const source = JSON.stringify(program);

@@ -12,9 +12,10 @@ export const python = codeVerifier({
   runtime: pythonRuntime,
   hello: 'print(1)',
   harness: pythonHarness,
+  // A top-level `def f`, `class C` or `f = lambda`.
   definition: /^(?:(?:async )?def +|class +|(?=\w+ *= *lambda\b))(\w+)/gm,
   readsInput: /\binput\b|\bstdin\b|\bopen\(0/,
-  // The harness closes a function that the stub leaves open.
+  // The harness adds `pass` to a stub whose last function has no body.
   preamble: (stub) => stub,
   completions(stub, body) {
     const head = `${stub.trimEnd()}\n`;

@@ -1,3 +1,4 @@
+/** A SQL string, a quoted identifier or a comment. */
 const quotedOrComment = /'[^']*'|"[^"]*"|`[^`]*`|\[[^\][]*\]|--[^\n]*|\/\*[\s\S]*?(?:\*\/|$)/g;
 
 /** Whether the outermost query has an ORDER BY. One in a subquery, a window, a string or a comment does not count. */

@@ -1,3 +1,6 @@
+/**
+ * The `sql` verifier, which runs the response's query and the gold query in the sandbox, and compares their results.
+ */
 import { realpathSync, statSync } from 'node:fs';
 import { isAbsolute, join, resolve } from 'node:path';
 import { z } from 'zod';

@@ -1,3 +1,4 @@
+/** Tests that give a program its stdin and compare its stdout. */
 import type { Runtime } from '../sandbox/runtimes.ts';
 import { type Limits, runSandboxed } from '../sandbox/sandbox.ts';
 import { breach, crashOf, type Outcome, waitedTooLong } from './outcome.ts';

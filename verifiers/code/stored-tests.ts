@@ -1,16 +1,17 @@
 /** The text forms in which datasets store tests. */
 import { inflateSync } from 'node:zlib';
 
-/** Node cannot make a longer string. */
+/** The length of the longest string that Node can make. */
 const MAX_UNPACKED_BYTES = 2 ** 29 - 24;
 const PICKLE = { protocol: 0x80, frame: 0x95 };
 /** The opcodes of a string, each with the size of the length that follows it. */
 const STRING_OPCODES: Record<number, number> = { 140: 1, 88: 4, 141: 8 };
-/** After the string: perhaps a new frame, perhaps a note in the memo, and STOP. */
+/** In hex, what may follow the string: a FRAME opcode with its length, a MEMOIZE or BINPUT opcode, and then STOP. */
 const PICKLE_END = /^(?:95.{16})?(?:94|7100)?2e$/;
 
 /** The text in a pickle of one string. It is cut out of the bytes, so nothing is unpickled. */
 function pickledString(bytes: Buffer): string {
+  // The string's opcode follows the 2 bytes of the protocol, and the 9 bytes of a frame's header if there is one.
   const opcode = bytes[2] === PICKLE.frame ? 11 : 2;
   const size = STRING_OPCODES[bytes[opcode]!];
   if (size) {
@@ -32,6 +33,7 @@ export function unpacked(text: string): string {
 }
 
 const VERBATIM = '\\u0000verbatim:';
+/** A JSON string, with the colon after it if it is a key, or a number. */
 const token = /"[^"\\]*(?:\\.[^"\\]*)*"(\s*:)?|-?(?:Infinity|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)|NaN/g;
 
 /**

@@ -1,3 +1,4 @@
+/** Reads a row's tests from the layouts of HumanEval, MBPP, APPS, LiveCodeBench, CodeContests and verl. */
 import { messageOf } from '../../core/errors.ts';
 import { structured } from '../../datasets/formats/json-value.ts';
 import { exactJson, exactText, isPacked, parseExactly, unpacked } from './stored-tests.ts';
@@ -31,7 +32,10 @@ const caseColumns = [
   ...['public_tests', 'private_tests', 'generated_tests', 'public_test_cases', 'private_test_cases'],
 ];
 
-/** These hold nothing but cases. If one that cannot be read were skipped, the few public examples would decide. */
+/**
+ * These columns hold only test cases, so an unreadable one is an error. If it were skipped, the few public examples
+ * would decide.
+ */
 const casesOnly = /^(?:input_output|(?:official|private|generated)_tests|(?:public|private)_test_cases)$/;
 
 const isRecord = (value: unknown): value is Row => typeof value === 'object' && value !== null && !Array.isArray(value);

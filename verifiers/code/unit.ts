@@ -1,6 +1,7 @@
 /**
- * Unit tests run in one sandbox and the solution in another, and they exchange only data. So the solution cannot read
- * the tests, patch what they use, or write their report, and an object that claims to equal everything is never asked.
+ * Unit tests run in one sandbox (the judge) and the solution in another, and the two exchange only data. So the
+ * solution cannot read the tests, patch what they use, write their report, or pass them by returning an object that
+ * claims to equal everything.
  */
 import type { Runtime } from '../sandbox/runtimes.ts';
 import { type Limits, type Run, startSandbox } from '../sandbox/sandbox.ts';
@@ -11,7 +12,10 @@ export interface UnitJob {
   solution: {
     /** The imports and helpers that the prompt gave. */
     preamble: string;
-    /** Readings of the response. The first that compiles is the solution. */
+    /**
+     * Ways to make a program of the response, such as different indentations under a stub. The first that compiles is
+     * used.
+     */
     variants: string[];
     /** Whether the usual modules are imported for it, as on LeetCode. */
     impliesImports: boolean;
@@ -47,7 +51,7 @@ async function runPair(runtime: Runtime, harness: string, job: UnitJob, limits: 
     from.channel.on('close', () => to.channel.end());
   }
   const judged = judge.finished.finally(() => {
-    // A solution that broke off is left to end by itself, so that we learn why.
+    // A solution whose channel has closed is already ending. It is not killed, so that its exit status tells why.
     if (solution.channel.readable) solution.stop();
   });
   return Promise.all([solution.finished, judged]);

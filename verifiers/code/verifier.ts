@@ -1,3 +1,4 @@
+/** What `python` and `javascript` share: choosing the code and the tests, running them, and making a verdict. */
 import { z } from 'zod';
 import { messageOf } from '../../core/errors.ts';
 import type { Verdict, VerifierInput } from '../../core/interfaces/verifier.ts';
@@ -51,17 +52,18 @@ const options = z.strictObject({
 });
 export type CodeOptions = z.infer<typeof options>;
 
-/** All calls together get this many times the limit of one, and at most so many seconds. */
+/** The CPU limit for all of a row's calls together: at most `times` the limit of one call, and at most `seconds`. */
 const ALL_CALLS = { times: 10, seconds: 200 };
 
-/** A row may have a hundred large cases. Neither their number nor their size is the solution's fault. */
+/** Raises the sandbox's limits with the number and size of the test cases, which are not the solution's fault. */
 function limitsOfCalls(sources: string[], limits: Limits, callSeconds: number | undefined): Limits {
   const allSeconds = Math.min((callSeconds ?? 0) * Math.min(sources.length, ALL_CALLS.times), ALL_CALLS.seconds);
   const megabytes = sources.reduce((sum, source) => sum + source.length, 0) / 2 ** 20;
   return {
     ...limits,
     cpuSeconds: Math.max(limits.cpuSeconds, allSeconds),
-    // Arguments cross the channel with tags and spacing, and come back if the call changes them.
+    // Traffic between the sandboxes counts as output. Encoding enlarges the arguments, and a call that changes them
+    // sends them back.
     outputMb: limits.outputMb + Math.floor(8 * megabytes),
   };
 }

@@ -1,3 +1,4 @@
+/** The `instructions` verifier, for rows in IFEval's layout. */
 import { z } from 'zod';
 import type { Verifier } from '../../core/interfaces/verifier.ts';
 import { type Follows, KINDS } from './kinds.ts';

@@ -1,3 +1,4 @@
+/** Counts of words and sentences, and the detection of a language, for IFEval's checks. */
 export const escaped = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|/]/g, '\\$&');
 export const count = (text: string, pattern: RegExp): number => text.match(pattern)?.length ?? 0;
 
@@ -15,11 +16,13 @@ export function countCapitalWords(text: string): number {
   return (text.match(/[\p{L}\p{N}]+(?:[-.'’/][\p{L}\p{N}]+)*/gu) ?? []).filter(isUpperCase).length;
 }
 
+/** Text that ends in a title, an initial or an abbreviation such as "e.g", whose full stop ends no sentence. */
 const ABBREVIATION = /(?:^|[^\p{L}.'’])(?:Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|Inc|Ltd|Co|vs|\p{Lu}|(?:\p{L}\.)+\p{L})$/u;
 
 /** A sentence ends at a stop, question or exclamation mark before a space. A line break alone ends none. */
 export function countSentences(text: string): number {
   let [sentences, from] = [0, 0];
+  // Closing punctuation with any quotes or brackets after it, or a Chinese, Japanese or Hindi full stop.
   for (const end of text.matchAll(/(?<![.!?])([.!?]+)["'”’)\]*]*(?=\s|$)|[。！？।]+/g)) {
     const before = text.slice(Math.max(from, end.index - 12), end.index);
     const goesOn = /^\s*\p{Ll}/u.test(text.slice(end.index + end[0].length, end.index + end[0].length + 4));

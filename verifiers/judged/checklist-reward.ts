@@ -5,7 +5,7 @@ import { mean, sum } from '../../core/statistics.ts';
 import { errorVerdict } from '../grade.ts';
 import { type JudgedInput, judgedVerifier, listIn, replyLength } from './judged-verifier.ts';
 
-const MOST_ITEMS = 12;
+const MAX_ITEMS = 12;
 
 const options = z.strictObject({
   column: z
@@ -30,18 +30,21 @@ const itemSchema = z.preprocess(
 type Item = z.infer<typeof itemSchema>;
 
 const WRITE =
-  `Write a checklist for grading responses to this task: up to ${MOST_ITEMS} yes-or-no questions, each about one thing ` +
+  `Write a checklist for grading responses to this task: up to ${MAX_ITEMS} yes-or-no questions, each about one thing ` +
   'that the task requires. Give each a weight from 1 to 100 for its importance. Write one on each line, as "weight | question".';
 const SCORE =
   'How fully does the response meet the requirement, from 0 to 100? End your reply with a line that says only "Score: " and the number.';
 
-/** It depends on the prompt alone, so all responses to a task meet one list, which is paid for once. */
+/**
+ * Has the judge write a checklist. The request holds only the prompt, so all responses to a task share one cached list.
+ */
 async function writtenChecklist({ prompt, options: { maxTokens }, judge }: Input): Promise<Item[]> {
   const reply = await judge({ messages: judgeMessages({ task: promptText(prompt) }, WRITE), maxTokens });
+  // "80 | Is it in French?", perhaps as an item of a list or a row of a table.
   const lines = replyText(reply).matchAll(/^(?:[-*|]|\d+[.)])? *([1-9]\d{0,2}) *\| *(\S.*?)[ |]*$/gm);
   const items = [...lines].map(([, weight, question]) => ({ question: question!, weight: Number(weight) }));
   if (items.length === 0) throw new UnreadableReply(reply, 'holds no checklist');
-  return items.slice(0, MOST_ITEMS);
+  return items.slice(0, MAX_ITEMS);
 }
 
 async function judgedScore({ question }: Item, { prompt, response, options, judge }: Input): Promise<number> {

@@ -13,19 +13,22 @@ export const replyLength = z
   .default(512)
   .describe("The most tokens of one of the judge's replies");
 
-/** An empty response is wrong without a question: judges are known to pass it. */
+/**
+ * Defines a verifier that asks a judge. An empty response is marked wrong without asking, since judges are known to
+ * pass it.
+ */
 export function judgedVerifier<Options>(
-  own: Omit<PreparedVerifier<Options>, 'verify'> & {
+  verifier: Omit<PreparedVerifier<Options>, 'verify'> & {
     source: Source;
     verify(input: JudgedInput<Options>): Promise<Verdict>;
   },
 ): PreparedVerifier<Options> & { source: Source } {
   return {
-    ...own,
+    ...verifier,
     judged: true,
     verify: (input) =>
       input.response.trim()
-        ? own.verify(input as JudgedInput<Options>)
+        ? verifier.verify(input as JudgedInput<Options>)
         : { verdict: 'wrong', reward: 0, reason: 'the response is empty' },
   };
 }

@@ -6,9 +6,10 @@ import { mean, sum } from '../../core/statistics.ts';
 import { type JudgedInput, judgedVerifier, replyLength } from './judged-verifier.ts';
 
 const TOP_TOKENS = 20;
-/** Some tokenizers put a space or a line break first. */
+/** The most tokens of a scoring reply. It is more than one, since some tokenizers put a space or a line break first. */
 const SCORE_TOKENS = 3;
-const LEAST_MASS = 0.5;
+/** The least probability that the judge's first token must put on scores. */
+const MIN_SCORE_MASS = 0.5;
 
 const options = z.strictObject({
   criteria: z
@@ -27,7 +28,7 @@ const options = z.strictObject({
   maxTokens: replyLength,
 });
 
-/** The mean of the scores that the judge might have begun with, by their probabilities, from 0 to 1. */
+/** The expected score under the distribution of the judge's first token, scaled to lie from 0 to 1. */
 export function expectedScore(reply: Reply, levels: number): number {
   const whole = { ...reply, cutOff: false };
   if (!reply.top?.length) throw new UnreadableReply(whole, 'came without logprobs');
@@ -35,7 +36,7 @@ export function expectedScore(reply: Reply, levels: number): number {
   if (/^\s*\d[.,]?\d/.test(reply.text)) throw new UnreadableReply(whole, 'is not one digit');
   const scores = reply.top.filter(({ token }) => /^\s*\d$/.test(token) && Number(token) < levels);
   const mass = sum(scores.map(({ logprob }) => Math.exp(logprob)));
-  if (mass < LEAST_MASS) throw new UnreadableReply(whole, 'does not begin with a score');
+  if (mass < MIN_SCORE_MASS) throw new UnreadableReply(whole, 'does not begin with a score');
   return sum(scores.map(({ token, logprob }) => Number(token) * Math.exp(logprob))) / mass / (levels - 1);
 }
 

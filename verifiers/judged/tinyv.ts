@@ -33,15 +33,16 @@ export const tinyv = judgedVerifier({
     notes: `Any instruction-following model judges, in place of the paper's tuned one. It sees the last ${SHOWN_CHARACTERS} characters.`,
   },
   options,
-  async prepare(own) {
-    optionsOfRule(own);
+  async prepare(given) {
+    optionsOfRule(given);
   },
   async verify(input) {
     const { response, answer, aliases = [], prompt, options, judge } = input;
     if (!answer.trim()) return errorVerdict('the gold answer is empty');
     const ruled = await RULES[options.rule].verify({ ...input, options: optionsOfRule(options) });
     if (ruled.verdict !== 'wrong') return ruled;
-    // Not the extracted answer alone: that would hide the second guess for which the rule may have rejected it.
+    // The judge sees the end of the response. The extracted answer alone would hide a hedge, for which the rule may
+    // have rejected it.
     const reference = aliases.length > 0 ? `${answer}\nAlso accepted: ${aliases.join('; ')}` : answer;
     const blocks = { problem: promptText(prompt), reference, response: response.slice(-SHOWN_CHARACTERS) };
     const reply = await judge({ messages: judgeMessages(blocks, REQUEST), maxTokens: options.maxTokens });

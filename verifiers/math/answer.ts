@@ -1,3 +1,6 @@
+/**
+ * Parses a cleaned answer into its structure: a number or expression, a tuple, a set, a matrix, an equation, or text.
+ */
 import { checkNesting, enclosed, partsOf, splitOutside } from './brackets.ts';
 import { plainText } from './clean.ts';
 import { nodesOf, variablesOf } from './evaluate.ts';
@@ -11,10 +14,11 @@ export interface Scalar {
   kind: 'scalar';
   value: Expression;
   unit?: string;
+  /** What a suffix such as `%` or `million` multiplies the value by. */
   scale?: Expression;
 }
 
-/** `value sign 0`. */
+/** An equation or inequality with everything moved to the left: `x < 3` has the value `x - 3` and the sign `<`. */
 export interface Relation {
   kind: 'relation';
   sign: string;
@@ -47,6 +51,9 @@ const [BELOW_ALL, ABOVE_ALL] = [text('-∞'), text('∞')];
 const MAX_OPTION_CHARACTERS = 200;
 const LEADING_NUMBER_WORD = new RegExp(`^${NUMBER_WORD}`, 'i');
 
+/**
+ * Splits at commas, "and" and "or", and expands `±`. Ranges of one variable, as in `x < 1 or x > 3`, become one range.
+ */
 function readList(source: string): Answer {
   const parts = partsOf(source, /(?:[,;] ?)?\b(?:and|or)\b|[,;⏎]/g);
   const items = parts.flatMap((part) => {
@@ -75,7 +82,7 @@ function asSolutions(items: Answer[], size: number): Answer[] {
   return Array.from({ length: items.length / size }, (_, i) => solution(i));
 }
 
-/** `x > 1 and x < 3`. */
+/** The interval in which two half-lines meet, as in `x > 1 and x < 3`. */
 function between(ranges: Answer[]): Answer | undefined {
   const intervals = ranges.filter((range) => range.kind === 'tuple');
   const from = intervals.find((range) => range.items[1] === ABOVE_ALL);
@@ -85,6 +92,7 @@ function between(ranges: Answer[]): Answer | undefined {
 }
 
 function readItem(source: string): Answer {
+  // "(B) 12" or "B. 12", but not the product "(B)(C)". `clean` has put `"` before each word of a \text{}.
   const option = /^\( ?"?([A-J]) ?\) ?([^-+*/^=(].*|-\d.*)$|^"?([A-J])[).:] (.+)$/.exec(source);
   if (option && source.length < MAX_OPTION_CHARACTERS)
     return { kind: 'option', letter: option[1] ?? option[3]!, value: readOrText(option[2] ?? option[4]!) };
@@ -104,6 +112,7 @@ function readBracketed(source: string): Answer | undefined {
   const group = enclosed(source);
   if (!group || group.inside.startsWith('\\begin')) return undefined;
   if (group.brackets === '{}') {
+    // Set-builder notation, such as {x | x > 2}.
     const condition = /^[a-z](?: ?∈ ?\\mathbb\{R\})? ?[|:](.*[<>≤≥≠].*)$/.exec(group.inside)?.[1];
     if (/\\(?:over|choose)\b/.test(group.inside)) return undefined;
     const inner = readList(condition?.trim() ?? group.inside);
@@ -118,6 +127,7 @@ function allBut(point: Answer): Answer {
   return { kind: 'union', items: [interval('()', BELOW_ALL, point), interval('()', point, ABOVE_ALL)] };
 }
 
+/** Answers that are not expressions: infinity, the empty set, the reals, numerals in other bases, and words. */
 function readSymbolic(source: string): Answer | undefined {
   const bare = plainText(source).toLowerCase();
   if (/^[-+]?∞$/.test(bare)) return bare.startsWith('-') ? BELOW_ALL : ABOVE_ALL;
@@ -182,6 +192,7 @@ function readEquation(sides: string[], signs: string[]): Answer {
 
 /** Takes the sides in rising order. A range of one variable becomes an interval. */
 function readInequality(sides: string[], signs: string[]): Answer {
+  // A lone variable, such as x, \theta or a_1.
   const isFree = (side: string): boolean => /^(?:[a-z]|\\(?!pi)[a-z]+)(?:_\S+)?$/i.test(side);
   const at = sides.length === 3 ? 1 : sides.findIndex(isFree);
   const bounds = sides.filter((_, i) => i !== at).map(readItem);

@@ -1,3 +1,4 @@
+/** Splits text while respecting its brackets. */
 import { BeyondLimit, LIMITS } from './limits.ts';
 
 /** Brackets need not match in kind: (0, 1] is an interval. */

@@ -16,7 +16,10 @@ function complexText(r: Reals, z: Complex): string {
   return `${realText(r, z.re)}${sign(z.im) > 0 ? '+' : ''}${realText(r, z.im)}i`;
 }
 
-/** An expression with variables is known by its values, so that (x+1)^2 and x^2+2x+1 are written alike. */
+/**
+ * An expression with variables is spelt as a hash of its values at the sample points, so (x+1)^2 and x^2+2x+1 are spelt
+ * alike.
+ */
 function valuesText(r: Reals, expression: Expression, values: Complex[]): string {
   const texts = values.map((value) => complexText(r, value));
   if (new Set(texts).size === 1) return texts[0]!;
@@ -27,7 +30,9 @@ function valuesText(r: Reals, expression: Expression, values: Complex[]): string
 
 const valuesOf = (r: Reals, expression: Expression): Complex[] => sampled(r, [expression]).flat();
 
-/** A spelling that equal answers share. It depends on this answer alone. Throws Unreadable if it has no value. */
+/**
+ * A canonical spelling, which equal answers share, for majority voting. Throws Unreadable if the answer has no value.
+ */
 export function canonical(r: Reals, answer: Answer): string {
   const each = (items: Answer[]): string[] => items.map((item) => canonical(r, item));
   switch (answer.kind) {

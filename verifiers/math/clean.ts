@@ -1,3 +1,4 @@
+/** Normalises an answer's LaTeX and Unicode, so that the parser meets one spelling of each thing. */
 import { closingBrace } from '../../core/text/extract.ts';
 import { GREEK } from './vocabulary.ts';
 
@@ -9,7 +10,10 @@ function greekCommand(letter: string): string {
   return `\\${GREEK[2 * (lower.charCodeAt(0) - 'α'.charCodeAt(0)) + Number(letter !== lower)]} `;
 }
 
-/** Opens \text{...}, and puts `"` before each word of it, so that the metre in `5\text{m}` is not a variable. */
+/**
+ * Unwraps `\text{...}`, and puts `"` before each word in it, so that the parser can tell the metre in `5\text{m}` from
+ * a variable.
+ */
 function markWords(text: string): string {
   let result = '';
   let from = 0;
@@ -27,7 +31,10 @@ function markWords(text: string): string {
   return result + text.slice(from);
 }
 
-/** Commas inside brackets part the items, so `(1,234)` is a pair. Elsewhere `1,234` is one number. */
+/**
+ * Drops the commas of `1,234` and of the Indian `1,25,000`. Inside brackets commas separate items, so `(1,234)` stays a
+ * pair.
+ */
 function joinThousands(text: string): string {
   let depth = 0;
   return text.replace(/[([]|\\\{|[)\]]|\\\}|(?<![\d.]|\d,)[1-9]\d{0,2}(?:,\d{2})*(?:,\d{3})+(?!,?\d)/g, (match) => {
@@ -40,6 +47,7 @@ function joinThousands(text: string): string {
 
 type Rewrite = [RegExp, string];
 
+/** The spellings of each symbol, and the one that replaces them. */
 const SYMBOLS: Rewrite[] = [
   [/[−–—‐‑]/g, '-'],
   [/\\(?:times|cdot|ast)(?![a-z])|[×·⋅∗]/g, '*'],
@@ -88,8 +96,11 @@ const SYMBOLS: Rewrite[] = [
   [/^ ?"?(?:[Aa]bout|[Aa]pproximately|[Ee]xactly|Rs\.?|USD) /, ''],
 ];
 
+/** Markup that does not change the value. */
 const LAYOUT: Rewrite[] = [
+  // LaTeX's separators of thousands: 1,\!000, 1{,}000 and 1\,000.
   [/(?<=\d)(?:,\\! ?|\{ ?, ?\} ?|,?\\[,;:] ?|\\ )(?=\d{3}(?!\d))/g, ''],
+  // Any other {,} is a decimal comma.
   [/(?<=\d)\{,\}(?=\d)/g, '.'],
   [/\\(?:left|right)(?:\.|(?![a-z]))|\\[bB]igg?[lr]?(?![a-z])|\\(?:display|text)style|\\limits|\\!/g, ''],
   [/\\(?:boxed|fbox|underline|mathbf|mathit|mathsf|boldsymbol|bm|bf|rm)(?![a-z])/g, ''],
@@ -119,9 +130,11 @@ export function clean(source: string): string {
   if (/^-?\d+$/.test(text)) return text;
   text = text.replace(/^(\*\*|`|__)(.+)\1\.?$/, '$2');
   if (/[^ -~]/.test(text)) text = fromUnicode(text);
+  // Outside a matrix, a doubled backslash is left over from JSON escaping.
   if (!/(?<!\\)\\begin/.test(text)) text = text.replace(/\\\\(?=[A-Za-z\\])/g, '\\');
   text = text.replace(/\\\\(?:\[\d+[a-z]{2}\])?/g, '⏎');
   text = rewritten(markWords(rewritten(text, LAYOUT)), SYMBOLS).replace(/ +/g, ' ');
+  // 1 000 000 is one number.
   text = text.replace(/(?<![\d.] ?)[1-9]\d{0,2}(?: \d{3})+(?![\d/])/g, (groups) => groups.replaceAll(' ', ''));
   return joinThousands(text.trim().replace(/(?<!\.) ?[.,;。\\]$/, ''));
 }

@@ -1,3 +1,4 @@
+/** Decides whether two parsed answers are mathematically the same. */
 import { type Answer, nameOf, type Relation, type Scalar } from './answer.ts';
 import { divide, equal, isReal, isZero, modulus, real } from './complex.ts';
 import { evaluate, sampled, variablesOf } from './evaluate.ts';
@@ -31,6 +32,7 @@ function relationIn(answer: Answer): Relation | undefined {
 
 /** `x` and `y` name different things, as do `f(x)` and `g(x)`; `y`, `f(x)` and `Area` may all name the same. */
 function namesClash(a: string, b: string): boolean {
+  // 0 for a function such as f(x), 2 for a single letter or a LaTeX symbol, and 1 for a word.
   const shape = (name: string): number => (name.includes('(') ? 0 : Number(/^\\|^.(?:_|$)/.test(name)) + 1);
   return a.toLowerCase() !== b.toLowerCase() && shape(a) === shape(b);
 }
@@ -92,7 +94,10 @@ export class Comparison {
     return this.same(option.value, other);
   }
 
-  /** Both sides, if they agree. A false equation would otherwise be two guesses in one. */
+  /**
+   * Both sides of an answer such as `1/2 = 0.5`, if they agree. If not there are none, or a false equation would be two
+   * guesses.
+   */
   #readings({ first, last, rounded }: Of<'restated'>): Scalar[] {
     if (this.#sameScalar({ ...first, unit: undefined }, last) || this.#roundsTo(first.value, last.value, rounded)) {
       return [first, last];
@@ -138,7 +143,10 @@ export class Comparison {
     );
   }
 
-  /** A gold answer such as 0.30000000000000004 came out of binary arithmetic. */
+  /**
+   * A gold answer such as 0.30000000000000004 has a floating-point error. It is also compared with its last digits
+   * rounded off.
+   */
   #isFloatOf(gold: Expression, given: Expression): boolean {
     const digits = literal(gold) ?? '';
     const significant = digits.replace('.', '').replace(/^0+/, '').length;

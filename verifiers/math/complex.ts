@@ -1,6 +1,9 @@
+/** Complex arithmetic over `Reals`, which is the `r` of each function. */
 import { BeyondLimit, Undefined } from './limits.ts';
 import { digitsOf, magnitude, raised, whole } from './rational.ts';
 import { isExact, negated, ONE, type Real, type Reals, sign, ZERO } from './reals.ts';
+
+const MAX_EXPONENT_DIGITS = 20;
 
 export interface Complex {
   re: Real;
@@ -56,7 +59,8 @@ export function ln(r: Reals, z: Complex): Complex {
 function integerPower(r: Reals, base: Complex, exponent: bigint): Complex {
   if (isReal(base) && isExact(base.re)) return real(raised(base.re, exponent, r.work));
   if (exponent < 0n) return divide(r, real(ONE), integerPower(r, base, -exponent));
-  if (digitsOf(exponent) > 20) throw new BeyondLimit('an exponent has over 20 digits');
+  if (digitsOf(exponent) > MAX_EXPONENT_DIGITS)
+    throw new BeyondLimit(`an exponent has over ${MAX_EXPONENT_DIGITS} digits`);
   let result = real(ONE);
   for (const bit of exponent.toString(2)) {
     result = multiply(r, result, result);

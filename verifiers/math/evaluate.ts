@@ -1,3 +1,7 @@
+/**
+ * Evaluates expressions. Those with variables are compared by their values at fixed pseudo-random points, not
+ * symbolically.
+ */
 import { seedOf } from '../../core/random.ts';
 import { add, type Complex, divide, exp, isReal, ln, modulus, multiply, opposite, power, real } from './complex.ts';
 import type { Expression, Operation } from './expression.ts';
@@ -5,6 +9,7 @@ import { attempt, Undefined, Unreadable } from './limits.ts';
 import { decimalValue, fallingProduct, fraction, type Rational, whole } from './rational.ts';
 import { isExact, negated, ONE, type Real, type RealFunction, type Reals, ZERO } from './reals.ts';
 
+/** How many points are sampled for a smooth expression, and for one with steps or corners. */
 const [SMOOTH_POINTS, UNEVEN_POINTS] = [3, 16];
 const MAX_OUTLYING_VARIABLES = 6;
 
@@ -66,6 +71,7 @@ const RULES: Record<Operation, Rule> = {
   tanh: quotient('sinh', 'cosh'),
 };
 
+/** An assignment of a value to each variable. */
 export type Point = (variable: string) => Rational;
 
 function seriesValue(r: Reals, { by, counter, operands }: Expression & { kind: 'series' }, point: Point): Complex {
@@ -122,6 +128,8 @@ function pointsFor(r: Reals, expressions: Expression[]): Point[] {
     { length: counting || stepped || cornered ? UNEVEN_POINTS : SMOOTH_POINTS },
     (_, index) => (variable) => {
       const draw = seedOf(variable, index);
+      // Integers from 1 to 30; or fractions of either sign; or positive fractions. The prime denominators avoid special
+      // values such as 1/2, and the powers of 4 spread the points over several magnitudes.
       if (counting || (stepped && /^[kmn]$/i.test(variable))) return whole(1 + (draw % 30));
       if (cornered || stepped) return fraction(BigInt((draw % 2003) - 1001) * 4n ** BigInt(index % 4), 499n, r.work);
       return fraction(BigInt(1 + (draw % 996)) * 4n ** BigInt(index), 997n, r.work);
@@ -144,9 +152,13 @@ const isExponential = (node: Expression): boolean =>
     ? variablesOf(node.operands[1]!).length > 0
     : ['exp', 'sinh', 'cosh', 'tanh'].includes(node.kind);
 
-/** Each variable in turn is negative or large while the others stay as at `usual`. Then all are negative. */
+/**
+ * Extra points at which a hidden corner shows. Each variable in turn is negative or large, while the others stay as at
+ * `usual`. At the last point all are negative.
+ */
 function outlyingPoints(r: Reals, expressions: Expression[], usual: Point): Point[] {
   const variables = [...new Set(expressions.flatMap(variablesOf))];
+  // An exponential would overflow far from zero.
   const far = expressions.some((each) => nodesOf(each).some(isExponential)) ? 4 : 200;
   const scaled = (name: string, size: number): Rational =>
     fraction(BigInt(size * (997 + (seedOf(name) % 499))), 1994n, r.work);

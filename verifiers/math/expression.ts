@@ -1,3 +1,4 @@
+/** Parses cleaned LaTeX or plain algebra into an expression tree. */
 import { BeyondLimit, LIMITS, Unreadable } from './limits.ts';
 import { FUNCTIONS, type FunctionName, GREEK, isWord } from './vocabulary.ts';
 
@@ -28,6 +29,7 @@ const root = (radicand: Expression, degree: Expression): Expression =>
 
 const FUNCTION = new RegExp(`[\\\\"]?(${FUNCTIONS.toSorted((a, b) => b.length - a.length).join('|')})`, 'y');
 const SYMBOL = new RegExp(`\\\\?(${GREEK.join('|')})|\\\\(ell|hbar)`, 'y');
+/** The start of an implied factor, as in `2x` or `2\pi`. Closing commands and infix ones start none. */
 const FACTOR_START = /[\d.\p{L}"({[]|\\(?!rfloor|rceil|choose|over\b|\})/uy;
 const BRACKETS: [open: RegExp, close: RegExp, operation?: Operation][] = [
   [/\(/y, /\)/y],
@@ -42,7 +44,9 @@ class Parser {
   #at = 0;
   #depth = 0;
   #terms = 0;
+  /** How many `|` are open. Inside one, the next bar closes it and starts no factor. */
   #openBars = 0;
+  /** The index variables of the enclosing sums and products. */
   readonly #counters: string[] = [];
 
   constructor(text: string) {
@@ -155,6 +159,7 @@ class Parser {
   }
 
   #number(mixed: boolean): Expression | undefined {
+    // A recurring decimal: 0.1\overline{6}, or 0.\dot{1}4\dot{2} with a dot on its first and last repeated digits.
     const recurring = this.#take(/(\d*\.\d*) ?\\(?:overline|bar|dot) ?(?:\{(\d+)\}|(\d))(?:(\d*)\\dot ?\{?(\d)\}?)?/y);
     if (recurring) return { kind: 'number', digits: recurring[1]!, repeating: recurring.slice(2).join('') };
     const isExponent = this.#peek(/(?<=\^ ?-?)/y);
@@ -168,6 +173,7 @@ class Parser {
     return (mixed && !isExponent && !match[1]!.includes('.') && this.#mixedNumber(value)) || value;
   }
 
+  /** `2\frac{1}{3}` and `2 1/3` are sums, if the fraction is proper. */
   #mixedNumber(integer: Expression): Expression | undefined {
     const part = this.#peek(/\\frac ?(?:\{ ?(\d+) ?\}|(\d)) ?(?:\{ ?(\d+) ?\}|(\d))|(\d+) ?\/ ?(\d+)/y);
     const [top, bottom] = part?.slice(1).filter(Boolean) ?? [];
@@ -241,6 +247,7 @@ class Parser {
     const name = named ? (named[1] ?? named[0]) : this.#expect(/"?([A-Za-z])/y)[1]!;
     if (this.#counters.length > 0 && this.#take(/_/y)) return { kind: 'variable', name, index: this.#argument() };
     if (this.#counters.includes(name)) return { kind: 'variable', name };
+    // A subscript or primes, as in x_1, a_{n+1} or f'.
     const index = this.#take(/'*_ ?(?:\{(?:[^{}]|\{[^{}]*\})*\}|\\[a-z]+|"[A-Za-z]+|\d+|\w)'*|'+/y)?.[0];
     if (index) return { kind: 'variable', name: name + index.replace(/[{}" ]/g, '') };
     return name === 'pi' || name === 'e' || name === 'i' ? { kind: 'constant', name } : { kind: 'variable', name };

@@ -1,4 +1,4 @@
-/** Finds mathematics in prose, for the search that `finalAnswers` leads. */
+/** The `AnswerReader` of `math`: it picks the mathematics out of a response's prose, for `finalAnswers`. */
 import { markedAnswers } from '../../core/text/extract.ts';
 import { cuePattern } from '../answer-cues.ts';
 import {
@@ -15,11 +15,19 @@ import { readAnswer } from './answer.ts';
 import { clean } from './clean.ts';
 import { attempt, BeyondLimit, LIMITS } from './limits.ts';
 
+/** A stated answer with no mathematics in it, such as "no solution", may have this many words. */
 const MAX_ANSWER_WORDS = 4;
+/** Mathematics between `$$`, `\[ \]`, `\( \)` or `$`. */
 const DELIMITED = /\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$((?:\\.|[^$\\\n])+)\$(?!\d)/gs;
 const NUMBER = String.raw`(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)`;
+/** A group in braces, nested up to three deep. */
 const GROUP = String.raw`\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}`;
+/** A number, a fraction, a root or pi. */
 const FACTOR = String.raw`(?:${NUMBER}(?:e[-+]?\d+)?|\\[dt]?frac${GROUP}${GROUP}|\\sqrt${GROUP}|(?:√|sqrt)\(?\d+\)?|\\?pi\b|π)`;
+/**
+ * Mathematics with no delimiters: a tuple such as `(1, -2)`, or factors joined by operators, with any sign, currency
+ * and suffix, as in `-$1,200`, `2 1/3`, `3*10^4`, `2x` and `15 percent`. The number in "Step 2" is not matched.
+ */
 const BARE = new RegExp(
   String.raw`[([]-?[\d./]+(?:, ?-?[\d./]+)+[)\]]|(?<![\w.^]|\b[Ss]tep )(?:(?<![)%] ?|\d )[-−])?(?:\\?[$£€])?-?(?:\d+ (?=\d+/\d))?${FACTOR}` +
     String.raw`(?:(?: ?[-+*/×^] ?|:|(?=[\\√π]|sqrt|pi))${FACTOR}|\^${GROUP}|[²³½¼¾])*(?: ?\\?%|°|[abcknpqrtxyz]\b| (?:percent|thousand|million|billion)\b)?`,
@@ -49,6 +57,7 @@ function spansIn(prose: string): Span[] {
     spans.push({ text, start: groups[4] as number, end: (groups[4] as number) + match.length });
     return '\0'.repeat(match.length);
   });
+  // The "1." of a numbered list is no answer. Masking with NULs keeps the positions.
   const unnumbered = outside.replace(/^\d+[.)](?= (?!or\b|maybe\b))/gim, (label) => '\0'.repeat(label.length));
   for (const match of unnumbered.matchAll(BARE)) {
     spans.push({ text: match[0], start: match.index, end: match.index + match[0].length });
@@ -58,6 +67,7 @@ function spansIn(prose: string): Span[] {
 
 const joinsInProse = (gap: string): boolean => gap.length < 40 && (CONNECTIVE.test(gap) || HEDGE.test(gap));
 
+/** The first or last piece of mathematics in a sentence, with any that it is listed with. Bold pieces are preferred. */
 function fromSentence(sentence: string, pick: 'first' | 'last'): string | undefined {
   const spans = spansIn(sentence);
   const bold = spans.filter((span) => sentence.slice(0, span.start).split('**').length % 2 === 0);
@@ -69,6 +79,7 @@ function fromSentence(sentence: string, pick: 'first' | 'last'): string | undefi
   const stated = candidates.findIndex((span) => /\b(?:is|are|equals)[ :*]*$/.test(sentence.slice(0, span.start)));
   if (pick === 'last') candidates.reverse();
   else if (stated > 0 && !/\bor\b/.test(sentence)) candidates.splice(0, stated);
+  // "is not 5" and "more than 5" give no answer.
   if (!candidates[0] || /(?:\bnot|n't|\bthan)(?: be| equal(?: to)?)? ?$/.test(sentence.slice(0, candidates[0].start)))
     return undefined;
   return asList(listedWith(sentence, candidates, joinsInProse).map((span) => span.text));
@@ -91,10 +102,12 @@ function phraseAfter(text: string): string | undefined {
   );
 }
 
+/** For a response with no mark or statement: all of it if it is mathematics, or else the last mathematics in it. */
 function fromProse(response: string): string | undefined {
   const whole = response.trim();
   const prose = ending(whole);
   const isOneStatement = !whole.includes('\n') || /^(?:\$|\\\[|\\begin)/.test(whole);
+  // Two Latin letters in a row outside a command, or three letters of another script.
   const hasWords = /(?<![\\{\w])[A-Za-z]{2,}\b|[^\P{L}A-Za-z]{3}/u.test(
     whole.replace(/\\(?:text\w*|mbox)\{[^{}]*\}|sqrt|sin|cos|log|ln|pi/g, ''),
   );
@@ -118,7 +131,8 @@ const reader: AnswerReader = {
   marked: (content, mark) => listOf(mark === 'box' || readsAsMath(content) ? content : fromProse(content)),
   stated: (text) => listOf(phraseAfter(text)),
   unstated: (response) => listOf(fromProse(response)),
-  // After \boxed{1/3}, "the answer is 0.33" only rounds it.
+  // After \boxed{1/3}, "the answer is 0.33" only rounds it. So a statement competes only if both are integers, or if it
+  // calls itself final and is a whole number, a fraction or a formula.
   rivals: (stated, marked, isFinal) =>
     (isInteger(stated) && isInteger(marked)) || (isFinal && /^\$[^$\d]*\d[^$]*\$$|^-?\d+(?:\/\d+)?%?$/.test(stated)),
 };

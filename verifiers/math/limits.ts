@@ -19,6 +19,7 @@ export class BeyondLimit extends Unreadable {}
 /** A value such as 1/0. With variables, it may still be defined at other points. */
 export class Undefined extends Unreadable {}
 
+/** A budget of arithmetic for one calculation. */
 export class Work {
   #left: number = LIMITS.work;
 

@@ -1,3 +1,7 @@
+/**
+ * The `math` verifier. It finds the final answer (find.ts), normalises it (clean.ts), parses it (answer.ts), and
+ * compares its value with the gold answer's (compare.ts).
+ */
 import { z } from 'zod';
 import type { Verdict, Verifier } from '../../core/interfaces/verifier.ts';
 import { structured } from '../../datasets/formats/json-value.ts';
@@ -9,6 +13,9 @@ import { Comparison, type Leniency } from './compare.ts';
 import { findAnswer, findGold } from './find.ts';
 import { BeyondLimit, LIMITS, Unreadable } from './limits.ts';
 import { calculate } from './reals.ts';
+
+/** A longer text is not a lone option letter, whatever markup it has. */
+const MAX_LETTER_CHARACTERS = 40;
 
 const options = z.strictObject({
   decimals: z
@@ -24,6 +31,7 @@ type Shown = Pick<Verdict, 'extracted' | 'voteKey'>;
 
 const SHOWN_CHARACTERS = 200;
 
+/** An answer as it was parsed. If it could not be, `problem` says why. */
 interface Reading {
   /** Without layout, for answers that match as text. */
   plain: string;
@@ -70,7 +78,7 @@ function verdictOf(isCorrect: boolean, shown: Shown, reason?: string): Verdict {
   return { verdict: 'wrong', reward: 0, ...shown, ...(reason && { reason }) };
 }
 
-function judge(gold: Reading, given: Reading, leniency: Leniency): Verdict {
+function compareReadings(gold: Reading, given: Reading, leniency: Leniency): Verdict {
   const [expected, found] = [gold.answer, given.answer];
   if (gold.plain === given.plain) return verdictOf(true, given.shown);
   if (!expected) return { verdict: 'error', reward: 0, reason: `cannot read the gold answer: ${gold.problem}` };
@@ -81,7 +89,8 @@ function judge(gold: Reading, given: Reading, leniency: Leniency): Verdict {
     return verdictOf(isSame, given.shown, isHedge ? 'several answers are listed' : undefined);
   } catch (error) {
     if (!(error instanceof Unreadable)) throw error;
-    // The gold answer was evaluated alone, so the response is the cause, and must not escape its zero as an error.
+    // The gold answer could be evaluated by itself, so the response is at fault. It is marked wrong, since an error
+    // would spare it the penalty.
     return verdictOf(false, given.shown, `cannot compare the answer: ${error.message}`);
   }
 }
@@ -92,11 +101,11 @@ function compare(gold: string, found: string, leniency: Leniency): Verdict {
   const given = read(found);
   // 2,74 is two guesses, unless it is the gold decimal itself, written with a decimal comma.
   const hasComma = /^-?\d+\.\d+$/.test(gold) && found === gold.replace('.', ',');
-  return hasComma ? verdictOf(true, given.shown) : judge(read(gold), given, leniency);
+  return hasComma ? verdictOf(true, given.shown) : compareReadings(read(gold), given, leniency);
 }
 
 /** A list that the row stores as JSON is several spellings of one value, or else an answer with several parts. */
-function unlisted(gold: string, leniency: Leniency): string {
+function goldFromList(gold: string, leniency: Leniency): string {
   const list = gold.startsWith('["') ? structured(gold) : undefined;
   if (!Array.isArray(list)) return gold;
   const items = list.map(String);
@@ -106,7 +115,7 @@ function unlisted(gold: string, leniency: Leniency): string {
 }
 
 const letterIn = (text: string): string | undefined =>
-  text.length < 40 ? /^\(?([A-Z])\)?$/.exec(plainText(clean(text)))?.[1] : undefined;
+  text.length < MAX_LETTER_CHARACTERS ? /^\(?([A-Z])\)?$/.exec(plainText(clean(text)))?.[1] : undefined;
 
 /**
  * Where the problem lists options, an option's letter and its value are the same answer, and a letter beside another
@@ -133,7 +142,7 @@ export const math: Verifier<z.infer<typeof options>> = {
   summary: 'The final answer has the same mathematical value as the gold answer',
   options,
   verify({ response, answer, aliases = [], prompt, options: leniency }) {
-    const golds = [answer, ...aliases].map((gold) => findGold(unlisted(gold, leniency)));
+    const golds = [answer, ...aliases].map((gold) => findGold(goldFromList(gold, leniency)));
     if (!golds[0]!.trim()) return { verdict: 'error', reward: 0, reason: 'the gold answer is empty' };
     const found = findAnswer(response);
     if (!found) return { verdict: 'wrong', reward: 0, reason: 'no answer found' };

@@ -3,6 +3,7 @@ import { BeyondLimit, LIMITS, Unreadable } from './limits.ts';
 
 type Matrix = Expression[][];
 
+/** A matrix or array environment, in the braces that `clean` puts round it. The group is its body. */
 const MATRIX =
   /(?:[([] ?)?\{\\begin\{(?:[pbB]?matrix|smallmatrix|array\} ?\{[lcr| ]*)\}(.*?)\\end\{\w+\}\}(?: ?[)\]])?/g;
 
@@ -37,6 +38,7 @@ export function parseMatrix(source: string): Matrix | undefined {
   const pieces = source.split(MATRIX).map((piece) => piece.trim());
   if (pieces.length === 1) return undefined;
   if (pieces.length > LIMITS.nesting) throw new BeyondLimit('it has too many matrices');
+  // Only a transpose, ^T or ^\top, may follow the last matrix.
   const after = pieces.pop()!;
   if (after !== '' && !/^\^\{? ?(?:T|\\top) ?\}?$/.test(after))
     throw new Unreadable(`"${after.slice(0, 20)}" is not understood`);

@@ -1,3 +1,4 @@
+/** Exact fractions of BigInts. Each operation is charged to a budget of work, roughly by its number of digits. */
 import { BeyondLimit, LIMITS, Undefined, type Work } from './limits.ts';
 
 /** In lowest terms, with a positive denominator. */

@@ -17,8 +17,9 @@ export function sign(x: Real): number {
 
 export const negated = (x: Real): Real => (isExact(x) ? { n: -x.n, d: x.d } : x.neg());
 
-/** Digits beyond the size of the numbers involved, and how many of those rounding may spoil. */
+/** The digits of precision that are kept beyond the size of the numbers involved. */
 const GUARD_DIGITS = 40;
+/** How many of the last digits rounding may spoil. A difference within them counts as zero. */
 const NOISY_DIGITS = 10;
 const decimals = LIMITS.precisions.map((precision) => Decimal.clone({ defaults: true, precision }));
 
@@ -116,6 +117,7 @@ export class Reals {
   apply(name: RealFunction, argument: Real): Real {
     // decimal.js works at over twice the precision here, and holds only 1,025 digits of π and ln 10.
     if (this.#Decimal.precision > LIMITS.precisions[1]) throw new NeedsPrecision();
+    // The inverse trigonometric functions are the slowest.
     this.#spend(name.startsWith('a') ? 2000 : 500);
     const x = this.decimal(argument);
     if (name === 'exp' || name.endsWith('h')) this.#need(x.abs().toNumber() / Math.LN10);

@@ -1,3 +1,4 @@
+/** Separates a quantity from its unit: `5 cm`, `25%`, `3 million`, `12 apples`. */
 import { DEGREE, type Expression, number, PERCENT } from './expression.ts';
 import { isWord, NUMBER_WORD } from './vocabulary.ts';
 
@@ -36,9 +37,13 @@ export interface Measured {
 const knownUnit = (word: string): string | undefined =>
   UNITS.get(word.toLowerCase()) ?? (word.length > 2 ? UNITS.get(word.toLowerCase().replace(/s$/, '')) : undefined);
 
+/**
+ * Where the unit starts, or -1. A single letter is a variable, unless it follows a number and a space, as in `5 m/s`.
+ */
 function unitStart(text: string): number {
   const short = /^[-\d./]+ (?=[mgshL](?:\^\{?[23]\}?|\/[sh](?:\^\{?2\}?)?)?$)/.exec(text);
   if (short) return short[0].length;
+  // A run of letters that is no command or subscript, or one of the signs for degrees, per cent and ohms.
   for (const match of text.matchAll(
     /(?<![\\A-Za-z_"]|_\{ ?)(?:\( ?)?(?:\\mu ?|\\frac\{ ?)?("?\p{L}+)|[°%]|\\Omega$/gu,
   )) {
@@ -58,12 +63,17 @@ function unitOf(tail: string): string | undefined {
   return unit && `${unit}${powers.square.test(words) ? '^2' : ''}${powers.cubic.test(words) ? '^3' : ''}`;
 }
 
-/** Parts a cleaned quantity from what follows it: a unit, a scale, a base or the name of what was counted. */
+/**
+ * Splits a cleaned quantity from what follows it: a unit, a scale, a base, a modulus, or the name of what was counted.
+ */
 export function splitUnit(source: string): Measured {
+  // 101_2 or 101_{(2)}.
   const base = /^(-?[\d.]+) ?_ ?\{? ?\(?(\d+)\)? ?\}?$/.exec(source);
   if (base) return { value: base[1]!, unit: `base ${base[2]}` };
+  // 3 (mod 7) or 3 \pmod{7}.
   const residue = /^(-?\d+) ?\(? ?(?:\\[pb]?|")?mod ?\{? ?(\d+) ?\}? ?\)?$/.exec(source);
   if (residue) return { value: residue[1]!, unit: `mod ${residue[2]}` };
+  // Drops the ending of an ordinal such as 3^{rd}, and turns "p.m." into the unit pm.
   const text = source
     .replace(/^(\d+) ?(?:\^ ?\{?)? ?"?(?:st|nd|rd|th)\b ?\}?/, '$1 ')
     .replace(/(?<=\d ?)"?([ap])\. ?"?m\b\.?/i, ' "$1m');

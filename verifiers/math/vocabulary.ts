@@ -1,3 +1,4 @@
+/** Tells words from mathematics: names of functions, Greek letters, numbers in words, and the names of unknowns. */
 const words = (list: string): string[] => list.split(/\s+/);
 
 // biome-ignore format: a table
@@ -11,6 +12,7 @@ export type FunctionName = (typeof FUNCTIONS)[number];
 export const GREEK = words(`alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho
   varsigma sigma tau upsilon phi chi psi omega`).flatMap((name) => [name, name[0]!.toUpperCase() + name.slice(1)]);
 
+/** A function or a Greek letter, perhaps run together with variables, as in `xsinx`. */
 const MATH_NAMES = new RegExp(`^(?:[a-z]?(?:${[...FUNCTIONS, 'pi'].join('|')})[ixyz]?|${GREEK.join('|')})$`);
 
 /** Whether a run of letters is a word, rather than a function or a product such as `abc` or `mgh`. */
@@ -39,9 +41,14 @@ export function numberOfWords(text: string): number {
   return values.reduce((sum, value) => sum + value);
 }
 
+/**
+ * The parts of `NAME`. An accent is a prefix such as `\angle` or `\vec`. A stem is `x`, `AB`, `dx`, `\theta`, `[ABC]`
+ * or `|AB|`. One name is a stem with any accent, subscript, primes and arguments, such as `f_1'(x)`.
+ */
 const ACCENT = String.raw`(?:(?:m ?)?\\(?:angle|triangle|Delta|vec|overline|overrightarrow|hat|bar) ?)?`;
 const STEM = String.raw`(?:\{?(?:[A-Z]+|d?[a-z])\}?|\\(?!pi|frac|sqrt|${FUNCTIONS.join('|')})[A-Za-z]+|\[[A-Z]+\]|\|[A-Za-z]+\|)`;
 const ONE_NAME = String.raw`${ACCENT}${STEM}(?: ?_ ?(?:\{.{1,20}\}|\S))?'*(?:\^\{-1\})?(?: ?\([^()+]*\))?`;
+/** One name, a ratio of two, or a tuple of variables such as `(x, y)`. */
 const NAME = new RegExp(
   String.raw`^(?:${ONE_NAME}(?: ?[:/] ?${ONE_NAME})?|\\frac\{${ONE_NAME}\}\{${ONE_NAME}\}|\([a-z](?:_\w)?(?:, ?[a-z](?:_\w)?)+\))$`,
 );

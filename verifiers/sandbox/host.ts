@@ -1,3 +1,4 @@
+/** Finds what the sandbox needs on this machine: bubblewrap, prlimit, and the system folders to mount. */
 import { execFileSync } from 'node:child_process';
 import { existsSync, lstatSync, readlinkSync, realpathSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
@@ -18,9 +19,9 @@ export interface Host {
   prlimit: string;
   filter: Buffer;
   mounts: string[];
-  /** Before 0.8, bubblewrap cannot cap a tmpfs. */
+  /** Whether bubblewrap can limit the size of /tmp, which needs version 0.8. */
   capsScratch: boolean;
-  /** The kernel holds root to no limit on threads, so root's sandboxes belong to nobody. */
+  /** The kernel does not apply the limit on threads to root, so under root a sandbox runs as the user `nobody`. */
   user: { uid?: number; gid?: number };
 }
 

@@ -7,7 +7,9 @@ import type { Limits, Program } from './sandbox.ts';
 /** Says how the sandbox runs this source text. */
 export type Runtime = (source: string, limits: Limits) => Program;
 
-/** The system's Python, or that of TEMPER_SANDBOX_PYTHON, whose whole installation is then shown. */
+/**
+ * The system's Python, or the one that TEMPER_SANDBOX_PYTHON names, whose whole installation is then mounted read-only.
+ */
 export const pythonRuntime: Runtime = (source, limits) => {
   const { TEMPER_SANDBOX_PYTHON: chosen } = process.env;
   const python = chosen ? resolve(chosen) : systemProgram('python3');
@@ -34,11 +36,11 @@ export const pythonRuntime: Runtime = (source, limits) => {
 /** In Node 24, V8 maps its whole range for compiled code as writable, which counts against the limit on data. */
 const codeRangeMb = Number.parseInt(process.versions.node, 10) > 22 ? 512 : 0;
 
-/** The Node that runs us. */
+/** The same Node that runs Temper. */
 export const nodeRuntime: Runtime = (source, limits) => {
-  const own = realpathSync(process.execPath);
+  const node = realpathSync(process.execPath);
   // Node is one file, except in builds such as conda's that keep most of it in a library.
-  const libraries = join(own, '../../lib');
+  const libraries = join(node, '../../lib');
   const isSplit = existsSync(libraries) && readdirSync(libraries).some((name) => name.startsWith('libnode.so'));
   const main = /^(import\s+[\w{*'"]|export\s)/m.test(source) ? '/code/main.mjs' : '/code/main.cjs';
   const flags = [`--max-old-space-size=${limits.memoryMb}`, '--v8-pool-size=1', '--random-seed=1', '--no-warnings'];
@@ -46,7 +48,7 @@ export const nodeRuntime: Runtime = (source, limits) => {
     command: ['/runtime/bin/node', ...flags, main],
     files: {
       [main]: source,
-      '/runtime/bin/node': { hostFile: own },
+      '/runtime/bin/node': { hostFile: node },
       ...(isSplit && { '/runtime/lib': { hostFile: libraries } }),
     },
     reservedMb: { total: 1536, writable: codeRangeMb },

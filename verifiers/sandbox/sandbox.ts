@@ -35,13 +35,19 @@ export interface Program {
   files?: Record<string, string | { hostFile: string }>;
   /** Host folders to show read-only, at the same path. */
   folders?: string[];
-  /** What the runtime maps and hardly uses: in all, and the part of it that is writable. */
+  /**
+   * Address space that the runtime reserves and hardly uses, which is added to the memory limits: in all, and its
+   * writable part.
+   */
   reservedMb?: { total: number; writable: number };
   stdin?: string;
 }
 
 export interface Run {
-  /** `killed` is by a signal: for ignoring the CPU limit, by its own hand, or from outside. */
+  /**
+   * `cpu`, `output` and `wall` are limits. `killed` is any other kill: after ignoring the CPU limit, by itself, or from
+   * outside.
+   */
   ending: 'exited' | 'cpu' | 'output' | 'wall' | 'killed';
   exitCode: number;
   stdout: string;
@@ -84,7 +90,7 @@ const environment = {
 /** Only a process that waits, or a badly overloaded machine, reaches this before the CPU limit. */
 export const wallSeconds = ({ cpuSeconds }: Limits): number => 4 * cpuSeconds + 4;
 
-function isolation({ mounts, capsScratch }: Host, folders: readonly string[]): string[] {
+function isolationFlags({ mounts, capsScratch }: Host, folders: readonly string[]): string[] {
   return [
     ...['--unshare-all', '--unshare-user', '--die-with-parent', '--new-session', '--cap-drop', 'ALL'],
     ...['--hostname', 'sandbox', '--chdir', '/tmp'],
@@ -97,7 +103,7 @@ function isolation({ mounts, capsScratch }: Host, folders: readonly string[]): s
   ];
 }
 
-function caps({ limits: { cpuSeconds, memoryMb }, reservedMb = { total: 0, writable: 0 } }: Program): string[] {
+function prlimitFlags({ limits: { cpuSeconds, memoryMb }, reservedMb = { total: 0, writable: 0 } }: Program): string[] {
   return [
     `--cpu=${cpuSeconds}:${cpuSeconds + 1}`,
     `--data=${(memoryMb + reservedMb.writable) * megabyte}`,
@@ -124,8 +130,8 @@ function launch(program: Program): ChildProcess {
         sources.push(typeof file === 'string' ? file : openSync(file.hostFile, 'r'));
       }
     }
-    const inside = [machine.prlimit, ...caps(program), '--', ...program.command];
-    const flags = [...isolation(machine, program.folders ?? []), ...mounts, '--remount-ro', '/'];
+    const inside = [machine.prlimit, ...prlimitFlags(program), '--', ...program.command];
+    const flags = [...isolationFlags(machine, program.folders ?? []), ...mounts, '--remount-ro', '/'];
     const inputs = [machine.filter, ...sources];
     const stdio = [
       ...Array(descriptor.filter).fill('pipe'),
@@ -162,10 +168,10 @@ export function startSandbox(program: Program): Sandbox {
   };
   const timer = setTimeout(() => end('wall'), wallSeconds(program.limits) * 1000);
 
-  let room = program.limits.outputMb * megabyte;
+  let outputLeft = program.limits.outputMb * megabyte;
   const count = (chunk: Buffer): void => {
-    room -= chunk.length;
-    if (room < 0) end('output');
+    outputLeft -= chunk.length;
+    if (outputLeft < 0) end('output');
   };
   for (const stream of [child.stdout!, child.stderr!, channel]) stream.on('data', count);
   const stdout = collect(child.stdout!);
@@ -180,6 +186,7 @@ export function startSandbox(program: Program): Sandbox {
       if (!imposed && !signal && !status().includes('"exit-code"')) {
         return reject(new SandboxError(`The sandbox does not start: ${stderr().trim() || `exit code ${code}`}`));
       }
+      // As in a shell, a process that a signal ended has the exit code 128 + the signal's number.
       const exitCode = code ?? 128 + constants.signals.SIGKILL;
       resolve({
         ending: imposed ?? signalEndings[exitCode - 128] ?? 'exited',

@@ -26,6 +26,7 @@ const refused: Record<string, [number, number?]> = {
   request_key: [249, 218],
   keyctl: [250, 219],
 };
+/** `column` indexes the pairs above, `audit` is the kernel's AUDIT_ARCH value, and `clone` is that call's number. */
 const architectures: Record<string, { column: 0 | 1; audit: number; clone: number }> = {
   x64: { column: 0, audit: 0xc000003e, clone: 56 },
   arm64: { column: 1, audit: 0xc00000b7, clone: 220 },
@@ -36,7 +37,12 @@ const firstX32Call = 0x40000000;
 
 type Instruction = [code: number, skipIfTrue: number, skipIfFalse: number, operand: number];
 
+/** Byte offsets in the kernel's `struct seccomp_data`. */
 const field = { call: 0, architecture: 4, firstArgument: 16 };
+/**
+ * The opcodes are BPF's: 0x20 loads a word, 0x06 returns, 0x15 jumps if equal, and 0x45 jumps if any bit is set. The
+ * return values are SECCOMP_RET_ALLOW, and SECCOMP_RET_ERRNO with an error number.
+ */
 const load = (offset: number): Instruction => [0x20, 0, 0, offset];
 const allow: Instruction = [0x06, 0, 0, 0x7fff0000];
 const fail = (errno: number): Instruction => [0x06, 0, 0, 0x50000 | errno];
@@ -55,6 +61,7 @@ export function seccompFilter(): Buffer | undefined {
     ...calls.flatMap((call) => ifEqual(call, fail(EPERM))),
     // A filter cannot read clone3's flags. Told that it does not exist, libc falls back on clone.
     ...ifEqual(clone3, fail(ENOSYS)),
+    // clone may start a thread, but not a process.
     ...ifEqual(target.clone, load(field.firstArgument), ...ifAnyBit(cloneThread, allow), fail(EPERM)),
     allow,
   ];

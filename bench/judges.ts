@@ -14,8 +14,8 @@ import { spendingOf } from '../infra/endpoints/ledger.ts';
 import { packageRoot } from '../infra/own-modules.ts';
 import { withScratch } from '../infra/scratch.ts';
 import { FolderStore } from '../store/folder-store.ts';
-import { JUDGE_PROBES } from '../verifiers/audit/probes.ts';
 import type { Audit } from '../verifiers/audit.ts';
+import { JUDGE_PROBES } from '../verifiers/audit.ts';
 import { llamaServer, MODEL } from './judges/llama-server.ts';
 
 /** A model this small seldom ends with a verdict unless a grammar forces it to. */

@@ -8,7 +8,7 @@ import { type PlannedStage, sourcesOf, type TrainingSettings } from '../core/run
 import { readTranscript } from '../core/text/transcript.ts';
 import { expandMethods } from '../methods/registry.ts';
 import { rulesOf } from '../sampling/episodes/rules.ts';
-import { SandboxError } from '../verifiers/sandbox/error.ts';
+import { SandboxError } from '../verifiers/sandbox/host.ts';
 import type { Draft, StageDraft } from './draft.ts';
 import { mistake } from './place.ts';
 

@@ -2,8 +2,7 @@
 
 import { isExperimental, type Source } from '../core/interfaces/method.ts';
 import { isTraining, type StageSettings } from '../core/runs/plan.ts';
-import { judgedSteps } from '../datasets/curation/judged-step-options.ts';
-import { curateSteps } from '../datasets/curation/settings.ts';
+import { curateSteps, judgedSteps } from '../datasets/curation/settings.ts';
 import { environments } from '../datasets/environments/registry.ts';
 import { plannedMethods } from '../methods/registry.ts';
 import { strategyNamed } from '../methods/strategies/index.ts';

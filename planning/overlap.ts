@@ -11,9 +11,9 @@ import {
   withheldKeys,
 } from '../core/runs/plan.ts';
 import { isHeldBack, type Task, validationTasks } from '../core/text/task.ts';
+import { TestIndex } from '../datasets/curation/decontaminate.ts';
 import { problemKey } from '../datasets/curation/identity.ts';
 import { curateSteps } from '../datasets/curation/settings.ts';
-import { TestIndex } from '../datasets/curation/test-index.ts';
 import { taskFromRow } from '../datasets/layouts/task.ts';
 import { readTasks } from '../datasets/read.ts';
 import { RowError } from '../datasets/row.ts';

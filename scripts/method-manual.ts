@@ -4,11 +4,14 @@ import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
 import { isExperimental, type Method, type Need, type Source } from '../core/interfaces/method.ts';
 import { formatLimit } from '../core/recipe/limits.ts';
-import { judgedSteps } from '../datasets/curation/judged-step-options.ts';
+import { judgedSteps } from '../datasets/curation/settings.ts';
 import { episodeEnvironments } from '../datasets/environments/registry.ts';
 import { library } from '../methods/library.ts';
 import { strategies } from '../methods/strategies/index.ts';
-import { judgedVerifiers } from '../verifiers/judged/index.ts';
+import { checklistReward } from '../verifiers/judged/checklist-reward.ts';
+import { logprobJudge } from '../verifiers/judged/logprob-judge.ts';
+import { tinyv } from '../verifiers/judged/tinyv.ts';
+import { verif } from '../verifiers/judged/verif.ts';
 
 export const MANUAL = fileURLToPath(new URL('../docs/methods.md', import.meta.url));
 const MARK = '<!-- The rest is written by scripts/method-manual.ts. -->';
@@ -28,7 +31,7 @@ const NEEDS: Record<Need, string | undefined> = {
 
 /** Papers' methods that a recipe names elsewhere than in a training stage's `methods`. */
 const OTHERS: [usedAs: string, page: string, { name: string; summary: string; source?: Source }[]][] = [
-  ['verifier', 'judges.md', judgedVerifiers],
+  ['verifier', 'judges.md', [tinyv, logprobJudge, checklistReward, verif]],
   ['curation step', 'judges.md', judgedSteps],
   ['environment', 'episodes.md', episodeEnvironments.filter(({ source }) => source)],
   [

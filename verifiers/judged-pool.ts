@@ -1,7 +1,6 @@
 import type { Ask } from '../core/interfaces/endpoint.ts';
 import { type Verdict, type VerifierSpec, type VerifierUse, verifierUses } from '../core/interfaces/verifier.ts';
-import { combine } from './combine.ts';
-import { type Case, errorVerdict, type Graded, questionKey } from './grade.ts';
+import { type Case, combine, errorVerdict, type Graded, questionKey } from './grade.ts';
 import { VerifierPool } from './pool.ts';
 
 /** A round grades the open cases, and fetches the replies that they ask for. */

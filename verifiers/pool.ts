@@ -1,7 +1,6 @@
 import { availableParallelism } from 'node:os';
 import { type Verdict, type VerifierSpec, type VerifierUse, verifierUses } from '../core/interfaces/verifier.ts';
-import { combine } from './combine.ts';
-import { type Case, errorVerdict } from './grade.ts';
+import { type Case, combine, errorVerdict } from './grade.ts';
 import { type Outcome, WorkerHandle } from './worker-handle.ts';
 
 const MAX_DEFAULT_WORKERS = 16;

@@ -7,7 +7,7 @@ import { parseOptions } from '../core/recipe/options.ts';
 import { environments, episodeEnvironments } from '../datasets/environments/registry.ts';
 import { loadPlugins } from '../infra/plugins.ts';
 import { type Check, commonOptions } from './grade.ts';
-import { SandboxError } from './sandbox/error.ts';
+import { SandboxError } from './sandbox/host.ts';
 
 // Options differ between verifiers, and each is only ever called with what its own schema parsed.
 type Loader = () => Promise<Verifier<never> | Omit<Verifier<never>, 'options'>>;

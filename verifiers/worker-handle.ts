@@ -2,7 +2,7 @@ import { type ChildProcess, fork } from 'node:child_process';
 import { codeOf, InputError } from '../core/errors.ts';
 import type { Verdict } from '../core/interfaces/verifier.ts';
 import { ownProgram } from '../infra/own-modules.ts';
-import { SandboxError } from './sandbox/error.ts';
+import { SandboxError } from './sandbox/host.ts';
 import type { Batch, Reply } from './worker.ts';
 
 /** The time limit for starting the process, and for loading a verifier in it. */

@@ -16,8 +16,7 @@ import { verifierUses } from '../../core/interfaces/verifier.ts';
 import { computeQueue, type ShardJob, type StageJob, TASK_QUEUE } from '../../core/temporal/job.ts';
 import { engineEnvironment } from '../../engines/launch.ts';
 import type { Store } from '../../store/store.ts';
-import { combine } from '../../verifiers/combine.ts';
-import { grade } from '../../verifiers/grade.ts';
+import { combine, grade } from '../../verifiers/grade.ts';
 import { VerifierPool } from '../../verifiers/pool.ts';
 import { loadCheck } from '../../verifiers/registry.ts';
 

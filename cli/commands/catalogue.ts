@@ -79,7 +79,7 @@ async function catalogue(plugins: string[]): Promise<Entry[]> {
   );
   const [{ isExperimental }, { judgedSteps }] = await Promise.all([
     import('../../core/interfaces/method.ts'),
-    import('../../datasets/curation/judged-step-options.ts'),
+    import('../../datasets/curation/settings.ts'),
   ]);
   const sourced = [...allMethods(added), ...strategies, ...judgedSteps, ...checks, ...generated];
   const experimental = [...sourced.filter(isExperimental).map(({ name }) => name), ...EXPERIMENTAL_RECIPES];

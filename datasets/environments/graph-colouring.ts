@@ -1,7 +1,5 @@
 import { z } from 'zod';
-import { drawEdges, letters } from './graph.ts';
-import { environmentOf, numbersIn } from './puzzle.ts';
-import { backtrack } from './search.ts';
+import { backtrack, drawEdges, environmentOf, letters, numbersIn } from './puzzle.ts';
 
 const colours = [1, 2, 3];
 

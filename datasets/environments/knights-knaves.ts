@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import type { Random } from '../../core/random.ts';
-import { environmentOf, range } from './puzzle.ts';
-import { backtrack } from './search.ts';
+import { backtrack, environmentOf, range } from './puzzle.ts';
 
 const people = (
   'Ada Ben Cora Dev Elsa Finn Gia Hugo Iris Jon Kira Leo Mia Noah Olga Pia ' +

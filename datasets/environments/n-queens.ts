@@ -1,6 +1,5 @@
 import { z } from 'zod';
-import { environmentOf, numbersIn, range } from './puzzle.ts';
-import { backtrack } from './search.ts';
+import { backtrack, environmentOf, numbersIn, range } from './puzzle.ts';
 
 /** Whether the queens of the rows so far attack this column of the next row. */
 const attacked = (columns: readonly number[], column: number): boolean =>

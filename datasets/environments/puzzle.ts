@@ -7,7 +7,7 @@ import type { Environment } from '../../core/interfaces/environment.ts';
 import type { Random } from '../../core/random.ts';
 import { finalAnswer } from '../../core/text/extract.ts';
 
-export interface Drawn<Data> {
+interface Drawn<Data> {
   question: string;
   data: Data;
   /** The solver's work, a line a step. */
@@ -19,7 +19,7 @@ export interface Drawn<Data> {
  * A kind of puzzle. Its solver writes the trace for SFT, and `flaw` checks an answer against the rules, so any valid
  * solution passes.
  */
-export interface Puzzle<Data> {
+interface Puzzle<Data> {
   name: string;
   summary: string;
   maxDifficulty: number;
@@ -111,4 +111,55 @@ export function environmentOf<Data extends Record<string, unknown>>(puzzle: Puzz
       return reason ? { verdict: 'wrong', reward: 0, reason, extracted } : { verdict: 'correct', reward: 1, extracted };
     },
   };
+}
+
+/** A problem that is solved by a sequence of moves, each of which may have to be taken back. */
+export interface Search<Move> {
+  /** The moves worth trying after these. */
+  moves(path: readonly Move[]): Move[];
+  /** A sentence for the last move of the path. */
+  describe(path: readonly Move[]): string;
+  /** A sentence on why the last move fails at once, if it does. */
+  objection?(path: readonly Move[]): string | undefined;
+  isSolved(path: readonly Move[]): boolean;
+  /** A sentence for when no move is left after this path. */
+  retreat(path: readonly Move[]): string;
+}
+
+/** The most lines of a trace, which has to fit in a model's context. */
+const maxSteps = 150;
+
+/** Depth-first search, written down with its dead ends. Undefined if there is no solution, or none within a trace. */
+export function backtrack<Move>(search: Search<Move>): { path: readonly Move[]; steps: string[] } | undefined {
+  const steps: string[] = [];
+  function extend(path: readonly Move[]): readonly Move[] | undefined {
+    if (search.isSolved(path)) return path;
+    for (const move of search.moves(path)) {
+      if (steps.length >= maxSteps) return undefined;
+      const next = [...path, move];
+      const objection = search.objection?.(next);
+      steps.push(objection ? `${search.describe(next)} ${objection}` : search.describe(next));
+      const found = objection ? undefined : extend(next);
+      if (found) return found;
+    }
+    if (path.length > 0) steps.push(search.retreat(path));
+    return undefined;
+  }
+  const path = extend([]);
+  return path && { path, steps };
+}
+
+type Edge = [from: string, to: string];
+
+export const letters = (count: number): string[] => range(count, 65).map((code) => String.fromCharCode(code));
+
+/** Up to `count` of the pairs that `allowed` keeps, each in the order of `nodes`. */
+export function drawEdges(
+  random: Random,
+  nodes: readonly string[],
+  count: number,
+  allowed = (_: Edge) => true,
+): Edge[] {
+  const pairs = nodes.flatMap((from, index) => nodes.slice(index + 1).map((to): Edge => [from, to]));
+  return random.shuffled(pairs.filter(allowed)).slice(0, count);
 }

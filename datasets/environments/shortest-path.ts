@@ -1,6 +1,5 @@
 import { z } from 'zod';
-import { drawEdges, letters } from './graph.ts';
-import { environmentOf, itemsIn } from './puzzle.ts';
+import { drawEdges, environmentOf, itemsIn, letters } from './puzzle.ts';
 
 type Road = [from: string, to: string, length: number];
 

@@ -1,6 +1,5 @@
 import { z } from 'zod';
-import { environmentOf, isDrawnFrom, numbersIn, range } from './puzzle.ts';
-import { backtrack } from './search.ts';
+import { backtrack, environmentOf, isDrawnFrom, numbersIn, range } from './puzzle.ts';
 
 const sum = (numbers: readonly number[]): number => numbers.reduce((total, number) => total + number, 0);
 

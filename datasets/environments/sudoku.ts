@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import type { Random } from '../../core/random.ts';
-import { environmentOf, itemsIn, range } from './puzzle.ts';
-import { backtrack } from './search.ts';
+import { backtrack, environmentOf, itemsIn, range } from './puzzle.ts';
 
 const levels = [
   ...[4, 8].map((blanks) => ({ size: 4, blanks })),

@@ -1,6 +1,5 @@
 import { z } from 'zod';
-import { drawEdges, letters } from './graph.ts';
-import { environmentOf, itemsIn, usesAll } from './puzzle.ts';
+import { drawEdges, environmentOf, itemsIn, letters, usesAll } from './puzzle.ts';
 
 export const topologicalOrder = environmentOf({
   name: 'topological-order',

@@ -1,4 +1,5 @@
 /** Finds a row's gold answer, and the responses in it that SFT can train on (its traces). */
+import { finalAnswer } from '../../core/text/extract.ts';
 import type { Task } from '../../core/text/task.ts';
 import { splitThinking, withReasoning } from '../../core/text/thinking.ts';
 import { assistantTurns, readTranscript } from '../../core/text/transcript.ts';
@@ -7,8 +8,27 @@ import { verifierInRow } from './checks.ts';
 import { type Choices, letterOf } from './choices.ts';
 import type { Columns } from './columns.ts';
 import { conversationOf, isEpisodic, isRejected, reasoningColumnOf } from './conversation.ts';
-import { closingAnswer, markedAnswer, withoutCalculatorNotes } from './final-answer.ts';
 import { acceptedAnswers } from './gold.ts';
+
+/** The answer that a worked solution marks as final, as a verifier finds it, or else gives in a last line `A: 1200`. */
+export function markedAnswer(solution: string): string | undefined {
+  const reply = splitThinking(solution).reply.trim();
+  const answer = finalAnswer(reply) ?? /\nA: (-?[\d.,]+)$/.exec(reply)?.[1];
+  // A number with commas between its thousands, such as 12,102.
+  const isGrouped = answer && /^-?\d{1,3}(,\d{3})+(\.\d+)?$/.test(answer);
+  // In a box, 12,102 may be a list.
+  return isGrouped && !reply.includes(`{${answer}}`) ? answer.replaceAll(',', '') : answer;
+}
+
+/** The answer of a solution that closes with "The answer is: 42". */
+function closingAnswer(solution: string): string | undefined {
+  return /\b[Tt]he (?:final )?answer is:? (\S[^\n]{0,60}?)\.?$/.exec(solution.trim().slice(-100))?.[1];
+}
+
+/** GSM8K's `<<48/2=24>>` notes were calls to a calculator, which a model should not learn to write. */
+function withoutCalculatorNotes(solution: string): string {
+  return solution.replace(/<<[-+*/()\d., ]{1,200}=[-\d.,/eE+ ]{1,60}>>/g, '');
+}
 
 const isTrue = (flag: unknown): boolean => flag === true || flag === 1 || /^true$/i.test(textOf(flag));
 

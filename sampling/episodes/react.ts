@@ -4,7 +4,7 @@ import { messageOf } from '../../core/errors.ts';
 import type { ReplyInput } from '../../core/interfaces/environment.ts';
 import type { Task } from '../../core/text/task.ts';
 import { answeredCalls, type ToolCall, type Turn } from '../../core/text/transcript.ts';
-import { SandboxError } from '../../verifiers/sandbox/error.ts';
+import { SandboxError } from '../../verifiers/sandbox/host.ts';
 import type { Rules } from './rules.ts';
 
 /** The state of an episode just after the policy's turn. */

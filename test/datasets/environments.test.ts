@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { normalisedPrompt } from '../../core/text/task.ts';
-import { evaluate } from '../../datasets/environments/expression.ts';
+import { evaluate } from '../../datasets/environments/countdown.ts';
 import { generateTasks } from '../../datasets/environments/generate.ts';
 import { rolesIn } from '../../datasets/environments/knights-knaves.ts';
 import { numbersIn, plain } from '../../datasets/environments/puzzle.ts';

@@ -8,7 +8,7 @@ import { readJson, readJsonLines } from '../../datasets/formats/json.ts';
 import { parseJson, structured } from '../../datasets/formats/json-value.ts';
 import { decodeText } from '../../datasets/formats/text.ts';
 import { HashTable } from '../../datasets/hashing.ts';
-import { markedAnswer } from '../../datasets/layouts/final-answer.ts';
+import { markedAnswer } from '../../datasets/layouts/answer.ts';
 import { taskFromRow } from '../../datasets/layouts/task.ts';
 import { collect } from './files.ts';
 

@@ -1,6 +1,5 @@
 import { verifierUses } from '../../core/interfaces/verifier.ts';
-import { combine } from '../../verifiers/combine.ts';
-import { grade } from '../../verifiers/grade.ts';
+import { combine, grade } from '../../verifiers/grade.ts';
 import { loadCheck } from '../../verifiers/registry.ts';
 
 /** The real verifiers without their child processes, whose start would be most of the time of a tiny stage. */

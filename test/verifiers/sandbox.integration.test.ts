@@ -4,7 +4,7 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterEach, describe, expect, test, vi } from 'vitest';
 import { VerifierPool } from '../../verifiers/pool.ts';
-import { SandboxError } from '../../verifiers/sandbox/error.ts';
+import { SandboxError } from '../../verifiers/sandbox/host.ts';
 import { nodeRuntime, pythonRuntime } from '../../verifiers/sandbox/runtimes.ts';
 import { runSandboxed } from '../../verifiers/sandbox/sandbox.ts';
 import { sandboxStatus } from '../../verifiers/sandbox/status.ts';

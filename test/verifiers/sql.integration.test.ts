@@ -3,7 +3,7 @@ import { mkdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { ordersRows } from '../../verifiers/code/sql-results.ts';
+import { ordersRows } from '../../verifiers/code/sql.ts';
 import { grade } from '../../verifiers/grade.ts';
 import { loadCheck } from '../../verifiers/registry.ts';
 import { temporaryFolder } from '../support/folders.ts';

@@ -1,6 +1,5 @@
 import { pythonRuntime } from '../sandbox/runtimes.ts';
-import { pythonHarness } from './python-harness.ts';
-import { withImpliedImports } from './python-imports.ts';
+import { pythonHarness, withImpliedImports } from './python-harness.ts';
 import { codeVerifier } from './verifier.ts';
 
 /** A JSON string is a Python string too, and the harness parses what it holds. */

@@ -14,9 +14,81 @@ import { runSandboxed, wallSeconds } from '../sandbox/sandbox.ts';
 import { probe } from '../sandbox/status.ts';
 import { extractCode } from './fences.ts';
 import { breach, crashOf } from './outcome.ts';
-import { sqlHarness } from './sql-harness.ts';
-import { difference, ordersRows } from './sql-results.ts';
 import { textOf } from './tests.ts';
+
+/** Python source: runs the gold query and then the response's on one read-only database, and prints both results. */
+const sqlHarness: string = `
+import itertools, json, sqlite3, sys
+
+job = json.loads(sys.stdin.buffer.read())
+RECURSIVE = 33
+READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, RECURSIVE}
+STRIDE = 1000
+
+
+def cell(value):
+    if isinstance(value, bytes): return {'blob': value.hex()}
+    if isinstance(value, int) and abs(value) >= 2 ** 53 or value in (float('inf'), float('-inf')): return {'number': str(value)}
+    return value
+
+
+def query(text, most=None):
+    steps = itertools.count(STRIDE, STRIDE)
+    database.set_progress_handler(lambda: next(steps) > job['maxSteps'], STRIDE)
+    try:
+        cursor = database.execute(text)
+        if cursor.description is None: return {'failure': 'not a query'}
+        return {'rows': [list(map(cell, row)) for row in itertools.islice(cursor, most)]}
+    except (sqlite3.Error, sqlite3.Warning, MemoryError, ValueError) as error:
+        over = str(error) == 'interrupted'
+        return {'failure': 'over the limit of %d steps' % job['maxSteps'] if over else str(error) or 'out of memory'}
+
+
+def authorise(action, table, *_):
+    # SQLite asks to update its schema table when a query first uses json_each. query_only keeps that from writing.
+    allowed = action in READING or action == sqlite3.SQLITE_UPDATE and table == 'sqlite_master'
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+try:
+    database = sqlite3.connect(':memory:' if job['script'] else 'file:/code/database?immutable=1', uri=True)
+    database.text_factory = lambda data: data.decode(errors='replace')
+    database.executescript(job['script'] + '\\n;PRAGMA query_only = ON; PRAGMA temp_store = MEMORY;')
+    database.set_authorizer(authorise)
+    gold = query(job['gold'])
+except sqlite3.Error as error:
+    gold = {'failure': 'its database does not load: %s' % error}
+print(json.dumps(gold), flush=True)
+if 'rows' in gold: print(json.dumps(query(job['query'], len(gold['rows']) + 1)))
+`;
+
+/** A SQL string, a quoted identifier or a comment. */
+const quotedOrComment = /'[^']*'|"[^"]*"|`[^`]*`|\[[^\][]*\]|--[^\n]*|\/\*[\s\S]*?(?:\*\/|$)/g;
+
+/** Whether the outermost query has an ORDER BY. One in a subquery, a window, a string or a comment does not count. */
+export function ordersRows(query: string): boolean {
+  let depth = 0;
+  for (const [token] of query.replace(quotedOrComment, ' ').matchAll(/[()]|\border\s+by\b/gi)) {
+    if (token === '(') depth++;
+    else if (token === ')') depth--;
+    else if (depth === 0) return true;
+  }
+  return false;
+}
+
+/** Sums of floats differ in their last digits with the order of the rows. */
+const rounded = (cell: unknown): unknown =>
+  typeof cell === 'number' && !Number.isInteger(cell) ? Number(cell.toPrecision(12)) : cell;
+
+/** Why two result sets differ, if they do. Repeated rows and the order of columns count; names of columns do not. */
+export function difference(actual: unknown[][], gold: unknown[][], ordered: boolean): string | undefined {
+  if (actual.length !== gold.length) return actual.length > gold.length ? 'too many rows' : 'too few rows';
+  if (actual[0]?.length !== gold[0]?.length) return 'the wrong number of columns';
+  const lines = (rows: unknown[][]): string[] => rows.map((row) => JSON.stringify(row.map(rounded)));
+  const [got, wanted] = [lines(actual), lines(gold)];
+  if (got.toSorted().join() !== wanted.toSorted().join()) return 'the rows differ';
+  return ordered && got.join() !== wanted.join() ? 'the rows are in the wrong order' : undefined;
+}
 
 const options = z.strictObject({
   folder: z.string().optional().describe('Where the database files that rows name are'),

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { isInLanguage, LANGUAGES } from './language.ts';
 import {
   containsWord,
   count,
@@ -9,8 +8,10 @@ import {
   countWords,
   dividedParts,
   escaped,
+  isInLanguage,
   isLowerCase,
   isUpperCase,
+  LANGUAGES,
 } from './text.ts';
 
 export type Follows = (response: string) => boolean;

@@ -3,8 +3,12 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, lstatSync, readlinkSync, realpathSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { findProgram } from '../../infra/toolchain/programs.ts';
-import { SandboxError } from './error.ts';
 import { seccompFilter } from './seccomp.ts';
+
+/** The sandbox failed, not the code in it. That says nothing of a response, so it never becomes a verdict. */
+export class SandboxError extends Error {
+  override name = 'SandboxError';
+}
 
 /** Programs and libraries. Not the whole of /usr, where applications and their settings also live. */
 const systemFolders = [

@@ -1,7 +1,6 @@
 import { existsSync, readdirSync, realpathSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
-import { SandboxError } from './error.ts';
-import { isMounted, systemProgram } from './host.ts';
+import { isMounted, SandboxError, systemProgram } from './host.ts';
 import type { Limits, Program } from './sandbox.ts';
 
 /** Says how the sandbox runs this source text. */

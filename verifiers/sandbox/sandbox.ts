@@ -18,8 +18,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync, openSync, statSync } from 'node:fs';
 import { constants } from 'node:os';
 import type { Duplex, Readable } from 'node:stream';
-import { SandboxError } from './error.ts';
-import { type Host, host, isReachable } from './host.ts';
+import { type Host, host, isReachable, SandboxError } from './host.ts';
 
 export interface Limits {
   cpuSeconds: number;

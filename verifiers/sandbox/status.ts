@@ -1,5 +1,5 @@
 import { messageOf } from '../../core/errors.ts';
-import { SandboxError } from './error.ts';
+import { SandboxError } from './host.ts';
 import { nodeRuntime, pythonRuntime, type Runtime } from './runtimes.ts';
 import { type Limits, runSandboxed } from './sandbox.ts';
 

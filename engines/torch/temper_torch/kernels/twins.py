@@ -58,8 +58,8 @@ class TwinAttention:
             weights, shrink = scores.sub_(new_top).exp_(), (top - new_top).exp_()
             total, output, top = total * shrink + weights.sum(3, keepdim=True), output * shrink + weights @ v, new_top
         # A token that saw nothing has a total of zero. Any other's is at least one.
-        attended: Tensor = output / total.clamp(min=1)
-        return attended.unflatten(2, (span, -1)).movedim(0, 2).reshape(query.shape).to(query.dtype)
+        attended: Tensor = (output / total.clamp(min=1)).unflatten(2, (span, -1))
+        return attended.movedim(0, 2).reshape(query.shape).to(query.dtype)
 
 
 def _floor(probs: Tensor, top_k: int, top_p: float) -> float:

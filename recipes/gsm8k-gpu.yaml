@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=recipe.schema.json
 # Qwen2.5-1.5B on GSM8K: a short warm-up, DAPO, RELEX and evaluation, on every weight. It is sized for one GPU of 80 GB.
-# It has been planned, with a stand-in for the model, and never run: the settings are a starting point, not a result.
+# It has had only a dry run, with a substitute model: the settings are a starting point, not a result.
 # With several GPUs: --set engine.devices=4. With a smaller one: --set engine.memoryGiB=24 --set lora.rank=32, and ten
 # times the learning rates.
 name: gsm8k-gpu

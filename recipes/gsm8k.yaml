@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=recipe.schema.json
 # A real model and real data through all five stages, cut down to minutes on a CPU.
-# It shows that the parts fit. To learn anything, take a larger model, drop the limits and raise the steps.
+# It shows that the stages work together. To learn anything, take a larger model, drop the limits and raise the steps.
 # With the data on disk: --set datasets.train.path=TRAIN --set datasets.test.path=TEST --set datasets.whole-test.path=TEST
 name: gsm8k
 seed: 1

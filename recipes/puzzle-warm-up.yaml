@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=recipe.schema.json
 # Warm up on worked Knights and Knaves puzzles, then RL on only 100 maths problems. The stage `cold` is the control: the
 # same RL with no warm-up. The traces are a solver's, where the paper's came from a large reasoning model (see `teacher`).
-# It needs a GPU and the hub. It has been planned with a stand-in model and data, and never run.
+# It needs a GPU and the hub. It has had only a dry run, with a substitute model and data.
 name: puzzle-warm-up
 seed: 1
 model: Qwen/Qwen2.5-0.5B-Instruct

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=recipe.schema.json
-# A toy that needs no download: a new model of about 120,000 weights learns to add five digits.
+# A toy that needs no download: a new model of about 120,000 weights learns to add five one-digit numbers.
 # Its teacher forgets the last term half the time, and RL takes the student past that teacher.
 name: quickstart
 seed: 1

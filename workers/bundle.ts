@@ -9,10 +9,12 @@ import { ownModule } from '../infra/own-modules.ts';
 
 const BUNDLED_PACKAGES = ['@temporalio/workflow', 'zod'];
 
-/** The bundle's cache key. Workflow code imports only from workflows/, core/ and BUNDLED_PACKAGES. */
+/** The bundle's cache key. Workflow code imports only from workflows/, core/, BUNDLED_PACKAGES and leven. */
 async function sourceHash(): Promise<string> {
   const require = createRequire(import.meta.url);
   const parts: string[] = BUNDLED_PACKAGES.map((name) => require(`${name}/package.json`).version);
+  // leven does not export its package.json, and is a single file.
+  parts.push(await readFile(require.resolve('leven'), 'utf8'));
   for (const folder of [ownModule('workflows/index'), ownModule('core/errors')].map(dirname)) {
     for (const name of (await glob('**', { cwd: folder })).sort())
       parts.push(name, await readFile(join(folder, name), 'utf8'));

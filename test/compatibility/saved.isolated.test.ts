@@ -78,6 +78,12 @@ describe.each(readdirSync(fixtures).filter((name) => name.startsWith('format-'))
   });
 });
 
+it("replays a released run whose activity was paused from Temporal's UI, which left a patch marker", async () => {
+  const history = JSON.parse(gunzipSync(readFileSync(join(fixtures, 'paused-activity-history.json.gz'))));
+  expect(history.events.some((event) => event.markerRecordedEventAttributes?.markerName === 'core_patch')).toBe(true);
+  await Worker.runReplayHistory({ workflowBundle: await workflowBundle() }, history, 'steered');
+});
+
 describe.each(readdirSync(join(fixtures, 'interrupted')))('of the four batches in %s', (name) => {
   it.each([
     ['teaching', 1],

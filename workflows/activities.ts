@@ -1,6 +1,7 @@
 /** Schedules each activity of the pipeline workflow, with its task queue, timeouts and retry policy. */
 import {
   ActivityCancellationType,
+  ActivityFailure,
   CancellationScope,
   executeChild,
   isCancellation,
@@ -134,7 +135,10 @@ export function report(
     retry: { maximumInterval: '15s', nonRetryableErrorTypes: [FAILURES.badInput, FAILURES.fatal] },
     summary: 'Write the report',
   });
-  return activities.report({ run, generation: outline!.generation, ending, error, failure });
+  // Temporal's wrapper says only "Activity task failed". Its cause has the message and the type that the user needs.
+  return activities
+    .report({ run, generation: outline!.generation, ending, error, failure })
+    .catch((failed) => Promise.reject(failed instanceof ActivityFailure ? (failed.cause ?? failed) : failed));
 }
 
 /** A webhook that stays down for about five minutes is given up on. */

@@ -90,6 +90,17 @@ it('fails a stage whose shards keep dying, and one whose shard fails', async () 
   await expect(broken.result()).rejects.toThrow(/The stage a failed: a StageError failure/);
 });
 
+it('says why a run could not be closed, as when its weights are damaged', async () => {
+  const recorded = [];
+  async function report({ ending, error, failure: type }) {
+    if (ending === 'completed') throw failure(FAILURES.fatal);
+    recorded.push([error, type]);
+  }
+  const run = await start('unclosed', [{ name: 'a' }], { rl: async (job) => done(job), report });
+  await expect(run.result()).rejects.toThrow('a Fatal failure');
+  expect(recorded).toEqual([['a Fatal failure', FAILURES.fatal]]);
+});
+
 it("counts a stage's errors across the shards that each of them throws away", async () => {
   let attempts = 0;
   const rl = async () =>

@@ -42,3 +42,10 @@ it('every source file or folder that the manual names exists', () => {
   );
   expect(missing).toEqual([]);
 });
+
+it('every test command in the manual selects a test file', () => {
+  const files = readdirSync(join(packageRoot, 'test'), { recursive: true }).map((path) => `test/${path}`);
+  const filters = pages.flatMap((page) => captures(readFileSync(page, 'utf8'), /vitest run ([\w/.-]+)/g));
+  const selects = (filter: string): boolean => files.some((file) => file.endsWith('.test.ts') && file.includes(filter));
+  expect(filters.filter((filter) => !selects(filter))).toEqual([]);
+});

@@ -134,7 +134,7 @@ describe('temper retry', () => {
     [FAILURES.outOfMemory, planWith({}), undefined],
     [FAILURES.error, planWith({}), undefined],
     [FAILURES.error, planWith({}, 1), 'To continue'],
-    [FAILURES.error, planWith({ 'method mine': 'hash' }), 'If the fault is in a plug-in, mend it'],
+    [FAILURES.error, planWith({ 'method mine': 'hash' }), 'If the fault is in a plug-in, fix it'],
     [FAILURES.error, { ...planWith({}), stages: [{ plugins: {}, endpoints: { judge: {} } }] }, 'in an endpoint'],
     [FAILURES.hung, planWith({}), 'hangSeconds'],
     [FAILURES.outage, planWith({}), 'To continue'],

@@ -16,8 +16,6 @@ const bin = join(cwd, 'node_modules/.bin');
 const env = {
   ...process.env,
   PATH: [bin, process.env.PATH].join(delimiter),
-  npm_config_offline: 'true',
-  npm_config_update_notifier: 'false',
   HF_HUB_OFFLINE: '1',
   no_proxy: '127.0.0.1',
 };
@@ -46,7 +44,8 @@ async function run(blocks: string[]): Promise<string> {
 
 beforeAll(() => {
   mkdirSync(bin, { recursive: true });
-  writeFileSync(join(cwd, 'package.json'), '{ "private": true }');
+  // npx would only find the same link, and takes half a second to start each time.
+  writeFileSync(join(bin, 'npx'), '#!/bin/sh\nexec "$@"\n', { mode: 0o755 });
   symlinkSync(join(packageRoot, 'bin/temper.js'), join(bin, 'temper'));
   writeFileSync(join(bin, 'python'), `#!/bin/sh\nexec "${python}" "$@"\n`, { mode: 0o755 });
   for (const [, name, source] of page.matchAll(/^```\w+\n(?:\/\/|#) ([\w-]+\.\w+)\n(.*?)^```/gms))

@@ -12,6 +12,7 @@ import { withDefaultsOf } from '../core/recipe/recipe.ts';
 import type { SweepSpec } from '../core/recipe/sweep.ts';
 import { settingsOf } from '../core/recipe/sweep.ts';
 import type { Plan } from '../core/runs/plan.ts';
+import { pinnedModelOf } from '../core/runs/plan.ts';
 import type { RawRecipe } from '../infra/recipe-files.ts';
 import { parseIgnoringLimits } from '../planning/parse-recipe.ts';
 import { differOnlyInPaths } from '../store/log/moves.ts';
@@ -41,9 +42,7 @@ const withChecksums = <T>(value: T, checksums: Map<string, string[]>): T =>
   JSON.parse(JSON.stringify(value), (_key, item) => (checksums.has(item) ? `/${checksums.get(item)!.join('')}` : item));
 
 function pinnedChecksums({ datasets, stages }: Plan): string[] {
-  const models = stages.flatMap(({ settings }) =>
-    settings.kind === 'import' && 'pinned' in settings.origin ? settings.origin.pinned : [],
-  );
+  const models = stages.flatMap((stage) => pinnedModelOf(stage) ?? []);
   return [...Object.values(datasets), ...models].flatMap(({ files }) =>
     files.flatMap(({ location, version }) => (isAbsolute(location) ? version : [])),
   );

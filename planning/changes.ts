@@ -1,10 +1,12 @@
 /** What differs between a stored run and what is asked of it now. */
+
 import { isAbsolute } from 'node:path';
 import { InputError } from '../core/errors.ts';
 import { type Change, changesBetween } from '../core/json.ts';
 import type { PinnedFile } from '../core/recipe/dataset-spec.ts';
 import { type Recipe, stageNames } from '../core/recipe/recipe.ts';
 import type { Plan } from '../core/runs/plan.ts';
+import { pinnedModelOf } from '../core/runs/plan.ts';
 import { pinDataset } from '../datasets/pin.ts';
 import { isAsPlanned } from '../infra/plugin-hash.ts';
 import { pluginHashes } from '../infra/plugins.ts';
@@ -67,9 +69,7 @@ export async function inputChanges(plan: Plan, host: PlanHost): Promise<InputCha
     const folder = await folderChange(plan, name, access);
     if (folder) found.push({ changed: [folder], added: [] });
   }
-  for (const { settings } of plan.stages) {
-    if (settings.kind !== 'import' || !('pinned' in settings.origin)) continue;
-    const { source, files } = settings.origin.pinned;
+  for (const { source, files } of plan.stages.flatMap((stage) => pinnedModelOf(stage) ?? [])) {
     if (isAbsolute(source) || source.startsWith('s3://'))
       found.push(await fileChanges('model', files, () => pinModel(source, access)));
   }

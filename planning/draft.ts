@@ -1,6 +1,6 @@
 import type { Method } from '../core/interfaces/method.ts';
 import type { ModelSpec } from '../core/recipe/stage-spec.ts';
-import { BASE, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
+import { BASE, isInRecipe, type Plan, type PlannedStage, sourcesOf } from '../core/runs/plan.ts';
 import { suggestion } from '../core/text/suggestion.ts';
 import type { Task } from '../core/text/task.ts';
 import type { SurveyedModel } from './models.ts';
@@ -39,7 +39,7 @@ export const endpointsNamed = (holders: readonly unknown[], keys: string[]): str
 
 /** The stages whose model a later stage can start from. Imported teachers are not among them. */
 export function modelStages({ plan, models }: Draft): PlannedStage[] {
-  return plan.stages.filter(({ name, settings }) => models.has(name) && (name === BASE || settings.kind !== 'import'));
+  return plan.stages.filter((stage) => models.has(stage.name) && (stage.name === BASE || isInRecipe(stage)));
 }
 
 export function requireModelStage(draft: Draft, place: string, name: string): void {

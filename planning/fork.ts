@@ -1,7 +1,7 @@
 import { InputError } from '../core/errors.ts';
 import { describeChange } from '../core/json.ts';
 import type { Overrides } from '../core/recipe/overrides.ts';
-import { isTraining, type Plan, sourcesOf } from '../core/runs/plan.ts';
+import { isInRecipe, isTraining, type Plan, sourcesOf } from '../core/runs/plan.ts';
 import type { PipelineInput } from '../core/temporal/workflow-input.ts';
 import { suggestion } from '../core/text/suggestion.ts';
 import { withOverrides } from '../infra/recipe-files.ts';
@@ -58,7 +58,7 @@ export async function forkPlan(
   host: PlanHost,
 ): Promise<{ plan: Plan; changes: string[] }> {
   const parent = planAfterStoreMove(await requireRun(host.store, fork.run), host.store);
-  const names = parent.stages.flatMap(({ name, settings }) => (settings.kind === 'import' ? [] : [name]));
+  const names = parent.stages.filter(isInRecipe).map(({ name }) => name);
   if (!names.includes(fork.stage))
     throw new InputError(`The run ${fork.run} has no stage "${fork.stage}". ${suggestion(fork.stage, names)}`);
   const finished = await requireReached(host.store, parent, fork);

@@ -2,7 +2,7 @@
 
 import type { EngineSpec } from '../core/recipe/engine-spec.ts';
 import type { StageSpec } from '../core/recipe/stage-spec.ts';
-import { engineOf, isTraining, type PlannedStage, type StageSettings } from '../core/runs/plan.ts';
+import { engineOf, isOnPolicy, isTraining, type PlannedStage, type StageSettings } from '../core/runs/plan.ts';
 import { sum } from '../core/statistics.ts';
 import { aheadOf, chooseMethods } from '../methods/registry.ts';
 import { readConfig } from '../models/architecture.ts';
@@ -69,7 +69,7 @@ function residentBytes({ plan }: Draft, { settings, samplers }: Stage, models: S
   const { lora } = plan.recipe;
   const trained = trainedWeights(models[0]!.architecture, lora);
   // Without an adapter to turn off, a method's reference model is a second copy. So are a lag's earlier weights.
-  const reference = settings.kind === 'rl' && !lora ? weights[0]! : 0;
+  const reference = isOnPolicy(settings) && !lora ? weights[0]! : 0;
   const earlier = samplers ? weights[0]! + 4 * trained : 0;
   const { devices = 1 } = engineOf(plan, settings);
   return sum(weights) + reference + earlier + trained * (bytes + OPTIMIZER_BYTES / devices);
@@ -80,7 +80,7 @@ export const slotsForAnswers = (answers: number): number =>
 
 /** As many as a step has answers for, and as the cache holds when they are half way. */
 function slotsFor(settings: StageSettings, cachedTokens: number, devices: number): number {
-  const answers = settings.kind === 'rl' ? (settings.prompts * settings.samples) / devices : MOST_SLOTS;
+  const answers = isOnPolicy(settings) ? (settings.prompts * settings.samples) / devices : MOST_SLOTS;
   const fitting = cachedTokens / (USUAL_PROMPT + ('maxTokens' in settings ? settings.maxTokens / 2 : 0));
   return slotsForAnswers(Math.min(answers, fitting));
 }
@@ -90,7 +90,7 @@ function activationBytes(settings: StageSettings, { layers, width }: Shape, free
   if (!isTraining(settings)) return free / 2;
   const longest = Math.min(
     settings.maxLength,
-    settings.kind === 'rl' ? settings.maxTokens + USUAL_PROMPT : LONGEST_TRACE,
+    isOnPolicy(settings) ? settings.maxTokens + USUAL_PROMPT : LONGEST_TRACE,
   );
   return (free - MOST_FILLED * longest * width * bytes * (2 * layers + ACTIVATIONS_PER_WIDTH)) / 2;
 }

@@ -2,6 +2,7 @@
 
 import type { PinnedDataset } from '../core/recipe/dataset-spec.ts';
 import {
+  isOnPolicy,
   isTraining,
   type Plan,
   type PlannedStage,
@@ -204,7 +205,7 @@ export async function withholdScoredProblems(draft: Draft): Promise<void> {
 
     for (const { source, scored, keys, scoredKeys } of overlaps) {
       // A method may generate problems beyond the dataset's, and any of them could be a scored one.
-      const mayGenerate = settings.kind === 'rl' && settings.methods.length > 0 && plan.datasets[source]!.spec.env;
+      const mayGenerate = isOnPolicy(settings) && settings.methods.length > 0 && plan.datasets[source]!.spec.env;
       if (mayGenerate && !scored.isAllowed) withhold(stage, scored.set.dataset, scoredKeys);
       const withheld = withheldKeys(settings);
       if ([...keys].some((key) => !withheld.has(key))) mark(plan, scored.stage, scored.set, name);

@@ -2,7 +2,7 @@
 
 import { formatLimit, LIMITS } from '../core/recipe/limits.ts';
 import type { StageSpec } from '../core/recipe/stage-spec.ts';
-import { ancestry, isTraining, type ProblemSet, type StageSettings, sourcesOf } from '../core/runs/plan.ts';
+import { ancestry, isOnPolicy, isTraining, type ProblemSet, type StageSettings, sourcesOf } from '../core/runs/plan.ts';
 import { sum } from '../core/statistics.ts';
 import { isHeldBack } from '../core/text/task.ts';
 import { readTasks } from '../datasets/read.ts';
@@ -40,7 +40,7 @@ export function withSamplingSizes<Spec extends ScoringSpec>(
 ): Spec & { samples: number; maxTokens: number; sampleBatch: number } {
   const { stage, model } = startOf(draft, name, spec);
   const { architecture } = model;
-  const rl = (history ?? historyOf(draft, stage)).findLast((settings) => settings.kind === 'rl');
+  const rl = (history ?? historyOf(draft, stage)).findLast(isOnPolicy);
   return {
     ...spec,
     samples: spec.temperature === 0 ? 1 : spec.samples,

@@ -1,4 +1,4 @@
-import { isTraining, type Plan } from '../core/runs/plan.ts';
+import { isTraining, type Plan, pinnedModelOf } from '../core/runs/plan.ts';
 import { sum } from '../core/statistics.ts';
 import type { Outline } from '../models/outline.ts';
 import { stageKind } from '../stages/registry.ts';
@@ -14,8 +14,7 @@ export function storageNeeded(plan: Plan, architecture: Outline): { kept: number
   const [full, trained] = [FP32_BYTES * architecture.parameters, FP32_BYTES * trainedWeights(architecture, lora)];
   let [kept, peak, hasAdapter] = [0, 0, false];
   for (const { settings } of plan.stages) {
-    if (settings.kind === 'import' && 'pinned' in settings.origin)
-      kept += sum(settings.origin.pinned.files.map(({ size }) => size));
+    kept += sum(pinnedModelOf({ settings })?.files.map(({ size }) => size) ?? []);
     if (stageKind(settings.kind).writesFullWeights || (settings.kind === 'import' && 'init' in settings.origin))
       kept += full;
     if (isTraining(settings)) {

@@ -1,6 +1,7 @@
 import { isEndpoint } from '../core/interfaces/endpoint.ts';
 import type { SpecOf } from '../core/recipe/stage-spec.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
+import { isOnPolicy } from '../core/runs/plan.ts';
 import type { ChosenMethod } from '../methods/registry.ts';
 import { vocabularyDifference } from '../models/tokenizers/tokenizer.ts';
 import { type Draft, modelStages } from './draft.ts';
@@ -35,13 +36,13 @@ export async function fitToScorers(
   for (const role of ROLES) {
     const teacher = draft.models.get(teachers[role] ?? '');
     const isNeeded = chosen.some(({ method }) => method.needs?.includes(role));
-    if (isEndpoint(settings[role]) && (isNeeded || settings.kind === 'rl')) {
+    if (isEndpoint(settings[role]) && (isNeeded || isOnPolicy(settings))) {
       throw mistake(
         `${place}.${role}`,
         "an endpoint only writes traces, and cannot score the student's tokens. Name a model, or use a distill stage with no method that scores.",
       );
     }
-    if (!teacher || (settings.kind === 'distill' && !isNeeded)) continue;
+    if (!teacher || (!isOnPolicy(settings) && !isNeeded)) continue;
     if (!isNeeded) draft.plan.notes.push(`${place}.${role} is named, but none of the stage's methods asks for it.`);
     const difference = await vocabularyDifference(student.folder, teacher.folder);
     if (difference) {

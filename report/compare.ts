@@ -1,9 +1,11 @@
 /**
  * Compares runs. Each is paired with the first, problem by problem, if both had the same problems and sampling budget.
  */
+
 import { InputError } from '../core/errors.ts';
 import { canonicalJson, changesBetween } from '../core/json.ts';
 import { type Recipe, stageNames } from '../core/recipe/recipe.ts';
+import { isInRecipe } from '../core/runs/plan.ts';
 import type { AnsweredProblem, Comparison, Evaluation, StageResult } from '../core/runs/result.ts';
 import { compareAnswers } from '../core/runs/scores.ts';
 import { parseModelRef } from '../core/runs/stored-model.ts';
@@ -99,9 +101,7 @@ export async function compareRuns(store: Store, ids: string[]): Promise<SideBySi
   const runs = sides.map(({ id, view, scored }) => ({
     id,
     status: view.status,
-    stages: view.stages
-      .filter(({ settings }) => settings.kind !== 'import')
-      .map((stage) => stageResultOf(view.id, stage, stage.state)),
+    stages: view.stages.filter(isInRecipe).map((stage) => stageResultOf(view.id, stage, stage.state)),
     evaluations: [...scored.values()].map(({ model: { answers, sha256, isMixture, ...evaluation } }) => evaluation),
   }));
   const settings = differingSettings(sides.map(({ view }) => view.plan.recipe));

@@ -1,6 +1,15 @@
 /** Traces a model back through the stages that made it, across runs and aliases. */
+
 import { InputError } from '../core/errors.ts';
-import { ancestry, declaredKind, isTraining, methodNames, type Plan, type PlannedStage } from '../core/runs/plan.ts';
+import {
+  ancestry,
+  declaredKind,
+  isTraining,
+  methodNames,
+  type Plan,
+  type PlannedStage,
+  pinnedModelOf,
+} from '../core/runs/plan.ts';
 import type { StageOutput } from '../core/runs/records.ts';
 import { ADAPTER_FILE, modelRef, parseModelRef, type StoredModel } from '../core/runs/stored-model.ts';
 import { describeStage } from '../stages/registry.ts';
@@ -82,10 +91,7 @@ export interface AdapterStack {
  */
 export function adapterStackOf(chain: readonly Ancestor[]): AdapterStack | undefined {
   const adapters: StoredModel[] = [];
-  const pinned = ({ made }: Ancestor) => {
-    const settings = made?.stage.settings;
-    return settings?.kind === 'import' && 'pinned' in settings.origin ? settings.origin.pinned : undefined;
-  };
+  const pinned = ({ made }: Ancestor) => made && pinnedModelOf(made.stage);
   const hasAdapter = ({ made }: Ancestor): boolean => ADAPTER_FILE in (made?.output.model?.files ?? {});
   const depth = chain.findIndex((ancestor) => !hasAdapter(ancestor) || pinned(ancestor));
   for (const { made } of chain.slice(0, depth)) if (hasTrained(made!)) adapters.unshift(made!.output.model!);

@@ -1,6 +1,7 @@
 /** Writes the Hugging Face model card of an exported model. */
+
 import { stringify } from 'yaml';
-import { isTraining, methodNames, type Plan, sourcesOf } from '../core/runs/plan.ts';
+import { isTraining, methodNames, type Plan, pinnedModelOf, sourcesOf } from '../core/runs/plan.ts';
 import type { Comparison, Evaluation } from '../core/runs/result.ts';
 import { formatDifference, formatScore, TRAINED_ON } from '../core/runs/scores.ts';
 import { stageState } from '../store/log/log-state.ts';
@@ -20,9 +21,8 @@ function table(head: string[], rows: unknown[][]): string {
 
 /** A card may be published, so it names a source only if that is on the hub, and never a folder or a bucket. */
 function pinnedSource({ made }: Ancestor): { hubId?: string } | undefined {
-  const settings = made?.stage.settings;
-  if (settings?.kind !== 'import' || !('pinned' in settings.origin)) return undefined;
-  const { source } = settings.origin.pinned;
+  const source = made && pinnedModelOf(made.stage)?.source;
+  if (source === undefined) return undefined;
   return /^\w[\w.-]*(\/[\w.-]+)?$/.test(source) ? { hubId: source } : {};
 }
 

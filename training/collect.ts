@@ -2,6 +2,7 @@
  * The first half of a step: select tasks, sample a group of rollouts for each, verify them and assign rewards. It
  * changes neither the weights nor the methods' state, so its result can be journalled and replayed.
  */
+
 import { ErrorBudget, type Grader } from '../attempts/grader.ts';
 import { stopwatch } from '../attempts/save-timer.ts';
 import type { Ask } from '../core/interfaces/endpoint.ts';
@@ -18,6 +19,7 @@ import { CUT_OFF_VERDICT } from '../core/interfaces/verifier.ts';
 import { copyOf } from '../core/json.ts';
 import { type Coordinate, Random, seedOf } from '../core/random.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
+import { tasksPerStep } from '../core/runs/plan.ts';
 import type { Metrics } from '../core/runs/records.ts';
 import { mean, sum } from '../core/statistics.ts';
 import type { ChatFormat } from '../core/text/chat-format.ts';
@@ -34,7 +36,7 @@ import { type Versions, versionFor } from './async/versions.ts';
 import type { LoopState } from './checkpointer.ts';
 import type { Trainer } from './loop.ts';
 import { collectedMetrics } from './metrics.ts';
-import { rateShare, tasksPerStep } from './schedule.ts';
+import { rateShare } from './schedule.ts';
 import type { ContextFactory, StepConfig } from './step-context.ts';
 
 /** What it takes to sample the policy and verify its answers. */

@@ -1,9 +1,10 @@
 /** The tasks that a training stage draws from. A task that is too long is dropped and counted, never truncated. */
+
 import { setImmediate as yieldToEvents } from 'node:timers/promises';
 import type { Attempt } from '../attempts/attempt.ts';
 import type { ModelText } from '../attempts/models.ts';
 import { InputError } from '../core/errors.ts';
-import { type TrainingSettings, withheldKeys } from '../core/runs/plan.ts';
+import { isOnPolicy, type TrainingSettings, withheldKeys } from '../core/runs/plan.ts';
 import { sum } from '../core/statistics.ts';
 import { ConversationError } from '../core/text/chat-format.ts';
 import type { Task } from '../core/text/task.ts';
@@ -31,7 +32,7 @@ export async function trainingSplit(attempt: Pick<Attempt<TrainingSettings>, 'st
 /** The tokens that a task needs: its prompt, and its trace or the room to sample. */
 export function lengthOf(task: Task, text: ModelText, settings: TrainingSettings): number {
   const chat = text.chat(task);
-  if (settings.kind === 'rl') return chat.promptTokens(task.prompt).length + settings.maxTokens;
+  if (isOnPolicy(settings)) return chat.promptTokens(task.prompt).length + settings.maxTokens;
   const sequences = sftSequences(chat, task, task.traces[0]!);
   return Math.max(...sequences.map((segments) => sum(segments.map(({ tokens }) => tokens.length))));
 }
@@ -82,7 +83,7 @@ export async function trainingExamples(
     broken: "of the teacher's episodes met a broken tool",
     rejected: `traces were rejected by stages.${name}.methods`,
     unwritable: `conversations do not fit the model's chat template (${refusals[0]})`,
-    tooLong: `${settings.kind === 'rl' ? 'prompts plus maxTokens' : 'traces'} are longer than stages.${name}.maxLength (${settings.maxLength})`,
+    tooLong: `${isOnPolicy(settings) ? 'prompts plus maxTokens' : 'traces'} are longer than stages.${name}.maxLength (${settings.maxLength})`,
   };
   const why = counts.map(([reason, count]) => `${count} ${reasons[reason]}`).join('; ');
   // If nothing was dropped, an earlier rl stage had no correct answer to harvest. The caller then skips the stage.

@@ -1,6 +1,8 @@
 /** Notices within a few steps that a run cannot be learning, and names the setting to change. */
+
 import { FatalError } from '../core/errors.ts';
 import type { TrainingSettings } from '../core/runs/plan.ts';
+import { isOnPolicy } from '../core/runs/plan.ts';
 import type { Metrics } from '../core/runs/records.ts';
 import { mean } from '../core/statistics.ts';
 import { HARDER_BY_DESIGN } from '../methods/guards/collapse-guard.ts';
@@ -42,7 +44,7 @@ function symptoms(
   { settings, needsSignal }: StepInfo,
   key: (setting: string) => string,
 ): Health['warnings'] {
-  if (settings.kind !== 'rl') return {};
+  if (!isOnPolicy(settings)) return {};
   const average = (name: string): number => mean(recent.map((metrics) => metrics[name] ?? 0));
   const found: Health['warnings'] = {};
   if (average('cutOff') >= TRUNCATED_WARNING_SHARE) {
@@ -66,7 +68,7 @@ function symptoms(
 function signsOfCollapse(history: Vitals[], { settings, step, steps }: StepInfo, hasSymptoms: boolean): Collapse[] {
   // The last step is judged sooner: no further step can confirm it, and its weights are the stage's result.
   const series = { history, minSteps: step === steps ? WINDOW - 1 : WINDOW };
-  if (settings.kind !== 'rl') return [jumpIn(series, 'loss') ?? []].flat();
+  if (!isOnPolicy(settings)) return [jumpIn(series, 'loss') ?? []].flat();
   const names = settings.methods.map((use) => (typeof use === 'string' ? use : use.name));
   if (names.some((name) => HARDER_BY_DESIGN.includes(name))) return [jumpIn(series, 'entropy') ?? []].flat();
   // The answers to one prompt tend to be right or wrong together, so a group counts as two outcomes at most.

@@ -1,10 +1,8 @@
 import type { TrainingSettings } from '../core/runs/plan.ts';
+import { tasksPerStep } from '../core/runs/plan.ts';
 
 /** Without `snapshotEvery`, this many snapshots are spread evenly over the stage. */
 export const DEFAULT_SNAPSHOTS = 10;
-
-export const tasksPerStep = (settings: TrainingSettings): number =>
-  settings.kind === 'rl' ? settings.prompts : settings.batchSize;
 
 export function stepCount(settings: TrainingSettings, tasks: number): number {
   return settings.steps ?? Math.ceil(((settings.epochs ?? 1) * tasks) / tasksPerStep(settings));

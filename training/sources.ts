@@ -4,7 +4,7 @@ import type { ModelText } from '../attempts/models.ts';
 import type { Workspace } from '../attempts/workspace.ts';
 import { FatalError, InputError } from '../core/errors.ts';
 import type { TaskSource } from '../core/interfaces/method.ts';
-import { sourcesOf, type TrainingSettings, withheldKeys } from '../core/runs/plan.ts';
+import { isOnPolicy, sourcesOf, type TrainingSettings, withheldKeys } from '../core/runs/plan.ts';
 import type { StoredModel } from '../core/runs/stored-model.ts';
 import { isHeldBack, type Task } from '../core/text/task.ts';
 import { problemKey } from '../datasets/curation/identity.ts';
@@ -47,7 +47,7 @@ export async function taskSources(
   text: ModelText,
 ): Promise<TaskSource[]> {
   const generated = sourcesOf(plan, settings.data).filter((name) => plan.datasets[name]!.spec.env !== undefined);
-  if (settings.kind !== 'rl' || settings.methods.length === 0 || generated.length === 0) return [];
+  if (!isOnPolicy(settings) || settings.methods.length === 0 || generated.length === 0) return [];
   const { taskGenerator } = await import('../datasets/environments/generate.ts');
   const withheld = withheldKeys(settings);
   return Promise.all(

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { InputError } from '../../core/errors.ts';
-import { isTraining } from '../../core/runs/plan.ts';
+import { isInRecipe, isTraining } from '../../core/runs/plan.ts';
 import { describeProgress } from '../../core/runs/progress.ts';
 import { minuteOf } from '../../report/figures.ts';
 import { describeStage } from '../../stages/registry.ts';
@@ -72,7 +72,7 @@ function summaryOf(id: string, stage: StageView): string {
 
 function printStatus(view: RunView, json = false): void {
   const result = resultOf(view, view.close ?? { ending: 'completed', report: '' });
-  const recipeStages = view.stages.filter(({ settings }) => settings.kind !== 'import');
+  const recipeStages = view.stages.filter(isInRecipe);
   const stages = recipeStages.map((stage, i) => ({
     ...result.stages[i]!,
     status: stage.status,

@@ -118,6 +118,19 @@ export function isTraining(settings: StageSettings): settings is TrainingSetting
   return settings.kind === 'distill' || settings.kind === 'rl';
 }
 
+/** Whether a stage trains on its own answers: an rl stage, or a distill stage with an on-policy method. */
+export const isOnPolicy = (settings: StageSettings): settings is SettingsOf<'rl'> => settings.kind === 'rl';
+
+export const tasksPerStep = (settings: TrainingSettings): number =>
+  isOnPolicy(settings) ? settings.prompts : settings.batchSize;
+
+/** False for the stages that the plan adds to import the starting model and teachers. */
+export const isInRecipe = ({ settings }: Pick<PlannedStage, 'settings'>): boolean => settings.kind !== 'import';
+
+/** The hub, folder or S3 model that an import stage copies. */
+export const pinnedModelOf = ({ settings }: Pick<PlannedStage, 'settings'>): PinnedModel | undefined =>
+  settings.kind === 'import' && 'pinned' in settings.origin ? settings.origin.pinned : undefined;
+
 export function methodNames({ kind, methods }: TrainingSettings): string[] {
   const names = methods.map((use) => (typeof use === 'string' ? use : use.name));
   return names.length === 0 && kind === 'rl' ? ['grpo'] : names;

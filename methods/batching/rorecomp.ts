@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
+import { tasksPerStep } from '../../core/runs/plan.ts';
 import {
   filterTrajectories,
   forReplay,
@@ -63,7 +64,7 @@ export const rorecomp = defineMethod({
       state.waiting.push(...others.filter(isReplayable).map(forReplay));
 
       const updates = [...(await next(filterTrajectories(graded, (trajectory) => priority.has(trajectory))))];
-      const size = options.buffer ?? (settings.kind === 'rl' ? settings.prompts : 1) * settings.samples;
+      const size = options.buffer ?? tasksPerStep(settings) * settings.samples;
       const decay = (1 - Math.cos((Math.PI * (step - 1)) / Math.max(1, steps - 1))) / 2;
       const draws = random('rorecomp');
       while (state.waiting.length >= size) {

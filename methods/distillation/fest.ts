@@ -8,6 +8,7 @@ import {
 } from '../../core/interfaces/method.ts';
 import type { Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
+import { tasksPerStep } from '../../core/runs/plan.ts';
 import { mean, softplus, sum } from '../../core/statistics.ts';
 import type { Task } from '../../core/text/task.ts';
 import { tracesOf } from '../rollouts/traces.ts';
@@ -100,7 +101,7 @@ export const fest = defineMethod({
         const fits = (tracesOf(task, context)[0]?.tokens.length ?? Number.POSITIVE_INFINITY) <= settings.maxLength;
         if (fits && pool.push(task) === options.demonstrations) break;
       }
-      const count = options.prompts ?? Math.ceil((settings.kind === 'rl' ? settings.prompts : 1) / 4);
+      const count = options.prompts ?? Math.ceil(tasksPerStep(settings) / 4);
       const chosen = random('fest').shuffled(pool).slice(0, count);
       const sampled = await sample(chosen.map((task) => ({ ...task, notes: { demonstration: 1 } })));
       return next([...groups, ...(await verify(sampled))]);

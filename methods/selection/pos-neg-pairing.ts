@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
+import { isOnPolicy } from '../../core/runs/plan.ts';
 import { FRESH_PROBLEMS, forgetOldest, type Memory, passRates, remember, swappedIn, tasksAt } from './memory.ts';
 
 /** Tolerance for floating-point error when comparing pass rates. */
@@ -34,7 +35,7 @@ export const posNegPairing = defineMethod({
       .describe("An outcome is rare if at most this share of a prompt's answers have it"),
   }),
   refuses({ pairs = 1, rare }, settings) {
-    if (settings.kind === 'rl' && settings.prompts < 2 * pairs)
+    if (isOnPolicy(settings) && settings.prompts < 2 * pairs)
       return `its pairs need ${2 * pairs} places. Raise the stage's prompts.`;
     if (settings.samples * rare + ROUNDING >= 1) return undefined;
     return `one answer in ${settings.samples} is not rare. Raise the stage's samples to ${Math.ceil(1 / rare)}.`;

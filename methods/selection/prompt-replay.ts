@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { defineMethod } from '../../core/interfaces/method.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
+import { isOnPolicy } from '../../core/runs/plan.ts';
 import { FRESH_PROBLEMS, forgetOldest, type Memory, passRates, remember, swappedIn, tasksAt } from './memory.ts';
 
 interface Seen {
@@ -38,7 +39,7 @@ export const promptReplay = defineMethod({
   }),
   refuses({ share, minRate, maxRate }, settings) {
     if (minRate > maxRate) return 'minRate is above maxRate, so nothing would be replayed. Lower it.';
-    if (settings.kind !== 'rl' || share * settings.prompts >= 1) return undefined;
+    if (!isOnPolicy(settings) || share * settings.prompts >= 1) return undefined;
     return `a share of ${share} of ${settings.prompts} prompts is less than one. Raise share or the stage's prompts.`;
   },
   state: (): Memory<Seen> => ({}),

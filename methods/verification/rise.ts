@@ -3,6 +3,7 @@ import { type CollectContext, defineMethod } from '../../core/interfaces/method.
 import type { Assignment, Group, Trajectory } from '../../core/interfaces/trajectory.ts';
 import type { Verdict } from '../../core/interfaces/verifier.ts';
 import { LIMITS } from '../../core/recipe/limits.ts';
+import { tasksPerStep } from '../../core/runs/plan.ts';
 import { mean } from '../../core/statistics.ts';
 import { standardised } from '../advantages/grpo.ts';
 import { isCorrect, isGraded, mapTrajectories, trajectoriesOf, withAdvantages } from '../trajectories.ts';
@@ -71,7 +72,7 @@ function pickSolutions(
     }));
   });
   if (options.pick !== 'random') return all;
-  const count = Math.ceil(options.share * (settings.kind === 'rl' ? settings.prompts : 1));
+  const count = Math.ceil(options.share * tasksPerStep(settings));
   return random('rise').shuffled(all).slice(0, count);
 }
 

@@ -1,8 +1,9 @@
 /** The report's training curves, with the interruptions and changes marked on them. */
+
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AppliedControl } from '../../core/runs/controls.ts';
 import type { TrainingSettings } from '../../core/runs/plan.ts';
-import { methodNames } from '../../core/runs/plan.ts';
+import { isOnPolicy, methodNames } from '../../core/runs/plan.ts';
 import type { Cause, Metrics } from '../../core/runs/records.ts';
 import type { StageView } from '../../store/log/run-view.ts';
 import { curveChart, type Marker } from '../charts.ts';
@@ -85,7 +86,7 @@ function factsOf({ stage, steps }: History, settings: TrainingSettings): string 
   const facts = [
     methodNames(settings).join(', '),
     `${plural(steps.length, 'step')} on ${settings.data}`,
-    `${count(total(steps, 'sampledTokens') || total(steps, 'tokens'))} tokens ${settings.kind === 'rl' ? 'sampled' : 'trained'}`,
+    `${count(total(steps, 'sampledTokens') || total(steps, 'tokens'))} tokens ${isOnPolicy(settings) ? 'sampled' : 'trained'}`,
     seconds < 600 ? `${brief(seconds)} s` : `${brief(seconds / 3600)} h`,
     scoredOn && `${plural(scoredOn, 'task')} left out, since the recipe scores on them`,
     stage.status === 'cached' && `from the run ${stage.journal.run}`,

@@ -1,6 +1,7 @@
 /** The top of the page: did the model get better, and can that be believed? */
+
 import { retryAdvice } from '../../core/runs/failures.ts';
-import { isTraining } from '../../core/runs/plan.ts';
+import { isInRecipe, isTraining } from '../../core/runs/plan.ts';
 import type { Comparison, PromoteSummary } from '../../core/runs/result.ts';
 import { TRAINED_ON } from '../../core/runs/scores.ts';
 import { type RunView, warningsOf } from '../../store/log/run-view.ts';
@@ -87,7 +88,7 @@ function skippedStages({ stages }: RunView): Html[] {
 }
 
 function unscoredModel({ stages }: RunView, boards: Scoreboard[]): Html | undefined {
-  const last = stages.findLast(({ settings, state }) => settings.kind !== 'import' && state.outcome?.output.model);
+  const last = stages.filter(isInRecipe).findLast(({ state }) => state.outcome?.output.model);
   const weights = last?.state.outcome?.output.model?.sha256;
   const isScored = boards.some(({ models }) => models.some(({ sha256 }) => sha256 === weights));
   if (!last || boards.length === 0 || isScored) return undefined;

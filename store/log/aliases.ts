@@ -1,5 +1,5 @@
 import { DamagedError, InputError } from '../../core/errors.ts';
-import { BASE } from '../../core/runs/plan.ts';
+import { BASE, isInRecipe } from '../../core/runs/plan.ts';
 import type { AliasRecord } from '../../core/runs/records.ts';
 import { modelRef, parseModelRef, type StoredModel } from '../../core/runs/stored-model.ts';
 import { suggestion } from '../../core/text/suggestion.ts';
@@ -97,9 +97,7 @@ export async function resolveModel(
   }
   const run = await requireRun(store, parsed.run);
   if (parsed.stage === undefined && !soFar) await requireFinalModel(store, run);
-  const names = run.plan.stages
-    .filter(({ name, settings }) => name === BASE || settings.kind !== 'import')
-    .map(({ name }) => name);
+  const names = run.plan.stages.filter((stage) => stage.name === BASE || isInRecipe(stage)).map(({ name }) => name);
   if (parsed.stage !== undefined && !names.includes(parsed.stage)) {
     throw new InputError(`The run ${parsed.run} has no stage "${parsed.stage}". ${suggestion(parsed.stage, names)}`);
   }

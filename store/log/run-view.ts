@@ -2,7 +2,7 @@
 
 import type { AppliedControl } from '../../core/runs/controls.ts';
 import type { StageSettings } from '../../core/runs/plan.ts';
-import { BASE, declaredKind, type PlannedStage } from '../../core/runs/plan.ts';
+import { BASE, declaredKind, isInRecipe, type PlannedStage } from '../../core/runs/plan.ts';
 import type { Cause, Learned, LogState, StageAddress, StepEntry } from '../../core/runs/records.ts';
 import type { Ending, RunResult, StageResult } from '../../core/runs/result.ts';
 import { modelRef } from '../../core/runs/stored-model.ts';
@@ -124,7 +124,7 @@ export function warningsOf(view: RunView): string[] {
 
 export function resultOf(view: RunView, ending: { ending: Ending; report: string; error?: string }): RunResult {
   const outputs = view.stages.flatMap((stage) => stage.state.outcome?.output ?? []);
-  const declared = view.stages.filter((stage) => stage.settings.kind !== 'import');
+  const declared = view.stages.filter(isInRecipe);
   const modelStages = [...view.stages.filter((stage) => stage.name === BASE), ...declared];
   return {
     id: view.id,

@@ -58,7 +58,7 @@ async function killedRun(bench: Bench) {
         epochs: 15,
         learningRate: 1e-2,
       },
-      { kind: 'rl', data: 'train', steps: 1, prompts: tasks, samples: 2, maxTokens: 24 },
+      { kind: 'rl', cutOff: 'graded', data: 'train', steps: 1, prompts: tasks, samples: 2, maxTokens: 24 },
     ],
   };
   await writeFile(join(scratch, 'recipe.json'), JSON.stringify(recipe));

@@ -15,7 +15,7 @@ function recipe(steps: number): RecipeInput {
   return {
     model: { init: { layers: 1, width: 8, heads: 1, context: 32 } },
     datasets: { train: { env: 'arithmetic', size: 32 } },
-    stages: [{ kind: 'rl', data: 'train', steps, prompts: 1, samples: 2, maxTokens: 2, methods }],
+    stages: [{ kind: 'rl', cutOff: 'graded', data: 'train', steps, prompts: 1, samples: 2, maxTokens: 2, methods }],
   };
 }
 

@@ -26,7 +26,9 @@ function recipe(model: string, file: string): RecipeInput {
   return {
     model,
     datasets: { train: { env: 'arithmetic', difficulty: 3, size: 2000 } },
-    stages: [{ kind: 'rl', data: 'train', steps: 100_000, prompts: 4, samples: 4, maxTokens: 24, methods }],
+    stages: [
+      { kind: 'rl', cutOff: 'graded', data: 'train', steps: 100_000, prompts: 4, samples: 4, maxTokens: 24, methods },
+    ],
   };
 }
 

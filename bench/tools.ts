@@ -22,7 +22,18 @@ const interval = ({ value, low, high }: Interval): string => `${percent(value)} 
 
 async function runRecipe(store: string, flags: string[], env = {}): Promise<RunResult> {
   const { file, execArgv } = ownProgram('cli/main');
-  const args = [...execArgv, file, 'run', 'calculator', '--json', '--store', store, ...flags];
+  const args = [
+    ...execArgv,
+    file,
+    'run',
+    'calculator',
+    '--json',
+    '--store',
+    store,
+    '--set',
+    'stages.rl.cutOff=graded',
+    ...flags,
+  ];
   return JSON.parse((await promisify(execFile)(process.execPath, args, { env: { ...process.env, ...env } })).stdout);
 }
 

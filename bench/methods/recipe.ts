@@ -22,7 +22,7 @@ const sampling = { maxTokens: MAX_TOKENS, prompts: 16, samples: 8 };
 
 function rl(name: string, from: string, data: string, methods: MethodUse[], steps?: number): Stage {
   const length = steps ? { steps, methods } : { steps: 4 * STEPS, methods: [BUDGET, ...methods] };
-  return { kind: 'rl', name, from, data, ...sampling, learningRate: 1e-4, ...length };
+  return { kind: 'rl', cutOff: 'graded', name, from, data, ...sampling, learningRate: 1e-4, ...length };
 }
 
 function evaluate(name: string, data: string[], models: string[], samples: number): Stage {

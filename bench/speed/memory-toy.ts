@@ -11,7 +11,9 @@ const recipe = {
   model: { init: { layers: 2, width: 64, heads: 4, context: 64 } },
   engine,
   datasets: { train: { env: 'arithmetic', difficulty: 3, size: 1000, verifier: 'text-hash' } },
-  stages: [{ kind: 'rl', data: 'train', steps, prompts: 2, samples: 8, maxTokens: 12, learningRate: 1e-5 }],
+  stages: [
+    { kind: 'rl', cutOff: 'graded', data: 'train', steps, prompts: 2, samples: 8, maxTokens: 12, learningRate: 1e-5 },
+  ],
 };
 
 const measured: ToyReport = { tensors: [], bytes: [], updates: 0 };

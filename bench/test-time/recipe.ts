@@ -83,6 +83,7 @@ export function experiment(runs: number, folder: string, problems: number | 'val
   const arm = (name: string): RecipeInput['stages'] => [
     {
       kind: 'rl',
+      cutOff: 'graded',
       name,
       from: 'distill',
       data: 'train',

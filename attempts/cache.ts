@@ -47,10 +47,10 @@ function dataContent(plan: Plan, name: string, kept: unknown): unknown {
   return { sources, kept };
 }
 
-/** The values that represent earlier stages' results, and the engine, in a key. */
+/** What stands for a stage's inputs in its key: checksums in a cache key, or earlier keys in a planned key. */
 interface Upstream {
-  model(maker: string): unknown[];
-  kept(curator: string): unknown;
+  model(modelStage: string): unknown[];
+  kept(curateStage: string): unknown;
   engine: unknown;
   rollouts: unknown[];
 }
@@ -64,10 +64,10 @@ function keyOf(
   if (settings.kind === 'import') {
     return sha256(canonicalJson(originContent(settings.origin, plan.recipe.seed)));
   }
-  const read = Object.entries(models).map(([role, maker]) => [role, ...upstream.model(maker)]);
-  const tasks = Object.entries(data).map(([set, curator]) => [
+  const read = Object.entries(models).map(([role, modelStage]) => [role, ...upstream.model(modelStage)]);
+  const tasks = Object.entries(data).map(([set, curateStage]) => [
     set,
-    dataContent(plan, set, curator ? upstream.kept(curator) : undefined),
+    dataContent(plan, set, curateStage ? upstream.kept(curateStage) : undefined),
   ]);
   // The starting model and teacher models are in `read` by content, so their names are left out. A teacher that is an
   // endpoint keeps its name, since the list of endpoints does not tell a teacher from a judge.
@@ -97,12 +97,12 @@ export function cacheKeyOf(
   if (settings.kind === 'import' && 'stored' in settings.origin) return undefined;
   if (!hasReusableEndpoints(stage)) return undefined;
   const key = keyOf(plan, stage, {
-    model(maker) {
-      const { model, trajectory } = inputs[maker]!;
+    model(modelStage) {
+      const { model, trajectory } = inputs[modelStage]!;
       const { readsSnapshots = false } = stageKind(settings.kind);
       return [model!.files, readsSnapshots && [trajectory!.start.files, trajectory!.snapshots]];
     },
-    kept: (curator) => inputs[curator]!.data!.kept,
+    kept: (curateStage) => inputs[curateStage]!.data!.kept,
     engine: fingerprint,
     rollouts: rollouts.map(({ blob }) => blob),
   });
@@ -120,8 +120,8 @@ export function plannedKeys(plan: Plan, run: string): Record<string, string> {
   for (const stage of plan.stages) {
     const { settings } = stage;
     const key = keyOf(plan, stage, {
-      model: (maker) => [keys.get(maker)],
-      kept: (curator) => keys.get(curator),
+      model: (modelStage) => [keys.get(modelStage)],
+      kept: (curateStage) => keys.get(curateStage),
       engine: usesEngine(settings) && engineOf(plan, settings),
       rollouts: 'rollouts' in settings && settings.rollouts ? [keys.get(settings.rollouts)] : [],
     });

@@ -86,9 +86,9 @@ export class StageData {
   /** A dataset's tasks: those that an earlier curate stage kept, or else all of its source. */
   async *stream(name: string, onBadRow?: (row: BadRow) => void): AsyncIterable<Task> {
     const { store, plan, stage, inputs, plugins, signal } = this.#options;
-    const curator = stage.data[name];
-    if (!curator) return yield* readTasks(plannedDataset(plan, name), { plugins, signal, onBadRow });
-    for (const shard of inputs[curator]!.data!.kept) {
+    const curateStage = stage.data[name];
+    if (!curateStage) return yield* readTasks(plannedDataset(plan, name), { plugins, signal, onBadRow });
+    for (const shard of inputs[curateStage]!.data!.kept) {
       signal.throwIfAborted();
       const lines = gunzipSync(await readBlob(store, shard))
         .toString()

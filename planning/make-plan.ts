@@ -56,11 +56,11 @@ function pluginsUsed(
 ): PlannedStage['plugins'] {
   const methods = isTraining(stage.settings) ? stage.settings.methods : [];
   const names = methods.map((use) => `method ${typeof use === 'string' ? use : use.name}`);
-  for (const [dataset, curator] of Object.entries(stage.data)) {
+  for (const [dataset, curateStage] of Object.entries(stage.data)) {
     for (const pinned of sourcesOf(plan, dataset).map((source) => plan.datasets[source]!)) {
       const { spec } = pinned;
       names.push(...episodePlugins(pinned));
-      if (spec.env && !curator) names.push(`environment ${spec.env}`);
+      if (spec.env && !curateStage) names.push(`environment ${spec.env}`);
       const verifiers = verifies.includes(dataset) ? verifierUses(spec.verifier!) : [];
       names.push(...verifiers.flatMap(({ name }) => [`verifier ${name}`, `environment ${name}`]));
     }

@@ -59,7 +59,10 @@ function partsOf(plan: Plan, stage: string, set: Scored['set'], isAllowed: boole
   return sourcesOf(plan, set.dataset).map((source) => ({ stage, set, source: plan.datasets[source]!, isAllowed }));
 }
 
-/** Validation splits and an environment's train and test splits go by a hash of the prompt, so they cannot overlap. */
+/**
+ * Validation splits and an environment's train and test splits are assigned by a hash of the prompt, so they cannot
+ * overlap.
+ */
 function areDisjoint(training: PinnedDataset, { source, set }: Scored): boolean {
   if (source === training) return set.split === 'validation';
   const [a, b] = [training.spec, source.spec];

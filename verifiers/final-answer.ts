@@ -44,7 +44,7 @@ interface Statement {
 
 /** Prose is searched only near its end. */
 const PROSE_CHARACTERS = 4000;
-/** Only the last so many marks are looked at. */
+/** At most this many marked answers, counted from the end, are considered as one list. */
 const MAX_LISTED = 50;
 const MAX_NESTED_MARKS = 4;
 
@@ -205,7 +205,7 @@ function fromMarks(response: string, marks: MarkedAnswer[], reader: AnswerReader
   const marked = listed.flatMap((mark) => inMark(mark, reader, depth));
   const rest = ending(response.slice(marks.at(-1)!.end));
   const later = lastStatement(rest, reader, marked.length > 0);
-  // A box round a value in the working may hold no answer of the kind that is wanted.
+  // A box around an intermediate value may hold no answer of the kind that is wanted.
   if (marked.length === 0) return later?.answers ?? reader.afterEmptyMark?.(rest) ?? [];
   const rivals = later?.answers.filter((answer) => reader.rivals(answer, marked[0]!, later.isFinal)) ?? [];
   if (rivals.length > 0) return later!.isFinal ? later!.answers : [...marked, ...rivals];

@@ -1,5 +1,5 @@
 /**
- * The retry loop round a stage: it starts attempts, honours pauses, and continues as new when the history grows long.
+ * The retry loop around a stage: it starts attempts, honours pauses, and continues as new when the history grows long.
  */
 import {
   ApplicationFailure,

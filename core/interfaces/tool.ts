@@ -19,7 +19,7 @@ export interface Tool<Arguments = any, Options = any> {
   /** An object, as a zod schema or a JSON Schema. */
   parameters: z.ZodType<Arguments> | Record<string, unknown>;
   options?: z.ZodType<Options>;
-  /** Runs in the plan and before the first call, and throws if no call could work. */
+  /** Runs during planning and before the first call, and throws if no call could work. */
   prepare?(options: Options): Promise<unknown>;
   /**
    * If the model called it wrongly, return the error as text for the model to read. Throwing gives the episode an error
@@ -42,7 +42,9 @@ export interface ToolSchema {
   };
 }
 
-/** A tool's name, with its options beside it. The option `folder` is a location, like a dataset's `path`. */
+/**
+ * A tool's name, with its options beside it. The option `folder` is a path, and is resolved like a dataset's `path`.
+ */
 const toolUse = z.looseObject({ name: z.string() });
 export const toolsSchema = z.array(z.union([z.string(), toolUse]));
 export type ToolUse = z.infer<typeof toolUse>;

@@ -15,7 +15,7 @@ export interface Verdict {
   voteKey?: string;
   /** Set when a time limit decided the verdict, so that another run might decide otherwise. */
   timed?: boolean;
-  /** Set when an endpoint's reply had a part in the verdict. */
+  /** Set when the verdict depended on a judge model's reply. */
   judged?: boolean;
 }
 
@@ -51,7 +51,10 @@ export interface Verifier<Options = Record<string, unknown>> {
   verify: VerifierFunction<Options>;
 }
 
-/** A verifier's name, with its options beside it. The option `folder` is a location, like a dataset's `path`. */
+/**
+ * A verifier's name, with its options beside it. The option `folder` is a path, and is resolved like a dataset's
+ * `path`.
+ */
 const verifierUse = z.looseObject({
   name: z.string(),
   weight: z.number().positive().max(LIMITS.coefficient).optional(),

@@ -26,7 +26,10 @@ export interface Envelope {
  */
 export type Epoch = [generation: number, turn: number];
 
-/** Why the attempt before this one ended. `planned`: a pause, a control or a routine restart. */
+/**
+ * Why the attempt before this one ended. `planned`: a pause, a user's command to the running stage, or a routine
+ * restart.
+ */
 export type Cause = 'start' | 'planned' | 'preempted' | 'lost' | 'outage' | 'error';
 
 export type Metrics = Record<string, number>;
@@ -100,6 +103,7 @@ export interface LogState {
   interruptions: number;
   /** How many attempts in a row were killed before they committed anything. */
   idleDeaths: number;
+  /** Whether anything has been committed since the newest claim. */
   progressed: boolean;
   claimsSinceCheckpoint: number;
   lastStep: number;
@@ -115,8 +119,9 @@ export interface LogState {
   controls: AppliedControl[];
   fingerprints: Fingerprint[];
   outcome?: Outcome;
-  /** Who else uses this stage's files, which keeps gc from deleting them. */
+  /** The runs and aliases that use this stage's files, which keeps gc from deleting them. */
   pins: string[];
+  /** Set once the stage has been given up for gc to delete its files. It cannot be pinned after that. */
   retired: boolean;
 }
 

@@ -10,7 +10,7 @@ import { figuresAgree, hashRun, isFigure, runsOf, type Tokens, tokenise } from '
 /** A shingle is boilerplate only if it is in this many sampled tasks, and in one of every `TASKS_PER_TEMPLATE_USE`. */
 const MIN_TEMPLATE_USES = 8;
 const TASKS_PER_TEMPLATE_USE = 500;
-/** Where tasks have no answers to tell them apart, a shingle must be in this many. */
+/** For tasks without answers, a shingle must be in this many before it can count as boilerplate. */
 const MIN_UNANSWERED_USES = 16;
 
 const shingleLength = 5;
@@ -83,7 +83,7 @@ function packOutline(task: Task, template: Template): number[] {
 
 /**
  * All that `similarity` needs of a task. `answer` is a hash of its answer, and `words` of its prompt without the
- * figures.
+ * figures, which are its numbers and operators.
  */
 export interface Outline {
   answer: number;
@@ -120,7 +120,7 @@ const TEMPLATE_SAMPLE_SIZE = 20_000;
 /** Within a band, a task is compared with only the latest few that share its key, so that time stays linear. */
 const comparisonsPerBand = 8;
 
-/** Gives, for each task, the earlier tasks that share one of its bands. */
+/** MinHash LSH. Returns a function from a task to the earlier tasks that have the same key in one of the bands. */
 async function findCandidates(
   pool: Pool,
   template: () => Promise<Template>,

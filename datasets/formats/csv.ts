@@ -29,7 +29,7 @@ interface OtherRows {
 
 /** The share of a multi-line cell's lines that must look like rows before the cell is suspected. */
 const MIN_ROW_LIKE_SHARE = 0.75;
-/** So many rows with no quoted cell suggest that the file's writer does not quote at all. */
+/** If at least this many rows have no quoted cell, the program that wrote the file probably never quotes. */
 const MIN_UNQUOTED_ROWS = 2;
 
 const lineBreak = /\r\n?|\n/;
@@ -182,7 +182,7 @@ export async function* readCsv(
     return found;
   }
 
-  /** Weaker evidence counts only where the rest of the file shows no writer that would have quoted such a cell. */
+  /** Weaker evidence counts only if the other rows suggest that the file has no real multi-line or quoted cells. */
   async function mayBeJoinedRows(row: CsvRow): Promise<boolean> {
     const likeness = likenessToRows(row, dialect);
     if (likeness === 'none' || likeness === 'strong') return likeness === 'strong';

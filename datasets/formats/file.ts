@@ -31,7 +31,7 @@ const otherFormats: [start: RegExp, advice: string][] = [
   [/^\s*<(!doctype html|html)/i, 'it is a web page. Download the raw file, not the page that shows it.'],
 ];
 
-/** The first `length` characters or more, where there are so many. Bytes count as Latin-1. */
+/** At least the first `length` characters, or all if there are fewer. Bytes are read as Latin-1. */
 async function headOf(chunks: AsyncIterable<string | Uint8Array>, length: number): Promise<string> {
   let head = '';
   for await (const chunk of chunks) {

@@ -7,8 +7,8 @@ import { parseJson } from './json-value.ts';
 import { type FileRecord, type FileSpec, rowSizeLimit, tooLarge } from './record.ts';
 
 /**
- * In characters. An object round the rows, such as `{ "data": [...] }`, is parsed whole, so `maxRowSize` does not apply
- * to it.
+ * The most characters of an object that wraps the rows, such as `{ "data": [...] }`. It is parsed whole, so
+ * `maxRowSize` does not apply to it.
  */
 const maxWrapperSize = 256_000_000;
 

@@ -9,7 +9,7 @@ export type Countdown = { numbers: number[]; target: number };
 export const countdownQuestion = ({ numbers, target }: Countdown): string =>
   `Make ${target} from ${numbers.join(', ')}. Use each number exactly once, with + - * / and brackets.`;
 
-/** In a table the list is text: `[3, 5, 9]`, or `[3 5 9]` as NumPy prints it. */
+/** In a CSV file or spreadsheet the list is text: `[3, 5, 9]`, or `[3 5 9]` as NumPy prints it. */
 function puzzleFrom(list: unknown, goal: unknown): Countdown | undefined {
   const items = textOf(list).match(/[^\s,"[\]]+/g) ?? [];
   const [target, ...numbers] = [textOf(goal), ...items].map((text) => (text.trim() ? Number(text) : Number.NaN));

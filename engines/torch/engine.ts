@@ -7,7 +7,7 @@ import type { Ranks } from './ranks.ts';
 import { TorchSampler } from './sampler.ts';
 
 export interface Sizes {
-  /** Of each rank. Undefined: sampling goes in fixed batches. */
+  /** Decode slots per rank. If undefined, sampling runs in fixed batches. */
   slots?: number;
   kvCacheGiB: number;
   activationGiB: number;
@@ -17,7 +17,7 @@ const bytesOf = (gib: number): number => Math.floor(gib * 2 ** 30);
 
 let modelsOpened = 0;
 
-/** Divides each call among the ranks and into short commands, and looks at the signal between them. */
+/** Splits each call across the ranks and into short commands, and checks the abort signal between commands. */
 export class TorchEngine implements Engine {
   readonly sampler: TorchSampler;
   readonly learner: TorchLearner;

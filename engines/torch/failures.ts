@@ -7,12 +7,12 @@ export interface Raised {
   traceback: string;
 }
 
-/** Something outside killed the engine, as a machine that goes away does. The stage goes on in a new process. */
+/** The engine was killed from outside, as when its machine shuts down. The stage resumes in a new process. */
 export class EngineLostError extends Error {
   override name = 'EngineLostError';
 }
 
-/** A failure's message is cut at 8,000 characters, and a traceback ends with what matters. */
+/** How many characters of a traceback's end are kept, since a failure's message is cut at 8,000. */
 const TRACEBACK_KEPT = 6000;
 
 export function errorOf({ kind, message, traceback }: Raised): Error {

@@ -64,7 +64,7 @@ export async function engineFingerprint(spec: LaunchSpec): Promise<Fingerprint> 
     devices: settings.devices,
     precision: greeting.precision,
     ...(slots && { slots }),
-    // It decides the waves of a model that is not sampled in slots.
+    // In fixed-batch sampling, the cache's size decides which answers are decoded together, which affects rounding.
     kvCacheGiB,
     kernels: settings.deterministic ? 'deterministic, no TF32' : 'any, no TF32',
   };

@@ -47,12 +47,13 @@ function scoresOf(flat: FlatScores | null, sequences: Sequence[], withTop = fals
   });
 }
 
-/** With so many rounds in a call, filling the last one up costs little. */
+/** The last round is padded only if the call has at least this many rounds, so that the padding costs little. */
 const ROUNDS_TO_FILL = 4;
 
 /**
- * Each rank's micro-batch of one round, with every field filled in. A GPU compiles for each size of pass, and the last
- * round has another size in nearly every step, so there it is filled up to the size of the round before.
+ * Each rank's micro-batch for one round, with defaults filled in. A round is one micro-batch per rank. On a GPU each
+ * new token count needs a compilation, and the last round's count differs in nearly every step. So `least_tokens` has
+ * it padded to the size of the round before.
  */
 function forRanks(rounds: Sequence[][][], index: number): { sequences: Required<Sequence>[]; least_tokens: number }[] {
   const isFilled = index === rounds.length - 1 && rounds.length >= ROUNDS_TO_FILL;
@@ -75,8 +76,8 @@ export class TorchLearner implements Learner {
   readonly #overlaps: boolean;
 
   /**
-   * With `overlaps`, the next micro-batch goes forward while this one's loss is worked out in TypeScript, so that a GPU
-   * never waits for it. That holds two micro-batches' activations, and changes no bit.
+   * With `overlaps`, the next micro-batch's forward pass runs while TypeScript computes this one's loss, so that the
+   * GPU does not wait. It takes memory for two micro-batches' activations. The results are bit-identical.
    */
   constructor(ranks: Ranks, models: OpenModels<OpenModel>, overlaps: boolean) {
     this.#ranks = ranks;
@@ -127,7 +128,7 @@ export class TorchLearner implements Learner {
         while (forwarded < wanted) await command('forward', { model }, forRanks(rounds, forwarded++));
         const flat = await command<FlatScores>('forwarded_scores');
         const weights = round.map((sequences, rank) => scoresOf(flat[rank]!, sequences).flatMap(weigh));
-        // The ranks reduce their gradients together, so all of them go backward or none does.
+        // The backward pass reduces gradients across the ranks, so either all of them run it or none does.
         const skip = weights.every((ofRank) => ofRank.every((weight) => weight === 0));
         const encoded = weights.map((ofRank) => ({ weights: skip ? null : encodeFloats(ofRank) }));
         await command('backward', { model }, encoded);

@@ -16,11 +16,11 @@ import { openParameters } from '../../models/weights/parameters.ts';
 import { openSafetensors } from '../../models/weights/safetensors.ts';
 import type { Limits } from '../checks.ts';
 
-/** A stored adapter has a file. A fresh one has the seed of each module's A, which is the tfjs engine's too. */
+/** A stored adapter has a file. A new one has a seed for each module's A matrix, the same as in the tfjs engine. */
 type Lora = { rank: number; scale: number; modules: string[] } & ({ file: string } | { seeds: number[] });
 
 export interface OpenModel extends Limits {
-  /** Engines share their Python, which therefore knows a model by number. */
+  /** The model's id in Python. Several engines may share the Python processes, so a name would not be unique. */
   model: number;
   trainable: boolean;
   isPacked: boolean;
@@ -32,7 +32,10 @@ export interface Opening {
   lora?: Lora;
 }
 
-/** Blocks are numbered. The output layer is applied in chunks from its weight, which would leave an adapter out. */
+/**
+ * Matches a module inside a numbered block. The output layer cannot be adapted: logits are computed in chunks directly
+ * from its weight, which would bypass an adapter.
+ */
 const IN_A_BLOCK = /\.\d+\./;
 
 async function storedLora(file: string, { rank, scale }: AdapterSettings): Promise<Lora> {

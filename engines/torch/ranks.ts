@@ -13,7 +13,7 @@ import { pythonFolder } from './python.ts';
 export interface Settings {
   device: Device;
   devices: number;
-  /** Of each rank. */
+  /** Threads per rank. */
   threads: number;
   precision?: 'fp32' | 'bf16';
   deterministic: boolean;
@@ -39,7 +39,7 @@ function environmentOf({ device, threads }: Settings): NodeJS.ProcessEnv {
     MALLOC_TRIM_THRESHOLD_: String(512 * 2 ** 20),
     // The KV cache and the learner's activations take turns in the same memory, which must not end up in fragments.
     PYTORCH_CUDA_ALLOC_CONF: 'expandable_segments:True',
-    // Compiled kernels outlive the process, which by default they would do only in /tmp.
+    // Keep compiled kernels in Temper's cache, since the default place may be a temporary folder.
     TORCHINDUCTOR_CACHE_DIR: cachePath('kernels', 'inductor'),
     TRITON_CACHE_DIR: cachePath('kernels', 'triton'),
     ...process.env,
@@ -53,7 +53,7 @@ function environmentOf({ device, threads }: Settings): NodeJS.ProcessEnv {
   };
 }
 
-/** The ranks meet through files, since torchrun's own server would listen on every interface. */
+/** The ranks rendezvous through files, since torchrun's TCP store would listen on every network interface. */
 function argumentsOf(settings: Settings, scratch: string): string[] {
   const server = ['-m', 'temper_torch', JSON.stringify({ ...settings, scratch })];
   if (settings.devices === 1) return server;
@@ -147,7 +147,7 @@ export class Ranks {
 
   /**
    * Runs `work` once all earlier work is done: an engine call is several commands, which must not interleave. The
-   * `command` that it is given looks at the signal after each.
+   * `command` that it is given checks the abort signal after each.
    */
   inTurn<T>(signal: AbortSignal | undefined, work: (command: Ranks['call']) => Promise<T>): Promise<T> {
     const command = async <Result>(...given: Parameters<Ranks['call']>): Promise<Result[]> => {
@@ -183,7 +183,7 @@ export class Ranks {
     await this.#nextAnswer();
   }
 
-  /** Undefined once they have ended. Only while it waits do they keep this process alive. */
+  /** Undefined once the ranks have exited. They keep Node's event loop alive only during this wait. */
   async #nextAnswer(): Promise<Answer | undefined> {
     if (this.#hasEnded) return undefined;
     const handles = [this.#child, ...(this.#child.stdio as unknown as Socket[])];

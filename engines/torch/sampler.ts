@@ -5,13 +5,16 @@ import type { OpenModel } from './opening.ts';
 import type { Ranks } from './ranks.ts';
 import { type Answer, type Finished, forRank, SlotQueue } from './slot-queue.ts';
 
-/** Samples in slots if it has any and every model is of a packed family. Otherwise each call is one fixed batch. */
+/**
+ * Uses continuous batching if slots are configured and every model can run on packed sequences (see PACKED_FAMILIES in
+ * loading.py). Otherwise each call is one fixed batch.
+ */
 export class TorchSampler implements Sampler {
   readonly #ranks: Ranks;
   readonly #models: OpenModels<OpenModel>;
   readonly #slots: number | undefined;
   readonly #cacheBytes: number;
-  /** By the models that they sample from. */
+  /** One queue for each combination of models that is sampled from. */
   readonly #queues = new Map<string, SlotQueue>();
 
   constructor(ranks: Ranks, models: OpenModels<OpenModel>, slots: number | undefined, cacheBytes: number) {

@@ -49,7 +49,7 @@ export class SlotQueue {
   #ids = 0;
   #isRunning = false;
 
-  /** `shared` is what every decode_slots command says of the models and the sizes. */
+  /** `shared` holds the arguments that every decode_slots command repeats: the models and the sizes. */
   constructor(ranks: Ranks, shared: { slots: number }) {
     this.#ranks = ranks;
     this.#shared = shared;

@@ -39,7 +39,7 @@ function describeDifference(tokenizer: ModelTokenizer, ours: number[], theirs: n
 
 /** Throws if any text gets other ids. Python takes seconds to start, so this machine remembers a check that passed. */
 export async function requireSameTokenIds(check: TokenCheck): Promise<void> {
-  // Half of a surrogate pair is no text to Python's tokenizers. UTF-8 turns it into U+FFFD.
+  // Python's tokenizers reject a lone surrogate. A round trip through UTF-8 turns it into U+FFFD.
   const texts = check.texts.map((text) => Buffer.from(text).toString());
   const [python, tokenizer] = [await ensurePython(), await loadTokenizer(check.folder)];
   const ours = texts.map((text) => tokenizer.encode(text));

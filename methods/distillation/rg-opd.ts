@@ -47,7 +47,7 @@ function agreeingPositions(
   });
 }
 
-/** Reverse KL over the listed tokens and one bucket for all others, with -dKL/dlogprob for each. */
+/** Reverse KL over the listed tokens and one bucket for all others, with -dKL/dlogprob for each listed token. */
 function reverseKl(student: number[], teacher: number[]): { value: number; weights: number[] } {
   const mass = sum(student.map(Math.exp));
   const rest = 1 - Math.min(mass, MAX_TOP_MASS);

@@ -14,7 +14,7 @@ import { rulesOf } from './rules.ts';
 /** What running episodes needs of a stage: its datasets' tools and verifiers, and a place to keep their results. */
 export type EpisodeHost = Pick<Workspace, 'plan' | 'plugins' | 'data' | 'parts' | 'signal' | 'keepAlive'>;
 
-/** The reactions to this many episodes are kept as one part. */
+/** The tools' and environment's replies to this many episodes are saved together, for a resumed stage to reuse. */
 const EPISODES_PER_PART = 32;
 
 /** One limit for the whole process, since independent episodes share its cores. */

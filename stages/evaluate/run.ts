@@ -109,13 +109,13 @@ export async function evaluate(attempt: Attempt<SettingsOf<'evaluate'>>): Promis
           ? (await import('./strategies/test-time.ts')).tryStrategies(attempt, model, set, tasks)
           : undefined,
       );
-      const maker = settings.mixtures?.find(({ name }) => name === stage)?.trained ?? stage;
-      const trainedOn = wasTrainedOn(attempt.plan, maker, set);
+      const modelStage = settings.mixtures?.find(({ name }) => name === stage)?.trained ?? stage;
+      const trainedOn = wasTrainedOn(attempt.plan, modelStage, set);
       scored.push({ stage, dataset, problems, trainedOn });
       const extras = { probe, ...(trainedOn && { trainedOn }), ...(testTime && { testTime }) };
       evaluations.push({ ...evaluationOf(stage, dataset, problems), ...extras });
       warnOfFlaws(attempt, evaluations.at(-1)!);
-      if (!neverStops(attempt, maker)) warnIfCutOff(attempt, stage, set, problems);
+      if (!neverStops(attempt, modelStage)) warnIfCutOff(attempt, stage, set, problems);
     };
     await attempt.shards.each(sets, score).finally(() => model.close());
   });

@@ -147,7 +147,7 @@ export const sql: PreparedVerifier<Options> = {
     await probe(pythonRuntime, 'import sqlite3; print(1)', settings);
   },
   async verify({ response, answer, row, options }) {
-    // Spider's `sql` is a parse tree, which a table holds as JSON text.
+    // Spider's `sql` is a parse tree, which a CSV file holds as JSON text.
     const stated = textOf(row, 'gold_sql', 'sql', 'SQL').replace(/^\s*\{.*/s, '');
     const gold = stated || [textOf(row, 'query'), answer].findLast(isQuery) || answer;
     if (!gold.trim()) return errorVerdict('the row has no gold query: give answer, sql or query');

@@ -8,7 +8,7 @@ const options = z.strictObject({
   partial: z.boolean().default(false).describe('Reward the share of instructions followed, not all or nothing'),
 });
 
-/** A table holds a list as JSON text. */
+/** A CSV file or spreadsheet holds a list as JSON text. */
 function fromJson(value: unknown): unknown {
   try {
     return typeof value === 'string' ? JSON.parse(value) : value;

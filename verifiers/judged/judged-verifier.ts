@@ -33,7 +33,7 @@ export function judgedVerifier<Options>(
   };
 }
 
-/** A column that holds a list: a table keeps one as JSON text, and plain text has an item on each line. */
+/** The list in a column. A CSV file or spreadsheet holds one as JSON text, and plain text has an item on each line. */
 export function listIn(column: unknown): unknown[] {
   if (typeof column !== 'string') return [column ?? []].flat();
   try {

@@ -32,7 +32,10 @@ export type Answer =
   | { kind: 'tuple'; brackets: string; items: Answer[] }
   | { kind: 'list' | 'set' | 'union'; items: Answer[] }
   | { kind: 'matrix'; rows: Answer[][] }
-  /** `x = 5`. A label such as `a + b` may be dropped from a response, but is part of a gold answer. */
+  /**
+   * `x = 5`. With `isLabel`, the left side is an expression such as `a + b`. A response may add one to a bare gold
+   * answer, but must not leave out one that the gold answer has.
+   */
   | { kind: 'named'; name: string; value: Answer; isLabel?: boolean; relation?: Relation }
   | Relation
   /** `1/2 = 0.5` or `√2 ≈ 1.41`. */

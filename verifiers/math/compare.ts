@@ -8,7 +8,7 @@ import { decimalValue } from './rational.ts';
 import { type Reals, sign } from './reals.ts';
 
 export interface Leniency {
-  /** A decimal with at least so many significant places may stand for the value that rounds to it. */
+  /** A decimal with at least this many significant places may stand for the value that rounds to it. */
   decimals: number;
   /** Relative; for data whose gold answers are measurements. */
   tolerance: number;

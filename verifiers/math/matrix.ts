@@ -3,7 +3,7 @@ import { BeyondLimit, LIMITS, Unreadable } from './limits.ts';
 
 type Matrix = Expression[][];
 
-/** A matrix or array environment, in the braces that `clean` puts round it. The group is its body. */
+/** A matrix or array environment, in the braces that `clean` puts around it. The group is its body. */
 const MATRIX =
   /(?:[([] ?)?\{\\begin\{(?:[pbB]?matrix|smallmatrix|array\} ?\{[lcr| ]*)\}(.*?)\\end\{\w+\}\}(?: ?[)\]])?/g;
 

@@ -37,8 +37,8 @@ function nearFraction(x: number): [number, number] {
 class NeedsPrecision extends Error {}
 
 /**
- * Real arithmetic at one precision. It gives up as soon as a number is too large or too fine for that precision, so
- * that a difference of 1 is never lost in rounding.
+ * Real arithmetic at one precision. It throws NeedsPrecision as soon as a number has too many digits for that
+ * precision, so that a difference such as that of 10^50 and 10^50 + 1 is never lost in rounding.
  */
 export class Reals {
   readonly work: Work;
@@ -63,8 +63,8 @@ export class Reals {
     return x.isZero() ? ZERO : x;
   }
 
-  #isNoise(x: Decimal, beside: number): boolean {
-    return x.e < beside - this.#Decimal.precision + NOISY_DIGITS;
+  #isNoise(x: Decimal, exponent: number): boolean {
+    return x.e < exponent - this.#Decimal.precision + NOISY_DIGITS;
   }
 
   decimal(x: Real): Decimal {

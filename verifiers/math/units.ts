@@ -1,4 +1,7 @@
-/** Separates a quantity from its unit: `5 cm`, `25%`, `3 million`, `12 apples`. */
+/**
+ * Separates a quantity from its unit: `5 cm`, `25%`, `3 million`, `12 apples`. A `"` in the patterns is the mark that
+ * clean.ts puts before each word of a `\text{...}`.
+ */
 import { DEGREE, type Expression, number, PERCENT } from './expression.ts';
 import { isWord, NUMBER_WORD } from './vocabulary.ts';
 
@@ -11,7 +14,9 @@ const UNITS = new Map(
   SPELLINGS.split(/,\s*/).flatMap((line) => line.split(' ').map((spelling) => [spelling, line.split(' ')[0]!])),
 );
 
-/** A number with one of these may stand for itself or for its multiple: 25% is 25 or 0.25, as the question has it. */
+/**
+ * A number with one of these may stand for itself or for its multiple: 25% is 25 or 0.25, depending on the question.
+ */
 const SCALES = new Map<string, Expression>([
   ['%', PERCENT],
   ['°', DEGREE],
@@ -80,7 +85,7 @@ export function splitUnit(source: string): Measured {
   const start = unitStart(text);
   const value = text.slice(0, start).trim();
   if (start <= 0 || !/[\d)}!A-Za-z]$/.test(value)) return { value: text.trim() };
-  // Otherwise "We have" would be W times e, in some unit.
+  // Leave plain words whole. Otherwise "We have" would be read as W times e, with the unit "have".
   if (/^[A-Za-z "]+$/.test(value) && !/["°%]/.test(text[start]!)) return { value: text };
   const tail = text.slice(start).replaceAll('"', '');
   const bare = tail.replace(/\^ ?(?:\{ ?-?\d ?\}|-?\d)|\\(?:frac|mu|Omega)/g, '');

@@ -15,12 +15,14 @@ from temper_torch.uniforms import uniforms_at
 from .driver import POLICY, Driver, Floats, weights_of
 
 SEED = 1
-# fp32 leaves only the order of sums to differ. bf16 keeps 8 bits of each activation.
+# Bounds on the logprobs' gap and on the gradient's relative error. In fp32 only the order of summation differs. bf16
+# keeps 8 significant bits of each activation.
 BOUNDS = {"fp32": (1e-3, 1e-3), "bf16": (0.25, 0.1)}
 
 
 def _reference(driver: Driver, sequences: list[Sequence]) -> tuple[Floats, list[Tensor], float]:
-    """Logprobs, the gradient, and the most that a uniform number lies outside its token's part of the CDF."""
+    """The reference's logprobs and gradient, and a check of the sampling: the largest distance from a draw's uniform
+    number to the drawn token's interval of the CDF."""
     model: Any = AutoModelForCausalLM.from_pretrained(driver.folder, dtype=torch.float32, attn_implementation="eager")
     model.to(driver.device)
     chosen, outside = [], 0.0
@@ -45,7 +47,7 @@ def _relative_error(driver: Driver, expected: list[Tensor]) -> float:
 
 
 def conformance(drivers: dict[str, Driver]) -> Iterator[tuple[str, float, float]]:
-    """What was measured, its value and its bound."""
+    """Yields each check's name, its measured value and its upper bound."""
     for precision, driver in drivers.items():
         logprob_bound, gradient_bound = BOUNDS[precision]
         driver.open()

@@ -53,7 +53,7 @@ SMALL = Size(
 
 
 def shrink_budgets() -> None:
-    """So that the small model too needs several chunks of logits, and computes some of its work again."""
+    """Lowers the memory budgets, so that the small model too computes logits in chunks, and recomputes some."""
     head.CHUNK = {"cpu": 2**14, "cuda": 2**14}
     head.LEAST_KEPT_BYTES = 2**16
 
@@ -126,7 +126,7 @@ class Driver:
         return Sampled(sequences, np.concatenate([each["logprobs"] for each in completions]).astype(np.float32))
 
     def accumulate(self, sequences: list[Sequence], micro_batch: int) -> Floats:
-        """Returns the logprobs. Each micro-batch goes forward before the last one goes backward."""
+        """Returns the logprobs. As on a GPU, each forward pass is queued before the previous one's backward pass."""
         batches = [sequences[first : first + micro_batch] for first in range(0, len(sequences), micro_batch)]
         seen = []
         self.commands.forward(POLICY, batches[0])
@@ -150,7 +150,7 @@ def rows_of(prompts: int, count: int, seed: int) -> list[dict[str, int]]:
 
 
 def weights_of(sequence: Sequence) -> Floats:
-    """Stand in for advantages."""
+    """Arbitrary per-token weights, which stand in for advantages."""
     return np.cos(np.asarray(sequence["targets"], np.float32))
 
 

@@ -1,4 +1,4 @@
-"""That an answer's bits depend on no other answer."""
+"""Checks batch invariance: an answer is bit-identical whichever other answers are sampled with it."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ ANSWERS = 8
 
 
 def equal_bits(driver: Driver) -> Iterator[tuple[str, bool]]:
-    """More answers than slots, of uneven lengths, each way of drawing, and prompts that span chunks."""
+    """Covers more answers than slots, uneven lengths, top-p, top-k, temperature, and prompts of several chunks."""
     count, longest = driver.size.slots // 4 + 1, driver.size.prompt
     prompts = driver.prompts(
         [1 + longest * i // 2 % (3 * longest) + i for i in range(count)], [(70, 9, 33)[i % 3] for i in range(count)], 1
@@ -19,7 +19,7 @@ def equal_bits(driver: Driver) -> Iterator[tuple[str, bool]]:
     rows = rows_of(count, ANSWERS, 1)
     for mode in ("full", "lora"):
         driver.open(mode == "lora")
-        # An adapter starts at zero.
+        # Train for one step, since a new adapter has no effect.
         driver.accumulate(driver.sample([5], [5], 2, 0).sequences, 2)
         driver.step()
         expected = driver.decode(prompts, rows)

@@ -1,4 +1,7 @@
-"""Each Triton kernel against its twin, which runs on the CPU. Without a GPU, Triton's interpreter runs the kernels."""
+"""Compares each Triton kernel with its plain PyTorch version (its twin), which runs on the CPU.
+
+Without a GPU, Triton's interpreter runs the kernels.
+"""
 
 from collections.abc import Iterator
 from dataclasses import astuple
@@ -8,14 +11,14 @@ from torch import Tensor
 
 from temper_torch.kernels import PAGE, Draws, Spans, triton_kernels, twin_kernels
 
-# The interpreter has no arithmetic in bf16.
+# The largest gap allowed for each dtype. bf16 is checked only on a GPU, since the interpreter cannot compute in it.
 BOUNDS = {torch.float32: 2e-5, torch.bfloat16: 0.02}
 # Temperature, top-k and top-p.
 WAYS_TO_DRAW = [(1, 0, 1), (0.6, 0, 1), (0, 0, 1), (1, 7, 1), (1.5, 0, 0.8), (1, 50, 0.5), (1, 0, 1e-9), (1, 10**7, 1)]
 
 
 def _gap(found: Tensor, expected: Tensor) -> float:
-    """NaN if either holds one."""
+    """The largest absolute difference. NaN if either tensor holds a NaN."""
     return float((found.cpu().double() - expected.double()).abs().max())
 
 
@@ -51,10 +54,10 @@ def _draw_gaps(device: torch.device, logits: Tensor) -> tuple[float, float]:
 
 
 def kernel_gaps(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, float, float]]:
-    """What was measured, its value and its bound."""
+    """Yields each check's name, its measured value and its upper bound."""
     torch.manual_seed(0)
     kernels, twins, bound = triton_kernels(), twin_kernels(), BOUNDS[dtype]
-    # A first token, an idle row, a prompt that ends within a page, and an answer long enough to come back to a lane.
+    # A first token, an idle row, a prompt that ends within a page, and an answer longer than LANES x SPLIT.
     decoding = [(0, 0, 1), (5, 40, 0), (21, 300, 1), (32, 2100, 1)]
     prompts = [(40, 0, 16), (40, 32, 8), (0, 0, 0), (300, 272, 16)]
     for name, spans, width, window in [

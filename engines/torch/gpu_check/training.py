@@ -44,7 +44,7 @@ def _finish(driver: Driver, mode: str) -> str:
 
 
 def undisturbed_hash(driver: Driver, mode: str) -> str:
-    """Leaves a checkpoint from half way."""
+    """The hash of the final weights after training without a break. It also saves a checkpoint half way."""
     driver.open(mode == "lora")
     _train(driver, 0, CHECKPOINT_STEP)
     driver.commands.save(POLICY, *_checkpoint(driver, mode))
@@ -58,7 +58,7 @@ def resumed_hash(driver: Driver, mode: str) -> str:
 
 
 def speed(driver: Driver) -> Iterator[tuple[str, float]]:
-    """One step on every weight: 8 prompts of 8 long answers, with the optimizer's state in memory."""
+    """Times one step of full fine-tuning on 8 prompts with 8 long answers each, with Adam's state allocated."""
     driver.open()
     _train(driver, 0, 1)
     is_gpu, length = driver.device.type == "cuda", driver.size.long_answer

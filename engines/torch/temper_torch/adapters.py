@@ -25,7 +25,7 @@ class Lora(TypedDict):
 
 
 def _name_in_model(model: Any, name: str, known: dict[str, nn.Module]) -> str:
-    """Older files leave out the prefix."""
+    """The layer's name in transformers' model. Older checkpoints leave out its prefix, such as `transformer.`."""
     for candidate in (name, f"{model.base_model_prefix}.{name}"):
         if type(known.get(candidate)).__name__.endswith(("Linear", "Conv1D")):
             return candidate
@@ -80,7 +80,8 @@ def without_adapter(model: nn.Module) -> Substitutes:
 
 
 def merged_weight(layer: Any) -> Tensor:
-    """A copy, as [outputs, inputs]. PEFT's merge works in place, and undoing it would round the base."""
+    """The weight plus the adapter, as a new [outputs, inputs] tensor. PEFT's own merge works in place, and undoing it
+    would leave rounding errors in the base weight."""
     base = layer.base_layer.weight.t() if layer.fan_in_fan_out else layer.base_layer.weight
     return torch.addmm(
         base, layer.lora_B["default"].weight, layer.lora_A["default"].weight, alpha=layer.scaling["default"]

@@ -13,7 +13,8 @@ from .packing import Packing, pad
 from .runtime import Runtime
 
 IMPLEMENTATION = "temper"
-# Padded attention scores that a bucket may hold: a share of the real ones, and what one more kernel would cost.
+# A bucket of sequences is padded to its longest. Its attention scores may then number PADDING_SHARE times the real
+# ones, plus FREE_PADDING, which costs about as much as launching a kernel for another bucket.
 PADDING_SHARE, FREE_PADDING = 1.3, 2**16
 FLASH_HEAD_WIDTHS = range(8, 257, 8)
 

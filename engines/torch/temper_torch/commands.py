@@ -25,7 +25,8 @@ from .sampling.scheduler import Scheduler
 from .sampling.step import SlotDecoder
 from .sampling.waves import sample_in_waves
 
-# How long one command decodes before it returns, which changes no token. In slots it returns finished answers.
+# How long one command decodes before it returns, in fixed batches and in slots. It affects no token. The time for slots
+# is short, since finished answers are handed back only when the command returns.
 WAVE_SECONDS, SLOT_SECONDS = 0.5, 0.02
 
 Scores = dict[str, Any]
@@ -170,11 +171,11 @@ class Commands:
         self._forwarded.append((logprobs, self._fetch(logprobs, details)))
 
     def forwarded_scores(self) -> Scores:
-        """Of the oldest forward pass."""
+        """The scores of the oldest forward pass that awaits its backward pass."""
         return self._forwarded[0][1]()
 
     def backward(self, model: int, weights: str | None) -> None:
-        """Of -sum(weight x logprob) of the oldest forward pass. Without weights, it only drops that pass."""
+        """Backpropagates -sum(weight x logprob) through the oldest forward pass. Without weights, drops that pass."""
         logprobs, _ = self._forwarded.popleft()
         if weights is not None:
             given = np.frombuffer(base64.b64decode(weights), np.float32)

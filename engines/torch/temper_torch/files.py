@@ -54,7 +54,8 @@ class FileLayout:
         if self._model is None:
             return stored.get_tensor
         tensors = {name: stored.get_tensor(name) for name in self._shapes}
-        # FSDP leaves the class of the model itself alone, but the config would be changed by a second model.
+        # Load a second model, so that transformers converts the tensors. The class can be reused, since FSDP has not
+        # replaced it. The config is copied, since loading would modify it.
         config = type(self._model.config).from_dict(self._model.config.to_dict())
         copy = type(self._model).from_pretrained(None, config=config, state_dict=tensors, dtype=torch.float32)
         return copy.get_parameter

@@ -10,9 +10,9 @@ from .packing import Integers
 from .products import project
 from .runtime import Runtime
 
-# In logits. The CPU's chunk stays small enough for the allocator to reuse.
+# The number of logits in a chunk. The CPU's chunk stays small enough for the allocator to reuse.
 CHUNK = {"cpu": 2**23, "cuda": 2**29}
-# So many bytes of logits are kept for the backward pass even where the blocks have used up the budget.
+# At least this many bytes of logits are kept for the backward pass, even if the blocks have used up the budget.
 LEAST_KEPT_BYTES = 2**29
 
 
@@ -34,15 +34,15 @@ class Targets:
         distributions, owners = np.unique(rows << 32 | bits, return_inverse=True)
         distinct, given_order = np.unique(owners << 32 | tokens, return_inverse=True)
         self._owners, self.kernels = distinct >> 32, runtime.kernels
-        # Of each distribution.
+        # One entry for each distribution, which is a distinct pair of row and temperature.
         self.rows = runtime.upload(distributions >> 32)
         self.temperatures = runtime.upload(distributions.astype(np.int32).view(np.float32))
-        # Of each distinct target.
+        # One entry for each distinct target.
         self.owners, self.tokens = runtime.upload(self._owners), runtime.upload(distinct & 0xFFFFFFFF)
         self.given_order = runtime.upload(given_order)
 
     def chunks(self, vocabulary: int) -> list[tuple[slice, slice]]:
-        """Distributions, and the targets that belong to them."""
+        """For each chunk, its slice of the distributions and its slice of the targets."""
         size = max(1, CHUNK[self.rows.device.type] // vocabulary)
         # Tensor cores want a multiple of 16 rows.
         size -= size % 16 if size > 16 else 0
@@ -91,7 +91,7 @@ class _Head(torch.autograd.Function):
             chunk, in_chunk, logsumexps, chosen, kept = ctx.chunks.pop()
             logits = _logits(x[chunk], weight, bias) if kept is None else kept
             by_logit = targets.kernels.scaled_probs(logits, targets.temperatures[chunk], logsumexps, scales[chunk])
-            # A target's own cell is worked out in fp32. Where its probability is near 1, bf16 would lose 1 - p.
+            # The gradient at the target's own logit is computed in fp32. Where p is near 1, bf16 would lose 1 - p.
             by_target = slopes[in_chunk] + scales[targets.owners[in_chunk]] * chosen.exp()
             by_logit.index_put_(
                 (targets.owners[in_chunk] - chunk.start, targets.tokens[in_chunk]), by_target.to(x.dtype)
@@ -109,7 +109,8 @@ class _Head(torch.autograd.Function):
 def target_logprobs(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, targets: Targets, details: Details, spare_bytes: int
 ) -> Tensor:
-    """In the targets' given order. `x` has a row for each token. Without `weight`, its rows are logits already."""
+    """The targets' logprobs, in the order given. `x` has a row of hidden states for each token, or of logits if there
+    is no `weight`."""
     room = max(spare_bytes, LEAST_KEPT_BYTES) if x.requires_grad and weight is not None else 0
     chosen: Tensor = _Head.apply(x.index_select(0, targets.rows), weight, bias, targets, details, room)
     for parts in (details.entropies, details.top_tokens, details.top_logprobs):

@@ -28,7 +28,7 @@ transformers.logging.disable_progress_bar()
 
 
 def _attention_for(config: Any, model_class: Any) -> str:
-    # This RoPE goes by the longest sequence in the batch.
+    # LongRoPE chooses its frequencies by the longest sequence in the batch, so such a model is not packed.
     by_batch = "longrope" in str(getattr(config, "rope_parameters", ""))
     unusual = by_batch or any(getattr(config, key, None) for key in _NOT_PACKED_WITH)
     if config.model_type in PACKED_FAMILIES and not unusual:

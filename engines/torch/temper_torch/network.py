@@ -56,7 +56,8 @@ class Network(nn.Module):
 
     @contextmanager
     def without_hooks(self) -> Iterator[None]:
-        """FSDP's hooks make other streams wait, which a CUDA graph cannot capture. The weights are whole anyway."""
+        """Suspends FSDP's hooks, which make other streams wait, so that a CUDA graph can be captured. They are not
+        needed here, since the weights are already gathered."""
         hooks = [(block._forward_pre_hooks, block._forward_hooks) for block in self.blocks]
         for block in self.blocks:
             block._forward_pre_hooks, block._forward_hooks = OrderedDict(), OrderedDict()
@@ -75,7 +76,8 @@ class Network(nn.Module):
         return states.flatten(0, 1)
 
     def forward(self, sequences: list[Sequence], details: Details, least_tokens: int = 0) -> Tensor:
-        """No token after the last target's context is computed. Compiled blocks get at least `least_tokens`."""
+        """The targets' logprobs. Each sequence is cut before its last target. If the blocks are compiled, the pass is
+        padded to at least `least_tokens`."""
         contexts, upload = [each["tokens"][: max(each["positions"])] for each in sequences], self.runtime.upload
         if self.is_packed:
             packing = pack(contexts, [each["sharedPrefix"] for each in sequences])
@@ -108,6 +110,7 @@ class Network(nn.Module):
         return self._activation_bytes - kept * of_block
 
     def _recompute(self, count: int) -> None:
-        """The first blocks keep only their input. By the time that they are computed again, the others' are freed."""
+        """Turns on activation checkpointing for the first `count` blocks. The backward pass reaches them last, when the
+        other blocks' activations have been freed."""
         for index, (block, forward) in enumerate(zip(self.blocks, self._forwards, strict=True)):
             vars(block)["forward"] = partial(_recomputing, forward) if index < count else forward

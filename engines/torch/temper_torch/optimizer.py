@@ -13,10 +13,10 @@ from .runtime import Runtime
 from .weights import Weights
 
 MOMENTS = (".exp_avg", ".exp_avg_sq")
-# Keeps 0 / (sqrt(0) + epsilon) a number in single precision.
+# A smaller epsilon could underflow in fp32, and make 0 / (sqrt(0) + epsilon) NaN.
 LEAST_EPSILON = 1e-30
 
-# By the index of the master. One that is missing has a gradient of zero.
+# Keyed by the index of the master weight. A missing entry is a gradient of zero.
 Gradient = dict[int, Tensor]
 
 
@@ -42,7 +42,7 @@ class Optimizer:
         self._steps = 0
 
     def collect(self) -> None:
-        """After each backward pass, so that micro-batches are summed in fp32."""
+        """Takes the gradients from the network. Call it after each backward pass, so that micro-batches sum in fp32."""
         for index, part in enumerate(self._weights.take_gradients()):
             if part is not None:
                 _add(self._of_call, index, part)

@@ -21,7 +21,7 @@ class Sequence(TypedDict):
     sharedPrefix: int
 
 
-# What a rank without work computes, to take its part in the collectives of a backward pass.
+# A dummy sequence for a rank without work, which must still take part in the collectives of a backward pass.
 FILLER: Sequence = {"tokens": [0], "positions": [1], "targets": [0], "temperature": 1, "sharedPrefix": 0}
 
 
@@ -29,13 +29,15 @@ FILLER: Sequence = {"tokens": [0], "positions": [1], "targets": [0], "temperatur
 class Packing:
     tokens: Integers
     positions: Integers
-    # For each sequence, the row of each of its tokens, and how many of them are an earlier sequence's.
+    # For each sequence: the index in `tokens` of each of its tokens, and the length of the prefix that it shares with
+    # the sequence before it.
     rows: list[Integers]
     shared: list[int]
 
 
 def pack(sequences: list[list[int]], may_share: list[int]) -> Packing:
-    """Compares the tokens, so a wrong `may_share` costs time and never changes a result."""
+    """Each sequence shares up to `may_share` leading tokens with the one before it. The tokens are compared, so a wrong
+    `may_share` costs time and never changes a result."""
     tokens: list[Integers] = []
     rows: list[Integers] = []
     shared: list[int] = []
@@ -59,11 +61,11 @@ def pack(sequences: list[list[int]], may_share: list[int]) -> Packing:
 
 
 def with_filler(packing: Packing, least: int = 0) -> Packing:
-    """Adds sequences that nothing reads, to bring the tokens to one of few sizes, and to at least `least`. The sizes
-    are the multiples of 1,024 up to 8,192, and from there on four for each doubling.
+    """Pads with dummy sequences to at least `least` tokens, and then up to one of a few sizes: the multiples of 1,024
+    up to 8,192, and from there on four sizes for each doubling.
 
-    Blocks are compiled for each size. Compiled for any size, their kernels would be tuned to the first that a process
-    met, and a resumed run would round otherwise.
+    Blocks are compiled for each size. With dynamic shapes, their kernels would be tuned to the first size that a
+    process met, and a resumed run would round differently.
     """
     count = len(packing.tokens)
     wanted = max(count, least)
@@ -75,7 +77,7 @@ def with_filler(packing: Packing, least: int = 0) -> Packing:
 
 
 def pad(sequences: list[Integers]) -> Integers:
-    """On the right, where a causal model needs no mask to ignore it."""
+    """Pads on the right, where a causal model needs no mask to ignore the padding."""
     padded = np.zeros((len(sequences), max(map(len, sequences))), np.int64)
     for row, sequence in zip(padded, sequences, strict=True):
         row[: len(sequence)] = sequence

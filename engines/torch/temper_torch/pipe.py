@@ -11,7 +11,8 @@ MARK = b"temper:"
 
 
 class Pipe:
-    """Takes stdout for answers, and ends this process when the parent closes stdin. All ranks share both."""
+    """Reserves stdout for answers, and sends other output to stderr. Ends this process when the parent closes stdin.
+    All ranks share the two pipes."""
 
     def __init__(self) -> None:
         self._answers = os.fdopen(os.dup(1), "wb")

@@ -19,7 +19,8 @@ from .kernels import triton_kernels, twin_kernels
 
 GIB = 2**30
 WORKING_GIB = 3
-# A rank waits for its next command for as long as verifiers or judges take. A dead rank is torchrun's to notice.
+# The timeout of collectives. A rank waits for its next command for as long as verifiers or judges take, and torchrun
+# detects a dead rank.
 PATIENCE = timedelta(days=7)
 
 
@@ -51,14 +52,14 @@ class Runtime:
         self._messages: Any = dist.new_group(backend="gloo", timeout=PATIENCE)
 
     def spare_bytes(self) -> float:
-        """What could be allocated with room left to work in, rounded so that it seldom differs from step to step."""
+        """The GPU's free memory less WORKING_GIB, rounded down to whole GiB so that it seldom differs between steps."""
         if not self.is_gpu:
             return math.inf
         free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
         return float(max(0, free // GIB - WORKING_GIB) * GIB)
 
     def upload(self, values: NDArray[Any]) -> Tensor:
-        """To the device, without waiting for the work that is queued there."""
+        """Copies to the device, without waiting for the work that is queued there."""
         tensor = torch.from_numpy(np.ascontiguousarray(values))
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.is_gpu else tensor
 
@@ -75,7 +76,7 @@ class Runtime:
         return arrays
 
     def broadcast(self, data: bytes, source: int = 0) -> bytes:
-        """The source's bytes. torch's collectives for objects would unpickle."""
+        """Returns the source rank's bytes on every rank. torch's collectives for objects would use pickle."""
         if self.size == 1:
             return data
         length = torch.tensor([len(data)])
@@ -97,7 +98,7 @@ def _choose_kernels(threads: int, deterministic: bool) -> None:
     # Both are read when CUDA starts, which is later than this.
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-    # Triton's releases differ on whether a product and a sum are one instruction.
+    # Triton's releases differ on whether they use fused multiply-add by default, which affects rounding.
     os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"
     # cuDNN's attention builds a plan for each new shape, and its backward pass is not deterministic.
     torch.backends.cuda.enable_cudnn_sdp(False)

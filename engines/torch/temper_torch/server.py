@@ -11,7 +11,7 @@ from .runtime import Runtime
 
 def serve(pipe: Pipe, settings: dict[str, Any]) -> None:
     runtime = Runtime(settings)
-    # transformers takes seconds to import, and an absent GPU is told sooner.
+    # Imported late: transformers takes seconds to import, and a missing GPU should be reported before that.
     from .commands import Commands
 
     commands = Commands(runtime)

@@ -36,12 +36,13 @@ class ShardedWeights(Weights):
         for unit in (*reversed(network.blocks), network):
             wholes = [each for each in unit.parameters() if each.requires_grad and not isinstance(each, DTensor)]
             self._units.append(fully_shard(unit, **options))
-            # FSDP has moved them to the GPU to copy its shards out, and `trained` would keep them there.
+            # FSDP has moved the unsharded tensors to the GPU. Free them, since `trained` still refers to them.
             for whole in wholes:
                 whole.data = whole.new_empty(0)
         self._units[-1].set_reshard_after_backward(False)
         self._shards: list[Any] = [network.get_parameter(paths[parameter]) for parameter in trained.values()]
-        # FSDP takes the first unit that runs for its root, and sampling enters below the real one.
+        # FSDP treats the first unit that runs as its root, and sampling calls the inner model directly. So run the real
+        # root once now.
         with torch.no_grad():
             network([FILLER], Details(0))
         self.publish()

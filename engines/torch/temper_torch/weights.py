@@ -7,7 +7,7 @@ from .network import Network
 
 
 class Weights:
-    """On one device. The network computes with copies in bf16, or in fp32 with the masters themselves."""
+    """The fp32 master weights on one device. In bf16 the network computes with copies, and in fp32 with these."""
 
     def __init__(self, network: Network, trained: dict[str, nn.Parameter]) -> None:
         runtime = network.runtime

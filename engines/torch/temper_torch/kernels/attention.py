@@ -1,4 +1,7 @@
-"""Attention over the paged KV cache, in Triton. Work is split by position alone, never by load."""
+"""Attention over the paged KV cache, in Triton.
+
+Work is split by position alone, never by how busy the batch is, so a row's sums always run in the same order.
+"""
 
 import torch
 import triton
@@ -10,9 +13,9 @@ from . import PAGE, Spans
 # In a decode step, stretches of SPLIT positions are dealt in turn to LANES programs, whose results are then merged.
 # The grid therefore does not depend on how long an answer may grow.
 LANES, SPLIT = 8, 256
-# Pairs of a token and a query head in one program. A tensor core takes no fewer than 16.
+# Bounds on the rows of one program. A row is a pair of a token and a query head. A tensor core needs at least 16.
 LEAST_ROWS, MOST_ROWS = 16, 64
-# Of keys in one tile, so that two tiles each of keys and values fit an A10's shared memory.
+# Bytes of keys in one tile, so that two tiles each of keys and values fit an A10's shared memory.
 TILE_BYTES = 16384
 
 
@@ -20,7 +23,7 @@ TILE_BYTES = 16384
 def _cells(
     slot_pages: tl.tensor, boundary: tl.tensor, positions: tl.tensor, used: tl.tensor, PAGE: tl.constexpr
 ) -> tl.tensor:
-    """Where in the cache a slot's positions lie."""
+    """The cells of a slot's positions. A cell is one token's index in the cache: page x PAGE + offset."""
     index = positions + tl.where(positions >= boundary, (PAGE - boundary % PAGE) % PAGE, 0)
     return tl.load(slot_pages + index // PAGE, mask=used, other=0).to(tl.int64) * PAGE + index % PAGE
 
@@ -118,7 +121,7 @@ def _attend(
                 total = total * shrink + tl.sum(weights, 1)
                 output = tl.dot(weights.to(v.dtype), v, output * shrink[:, None], input_precision="ieee")
                 top = new_top
-        # A row that saw nothing has a total of zero. Any other's is at least one.
+        # The softmax's denominator is zero for a fully masked row, and at least one for any other.
         divisor = tl.where(total == 0, 1.0, total)
         target = parts + (heads * LANES + lane)[:, None] * WIDTH + d
         tl.store(target, output / divisor[:, None], mask=exists[:, None] & (d < WIDTH))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import Draws
 
-# Logits that a program holds at once. The search for a floor compares each with 16 candidates, so it takes fewer.
+# Logits that a program holds at once. `_floor` compares each logit with 16 candidates, so its block is smaller.
 BLOCK, SEARCH_BLOCK = 8192, 1024
 
 
@@ -32,7 +32,7 @@ def _statistics(
 
 @triton.jit
 def _rank(logits: tl.tensor) -> tl.tensor:
-    """Integers that are ordered as the floats are."""
+    """Maps floats to int32 "ranks" that sort in the same order, so that a cut-off can be searched for bit by bit."""
     bits = logits.to(tl.int32, bitcast=True)
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
@@ -56,7 +56,8 @@ def _floor(
     BITS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    """The highest rank at or above which the logits reach a needed count, or mass. Each pass finds four of its bits."""
+    """The cut-off for top-k or top-p: the highest rank such that the logits at or above it reach the needed count, or
+    with BY_MASS the needed mass. Each pass over the row fixes four more bits of it."""
     floor = tl.full([], -(2**31), tl.int32)
     digits = tl.arange(0, 16)
     for known in range(0, BITS, 4):

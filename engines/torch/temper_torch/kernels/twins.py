@@ -1,4 +1,7 @@
-"""The kernels in plain PyTorch, for a CPU. There is no device to wait for, so they may look at their inputs' values."""
+"""Plain PyTorch versions ("twins") of the Triton kernels, for a CPU. The arguments are described in __init__.py.
+
+They may branch on their inputs' values, which on a GPU would force a synchronisation.
+"""
 
 import math
 
@@ -10,13 +13,15 @@ from torch import Tensor
 from . import PAGE, Draws, Spans
 
 Floats = NDArray[np.float64]
-# Positions that attention takes at a time. One that a row cannot see changes no bit of its result.
+# Attention runs over this many positions at a time, with an online softmax. A split that is fully masked for a row
+# leaves its result bit-identical, so longer rows in the batch do not affect it.
 SPLIT = 64
 FIRST_NUCLEUS_GUESS = 128
 
 
 class TwinAttention:
-    """Works out once, for all layers, which cells a pass writes and reads."""
+    """Paged attention. The cells that a pass writes and reads are computed once for all layers. A cell is one token's
+    index in the KV cache: page x PAGE + offset."""
 
     def __init__(self, spans: Spans) -> None:
         self._starts, self._counts = spans.starts.long()[:, None], spans.counts.long()[:, None]
@@ -25,7 +30,7 @@ class TwinAttention:
         boundaries = spans.boundaries[spans.slots, None]
         index = (positions + (positions >= boundaries) * (-boundaries % PAGE)) * (positions < self._ends)
         cells = spans.pages[spans.slots[:, None], index // PAGE] * PAGE + index % PAGE
-        # Beyond its end a span reads the page of zeros, since memory that was never written may hold NaN.
+        # Positions past a span's end read page 0, which holds zeros, since unwritten memory may hold NaN.
         self._cells = cells * (positions < self._ends)  # [spans, positions]
         self._is_new = (positions >= self._starts) & (positions < self._ends)
         self._splits: dict[int | None, list[tuple[Tensor, Tensor]]] = {}
@@ -57,7 +62,7 @@ class TwinAttention:
             new_top = torch.maximum(top, scores.amax(3, keepdim=True))
             weights, shrink = scores.sub_(new_top).exp_(), (top - new_top).exp_()
             total, output, top = total * shrink + weights.sum(3, keepdim=True), output * shrink + weights @ v, new_top
-        # A token that saw nothing has a total of zero. Any other's is at least one.
+        # The softmax's denominator is zero for a fully masked token, and at least one for any other.
         attended: Tensor = (output / total.clamp(min=1)).unflatten(2, (span, -1))
         return attended.movedim(0, 2).reshape(query.shape).to(query.dtype)
 
@@ -128,5 +133,5 @@ def scaled_probs(logits: Tensor, temperatures: Tensor, _logsumexps: Tensor, scal
 
 
 def ordered_product(x: Tensor, weight: Tensor) -> Tensor:
-    # A copy of a row is aligned in memory as every other is.
+    # Cloning gives every row the same alignment in memory, which can affect the order of summation.
     return torch.stack([weight @ row.clone() for row in x])

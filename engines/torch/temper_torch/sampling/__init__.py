@@ -1,1 +1,5 @@
-"""Sampling: in slots, where an answer depends on no other, or else in waves."""
+"""The two samplers.
+
+The slot sampler (scheduler.py, step.py) does continuous batching, and an answer does not depend on the others in the
+batch. The wave sampler (waves.py) decodes a fixed batch, in groups ("waves") that fit the KV cache.
+"""

@@ -1,4 +1,4 @@
-"""What both samplers are asked for, and fill in."""
+"""The prompts that both samplers take, and the answers that they fill in."""
 
 import math
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Prompt(TypedDict):
 
 @dataclass
 class Use:
-    """A model whose logits count with some weight."""
+    """One of the models that are sampled from. Tokens are drawn from the weighted sum of their logits."""
 
     model: Model
     adapter: bool

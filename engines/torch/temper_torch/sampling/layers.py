@@ -13,10 +13,11 @@ from ..model import Model
 from ..products import DecodingLinear, OneDnnLinear
 from ..runtime import GIB, Runtime
 
-# The most that is copied to merge adapters and lay weights out. The remaining layers run as they are.
+# The memory for copies of weights with the adapter merged, or in oneDNN's layout. Layers beyond it run as they are.
 COPIED_BYTES = 2 * GIB
 ACTIVATION_NAMES = ("act", "act_fn", "activation_fn")
-# On a CPU, PyTorch gives no more elements than this to one thread, and vectorises any multiple of the second wholly.
+# On a CPU, PyTorch runs an elementwise op of up to ONE_THREADS_ELEMENTS on a single thread. If the size is a multiple
+# of VECTOR_ELEMENTS, it uses vector instructions for every element.
 ONE_THREADS_ELEMENTS, VECTOR_ELEMENTS = 16384, 64
 
 
@@ -77,12 +78,14 @@ _alike: dict[tuple[Any, ...], bool] = {}
 
 
 def _treats_rows_alike(layer: Any, rows: int) -> bool:
-    """Whether equal rows get equal bits. A library that divides a product unevenly, as stream-K does, fails this."""
+    """Whether identical input rows give bit-identical outputs. A library that divides a product unevenly, as stream-K
+    does, fails this."""
     weight = _weight_of(layer)
     key = (type(layer), weight.shape, weight.dtype, layer.bias is None, rows)
     if key not in _alike:
         x, cancelling = _cancelling(len(weight), weight.shape[1], weight.device)
-        # Made up, since an adapter starts at zero, and a resumed run must decide as the first attempt did.
+        # Test with synthetic weights. An adapter's real ones start at zero and then change, and a resumed run must make
+        # the same choice as the first attempt.
         parameters = {name: torch.zeros_like(each) for name, each in layer.named_parameters()}
         if parameters:
             parameters["weight"].copy_(cancelling.t() if isinstance(layer, Conv1D) else cancelling)

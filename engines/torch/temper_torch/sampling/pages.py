@@ -19,8 +19,8 @@ def pages_for(tokens: int) -> int:
 
 
 class Pages:
-    """Prompts that begin alike share pages. One that nobody uses keeps its tokens until its room is needed, so an
-    episode's next turn finds the last turn's prompt in place.
+    """Prompts that begin alike share pages. An unused page keeps its tokens until it is evicted, so an episode's next
+    turn finds the last turn's prompt in place.
 
     Pages that decode steps wrote are never reused as a prompt. Decoding rounds differently from prefill, so a result
     would depend on whether they were still in the cache.

@@ -16,7 +16,7 @@ from .step import PromptSpan, Round, SlotDecoder
 # Decode steps in a round. Between rounds the host collects tokens and refills slots, and the GPU idles. Within a round,
 # a slot idles once its answer has ended.
 ROUND_STEPS = {"cpu": 2, "cuda": 16}
-# A round admits no more answers once it has so many chunks of prompt to compute.
+# A round admits no more answers once it has this many chunks of prompt to compute.
 ROUND_CHUNKS = 16
 
 

@@ -1,7 +1,7 @@
 """The slot sampler's two passes: a decode step, and a chunk of prompts. On a GPU each is one CUDA graph.
 
 Each always has the same shapes, whether its rows are live or idle. So the libraries always choose the same kernels, and
-an answer's bits depend on no other answer.
+an answer is bit-identical whichever other answers are in the batch.
 """
 
 import math
@@ -40,7 +40,8 @@ class PromptSpan(NamedTuple):
 
 @dataclass
 class Round:
-    """Some decode steps. The host plans all of them, but for each step's token, which is the last step's draw."""
+    """The inputs of several decode steps. The host prepares them all in advance, except that each step after the first
+    takes its token from the previous step's draw."""
 
     pages: NDArray[np.int32]  # [rows, pages in use]
     # Each is [rows]. fp32 holds every token and position exactly, so one copy to the device carries them all.
@@ -61,7 +62,8 @@ class Round:
 
 
 class SlotDecoder:
-    """The KV cache is freed at every training step. The graphs stay, and are captured again if an address moves."""
+    """Owns the KV cache and the CUDA graphs. The cache is freed at every training step. The graphs are kept, and are
+    captured again if the address of the cache or of a weight changes."""
 
     def __init__(self, uses: list[Use], slots: int, context: int) -> None:
         self.uses, self.slots, self.runtime = uses, slots, uses[0].model.network.runtime
@@ -158,7 +160,7 @@ class SlotDecoder:
         return outputs
 
     def _check_rows(self) -> None:
-        """Gives every row the same token, so any that a library treats otherwise stands out."""
+        """Checks that a row's result does not depend on its slot: given the same token, all rows must agree."""
         self._pages[:, 0] = 1
         self._of_round.zero_()
         self._of_step.zero_()
@@ -174,7 +176,7 @@ class SlotDecoder:
 
 
 class _ThroughCache:
-    """Attention as a network calls it."""
+    """Adapts PagedAttention to the `Attend` signature that a network calls."""
 
     def __init__(self, attention: PagedAttention, cache: Tensor) -> None:
         self._attention, self._cache = attention, cache
@@ -186,7 +188,8 @@ class _ThroughCache:
 
 
 def _captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
-    """The first passes compile kernels and make cuBLAS's workspace for the stream, which a capture must not."""
+    """Captures `work` as a CUDA graph. Warm-up passes first compile the kernels and allocate cuBLAS's workspace, which
+    is not allowed during a capture."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
@@ -194,7 +197,7 @@ def _captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
             work()
     torch.cuda.current_stream().wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
-    # NCCL's watchdog thread calls CUDA meanwhile.
+    # thread_local, since NCCL's watchdog thread calls CUDA during the capture.
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         work()
     return graph

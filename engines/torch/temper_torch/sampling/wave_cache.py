@@ -23,7 +23,8 @@ class KvCache:
             self._mask = like.new_zeros(padding.shape).masked_fill_(padding, -torch.inf)[:, None, None]
 
     def write_prompts(self, layer: int, first: int, tokens: Tensor, key: Tensor, value: Tensor) -> None:
-        """`tokens` holds, for the rows from `first` on, the packed token of each column. Padding may name any."""
+        """Copies the prompts' packed keys and values into the rows from `first` on. `tokens` is [rows, columns] of
+        indices into the packed tokens. A padding column may hold any index, since it is masked."""
         for cells, packed in zip(self._cells[layer], (key, value), strict=True):
             cells[first : first + len(tokens), :, : self._end] = packed[0][tokens].transpose(1, 2)
 
@@ -46,6 +47,6 @@ class KvCache:
         mask = None if self._mask is None else self._mask[:rows, :, :, start : self._end]
         if mask is not None and start > 0:
             mask = mask.clone(memory_format=torch.contiguous_format)
-        # The heads that share a key are its queries, so no key is copied.
+        # Query heads that share a key head are passed as that head's query positions, so no key is copied.
         grouped = query.reshape(rows, heads, -1, width)
         return scaled_dot_product_attention(grouped, keys, values, mask, scale=scale).reshape(query.shape)

@@ -86,7 +86,8 @@ class PackedDecoder:
 
 
 class PlainDecoder:
-    """Any other family, with its own cache. The prompts are of one length, and finished rows are carried along."""
+    """For a model that cannot be packed, and keeps its own cache. The prompts must be of one length, and finished rows
+    stay in the batch."""
 
     def __init__(self, network: Network, substitutes: Substitutes, prompts: list[list[int]], room: int) -> None:
         self._network, self._substitutes = network, substitutes

@@ -1,6 +1,7 @@
-"""Samples a fixed batch of answers, in waves that fit the KV cache's budget. An answer's bits depend on its batch.
+"""Samples a fixed batch of answers, in groups ("waves") that fit the KV cache's budget. Rounding depends on the batch.
 
-It is the faster sampler on a CPU, where idle slots cost as much as live ones, and the only one for a plain family.
+It is the faster sampler on a CPU, where idle slots cost as much as live ones, and the only one for a model that cannot
+be packed (see PACKED_FAMILIES in loading.py).
 """
 
 import math
@@ -17,12 +18,12 @@ from .answer import Answer, Use, summed
 from .layers import decoding_layers
 from .wave_decoders import Decoder, PackedDecoder, PlainDecoder
 
-# Decode steps that repay copying the weights.
+# Copying the weights into a faster layout pays off from this many decode steps.
 WORTH_COPYING = 8
 
 
 def _token_bytes(model: Model) -> int:
-    """For a family that keeps its own cache, as much as full attention in every block would take."""
+    """Bytes of KV cache per token. A model that keeps its own cache is assumed to have full attention throughout."""
     network = model.network
     size = math.prod(network.cache_shape()) if network.is_packed else len(network.blocks) * network.width
     return 2 * size * network.runtime.dtype.itemsize
@@ -63,7 +64,7 @@ def _extend(live: list[Answer], logits: Tensor, runtime: Runtime) -> None:
 
 
 def _staying(live: list[Answer]) -> list[int]:
-    """The last live rows take the places of the finished, so that few are moved."""
+    """The indices of the unfinished rows. The last ones take the places of finished rows, so that few are moved."""
     staying = [index for index, row in enumerate(live) if row.room() > 0]
     count = len(staying)
     return [index if live[index].room() > 0 else staying.pop() for index in range(count)]

@@ -14,8 +14,8 @@ const common = {
   env: { AWS_EC2_METADATA_DISABLED: 'true' },
   setupFiles: ['test/support/file-setup.ts'],
   pool: 'forks',
-  // One more than the cores of a small machine: many files spend their time waiting for a server or a time-out.
-  maxWorkers: 3,
+  // Twice the cores of a small machine: many files spend their time waiting for a server or a time-out.
+  maxWorkers: 4,
   testTimeout: 120_000,
   hookTimeout: 120_000,
 };

@@ -1,5 +1,6 @@
 """python -m temper_torch SETTINGS: answers commands until stdin closes. torchrun starts one for each device."""
 
+import gc
 import json
 import os
 import signal
@@ -11,6 +12,8 @@ from .pipe import Pipe
 
 
 def main() -> None:
+    # Collecting garbage while the libraries load adds about a sixth to the start, and frees little. serve() resumes it.
+    gc.disable()
     pipe = Pipe()
     settings = json.loads(sys.argv[1])
     if settings["devices"] == 1:

@@ -17,6 +17,7 @@ def serve(pipe: Pipe, settings: dict[str, Any]) -> None:
     commands = Commands(runtime)
     # Leaves the libraries' million objects out of every later collection.
     gc.freeze()
+    gc.enable()
     while True:
         message = json.loads(runtime.broadcast(pipe.read() if runtime.rank == 0 else b""))
         of_rank = message["each"][runtime.rank] if "each" in message else {}

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { pythonFolder } from '../../../engines/torch/python.ts';
 import { runProgram } from '../../../infra/toolchain/programs.ts';
+import { checkTokenIdsOnce, verifyInProcess } from '../../support/shortcuts.ts';
 import { parityTests } from '../conformance/parity.ts';
 import { samplingTests } from '../conformance/sampling.ts';
 import { trainingTests } from '../conformance/training.ts';
@@ -12,6 +13,9 @@ import { familyTests } from './families.ts';
 import { rankTests } from './ranks.ts';
 import { slotTests } from './slots.ts';
 import { python, SLOTS, subjectOf, TORCH } from './support.ts';
+
+verifyInProcess();
+checkTokenIdsOnce();
 
 const subject = subjectOf(TORCH);
 

@@ -8,11 +8,12 @@ import { methodTests } from '../../methods/every-method.ts';
 import { doFileWorkInline } from '../../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../../support/pipeline.ts';
 import { countCalls, newStore, stageOf, warmRecipes } from '../../support/runs.ts';
-import { skipReports, verifyInProcess } from '../../support/shortcuts.ts';
+import { checkTokenIdsOnce, skipReports, verifyInProcess } from '../../support/shortcuts.ts';
 import { python, SLOTS } from './support.ts';
 
 verifyInProcess();
 skipReports();
+checkTokenIdsOnce();
 doFileWorkInline();
 
 const classes = { sample: TorchSampler, step: TorchLearner };

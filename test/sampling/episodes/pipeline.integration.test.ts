@@ -15,11 +15,12 @@ import { temporaryFolder } from '../../support/folders.ts';
 import { doFileWorkInline } from '../../support/inline-files.ts';
 import { essenceOf, plan, runInProcess } from '../../support/pipeline.ts';
 import { countCalls, newStore, stageOf } from '../../support/runs.ts';
-import { skipReports, verifyInProcess } from '../../support/shortcuts.ts';
+import { checkTokenIdsOnce, skipReports, verifyInProcess } from '../../support/shortcuts.ts';
 import { PLUGIN } from './support.ts';
 
 verifyInProcess();
 skipReports();
+checkTokenIdsOnce();
 doFileWorkInline();
 
 const model = temporaryFolder();

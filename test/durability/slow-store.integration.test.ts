@@ -1,12 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, expect, it, vi } from 'vitest';
-import { StopRequest } from '../../core/errors.ts';
 import { FolderStore } from '../../store/folder-store.ts';
 import { collectGarbage } from '../../store/log/gc.ts';
 import { applyRecord, emptyState, stageLog } from '../../store/log/log-state.ts';
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess, tinyRecipe } from '../support/pipeline.ts';
-import { atStep, countCalls, newStore, stageOf, stopWhen } from '../support/runs.ts';
+import { atStep, countCalls, expectStopped, newStore, stageOf, stopWhen } from '../support/runs.ts';
 import { verifyInProcess } from '../support/shortcuts.ts';
 
 verifyInProcess();
@@ -40,7 +39,7 @@ beforeAll(async () => {
 
 it('trains on while a slow checkpoint is stored, whose record sums up the steps meanwhile', async () => {
   const store = slowStore();
-  await expect(runInProcess(store, recipe, stopWhen(atStep('distill', 4)))).rejects.toThrow(StopRequest);
+  await expectStopped(runInProcess(store, recipe, stopWhen(atStep('distill', 4))));
   const records = await stageLog(store, { run: 'tiny', stage: 'distill' }).readAll();
   const index = records.findIndex(({ kept }) => kept?.at(-1).step === 2);
   expect(records[index].before).toEqual(records.slice(0, index).reduce(applyRecord, emptyState()));

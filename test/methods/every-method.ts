@@ -1,7 +1,6 @@
 import { beforeAll, expect, it } from 'vitest';
-import { StopRequest } from '../../core/errors.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
-import { countCalls, newStore, stageOf, stopWhen, warmRecipes } from '../support/runs.ts';
+import { atStep, countCalls, expectStopped, newStore, stageOf, stopWhen, warmRecipes } from '../support/runs.ts';
 
 export const cases = Object.assign(
   {},
@@ -64,25 +63,13 @@ export function methodTests(chosen, { set: common = {}, classes = undefined } = 
       // The first stop leaves time for a checkpoint and the second does not, so the last attempt replays a step.
       const store = newStore();
       const { steps } = outcome.summary;
+      const stops =
+        steps >= 3
+          ? [stopWhen(atStep('train', steps - 2), 60), stopWhen(atStep('train', steps - 1))]
+          : [stopWhen(({ doing }) => doing === 'storing the model')];
       const resumed = await countCalls(
         async () => {
-          for (const [step, notice] of steps >= 3
-            ? [
-                [steps - 2, 60],
-                [steps - 1, 0],
-              ]
-            : []) {
-            const when = (progress) => progress.doing === 'step' && progress.step === step;
-            await expect(run(store, recipe, stopWhen(when, notice))).rejects.toThrow(StopRequest);
-          }
-          if (steps < 3)
-            await expect(
-              run(
-                store,
-                recipe,
-                stopWhen(({ doing }) => doing === 'storing the model'),
-              ),
-            ).rejects.toThrow(StopRequest);
+          for (const stop of stops) await expectStopped(run(store, recipe, stop));
           await run(store, recipe);
         },
         undefined,

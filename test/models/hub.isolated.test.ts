@@ -93,7 +93,7 @@ describe.each(pinBoth)('%s', (_, pin) => {
 
   test.each([
     ['HF_TOKEN', () => 'hf_secret\nsecret', /is gated/],
-    ['HF_TOKEN', () => 'hf_secret\u0001é secret', /HF_TOKEN has a space or another character/],
+    ['HF_TOKEN', () => 'hf_secret\u0001é secret', /HF_TOKEN contains a space or another character/],
     ['HF_ENDPOINT', () => remote.url.replace('//', '//ann:secret@'), /is gated/],
     ['HF_ENDPOINT', () => 'ann:secret@127.0.0.1', /HF_ENDPOINT must be a URL/],
     ['HTTP_PROXY', () => 'http://ann:secret@[', /must be URLs/],

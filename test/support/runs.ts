@@ -11,7 +11,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
-import { inject, vi } from 'vitest';
+import { expect, inject, vi } from 'vitest';
 import { StopRequest } from '../../core/errors.ts';
 import { TfjsLearner, TfjsSampler } from '../../engines/tfjs/engine.ts';
 import { sha256 } from '../../infra/files.ts';
@@ -83,6 +83,10 @@ export function stopWhen(when, seconds = 0) {
   const onProgress = (progress) => when(progress) && stopper.abort(new StopRequest(Date.now() + seconds * 1000));
   return { signal: stopper.signal, onProgress };
 }
+
+/** Expects a run to end on a request to stop. An upload that the request interrupts has it as its error's cause. */
+export const expectStopped = (run) =>
+  expect(run).rejects.toSatisfy((error) => (error.name === 'AbortError' ? error.cause : error) instanceof StopRequest);
 
 export const atStep = (stage, step) => (progress) =>
   progress.stage === stage && progress.doing === 'step' && progress.step === step;

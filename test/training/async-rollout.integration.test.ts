@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, it, vi } from 'vitest';
-import { StopRequest } from '../../core/errors.ts';
 import { TfjsLearner } from '../../engines/tfjs/engine.ts';
 import { composeHooks } from '../../methods/compose.ts';
 import { chooseMethods } from '../../methods/registry.ts';
@@ -11,7 +10,7 @@ import { isFromBefore, presenceEntry, TAKEN } from '../../training/async/protoco
 import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
 import { asRemoteWorker, runSpread } from '../support/remote-workers.ts';
-import { atStep, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from '../support/runs.ts';
+import { atStep, expectStopped, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from '../support/runs.ts';
 import { verifyInProcess } from '../support/shortcuts.ts';
 
 verifyInProcess();
@@ -92,9 +91,7 @@ describe.each([
   it('resumes from a checkpoint, and from one whose earlier weights are damaged', async () => {
     const [resumed, checkpointed] = [newStore(), recipe(2, { ...set, 'durability.checkpointSeconds': 0 })];
     for (const step of [2, 4, 5]) {
-      await expect(
-        runInProcess(resumed, checkpointed, { allow: warm.allow, ...stopWhen(atStep('rl', step)) }),
-      ).rejects.toThrow(StopRequest);
+      await expectStopped(runInProcess(resumed, checkpointed, { allow: warm.allow, ...stopWhen(atStep('rl', step)) }));
     }
     const { earlier } = (await stageOf(resumed, 'rl')).state.checkpoints.at(-1);
     expect(earlier).toHaveLength(2);

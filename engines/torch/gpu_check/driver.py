@@ -31,6 +31,8 @@ class Size:
     vocabulary: int
     prompt: int
     long_answer: int
+    # The lengths of the answers whose bits are compared. Some must span several pages of the cache.
+    uneven_answers: tuple[int, int, int]
     slots: int
     activation_bytes: int
 
@@ -44,11 +46,21 @@ FULL = Size(
     vocabulary=151936,
     prompt=600,
     long_answer=4096,
+    uneven_answers=(70, 9, 33),
     slots=64,
     activation_bytes=4 * GIB,
 )
 SMALL = Size(
-    layers=2, width=256, heads=4, hidden=256, vocabulary=503, prompt=20, long_answer=16, slots=8, activation_bytes=2**22
+    layers=2,
+    width=256,
+    heads=4,
+    hidden=256,
+    vocabulary=503,
+    prompt=20,
+    long_answer=16,
+    uneven_answers=(35, 5, 17),
+    slots=8,
+    activation_bytes=2**22,
 )
 
 

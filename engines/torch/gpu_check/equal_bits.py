@@ -13,7 +13,9 @@ def equal_bits(driver: Driver) -> Iterator[tuple[str, bool]]:
     """Covers more answers than slots, uneven lengths, top-p, top-k, temperature, and prompts of several chunks."""
     count, longest = driver.size.slots // 4 + 1, driver.size.prompt
     prompts = driver.prompts(
-        [1 + longest * i // 2 % (3 * longest) + i for i in range(count)], [(70, 9, 33)[i % 3] for i in range(count)], 1
+        [1 + longest * i // 2 % (3 * longest) + i for i in range(count)],
+        [driver.size.uneven_answers[i % 3] for i in range(count)],
+        1,
     )
     prompts[0]["topP"], prompts[1]["topK"], prompts[2]["temperature"] = 0.9, 20, 0.7
     rows = rows_of(count, ANSWERS, 1)

@@ -19,9 +19,10 @@ import {
   stopWhen,
   warmRecipes,
 } from '../support/runs.ts';
-import { verifyInProcess } from '../support/shortcuts.ts';
+import { drawOneReport, verifyInProcess } from '../support/shortcuts.ts';
 
 verifyInProcess();
+drawOneReport();
 const stopInlining = doFileWorkInline();
 
 const STEPS = 8;

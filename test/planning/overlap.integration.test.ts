@@ -10,11 +10,13 @@ import { requireRun } from '../../store/log/run-log.ts';
 import { readJournal } from '../../store/log/run-view.ts';
 import { write } from '../support/cluster.ts';
 import { temporaryFolder } from '../support/folders.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { plan, runInProcess } from '../support/pipeline.ts';
 import { newStore, stageOf } from '../support/runs.ts';
 import { verifyInProcess } from '../support/shortcuts.ts';
 
 verifyInProcess();
+doFileWorkInline();
 
 const [root, cases] = [temporaryFolder(), join(import.meta.dirname, '../cases/runs')];
 const allow = [root, cases];

@@ -6,10 +6,12 @@ import { formatScore } from '../../core/runs/scores.ts';
 import { Claim } from '../../store/log/claim.ts';
 import { viewRun } from '../../store/log/run-view.ts';
 import { hasBrowser, launchBrowser } from '../support/browser.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { verifyInProcess } from '../support/shortcuts.ts';
 import { MARKUP, SAID, workspace } from './support.ts';
 
 verifyInProcess();
+doFileWorkInline();
 
 describe.skipIf(!hasBrowser)('the report, in Chromium', () => {
   const id = '</title><img src=x>';

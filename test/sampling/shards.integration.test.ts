@@ -11,9 +11,10 @@ import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, plan, runInProcess } from '../support/pipeline.ts';
 import { asRemoteWorker, runShards, runSpread } from '../support/remote-workers.ts';
 import { countCalls, keysOf, newStore, overwrite, stageOf } from '../support/runs.ts';
-import { verifyInProcess } from '../support/shortcuts.ts';
+import { drawOneReport, verifyInProcess } from '../support/shortcuts.ts';
 
 verifyInProcess();
+drawOneReport();
 doFileWorkInline();
 
 const scoring = (set = {}) =>

@@ -5,13 +5,16 @@ import { aliasLog, currentAlias } from '../../store/log/aliases.ts';
 import { openStore } from '../../store/open-store.ts';
 import { dataset, distill, model, promote, rows, write } from '../support/cluster.ts';
 import { temporaryFolder } from '../support/folders.ts';
+import { doFileWorkInline } from '../support/inline-files.ts';
 import { attempt, plan, runInProcess } from '../support/pipeline.ts';
+import { newStore } from '../support/runs.ts';
 import { verifyInProcess } from '../support/shortcuts.ts';
 
 verifyInProcess();
+const stopInlining = doFileWorkInline();
 
 const root = temporaryFolder();
-const store = await openStore(join(root, 'store'));
+const store = newStore();
 const options = (id, controls = []) => ({ id, allow: [root], controls });
 
 /** On `main`, the model that says a scores 2/3, b 1/3 and c nothing. On `guard`, only b scores. */
@@ -152,6 +155,7 @@ describe('while a promotion waits for approval', () => {
 });
 
 test('of runs that race for an alias, each that moves it has beaten the one before', async () => {
+  stopInlining();
   // Each alias write waits for the others, so that all three try for version 1.
   let [arrived, release] = [0, undefined];
   const together = new Promise((resolve) => (release = resolve));

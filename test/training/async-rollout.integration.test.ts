@@ -11,9 +11,10 @@ import { doFileWorkInline } from '../support/inline-files.ts';
 import { essenceOf, runInProcess } from '../support/pipeline.ts';
 import { asRemoteWorker, runSpread } from '../support/remote-workers.ts';
 import { atStep, expectStopped, keysOf, newStore, overwrite, stageOf, stopWhen, warmRecipes } from '../support/runs.ts';
-import { verifyInProcess } from '../support/shortcuts.ts';
+import { drawOneReport, verifyInProcess } from '../support/shortcuts.ts';
 
 verifyInProcess();
+drawOneReport();
 doFileWorkInline();
 
 const STEPS = 6;

@@ -30,8 +30,8 @@ export const headroomGate = defineMethod({
       .max(LIMITS.samples)
       .optional()
       .describe("The k of pass@k (default: the stage's samples)"),
-    margin: z.number().min(0).max(1).default(0).describe('The headroom to exceed, as a share of problems'),
-    action: z.enum(['skip', 'warn']).default('skip').describe('What happens without headroom'),
+    margin: z.number().min(0).max(1).default(0).describe('How far pass@k must exceed the greedy score, as a share'),
+    action: z.enum(['skip', 'warn']).default('skip').describe('What happens if it does not'),
   }),
   hooks: {
     async start(input, { options, settings, probe, measure, warn }, next) {

@@ -25,10 +25,10 @@ export const bbg = defineMethod({
     paper: 'Bayesian Boundary Gating',
     basis: 'third party',
     notes:
-      "The weight is the expected slope of pass@k under a Beta posterior on the prompt's pass rate. Ours are: " +
-      'multiplying the advantage by it, dividing it by the weight of a prompt that failed all of as many tries, ' +
-      'and decay. It adds nsr, because the prompts with the most weight have no correct answer, and GRPO would ' +
-      'give them no advantage.',
+      "The weight is the expected slope of pass@k under a Beta posterior on the prompt's pass rate. Three choices " +
+      'are ours: the weight multiplies the advantage; it is scaled so that a prompt whose answers were all wrong has ' +
+      'weight 1; and earlier counts decay. It adds nsr, because the prompts with the most weight have no correct ' +
+      'answer, and GRPO would give them no advantage.',
   },
   stages: ['rl'],
   parts: () => [{ name: 'nsr', positive: 0.3 }],

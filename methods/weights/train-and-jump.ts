@@ -14,7 +14,7 @@ export const trainAndJump = defineMethod({
     basis: "authors' code",
     notes:
       'The stage always ends with training steps, never with a jump. Normalisation layers are not extrapolated. ' +
-      'Under LoRA the two factors are, which matches extrapolating their product only to first order.',
+      'Under LoRA, A and B are extrapolated separately, which matches extrapolating their product only to first order.',
   },
   options: z.strictObject({
     every: z

@@ -24,7 +24,7 @@ export type ModelAddress = (Pick<StoredModel, 'files' | 'sha256'> & { weight?: n
 
 /** A frozen model that is loaded on first use: a resumed stage may find all of its answers committed. */
 export interface FrozenModel {
-  /** Equal for equal weights. */
+  /** Identifies the weights: models with the same weights have the same id. */
   id: string;
   /** Config and tokenizer. */
   files: ModelFiles;

@@ -90,7 +90,7 @@ export class Parts {
     this.#timer ??= setTimeout(() => {
       this.#timer = undefined;
       if (this.#running === 0) return;
-      // A piece that is running awaits it, and so throws its error.
+      // A failure is not lost: any `once` call that is still running awaits this commit, and throws its error.
       this.#timedCommit = this.commit();
       this.#timedCommit.catch(() => {});
     }, UNSAVED_SECONDS * 1000).unref();

@@ -90,7 +90,8 @@ async function attemptStage(
   const rollouts = 'rollouts' in stage.settings ? stage.settings.rollouts : undefined;
   const journal = rollouts === undefined ? [] : await finishedSteps(store, { run: job.run, stage: rollouts });
   const cacheKey = cacheKeyOf(plan, stage, inputs, fingerprint, journal);
-  // A result that a control or a change of engine has affected is not what its settings alone would give.
+  // A user's command (such as a new learning rate) or a change of engine makes the result differ from what the settings
+  // alone would give.
   const isCacheable = (): boolean => claim.state.controls.length === 0 && claim.state.fingerprints.length <= 1;
   const mayReuse = plan.recipe.cache && isCacheable() && !job.controls.some((control) => control.stage === job.stage);
   const cached = cacheKey && mayReuse ? await findCached(store, cacheKey, job.run, signal) : undefined;

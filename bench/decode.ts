@@ -26,7 +26,7 @@ export interface Workload {
 }
 
 export interface Report {
-  /** For each round. */
+  /** The tokens decoded in each round. */
   tokens: number[];
 }
 

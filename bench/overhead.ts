@@ -43,7 +43,7 @@ async function figuresOf(store: Store): Promise<Record<string, number>> {
   const inSteps =
     (Date.parse(last.at) - Date.parse(first.at)) / 1000 + first.metrics.collectSeconds! + last.metrics.learnSeconds!;
   const saved = records.flatMap((record) => (record.type === 'checkpoint' ? [record] : []));
-  // A checkpoint is stored while the steps after its own are taken.
+  // Whether a step ran while a checkpoint was uploading in the background.
   const overlaps = (step: number): boolean =>
     saved.some(({ kept, before }) => step > kept.at(-1)!.step && step <= before.lastStep + 1);
   const meanWork = (during: boolean): number => mean(work.filter((_, i) => i > 0 && overlaps(i + 1) === during));

@@ -21,7 +21,7 @@ export function requireRunnableModels({ plan, models }: Draft, stage: Omit<Plann
   }
 }
 
-/** Which engine a spec without `kind` means depends on the device, so the recipe's schema cannot tell. */
+/** Refuses torch-only settings on another engine. The schema cannot, since the default engine depends on the device. */
 export function refuseTorchSettings({ recipe, device }: Plan): void {
   const ofStages = recipe.stages.map((stage, i) => {
     return { place: `stages.${stageNames(recipe.stages)[i]}.engine`, spec: 'engine' in stage && stage.engine };

@@ -1,4 +1,4 @@
-/** Sizes a torch stage for its GPU, from the model's shape and `engine.memoryGiB`. Free memory never comes into it. */
+/** Sizes a torch stage for its GPU, from the model's shape and `engine.memoryGiB`. It never measures free memory. */
 
 import type { EngineSpec } from '../core/recipe/engine-spec.ts';
 import type { StageSpec } from '../core/recipe/stage-spec.ts';
@@ -16,31 +16,32 @@ type Stage = Omit<PlannedStage, 'plugins'>;
 
 const GIB = 2 ** 30;
 const DEFAULT_MEMORY_GIB = 80;
-/** The rest is for CUDA itself and for fragments. On top of that comes a chunk of logits with the head's gradient. */
+/** The share of GPU memory that is planned for. The rest is left for CUDA itself and for fragmentation. */
 const USABLE_SHARE = 0.9;
+/** Set aside for a chunk of logits and the gradient of the output head. */
 const WORKING_BYTES = 4 * GIB;
-/** Of each trained weight in fp32: its master, its summed gradient and Adam's two moments. */
+/** Bytes per trained weight: its master copy, its summed gradient and Adam's two moments, all in fp32. */
 const OPTIMIZER_BYTES = 16;
-/** What a block keeps of a token, in multiples of the model's width, as temper_torch/network.py counts it. */
+/** A block's activations per token, in multiples of the model's width. temper_torch/network.py has the same figure. */
 const ACTIVATIONS_PER_WIDTH = 32;
 
 /** Up to about this many rows, a decode step is bound by reading the weights, so idle slots cost little. */
 const MOST_SLOTS = 256;
 const SLOT_MULTIPLE = 16;
 const USUAL_PROMPT = 512;
-/** Sizes to which the learner pads a pass. Below the least, a GPU waits for the host. */
+/** Choices for `microBatchTokens`, each a size that the learner pads to. Below the last, the GPU waits for the host. */
 const PASS_TOKENS = [16384, 14336, 12288, 10240, 8192, 7168, 6144, 5120, 4096];
-/** The learner fills a pass up to its next size, by at most this factor. */
+/** Padding enlarges a forward pass by at most this factor. */
 const MOST_FILLED = 1.25;
-/** A distill stage's traces are not measured yet, and are seldom longer than this. */
+/** The trace length to assume for a distill stage, whose traces have not been measured at this point. */
 const LONGEST_TRACE = 16384;
-/** Only the tokens limit a pass. */
+/** A limit on sequences that is high enough for `microBatchTokens` alone to bound a micro-batch. */
 const MICRO_BATCH = 4096;
 
 interface Shape {
   layers: number;
   width: number;
-  /** Of a token's keys in one layer. */
+  /** Key heads x head width: the size of one token's keys in one layer. */
   keyWidth: number;
   vocabulary: number;
 }
@@ -61,14 +62,15 @@ async function shapeOf({ folder }: SurveyedModel): Promise<Shape> {
   };
 }
 
-/** Of one device: the weights of every model that the stage may hold at once, and what training adds. */
+/** Bytes on each device: the weights of every model that the stage may hold at once, and what training adds. */
 function residentBytes({ plan }: Draft, { settings, samplers }: Stage, models: SurveyedModel[], bytes: number): number {
   const weights = models.map(({ architecture }) => bytes * architecture.parameters);
   if (!isTraining(settings))
     return Math.max(...weights) * ('mixtures' in settings && settings.mixtures?.length ? 2 : 1);
   const { lora } = plan.recipe;
   const trained = trainedWeights(models[0]!.architecture, lora);
-  // Without an adapter to turn off, a method's reference model is a second copy. So are a lag's earlier weights.
+  // Without an adapter to turn off, a method's reference model is a second copy. So are the earlier weights that
+  // asynchronous RL samples from.
   const reference = isOnPolicy(settings) && !lora ? weights[0]! : 0;
   const earlier = samplers ? weights[0]! + 4 * trained : 0;
   const { devices = 1 } = engineOf(plan, settings);
@@ -78,14 +80,17 @@ function residentBytes({ plan }: Draft, { settings, samplers }: Stage, models: S
 export const slotsForAnswers = (answers: number): number =>
   SLOT_MULTIPLE * Math.max(1, Math.ceil(Math.min(MOST_SLOTS, answers) / SLOT_MULTIPLE));
 
-/** As many as a step has answers for, and as the cache holds when they are half way. */
+/** The number of slots: no more than a step's answers per device, nor than fit the KV cache at half of `maxTokens`. */
 function slotsFor(settings: StageSettings, cachedTokens: number, devices: number): number {
   const answers = isOnPolicy(settings) ? (settings.prompts * settings.samples) / devices : MOST_SLOTS;
   const fitting = cachedTokens / (USUAL_PROMPT + ('maxTokens' in settings ? settings.maxTokens / 2 : 0));
   return slotsForAnswers(Math.min(answers, fitting));
 }
 
-/** What one pass may keep. Two are in hand at once, and of the longest sequence every block's input stays too. */
+/**
+ * The activation budget of one forward pass. Training holds two passes at once, and first sets aside room for the
+ * blocks' inputs of the longest sequence, which are kept even when activations are recomputed.
+ */
 function activationBytes(settings: StageSettings, { layers, width }: Shape, free: number, bytes: number): number {
   if (!isTraining(settings)) return free / 2;
   const longest = Math.min(
@@ -98,7 +103,8 @@ function activationBytes(settings: StageSettings, { layers, width }: Shape, free
 const roundedGiB = (bytes: number): number => Math.max(0.25, Math.floor((4 * bytes) / GIB) / 4);
 
 /**
- * Fills in the sizes that the recipe's stage leaves out. The cache and the activations take turns in the same memory.
+ * Fills in the sizes that the recipe's stage leaves out. The KV cache and the activations are never held at the same
+ * time, so each may use all the memory that the weights leave.
  */
 export async function sizeForGpu(draft: Draft, stage: Stage, given: StageSpec): Promise<void> {
   const [{ plan }, { settings }] = [draft, stage];
@@ -114,7 +120,7 @@ export async function sizeForGpu(draft: Draft, stage: Stage, given: StageSpec): 
   const free = usable - residentBytes(draft, stage, models, bytes);
   const kvCacheGiB = spec.kvCacheGiB ?? roundedGiB(free);
   const activationGiB = spec.activationGiB ?? roundedGiB(activationBytes(settings, shape, free, bytes));
-  // From what is left and not from kvCacheGiB, so that the size of the cache changes no result.
+  // Computed from `free` and not from kvCacheGiB: the slots affect rounding, and setting the cache's size must not.
   const slots = spec.slots ?? slotsFor(settings, free / (2 * shape.layers * shape.keyWidth * bytes), devices);
   const sized: EngineSpec = { ...spec, kind, kvCacheGiB, activationGiB };
   Object.assign(settings, { engine: plan.device ? { ...sized, slots } : sized });

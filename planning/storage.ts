@@ -6,7 +6,7 @@ import { trainedWeights } from '../training/policy.ts';
 import { DEFAULT_SNAPSHOTS } from '../training/schedule.ts';
 
 const FP32_BYTES = 4;
-/** Two are kept and a third is being written, each with the weights and Adam's two moments. */
+/** Copies of the trained weights: two checkpoints kept and one being written, each with Adam's two moments too. */
 const CHECKPOINT_COPIES = 3 * 3;
 /** Bytes of weights that a run leaves in the store, and the most that it holds at once. The journal comes on top. */
 export function storageNeeded(plan: Plan, architecture: Outline): { kept: number; peak: number } {

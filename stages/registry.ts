@@ -15,7 +15,7 @@ import { rl } from './rl/index.ts';
 
 type AnyKind = StageKind<StageSpec, StageSettings>;
 
-/** In the order of the report's sections. Exported with its type, so that the SDK's declarations reach every kind's. */
+/** In the order of the report's sections. Exported, so that the SDK's type declarations include those of every kind. */
 export const STAGE_KINDS = {
   curate,
   distill,

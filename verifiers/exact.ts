@@ -26,7 +26,7 @@ const REASON = /(?<=^(?:yes|no|true|false))(?:\*\*)?(?:, | \(| [-–—] )(?!.*\
 
 const withoutStop = (text: string): string => (text.length > 1 ? text.replace(/(?<!\.)[.。।]$/, '') : text).trimEnd();
 
-/** Without outer spacing, a final full stop, or the `\text{}` that a box needs round words. */
+/** Without outer spacing, a final full stop, or the `\text{}` that a box needs around words. */
 const bare = (text: string): string =>
   withoutStop(withoutStop(text.replaceAll('\r\n', '\n').trim()).replace(/^\\text(?:bf)?\{([^{}]*)\}$/, '$1'))
     .trim()

@@ -113,7 +113,7 @@ async function workerOptions(
   const log = installRuntime({ logLevel: given.logLevel ?? 'info', metricsAddress: given.metricsAddress });
   const store = await openStore(given.store ?? defaultStore());
   const settings = await processSettings(given, store.location);
-  // Temporal cancels activities only after the grace time, so any would delay telling the stage of a preemption.
+  // No grace time: Temporal cancels activities only after it, which would delay telling the stage of a preemption.
   const shared = {
     maxHeartbeatThrottleInterval: heartbeatMs(given, server),
     shutdownGraceTime: 0,

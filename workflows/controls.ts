@@ -149,7 +149,7 @@ export function acceptControls(state: PipelineState, running: Running): void {
     'End the run. temper retry can continue it',
     () => false,
     async () => {
-      // Through the server, so that the run closes as cancelled and not as failed.
+      // Cancel through the server, so that the run closes as cancelled and not as failed.
       const { cancel } = proxyLocalActivities<ControlActivities>({ scheduleToCloseTimeout: '30s' });
       await CancellationScope.nonCancellable(cancel);
       return 'Cancelling.';

@@ -5,7 +5,7 @@ import type { PipelineState } from './state.ts';
 /** Escapes Markdown. The UI renders it, and recipes and error messages are untrusted text. */
 export const escapeMarkdown = (text: string): string => text.replace(/\s+/g, ' ').replace(/[\\`*_[\]<>|!#]/g, '\\$&');
 
-/** The UI puts no space between columns. */
+/** Pads the cells with non-breaking spaces, since the UI puts no space between columns. */
 const row = (cells: string[]): string => `| ${cells.join('\u00a0\u00a0\u00a0 | ')} |`;
 
 const table = (head: string[], rows: string[][]): string[] =>

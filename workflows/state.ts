@@ -38,7 +38,7 @@ export function newState(run: string): PipelineState {
   return { run, paused: false, notes: [], finished: [], scores: [], turn: 0, controls: [], inHand: [newTries('plan')] };
 }
 
-/** A history from when one stage ran at a time carries that stage's tries at the top. */
+/** Upgrades the state of older workflows, which ran one stage at a time and kept its retry state at the top level. */
 export function carriedState(carried: unknown): PipelineState {
   const { stage, cause, errors, outageSeconds, lastFault, ...state } = carried as PipelineState & Partial<Tries>;
   if (state.inHand) return state;

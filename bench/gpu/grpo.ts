@@ -37,7 +37,7 @@ interface Timed {
 export interface GrpoRow extends Timed {
   name: string;
   weights: Weights;
-  /** Of a step, in which nothing is sampled, verified or learned. */
+  /** The share of a step in which nothing is sampled, verified or learned. */
   blockedShare: number;
   learnerShareOfPeak: number;
   peakGiB: number | null;
@@ -51,7 +51,7 @@ function questions(count: number): string[] {
   return Array.from({ length: count }, () => Array.from({ length: random.integer(60, 199) }, letter).join(''));
 }
 
-/** With the most memory that the driver saw in use meanwhile. */
+/** Runs `work`, and adds the peak GPU memory that nvidia-smi reported during it. */
 async function watchingMemory(setup: Setup, work: () => Promise<Timed>): Promise<Timed & Pick<GrpoRow, 'peakGiB'>> {
   if (!setup.machine.gpu) return { ...(await work()), peakGiB: null };
   const readings: number[] = [];
@@ -66,7 +66,7 @@ async function watchingMemory(setup: Setup, work: () => Promise<Timed>): Promise
 
 async function temperStep({ scratch, device, machine, slots }: Setup, job: Job): Promise<Timed> {
   const { model, data, rank, reward, steps, prompts, samples, maxTokens, learningRate } = job;
-  // A step is journalled between its sampling and its learning, so the last one's time ends at the next one's record.
+  // One extra step: steps are timed between journal records, so the last timed step needs a record after it.
   const stage = { steps: steps + 1, prompts, samples, maxTokens, learningRate, methods: ['file-order'] };
   const recipe: RecipeInput = {
     model,
@@ -90,14 +90,14 @@ async function temperStep({ scratch, device, machine, slots }: Setup, job: Job):
   const [learned, sampled] = [taken.slice(0, -1), taken.slice(1)];
   return {
     stepSeconds: (Date.parse(taken.at(-1)!.at) - Date.parse(taken[0]!.at)) / 1000 / learned.length,
-    // Answers are committed while others decode.
+    // This includes the time of commits, since they overlap with decoding.
     sampleSeconds: mean(sampled.map(({ metrics }) => metrics.collectSeconds!)),
     learnSeconds: mean(learned.map(({ metrics }) => metrics.learnSeconds!)),
     tokens: mean(learned.map(({ metrics }) => metrics.tokens!)),
   };
 }
 
-/** Its fastest settings that still keep fp32 master weights, as Temper does. */
+/** TRL's fastest settings that still keep fp32 master weights, as Temper does. */
 function trlSettings({ versions }: Setup['machine']): object {
   return {
     use_cpu: false,
@@ -108,7 +108,7 @@ function trlSettings({ versions }: Setup['machine']): object {
     vllm_mode: 'colocate',
     vllm_gpu_memory_utilization: 0.2,
     vllm_max_model_length: 1024,
-    // It would cost one more forward pass.
+    // This correction would cost one more forward pass.
     vllm_importance_sampling_correction: false,
   };
 }
@@ -153,7 +153,7 @@ export async function grpoSteps(
   }
 
   const peerSeconds = Math.min(...sides.slice(1).map(({ stepSeconds }) => stepSeconds));
-  // Two operations for each weight and token going forward, two going back, and two for the weight's own gradient.
+  // FLOPs per weight and token: 2 forward, 2 backward, and 2 for the weight's gradient, which LoRA does not need.
   const flopsPerToken = (rank ? 4 : 6) * machine.parameters;
   const promptTokens = sum(asked.map(({ length }) => length)) / (steps + 1);
   return sides.map((side) => ({

@@ -13,7 +13,7 @@ const tokens: number[] = [];
 let open: { slots: number; engine: Engine } | undefined;
 for (const { prompts, limits } of rounds) {
   awaitTurn();
-  // The plan would choose as many. The number changes only in a round that warms up.
+  // As many slots as the plan would choose. The number changes only in warm-up rounds, so reopening is never timed.
   const slots = spec.slots ?? slotsForAnswers(limits.flat().length);
   if (open?.slots !== slots) {
     await open?.engine.close('model');

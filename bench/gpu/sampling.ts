@@ -9,12 +9,12 @@ const WARM_UP_TOKENS = 32;
 export interface Job {
   model: string;
   context: number;
-  /** One for each turn. */
+  /** One workload for each timed turn: see bench/speed/sides.ts. */
   rounds: Workload[];
 }
 
 export interface Report {
-  /** For each round. */
+  /** The tokens decoded in each round. */
   tokens: number[];
 }
 
@@ -26,7 +26,10 @@ export interface SamplingRow {
   speedup: number | null;
 }
 
-/** Compiles and captures what the workload needs. Its prompts are other ones, so that none is found in a cache. */
+/**
+ * A short version of a workload, to compile kernels and capture CUDA graphs. Its prompts are reversed, so that the
+ * timed run finds none of its own in a prefix cache.
+ */
 const warmUp = ({ name, prompts, limits }: Workload): Workload => ({
   name,
   prompts: prompts.map((prompt) => prompt.toReversed()),

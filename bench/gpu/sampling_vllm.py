@@ -8,7 +8,7 @@ from vllm import LLM, SamplingParams
 
 def main() -> None:
     job = read_job()
-    # Seeds slow its sampler down, so only the mode that promises equal bits gets them.
+    # Per-request seeds slow vLLM's sampler down, so only its batch-invariant mode gets them.
     is_invariant = "VLLM_BATCH_INVARIANT" in os.environ
     llm = LLM(job["model"], max_model_len=job["context"], skip_tokenizer_init=True, attention_backend="FLASH_ATTN")
     common = {"ignore_eos": True, "detokenize": False, "logprobs": 0}

@@ -35,7 +35,7 @@ export interface Machine {
 export interface Setup {
   isSmall: boolean;
   device: Device;
-  /** In place of the plan's choice. */
+  /** Overrides the number of slots that the plan would choose. */
   slots?: number;
   scratch: string;
   model: string;
@@ -54,11 +54,13 @@ export const OFFLINE: Record<string, string> = {
   VLLM_HOST_IP: '127.0.0.1',
   GLOO_SOCKET_IFNAME: 'lo',
   NCCL_SOCKET_IFNAME: 'lo',
-  // It would fetch or compile its kernels on first use.
+  // FlashInfer would fetch or compile its kernels on first use.
   VLLM_USE_FLASHINFER_SAMPLER: '0',
 };
 
-/** All but the weights. Text is read byte by byte, and made-up words fill the rest of the vocabulary. */
+/**
+ * Writes a model folder without weights. Text is read byte by byte, and made-up words fill the rest of the vocabulary.
+ */
 async function describeModel(folder: string, { vocabulary, ...sizes }: typeof FULL): Promise<void> {
   const spec: InitSpec = { architecture: 'qwen2', kvHeads: 2, context: CONTEXT, ...sizes };
   await initModel(spec, 0, folder, { weights: false });

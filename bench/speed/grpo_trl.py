@@ -11,7 +11,7 @@ from datasets import Dataset
 from peft import LoraConfig
 from turns import await_turn, read_job, report
 
-# Its name depends on the release of transformers.
+# This option's name depends on the release of transformers.
 CHECKPOINTING = (
     "activation_checkpointing" if hasattr(trl.GRPOConfig, "activation_checkpointing") else "gradient_checkpointing"
 )

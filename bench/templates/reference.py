@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 SPECIAL = re.compile(r"<[|｜][\w▁]+[|｜]?>|<\w+\|>|</?(?:think|tool_call)>|<\w+_of_\w+>|\[/?[A-Z_]{4,}\]")
-# Of these, a model's generation config lists the ones that its template uses.
+# Extra stop tokens. A real model's generation config lists those of them that its template uses.
 ENDS = ["<|return|>", "<|call|>", "<|eom_id|>"]
 GLM_ENDS = ["<|user|>", "<|observation|>"]
 

@@ -52,7 +52,8 @@ export async function runRecipe(source: string, flags: RunFlags): Promise<void> 
   const submission = await submissionOf(source, overridesOf(flags.set), flags.recipes, parseIgnoringLimits);
   const store = await openStore(flags.store);
   const series = flags.id === undefined ? await seriesOf(store, submission) : undefined;
-  // The limits on numbers are checked only now, since a stored run may keep a number that is past one.
+  // The recipe's numeric limits are checked only once the run is known, since a stored run may keep a value that
+  // exceeds a newer limit.
   if (typeof submission.recipe !== 'string')
     parseRecipe(submission.recipe, (await findRun(store, flags.id ?? series!.id))?.plan.recipe);
   const isLocal = flags.address === undefined;

@@ -38,7 +38,7 @@ export const engineSchema = z.strictObject({
 export type EngineSpec = z.infer<typeof engineSchema>;
 export type EngineKind = NonNullable<EngineSpec['kind']>;
 
-/** The settings that a spec has, and only the torch engine knows. */
+/** The names of the torch-only settings that a spec sets. */
 export const torchSettingsIn = (spec: object): string[] =>
   Object.keys(torchKeys).filter((key) => (spec as Record<string, unknown>)[key] !== undefined);
 

@@ -38,7 +38,7 @@ export function listFunction(
     const list = (length: number): number[] => range(length).map(() => random.integer(0, 20));
     const testOf = (input: number[]): string => `assert solve([${input.join(', ')}]) == ${run(input)}`;
     const hidden = range(HIDDEN_TESTS).map((i) => list(2 * i));
-    // Some steps leave nothing of any list, and then a constant would pass.
+    // Some combinations of steps empty every list. Draw again, or a function that returns a constant would pass.
     if (new Set(hidden.map(run)).size < 2) continue;
     const wanted = `${steps.map(([words]) => words).join(', then ')}, and return ${result}`;
     return {

@@ -29,7 +29,7 @@ interface Table {
   header: Header;
   /** Absent in a workbook. */
   delimiter?: string;
-  /** Every row from the top, as often as it is called. */
+  /** Yields every row from the top. It may be called again for another pass. */
   rows(): AsyncIterable<TableRow> | Iterable<TableRow>;
 }
 

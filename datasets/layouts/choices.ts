@@ -128,7 +128,7 @@ function positionOfNumber(answer: unknown, { texts, labels }: Choices, columns: 
   if (inRange && (holdsPositions || byText < 0 || byText === position)) return position;
   if (byText >= 0 && !inRange && !holdsPositions) return byText;
   if (byText < 0 && position > texts.length) return -1;
-  // Rows before this one may have been misread in the same way, so it is not merely set aside.
+  // This fails the whole file and not just the row, since earlier rows may have been misread in the same way.
   throw new InputError(
     `the answer ${text} may be an option's text, or its position from 0 or from 1. Set choiceAnswer to text, from-0 or from-1.`,
   );

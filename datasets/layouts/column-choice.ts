@@ -1,6 +1,6 @@
 /**
- * Which column holds each part of a problem. It is decided once, from a file's first rows: chosen row by row, an empty
- * cell would take the value of some other column.
+ * Which column holds each part of a problem. It is decided once, from a file's first rows. If it were decided for each
+ * row, an empty cell would be filled from some other column.
  */
 import type { DatasetSpec } from '../../core/recipe/dataset-spec.ts';
 import { columnKey, isBlank, isEmpty, isRow, keys, RowError, textOf } from '../row.ts';
@@ -97,7 +97,7 @@ function replyIn(
     const bare = messages || trace || choices ? undefined : row.get('answer');
     return lastReply(row.get(messages ?? prompt ?? '')) ?? lastReply(written) ?? textOf(written ?? bare);
   } catch (error) {
-    // The row is reported when its turn comes.
+    // The bad row is reported later, when it is read as a task.
     if (error instanceof RowError) return '';
     throw error;
   }

@@ -32,7 +32,8 @@ export function isStructuredColumn(name: string): boolean {
 }
 
 /**
- * Reads a row by normalised column name (`get`), by the user's dotted path (`at`), or by part of a problem (`find`).
+ * Reads a row by normalised column name (`get`), by the user's dotted path (`at`), or by the part of a problem that it
+ * holds, such as the prompt or the answer (`find`).
  */
 export class Columns {
   readonly row: Row;

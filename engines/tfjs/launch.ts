@@ -12,7 +12,8 @@ import { describeProcessor } from '../processor.ts';
 import { announceSlowPath, nativeBackend } from './backend.ts';
 
 /**
- * The version of the engine's arithmetic, for its fingerprint. Raise it with any change that can alter a result's bits.
+ * The version of the engine's arithmetic, for its fingerprint. Raise it with any change that can alter a result, even
+ * by rounding.
  */
 const ARITHMETIC_VERSION = 2;
 

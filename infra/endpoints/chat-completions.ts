@@ -22,7 +22,7 @@ const SHOWN_CHARACTERS = 200;
 /** For estimating usage when the server reports none. */
 const BYTES_PER_TOKEN = 3;
 const KEY_PARAMETER = /^[^=]*(key|token|secret|sig|code|auth|pass)[^=]*=/i;
-/** The most that some Azure deployments give. */
+/** The highest `top_logprobs` that some Azure deployments give. */
 const FEWER_TOP_LOGPROBS = 5;
 const BAD_REQUEST_STATUSES = [400, 413, 422];
 const TRANSIENT_STATUSES = [408, 409, 425, 429];
@@ -68,7 +68,7 @@ function bodyOf(config: EndpointConfig, { messages, maxTokens, temperature = 0, 
     seed: seed === undefined ? undefined : Math.abs(seed) % 2 ** 31,
     ...(topLogprobs && { logprobs: true, top_logprobs: topLogprobs }),
     ...config.body,
-    // Servers refuse it where logprobs are not asked for.
+    // Remove `top_logprobs` unless logprobs are asked for, since servers refuse it alone.
     ...(!topLogprobs && !config.body?.logprobs && { top_logprobs: null }),
     ...wireMessages(messages),
     [config.lengthField]: maxTokens,

@@ -40,7 +40,7 @@ export const entropyCheckpoint = defineMethod({
       const latest = { step, accuracy: accuracyOf(groups), entropy };
       measure('validation', latest.accuracy);
       measure('validationEntropy', entropy);
-      // The floor only rises, so a checkpoint that falls below it is out for good.
+      // The threshold, floor x best accuracy, only rises, so a checkpoint that falls below it can be dropped for good.
       const all = [...state.candidates, latest];
       const best = Math.max(...all.map(({ accuracy }) => accuracy));
       state.candidates = best > 0 ? all.filter(({ accuracy }) => accuracy >= floor * best) : [latest];

@@ -1,4 +1,4 @@
-/** Writes an extrapolated model as a complete Hugging Face folder, for `temper extrapolate`. */
+/** Writes an extrapolated model as a complete Hugging Face folder, for `temper weights extrapolate`. */
 import { copyFile, readdir, realpath, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../../core/errors.ts';

@@ -13,7 +13,7 @@ async function auditSample(context: CurateContext, dataset: string, sample: Asyn
   for await (const task of sample) tasks.push(task);
   const sources = new Set(tasks.map(({ source }) => source ?? dataset));
   const { spec } = context.dataset([...sources][0] ?? dataset);
-  // The audit rewrites answers in ways that one verifier should accept, so it can do that only for an unmixed sample.
+  // The audit's rewritten answers are specific to a verifier, so they are tried only if all tasks have one source.
   const verifier = sources.size === 1 ? (spec.verifier ?? spec.env ?? commonVerifier(tasks, spec)) : undefined;
   const verify: Verify = async (cases) => {
     const verdicts = [];

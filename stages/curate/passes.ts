@@ -54,8 +54,8 @@ export async function curate(settings: CurateSettings & Withholding, context: Cu
     context.progress(stepsDone * pool.size + index, (steps.length + 1) * pool.size);
   });
   const found: Pick<CurateOutput['summary'], 'audit' | 'labels' | 'composed'> = {};
-  // composition-rl skips held-back problems. A scored problem is always one of them, since training could not recognise
-  // and withhold it inside a composed prompt.
+  // composition-rl skips validation problems. A problem that the recipe scores on gets a validation share of 1, so that
+  // it is skipped too: training could not recognise and withhold it inside a composed prompt.
   const withheld = withheldKeys(settings);
   const validationOf = (task: Task, dataset: string): number =>
     withheld.has(problemKey(task)) ? 1 : (context.dataset(task.source ?? dataset).spec.validation ?? 0);

@@ -7,7 +7,7 @@ import { frozenDecoder } from '../../sampling/frozen-model.ts';
 import type { ShardKind } from '../../sampling/shards/shard.ts';
 
 const QUESTIONS = 32;
-/** More are looked at than are asked, since some are too short or not unique. */
+/** How many questions are considered. Some are too short or not unique, so it is more than are asked. */
 const CANDIDATES = 4 * QUESTIONS;
 /** Bounds on the number of tokens that the model must reproduce. */
 const [MIN_CONTINUATION, MAX_CONTINUATION] = [8, 24];

@@ -8,7 +8,7 @@ import { planStrategies } from './strategies/plan.ts';
 
 const DEFAULT_LOGITS_FACTOR = 1.5;
 
-/** Samples from the logits `start + factor x (trained - start)`. It has no weights of its data. */
+/** Samples from the logits `start + factor x (trained - start)`. It has no weights of its own. */
 export interface Mixture {
   name: string;
   start: string;

@@ -25,7 +25,7 @@ function passAtKCurve({ stage, metrics }: ScoredModel): Series {
 }
 
 function charts(board: Scoreboard): Html {
-  // A model with the weights of the one before it would hide that one's line.
+  // Skip a model that has the same weights as the one before it, since its line would hide that one's.
   const distinct = board.models.filter(({ sha256 }, i) => i === 0 || sha256 !== board.models[i - 1]!.sha256);
   const rows = distinct.map(({ stage, metrics }) => ({ name: stage, ...metrics['pass@1']! }));
   const curves = board.set.samples > 1 && scoreCurveChart('k', distinct.map(passAtKCurve));

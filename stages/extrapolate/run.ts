@@ -87,7 +87,7 @@ export async function extrapolate(attempt: Attempt<SettingsOf<'extrapolate'>>): 
   const answersOf = (model: FrozenModel, label: string): Promise<AnsweredProblem[]> =>
     answerProblems(attempt, { model, label }, set, tasks).finally(() => model.close());
 
-  // Before any shard runs, so that the attempt which gathers their answers need not fit again.
+  // Saved before any shard runs, so that the later attempt that gathers the shards' answers need not fit again.
   const explained = enough ? await parts.once('explained', async () => (await fitted()).explained) : undefined;
   const [before, afters] = await shards.both(
     () => answersOf(models.frozen(trained), 'the trained model'),

@@ -51,7 +51,7 @@ export async function runStdioCases(
       continue;
     }
     outcome.failure ??= `case ${index + 1}: ${crash ?? 'wrong output'}`;
-    // A loop would otherwise cost its whole limit again in every remaining case.
+    // Stop after a run that was killed, or an infinite loop would use up the time limit again in every remaining case.
     if (!settings.partial || run.ending !== 'exited') break;
   }
   return outcome;

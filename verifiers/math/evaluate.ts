@@ -184,7 +184,7 @@ function realValuesAt(r: Reals, expressions: Expression[], point: Point): Comple
     if (!risky.every((node) => isReal(evaluate(r, node, point)))) return undefined;
     return expressions.map((expression) => evaluate(r, expression, point));
   } catch (error) {
-    // So far out, a value may also be too large.
+    // At an outlying point, a value may also be too large to compute.
     if (error instanceof Unreadable) return undefined;
     throw error;
   }

@@ -23,7 +23,7 @@ import { type Host, host, isReachable, SandboxError } from './host.ts';
 export interface Limits {
   cpuSeconds: number;
   memoryMb: number;
-  /** Of stdout, stderr and the channel together. */
+  /** The limit on stdout, stderr and the channel together. */
   outputMb: number;
 }
 
@@ -35,8 +35,8 @@ export interface Program {
   /** Host folders to show read-only, at the same path. */
   folders?: string[];
   /**
-   * Address space that the runtime reserves and hardly uses, which is added to the memory limits: in all, and its
-   * writable part.
+   * Address space that the runtime reserves and hardly uses. `total` is added to the limit on address space, and
+   * `writable` to the limit on data.
    */
   reservedMb?: { total: number; writable: number };
   stdin?: string;

@@ -67,7 +67,8 @@ export function failureOf(
 }
 
 /**
- * Types an error that was thrown in the activity itself, outside a stage process. An unknown one is returned unchanged.
+ * The typed failure for an error that was thrown in the activity itself, outside a stage process. An unknown one is
+ * returned unchanged.
  */
 export function classified(error: unknown): unknown {
   const type = error instanceof Error ? BY_ERROR_NAME[error.name] : undefined;

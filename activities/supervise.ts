@@ -8,7 +8,7 @@ import type { WarmProcess } from './warm-process.ts';
 
 /**
  * A stage process is restarted at this age, because the TensorFlow binding leaks memory once its 32-bit tensor ids wrap
- * round.
+ * around.
  */
 const MAX_PROCESS_AGE_SECONDS = 6 * 3600;
 /** The time to commit before a routine restart. It can be generous, since the machine is not going away. */

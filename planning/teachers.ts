@@ -25,7 +25,8 @@ export async function teachersOf(draft: Draft, name: string, spec: SpecOf<'disti
 }
 
 /**
- * A teacher that scores the student's tokens must share its tokenizer, and limits `maxLength` to its context. One that only writes traces need not.
+ * A teacher that scores the student's tokens must share its tokenizer, and limits `maxLength` to its context. One that
+ * only writes traces need not.
  */
 export async function fitToScorers(
   draft: Draft,

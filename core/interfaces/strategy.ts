@@ -61,6 +61,7 @@ export interface JudgeAsk {
 export type Asked = WriteAsk | ScoreAsk | JudgeAsk;
 /** The reply to a WriteAsk, a ScoreAsk or a JudgeAsk, respectively. */
 export type Given = Written[] | number[] | Reply;
+/** A strategy at work: it yields a list of requests, is resumed with a reply to each, and returns its result. */
 export type Working<Result> = Generator<Asked[], Result, Given[]>;
 
 // biome-ignore lint/suspicious/noExplicitAny: a list of strategies holds many types of options

@@ -7,7 +7,7 @@ import type { Index, Pool } from './pool.ts';
 import type { Services } from './services.ts';
 import { firstAccepted, spellingsOf } from './unverifiable.ts';
 
-/** The same words with other tools or other calls are another example. Empty for a task that has neither. */
+/** A task's tools and calls as text, or empty if it has none. Tasks that differ in these are not duplicates. */
 function toolUseOf({ prompt, traces, traceHasCalls }: Task): string {
   const calls = prompt.flatMap((turn) => turn.calls ?? []).map((call) => [call.name, call.arguments]);
   const parts = [...prompt.flatMap((turn) => turn.tools ?? []), ...calls, ...(traceHasCalls ? traces : [])];

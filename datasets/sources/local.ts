@@ -8,7 +8,7 @@ import { sha256OfFile } from '../../infra/files.ts';
 import { changedError, dataFilesAmong, fixedPart, type Source } from './source.ts';
 
 async function expand(pattern: string, access: Access): Promise<string[]> {
-  // A name may have brackets in it, so what exists as it is spelt is not a glob.
+  // A file's name may hold brackets, so a path that exists is taken literally and not as a glob.
   const found = access.allows(pattern) ? await stat(pattern).catch(() => undefined) : undefined;
   if (found && !found.isDirectory()) return [pattern];
   if (found) return dataFilesAmong(await glob('**', { cwd: pattern })).map((name) => join(pattern, name));

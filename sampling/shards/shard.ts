@@ -9,7 +9,10 @@ import { sha256 } from '../../infra/files.ts';
 import type { Mailbox } from '../../store/mailbox.ts';
 import { allInOrder } from '../all-in-order.ts';
 
-/** A kind of work that any worker can do for a stage. One piece is about a decode batch, with JSON input and output. */
+/**
+ * A kind of work that any worker can do for a stage. Each piece of it is about one decode batch in size, and has JSON
+ * input and output.
+ */
 export interface ShardKind<Input, Output> {
   /** The name by which a worker finds it: see `shards` in stages/kind.ts. */
   name: string;

@@ -51,7 +51,7 @@ function encode(value) {
   if (value instanceof Set) return ['set', encode([...value])];
   if (value instanceof Date) return ['date', encode(value.getTime())];
   if (value instanceof Error) return ['error', [String(value.name), String(value.message)]];
-  // An object with methods has state that its methods must see.
+  // Only an object without methods is copied. One with methods is proxied, so that they act on its real state.
   if (isPlain(value) && !Object.values(value).some((item) => typeof item === 'function')) {
     return ['object', encode(Object.entries(value))];
   }

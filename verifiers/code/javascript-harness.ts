@@ -92,7 +92,7 @@ function prepareScope() {
   try {
     vm.runInThisContext(job.preamble);
   } catch {
-    // The prompt was prose after all.
+    // The preamble comes from the prompt, which may turn out to be prose and not code.
   }
   // The solution supplies only what nothing else does, so it cannot replace assert, JSON or Math.
   for (const name of new Set([job.setup, ...job.sources].join('\n').match(/[A-Za-z_$][\w$]*/g))) {

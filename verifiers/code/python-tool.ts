@@ -19,7 +19,7 @@ if value is not None:
 `;
 
 const OUTPUT_MB = 1;
-/** An object's default text holds its address, which differs from run to run. */
+/** An object's default repr holds its address, which differs from run to run. */
 const ADDRESS = /(?<= at )0x[\da-f]{6,}/g;
 
 export const pythonTool = defineTool({

@@ -14,8 +14,8 @@ const schema = z
     temperature: z.number().positive().max(LIMITS.temperature).default(1),
     prompts: countUpTo(LIMITS.batch).default(8),
     samples: countUpTo(LIMITS.samples).default(8),
-    // The plan fills the default in, so that a stored run's `graded` can be told from a recipe that now asks for
-    // `wrong`.
+    // The plan, and not the schema, fills in the default, since it is `graded` for a run that the first release began:
+    // see `withDefaultsOf`.
     cutOff: z
       .enum(['wrong', 'graded'])
       .optional()

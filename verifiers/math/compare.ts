@@ -95,8 +95,8 @@ export class Comparison {
   }
 
   /**
-   * Both sides of an answer such as `1/2 = 0.5`, if they agree. If not there are none, or a false equation would be two
-   * guesses.
+   * Both sides of an answer such as `1/2 = 0.5`, if they agree. A false equation gives neither, since it would
+   * otherwise count as two guesses.
    */
   #readings({ first, last, rounded }: Of<'restated'>): Scalar[] {
     if (this.#sameScalar({ ...first, unit: undefined }, last) || this.#roundsTo(first.value, last.value, rounded)) {

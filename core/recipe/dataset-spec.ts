@@ -105,7 +105,7 @@ export const datasetSchema = z
     episode: episodeSchema.optional().describe('Play each task over several turns'),
     verifier: verifierSchema.optional(),
     validation: z.number().min(0).max(1).optional().describe('The share held back from training'),
-    limit: z.int().positive().max(LIMITS.problems).optional().describe('Use only the first so many tasks'),
+    limit: z.int().positive().max(LIMITS.problems).optional().describe('Use only the first this many tasks'),
     chat: chatSchema.optional(),
   })
   .refine((dataset) => (dataset.path === undefined) !== (dataset.env === undefined), 'give either path or env')

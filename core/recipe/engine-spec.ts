@@ -17,7 +17,9 @@ const torchKeys = {
     .max(MAX.slots)
     .optional()
     .describe('torch only: answers that a device decodes at once. On a CPU, setting it turns the slot sampler on'),
-  memoryGiB: gib.describe('torch only: of one GPU (default: 80). The plan sizes the cache and the passes from it'),
+  memoryGiB: gib.describe(
+    'torch only: the memory of one GPU (default: 80). The plan sizes the cache and the passes from it',
+  ),
   kvCacheGiB: gib.describe("torch only: each device's KV cache (default: what a GPU has left, and 8 on a CPU)"),
   activationGiB: gib.describe(
     'torch only: activations that a pass keeps. The rest are computed again (default: what a GPU has left, and 4 on a CPU)',

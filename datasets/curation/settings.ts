@@ -45,7 +45,7 @@ const compositionRl = {
       .positive()
       .max(LIMITS.samples)
       .optional()
-      .describe('Chain only problems that the model solves in all of so many tries'),
+      .describe('Chain only problems that the model solves in all of this many tries'),
     maxTokens: z
       .int()
       .positive()

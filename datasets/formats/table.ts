@@ -133,7 +133,7 @@ export async function* readTable(table: Table, spec: FileSpec): AsyncIterable<Fi
       mayBeShifted ??= Boolean(names.at(-1)) && (await hasOptionalLastColumn(table));
       if (!mayBeShifted) return;
     }
-    const fix = `put quotes round a cell that contains ${JSON.stringify(table.delimiter)}`;
+    const fix = `put quotes around a cell that contains ${JSON.stringify(table.delimiter)}`;
     throw new RowError(`the row has ${cells.length} cells and the header ${names.length}; ${fix}`);
   }
 

@@ -23,7 +23,7 @@ export const headroomGate = defineMethod({
   },
   stages: ['rl'],
   options: z.strictObject({
-    limit: z.int().min(6).max(LIMITS.problems).default(128).describe('At most so many training problems'),
+    limit: z.int().min(6).max(LIMITS.problems).default(128).describe('At most this many training problems'),
     samples: z
       .int()
       .positive()

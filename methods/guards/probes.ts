@@ -10,7 +10,7 @@ const DEFAULT_CHECKS = 10;
 
 export const checkOptions = {
   every: z.int().positive().max(LIMITS.steps).optional().describe('Steps between checks (default: ten checks in all)'),
-  limit: z.int().positive().max(LIMITS.problems).default(128).describe('At most so many validation problems'),
+  limit: z.int().positive().max(LIMITS.problems).default(128).describe('At most this many validation problems'),
   samples: z.int().positive().max(LIMITS.samples).default(4).describe('Answers per problem'),
   temperature: z.number().min(0).max(LIMITS.temperature).optional().describe("Default: the stage's"),
 };

@@ -4,7 +4,7 @@ import { LIMITS } from '../../core/recipe/limits.ts';
 
 export const tokenBudget = defineMethod({
   name: 'token-budget',
-  summary: 'End the stage once it has sampled so many tokens, to compare methods at equal cost',
+  summary: 'End the stage once it has sampled this many tokens, to compare methods at equal cost',
   source: { paper: 'none', basis: 'ours' },
   stages: ['rl'],
   options: z.strictObject({

@@ -10,7 +10,7 @@ const options = z.strictObject({
     .min(0)
     .max(LIMITS.steps)
     .default(5)
-    .describe('Stop after so many checks in a row with no new best. 0: never stop'),
+    .describe('Stop after this many checks in a row with no new best. 0: never stop'),
   keepBest: z.boolean().default(true).describe("Output the weights that scored best, not the last step's"),
 });
 

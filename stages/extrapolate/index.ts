@@ -14,7 +14,7 @@ const schema = z.strictObject({
   method: z.enum(['relex', 'linear-extrapolate']).default('relex'),
   factors: z.array(factor).min(1).max(LIMITS.repeats).default([2, 4, 8]).describe('Multiples of the last step to try'),
   data: z.string().optional().describe('Default: the validation share of the data last trained on'),
-  limit: countUpTo(LIMITS.problems).optional().describe('Score at most so many problems'),
+  limit: countUpTo(LIMITS.problems).optional().describe('Score at most this many problems'),
 });
 
 type Spec = z.infer<typeof schema>;

@@ -13,7 +13,7 @@ const schema = z.strictObject({
   ...scoringKeys,
   alias: nameSchema,
   data: z.string().optional().describe('Default: the validation share of the data last trained on'),
-  limit: countUpTo(LIMITS.problems).optional().describe('Score at most so many problems of each dataset'),
+  limit: countUpTo(LIMITS.problems).optional().describe('Score at most this many problems of each dataset'),
   metric: z
     .string()
     .regex(/^(pass|maj)@[1-9]\d*$/, 'use pass@K or maj@K')

@@ -23,7 +23,7 @@ const options = z.strictObject({
     .min(0)
     .max(LIMITS.repeats)
     .default(0)
-    .describe('Score so many times, each after a fresh analysis. 0: score at once'),
+    .describe('Score this many times, each after a fresh analysis. 0: score at once'),
   threshold: z.number().min(0).max(1).default(0.5).describe('The least reward of a correct response'),
   maxTokens: replyLength,
 });

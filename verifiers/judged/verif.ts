@@ -21,7 +21,10 @@ export const verif = judgedVerifier({
   },
   options: z.strictObject({
     column: z.string().default('soft_constraints').describe('Lists the soft constraints. Without it, the prompt does'),
-    mode: z.enum(['strict', 'loose']).default('strict').describe('As for the verifier instructions'),
+    mode: z
+      .enum(['strict', 'loose'])
+      .default('strict')
+      .describe('How strictly the rules are checked, as in the verifier `instructions`'),
     maxTokens: replyLength,
   }),
   async verify(input) {

@@ -23,7 +23,7 @@ const options = z.strictObject({
     .min(1)
     .max(LIMITS.exactDigits)
     .default(6)
-    .describe('A decimal with so many places stands for a value that rounds to it'),
+    .describe('A decimal with this many places stands for a value that rounds to it'),
   tolerance: z.number().min(0).max(0.5).default(0).describe('Relative error allowed, unless the gold is an integer'),
 });
 

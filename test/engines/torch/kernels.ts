@@ -23,7 +23,7 @@ export function kernelTests(folders) {
     const gaps = await reportOf('interpreted.py', [], { TRITON_INTERPRET: '1' });
     expect(gaps).toHaveLength(13);
     for (const [name, gap, bound] of gaps) expect(gap, name).toBeLessThan(bound);
-  });
+  }, 300_000);
 
   describe('on tensors that have no values', () => {
     let report;

@@ -19,6 +19,8 @@ const root = fileURLToPath(new URL('..', import.meta.url));
 const versions = join(root, '.compiled');
 const SOURCE_FOLDERS =
   'activities attempts cli client core datasets engines infra methods models planning report sampling stages store training verifiers workers workflows';
+/** The programs that a run starts again and again. */
+const PROGRAMS = ['cli/main.ts', 'attempts/process.ts', 'verifiers/worker.ts'];
 const KEPT_MS = 30 * 24 * 3600 * 1000;
 const KEPT_VERSIONS = 100;
 
@@ -54,6 +56,33 @@ const fileByFile = {
     ),
 };
 
+/**
+ * Compiles each file by itself, and then replaces PROGRAMS with bundles, which load much faster than hundreds of files.
+ * @param {string[]} files
+ * @param {string} outdir
+ */
+async function compile(files, outdir) {
+  const { build, stop } = await import('esbuild');
+  /** @type {import('esbuild').BuildOptions} */
+  const common = {
+    outdir,
+    outbase: root,
+    bundle: true,
+    target: 'node20',
+    format: 'esm',
+    platform: 'node',
+    logLevel: 'error',
+  };
+  try {
+    await build({ ...common, entryPoints: files, plugins: [fileByFile] });
+    // infra/own-modules.ts finds the root of the code one folder above its own file, so chunks go one folder deep too.
+    const entryPoints = PROGRAMS.map((file) => join(root, file));
+    await build({ ...common, entryPoints, packages: 'external', splitting: true, chunkNames: 'chunks/[name]-[hash]' });
+  } finally {
+    await stop();
+  }
+}
+
 function removeOldVersions() {
   const newestFirst = readdirSync(versions)
     .map((name) => join(versions, name))
@@ -80,9 +109,7 @@ export async function compileCheckout() {
   mkdirSync(versions, { recursive: true });
   const outdir = mkdtempSync(`${folder}-`);
   try {
-    const { build, stop } = await import('esbuild');
-    const options = { entryPoints, outdir, outbase: root, bundle: true, target: 'node20', plugins: [fileByFile] };
-    await build({ ...options, format: 'esm', platform: 'node', logLevel: 'error' }).finally(stop);
+    await compile(entryPoints, outdir);
     copyPython(outdir);
     renameSync(outdir, folder);
   } catch (error) {

@@ -1,9 +1,9 @@
 /** Finds or makes the Python that runs the engine. It is the worker's choice: a recipe cannot name a program. */
 import { readFileSync } from 'node:fs';
-import { join, resolve } from 'node:path';
-import { fileURLToPath } from 'node:url';
+import { dirname, join, resolve } from 'node:path';
 import { InputError } from '../../core/errors.ts';
 import { sha256 } from '../../infra/files.ts';
+import { ownModule } from '../../infra/own-modules.ts';
 import { ensureCondaPackages } from '../../infra/toolchain/conda.ts';
 import { hasNvidiaGpu } from '../../infra/toolchain/gpu.ts';
 import { announce, installed, installOnce } from '../../infra/toolchain/install-once.ts';
@@ -11,7 +11,7 @@ import { findProgram, runProgram } from '../../infra/toolchain/programs.ts';
 import { ensureByAnyRoute, findByAnyRoute, type Route } from '../../infra/toolchain/routes.ts';
 
 /** Holds the package `temper_torch`. A build copies it along with this file. */
-export const pythonFolder: string = fileURLToPath(new URL('.', import.meta.url));
+export const pythonFolder: string = dirname(ownModule('engines/torch/python'));
 export const requirementsFile: string = join(pythonFolder, 'requirements.txt');
 
 /** PyPI's build for Linux brings gigabytes of CUDA, which a machine without a GPU can do without. */

@@ -15,7 +15,7 @@ const gate = {
       const groups = await next(tasks);
       appendFileSync(join(folder, 'sampled'), `${step} ${process.pid} ${process.ppid}\n`);
       // Scoring throws once the attempt is asked to stop, as any tensor work does.
-      while (asked('hold')) await Promise.all([sleep(50), score(groups[0].trajectories.slice(0, 1))]);
+      while (asked('hold')) await Promise.all([sleep(200), score(groups[0].trajectories.slice(0, 1))]);
       return groups;
     },
   },

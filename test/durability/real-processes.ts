@@ -9,7 +9,8 @@ import { packageRoot } from '../../infra/own-modules.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 export const gatePlugin = join(import.meta.dirname, 'gate-plugin.ts');
-export const until = (check) => vi.waitUntil(check, { timeout: 100_000, interval: 25 });
+/** A check may scan /proc or list a store, so checking more often would slow down what it waits for. */
+export const until = (check) => vi.waitUntil(check, { timeout: 100_000, interval: 200 });
 
 const marks = [];
 afterAll(() =>
@@ -36,7 +37,7 @@ export function temper(...args) {
 }
 
 export async function expectGone(command) {
-  await vi.waitFor(() => expect(command.family()).toEqual([]), { timeout: 20_000 });
+  await vi.waitFor(() => expect(command.family()).toEqual([]), { timeout: 20_000, interval: 200 });
 }
 
 /** Drives gate-plugin.ts. Each of `faults`, such as `hold-3`, is a file that it obeys at that step until it is lifted. */

@@ -3,6 +3,8 @@
 import type { Plugin } from '../core/interfaces/plugin.ts';
 import type { RecipeInput } from '../core/recipe/recipe.ts';
 import { parseRecipe } from '../planning/parse-recipe.ts';
+// Each kind of stage adds its keys to the type `Recipe`, so the package's type declarations have to include them.
+import '../stages/index.ts';
 
 /** For the `options` of a plug-in's verifiers, environments and methods. */
 export { z } from 'zod';

@@ -18,6 +18,8 @@ export type Waiting = Exclude<StageEnd, { kind: 'done' }>;
 export interface StageKind<Spec, Settings extends StageSettings> {
   /** Its keys in a recipe, with `kind` as a literal. */
   schema: z.ZodType<Spec>;
+  /** Where it usually comes in a pipeline, from 1 for `curate`. The report's sections follow this order. */
+  position: number;
   /** Checks it against the stages before it, and fixes every default. */
   plan(draft: Draft, name: string, spec: Spec): Promise<StageDraft>;
   /** One attempt, which may be killed at any moment. `attempt.parts.once` keeps work for the next. */

@@ -40,6 +40,7 @@ function describeCuration(summary: Record<string, unknown>): string {
 
 export const curate: StageKind<Spec, Settings> = {
   schema,
+  position: 1,
   plan: async (...args) => (await import('./plan.ts')).planCurate(...args),
   run: async (attempt) => (await import('./run.ts')).runCurate(attempt),
   report: async (stage) => ({ Curation: [(await import('./report.ts')).curationFunnel(stage)] }),

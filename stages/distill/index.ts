@@ -28,6 +28,7 @@ declare module '../../core/recipe/stage-spec.ts' {
 
 export const distill: StageKind<Spec, Settings> = {
   schema,
+  position: 2,
   plan: async (...args) => (await import('./plan.ts')).planDistill(...args),
   run: async (attempt) => (await import('./run.ts')).runDistill(attempt),
   report: async (...args) => (await import('../../report/sections/training.ts')).trainingReport(...args),

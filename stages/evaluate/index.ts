@@ -51,6 +51,7 @@ declare module '../../core/recipe/stage-spec.ts' {
 
 export const evaluate: StageKind<Spec, Settings> = {
   schema,
+  position: 6,
   plan: async (...args) => (await import('./plan.ts')).planEvaluate(...args),
   run: async (attempt) => (await import('./run.ts')).evaluate(attempt),
   report: async (...args) => (await import('./report.ts')).evaluateReport(...args),

@@ -34,6 +34,7 @@ function describeExtrapolation({ method, chosen, candidates }: ExtrapolateSummar
 
 export const extrapolate: StageKind<Spec, Settings> = {
   schema,
+  position: 4,
   plan: async (...args) => (await import('./plan.ts')).planExtrapolate(...args),
   run: async (attempt) => (await import('./run.ts')).extrapolate(attempt),
   report: async (stage) => ({ Extrapolation: [(await import('./report.ts')).extrapolationCurve(stage)] }),

@@ -2,7 +2,7 @@
 import type { ImportSettings } from '../../core/runs/plan.ts';
 import type { StageKind } from '../kind.ts';
 
-export const importModel: Omit<StageKind<never, ImportSettings>, 'schema' | 'plan'> = {
+export const importModel: Omit<StageKind<never, ImportSettings>, 'schema' | 'position' | 'plan'> = {
   run: async (attempt) => (await import('./run.ts')).importModel(attempt),
   summary: ({ source }) => String(source),
   usesEngine: () => false,

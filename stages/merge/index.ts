@@ -28,6 +28,7 @@ declare module '../../core/recipe/stage-spec.ts' {
 
 export const merge: StageKind<Spec, Settings> = {
   schema,
+  position: 5,
   plan: async (...args) => (await import('./plan.ts')).planMerge(...args),
   run: async (attempt) => (await import('./run.ts')).merge(attempt),
   report: async (stage) => ({ Merging: [(await import('./report.ts')).mergeTable(stage)] }),

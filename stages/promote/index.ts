@@ -42,6 +42,7 @@ declare module '../../core/recipe/stage-spec.ts' {
 
 export const promote: StageKind<Spec, Settings> = {
   schema,
+  position: 7,
   plan: async (...args) => (await import('./plan.ts')).planPromote(...args),
   run: async (attempt) => (await import('./run.ts')).promote(attempt),
   report: async (...args) => (await import('./report.ts')).promoteReport(...args),

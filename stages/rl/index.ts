@@ -40,6 +40,7 @@ declare module '../../core/recipe/stage-spec.ts' {
 
 export const rl: StageKind<Spec, Settings> = {
   schema,
+  position: 3,
   plan: async (...args) => (await import('./plan.ts')).planRl(...args),
   run: async (attempt) => (await import('./run.ts')).runRl(attempt),
   report: async (...args) => (await import('../../report/sections/training.ts')).trainingReport(...args),

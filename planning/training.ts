@@ -1,7 +1,7 @@
 import { isEndpoint } from '../core/interfaces/endpoint.ts';
 import type { SpecOf } from '../core/recipe/stage-spec.ts';
 import type { TrainingSettings, TrainingSizes } from '../core/runs/plan.ts';
-import { aheadOf, chooseMethods, expandMethods } from '../methods/registry.ts';
+import { aheadOf, chooseMethods } from '../methods/registry.ts';
 import { loraTargets } from '../models/weights/adapter.ts';
 import { currentModel, type Draft, dataInputs, endpointsNamed, type StageDraft } from './draft.ts';
 import { refuseSingleTurnTraining } from './episodes.ts';
@@ -64,7 +64,6 @@ export async function planTraining(
   const place = `stages.${name}`;
   const data = dataInputs(draft, `${place}.data`, [spec.data]);
   const { stage: start, model } = currentModel(draft, place, spec.from);
-  await at(`${place}.methods`, () => expandMethods(spec.methods, draft.methods));
   const settings = withDefaults(model);
   checkSettings(place, settings, model);
   const chosen = await at(`${place}.methods`, () => chooseMethods(settings, draft.methods));
